@@ -1,0 +1,113 @@
+"""What the library asks of a sandbox, and the plain data that passes between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from codeagent.core.errors import ErrorCode
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    """A file that the code wrote, or a figure it left open. `name` is a safe relative path."""
+
+    name: str
+    media_type: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """Stands for a value that is not data (a fitted model, an iterator) and so stayed in the sandbox."""
+
+    type: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutionError:
+    """`line` is the innermost line of the code just run that the traceback passes through."""
+
+    code: ErrorCode
+    type: str
+    message: str
+    traceback: str = ""
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """How one piece of code ended.
+
+    `value` is its last expression or, where `assigned` is true, the variable that was asked for. `preview` is a
+    bounded repr of the last expression, made only on request.
+    """
+
+    value: Any = None
+    stdout: str = ""
+    artifacts: tuple[Artifact, ...] = ()
+    error: ExecutionError | None = None
+    assigned: bool = False
+    preview: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class HostCall:
+    """The code waits for a function on the host. A method is named `symbol.method`."""
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class CallOutcome:
+    """What a tool or a host function gave: `value`, or a failure as far as the model may know it."""
+
+    value: Any = None
+    error_type: str | None = None
+    error_message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """Text that the running code has just printed."""
+
+    text: str
+
+
+Progress = Output | HostCall | Execution
+
+
+class SteppedSandbox(Protocol):
+    """A sandbox as the drivers use it: `start`, then `advance` until an `Execution`, answering each `HostCall`.
+
+    `start` and `answer` do not block; `advance` does the I/O. The deadline holds even while nobody advances, and
+    its clock stops while a host call is open. `close` kills at once and may be called from any thread.
+    """
+
+    def start(self, code: str, *, variable: str | None = None, preview: bool = False) -> None:
+        """With `variable`, the value is that global if this code assigns it. With `preview`, the last
+        expression comes back as text and not as a value."""
+
+    def advance(self) -> Progress: ...
+
+    async def advance_async(self) -> Progress: ...
+
+    def answer(self, outcome: CallOutcome) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class SandboxSource(Protocol):
+    """A runtime as the drivers use it. `seed` fixes the sandbox's random generators."""
+
+    language: str
+
+    def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> SteppedSandbox: ...
+
+    async def open_async(
+        self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None
+    ) -> SteppedSandbox: ...

@@ -1,0 +1,88 @@
+"""A conversation, in no provider's dialect. All of it is plain data that pydantic can write as JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+# What a provider wants back unchanged (signatures, encrypted reasoning), under the name of its dialect.
+Native = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    native: Native | None = field(default=None, repr=False)
+    kind: Literal["text"] = field(default="text", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    base64: str = field(repr=False)
+    media_type: str = "image/png"
+    native: Native | None = field(default=None, repr=False)
+    kind: Literal["image"] = field(default="image", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+    native: Native | None = field(default=None, repr=False)
+    kind: Literal["reasoning"] = field(default="reasoning", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """`arguments` is the JSON text as the model wrote it, which may be broken."""
+
+    id: str
+    name: str
+    arguments: str
+    native: Native | None = field(default=None, repr=False)
+    kind: Literal["tool_call"] = field(default="tool_call", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    name: str
+    content: str
+    is_error: bool = False
+    kind: Literal["tool_result"] = field(default="tool_result", repr=False)
+
+
+Part = Text | Image | Reasoning | ToolCall | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One turn. A `tool` message holds the results of all the calls in the turn before it."""
+
+    role: Role
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def system(cls, text: str) -> Message:
+        return cls("system", (Text(text),))
+
+    @classmethod
+    def user(cls, *content: str | Part) -> Message:
+        return cls("user", _parts(content))
+
+    @classmethod
+    def assistant(cls, *content: str | Part) -> Message:
+        return cls("assistant", _parts(content))
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+
+def _parts(content: tuple[str | Part, ...]) -> tuple[Part, ...]:
+    return tuple(Text(item) if isinstance(item, str) else item for item in content)
