@@ -1,0 +1,141 @@
+"""The type of an answer: anything pydantic validates, or a JSON Schema."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeVar, get_args, overload
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError, core_schema
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.typed.describe import describe_schema
+from codeagent.typed.problems import Problem, mismatch
+
+T = TypeVar("T")
+
+
+class OutputType(ABC, Generic[T]):
+    """Build one with `output_type`. `annotation` is None for a raw schema. Treat `json_schema` as read-only."""
+
+    name: str
+    annotation: Any
+    json_schema: dict[str, Any]
+
+    @abstractmethod
+    def validate(self, value: object) -> T:
+        """The Python value as this type, with no repair, or a `ParseError` that lists what is wrong."""
+
+    @abstractmethod
+    def validate_json(self, text: str | bytes) -> T:
+        """The same for JSON text, in which a date, say, can only be a string."""
+
+    @abstractmethod
+    def dump(self, value: T) -> Any:
+        """The value as data that `json.dumps` takes."""
+
+    def describe(self) -> str:
+        """The schema in few words, for a prompt."""
+        return self._description
+
+    @cached_property
+    def _description(self) -> str:
+        return describe_schema(self.json_schema)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return output_type, (self.json_schema if self.annotation is None else self.annotation,)
+
+    def __repr__(self) -> str:
+        return f"<OutputType {self.name}>"
+
+
+@overload
+def output_type(target: OutputType[T] | type[T]) -> OutputType[T]: ...
+@overload
+def output_type(target: object) -> OutputType[Any]: ...
+def output_type(target: object) -> OutputType[Any]:
+    if isinstance(target, OutputType):
+        return target
+    if isinstance(target, Mapping):
+        try:
+            return _from_schema(json.dumps(dict(target), allow_nan=False))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ConfigurationError(f"A dict given as a type must be a JSON Schema: {error}") from error
+    try:
+        hash(target)
+    except TypeError:
+        return _PythonType(target)
+    return _from_annotation(target)
+
+
+@lru_cache(maxsize=512)
+def _from_annotation(annotation: Hashable) -> OutputType[Any]:
+    return _PythonType(annotation)
+
+
+@lru_cache(maxsize=128)
+def _from_schema(text: str) -> OutputType[Any]:
+    from codeagent.typed.raw_schema import SchemaType
+
+    return SchemaType(json.loads(text))
+
+
+class _PythonType(OutputType[T]):
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = type(None) if annotation is None else annotation
+        self.name = _name(annotation)
+        try:
+            self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
+            self.json_schema = self._adapter.json_schema(schema_generator=_SchemaGenerator)
+        except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
+            cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
+            raise ConfigurationError(
+                f"{self.name} cannot be used as a type: {cause} Use a pydantic model, a dataclass, a TypedDict, "
+                "an enum, a built-in type such as list[str], or a JSON Schema as a dict."
+            ) from error
+
+    def validate(self, value: object) -> T:
+        with self._reporting():
+            return self._adapter.validate_python(value)
+
+    def validate_json(self, text: str | bytes) -> T:
+        with self._reporting():
+            return self._adapter.validate_json(text)
+
+    def dump(self, value: T) -> Any:
+        return self._adapter.dump_python(value, mode="json", by_alias=True)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            found = error.errors(include_url=False, include_context=False)
+            problems = (Problem(e["loc"], e["msg"], ... if e["type"] == "missing" else e["input"]) for e in found)
+            raise mismatch(self.name, problems) from None
+
+
+class _SchemaGenerator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def is_instance_schema(self, schema: core_schema.IsInstanceSchema) -> dict[str, Any]:
+        # Code can return such a field, though JSON cannot hold it.
+        return {"description": f"a {_name(schema['cls'])} object"}
+
+
+def _name(annotation: Any) -> str:
+    if hasattr(annotation, "__metadata__"):
+        return _name(annotation.__origin__)
+    arguments = [_name(argument) for argument in get_args(annotation)]
+    name = getattr(annotation, "__name__", None)
+    if not arguments:
+        return "None" if annotation is type(None) else name or repr(annotation).replace("Ellipsis", "...")
+    return " | ".join(arguments) if name in (None, "Union", "Optional") else f"{name}[{', '.join(arguments)}]"
