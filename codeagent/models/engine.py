@@ -1,0 +1,70 @@
+"""Finding, downloading and loading the weights of a local model, once for each process."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.core.extras import needs_extra
+from codeagent.core.text import clip
+
+_FILES: dict[str, Any] = {"allow_patterns": ["*.json", "*.jinja", "*.safetensors"], "ignore_patterns": ["*/*"]}
+
+_lock = threading.Lock()
+_engines: dict[str, Any] = {}
+
+
+def load_engine(name: str) -> Any:
+    """A `mistralrs.Runner` for a hub name or a folder."""
+    with _lock:
+        if name not in _engines:
+            _engines[name] = _start(name)
+        return _engines[name]
+
+
+def _start(name: str) -> Any:
+    os.environ.setdefault("RUST_LOG", "off")
+    with needs_extra("local", "A local model"):
+        import mistralrs
+
+        folder = weights_folder(name)
+    try:
+        return mistralrs.Runner(which=mistralrs.Which.Plain(model_id=str(folder)), in_situ_quant="Q8_0")
+    except ValueError as error:
+        raise ConfigurationError(f"The model in {folder} cannot be loaded: {clip(str(error), 600)}") from None
+
+
+def weights_folder(name: str) -> Path:
+    if (folder := Path(name).expanduser()).is_dir():
+        if not _is_complete(folder):
+            raise ConfigurationError(
+                f"{folder} does not hold a whole model: config.json, tokenizer.json, *.safetensors."
+            )
+        return folder
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        if _is_complete(folder := Path(snapshot_download(name, local_files_only=True, **_FILES))):
+            return folder
+    print(f"Downloading {name} from Hugging Face. This happens once.", file=sys.stderr)
+    try:
+        folder = Path(snapshot_download(name, **_FILES))
+    except Exception as error:  # The hub's client lets the errors of its HTTP library through.
+        reason = clip(str(error), 400)
+        raise ConfigurationError(f"{name!r} is not a folder, and could not be downloaded: {reason}") from None
+    if not _is_complete(folder):
+        raise ConfigurationError(f"{name} has no safetensors weights or no tokenizer.json. Run GGUF files on Ollama.")
+    return folder
+
+
+def _is_complete(folder: Path) -> bool:
+    """An interrupted download leaves a folder with only some of the files."""
+    weights = [path.stem for path in folder.glob("*.safetensors")]
+    shard_total = weights[0].partition("-of-")[2] if weights else ""
+    expected = int(shard_total) if shard_total.isdigit() else 1
+    return len(weights) >= expected and all((folder / name).exists() for name in ("config.json", "tokenizer.json"))
