@@ -1,0 +1,87 @@
+"""What a run tells its stream and its `on_event` callbacks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from codeagent.core.execution import Execution
+    from codeagent.core.response import Response, ToolUse
+
+R = TypeVar("R")
+
+
+@dataclass(slots=True)
+class Event:
+    """`agent` names the agent it comes from, and `depth` is 0 unless that is a sub-agent."""
+
+    agent: str = field(default="", kw_only=True)
+    depth: int = field(default=0, kw_only=True, repr=False)
+    run_id: str = field(default="", kw_only=True, repr=False)
+
+
+@dataclass(slots=True)
+class TextDelta(Event):
+    text: str
+
+
+@dataclass(slots=True)
+class ReasoningDelta(Event):
+    text: str
+
+
+@dataclass(slots=True)
+class PartialObject(Event):
+    """The output so far. It is not validated."""
+
+    value: Any
+
+
+@dataclass(slots=True)
+class ListItem(Event):
+    """A finished and validated item of a list output."""
+
+    index: int
+    value: Any
+
+
+@dataclass(slots=True)
+class CodeStarted(Event):
+    code: str
+
+
+@dataclass(slots=True)
+class SandboxOutput(Event):
+    text: str
+
+
+@dataclass(slots=True)
+class CodeEnded(Event):
+    execution: Execution
+
+
+@dataclass(slots=True)
+class ToolCalled(Event):
+    use: ToolUse
+
+
+@dataclass(slots=True)
+class ToolReturned(Event):
+    use: ToolUse
+
+
+@dataclass(slots=True)
+class Retry(Event):
+    """Another attempt follows after `delay` seconds. With `reset`, the reply streamed so far is void."""
+
+    reason: str
+    delay: float = 0.0
+    reset: bool = False
+
+
+@dataclass(slots=True)
+class Finished(Event, Generic[R]):
+    """The last event of every run."""
+
+    response: Response[R]

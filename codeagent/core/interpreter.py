@@ -1,0 +1,141 @@
+"""Turns a flow's effects into actions. Limits and layers wrap every effect here, once for all agents and drivers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, singledispatch
+from typing import Any, TypeVar, cast
+
+from codeagent.core import model_calls, sandbox_calls
+from codeagent.core.actions import Fork, Steps, call_function, sleep
+from codeagent.core.effects import (
+    AskApproval,
+    CallModel,
+    CallTool,
+    ContinueCode,
+    Delegate,
+    Effect,
+    Emit,
+    Flow,
+    ListTools,
+    OpenSandbox,
+    Parallel,
+    RunCode,
+    Wait,
+)
+from codeagent.core.execution import CallOutcome
+from codeagent.core.model import Reply, ToolSpec
+from codeagent.core.run import Invocable, Perform, Run, RunContext, Step
+
+T = TypeVar("T")
+
+
+def interpret(flow: Flow[T], run: Run, parent_path: str = "") -> Steps[T]:
+    prefix = parent_path and f"{parent_path}/"
+    resume: Callable[[Any], Effect[Any]] = flow.send
+    value: Any = None
+    count = 0
+    try:
+        while True:
+            try:
+                effect = resume(value)
+            except StopIteration as end:
+                return cast("T", end.value)
+            resume, value = flow.send, None
+            if isinstance(effect, Emit):
+                yield from run.announce(effect.event)
+                continue
+            count += 1
+            try:
+                value = yield from take_step(Step(f"{prefix}{count}", effect, run))
+            except Exception as error:
+                resume, value = flow.throw, error
+    finally:
+        flow.close()
+
+
+def take_step(step: Step) -> Steps[Any]:
+    """Accounts are kept outside the layers, so a replayed run has the same spend and transcript as a live one."""
+    run, effect = step.run, step.effect
+    inner: Perform = _perform_step
+    for layer in reversed(run.layers):
+        inner = partial(_through, layer, inner)
+    run.budget.check_time()
+    if isinstance(effect, CallTool):
+        run.budget.take_call("tool_calls")
+    if not isinstance(effect, CallModel):
+        return (yield from inner(step))
+    run.budget.check_spend(more_to_come=True)
+    run.budget.take_call("model_calls")
+    run.note_request(effect.request.messages)
+    reply: Reply = yield from inner(step)
+    run.note_reply(reply)
+    run.budget.spend(reply.usage)
+    run.budget.check_spend(more_to_come=False)
+    return reply
+
+
+def _through(layer: Callable[[Step, Perform], Steps[Any]], inner: Perform, step: Step) -> Steps[Any]:
+    return layer(step, inner)
+
+
+def _perform_step(step: Step) -> Steps[Any]:
+    return perform(step.effect, step)
+
+
+@singledispatch
+def perform(effect: object, step: Step) -> Steps[Any]:
+    """Really do it. Other packages register effects of their own here."""
+    raise TypeError(f"The flow of {step.run.agent} yielded {effect!r}, which is not an effect.")
+
+
+perform.register(CallModel, model_calls.call_model)
+perform.register(OpenSandbox, sandbox_calls.open_sandbox)
+perform.register(RunCode, sandbox_calls.run_code)
+perform.register(ContinueCode, sandbox_calls.continue_code)
+
+
+@perform.register(Parallel)
+def _parallel(effect: Parallel[T], step: Step) -> Steps[list[T]]:
+    branches = [interpret(flow, step.run, f"{step.path}/{number}") for number, flow in enumerate(effect.flows, 1)]
+    return (yield from Fork(branches))
+
+
+@perform.register(Delegate)
+def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
+    try:
+        return (yield from interpret(effect.flow, effect.run, step.path))
+    finally:
+        if not effect.run.sandbox.kept:
+            effect.run.sandbox.close()
+
+
+@perform.register(CallTool)
+def _call_tool(effect: CallTool, step: Step) -> Steps[CallOutcome]:
+    run, session = step.run, step.run.session
+    tool: Invocable = run.tools[effect.name]
+    key = f"{session.run_id}/{step.path}"
+    context = RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)
+    with session.cancel.calling(context.cancel.set):
+        return (yield from tool.invoke(effect, context, run.budget.hard_timeout()))
+
+
+@perform.register(ListTools)
+def _list_tools(effect: ListTools, step: Step) -> Steps[tuple[ToolSpec, ...]]:
+    return step.run.toolsets[effect.toolset].list_tools()
+
+
+@perform.register(AskApproval)
+def _ask_approval(effect: AskApproval, step: Step) -> Steps[bool]:
+    if step.run.approver is None:
+        return False
+    with step.run.budget.clock_stopped():
+        # Only True approves: the "no" of a callback that returns what the user typed is truthy.
+        return (yield from call_function(partial(step.run.approver, effect))) is True
+
+
+@perform.register(Wait)
+def _wait(effect: Wait, step: Step) -> Steps[None]:
+    if effect.seconds > step.run.budget.seconds_left():
+        raise step.run.budget.out_of_time()
+    yield from sleep(effect.seconds, step.run.session.cancel)

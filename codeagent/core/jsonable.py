@@ -1,0 +1,65 @@
+"""Any value of ours, as data that `json.dumps` accepts."""
+
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+
+def jsonable(value: Any) -> Any:
+    """Tables become records, bytes become base64, and NaN becomes null. Raises ValueError for what is not data."""
+    if is_dataclass(value) and hasattr(value, "to_dict"):
+        return value.to_dict()
+    if _library(value) in ("pandas", "numpy"):
+        return _from_data_library(value)
+    if isinstance(value, Mapping):
+        return {_key(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    return to_jsonable_python(value, inf_nan_mode="null", bytes_mode="base64", fallback=_from_data_library)
+
+
+def _library(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _key(key: Any) -> str:
+    return ", ".join(map(_key, key)) if isinstance(key, tuple) else str(jsonable(key))
+
+
+def _from_data_library(value: Any) -> Any:
+    library = _library(value)
+    if library == "numpy":
+        # As Python objects, nanosecond times would be bare integers.
+        return jsonable((value.astype(str) if value.dtype.kind in "mM" else value).tolist())
+    if library != "pandas":
+        raise ValueError(f"a value of type {type(value).__name__} cannot be written as JSON")
+    import pandas as pd
+
+    if isinstance(value, pd.DataFrame):
+        return _records(value)
+    if isinstance(value, pd.Series) and has_labels(value):
+        pairs = [(_key(label), jsonable(item)) for label, item in value.items()]
+        return dict(pairs) if len(dict(pairs)) == len(pairs) else [list(pair) for pair in pairs]
+    if hasattr(value, "tolist"):
+        return jsonable(value.tolist())
+    if pd.isna(value):
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def has_labels(table: Any) -> bool:
+    """Whether the index of a frame or a series says something, as opposed to numbering the rows."""
+    index = table.index
+    return any(name is not None for name in index.names) or index.dtype.kind not in "iu"
+
+
+def _records(frame: Any) -> Any:
+    if has_labels(frame):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [_key(column) for column in frame.columns]
+    rows = [jsonable(row) for row in frame.itertuples(index=False, name=None)]
+    if len(set(columns)) < len(columns):
+        return {"columns": columns, "rows": rows}
+    return [dict(zip(columns, row, strict=True)) for row in rows]

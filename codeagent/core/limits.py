@@ -1,0 +1,121 @@
+"""What a run may spend, and the count of what it has."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+
+from codeagent.core.errors import ConfigurationError, ErrorCode, LimitExceeded
+from codeagent.core.model import Model
+from codeagent.core.usage import NO_USAGE, Usage
+
+DEFAULTS = {"seconds": 1800.0, "model_calls": 50, "tool_calls": 10_000, "tokens": 2_000_000, "dollars": float("inf")}
+_CODES = {"seconds": ErrorCode.AGENT_TIMEOUT, "model_calls": ErrorCode.AGENT_MAX_ITERATIONS}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """Caps on one run, its sub-agents included. None leaves the default in force."""
+
+    seconds: float | None = None
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    tokens: int | None = None
+    dollars: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in DEFAULTS:
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and value >= 0):
+                raise ConfigurationError(f"Limits({name}={value!r}) is not a limit; give a number, 0 or more.")
+
+    def cap(self, name: str) -> float:
+        value: float | None = getattr(self, name)
+        return DEFAULTS[name] if value is None else value
+
+    def tightened(self, other: Limits | None) -> Limits:
+        if other is None:
+            return self
+        caps = {each.name: getattr(self, each.name) for each in fields(self)}
+        for name in caps:
+            if (wanted := getattr(other, name)) is not None:
+                caps[name] = min(wanted, self.cap(name))
+        return Limits(**caps)
+
+
+def require_price(model: Model) -> None:
+    if model.cost(Usage(input_tokens=1, output_tokens=1)) is None:
+        raise ConfigurationError(
+            f"Limits(dollars=...) cannot be kept, because the price of {model.id} is not known. "
+            "Use Limits(tokens=...) with this model."
+        )
+
+
+class Budget:
+    """The spend of one agent's run. It also counts against the budgets of the runs that it is part of."""
+
+    def __init__(self, limits: Limits, parent: Budget | None = None) -> None:
+        self.limits = limits
+        self.usage = NO_USAGE
+        self._chain: tuple[Budget, ...] = (*parent._chain, self) if parent else (self,)
+        self._lock: threading.Lock = parent._lock if parent else threading.Lock()
+        self._deadline = time.monotonic() + limits.cap("seconds")
+        self._calls = {"model_calls": 0, "tool_calls": 0}
+
+    @property
+    def counts_dollars(self) -> bool:
+        return any(budget.limits.dollars is not None for budget in self._chain)
+
+    def seconds_left(self) -> float:
+        return min(threading.TIMEOUT_MAX / 2, *(budget._deadline - time.monotonic() for budget in self._chain))
+
+    def hard_timeout(self) -> float | None:
+        """The time left, if the user set a limit. Only then is blocking work moved to a thread to be timed."""
+        return self.seconds_left() if any(budget.limits.seconds is not None for budget in self._chain) else None
+
+    def out_of_time(self) -> LimitExceeded:
+        return min(self._chain, key=lambda budget: budget._deadline)._exceeded("seconds")
+
+    def check_time(self) -> None:
+        if self.seconds_left() <= 0:
+            raise self.out_of_time()
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        stopped = time.monotonic()
+        try:
+            yield
+        finally:
+            with self._lock:
+                for budget in self._chain:
+                    budget._deadline += time.monotonic() - stopped
+
+    def take_call(self, name: str) -> None:
+        with self._lock:
+            for budget in self._chain:
+                if budget._calls[name] >= budget.limits.cap(name):
+                    raise budget._exceeded(name)
+            for budget in self._chain:
+                budget._calls[name] += 1
+
+    def spend(self, usage: Usage) -> None:
+        with self._lock:
+            for budget in self._chain:
+                budget.usage += usage
+
+    def check_spend(self, *, more_to_come: bool) -> None:
+        for budget in self._chain:
+            for name, spent in (("tokens", budget.usage.total_tokens), ("dollars", budget.usage.cost or 0)):
+                cap = budget.limits.cap(name)
+                if spent > cap or (more_to_come and spent == cap):
+                    raise budget._exceeded(name)
+
+    def _exceeded(self, name: str) -> LimitExceeded:
+        return LimitExceeded(
+            f"The run reached its limit of {name}={self.limits.cap(name):,}. "
+            f"To allow more, give the agent limits=Limits({name}=...).",
+            code=_CODES.get(name),
+        )

@@ -1,0 +1,146 @@
+"""Performing a model call: the gate, retries, the fallback, and streaming."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from codeagent.core.actions import Io, Steps, TimedOut, sleep
+from codeagent.core.cancel import CancelSignal
+from codeagent.core.effects import CallModel
+from codeagent.core.errors import ErrorCode, ModelError
+from codeagent.core.events import ReasoningDelta, Retry, TextDelta
+from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
+from codeagent.core.run import Run, Step
+
+T = TypeVar("T")
+
+
+def call_model(effect: CallModel, step: Step) -> Steps[Reply]:
+    run = step.run
+    model, fallback = run.models[effect.role], run.models.get("fallback")
+    try:
+        return (yield from _ask(model, effect.request, run))
+    except ModelError as error:
+        if fallback is None or fallback is model:
+            raise
+        yield from run.announce(Retry(f"{error.message} Trying {fallback.id}.", reset=True))
+        run.models[effect.role] = fallback  # The rest of the run need not wait for the same failures.
+        return (yield from _ask(fallback, effect.request, run))
+
+
+def _ask(model: Model, request: ModelRequest, run: Run) -> Steps[Reply]:
+    def attempt(options: CallOptions) -> Steps[Reply]:
+        if run.session.streaming:
+            return (yield from _pull_reply(_ReplyStream(model, request, options), run))
+        return (
+            yield from Io(partial(model.complete, request, options), partial(model.complete_async, request, options))
+        )
+
+    reply = yield from with_retries(model, run, attempt)
+    cost = model.cost(reply.usage) if reply.usage.cost is None else reply.usage.cost
+    return Reply(reply.message, reply.finish, replace(reply.usage, model_calls=1, cost=cost), model.id)
+
+
+def with_retries(model: Model, run: Run, attempt: Callable[[CallOptions], Steps[T]]) -> Steps[T]:
+    attempts_made = 0
+    while True:
+        model.gate.check_breaker()
+        try:
+            result = yield from _in_turn(model, run, attempt)
+        except ModelError as error:
+            run.budget.check_time()
+            model.gate.record(error)
+            attempts_made += 1
+            delay = model.policy.retry_delay(error, attempts_made)
+            if delay is None or delay > run.budget.seconds_left():
+                raise
+            yield from run.announce(Retry(error.message, delay, reset=True))
+            yield from sleep(delay, run.session.cancel)
+        else:
+            model.gate.record(None)
+            return result
+
+
+def _in_turn(model: Model, run: Run, attempt: Callable[[CallOptions], Steps[T]]) -> Steps[T]:
+    cancel = run.session.cancel
+    slot = model.gate.request_slot()
+    try:
+        if slot and not slot.done():
+            yield from _wait_for_slot(slot, run)
+        delay = model.gate.reserve_start(within=run.budget.seconds_left())
+        if delay is None:
+            raise run.budget.out_of_time()
+        if delay:
+            yield from sleep(delay, cancel)
+        return (yield from attempt(CallOptions(run.budget.seconds_left(), cancel)))
+    finally:
+        if slot:
+            model.gate.release(slot)
+
+
+def _wait_for_slot(slot: Future[None], run: Run) -> Steps[None]:
+    seconds = run.budget.seconds_left()
+
+    def blocking(cancel: CancelSignal = run.session.cancel) -> None:
+        woken = threading.Event()
+        slot.add_done_callback(lambda _: woken.set())
+        with cancel.calling(woken.set):
+            if not woken.wait(seconds):
+                raise TimedOut
+
+    async def awaitable() -> None:
+        if not (await asyncio.wait([asyncio.wrap_future(slot)], timeout=seconds))[0]:
+            raise TimedOut
+
+    try:
+        yield from Io(blocking, awaitable)
+    except TimedOut:
+        raise run.budget.out_of_time() from None
+
+
+class _ReplyStream:
+    """A reply being streamed, opened in whichever form the driver first pulls."""
+
+    def __init__(self, model: Model, request: ModelRequest, options: CallOptions) -> None:
+        self.model = model
+        self._arguments = (request, options)
+        self._sync: Generator[Delta | Reply, None, None] | None = None
+        self._async: AsyncGenerator[Delta | Reply, None] | None = None
+
+    def pull(self) -> Delta | Reply | None:
+        self._sync = self._sync or self.model.stream(*self._arguments)
+        return next(self._sync, None)
+
+    async def pull_async(self) -> Delta | Reply | None:
+        self._async = self._async or self.model.stream_async(*self._arguments)
+        return await anext(self._async, None)
+
+    def close(self) -> Steps[None]:
+        if self._sync:
+            self._sync.close()
+        if self._async:
+            yield from Io(awaitable=self._async.aclose)
+
+
+def _pull_reply(stream: _ReplyStream, run: Run) -> Steps[Reply]:
+    watcher = run.new_watcher() if run.new_watcher else None
+    pull = Io(stream.pull, stream.pull_async)
+    try:
+        while isinstance(piece := (yield from pull), Delta):
+            yield from run.announce(ReasoningDelta(piece.text) if piece.reasoning else TextDelta(piece.text))
+            if watcher and not piece.reasoning:
+                for event in watcher(piece.text):
+                    yield from run.announce(event)
+    finally:
+        yield from stream.close()
+    if piece is None:
+        raise ModelError(
+            f"The stream from {stream.model.id} ended early.", code=ErrorCode.LLM_BAD_REPLY, retryable=True
+        )
+    return piece

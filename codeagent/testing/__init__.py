@@ -1,0 +1,5 @@
+"""Test your agents with no key and no network."""
+
+from codeagent.testing.scripted import ScriptedModel, calls
+
+__all__ = ["ScriptedModel", "calls"]

@@ -1,0 +1,80 @@
+"""A model that says what it is told to."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from typing import Any
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.core.gate import CallPolicy
+from codeagent.core.messages import Message, Reasoning, ToolCall
+from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
+from codeagent.core.usage import Usage
+
+CHARACTERS_PER_TOKEN = 4
+
+Line = str | Message | Reply | Exception
+Script = Iterable[Line] | Callable[[ModelRequest], Line]
+
+
+class ScriptedModel(Model):
+    """Answers with `replies` in order, and keeps what it was asked in `requests`.
+
+    A reply is a string, a `Message`, a whole `Reply`, or an exception to raise. In place of the list, a function can
+    make the reply to each request.
+    """
+
+    provider = "scripted"
+    policy = CallPolicy(backoff=0)
+
+    def __init__(self, replies: Script, *, name: str = "model") -> None:
+        self.name = name
+        self.requests: list[ModelRequest] = []
+        self._script = replies if callable(replies) else deque([replies] if isinstance(replies, str) else replies)
+
+    def complete(self, request: ModelRequest, options: CallOptions) -> Reply:
+        self.requests.append(request)
+        line = self._next_line(request)
+        if isinstance(line, Exception):
+            raise line
+        if isinstance(line, Reply):
+            return line
+        message = Message.assistant(line) if isinstance(line, str) else line
+        return Reply(message, "stop", Usage(_tokens(request.messages), _tokens([message])), self.id)
+
+    async def complete_async(self, request: ModelRequest, options: CallOptions) -> Reply:
+        return self.complete(request, options)
+
+    def stream(self, request: ModelRequest, options: CallOptions) -> Generator[Delta | Reply, None, None]:
+        reply = self.complete(request, options)
+        yield from (Delta(part.text, reasoning=True) for part in reply.message.parts if isinstance(part, Reasoning))
+        text = reply.text
+        for start in range(0, len(text), CHARACTERS_PER_TOKEN):
+            yield Delta(text[start : start + CHARACTERS_PER_TOKEN])
+        yield reply
+
+    async def stream_async(self, request: ModelRequest, options: CallOptions) -> AsyncGenerator[Delta | Reply, None]:
+        for piece in self.stream(request, options):
+            yield piece
+
+    def _next_line(self, request: ModelRequest) -> Line:
+        if callable(self._script):
+            return self._script(request)
+        try:
+            return self._script.popleft()
+        except IndexError:
+            raise ConfigurationError(
+                f"The ScriptedModel has no reply left for request {len(self.requests)}. Add one to its list."
+            ) from None
+
+
+def calls(*tool_calls: tuple[str, dict[str, Any]]) -> Message:
+    """A scripted reply that calls tools: `calls(("add", {"a": 1, "b": 2}))`."""
+    parts = (ToolCall(f"call_{n}", name, json.dumps(arguments)) for n, (name, arguments) in enumerate(tool_calls, 1))
+    return Message.assistant(*parts)
+
+
+def _tokens(messages: Iterable[Message]) -> int:
+    return sum(len(message.text) // CHARACTERS_PER_TOKEN + 1 for message in messages)

@@ -1,0 +1,141 @@
+"""A function's parameters: described for a model, and checked against what it sends."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from inspect import Parameter
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
+from codeagent.core.run import RunContext
+from codeagent.core.text import clip
+
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+MOST_PROBLEMS_SHOWN = 8
+
+
+class Parameters:
+    """`visible` is the signature without any `RunContext` parameter."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function = function
+        self._name = name
+        self._whole = resolved_signature(function, name)
+        self._context_names = [each.name for each in self._whole.parameters.values() if _is_context(each.annotation)]
+        self.visible = self._whole.replace(
+            parameters=[each for each in self._whole.parameters.values() if each.name not in self._context_names]
+        )
+
+    def validate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by parameter name, as their annotated types and with the defaults filled in."""
+        args, kwargs = list(args), dict(kwargs)
+        # A model can pass arguments by name only.
+        for parameter in list(self.visible.parameters.values())[len(args) :]:
+            if parameter.kind is not Parameter.POSITIONAL_ONLY or parameter.name not in kwargs:
+                break
+            args.append(kwargs.pop(parameter.name))
+        try:
+            bound = self.visible.bind(*args, **kwargs)
+            checked = self._model.model_validate(bound.arguments)
+        except TypeError as error:
+            raise self._invalid(str(error)) from None
+        except ValidationError as error:
+            problems = error.errors(include_url=False)[:MOST_PROBLEMS_SHOWN]
+            raise self._invalid("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in problems)) from None
+        bound.apply_defaults()
+        return {
+            name: getattr(checked, field) if self._is_validated(field, checked) else bound.arguments[name]
+            for name, field in self._fields.items()
+        }
+
+    def bind(self, arguments: Mapping[str, Any], context: RunContext[Any]) -> Callable[[], Any]:
+        values = {**arguments, **dict.fromkeys(self._context_names, context)}
+        bound = inspect.BoundArguments(self._whole, {name: values[name] for name in self._whole.parameters})
+        return partial(self._function, *bound.args, **bound.kwargs)
+
+    def json_schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]:
+        try:
+            schema = self._model.model_json_schema(schema_generator=_Untitled)
+        except PydanticUserError as error:
+            raise ConfigurationError(
+                f"A model cannot call {self._name}{self.visible}: a parameter has no JSON form. {error.message}"
+            ) from None
+        kinds = {each.name: each.kind for each in self.visible.parameters.values()}
+        properties = {name: each for name, each in schema["properties"].items() if kinds[name] not in _VARIADIC}
+        for name, text in descriptions.items():
+            if name in properties:
+                properties[name].setdefault("description", text)
+        del schema["title"]
+        return schema | {"properties": properties, "additionalProperties": Parameter.VAR_KEYWORD in kinds.values()}
+
+    @cached_property
+    def _fields(self) -> dict[str, str]:
+        # Numbered, since a parameter may be called `schema` or `_id`, and a pydantic field may not.
+        return {name: f"field_{number}" for number, name in enumerate(self.visible.parameters)}
+
+    @cached_property
+    def _model(self) -> type[BaseModel]:
+        fields: dict[str, Any] = {self._fields[each.name]: _field(each) for each in self.visible.parameters.values()}
+        return create_model("Arguments", __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+
+    def _is_validated(self, field: str, checked: BaseModel) -> bool:
+        """Defaults are taken from the function itself, not as pydantic's copies, unless they are a `Field(...)`."""
+        parameter = self.visible.parameters[type(checked).model_fields[field].alias or ""]
+        return field in checked.model_fields_set or isinstance(parameter.default, type(Field()))
+
+    def _invalid(self, problem: str) -> ToolError:
+        return ToolError(
+            f"Bad arguments for {self._name}{self.visible}: {clip(problem, 1000)}", code=ErrorCode.TOOL_INVALID_ARGS
+        )
+
+
+def resolved_signature(function: Callable[..., Any], name: str) -> inspect.Signature:
+    """The signature with postponed annotations evaluated. A builtin that has none takes anything."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
+    owner = function.func if isinstance(function, partial) else function
+    owner = inspect.unwrap(owner if inspect.isroutine(owner) else type(owner).__call__)
+
+    def resolve(annotation: Any) -> Any:
+        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+        scope = getattr(owner, "__globals__", {})
+        return get_type_hints(holder, scope, {"RunContext": RunContext, **scope}, include_extras=True)["it"]
+
+    try:
+        parameters = [each.replace(annotation=resolve(each.annotation)) for each in signature.parameters.values()]
+    except NameError as error:
+        raise ConfigurationError(
+            f"The arguments of {name} cannot be checked: {error}. Define or import that type at the top of its module."
+        ) from None
+    return signature.replace(parameters=parameters)
+
+
+def _is_context(annotation: Any) -> bool:
+    options = (annotation, *get_args(annotation)) if get_origin(annotation) is not RunContext else (annotation,)
+    return any((get_origin(option) or option) is RunContext for option in options)
+
+
+def _field(parameter: Parameter) -> tuple[Any, Any]:
+    annotation: Any = Any if parameter.annotation is Parameter.empty else parameter.annotation
+    default = ... if parameter.default is Parameter.empty else parameter.default
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        annotation, default = tuple[annotation, ...], ()
+    elif parameter.kind is Parameter.VAR_KEYWORD:
+        annotation, default = dict[str, annotation], {}
+    return Annotated[annotation, Field(alias=parameter.name)], default
+
+
+class _Untitled(GenerateJsonSchema):
+    """A title that repeats the name only costs tokens."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False

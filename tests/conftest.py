@@ -1,0 +1,39 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.drivers import DRIVERS
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=DRIVERS.values(), ids=DRIVERS.keys())
+def driver(request):
+    """Runs one test body through the sync and the async driver, streamed and not."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _no_default_model(monkeypatch):
+    monkeypatch.delenv("CODEAGENT_MODEL", raising=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield))
+
+
+def _fail_if_skipped(report):
+    """CI installs every real component, so a skip there hides a gap. Only the outside cases may be absent."""
+    if report.skipped and os.environ.get("CODEAGENT_TESTS_MUST_RUN") and "outside cases" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"This test must not be skipped here: {report.longrepr}"
+    return report
