@@ -1,6 +1,19 @@
-"""Reading and writing the files that analysts have."""
+"""Reading and writing the files that analysts have. pandas is imported at first use."""
 
+from codeagent.data.inputs import Inputs, Origin, load_inputs, reload_inputs
 from codeagent.data.options import ReadOptions
-from codeagent.data.reading import read_table
+from codeagent.data.reading import ReadWarning, read_table
+from codeagent.data.saving import check_destination, save_new, write_table
 
-__all__ = ["ReadOptions", "read_table"]
+__all__ = [
+    "Inputs",
+    "Origin",
+    "ReadOptions",
+    "ReadWarning",
+    "check_destination",
+    "load_inputs",
+    "read_table",
+    "reload_inputs",
+    "save_new",
+    "write_table",
+]

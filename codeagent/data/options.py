@@ -11,6 +11,15 @@ from codeagent.core.errors import InputError
 Decimal = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
+FORMATS = {
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "delimited"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
+    **dict.fromkeys((".sqlite", ".sqlite3", ".db"), "sqlite"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    ".json": "json",
+    ".parquet": "parquet",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:

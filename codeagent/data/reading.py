@@ -1,23 +1,47 @@
-"""Files to tables."""
+"""One file to one table."""
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from codeagent.core.errors import InputError
 from codeagent.core.extras import needs_extra
-from codeagent.data.options import ReadOptions
+from codeagent.data.options import ReadOptions, spell_option
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def read_table(path: str | Path, **options: Any) -> Any:
+class ReadWarning(UserWarning):
+    """Rows were left out of a table, or a column that looks like numbers or dates stayed text."""
+
+
+def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, JSON, JSON Lines or SQLite file. `options` are the fields of `ReadOptions`.
+
+    Raises `InputError` where the file has more than one reading, naming the option that settles it.
+    """
+    chosen = ReadOptions(**options)
     with needs_extra("data", "Reading a table"):
-        import pandas as pd
-    chosen, suffix = ReadOptions(**options), Path(path).suffix.lower()
-    if suffix == ".parquet":
-        return pd.read_parquet(path)
-    if suffix == ".xlsx":
-        return pd.read_excel(path, sheet_name=chosen.sheet or 0, engine="calamine")
-    if suffix in (".json", ".jsonl"):
-        return pd.read_json(path, lines=suffix == ".jsonl")
-    separator = chosen.separator or ("\t" if suffix == ".tsv" else ",")
-    return pd.read_csv(path, sep=separator, encoding=chosen.encoding, float_precision="round_trip")
+        from codeagent.data.formats import naming, open_contents
+
+        with naming(str(path)):
+            contents = open_contents(as_source(Path(path)), chosen)
+            first, *others = contents.readers
+            if others:
+                names = ", ".join(map(repr, contents.readers))
+                raise InputError(
+                    f"It holds several tables: {names}. Choose one, as in {spell_option('sheet', first or '')}."
+                )
+            table = contents.read(first, chosen)
+    for note in contents.notes + table.notes:
+        warnings.warn(f"{path}: {note}", ReadWarning, stacklevel=2)
+    return table.frame
+
+
+def as_source(path: Path) -> Path | bytes:
+    """A pipe can be read only once, so it is read here."""
+    path = path.expanduser()
+    return path.read_bytes() if path.is_fifo() else path

@@ -1,0 +1,69 @@
+"""`read_table` beside `pandas.read_csv`, and the call that a large file is read with in the sandbox."""
+
+import random
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.measure import compare, median_ms
+from codeagent.data import load_inputs, read_table
+
+
+def write_orders(path, size, separator=",", decimal="."):
+    chance = random.Random(1)
+    rows = [
+        [
+            str(chance.randrange(10**7)),
+            f"2025-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
+            chance.choice(["North", "South", "East", "West"]),
+            f"Customer {chance.randrange(50_000)}",
+            str(chance.randint(1, 40)),
+            f"{chance.uniform(1, 900):.2f}".replace(".", decimal),
+            str(chance.random()).replace(".", decimal),
+        ]
+        for _ in range(min(size // 66, 50_000))
+    ]
+    block = "".join(separator.join(row) + "\n" for row in rows)
+    header = separator.join(["order", "day", "region", "customer", "units", "price", "score"])
+    path.write_text(f"{header}\n{block * max(size // len(block), 1)}")
+    return path
+
+
+def in_process(work, path, repeats, **pandas_options):
+    ours = median_ms(partial(read_table, path), repeats)
+    compare(work, "ms", ours, {"pandas": median_ms(partial(pd.read_csv, path, **pandas_options), repeats)})
+
+
+def in_new_process(code):
+    return median_ms(partial(subprocess.run, [sys.executable, "-c", code], check=True), 3)
+
+
+def as_large_file(path):
+    def read():
+        inputs = load_inputs([path])
+        return eval(inputs.descriptions["data_path"].splitlines()[1], {"pd": pd, **inputs.symbols})
+
+    pandas = median_ms(partial(pd.read_csv, path), 2, warmups=0)
+    compare("Plan and run the sandbox's call, 100 MB CSV", "ms", median_ms(read, 2, warmups=0), {"pandas": pandas})
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        small = write_orders(Path(folder, "small.csv"), 60_000)
+        in_process("Read a 60 kB CSV", small, 30)
+        ours = in_new_process(f"from codeagent.data import read_table; read_table({str(small)!r})")
+        pandas = in_new_process(f"import pandas; pandas.read_csv({str(small)!r})")
+        compare("Start Python and read a 60 kB CSV", "ms", ours, {"pandas": pandas})
+        german = write_orders(Path(folder, "german.csv"), 20_000_000, ";", ",")
+        in_process("Read a 20 MB CSV with decimal commas", german, 2, sep=";", decimal=",")
+        large = write_orders(Path(folder, "large.csv"), 100_000_000)
+        in_process("Read a 100 MB CSV", large, 2)
+        as_large_file(large)
+
+
+if __name__ == "__main__":
+    main()

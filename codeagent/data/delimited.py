@@ -1,0 +1,96 @@
+"""CSV, TSV and their kin."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.csv
+
+from codeagent.core.errors import InputError
+from codeagent.data.columns import Table
+from codeagent.data.grid import Grid, columns_of, read_grid
+from codeagent.data.options import ReadOptions, spell_option
+
+_SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also stand in names and numbers.
+_SEPARATOR_LINE = re.compile(r'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+_HEAD = 32_000
+_MAX_CELLS_PER_CHARACTER = 20
+_LONGEST_FIELD = 2**31 - 1
+
+
+def read_delimited(text: str, options: ReadOptions) -> Table:
+    if "\0" in text[:4]:
+        raise InputError(
+            f"It holds NUL bytes. If it is text, give its encoding, such as {spell_option('encoding', 'utf-16-le')}."
+        )
+    declared = _SEPARATOR_LINE.match(text)
+    if declared:
+        text = text[declared.end() :]  # The empty line stays, so rows keep their numbers.
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
+    separator = options.separator or (declared[1] if declared else _find_separator(text[:_HEAD]))
+    grid = _regular_grid(text, separator) or _irregular_grid(text, separator)
+    return read_grid(grid, replace(options, separator=separator))
+
+
+def _widths(head: str, separator: str) -> list[int]:
+    rows = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
+    return [len(row) for row in islice(rows, 60) if row]
+
+
+def _find_separator(head: str) -> str:
+    """The one that splits the most rows, and the most evenly."""
+    scores = {}
+    for separator in filter(head.__contains__, _SEPARATORS):
+        widths = _widths(head, separator)
+        split = [width for width in widths if width > 1]
+        if split and (widths[0] > 1 or min(widths[len(widths) // 2 :][:2]) > 1 or len(split) * 2 > len(widths)):
+            scores[separator] = len(split) + max(Counter(split).values())
+    return max(scores, key=scores.__getitem__, default=",")
+
+
+def _regular_grid(text: str, separator: str) -> Grid | None:
+    """Arrow's reader, which is the fast one, for a file whose every line is one row of the same width."""
+    head = text[:_HEAD]
+    if f'{separator} "' in head or not (widths := _widths(head, separator)):
+        return None
+    names = [str(index) for index in range(widths[0])]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=len(text) > 2**20),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if '"' not in text:
+        return Grid(table.columns)
+    # Arrow lets an open quote swallow the lines after it.
+    line_end = "\n" if "\n" in head else "\r"
+    lines = text.count(line_end) + (not text.endswith(line_end))
+    last_line = text[text.rfind(line_end, 0, -1) + 1 :]
+    return Grid(table.columns) if table.num_rows == lines and last_line.count('"') % 2 == 0 else None
+
+
+def _irregular_grid(text: str, separator: str) -> Grid:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+    rows: list[list[str]] = []
+    try:
+        for row in reader:
+            rows.append(row)
+    except csv.Error as error:
+        raise InputError(
+            f"Row {len(rows) + 1} has a stray or unclosed quote ({error}). "
+            'Put the whole value in quotes, and write a quote within it as "".'
+        ) from None
+    lengths = list(map(len, rows))
+    if max(lengths, default=0) * len(rows) > _MAX_CELLS_PER_CHARACTER * len(text) + 10**6:
+        longest = max(lengths)
+        raise InputError(f"Row {lengths.index(longest) + 1} has {longest:,} fields, far more than the other rows.")
+    return Grid(columns_of(rows), lengths)

@@ -1,0 +1,202 @@
+"""Values as the bytes of a CSV, Parquet, Excel or JSON file."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pydantic_core import to_jsonable_python
+
+from codeagent.data.grid import unique_names
+
+_FORMULA = re.compile(r"\s*[=@＝＠]|\s*[-+－＋](?!(\d+\.?\d*|\.\d+)?$)|[\t\r]")
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _SHEET_DIGITS = 1_048_576, 16_384, 32_767, 15
+
+
+def encode(value: Any, suffix: str) -> bytes:
+    """Raises `ValueError` for what the format cannot hold."""
+    if suffix == ".json":
+        return f"{json.dumps(_plain(value), ensure_ascii=False, indent=2)}\n".encode()
+    frame = as_frame(value)
+    if suffix == ".jsonl":
+        return "".join(f"{_json(record)}\n" for record in frame.to_dict("records")).encode()
+    if suffix == ".parquet":
+        return _parquet(frame)
+    return _excel(frame) if suffix == ".xlsx" else _delimited(frame, "\t" if suffix == ".tsv" else ",")
+
+
+def as_frame(value: Any) -> pd.DataFrame:
+    """A table with distinct text for names, and with an index that means something as its first columns."""
+    frame = _frame(value)
+    names = [" ".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    index = frame.index
+    row_numbers = index.names == [None] and (index.dtype.kind in "iu" or index.empty)
+    # A Series' integer labels, other than 0, 1, 2, are often keys; a DataFrame's are what a filter left.
+    keyed = isinstance(value, pd.Series) and not index.equals(pd.RangeIndex(len(index)))
+    if row_numbers and not keyed:
+        return frame.set_axis(unique_names(names), axis=1).reset_index(drop=True)
+    levels = ["index" if name is None else str(name) for name in index.names]
+    labels = unique_names([*levels, *names])
+    return frame.set_axis(labels[len(levels) :], axis=1).reset_index(names=labels[: len(levels)])
+
+
+def _frame(value: Any) -> pd.DataFrame:
+    if isinstance(value, pd.DataFrame):
+        return value
+    if isinstance(value, pd.Series):
+        return value.to_frame("value" if value.name is None else value.name)
+    value = _unwrapped(value)
+    if isinstance(value, Mapping):
+        return _frame_of_mapping({key: _unwrapped(item) for key, item in value.items()})
+    rows = [_unwrapped(row) for row in value] if isinstance(value, list) else [value]
+    if all(isinstance(row, list) for row in rows):
+        rows = [dict(enumerate(row)) for row in rows]
+    if not all(isinstance(row, Mapping) for row in rows):
+        return _from_columns({"value": rows})
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return _from_columns({key: [row.get(key) for row in rows] for key in keys})
+
+
+def _frame_of_mapping(value: dict[Any, Any]) -> pd.DataFrame:
+    items = list(value.values())
+    if all(isinstance(item, list) for item in items) and len(set(map(len, items))) == 1:
+        return _from_columns(value)
+    if items and all(isinstance(item, Mapping) for item in items):
+        return _frame(items).set_axis(pd.Index(list(value), name="key", tupleize_cols=False))
+    return _frame([value])
+
+
+def _from_columns(columns: Mapping[Any, list[Any]]) -> pd.DataFrame:
+    # Through objects, since pandas would make floats of integers that have a gap among them.
+    return pd.DataFrame({key: pd.Series(cells, dtype=object) for key, cells in columns.items()}).infer_objects()
+
+
+def _unwrapped(value: Any) -> Any:
+    """Models and dataclasses as dicts, and arrays and other sequences as lists."""
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, np.ndarray):
+        return list(value) if value.ndim else value.item()
+    return list(value) if isinstance(value, tuple | set | frozenset | pd.Index) else value
+
+
+def _plain(value: Any) -> Any:
+    """As JSON data, with null for what is missing."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+    value = _unwrapped(value)
+    if isinstance(value, pd.DataFrame | pd.Series):
+        value = as_frame(value).to_dict("records")
+    if isinstance(value, Mapping):
+        return dict(zip(unique_names(str(_plain(key)) for key in value), map(_plain, value.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if pd.isna(value) is True:
+        return None
+    if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
+        return _plain(value.item())
+    return value.isoformat() if isinstance(value, date) else to_jsonable_python(value, fallback=str)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_plain(value), ensure_ascii=False)
+
+
+def _text(value: Any) -> str | None:
+    plain = _plain(value)
+    return plain if plain is None or isinstance(plain, str) else _json(plain)
+
+
+def _inert(cell: Any) -> Any:
+    """A leading apostrophe is how a spreadsheet is told that a cell is text."""
+    if isinstance(cell, int | float | Decimal | np.number | date):
+        return cell
+    text = _text(cell)
+    return f"'{text}" if text and _FORMULA.match(text) else text
+
+
+def _delimited(frame: pd.DataFrame, separator: str) -> bytes:
+    texts = {name: cells for name, cells in frame.items() if cells.dtype.kind not in "iufbM"}
+    for name, cells in texts.items():
+        frame[name] = pd.Series(list(map(_inert, cells.tolist())), dtype=object)
+    header = list(map(_inert, frame.columns))
+    # With "\n" alone, Python leaves a carriage return unquoted, and a new row would start there.
+    text: str = frame.to_csv(sep=separator, index=False, header=header, lineterminator="\r\n")
+    return text.encode()
+
+
+def _parquet(frame: pd.DataFrame) -> bytes:
+    for name, cells in list(frame.items()):
+        values = cells.cat.categories if cells.dtype == "category" else cells
+        if not _fits_parquet(values):
+            frame[name] = pd.Series(list(map(_text, cells.tolist())), dtype="str")
+    data: bytes = frame.to_parquet(index=False)
+    return data
+
+
+def _fits_parquet(values: Any) -> bool:
+    try:
+        kind = pa.array(values, from_pandas=True).type
+    except (pa.ArrowException, OverflowError):
+        return False
+    return not isinstance(kind, pa.BaseExtensionType) and "struct<>" not in str(kind)
+
+
+def _excel(frame: pd.DataFrame) -> bytes:
+    import xlsxwriter
+
+    if len(frame) >= _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+        raise ValueError(f"{len(frame):,} rows by {frame.shape[1]:,} columns do not fit a sheet. Use .csv or .parquet.")
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer, {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        days, moments = (book.add_format({"num_format": shape}) for shape in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
+        sheet.set_row(0, None, book.add_format({"bold": True}))
+        sheet.freeze_panes(1, 0)
+        for column, (name, cells) in enumerate(frame.items()):
+            values = [_sheet_value(cell) for cell in (name, *cells.tolist())]
+            timed = any(isinstance(value, datetime) and value.time() != value.time().min for value in values)
+            for row, value in enumerate(values):
+                _write_cell(sheet, row, column, value, moments if timed else days)
+            width = max(len(str(value)) for value in values[:100])
+            sheet.set_column(column, column, min(width, 60) + 2)
+    return buffer.getvalue()
+
+
+def _sheet_value(cell: Any) -> Any:
+    """What a sheet would change (long integers, time zones, days before March 1900) goes in as text."""
+    if isinstance(cell, date) and cell is not pd.NaT:
+        fits = getattr(cell, "tzinfo", None) is None and (cell.year, cell.month) >= (1900, 3)
+        return cell if fits else cell.isoformat()
+    value = _plain(float(cell) if isinstance(cell, Decimal) and len(cell.as_tuple().digits) <= _SHEET_DIGITS else cell)
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**_SHEET_DIGITS):
+        return value
+    text = _text(value)
+    if text and len(text) > _CELL_CHARACTERS:
+        raise ValueError(f"a text of {len(text):,} characters does not fit a cell. Use .csv or .parquet.")
+    return text
+
+
+def _write_cell(sheet: Any, row: int, column: int, value: Any, date_format: Any) -> None:
+    if isinstance(value, date):
+        sheet.write_datetime(row, column, value, date_format)
+    elif not isinstance(value, str):
+        sheet.write(row, column, value)
+    elif value.startswith("<r>") and value.endswith("</r>"):  # xlsxwriter would take it for its own markup.
+        sheet.write_rich_string(row, column, value[0], value[1], value[2:])
+    else:
+        sheet.write_string(row, column, value)

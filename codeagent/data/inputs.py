@@ -1,0 +1,189 @@
+"""Files, folders and standard input as the symbols of a sandbox."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from codeagent.core.errors import InputError
+from codeagent.core.extras import needs_extra
+from codeagent.data.names import symbol_name
+from codeagent.data.options import FORMATS, ReadOptions
+from codeagent.data.reading import as_source
+
+if TYPE_CHECKING:
+    from codeagent.data.large import LargeFile
+
+STDIN = "-"
+LARGE_FILE_BYTES = 64_000_000
+MAX_FILES = 200
+_BASE_MEMORY_MB, _COPIES_IN_MEMORY = 512, 5
+_BASE_SECONDS, _MB_PER_SECOND = 30, 4
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a symbol came from, and how it was read."""
+
+    file: str
+    options: ReadOptions
+    """As resolved. `options.sheet` is the sheet or table."""
+    as_path: bool = False
+    """The symbol is the file's path, not a DataFrame."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"file": self.file, "options": self.options.to_dict(), "as_path": self.as_path}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Origin:
+        try:
+            return cls(**{**data, "options": ReadOptions(**data["options"])})
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{data!r} is not the record of an input ({error}).") from None
+
+
+@dataclass
+class Inputs:
+    symbols: dict[str, Any] = field(default_factory=dict)
+    """A DataFrame, or the `Path` of a large file, by name."""
+    origins: dict[str, Origin] = field(default_factory=dict)
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each symbol's column types; from a sample for a `Path`, and as `table.column` for a database's."""
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """What the model needs to know of each `Path`. No cell values."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out or left as text. For the user only: they quote cells."""
+    bytes_in_memory: int = 0
+
+    @property
+    def memory_mb(self) -> int:
+        """A sandbox allowance that fits the data."""
+        return _BASE_MEMORY_MB + _COPIES_IN_MEMORY * self.bytes_in_memory // 2**20
+
+    @property
+    def seconds(self) -> int:
+        return _BASE_SECONDS + self.bytes_in_memory // (_MB_PER_SECOND * 2**20)
+
+
+@dataclass(frozen=True)
+class _Found:
+    origin: Origin
+    value: Any
+    notes: list[str]
+    large: LargeFile | None = None
+
+
+def load_inputs(sources: Iterable[str | Path], options: ReadOptions | None = None) -> Inputs:
+    """Every table of every source (a file, a folder, or "-" for standard input), each under a name of its own."""
+    inputs = Inputs()
+    files = _files(sources, inputs.notes)
+    found = [each for file in files for each in _load(file, options or ReadOptions(), as_path=None)]
+    for each in found:
+        _add(inputs, _name(each.origin, [other.origin for other in found], inputs), each)
+    return inputs
+
+
+def reload_inputs(
+    origins: Mapping[str, Origin], sources: Iterable[str | Path], options: ReadOptions | None = None
+) -> Inputs:
+    """New files under the names of earlier ones, read in the same way but for the `options` that are set."""
+    inputs = Inputs()
+    files = _pair(list(dict.fromkeys(origin.file for origin in origins.values())), _files(sources, inputs.notes))
+    piped = sys.stdin.buffer.read() if STDIN in files.values() else None
+    for name, origin in origins.items():
+        alone = sum(other.file == origin.file for other in origins.values()) == 1
+        chosen = ReadOptions(**origin.options.to_dict() | (options.to_dict() if options else {}))
+        if not alone:
+            chosen = replace(chosen, sheet=origin.options.sheet)
+        found, *others = _load(files[origin.file], chosen, as_path=origin.as_path, piped=piped)
+        if others or (not alone and found.origin.options.sheet is None):
+            raise InputError(f"{files[origin.file]} does not hold the same tables as {origin.file} did.")
+        _add(inputs, name, found)
+    return inputs
+
+
+def _files(sources: Iterable[str | Path], notes: list[str]) -> list[str]:
+    files: dict[object, str] = {}
+    for source in [sources] if isinstance(sources, str | Path) else sources:
+        path = Path(source).expanduser()
+        for file in _in_folder(path, notes) if source != STDIN and path.is_dir() else [str(source)]:
+            files.setdefault(Path(file).resolve(), file)
+    if len(files) > MAX_FILES:
+        raise InputError(f"{len(files):,} files are more than the limit of {MAX_FILES}. Name the ones you need.")
+    return list(files.values())
+
+
+def _in_folder(folder: Path, notes: list[str]) -> list[str]:
+    try:
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "Thumbs.db")))
+    except OSError as error:
+        raise InputError(f"The folder {folder} cannot be read ({error.strerror}).") from error
+    tables = [path for path in entries if path.suffix.lower() in FORMATS and path.is_file()]
+    if not tables:
+        raise InputError(f"The folder {folder} holds no file that ends in {', '.join(FORMATS)}.")
+    if others := sorted(path.name for path in set(entries) - set(tables)):
+        notes.append(f"{folder}: Left out {', '.join(others[:5])}{' and more' if others[5:] else ''}.")
+    return list(map(str, tables))
+
+
+def _pair(old: list[str], new: list[str]) -> dict[str, str]:
+    """By file name, then by the name without its digits (sales_03.csv, sales_04.csv), then in order."""
+    if len(old) != len(new):
+        raise InputError(f"Give {len(old)} file(s), in place of {', '.join(old)}; got {len(new)}.")
+    pairs: dict[str, str] = {}
+    for key in (lambda file: Path(file).name, lambda file: list(filter(str.isalpha, Path(file).stem)), lambda _: ""):
+        for file in old:
+            match = next((other for other in new if other not in pairs.values() and key(other) == key(file)), None)
+            if match is not None:
+                pairs.setdefault(file, match)
+    return pairs
+
+
+def _load(file: str, options: ReadOptions, *, as_path: bool | None, piped: bytes | None = None) -> Iterator[_Found]:
+    """`as_path=None` lets the file's size decide."""
+    with needs_extra("data", "Reading a table"):
+        from codeagent.data.formats import format_of, naming, open_contents
+        from codeagent.data.large import parquet_bytes, plan_reading
+
+        place = "standard input" if file == STDIN else file
+        with naming(place):
+            source = (piped or sys.stdin.buffer.read()) if file == STDIN else as_source(Path(file))
+            if isinstance(source, Path) and as_path is not False:
+                size = parquet_bytes(source) if format_of(source) == "parquet" else source.stat().st_size
+                if (as_path or size > LARGE_FILE_BYTES) and (large := plan_reading(source, options)):
+                    yield _Found(Origin(file, large.options, as_path=True), source.resolve(), [], large)
+                    return
+            if as_path:
+                raise InputError("It must be a file that pandas reads as it is, like the large file that it replaces.")
+            contents = open_contents(source, options)
+            for sheet in contents.readers:
+                table = contents.read(sheet, options)
+                notes = [f"{place}: {note}" for note in contents.notes]
+                notes += [f"{place}{f' ({sheet})' if sheet else ''}: {note}" for note in table.notes]
+                yield _Found(Origin(file, table.options), table.frame, notes)
+
+
+def _name(origin: Origin, origins: list[Origin], inputs: Inputs) -> str:
+    if len(origins) == 1:
+        return "data_path" if origin.as_path else "df"
+    stem, sheet = "stdin" if origin.file == STDIN else Path(origin.file).stem, origin.options.sheet
+    files = [other.file for other in origins]
+    label = stem if files.count(origin.file) == 1 else str(sheet) if len(set(files)) == 1 else f"{stem} {sheet}"
+    return symbol_name(f"{label} path" if origin.as_path else label, inputs.symbols)
+
+
+def _add(inputs: Inputs, name: str, found: _Found) -> None:
+    inputs.symbols[name], inputs.origins[name] = found.value, found.origin
+    inputs.notes += [note for note in found.notes if note not in inputs.notes]
+    frames = found.large.samples if found.large else {None: found.value}
+    inputs.columns[name] = {
+        f"{table}.{column}" if table else str(column): str(kind)
+        for table, frame in frames.items()
+        for column, kind in frame.dtypes.items()
+    }
+    if found.large:
+        inputs.descriptions[name] = found.large.describe(name, found.value.stat().st_size)
+    inputs.bytes_in_memory += found.large.bytes_in_memory if found.large else int(found.value.memory_usage().sum())

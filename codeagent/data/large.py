@@ -1,0 +1,191 @@
+"""Files too large to copy into a sandbox, which reads them itself with a call that is worked out here from a sample."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import accumulate, product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from codeagent.core.errors import InputError
+from codeagent.data import stored
+from codeagent.data.cells import MISSING, MISSING_IN_TEXT
+from codeagent.data.delimited import read_delimited
+from codeagent.data.formats import decode, format_of, pick_sheet
+from codeagent.data.grid import TOTAL_LABEL
+from codeagent.data.options import ReadOptions
+from codeagent.data.records import find_records, read_records
+
+_HEAD_BYTES, _WINDOW_BYTES, _WINDOWS, _SAMPLE_ROWS = 2**19, 2**14, 32, 2_000
+_JSON_PARSING_OVERHEAD = 4
+
+
+@dataclass(frozen=True)
+class LargeFile:
+    samples: dict[str | None, pd.DataFrame]
+    """By table name, which only a database has."""
+    code: Callable[[str], str]
+    """The code that reads it, given the name of its path."""
+    options: ReadOptions
+    bytes_in_memory: int
+
+    def describe(self, name: str, size: int) -> str:
+        """For a prompt: names and types, and no cell values."""
+        lines = [f"`{name}` is the path of a {size / 1e6:,.0f} MB file. Read it once, with exactly:", self.code(name)]
+        for table, sample in self.samples.items():
+            columns = ", ".join(f"{column!r}: {kind}" for column, kind in sample.dtypes.items())
+            lines.append(f"Columns{f' of table {table!r}' if table else ''}, typed from a sample: {columns}")
+        return "\n".join(lines)
+
+
+def plan_reading(path: Path, options: ReadOptions) -> LargeFile | None:
+    """None where no plain call gives what `read_table` would."""
+    planners = {"delimited": _plan_delimited, "jsonl": _plan_lines, "parquet": _plan_parquet, "sqlite": _plan_database}
+    planner = planners.get(format_of(path))
+    try:
+        return planner(path, options) if planner else None
+    except (InputError, UnicodeError):
+        return None  # The whole file may settle what a sample cannot; if not, its error has the true row number.
+
+
+def parquet_bytes(path: Path) -> int:
+    """In memory, which can be a hundred times the size on disk."""
+    return _plan_parquet(path, ReadOptions()).bytes_in_memory
+
+
+def _plan_delimited(path: Path, options: ReadOptions) -> LargeFile | None:
+    sample = _sample(path, quoted_lines=True)
+    table = read_delimited(decode(sample, options), options)
+    frame = table.frame
+    if any(TOTAL_LABEL.fullmatch(str(cell)) for cell in frame.tail(1).to_numpy().flat):
+        return None
+    for arguments in _csv_arguments(frame, table.options):
+        if _gives(frame, pd.read_csv, sample, arguments):
+            in_memory = _scaled(frame, path.stat().st_size / len(sample))
+            return LargeFile({None: frame}, _call("pd.read_csv", arguments), table.options, in_memory)
+    return None
+
+
+def _csv_arguments(frame: pd.DataFrame, options: ReadOptions) -> Iterator[dict[str, Any]]:
+    """Calls that may read the file, the plainest first."""
+    header_row, mark = options.header_row or 0, options.decimal or "."
+    dates = [name for name, kind in frame.dtypes.items() if kind.kind == "M"]
+    # With these pinned, a stray value beyond the sample is an error and not a column of mixed types.
+    pinned = {name: str(kind) for name, kind in frame.dtypes.items() if kind in ("str", "Int64", "boolean")}
+    pinned |= {name: "float64" for name, cells in frame.items() if cells.dtype == "float64" and cells.notna().any()}
+    missing = {name: ["", *(MISSING_IN_TEXT if pinned.get(name) == "str" else MISSING)] for name in frame}
+    always = {
+        "sep": options.separator != "," and options.separator,
+        "encoding": options.encoding,
+        "decimal": mark != "." and mark,
+        "dtype": pinned,
+        "parse_dates": dates,
+        "dayfirst": options.date_order == "dmy",
+    }
+    headers = (
+        {"skiprows": max(header_row - 1, 0)},
+        {"skiprows": header_row, "names": list(frame), "usecols": range(frame.shape[1])},
+    )
+    for header, thousands, padded in product(headers, (None, "," if mark == "." else "."), (False, True)):
+        arguments = always | header | {"thousands": thousands, "skipinitialspace": padded}
+        yield {key: value for key, value in arguments.items() if value} | {
+            "keep_default_na": False,
+            "na_values": missing,
+        }
+
+
+def _plan_lines(path: Path, options: ReadOptions) -> LargeFile | None:
+    sample = _sample(path, quoted_lines=False)
+    table = read_records(find_records(decode(sample, options), lines=True).get(None, []), options)
+    dates = [name for name, kind in table.frame.dtypes.items() if kind.kind == "M"]
+    arguments = {
+        "lines": True,
+        "dtype": False,
+        "precise_float": True,
+        "convert_dates": dates,
+        "keep_default_dates": False,
+    }
+    if options.encoding or not _gives(table.frame, pd.read_json, sample, arguments):
+        return None
+    in_memory = path.stat().st_size * _JSON_PARSING_OVERHEAD
+    return LargeFile({None: table.frame}, _call("pd.read_json", arguments), table.options, in_memory)
+
+
+def _plan_parquet(path: Path, options: ReadOptions) -> LargeFile:
+    with stored.open_parquet(path) as file:
+        batch = next(file.iter_batches(_SAMPLE_ROWS), None)
+        frame = stored.parquet_frame(pa.Table.from_batches([batch] if batch else [], file.schema_arrow))
+        in_memory = _scaled(frame, file.metadata.num_rows / max(len(frame), 1))
+    arguments = {"dtype_backend": "numpy_nullable"} if "Int64" in set(map(str, frame.dtypes)) else {}
+    return LargeFile({None: frame}, _call("pd.read_parquet", arguments), options, in_memory)
+
+
+def _plan_database(path: Path, options: ReadOptions) -> LargeFile | None:
+    log = Path(f"{path.resolve()}-wal")
+    if log.exists() and log.stat().st_size:
+        return None  # The newest rows are in the log, which the sandbox cannot see.
+    names = stored.table_names(path)
+    if options.sheet is not None:
+        names = [pick_sheet(names, options.sheet)]
+
+    def code(name: str) -> str:
+        connect = f'sqlite3.connect({name}.as_uri() + "?mode=ro&immutable=1", uri=True)'
+        return f"import sqlite3; database = {connect}  # Then pd.read_sql(query, database)."
+
+    samples = {name: stored.read_database_table(path, name, _SAMPLE_ROWS) for name in names}
+    return LargeFile({**samples}, code, replace(options, sheet=options.sheet and names[0]), path.stat().st_size * 2)
+
+
+def _sample(path: Path, *, quoted_lines: bool) -> bytes:
+    """Whole rows from the start, the end and, where no row spans lines, many places between."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if size <= _HEAD_BYTES + _WINDOWS * _WINDOW_BYTES:
+            return file.read()
+        head = file.read(_HEAD_BYTES).splitlines(keepends=True)[:-1]
+        windows = []
+        for number in range(1, _WINDOWS + 1):
+            file.seek(_HEAD_BYTES + (size - _HEAD_BYTES) * number // _WINDOWS - _WINDOW_BYTES)
+            windows.append(file.read(_WINDOW_BYTES).splitlines(keepends=True)[1:])
+    tail = windows.pop()
+    middle = [line for window in windows for line in window[:-1]]
+    if quoted_lines and any(line.count(b'"') % 2 for line in head + middle + tail):
+        head, middle, tail = _closed(head), [], _closed(tail[::-1])[::-1]
+    return b"".join(head + middle + tail)
+
+
+def _closed(lines: list[bytes]) -> list[bytes]:
+    """The longest start of `lines` that leaves no quote open."""
+    quotes = accumulate(line.count(b'"') for line in lines)
+    return lines[: max((end for end, count in enumerate(quotes, 1) if count % 2 == 0), default=0)]
+
+
+def _gives(expected: pd.DataFrame, read: Callable[..., pd.DataFrame], sample: bytes, arguments: dict[str, Any]) -> bool:
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError, TypeError, OverflowError):
+        return len(expected) > 0 and bool(read(io.BytesIO(sample), **arguments).equals(expected))
+    return False
+
+
+def _call(function: str, arguments: dict[str, Any]) -> Callable[[str], str]:
+    spelled = "".join(
+        f", {key}={_grouped(value) if key == 'na_values' else repr(value)}" for key, value in arguments.items()
+    )
+    return lambda name: f"{function}({name}{spelled})"
+
+
+def _grouped(markers: dict[str, list[str]]) -> str:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name, values in markers.items():
+        groups.setdefault(tuple(values), []).append(name)
+    return " | ".join(f"dict.fromkeys({names!r}, {list(values)!r})" for values, names in groups.items())
+
+
+def _scaled(sample: pd.DataFrame, factor: float) -> int:
+    return int(sample.memory_usage(deep=True, index=False).sum() * factor)

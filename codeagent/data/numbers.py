@@ -1,0 +1,79 @@
+"""Columns of numbers, however they are spelled."""
+
+from __future__ import annotations
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from codeagent.data.cells import anywhere, cast, everywhere, first_values, looks_numeric, matches
+
+EXACT_IN_FLOAT = 2**53
+_GAPS = "'’ \u00a0\u202f"
+_ZERO_ZERO, _AFTER_ZERO_NINE = pa.array(["00", "0:"], pa.large_string())
+_CURRENCY = re.compile("[$€£¥₹]")
+_DIGITS = {
+    ".": rf"(?:\d+|[1-9]\d{{0,2}}(?:[,{_GAPS}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+",
+    ",": rf"(?:\d+|[1-9]\d{{0,2}}(?:[.{_GAPS}]\d{{3}})+)(?:,\d+)?|,\d+",
+}
+_SPELLING = {mark: rf"[-+]?(?:(?:{digits})(?:[eE][-+]?\d+)?|(?i:inf|infinity))" for mark, digits in _DIGITS.items()}
+
+
+def plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The column as numbers, if all are spelled as programs spell them. Codes such as 007 are no numbers."""
+    floats = cast(cells, pa.float64())
+    if floats is None or _holds_codes(cells):
+        return None
+    if (integers := cast(cells, pa.int64())) is not None:
+        return integers
+    largest = pc.max(pc.abs(floats)).as_py()
+    if not largest < EXACT_IN_FLOAT and (everywhere(matches(cells, r"-?\d+")) or not anywhere(pc.is_finite(floats))):
+        return None
+    return floats
+
+
+def number_readings(cells: pa.ChunkedArray, *, trust_points: bool) -> dict[str, pa.ChunkedArray]:
+    """The column's values under each decimal mark that fits all of it. The key is "" where the mark is of no matter."""
+    plain = plain_numbers(cells)
+    if plain is not None:
+        if pa.types.is_integer(plain.type):
+            return {"": plain}
+        if trust_points or not everywhere(matches(cells.slice(0, 64).fill_null("0"), _SPELLING[","])):
+            return {".": plain}
+    sample = first_values(cells, 8)
+    if not any(map(looks_numeric, sample)):
+        return {}
+    cells = _plain_signs(cells, sample[0])
+    readings = {mark: values for mark in _SPELLING if (values := _read(cells, mark)) is not None}
+    if len(readings) == 2 and readings["."].equals(readings[","]):
+        return {"": readings["."]}
+    return readings
+
+
+def _holds_codes(cells: pa.ChunkedArray) -> bool:
+    """Leading zeros, or the plus of a telephone number."""
+    padded = pc.and_(pc.greater_equal(cells, _ZERO_ZERO), pc.less(cells, _AFTER_ZERO_NINE))  # Quicker than a pattern.
+    return anywhere(padded) or (anywhere(pc.starts_with(cells, "+")) and anywhere(matches(cells, r"\+\d{8,}")))
+
+
+def _plain_signs(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
+    """Drop the column's one currency sign, and write (5), 5- and the typographic minus as -5."""
+    if currency := _CURRENCY.search(first):
+        cells = pc.replace_substring_regex(cells, rf"[ {_GAPS}]*[{currency[0]}][ {_GAPS}]*", "")
+    if not anywhere(pc.match_substring_regex(cells, "^[(−]|-$|[０-９]")):
+        return cells
+    if everywhere(matches(cells, "[-+.,0-9０-９．，－]+")):
+        cells = pc.utf8_normalize(cells, "NFKC")
+    return pc.replace_substring_regex(cells, r"^(?:\((.+)\)|(.+)-|−(.+))$", r"-\1\2\3")
+
+
+def _read(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | None:
+    if not everywhere(matches(cells, _SPELLING[mark])):
+        return None
+    cells = pc.replace_substring(cells, "," if mark == "." else ".", "")
+    if anywhere(pc.match_substring_regex(cells, f"[{_GAPS}]")):
+        if anywhere(pc.starts_with(cells, "+")):
+            return None
+        cells = pc.replace_substring_regex(cells, f"[{_GAPS}]", "")
+    return plain_numbers(pc.replace_substring(cells, ",", ".") if mark == "," else cells)

@@ -1,0 +1,80 @@
+"""Writing files without overwriting any, and without leaving half of one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from codeagent.core.errors import InputError
+from codeagent.core.extras import needs_extra
+from codeagent.core.text import printable
+
+WRITABLE = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl")
+
+
+def check_destination(path: str | Path) -> Path:
+    """Raise what `write_table` would about this path, so that a caller can fail before any costly work."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in WRITABLE:
+        raise InputError(f"Cannot tell which format {path} should have. End its name in {', '.join(WRITABLE)}.")
+    if os.path.lexists(path):
+        raise _exists(path)
+    return path
+
+
+def write_table(value: Any, path: str | Path) -> Path:
+    """Write a DataFrame, Series, list, dict or scalar to a new file, in the format that its suffix names."""
+    path = check_destination(path)
+    with needs_extra("data", "Writing a table"):
+        from codeagent.data.encoders import encode
+
+        try:
+            data = encode(value, path.suffix.lower())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"Cannot write this {type(value).__name__} to {path}: {error}") from error
+    return _publish(data, path.parent, [path.name])
+
+
+def save_new(folder: str | Path, name: str, data: bytes) -> Path:
+    """Save `data` within `folder` as `name`, or as `name-2` and so on if that is taken. `name` is not trusted."""
+    folder = Path(folder)
+    parts = [re.sub(r"[\\\t\n]", "_", printable(part)) for part in re.split(r"[/\\]", name)]
+    target = folder.joinpath(*parts)
+    named = parts[0] != "" and parts[-1] not in ("", ".") and ".." not in parts
+    if not named or not Path(os.path.realpath(target.parent)).is_relative_to(os.path.realpath(folder)):
+        raise InputError(f"{name!r} is not the name of a file within {folder}.")
+    numbered = (f"{target.stem}-{number}{target.suffix}" for number in count(2))
+    return _publish(data, target.parent, chain([target.name], numbered))
+
+
+def _publish(data: bytes, folder: Path, names: Iterable[str]) -> Path:
+    """Write under a hidden name, claim the first free one of `names`, and move the whole file there."""
+    draft, path = folder / f".{os.urandom(8).hex()}.part", folder
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            for name in names:
+                if _claim(path := folder / name):
+                    return draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {path} ({error.strerror}).") from error
+    raise _exists(path)
+
+
+def _claim(path: Path) -> bool:
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _exists(path: Path) -> InputError:
+    return InputError(f"{path} exists, and is never overwritten. Choose another name, or delete it first.")
