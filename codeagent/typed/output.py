@@ -10,30 +10,35 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar, get_args, overload
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import SchemaError, core_schema
+from pydantic_core import SchemaError
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.typed.describe import describe_schema
 from codeagent.typed.problems import Problem, mismatch
+from codeagent.typed.python_schema import ModelSchema, RepairSchema
+from codeagent.typed.shape import Shape, Shapes
 
 T = TypeVar("T")
 
 
 class OutputType(ABC, Generic[T]):
-    """Build one with `output_type`. `annotation` is None for a raw schema. Treat `json_schema` as read-only."""
+    """Build one with `output_type`. `annotation` is None for a raw schema.
+
+    `normal_schema` is `json_schema` in draft 2020-12, with all references pointing into `$defs`. Change neither.
+    """
 
     name: str
     annotation: Any
     json_schema: dict[str, Any]
+    normal_schema: dict[str, Any]
 
     @abstractmethod
     def validate(self, value: object) -> T:
         """The Python value as this type, with no repair, or a `ParseError` that lists what is wrong."""
 
     @abstractmethod
-    def validate_json(self, text: str | bytes) -> T:
-        """The same for JSON text, in which a date, say, can only be a string."""
+    def validate_json(self, text: str | bytes, *, every_key: bool = False) -> T:
+        """The same for JSON text, in which a date, say, can only be a string. `every_key` lets none be dropped."""
 
     @abstractmethod
     def dump(self, value: T) -> Any:
@@ -45,7 +50,11 @@ class OutputType(ABC, Generic[T]):
 
     @cached_property
     def _description(self) -> str:
-        return describe_schema(self.json_schema)
+        return describe_schema(self.normal_schema)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shapes(self.normal_schema).root
 
     def __reduce__(self) -> tuple[Any, ...]:
         return output_type, (self.json_schema if self.annotation is None else self.annotation,)
@@ -91,7 +100,7 @@ class _PythonType(OutputType[T]):
         self.name = _name(annotation)
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
-            self.json_schema = self._adapter.json_schema(schema_generator=_SchemaGenerator)
+            self.json_schema = self.normal_schema = self._adapter.json_schema(schema_generator=ModelSchema)
         except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
             raise ConfigurationError(
@@ -103,12 +112,16 @@ class _PythonType(OutputType[T]):
         with self._reporting():
             return self._adapter.validate_python(value)
 
-    def validate_json(self, text: str | bytes) -> T:
+    def validate_json(self, text: str | bytes, *, every_key: bool = False) -> T:
         with self._reporting():
-            return self._adapter.validate_json(text)
+            return self._adapter.validate_json(text, extra="forbid" if every_key else None)
 
     def dump(self, value: T) -> Any:
         return self._adapter.dump_python(value, mode="json", by_alias=True)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shapes(self._adapter.json_schema(schema_generator=RepairSchema)).root
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -118,17 +131,6 @@ class _PythonType(OutputType[T]):
             found = error.errors(include_url=False, include_context=False)
             problems = (Problem(e["loc"], e["msg"], ... if e["type"] == "missing" else e["input"]) for e in found)
             raise mismatch(self.name, problems) from None
-
-
-class _SchemaGenerator(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def is_instance_schema(self, schema: core_schema.IsInstanceSchema) -> dict[str, Any]:
-        # Code can return such a field, though JSON cannot hold it.
-        return {"description": f"a {_name(schema['cls'])} object"}
 
 
 def _name(annotation: Any) -> str:

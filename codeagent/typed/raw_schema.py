@@ -13,6 +13,7 @@ from referencing import Registry
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.text import clip
+from codeagent.typed.normalize import normalize
 from codeagent.typed.output import OutputType
 from codeagent.typed.problems import Problem, located, mismatch
 
@@ -31,8 +32,10 @@ class SchemaType(OutputType[Any]):
     def __init__(self, schema: dict[str, Any]) -> None:
         self.annotation = None
         self.json_schema = schema
+        draft = _draft_of(schema)
+        self.normal_schema = normalize(schema, draft)
         # An empty registry: without one, jsonschema downloads whatever a `$ref` names.
-        self._validator = _draft_of(schema)(schema, format_checker=_FORMATS, registry=Registry())
+        self._validator = draft(schema, format_checker=_FORMATS, registry=Registry())
         self.name = schema.get("title") or "answer"
 
     def validate(self, value: object) -> Any:
@@ -40,7 +43,7 @@ class SchemaType(OutputType[Any]):
             raise mismatch(self.name, self._problems(value))
         return value
 
-    def validate_json(self, text: str | bytes) -> Any:
+    def validate_json(self, text: str | bytes, *, every_key: bool = False) -> Any:
         try:
             value = from_json(text, allow_inf_nan=False)
         except ValueError as error:

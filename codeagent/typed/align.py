@@ -1,0 +1,191 @@
+"""Brings JSON data into the shape of a type: keys, wrappers and spellings change, and the data does not."""
+
+from __future__ import annotations
+
+import re
+from difflib import get_close_matches
+from typing import Any
+
+from codeagent.typed.lenient import MAX_DEPTH, Number
+from codeagent.typed.problems import Path, Problem, brief, located
+from codeagent.typed.scalars import NULL_WORDS, Unclear, respell
+from codeagent.typed.shape import ArrayShape, ObjectShape, Shape, fold_key
+from codeagent.typed.wrappers import concerns, echoes_schema, embedded_json, is_remark, shares_keys, wrapper_key
+
+_SEVERAL_ITEMS = re.compile(r"[,;|\n\[{]|\sand\s")
+_MAX_PROBLEMS = 50
+
+
+class Aligner:
+    """One pass over one value. `keep_unknown` is for raw schemas, under which any key is allowed unless forbidden."""
+
+    def __init__(self, *, keep_unknown: bool) -> None:
+        self.repairs: list[str] = []
+        self.problems: list[Problem] = []
+        self._keep_unknown = keep_unknown
+        self._chose_member = self._kept_unknown = False
+
+    @property
+    def must_use_every_key(self) -> bool:
+        """Else, if the meant member of a union is invalid, pydantic takes another one and drops the keys left over."""
+        return self._chose_member and not self._kept_unknown
+
+    def align(self, value: Any, shape: Shape, path: Path = ()) -> Any:
+        kind = type(value)
+        if kind in shape.plain_types or len(self.problems) > _MAX_PROBLEMS:
+            return value
+        if kind is Number and "number" in shape.types:
+            return value.text if "decimal" in shape.formats else float(value)  # A float would round a Decimal.
+        if kind is str and value in shape.text_choices:
+            return value
+        if len(path) > MAX_DEPTH:
+            return self._refuse(value, path, f"Input is nested more than {MAX_DEPTH} levels deep")
+        if kind is dict:
+            return self._from_object(value, shape, path)
+        if kind is list:
+            return self._from_list(value, shape, path)
+        return self._from_scalar(value, shape, path)
+
+    def _from_object(self, value: dict[str, Any], shape: Shape, path: Path) -> Any:
+        if len(shape.objects) == 1 and value.keys() == shape.objects[0].fields.keys() and "properties" not in value:
+            return self._fields(value, shape.objects[0], path)
+        if echoes_schema(value, shape):
+            return self._refuse(value, path, "This is the schema; give the data that it describes")
+        lists_objects = len(shape.arrays) == 1 and shape.arrays[0].items.objects and not shape.objects
+        is_item = lists_objects and any(o.fields and shares_keys(value, o) for o in shape.arrays[0].items.objects)
+        if not is_item and (key := wrapper_key(value, shape)) is not None:
+            self._note(path, f"unwrapped {brief(key)}")
+            return self.align(value[key], shape, path)
+        if shape.objects:
+            self._chose_member |= len(shape.objects) > 1
+            option = max(shape.objects, key=lambda option: _likeness(value, option))
+            return self._fields(self._respell_keys(value, option, path), option, path)
+        if is_item and value:
+            self._note(path, "put a single item in a list")
+            return self._from_list([value], shape, path)
+        return value
+
+    def _fields(self, value: dict[str, Any], option: ObjectShape, path: Path) -> dict[str, Any]:
+        aligned, fields = {}, option.fields
+        for key, item in value.items():
+            shape = fields.get(key) or option.others
+            if type(item) in shape.plain_types:
+                aligned[key] = item
+            elif item is None and key in fields and key not in option.required:
+                self._note((*path, key), "read null as absent")
+            else:
+                aligned[key] = self.align(item, shape, (*path, key))
+        return aligned
+
+    def _respell_keys(self, value: dict[str, Any], option: ObjectShape, path: Path) -> dict[str, Any]:
+        if not option.fields:
+            return value
+        if not shares_keys(value, option) and not (option.preprocessed and option.required):
+            expected = ", ".join(option.fields)
+            return self._refuse(
+                {}, path, f"None of the keys {brief(list(value))} is a field; the fields are {expected}"
+            )
+        spelt: dict[str, Any] = {}
+        for key, item in value.items():
+            name = option.field_for(key) or key
+            if spelt.setdefault(name, item) != item:
+                self._refuse(item, (*path, name), "The field is given twice, with different values")
+            if name != key:
+                self._note((*path, name), f"read the key {brief(key)} as {brief(name)}")
+        absent = [name for name in option.fields if name not in spelt and name not in option.required]
+        for key in [key for key in spelt if key not in option.fields]:
+            if meant := _field_meant(key, spelt[key], absent, option):
+                self._refuse(None, (*path, key), f"No such field. Use {brief(meant)} if that is meant, or leave it out")
+            elif self._keep_unknown or option.is_open or option.is_closed or option.preprocessed:
+                self._kept_unknown = True
+            else:
+                self._note((*path, key), "ignored an unknown key")
+                del spelt[key]
+            if len(self.problems) > _MAX_PROBLEMS:
+                break
+        return spelt
+
+    def _from_list(self, value: list[Any], shape: Shape, path: Path) -> Any:
+        if shape.arrays:
+            array = shape.arrays[0] if len(shape.arrays) == 1 else max(shape.arrays, key=lambda a: _fit(value, a))
+            leading, rest = array.leading, array.items
+            return [
+                self.align(item, leading[index] if index < len(leading) else rest, (*path, index))
+                for index, item in enumerate(value)
+            ]
+        if len(value) == 1 and not shape.preprocessed and value not in shape.choices and concerns(value[0], shape):
+            self._note(path, "took the only item of a list")
+            return self.align(value[0], shape, path)
+        return value
+
+    def _from_scalar(self, value: Any, shape: Shape, path: Path) -> Any:
+        if isinstance(value, str) and (shape.objects or shape.arrays) and not shape.preprocessed:
+            if (inner := embedded_json(value)) is not value:
+                self._note(path, "read JSON out of a string")
+                return self.align(inner, shape, path)
+            if path and _is_single_item(value, shape):
+                self._note(path, "put a single item in a list")
+                return self._from_list([value], shape, path)
+        try:
+            respelt = respell(value, shape)
+        except Unclear as doubt:
+            self.problems.append(Problem(path, str(doubt), value))
+            return value
+        if type(respelt) is not type(value) or respelt != value:
+            self._note(path, f"read {brief(value)} as {brief(respelt)}")
+        return respelt
+
+    def _note(self, path: Path, repair: str) -> None:
+        self.repairs.append(located(path, repair))
+
+    def _refuse(self, value: Any, path: Path, problem: str) -> Any:
+        self.problems.append(Problem(path, problem))
+        return value
+
+
+def _likeness(value: dict[str, Any], option: ObjectShape) -> tuple[int, bool, int, bool]:
+    """Ranks the members of a union: by their tags, then by their required fields, then by the keys they use."""
+    given = {name: item for key, item in value.items() if (name := option.field_for(key))}
+    tags = [
+        fold_key(item) in map(fold_key, field.text_choices)
+        for name, item in given.items()
+        if isinstance(item, str) and (field := option.fields[name]).text_choices and not field.free_text
+    ]
+    used = len(given) if option.fields else len(value)
+    exact = all(_could_hold(option.fields[name], item) for name, item in given.items())
+    return -tags.count(False), option.required <= given.keys(), used, exact
+
+
+def _fit(value: list[Any], array: ArrayShape) -> int:
+    return sum(_could_hold(array.items, item) + concerns(item, array.items) for item in value)
+
+
+def _could_hold(shape: Shape, value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return bool(shape.objects if isinstance(value, dict) else shape.arrays)
+    if isinstance(value, float):
+        return "number" in shape.types
+    if type(value) in shape.plain_types or value in shape.choices:
+        return True
+    try:
+        return isinstance(value, str) and ((shape.has_dates and value[:1].isdigit()) or respell(value, shape) != value)
+    except Unclear:
+        return True
+
+
+def _field_meant(key: str, value: Any, absent: list[str], option: ObjectShape) -> str | None:
+    """The absent field that an unknown key may stand for, and that would then fall to its default unnoticed."""
+    if value is None or not absent or is_remark(key) or (key, value) == ("type", "object"):
+        return None
+    if close := get_close_matches(key[:100].lower(), absent, n=1, cutoff=0.75):
+        return close[0]
+    if option.is_open or option.preprocessed:
+        return None
+    return next((name for name in absent if _could_hold(option.fields[name], value)), None)
+
+
+def _is_single_item(text: str, shape: Shape) -> bool:
+    only_lists = len(shape.arrays) == 1 and shape.types <= {"array", "null"} and not shape.choices
+    if not only_lists or text.strip().lower() in NULL_WORDS or _SEVERAL_ITEMS.search(text):
+        return False
+    return not shape.arrays[0].leading and shape.arrays[0].items.has_scalars

@@ -1,0 +1,91 @@
+"""Rewrites a JSON Schema of any draft in one form: draft 2020-12, with every reference pointing into `$defs`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, specification_with
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.typed.shape import Schema
+
+_ONE_SCHEMA = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
+_ONE_SCHEMA |= {"unevaluatedItems", "unevaluatedProperties"}
+_SCHEMA_LISTS = {"anyOf", "oneOf", "allOf", "prefixItems"}
+_SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas"}
+_NOTES = {"title", "description", "default", "examples", "contentEncoding", "contentMediaType"}
+# Keywords that a validator reads as part of another one.
+_DEPENDENT = {"then": "if", "else": "if", "minContains": "unevaluatedItems", "maxContains": "unevaluatedItems"}
+
+
+def normalize(schema: Schema, draft: Any) -> Schema:
+    """`draft` is the schema's validator class. Keywords that it ignores are left out."""
+    normalizer = _Normalizer(draft)
+    resource = normalizer.specification.create_resource(schema)
+    normal = normalizer.rewrite(schema, METASCHEMAS.resolver_with_root(resource))
+    return {**normal, "$defs": normalizer.definitions} if normalizer.definitions else normal
+
+
+class _Normalizer:
+    def __init__(self, draft: Any) -> None:
+        self.specification = specification_with(draft.ID_OF(draft.META_SCHEMA))
+        self.definitions: Schema = {}
+        self._known = {*draft.VALIDATORS, *_NOTES, *(k for k, main in _DEPENDENT.items() if main in draft.VALIDATORS)}
+        self._names: dict[int, str] = {}
+
+    def rewrite(self, schema: Any, resolver: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        resolver = resolver.in_subresource(self.specification.create_resource(schema))
+        reference = schema.get("$ref") or schema.get("$dynamicRef") or schema.get("$recursiveRef")
+        if reference and self.specification in (DRAFT4, DRAFT6, DRAFT7):  # These ignore a reference's siblings.
+            schema = {keyword: value for keyword, value in schema.items() if keyword in _NOTES}
+        normal: Schema = {}
+        for keyword, value in self._modern(schema).items():
+            if keyword in _ONE_SCHEMA:
+                normal[keyword] = self.rewrite(value, resolver)
+            elif keyword in _SCHEMA_LISTS:
+                normal[keyword] = [self.rewrite(part, resolver) for part in value]
+            elif keyword in _SCHEMA_MAPS:
+                normal[keyword] = {name: self.rewrite(part, resolver) for name, part in value.items()}
+            elif not keyword.startswith("$"):
+                normal[keyword] = value
+        if reference:
+            normal["$ref"] = f"#/$defs/{self._define(reference, resolver)}"
+        return normal
+
+    def _modern(self, schema: Schema) -> Schema:
+        modern = {keyword: value for keyword, value in schema.items() if keyword in self._known}
+        modern.pop("additionalItems", None)
+        if not isinstance(modern.get("examples", []), list):
+            del modern["examples"]
+        if isinstance(modern.get("items"), list):
+            modern["prefixItems"] = modern.pop("items")
+            if "additionalItems" in schema:
+                modern["items"] = schema["additionalItems"]
+        for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+            if schema.get(exclusive) is True and bound in modern:
+                modern[exclusive] = modern.pop(bound)
+        for name, rule in modern.pop("dependencies", {}).items():
+            modern.setdefault("dependentRequired" if isinstance(rule, list) else "dependentSchemas", {})[name] = rule
+        return modern
+
+    def _define(self, reference: str, resolver: Any) -> str:
+        try:
+            target = resolver.lookup(reference)
+        except Unresolvable:
+            raise ConfigurationError(
+                f"The JSON Schema refers to {reference!r}, which is not in it. "
+                "Other files and URLs are never fetched: copy that schema into `$defs`."
+            ) from None
+        if id(target.contents) not in self._names:
+            name = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII) or "Root"
+            while name in self.definitions:
+                name += "_"
+            self._names[id(target.contents)] = name
+            self.definitions[name] = {}  # Holds the name while the target, which may refer to itself, is rewritten.
+            self.definitions[name] = self.rewrite(target.contents, target.resolver)
+        return self._names[id(target.contents)]

@@ -1,0 +1,154 @@
+"""From a model's reply to the one value that it holds."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Generic, TypeVar, overload
+
+from codeagent.core.errors import ParseError
+from codeagent.typed.align import Aligner
+from codeagent.typed.lenient import Reader, strict_json
+from codeagent.typed.output import OutputType, output_type
+from codeagent.typed.problems import brief, mismatch
+from codeagent.typed.quoting import CutOff, Malformed
+from codeagent.typed.scan import CUT_OFF, Found, scan, without_reasoning
+from codeagent.typed.shape import Shape
+from codeagent.typed.wrappers import concerns, echoes_schema
+
+T = TypeVar("T")
+
+MAX_CHARACTERS = 2_000_000
+
+_LOOKS_LIKE_JSON = re.compile(r"""\A\s*+(?:```(?:json)?\s*+)?(?:\{|\[\s*+["'{\[])|\{\s*+["']?(?:no_)?answer""", re.I)
+_FENCE = re.compile(r"```(\w*+)[ \t\r]*+\n(.*?)```", re.DOTALL)
+_LABEL = re.compile(r"(?:the )?(?:final )?(?:answer|result)(?: is:?|:)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed(Generic[T]):
+    """`repairs` has a line for each thing that was mended. It is empty for a reply that was right as written."""
+
+    value: T
+    repairs: tuple[str, ...] = ()
+    json_data: Any = field(default=None, repr=False, compare=False)  # What was validated.
+
+
+@overload
+def parse(text: str, target: type[T] | OutputType[T]) -> T: ...
+@overload
+def parse(text: str, target: object) -> Any: ...
+def parse(text: str, target: object) -> Any:
+    """The value in a model's reply, as a type or a JSON Schema. Raises `ParseError` if it has no single reading."""
+    return parse_with_repairs(text, target).value
+
+
+@overload
+def parse_with_repairs(text: str, target: type[T] | OutputType[T]) -> Parsed[T]: ...
+@overload
+def parse_with_repairs(text: str, target: object) -> Parsed[Any]: ...
+def parse_with_repairs(text: str, target: object) -> Parsed[Any]:
+    """Like `parse`, and says what was mended."""
+    output = output_type(target)
+    return read_reply(text, output.shape, partial(fit, output), partial(concerns, shape=output.shape))
+
+
+def read_reply(
+    text: str, shape: Shape, read_value: Callable[[Any], Parsed[T]], is_attempt: Callable[[Any], bool]
+) -> Parsed[T]:
+    """Read every attempt at an answer in the text. All of them must be valid, and all must agree."""
+    if not isinstance(text, str):
+        raise TypeError(f"The reply to parse must be a str, not {type(text).__name__}.")
+    if len(text) > MAX_CHARACTERS:
+        raise ParseError(f"The reply has {len(text):,} characters; the most that is parsed is {MAX_CHARACTERS:,}.")
+    try:
+        value = strict_json(text)
+    except ValueError:
+        first, *others = _attempts(text, shape, is_attempt)
+    else:
+        return read_value(value)
+    parsed = read_value(first.value)
+    for other in others:
+        if other.value != first.value and not _same(read_value(other.value), parsed):
+            raise ParseError(f"The reply holds rival answers, {brief(first.value)} and {brief(other.value)}; give one.")
+    return replace(parsed, repairs=first.repairs + parsed.repairs)
+
+
+def fit(output: OutputType[T], data: Any) -> Parsed[T]:
+    """JSON data as the type, after the repairs that the type calls for."""
+    is_raw = output.annotation is None
+    if is_raw and not (isinstance(data, dict) and echoes_schema(data, output.shape)):
+        with suppress(ParseError):  # A schema fills in no defaults, so what it accepts has lost nothing.
+            return Parsed(output.validate_json(json.dumps(data)), (), data)
+    aligner = Aligner(keep_unknown=is_raw)
+    aligned = aligner.align(data, output.shape)
+    if aligner.problems:
+        raise mismatch(output.name, aligner.problems)
+    value = output.validate_json(json.dumps(aligned), every_key=aligner.must_use_every_key)
+    return Parsed(value, tuple(aligner.repairs), aligned)
+
+
+def _same(one: Parsed[T], other: Parsed[T]) -> bool:
+    return bool(one.value == other.value or one.json_data == other.json_data)
+
+
+def _attempts(text: str, shape: Shape, is_attempt: Callable[[Any], bool]) -> list[Found]:
+    if shape.free_text and not (shape.objects or shape.arrays) and not _LOOKS_LIKE_JSON.search(without_reasoning(text)):
+        return [_scalar(text, shape)]
+    found = scan(text)
+    attempts = [one for one in found if is_attempt(one.value)]
+    if all(one.aside for one in attempts):
+        attempts = [one for one in found if not one.aside]
+    if not shape.objects and not shape.arrays:  # "See [2]" does not make the answer 2.
+        attempts = [one for one in attempts if isinstance(one.value, dict) or len(found) == 1]
+    if not attempts:
+        return [_scalar(text, shape)]
+    one_per_line = all(isinstance(one.value, dict) for one in attempts) and all(
+        o.follows_directly for o in attempts[1:]
+    )
+    if len(attempts) > 1 and one_per_line and _are_items(attempts, shape):
+        repairs = dict.fromkeys(repair for one in attempts for repair in one.repairs)
+        return [Found([one.value for one in attempts], (*repairs, "gathered objects into a list"))]
+    return attempts
+
+
+def _are_items(found: list[Found], shape: Shape) -> bool:
+    items = [option for array in shape.arrays for option in array.items.objects]
+    return not shape.objects and all(any(any(map(item.field_for, one.value)) for item in items) for one in found)
+
+
+def _scalar(text: str, shape: Shape) -> Found:
+    """The reply as one scalar. Nothing is picked out of a sentence: "not 42" does not say 42."""
+    body = without_reasoning(text).strip()
+    if not body:
+        raise ParseError("The reply is empty.")
+    if not shape.has_scalars:
+        raise ParseError(f"The reply holds no JSON answer: {brief(body)}")
+    is_text = shape.free_text and not (shape.objects or shape.arrays)
+    fences = _FENCE.findall(body) if body.count("```") == 2 else []
+    if fences and (fences[0][0].lower() == "json" or not is_text):
+        body = fences[0][1].strip()
+    elif not is_text and body not in shape.text_choices:
+        body = body.replace("**", "")
+        body = body[label.end() if (label := _LABEL.match(body)) else 0 :].strip(" `\n").removesuffix(".")
+    with suppress(Malformed):
+        reader = Reader(body)
+        try:
+            value = reader.value()
+        except CutOff:
+            if body.startswith('"'):
+                raise ParseError(CUT_OFF) from None
+        else:
+            if (
+                reader.position == len(body)
+                and body not in shape.text_choices
+                and (value is not None or shape.nullable)
+            ):
+                return Found(value if isinstance(value, str | None) or not is_text else body, ("read a bare value",))
+    if shape.free_text and not is_text:
+        raise ParseError(f"The reply holds no JSON answer: {brief(body)}")
+    return Found(body, ("read plain text as the value",))

@@ -1,0 +1,152 @@
+"""Finds the objects and lists in a reply, among prose, code fences and reasoning."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from codeagent.core.errors import ParseError
+from codeagent.typed.lenient import Placeholder, Reader, strict_json
+from codeagent.typed.problems import brief
+from codeagent.typed.quoting import CutOff, Malformed
+
+_TAG = r"(?:think|thinking|thought|thoughts|reasoning|reflection|analysis|scratchpad)"
+REASONING_START = re.compile(rf"<{_TAG}>|\[THINK\]", re.IGNORECASE)
+REASONING_END = re.compile(rf"</{_TAG}>|\[/THINK\]", re.IGNORECASE)
+_LANDMARK = re.compile(rf"(?P<start>{REASONING_START.pattern})|(?P<end>{REASONING_END.pattern})|[{{}}\[\]]", re.I)
+# Some chat templates open the reasoning themselves, so the reply only closes it.
+_LONE_REASONING_END = re.compile(rf"</{_TAG}>[ \t\r]*\n", re.IGNORECASE)
+_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[{}\[\]]', re.DOTALL)
+_KEY_BEFORE = re.compile(r'"\s*:\s*\Z')
+_CARRIES_ON = re.compile(r"""\s*+,\s*+(?:\Z|["'][^"'\n]*+(?:\Z|["']\s*+:))""")
+_TAKEN_BACK = re.compile(r"^[ \t*]*+(?:wait|no,|actually|correction|oops|scratch that)(?!\w)", re.I | re.MULTILINE)
+_PROMISES_MORE = re.compile(r"(?::\s*+(?:```)?|```json)\s*+\Z", re.IGNORECASE)
+_FENCED = re.compile(r"\s*+```(?:json)?\s*+(?=[{\[])", re.IGNORECASE)
+
+CUT_OFF = "The reply is cut off: it ends before the JSON does."
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """An `aside`, such as the citation in "see [2]", can cast doubt on an answer but cannot be one."""
+
+    value: Any
+    repairs: tuple[str, ...] = ()
+    aside: bool = False
+    follows_directly: bool = False
+
+
+def scan(text: str) -> list[Found]:
+    """Every value in the text. One that is broken or cut off may have been the answer, so it is an error."""
+    if fence := _FENCED.match(text):
+        with suppress(ValueError):
+            return [Found(strict_json(text[fence.end() :].rstrip().removesuffix("```")), ("removed a code fence",))]
+    try:
+        return _Scanner(text).run()
+    except ParseError:
+        if not (end := _LONE_REASONING_END.search(text)):
+            raise
+    return _Scanner(text, end.end()).run()
+
+
+def without_reasoning(text: str) -> str:
+    """The text after the reasoning that it starts with."""
+    if start := REASONING_START.match(text.lstrip()):
+        return text[_reasoning_end(text, start.end()) :]
+    return text[end.end() :] if (end := _LONE_REASONING_END.search(text)) else text
+
+
+def _reasoning_end(text: str, position: int) -> int:
+    if end := REASONING_END.search(text, position):
+        return end.end()
+    raise ParseError("The reply is cut off: it ends inside its reasoning.")
+
+
+class _Scanner:
+    def __init__(self, text: str, position: int = 0) -> None:
+        self._text = text
+        self._position = position
+        self._found: list[Found] = []
+        self._prose_start = position
+        self._prose_brackets: list[int] = []
+
+    def run(self) -> list[Found]:
+        while mark := _LANDMARK.search(self._text, self._position):
+            self._position = mark.end()
+            if mark["start"]:
+                self._position = _reasoning_end(self._text, mark.end())
+            elif mark["end"]:
+                self._found, self._prose_brackets, self._prose_start = [], [], mark.end()
+            elif mark[0] in "{[":
+                self._read(mark.start())
+            else:
+                self._close(mark.start())
+        if self._has_answer():
+            self._check_tail(self._text[self._prose_start :])
+        return self._found
+
+    def _read(self, start: int) -> None:
+        reader = Reader(self._text, start)
+        try:
+            value = reader.value()
+        except CutOff:
+            raise ParseError(CUT_OFF) from None
+        except Malformed as fault:
+            if not reader.committed:
+                self._prose_brackets.append(start)
+                self._position = fault.position
+            elif isinstance(fault, Placeholder) and not self._has_answer():
+                self._position = self._end_of_template(start)
+            else:
+                raise self._broken(str(fault), fault.position) from None
+        else:
+            self._keep(value, start, reader)
+
+    def _keep(self, value: Any, start: int, reader: Reader) -> None:
+        before, end = self._text[self._prose_start : start], reader.position
+        if _KEY_BEFORE.search(before[-40:]) or _CARRIES_ON.match(self._text, end):
+            raise self._broken("this is only a part of the JSON", start)
+        repairs = list(reader.repairs)
+        if before.strip() or self._text[end : end + 40].strip():
+            repairs.insert(0, "removed the text around the JSON")
+        lead = before.rpartition("\n")[2].strip(" \t`*")
+        opened_line = "\n" in before or self._prose_start == 0
+        stands_alone = lead.endswith((":", ">", "json")) or (
+            not lead and opened_line and not self._text[end : end + 40].partition("\n")[0].strip(" \t\r`*.")
+        )
+        trivial = not value or (isinstance(value, list) and len(value) == 1 and isinstance(value[0], int))
+        in_brackets = bool(self._prose_brackets) and self._prose_brackets[-1] >= start - len(before.rpartition("\n")[2])
+        aside = in_brackets or (trivial and not stands_alone)
+        self._found.append(Found(value, tuple(repairs), aside, follows_directly=before.strip() in ("", ",")))
+        self._position = self._prose_start = end
+
+    def _close(self, at: int) -> None:
+        if self._prose_brackets:
+            self._prose_brackets.pop()
+        elif self._found:
+            if self._text[self._prose_start : at].strip():  # The value was closed too early, and this is the rest.
+                raise self._broken("this bracket closes nothing", at)
+            self._prose_start = at + 1
+
+    def _has_answer(self) -> bool:
+        return any(not found.aside for found in self._found[-20:])
+
+    def _end_of_template(self, start: int) -> int:
+        depth = 0
+        for token in _BRACKET.finditer(self._text, start):
+            depth += (token[0] in "{[") - (token[0] in "}]")
+            if depth == 0:
+                return token.end()
+        raise ParseError(CUT_OFF)
+
+    def _check_tail(self, tail: str) -> None:
+        if _TAKEN_BACK.search(tail) or _PROMISES_MORE.search(tail):
+            raise ParseError(f"The reply takes its answer back or is cut off: it ends with {brief(tail.strip())}.")
+
+    def _broken(self, problem: str, at: int) -> ParseError:
+        line = self._text.count("\n", 0, at) + 1
+        return ParseError(
+            f"Broken JSON on line {line}, near {brief(self._text[max(at - 20, 0) : at + 25])}: {problem}."
+        )

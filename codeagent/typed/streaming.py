@@ -1,0 +1,205 @@
+"""Partial objects and finished list items from a reply that is still arriving, in time linear in its length."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic_core import from_json
+
+from codeagent.core.errors import ParseError
+from codeagent.core.events import Event, ListItem, PartialObject, Retry
+from codeagent.typed.envelope import ANSWER, Envelope
+from codeagent.typed.lenient import strict_json
+from codeagent.typed.output import OutputType, output_type
+from codeagent.typed.parser import MAX_CHARACTERS, Parsed, fit
+from codeagent.typed.scan import REASONING_END, REASONING_START
+
+# A partial object costs a parse of all the text so far, so the next is due when that has grown by this share.
+_GROWTH = 1 / 24
+_OPENING = re.compile(r"[ \t]*(?:```(?:json)?[ \t]*)?(?=[{\[])")
+_SYNTAX = re.compile(r'[\\"{}\[\],]')
+_ENVELOPE = re.compile(rf'\{{\s*"{ANSWER}"\s*:\s*')
+_TAG_ROOM = 16
+
+
+class ReplyWatcher:
+    """Follows one reply. It understands well-formed JSON only; `finish` makes up for what it missed."""
+
+    def __init__(self, envelope: Envelope[Any]) -> None:
+        self._envelope = envelope
+        self._preamble = _Preamble()
+        self._item_type = _item_type(envelope.output)
+        self._splitter = _ItemSplitter()
+        self._items: list[Parsed[Any]] = []
+        self._pieces: list[str] = []
+        self._length = 0
+        self._next_partial_at = 0.0
+        self._last_data: Any = None
+
+    def __call__(self, text: str) -> Iterator[Event]:
+        text = self._preamble.skip(text)
+        if not text or self._splitter.closed or self._length > MAX_CHARACTERS:
+            return
+        self._pieces.append(text)
+        self._length += len(text)
+        for item in self._splitter.feed(text):
+            yield from self._item(item)
+        if self._length >= self._next_partial_at or self._splitter.closed:
+            self._next_partial_at = self._length * (1 + _GROWTH)
+            with suppress(ValueError):
+                yield from self._partial()
+
+    def finish(self, final: Parsed[Any]) -> Iterator[Event]:
+        """The events that bring the items announced so far in line with the validated value."""
+        if not isinstance(final.value, list):
+            return
+        announced = [item.json_data for item in self._items]
+        if announced and announced != final.json_data[: len(announced)]:
+            yield Retry("The items streamed so far were not the answer.", reset=True)
+            announced = []
+        for index in range(len(announced), len(final.value)):
+            yield ListItem(index, final.value[index])
+
+    def _item(self, text: str) -> Iterator[Event]:
+        if self._item_type is None:
+            return
+        try:
+            data = strict_json(text)
+            if isinstance(data, dict) and self._envelope.no_answer_key in data:
+                raise ParseError("This is no item.")
+            self._items.append(fit(self._item_type, data))
+        except (ValueError, ParseError):
+            self._item_type = None  # Later items would have the wrong index.
+        else:
+            yield ListItem(len(self._items) - 1, self._items[-1].value)
+
+    def _partial(self) -> Iterator[Event]:
+        text = "".join(self._pieces)
+        self._pieces = [text]
+        if not self._splitter.in_string:
+            text = text.rstrip("0123456789.+-")  # 12 may be the start of 1200.
+        data = from_json(text, allow_partial="trailing-strings")
+        shape = self._envelope.output.shape
+        if _ENVELOPE.match(text) and isinstance(inner := data.get(ANSWER), dict | list if shape.objects else object):
+            data = inner
+        if isinstance(data, dict) and (self._envelope.no_answer_key in data or not shape.objects):
+            return
+        if data and data != self._last_data:
+            self._last_data = data
+            yield PartialObject(_as_partial(data, self._envelope.output.annotation))
+
+
+def _as_partial(data: Any, annotation: Any) -> Any:
+    """An unvalidated instance for a pydantic model, and plain data for other types."""
+    if not (isinstance(data, dict) and isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return data
+    unclosed = json.dumps(data).rstrip("}]")  # instructor validates what is closed, and the data may need repairs.
+    *_, partial = _partial_type(annotation).model_from_chunks([unclosed])
+    return partial
+
+
+@lru_cache(maxsize=128)
+def _partial_type(model: type[BaseModel]) -> Any:
+    from instructor import Partial
+
+    return Partial[model]  # type: ignore[valid-type]
+
+
+@lru_cache(maxsize=512)
+def _item_type(output: OutputType[Any]) -> OutputType[Any] | None:
+    """The type of a list's items, if each can be validated without the others."""
+    annotation, schema = output.annotation, output.normal_schema
+    if annotation is None:
+        if schema.get("type") != "array" or not isinstance(schema.get("items"), dict) or "prefixItems" in schema:
+            return None
+        return output_type({**schema["items"], "$defs": schema.get("$defs", {})})
+    if hasattr(annotation, "__metadata__"):
+        if any(hasattr(note, "func") for note in annotation.__metadata__):  # A validator of the whole list.
+            return None
+        annotation = annotation.__origin__
+    is_list = get_origin(annotation) in (list, Sequence) and get_args(annotation)
+    return output_type(get_args(annotation)[0]) if is_list else None
+
+
+class _Preamble:
+    """Passes over prose and reasoning, up to a line that starts with JSON."""
+
+    def __init__(self) -> None:
+        self._line = ""
+        self._reasoning = self._passed = False
+
+    def skip(self, text: str) -> str:
+        """What of this piece comes after the preamble."""
+        if self._passed:
+            return text
+        self._line += text
+        at = 0
+        while True:
+            if not self._reasoning and (opening := _OPENING.match(self._line, at)):
+                self._passed = True
+                return self._line[opening.end() :]
+            line_end = self._line.find("\n", at) + 1
+            tags = REASONING_END if self._reasoning else REASONING_START
+            if tag := tags.search(self._line, at, line_end or len(self._line)):
+                self._reasoning, at = not self._reasoning, tag.end()
+            elif line_end:
+                at = line_end
+            else:
+                rest = self._line[at:]
+                self._line = rest if len(rest) <= 2 * _TAG_ROOM else "…" + rest[-_TAG_ROOM:]
+                return ""
+
+
+class _ItemSplitter:
+    """Cuts the items out of `[...]` or `{"answer": [...]}`, looking at each character once."""
+
+    def __init__(self) -> None:
+        self.in_string = self.closed = False
+        self._depth = 0
+        self._list_depth: int | None = None
+        self._pending: list[str] = []
+        self._escaped_at = -1
+
+    def feed(self, text: str) -> Iterator[str]:
+        start = 0
+        for mark in _SYNTAX.finditer(text):
+            if self.closed or not self._is_structure(mark[0], mark.start()):
+                continue
+            if mark[0] in "{[":
+                self._depth += 1
+                if self._list_depth is None and mark[0] == "[":
+                    before = self._take(text[start : mark.start()])
+                    self._list_depth = self._depth if not before or _ENVELOPE.fullmatch(before) else -1
+                    start = mark.end()
+                continue
+            if self._depth == self._list_depth:
+                if item := self._take(text[start : mark.start()]):
+                    yield item
+                start = mark.end()
+                if mark[0] != ",":
+                    self._list_depth = -1
+            self._depth -= mark[0] != ","
+            self.closed = self._depth == 0
+        self._pending.append(text[start:])
+        self._escaped_at = 0 if self._escaped_at == len(text) else -1
+
+    def _is_structure(self, character: str, at: int) -> bool:
+        if at == self._escaped_at:
+            return False
+        if character == "\\":
+            self._escaped_at = at + 1
+        elif character == '"':
+            self.in_string = not self.in_string
+        else:
+            return not self.in_string
+        return False
+
+    def _take(self, last_piece: str) -> str:
+        text, self._pending = "".join([*self._pending, last_piece]), []
+        return text.strip()
