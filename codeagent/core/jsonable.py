@@ -11,7 +11,7 @@ def jsonable(value: Any) -> Any:
     """Tables become records, bytes become base64, and NaN becomes null. Raises ValueError for what is not data."""
     if is_dataclass(value) and hasattr(value, "to_dict"):
         return value.to_dict()
-    if _library(value) in ("pandas", "numpy"):
+    if library_of(value) in ("pandas", "numpy"):
         return _from_data_library(value)
     if isinstance(value, Mapping):
         return {_key(key): jsonable(item) for key, item in value.items()}
@@ -20,7 +20,7 @@ def jsonable(value: Any) -> Any:
     return to_jsonable_python(value, inf_nan_mode="null", bytes_mode="base64", fallback=_from_data_library)
 
 
-def _library(value: Any) -> str:
+def library_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
@@ -29,7 +29,7 @@ def _key(key: Any) -> str:
 
 
 def _from_data_library(value: Any) -> Any:
-    library = _library(value)
+    library = library_of(value)
     if library == "numpy":
         # As Python objects, nanosecond times would be bare integers.
         return jsonable((value.astype(str) if value.dtype.kind in "mM" else value).tolist())

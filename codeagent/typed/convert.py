@@ -1,0 +1,292 @@
+"""From what code computed (NumPy scalars, Series, frames) to the caller's type. Shapes change; data never does."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import operator
+from collections import abc
+from contextlib import suppress
+from decimal import Decimal
+from difflib import get_close_matches
+from functools import cache, reduce
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, InstanceOf, RootModel
+
+from codeagent.core.errors import ParseError
+from codeagent.core.execution import Opaque
+from codeagent.core.jsonable import has_labels, jsonable, library_of
+from codeagent.typed.output import OutputType, output_type
+
+T = TypeVar("T")
+
+_OBJECT_LIBRARIES = ("pandas", "numpy", "PIL")
+_NUMBERS = (int, float, Decimal)
+
+
+def code_output_type(target: object) -> OutputType[Any]:
+    """As `output_type`, but admitting frames, series, arrays and images, which code can return and JSON cannot."""
+    return output_type(_admit_objects(target))
+
+
+def convert(value: Any, output: OutputType[T]) -> T:
+    """The value as the output type, or a `ParseError` that says what does not fit."""
+    if output.annotation is not None:
+        return output.validate(_shape(value, output.annotation, "result"))
+    wanted = {"number": float, "integer": int, "string": str, "boolean": bool, "array": list, "object": dict}
+    shaped = _shape(value, wanted.get(str(output.json_schema.get("type")), Any), "result")
+    try:
+        return output.validate(jsonable(shaped))
+    except ValueError as error:
+        raise ParseError(f"result: {error}.") from None
+
+
+def require_present(value: Any, path: str = "result") -> None:
+    if value is not None and _is_missing(value):
+        raise ParseError(f"{path} is {value}: a missing value, which often comes from a filter that matches no rows.")
+
+
+def _admit_objects(annotation: Any) -> Any:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if isinstance(annotation, type) and _is_library_class(annotation):
+        return InstanceOf[annotation]  # type: ignore[valid-type]
+    if origin not in (list, dict, tuple, Union, UnionType):
+        return annotation
+    admitted = tuple(map(_admit_objects, arguments))
+    if admitted == arguments:
+        return annotation
+    return reduce(operator.or_, admitted) if origin in (Union, UnionType) else origin[admitted]
+
+
+def _is_library_class(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _OBJECT_LIBRARIES
+
+
+def _shape(value: Any, annotation: Any, path: str) -> Any:
+    if isinstance(value, Opaque):
+        raise ParseError(f"{path} is a {value.type} object, which is not data.")
+    annotation = _unwrapped(annotation)
+    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, UnionType):
+        return _shape_as_one_of(value, arguments, path)
+    if kind is Any or kind is object:
+        return _shape_untyped(value, path)
+    if not isinstance(kind, type):
+        return _shape_scalar(value, kind, path)
+    if _is_library_class(kind):
+        return _shape_table(value, kind)
+    if fields := _fields_of(kind):
+        return _shape_record(value, fields, path)
+    if issubclass(kind, abc.Mapping):
+        return _shape_mapping(value, *(arguments if len(arguments) == 2 else (Any, Any)), path)
+    if issubclass(kind, abc.Iterable) and not issubclass(kind, str | bytes):
+        return _shape_sequence(value, kind, arguments, path)
+    return _shape_scalar(value, kind, path)
+
+
+def _unwrapped(annotation: Any) -> Any:
+    if get_origin(annotation) is Annotated:
+        if any(getattr(note, "allow_inf_nan", False) for note in _notes(annotation)):
+            return _AnyFloat
+        return _unwrapped(annotation.__origin__)
+    if isinstance(annotation, type) and issubclass(annotation, RootModel):
+        return _unwrapped(annotation.model_fields["root"].annotation)
+    inner = getattr(annotation, "__value__", None) or getattr(annotation, "__supertype__", None)  # Alias, NewType.
+    return annotation if inner is None else _unwrapped(inner)
+
+
+def _notes(annotation: Any) -> list[Any]:
+    return [each for note in annotation.__metadata__ for each in getattr(note, "metadata", [note])]
+
+
+class _AnyFloat:
+    """A float declared with `allow_inf_nan=True`."""
+
+
+def _shape_as_one_of(value: Any, options: tuple[Any, ...], path: str) -> Any:
+    if NoneType in options and _is_missing(value):
+        return None
+    options = tuple(option for option in options if option is not NoneType)
+    if len(options) == 1:
+        return _shape(value, options[0], path)
+    if type(value) in options:
+        return _shape(value, type(value), path)
+    for option in options:
+        with suppress(ParseError):
+            shaped = _shape(value, option, path)
+            code_output_type(option).validate(shaped)
+            return shaped
+    raise ParseError(f"{path} is a {type(value).__name__} that fits none of the allowed types.")
+
+
+def _shape_untyped(value: Any, path: str) -> Any:
+    """Inside a container of anything, a missing value shows as None."""
+    if type(value) is dict:
+        return {key: _shape(item, Any | None, f"{path}[{key!r}]") for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_shape(item, Any | None, f"{path}[{n}]") for n, item in enumerate(value))
+    require_present(value, path)
+    return value
+
+
+def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
+    if _is_array(value):
+        if value.size != 1:
+            raise ParseError(f"{path} is a {type(value).__name__} of shape {value.shape}, not a single value.")
+        value = value.iloc[(0,) * value.ndim] if hasattr(value, "iloc") else value.ravel()[0]
+    if library_of(value) == "numpy" and value.dtype.kind in "biufSU":
+        value = value.item()
+    if kind is _AnyFloat:
+        return value
+    require_present(value, path)
+    if kind in _NUMBERS and (isinstance(value, bool) or _is_not_finite(value)):
+        raise ParseError(f"{path} is {value!r}, not a finite number.")
+    return value
+
+
+def _shape_table(value: Any, kind: type) -> Any:
+    if kind.__name__ == "DataFrame" and type(value).__name__ == "Series":
+        return value.to_frame()
+    if kind.__name__ == "Series" and _is_frame(value) and value.shape[1] == 1:
+        return value.iloc[:, 0]
+    if kind.__name__ == "DataFrame" and isinstance(value, list) and all(isinstance(row, dict) for row in value):
+        return kind(value)
+    return value.to_numpy() if kind.__name__ == "ndarray" and hasattr(value, "to_numpy") else value
+
+
+def _shape_record(value: Any, fields: dict[str, Any], path: str) -> Any:
+    if _is_frame(value) and len(value) == 1:
+        value = _rows(value, path)[0]
+    elif _is_series(value):
+        value = _unique(value.items(), path)
+    if not isinstance(value, abc.Mapping):
+        return value
+    absent = {name.lower(): name for name in fields if name not in value}
+    for key in value.keys() - fields.keys():
+        # Validation would drop the key and use the field's default.
+        if meant := get_close_matches(str(key).lower(), absent, n=1, cutoff=0.8):
+            raise ParseError(f"{path} has the key {key!r}; the field is called {absent[meant[0]]!r}.")
+    if value and not value.keys() & fields.keys():
+        raise ParseError(f"{path} has none of the keys {', '.join(fields)}.")
+    return {
+        key: _shape(item, fields[key], f"{path}[{key!r}]") if key in fields else item for key, item in value.items()
+    }
+
+
+def _shape_mapping(value: Any, key_type: Any, item_type: Any, path: str) -> Any:
+    if _is_frame(value):
+        pairs = _frame_pairs(value, _unwrapped(item_type), path)
+    elif isinstance(value, abc.Mapping) or _is_series(value):
+        pairs = value.items()
+    else:
+        return value
+    named = _unique(((_shape_key(key, key_type, path), item) for key, item in pairs), path)
+    item_type = Any | None if item_type is Any else item_type
+    return {key: _shape(item, item_type, f"{path}[{key!r}]") for key, item in named.items()}
+
+
+def _shape_key(key: Any, key_type: Any, path: str) -> Any:
+    require_present(key, f"A key of {path}")
+    if key_type is not str or isinstance(key, tuple):
+        return key
+    return str(key.date()) if type(key).__name__ == "Timestamp" and key == key.normalize() else str(key)
+
+
+def _frame_pairs(frame: Any, item_type: Any, path: str) -> Any:
+    kind = get_origin(item_type) or item_type
+    if kind is list and not has_labels(frame):
+        return frame.items()
+    if isinstance(kind, type) and _fields_of(kind):
+        return zip(frame.index, _rows(frame, path), strict=True)
+    if frame.shape[1] == 1 and has_labels(frame):
+        return frame.iloc[:, 0].items()
+    if len(frame) == 1 and not has_labels(frame) and kind is Any:
+        return _rows(frame, path)[0].items()
+    if kind is dict and has_labels(frame):
+        return zip(frame.index, _rows(frame.reset_index(drop=True), path), strict=True)
+    raise ParseError(f"{path} is a DataFrame, which could become a dict in more than one way. Build the dict.")
+
+
+def _shape_sequence(value: Any, kind: type, arguments: tuple[Any, ...], path: str) -> Any:
+    is_fixed = kind is tuple and bool(arguments) and arguments[-1] is not ...
+    item_type = arguments[0] if arguments and arguments[0] is not Any else Any | None
+    if _is_array(value):
+        value = _items(value, None if is_fixed else _unwrapped(item_type), path)
+    if not isinstance(value, list | tuple | set | frozenset | range):
+        return value
+    types = arguments if is_fixed and len(arguments) == len(value) else [item_type] * len(value)
+    return [_shape(item, each, f"{path}[{n}]") for n, (item, each) in enumerate(zip(value, types, strict=True))]
+
+
+def _items(array: Any, item_type: Any, path: str) -> list[Any]:
+    kind = get_origin(item_type) or item_type
+    wants_records = isinstance(kind, type) and (kind is dict or bool(_fields_of(kind)))
+    if _is_series(array) and array.dtype != object and (wants_records or kind is tuple):
+        array = array.to_frame()
+    if not _is_frame(array):
+        return list(array) if library_of(array) == "numpy" and array.dtype.kind in "mM" else list(array.tolist())
+    if kind in (list, tuple):
+        table = array.reset_index(allow_duplicates=True) if kind is tuple and has_labels(array) else array
+        return list(table.itertuples(index=False, name=None))
+    if array.shape[1] == 1 and not wants_records and item_type != Any | None:
+        return list(array.iloc[:, 0].tolist())
+    return _rows(array, path)
+
+
+def _rows(frame: Any, path: str) -> list[dict[Any, Any]]:
+    if has_labels(frame):
+        frame = frame.reset_index(allow_duplicates=True)
+    return [_unique(zip(frame.columns, row, strict=True), path) for row in frame.itertuples(index=False, name=None)]
+
+
+def _unique(pairs: abc.Iterable[tuple[Any, Any]], path: str) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for key, item in pairs:
+        if key in found:
+            raise ParseError(f"{path} has the label {key!r} more than once, so a dict would lose a value.")
+        found[key] = item
+    return found
+
+
+@cache
+def _fields_of(kind: type) -> dict[str, Any]:
+    if issubclass(kind, BaseModel):
+        return {field.alias or name: field.rebuild_annotation() for name, field in kind.model_fields.items()}
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "__total__") or hasattr(kind, "_fields"):
+        hints = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=dataclasses.is_dataclass(kind))
+        return dict(hints)
+    return {}
+
+
+def _is_array(value: Any) -> bool:
+    return library_of(value) in ("pandas", "numpy") and hasattr(value, "__len__") and not isinstance(value, str | bytes)
+
+
+def _is_frame(value: Any) -> bool:
+    return _is_array(value) and hasattr(value, "columns") and value.ndim == 2
+
+
+def _is_series(value: Any) -> bool:
+    return _is_array(value) and hasattr(value, "iloc") and value.ndim == 1
+
+
+def _is_missing(value: Any) -> bool:
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    return (
+        (isinstance(value, float) or library_of(value) in ("pandas", "numpy"))
+        and not _is_array(value)
+        and value != value
+    )
+
+
+def _is_not_finite(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        return not value.is_finite()
+    with suppress(ValueError):
+        return isinstance(value, float | str) and not math.isfinite(float(value))
+    return False

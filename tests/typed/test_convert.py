@@ -1,0 +1,135 @@
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
+
+from codeagent import ParseError
+from codeagent.core.execution import Opaque
+from codeagent.typed.convert import code_output_type, convert
+
+NAN = float("nan")
+SALES = pd.DataFrame({"city": ["a", "b", "a"], "amount": [1.0, 2.0, 4.0]})
+TOTALS = SALES.groupby("city").amount.sum()
+
+
+class Row(BaseModel):
+    city: str
+    amount: float
+
+
+@dataclass
+class Spread:
+    min: float
+    max: float | None = None
+
+
+class Counted(TypedDict):
+    n: int
+
+
+class Settings(BaseModel):
+    threshold: float = 0.5
+    label: str = ""
+
+
+ROWS = [Row(city="a", amount=5), Row(city="b", amount=2)]
+
+CONVERTED = [
+    (np.float32(1.5), float, 1.5),
+    (np.int64(3), int, 3),
+    (np.bool_(True), bool, True),
+    (np.str_("a"), Literal["a", "b"], "a"),
+    (3.0, int, 3),
+    (2**53 + 1, int, 2**53 + 1),
+    (SALES.city.mode(), str, "a"),
+    (SALES[["amount"]].head(1), float, 1.0),
+    (np.array([[2]]), int, 2),
+    (pd.Timestamp("2024-01-02"), date, date(2024, 1, 2)),
+    (pd.Timestamp("2024-01-02 03:04"), datetime, datetime(2024, 1, 2, 3, 4)),
+    (TOTALS, dict[str, float], {"a": 5.0, "b": 2.0}),
+    (TOTALS.to_frame(), dict[str, float], {"a": 5.0, "b": 2.0}),
+    (TOTALS, list[float], [5.0, 2.0]),
+    (TOTALS, list[tuple[str, float]], [("a", 5.0), ("b", 2.0)]),
+    (TOTALS, list[Row], ROWS),
+    (TOTALS.reset_index(), list[Row], ROWS),
+    (TOTALS.index, list[str], ["a", "b"]),
+    (SALES.city.unique(), set[str], {"a", "b"}),
+    (SALES, dict[str, list], {"city": ["a", "b", "a"], "amount": [1.0, 2.0, 4.0]}),
+    (SALES.head(1), list[dict], [{"city": "a", "amount": 1.0}]),
+    (SALES.head(1), Row, Row(city="a", amount=1)),
+    (SALES.iloc[1], Row, Row(city="b", amount=2)),
+    (SALES.amount.agg(["min", "max"]), Spread, Spread(1, 4)),
+    (SALES.groupby("city").amount.agg(["min", "max"]), dict[str, Spread], {"a": Spread(1, 4), "b": Spread(2, 2)}),
+    (pd.Series([7], index=[2024]), dict[str, int], {"2024": 7}),
+    (pd.Series([7], index=[2024]), dict[int, int], {2024: 7}),
+    (pd.Series([7], index=pd.to_datetime(["2024-01-02"])), dict[str, int], {"2024-01-02": 7}),
+    (np.eye(2), list[list[float]], [[1.0, 0.0], [0.0, 1.0]]),
+    (np.array([1, 2]), tuple[int, float], (1, 2.0)),
+    ({"n": np.int8(2)}, Counted, {"n": 2}),
+    (NAN, float | None, None),
+    (pd.NA, int | None, None),
+    (pd.Series([1.0, NAN]), list[float | None], [1.0, None]),
+    ({"min": 1, "max": NAN}, Spread, Spread(1, None)),
+    ({"a": [NAN]}, dict, {"a": [None]}),
+    (np.int64(3), str | int, 3),
+    (float("inf"), Annotated[float, Field(allow_inf_nan=True)], float("inf")),
+    (TOTALS, {"type": "object", "additionalProperties": {"type": "number"}}, {"a": 5.0, "b": 2.0}),
+    (SALES.city.mode(), {"type": "string"}, "a"),
+]
+
+REFUSED = [
+    (NAN, float, "missing"),
+    (np.float32("nan"), float, "missing"),
+    (Decimal("NaN"), Decimal, "missing"),
+    (pd.NaT, datetime, "missing"),
+    (NAN, Any, "missing"),
+    (NAN, int | str, "none of the allowed"),
+    (NAN, {"type": "number"}, "missing"),
+    ("nan", float, "finite"),
+    (float("inf"), float, "finite"),
+    (True, int, "finite number"),
+    (2.5, int, "fractional"),
+    (None, float, "number"),
+    (pd.Series([1.0, NAN]), list[float], r"result\[1\]"),
+    ({"city": "a", "amount": NAN}, Row, "amount"),
+    ({"n": NAN}, Counted, "missing"),
+    (pd.Series([1], index=[NAN]), dict[str, int], "key"),
+    (TOTALS, float, "not a single value"),
+    (SALES.head(0).amount, float, "not a single value"),
+    (SALES, Row, "Row"),
+    (SALES, dict[str, float], "more than one way"),
+    (SALES.set_index("city").amount, dict[str, float], "more than once"),
+    ({1: 1, "1": 2}, dict[str, int], "more than once"),
+    ({"treshold": 0.9}, Settings, "threshold"),
+    ({"other": 1}, Settings, "none of the keys"),
+    ([Opaque("generator", "<generator>")], list, "not data"),
+]
+
+
+@pytest.mark.parametrize(("value", "target", "expected"), CONVERTED)
+def test_converts(value, target, expected):
+    converted = convert(value, code_output_type(target))
+    assert converted == expected
+    assert isinstance(converted, type(expected))
+    assert not isinstance(converted, np.generic)
+
+
+@pytest.mark.parametrize(("value", "target", "reason"), REFUSED)
+def test_refuses(value, target, reason):
+    with pytest.raises(ParseError, match=reason):
+        convert(value, code_output_type(target))
+
+
+def test_tables_can_be_the_output_type():
+    assert convert(SALES, code_output_type(pd.DataFrame)) is SALES
+    assert convert(TOTALS, code_output_type(pd.DataFrame)).equals(TOTALS.to_frame())
+    assert convert({"t": SALES}, code_output_type(dict[str, pd.DataFrame]))["t"] is SALES
+    assert convert(None, code_output_type(pd.DataFrame | None)) is None
+    with pytest.raises(ParseError, match="DataFrame"):
+        convert(3, code_output_type(pd.DataFrame))
