@@ -7,6 +7,10 @@ from typing import Any
 _HOMES = {
     "agents.base": ["BaseAgent"],
     "agents.chat": ["ChatAgent"],
+    "agents.code.agent": ["CodeAgent"],
+    "agents.code.program": ["Program"],
+    "agents.code.request": ["CodeRequest"],
+    "agents.code.result": ["CodeFailed", "CodeResult", "CodeStatus"],
     "agents.describer": ["Describer"],
     "agents.parsed": ["ParsedAgent", "ParsedResponse"],
     "core.errors": [

@@ -1,0 +1,41 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+TOY_MODEL := local:HuggingFaceTB/SmolLM2-360M-Instruct
+
+.PHONY: demo test lint bench
+
+demo: .venv/demo-installed
+	@echo "This demo runs SmolLM2-360M, a toy-sized model (720 MB, fetched once) that gets only easy questions right."
+	@echo "For real work name a better one: --model local, ollama:NAME, anthropic:NAME, openai:NAME or google:NAME."
+	$(BIN)/codeagent ask "What is the average price?" examples/rides.csv --type float --model $(TOY_MODEL)
+
+test: .venv/dev-installed
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(TESTS)
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin
+	$(BIN)/mypy --platform win32
+	$(BIN)/lint-imports
+
+bench: .venv/dev-installed
+	$(INSTALL) --editable ".[bench]"
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "codeagent needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/demo-installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing codeagent into .venv ..."
+	$(INSTALL) --editable ".[data,local]"
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing codeagent and its test tools into .venv ..."
+	$(INSTALL) --editable ".[data,local,store,postgres,serve,mcp,otel,dask,dev]"
+	@touch $@

@@ -1,0 +1,1 @@
+"""CodeAgent and its parts. Start at agent.py."""

@@ -1,0 +1,103 @@
+"""An agent that answers by writing code, running it in a sandbox and fixing it. The loop is in task.py."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Unpack
+
+from typing_extensions import TypeVar
+
+from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.program import Program
+from codeagent.agents.code.prompt import system_prompt, with_prefix
+from codeagent.agents.code.request import CodeRequest, CodeSettings
+from codeagent.agents.code.result import CodeResult
+from codeagent.agents.code.task import Task
+from codeagent.agents.code.workspace import Workspace, offer_symbols, seed_of
+from codeagent.agents.dialogue import TextInput, to_messages
+from codeagent.agents.options import AgentOptions
+from codeagent.core.effects import AskApproval, Flow
+from codeagent.core.execution import Execution
+from codeagent.core.messages import Message, Part
+from codeagent.core.model import Model
+from codeagent.core.run import Approver, Run
+from codeagent.sandbox import Runtime, default_runtime
+from codeagent.typed.convert import code_output_type
+from codeagent.typed.output import OutputType
+
+T = TypeVar("T", default=Any)
+
+CodeApprover = Callable[[str], bool | Awaitable[bool]]
+
+
+class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
+    """With `output_type`, the answer is what the code assigns to `result`; without, the first clean run gives it.
+
+    `approve` is a function that is shown each piece of code, or True to ask the agent's `approver`.
+    With `private`, the model gets names and types, and no value, output or error text.
+    """
+
+    def __init__(
+        self,
+        model: Model | str | None = None,
+        *,
+        output_type: type[T] | Any = None,
+        symbols: Mapping[str, Any] | None = None,
+        runtime: Runtime | None = None,
+        code_interceptor: Callable[[str], str] | None = None,
+        eval_format: bool = False,
+        approve: CodeApprover | bool | None = None,
+        private: bool = False,
+        code_prefix: str = "",
+        fix_iterations: int = 3,
+        fix_retries: int = 1,
+        auto_evaluate: bool = True,
+        **options: Unpack[AgentOptions],
+    ) -> None:
+        super().__init__(model, **options)
+        self.output: OutputType[T] | None = None if output_type is None else code_output_type(output_type)
+        self.symbols = dict(symbols or {})
+        self.runtime = runtime
+        self.code_interceptor = code_interceptor
+        self.eval_format = eval_format
+        self.approve = approve
+        self.private = private
+        self.settings = CodeSettings(code_prefix or "", fix_iterations, fix_retries, auto_evaluate)
+
+    def prepare(self, run: Run) -> None:
+        if callable(self.approve):
+            run.approver = partial(_route_approval, self.approve, run.approver)
+
+    def bind(self, run: Run) -> None:
+        if run.runtime is None:
+            run.runtime = self.runtime or default_runtime()
+            offer_symbols(run, {**self.symbols, **run.symbols})
+
+    def instructions(self, run: Run) -> str:
+        self.bind(run)
+        return system_prompt(self, run)
+
+    def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
+        messages = to_messages(input.messages if isinstance(input, CodeRequest) else input)
+        return with_prefix(messages, self.settings.for_input(input).code_prefix, private=self.private)
+
+    def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
+        self.bind(run)
+        return Task(self, run, self.settings.for_input(input), Workspace(seed_of(run))).solve(messages)
+
+    def review(self, program: Program[T], value: T, run: Run) -> Flow[None]:
+        """A subclass may check an answer further. A `ParseError` sends its message back to the model."""
+        yield from ()
+
+    def figures_to_show(self, execution: Execution, run: Run) -> Sequence[Part]:
+        return ()
+
+    def plain_value(self, result: CodeResult[T]) -> T:
+        return result.value
+
+
+def _route_approval(approve: CodeApprover, for_tools: Approver | None, request: AskApproval) -> bool | Awaitable[bool]:
+    if request.code is not None:
+        return approve(request.code)
+    return for_tools(request) if for_tools else False

@@ -1,0 +1,137 @@
+"""Finds the code in a model's reply."""
+
+from __future__ import annotations
+
+import ast
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from codeagent.agents.code.syntax import names_bound, names_changed, names_read, parse_quietly
+
+_FENCE = re.compile(r"^(?P<before>[^`~\n]*?)(?P<fence>`{3,}|~{3,})[ \t]*(?P<label>[^`\n]*)$")
+_PYTHON_LABEL = re.compile(r"\{?(python|py|ipython)\d?\b.*|tool_code", re.IGNORECASE)
+_ONE_LINE_BLOCK = re.compile(r"```(?:python|py)[ \t]+([^\n]+?)```", re.IGNORECASE)
+_REASONING_TAGS = "think|thinking|reasoning"
+_REASONING_START = re.compile(rf"\s*<({_REASONING_TAGS})>", re.IGNORECASE)
+_REASONING_END = re.compile(rf"</({_REASONING_TAGS})>", re.IGNORECASE)
+_BARE_REASONING_END = re.compile(rf"^</({_REASONING_TAGS})>[ \t]*$", re.IGNORECASE | re.MULTILINE)
+_STRING_OR_COMMENT = re.compile(r'''"""|\'\'\'|\\.|["'#]''')
+
+
+@dataclass(frozen=True)
+class _Block:
+    is_labelled: bool
+    code: str
+
+
+def find_code(reply: str) -> str | None:
+    """One script made of the reply's Python blocks, or None if it has none."""
+    reply = without_reasoning(reply.replace("\r\n", "\n"))
+    blocks = [block for block in _python_blocks(reply) if block.code]
+    labelled = [block.code for block in blocks if block.is_labelled] or _ONE_LINE_BLOCK.findall(reply)
+    unlabelled = [block.code for block in blocks if _does_something(block.code)] or [b.code for b in blocks[:1]]
+    if pieces := labelled or unlabelled:
+        return "\n\n".join(_without_drafts(list(dict.fromkeys(piece.strip("\n") for piece in pieces))))
+    bare = reply.strip().strip("`")
+    return bare if _does_something(bare) else None
+
+
+def without_reasoning(reply: str) -> str:
+    if _REASONING_START.match(reply):
+        end = _REASONING_END.search(reply)
+        return reply[end.end() :] if end else ""
+    # Some chat templates open the block themselves, so the reply holds only its end.
+    end = _BARE_REASONING_END.search(reply)
+    return reply[end.end() :] if end and reply.count("```", 0, end.start()) % 2 == 0 else reply
+
+
+def _python_blocks(reply: str) -> Iterator[_Block]:
+    lines = iter(reply.split("\n"))
+    for line in lines:
+        if not (opening := _FENCE.match(line)):
+            continue
+        label = opening["label"].strip()
+        is_python = bool(_PYTHON_LABEL.fullmatch(label))
+        if opening["before"].strip() and not is_python:
+            continue
+        body = _body(lines, opening["fence"], is_python=is_python or not label, indent=len(opening["before"]))
+        if is_python or not label:
+            yield _Block(is_python, _without_prompts(body))
+
+
+def _body(lines: Iterator[str], fence: str, *, is_python: bool, indent: int) -> str:
+    """Up to the closing fence, or to the end. A fence inside a triple-quoted string closes nothing."""
+    body: list[str] = []
+    open_quote = ""
+    for line in lines:
+        stripped = line.strip()
+        if not open_quote and stripped.startswith(fence[:2]) and not stripped.strip(fence[0]):
+            break
+        body.append(line[min(indent, len(line) - len(line.lstrip(" "))) :] if line.startswith(" " * indent) else line)
+        if is_python:
+            open_quote = _quote_open_after(line, open_quote)
+        if not open_quote and stripped.endswith(fence) and not stripped.startswith("#"):
+            body[-1] = body[-1].rstrip().removesuffix(fence)
+            break
+    return textwrap.dedent("\n".join(body)).strip("\n") if not body[:1] or body[0][:1].isspace() else "\n".join(body)
+
+
+def _quote_open_after(line: str, quote: str) -> str:
+    for token in _STRING_OR_COMMENT.findall(line):
+        if quote:
+            quote = "" if token.startswith(quote) else quote
+        elif token == "#":
+            break
+        elif token[0] != "\\":
+            quote = token
+    return quote if len(quote) == 3 else ""
+
+
+def _without_prompts(code: str) -> str:
+    """Of an interactive session, keep what was typed."""
+    if not code.startswith(">>> "):
+        return code.rstrip()
+    return "\n".join(line[4:] for line in code.split("\n") if line.startswith((">>> ", "... ")))
+
+
+def _does_something(code: str) -> bool:
+    """Printed output, and one-word answers, often parse as Python too."""
+    tree = parse_quietly(code)
+    doing = (ast.Assign, ast.AugAssign, ast.Call, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+    return tree is not None and any(
+        isinstance(node, doing) or (isinstance(node, ast.AnnAssign) and node.value) for node in ast.walk(tree)
+    )
+
+
+def _without_drafts(pieces: list[str]) -> list[str]:
+    """Blocks are the steps of one script, but for a draft that a later block replaces, and imagined output."""
+    kept: list[tuple[str, ast.Module | None]] = []
+    for piece in pieces:
+        tree = parse_quietly(piece)
+        if tree and kept and kept[-1][1]:
+            if _is_typed_in(tree) and not _is_typed_in(kept[-1][1]):
+                continue
+            if _replaces(tree, kept[-1][1]):
+                kept.pop()
+        kept.append((piece, tree))
+    return [piece for piece, _ in kept]
+
+
+def _is_typed_in(tree: ast.Module) -> bool:
+    return names_bound(tree) <= {"result"} and names_read(tree) <= {"print", "result"} and not _reads_result_first(tree)
+
+
+def _reads_result_first(tree: ast.Module) -> bool:
+    for statement in tree.body:
+        if "result" in names_read(statement) | names_bound(statement):
+            return "result" in names_read(statement) or isinstance(statement, ast.AugAssign)
+    return False
+
+
+def _replaces(later: ast.Module, earlier: ast.Module) -> bool:
+    if "result" not in names_bound(later) & names_bound(earlier) or _reads_result_first(later):
+        return False
+    needs = names_read(later) - names_changed(later)
+    return not needs & names_changed(earlier)

@@ -1,0 +1,112 @@
+"""What a CodeAgent gives."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
+from codeagent.core.execution import Artifact, ExecutionError
+from codeagent.core.jsonable import jsonable
+from codeagent.core.text import clip
+
+if TYPE_CHECKING:
+    from codeagent.agents.code.program import Program
+
+T = TypeVar("T")
+
+
+class CodeStatus(StrEnum):
+    CODING = "CODING"  # Written, and not the answer: only compiled, or a look at the data.
+    CORRECTING = "CORRECTING"  # Failed, and went back to the model.
+    SUCCESS = "SUCCESS"  # Ran, and gave the answer.
+    FAILURE = "FAILURE"  # Failed, with no attempt left.
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One reply of the model and what came of it. `code` is empty if the reply held none that could run."""
+
+    status: CodeStatus
+    reply: str
+    code: str = ""
+    stdout: str = ""
+    error: ExecutionError | None = None
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class CodeResult(Generic[T]):
+    """`code` is one script that gives `value` again; `stdout` and `artifacts` are that script's."""
+
+    status: CodeStatus
+    code: str
+    attempts: tuple[Attempt, ...]
+    stdout: str = ""
+    artifacts: tuple[Artifact, ...] = ()
+    _value: T | None = field(default=None, kw_only=True)
+    _program: Program[T] | None = field(default=None, kw_only=True)
+
+    @property
+    def value(self) -> T:
+        if self.status is CodeStatus.CODING:
+            raise ConfigurationError(
+                "There is no value: with auto_evaluate=False the code is not run. Use .program.run()."
+            )
+        if self.status is not CodeStatus.SUCCESS:
+            raise CodeFailed(self)
+        return cast("T", self._value)
+
+    @property
+    def program(self) -> Program[T]:
+        if self._program is None:
+            raise CodeFailed(self)
+        return self._program
+
+    @property
+    def error(self) -> ExecutionError | None:
+        return self.attempts[-1].error
+
+    @property
+    def rendered_response(self) -> str:
+        """The code, its output and its value or error, as Markdown."""
+        sections = [fenced(self.code, "python")] if self.code else []
+        if self.stdout:
+            sections.append(f"Output:\n{fenced(self.stdout.rstrip())}")
+        if self.error:
+            sections.append(f"Error:\n{fenced(self.error.traceback or self.error.message)}")
+        elif self.status is CodeStatus.SUCCESS:
+            sections.append(f"Result:\n{fenced(str(self._value))}")
+        return "\n\n".join(sections)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status.value,
+            "value": jsonable(self._value),
+            "code": self.code,
+            "stdout": self.stdout,
+            "artifacts": jsonable(self.artifacts),
+            "attempts": jsonable(self.attempts),
+        }
+
+    def __repr__(self) -> str:
+        value = f", value={clip(repr(self._value), 200)}" if self.status is CodeStatus.SUCCESS else ""
+        return f"CodeResult(status={self.status}{value}, attempts={len(self.attempts)})"
+
+
+class CodeFailed(AgentError):
+    """No code gave the answer. `code` is that of the last failure, and `result.attempts` holds them all."""
+
+    def __init__(self, result: CodeResult[Any]) -> None:
+        error, count = result.error, len(result.attempts)
+        cause = f"{error.type}: {clip(error.message, 1000)}" if error else "unknown"
+        lead = f"The code still failed after {count} attempts. The last failure:" if count > 1 else "The code failed."
+        super().__init__(f"{lead} {cause}", code=error.code if error else ErrorCode.SANDBOX_EXECUTION_FAILED)
+        self.result = result
+
+
+def fenced(text: str, label: str = "") -> str:
+    """A Markdown block that the text cannot break out of."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{label}\n{text}\n{fence}"
