@@ -33,8 +33,9 @@ def _start(name: str) -> Any:
         import mistralrs
 
         folder = weights_folder(name)
+    which: Any = mistralrs.Which.Plain(model_id=str(folder))
     try:
-        return mistralrs.Runner(which=mistralrs.Which.Plain(model_id=str(folder)), in_situ_quant="Q8_0")
+        return mistralrs.Runner(which=which, in_situ_quant="Q8_0")
     except ValueError as error:
         raise ConfigurationError(f"The model in {folder} cannot be loaded: {clip(str(error), 600)}") from None
 

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -23,11 +23,13 @@ _TOO_LONG = (
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length|request_too_large"
     r"|exceeds? (the )?(available |model's )?context|input token count.{0,40}exceeds|longer than the (max|context)"
 )
-_FILTERED = r"content_filter|content_policy|moderation_blocked|ResponsibleAIPolicyViolation"
+_FILTERED = r"content_filter|content_policy|bio_policy|policy_violation|moderation_blocked|ResponsibleAIPolicyViolation"
 _BAD_KEY = r"API_KEY_INVALID|invalid_api_key|authentication_error|permission_error"
 # An error inside a 200 reply has no status of its own.
 _RATE_LIMITED = r"rate_limit|slow_down|RESOURCE_EXHAUSTED"
-_BAD_REQUEST = r"invalid_request|invalid_prompt|invalid_image|not_found_error|INVALID_ARGUMENT"
+_BAD_REQUEST = (
+    r"invalid_request|invalid_prompt|invalid_(base64_)?image|image_(file_)?too_|not_found_error|INVALID_ARGUMENT"
+)
 
 _ADVICE = {
     ErrorCode.LLM_BILLING: "Check the account's credit and spending limits.",
@@ -72,6 +74,8 @@ def classify(status: int, body: str) -> ErrorCode:
     def says(pattern: str) -> bool:
         return re.search(pattern, body, re.IGNORECASE) is not None
 
+    if status == 200 and (inner := re.search(r'"code": ([45]\d\d)\b', body)):
+        status = int(inner[1])
     if status == 402 or says(_BILLING):
         return ErrorCode.LLM_BILLING
     if status == 429 or (status == 200 and says(_RATE_LIMITED)):
@@ -105,7 +109,7 @@ def _message_in(body: str) -> str:
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     from email.utils import parsedate_to_datetime
 
-    readings = (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),

@@ -30,7 +30,9 @@ class LocalModel(ThreadedModel):
     def cost(self, usage: Usage) -> float:
         return 0.0
 
-    def generate(self, request: ModelRequest, stop: CancelSignal) -> Generator[Delta | Reply, None, None]:
+    def generate(
+        self, request: ModelRequest, streaming: bool, stop: CancelSignal
+    ) -> Generator[Delta | Reply, None, None]:
         if any(isinstance(part, Image) for message in request.messages for part in message.parts):
             raise InputError(f"{self.id} reads text only. For images, use a vision model on Ollama or at a vendor.")
         engine = load_engine(self.name)

@@ -15,7 +15,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 LARGEST_REPLY = 64 * 2**20
 _LARGEST_ERROR = 2**16
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class Decoder(Protocol[T_co]):

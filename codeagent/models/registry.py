@@ -73,6 +73,10 @@ def _model_class(provider: Provider) -> type[ProviderModel]:
         from codeagent.models.local import LocalModel
 
         return LocalModel
+    if provider.name == "instructor":
+        from codeagent.models.bridge import InstructorModel
+
+        return InstructorModel
     from codeagent.models.remote import RemoteModel
 
     return RemoteModel

@@ -8,8 +8,10 @@ from typing import cast
 
 from codeagent.core.gate import CallPolicy
 from codeagent.core.model import CallOptions, Delta, ModelRequest, Reply
+from codeagent.core.usage import Usage
 from codeagent.models.base import ProviderModel
 from codeagent.models.dialects import Dialect
+from codeagent.models.prices import load_prices_meanwhile, price
 from codeagent.models.providers import Provider
 from codeagent.models.receiver import JsonReceiver
 from codeagent.models.service import HttpRequest, Service
@@ -19,8 +21,12 @@ from codeagent.models.settings import Settings
 class RemoteModel(ProviderModel):
     def __init__(self, provider: Provider, name: str, settings: Settings, policy: CallPolicy) -> None:
         super().__init__(provider, name, settings, policy)
+        self._has_prices = provider.is_vendor
         self._service = Service(provider, settings)
         self._dialect = cast(Dialect, import_module(f"codeagent.models.dialects.{provider.dialect}"))
+
+    def cost(self, usage: Usage) -> float | None:
+        return price(self.provider, self.name, usage, self.settings.extra_body) if self._has_prices else None
 
     def complete(self, request: ModelRequest, options: CallOptions) -> Reply:
         *_, reply = self._exchange(request, options, streaming=False)
@@ -53,4 +59,6 @@ class RemoteModel(ProviderModel):
     def _prepare(self, request: ModelRequest, streaming: bool) -> tuple[HttpRequest, JsonReceiver[Delta | Reply]]:
         path, body, headers = self._dialect.encode(self.name, request, self.settings, streaming)
         outgoing = self._service.post_json(path, body, headers=headers, streaming=streaming)
+        if self._has_prices:
+            load_prices_meanwhile()
         return outgoing, JsonReceiver(self.id, outgoing, self._dialect.Decoder(self.name))

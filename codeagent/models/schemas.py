@@ -90,7 +90,7 @@ class _Converter:
         if "$ref" in schema:
             schema = self._definitions[schema["$ref"].rpartition("/")[2]]
         _require(schema.get("type") == "object")
-        self._measure(schema, depth=1, inside=())
+        self._measure(schema, depth=1, inside={})
         _require(all(self._used[name] <= budget for name, budget in self._rules.budgets))
         return {**schema, "$defs": self._definitions} if self._definitions else schema
 
@@ -189,14 +189,15 @@ class _Converter:
             raise _Inexpressible from None
         return target
 
-    def _measure(self, schema: Schema, depth: int, inside: tuple[str, ...]) -> None:
+    def _measure(self, schema: Schema, depth: int, inside: dict[str, int]) -> None:
         """Count a definition at each use, as a provider that expands references would."""
         self._used["nodes"] += 1
         _require(self._used["nodes"] <= 20_000)
         if reference := schema.get("$ref"):
-            _require(self._rules.recursion or reference not in inside)
-            if reference not in inside:
-                self._measure(self._definitions[reference.rpartition("/")[2]], depth, (*inside, reference))
+            if reference in inside:
+                _require(self._rules.recursion and inside[reference] < depth)
+            else:
+                self._measure(self._definitions[reference.rpartition("/")[2]], depth, {**inside, reference: depth})
             return
         properties, values = schema.get("properties", {}), schema.get("enum", [])
         characters = sum(len(str(word)) for word in (*properties, *values))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolResult
@@ -116,3 +116,22 @@ def arguments_text(arguments: object) -> str:
 
 def new_call_id() -> str:
     return f"call_{os.urandom(8).hex()}"
+
+
+def whole_deltas(parts: Iterable[Part]) -> Iterable[Delta]:
+    """The deltas of parts that arrived in one piece."""
+    for part in parts:
+        if isinstance(part, Text | Reasoning) and part.text:
+            yield Delta(part.text, reasoning=isinstance(part, Reasoning))
+
+
+def alternating_turns(request: ModelRequest, encode: Callable[[Part], Json | None]) -> list[tuple[str, list[Json]]]:
+    """For dialects with two roles that take turns, none of them empty. Tool results are the user's."""
+    turns: list[tuple[str, list[Json]]] = []
+    for message in request.messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        if message.role != "system" and (pieces := [piece for part in message.parts if (piece := encode(part))]):
+            if not turns or turns[-1][0] != role:
+                turns.append((role, []))
+            turns[-1][1].extend(pieces)
+    return turns

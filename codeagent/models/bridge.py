@@ -1,0 +1,142 @@
+"""Any other vendor that instructor has a client for: "instructor:vendor/name"."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from queue import SimpleQueue
+from types import SimpleNamespace
+from typing import Any
+
+from codeagent.core.background import on_background_loop
+from codeagent.core.cancel import CancelSignal
+from codeagent.core.errors import AgentError, ConfigurationError
+from codeagent.core.model import Delta, ModelRequest, Reply
+from codeagent.core.text import clip, printable
+from codeagent.core.usage import Usage
+from codeagent.models.dialects import Json, chat, present
+from codeagent.models.failures import classify, failure
+from codeagent.models.prices import price
+from codeagent.models.service import redacted
+from codeagent.models.threaded import ThreadedModel
+
+# The rest of instructor's clients take and give the shapes of Chat Completions.
+_OWN_SHAPES = ("anthropic", "bedrock", "cohere", "gemini", "generative-ai", "google", "vertexai", "xai")
+_PRICE_TABLES = {"azure_openai": "azure", "bedrock": "aws", "vertexai": "google", "xai": "x-ai"}
+
+
+class InstructorModel(ThreadedModel):
+    _client: tuple[int, Any] | None = None
+
+    @property
+    def _vendor(self) -> str:
+        return self.name.partition("/")[0]
+
+    def cost(self, usage: Usage) -> float | None:
+        if self._vendor == "ollama":
+            return None
+        table = _PRICE_TABLES.get(self._vendor, self._vendor)
+        return price(table, self.name.partition("/")[2], usage, self.settings.extra_body)
+
+    def generate(
+        self, request: ModelRequest, streaming: bool, stop: CancelSignal
+    ) -> Generator[Delta | Reply, None, None]:
+        """The async client runs on the background loop, because only a task can be stopped in mid-request."""
+        client = self._connect()
+        events: SimpleQueue[Json | None] = SimpleQueue()
+        decoder = chat.Decoder(self.name)
+        task = on_background_loop(lambda: self._call(client, request, streaming, events.put))
+        task.add_done_callback(lambda _: events.put(None))
+        try:
+            with stop.calling(task.cancel):
+                for event in iter(events.get, None):
+                    yield from decoder.feed(event)
+            task.result()
+            yield decoder.end()
+        except Exception as error:
+            raise self._failure(error) from None
+        finally:
+            task.cancel()
+
+    def _connect(self) -> Any:
+        if self._client is None or self._client[0] != os.getpid():
+            import instructor
+
+            settings = self.settings
+            # With no key given, the SDK would send the vendor's key from the environment to the other address.
+            key = settings.api_key or ("none" if settings.base_url else None)
+            try:
+                options = present(api_key=key, base_url=settings.base_url)
+                client: Any = instructor.from_provider(self.name, async_client=True, **options)
+            except Exception as error:
+                raise ConfigurationError(f"{self.id} cannot be used: {self._safe(error)}") from None
+            for name, value in (("max_retries", 0), ("timeout", settings.timeout)):
+                if hasattr(client.client, name):
+                    setattr(client.client, name, value)
+            self._client = os.getpid(), client
+        return self._client[1]
+
+    async def _call(self, client: Any, request: ModelRequest, streaming: bool, deliver: Callable[[Json], None]) -> None:
+        # Vendors differ too much in their schema modes, so the prompt alone describes the output.
+        streaming = streaming and self._vendor not in _OWN_SHAPES and self._vendor != "mistral"
+        body = chat.encode(self.name, replace(request, output=None), self.settings, streaming).body
+        del body["model"]
+        body |= present(extra_body=dict(self.settings.extra_body))
+        if self._vendor in _OWN_SHAPES:
+            deliver(await self._call_for_text(client, body))
+        elif streaming:
+            async with await client.create(response_model=None, **body) as chunks:
+                async for chunk in chunks:
+                    deliver(chunk.model_dump())
+        else:
+            deliver((await client.create(response_model=None, **body)).model_dump())
+
+    async def _call_for_text(self, client: Any, body: Json) -> Json:
+        """Instructor reads such a vendor's reply only into a model, so this asks for one that holds the text."""
+        from instructor.core import IncompleteOutputException
+        from pydantic import create_model
+
+        if "tools" in body:
+            raise ConfigurationError(f"{self.id} cannot call tools. Use the vendor's own provider, or `compatible`.")
+        holder = create_model("Reply", text=str, __doc__="Your whole reply, exactly as you would otherwise write it.")
+        try:
+            reply, raw = await client.create_with_completion(response_model=holder, max_retries=0, **body)
+            text, finish = reply.text, "stop"
+        except IncompleteOutputException as cut_off:
+            text, finish, raw = "", "length", cut_off.last_completion
+        return {"choices": [{"message": {"content": text}, "finish_reason": finish}], "usage": _token_counts(raw)}
+
+    def _failure(self, error: BaseException) -> AgentError:
+        if isinstance(error, AgentError):
+            return error
+        while not hasattr(error, "status_code") and error.__cause__:
+            error = error.__cause__
+        message = f"{self.id} failed: {self._safe(error)}"
+        if isinstance(error, TypeError):
+            return ConfigurationError(message)
+        status = getattr(error, "status_code", None) or getattr(error, "code", None)
+        headers = getattr(getattr(error, "response", None), "headers", None) or {}
+        return failure(message, classify(status if isinstance(status, int) else 200, str(error)), headers, str(error))
+
+    def _safe(self, error: BaseException) -> str:
+        keys = [value.strip() for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN"))]
+        text = redacted(str(error) or type(error).__name__, [*keys, (self.settings.api_key or "").strip()])
+        return printable(clip(text, 600))
+
+
+def _token_counts(raw: Any) -> Json:
+    usage = getattr(raw, "usage", None) or getattr(raw, "usage_metadata", None)
+    usage = getattr(usage, "tokens", usage)
+    if isinstance(raw, dict):
+        usage = SimpleNamespace(**raw.get("usage", {}))
+
+    def total(*names: str) -> int:
+        return sum(int(getattr(usage, name, 0) or 0) for name in names)
+
+    return {
+        "prompt_tokens": total("input_tokens", "inputTokens", "prompt_tokens", "prompt_token_count"),
+        "completion_tokens": total(
+            "output_tokens", "outputTokens", "completion_tokens", "candidates_token_count", "thoughts_token_count"
+        ),
+    }

@@ -1,0 +1,42 @@
+"""What a call costs, by the tables that ship with genai-prices."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from codeagent.core.usage import Usage
+
+_PRICED_FIELDS = ("service_tier", "speed")
+
+
+def price(vendor: str, model: str, usage: Usage, extra_body: Mapping[str, Any]) -> float | None:
+    """US dollars, or None if the model is not in the tables or the server reported no usage."""
+    if not usage.total_tokens:
+        return None
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cached_tokens or None,
+        cache_write_tokens=usage.cache_write_tokens or None,
+        output_reasoning_tokens=usage.reasoning_tokens or None,
+    )
+    context: Any = {name: extra_body[name] for name in _PRICED_FIELDS if name in extra_body}
+    try:
+        return float(genai_prices.calc_price(counts, model, provider_id=vendor, price_context=context).total_price)
+    except (LookupError, ValueError):
+        return None
+
+
+@cache
+def load_prices_meanwhile() -> None:
+    """Loading the tables takes longer than the rest of start-up, so it happens while the first reply is awaited."""
+    loader = threading.Thread(target=price, args=("openai", "", Usage(input_tokens=1), {}), name="codeagent-prices")
+    loader.start()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=loader.join)  # A child would wait for ever on an import that is half done.
