@@ -1,0 +1,11 @@
+"""Sandboxes: real CPython, confined, with the host's data and functions as symbols."""
+
+from codeagent.core.execution import Execution
+from codeagent.sandbox.default import default_runtime
+from codeagent.sandbox.landlock import LandlockRuntime
+from codeagent.sandbox.limits import SandboxLimits
+from codeagent.sandbox.runtime import Runtime
+from codeagent.sandbox.sandbox import Sandbox
+from codeagent.sandbox.symbols import expose
+
+__all__ = ["Execution", "LandlockRuntime", "Runtime", "Sandbox", "SandboxLimits", "default_runtime", "expose"]

@@ -1,0 +1,1 @@
+"""The host's side of workers forked from a template on this Linux machine."""

@@ -1,0 +1,88 @@
+"""What a worker on this machine is using, read from /proc. Resource limits cap neither threads nor total disk."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+from codeagent.sandbox.worker import Usage
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 11, 12, 17, 49
+_ENTRY_BYTES = 4096  # What even an empty file costs, so that the limit also bounds their number.
+_MAX_ENTRIES = 10_000
+_UNMEASURABLE = 2**63
+
+
+class Meter:
+    def __init__(self, pid: int, folder: str) -> None:
+        self._pid = pid
+        self._folder = folder
+        self._last: Usage | None = None
+
+    def read(self) -> Usage | None:
+        if not (status := _status(self._pid)):
+            return None
+        threads = int(status[_THREADS])
+        cpu_seconds = (int(status[_USER_TIME]) + int(status[_SYSTEM_TIME])) / _TICKS_PER_SECOND
+        if self._last and self._last.cpu_seconds == cpu_seconds:  # Filling a disk takes processor time.
+            return self._last._replace(threads=threads)
+        self._last = Usage(threads, self._disk_bytes(), cpu_seconds)
+        return self._last
+
+    def _disk_bytes(self) -> int:
+        try:
+            return self._listed_bytes() + self._deleted_bytes()
+        except OSError as error:
+            return _UNMEASURABLE if error.errno == errno.ENAMETOOLONG else 0
+
+    def _listed_bytes(self) -> int:
+        total, entries, folders = 0, 0, [self._folder]
+        for folder in folders:
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+                for entry in listing:
+                    if (entries := entries + 1) > _MAX_ENTRIES:
+                        return _UNMEASURABLE
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    with suppress(FileNotFoundError):
+                        total += max(entry.stat(follow_symlinks=False).st_size, _ENTRY_BYTES)
+        return total
+
+    def _deleted_bytes(self) -> int:
+        """A deleted file keeps its space while it is open or mapped. If only mapped, its size cannot be read."""
+        mapped = self._deleted_mappings()
+        sizes = {}
+        for task in os.listdir(f"/proc/{self._pid}/task")[:2]:  # The first may have exited and left the others.
+            with suppress(FileNotFoundError, PermissionError), os.scandir(f"/proc/{self._pid}/task/{task}/fd") as files:
+                for entry in files:
+                    with suppress(FileNotFoundError):
+                        status = entry.stat()
+                        if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                            sizes[status.st_ino] = status.st_size
+        if (hidden := mapped - sizes.keys()) and hidden & self._deleted_mappings():
+            return _UNMEASURABLE
+        return sum(sizes.values())
+
+    def _deleted_mappings(self) -> set[int]:
+        with open(f"/proc/{self._pid}/maps", "rb") as file:
+            maps = file.read()
+        folder = os.fsencode(self._folder)
+        lines = maps.splitlines() if folder in maps else []
+        return {int(line.split()[4]) for line in lines if folder in line and line.endswith(b" (deleted)")}
+
+
+def exit_status(pid: int) -> int:
+    """As `waitpid` would give it, for a process that is ending and has not been reaped; else 0."""
+    status = _status(pid)
+    return int(status[_EXIT_STATUS]) if status else 0
+
+
+def _status(pid: int) -> list[bytes]:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", 0) as file:
+            return file.read().rpartition(b")")[2].split()
+    except OSError:
+        return []

@@ -1,0 +1,82 @@
+"""The runtime for Linux."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from codeagent.core.errors import SandboxError
+from codeagent.sandbox.libraries import installed_libraries
+from codeagent.sandbox.limits import SandboxLimits
+from codeagent.sandbox.runtime import Runtime
+from codeagent.sandbox.worker import Worker
+
+if TYPE_CHECKING:
+    from codeagent.sandbox.forked.template import Template
+
+
+class LandlockRuntime(Runtime):
+    """Each sandbox is a fresh fork of a warm template, confined by Landlock and seccomp. Needs Linux 5.13 or later."""
+
+    _dialect = "codeagent_guest.executor:Dialect"
+
+    def __init__(self, *, limits: SandboxLimits | None = None) -> None:
+        super().__init__(limits=limits)
+        self._templates: dict[tuple[str, ...], Template] = {}
+        self._lock = threading.Lock()
+        _runtimes.add(self)
+
+    @property
+    def libraries(self) -> Mapping[str, str]:
+        return dict(installed_libraries())
+
+    def _start(self) -> None:
+        if not any(template.is_ready for template in list(self._templates.values())):
+            self._template(()).wait_until_ready()
+
+    def _worker(self, preloads: tuple[str, ...], paths: list[str], *, wait: bool) -> Worker | None:
+        if not wait:
+            template = self._templates.get(preloads)
+            return template.take(wait=False) if template else None
+        # A template that has died is found out by asking it, and replaced by asking again.
+        for _ in range(2):
+            if worker := self._template(preloads).take(wait=True):
+                return worker
+        raise SandboxError("The sandbox's template process keeps dying. Is the machine out of memory?")
+
+    def _stop(self) -> None:
+        with self._lock:
+            templates, self._templates = self._templates, {}
+        for template in templates.values():
+            template.close()
+
+    def _template(self, preloads: tuple[str, ...]) -> Template:
+        if sys.platform != "linux":
+            raise SandboxError(f"LandlockRuntime needs Linux, and this is {sys.platform}. Use DockerRuntime.")
+        from codeagent.sandbox.forked.template import Template
+
+        with self._lock:
+            template = self._templates.get(preloads)
+            if template is None or template.is_closed:
+                template = self._templates[preloads] = Template(self.limits, preloads, self._dialect)
+            return template
+
+    def _forget_parent(self) -> None:
+        """In a fork of the host, the templates are still the parent's."""
+        for template in self._templates.values():
+            template.disown()
+        self._templates, self._lock = {}, threading.Lock()
+
+
+def _after_fork() -> None:
+    for runtime in _runtimes:
+        runtime._forget_parent()
+
+
+_runtimes: WeakSet[LandlockRuntime] = WeakSet()
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_after_fork)

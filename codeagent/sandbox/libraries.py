@@ -1,0 +1,60 @@
+"""The libraries that sandboxed code can import, and which of them a piece of work needs preloaded."""
+
+import os
+import re
+import site
+import sys
+from functools import cache
+
+_NOTABLE = {
+    "pandas": "pandas",
+    "numpy": "numpy",
+    "scipy": "scipy",
+    "matplotlib": "matplotlib",
+    "seaborn": "seaborn",
+    "scikit_learn": "sklearn",
+    "statsmodels": "statsmodels",
+    "pyarrow": "pyarrow",
+    "pillow": "PIL",
+}
+
+_IMPORT = re.compile(r"\b(?:import|from)[ \t]+(\w[\w \t,.]*)")
+_PRELOADED_FOR = {
+    "tables": {"pandas", "numpy", "pyarrow", "matplotlib", "seaborn", "scipy", "sklearn", "statsmodels"},
+    "plots": {"matplotlib", "seaborn"},
+    "stats": {"scipy", "sklearn", "statsmodels", "seaborn"},
+}
+_TABLE_TAG = re.compile(rb'\{"\$":\["(?:np|pd)\.')
+
+
+def preloads_for(code: str, symbols: bytes) -> tuple[str, ...]:
+    """The guest's groups of libraries. A wrong guess costs only time: the code can still import the rest."""
+    imported = {name for names in _IMPORT.findall(code) for name in re.findall(r"\w+", names)}
+    if _TABLE_TAG.search(symbols):
+        imported.add("pandas")
+    if "pandas" in imported and re.search(r"\.(plot|hist|boxplot)\b", code):
+        imported.add("matplotlib")
+    return tuple(group for group, libraries in _PRELOADED_FOR.items() if not imported.isdisjoint(libraries))
+
+
+def package_folders() -> list[str]:
+    """Where installed packages live. The rest of `sys.path` may be the user's project, with its secrets."""
+    known = {*site.getsitepackages(), site.getusersitepackages()} - {sys.prefix}
+    return [
+        os.path.abspath(folder)
+        for folder in sys.path
+        if (folder in known or os.path.basename(folder) in ("site-packages", "dist-packages")) and os.path.isdir(folder)
+    ]
+
+
+@cache
+def installed_libraries() -> dict[str, str]:
+    """Import name to version, read off the names of the metadata folders, so that nothing is imported."""
+    versions = {
+        name.lower(): version
+        for folder in reversed(package_folders())
+        for entry in os.listdir(folder)
+        if entry.endswith(".dist-info")
+        for name, _, version in [entry.removesuffix(".dist-info").partition("-")]
+    }
+    return {module: versions[name] for name, module in _NOTABLE.items() if name in versions}

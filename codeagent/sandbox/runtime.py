@@ -1,0 +1,85 @@
+"""What all runtimes share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+from weakref import ref
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.sandbox.limits import SandboxLimits
+from codeagent.sandbox.sandbox import Sandbox
+from codeagent.sandbox.symbols import Symbols
+from codeagent.sandbox.worker import Worker
+
+
+class Runtime(ABC):
+    """A source of sandboxes, safe to share between threads. It starts at first use, and again after `close`.
+
+    A subclass says only how a worker is obtained. It pickles as its public attributes, which must be the keyword
+    arguments of its constructor.
+    """
+
+    language = "python"
+
+    def __init__(self, *, limits: SandboxLimits | None = None) -> None:
+        if not isinstance(limits, SandboxLimits | None):
+            raise ConfigurationError(
+                f"limits must be a SandboxLimits, such as SandboxLimits(seconds=5), not {limits!r}."
+            )
+        self.limits = limits or SandboxLimits()
+        self._sandboxes: set[ref[Sandbox]] = set()  # Unlike a WeakSet, it can be copied while other threads add to it.
+
+    @property
+    @abstractmethod
+    def libraries(self) -> Mapping[str, str]:
+        """The data libraries that code can import, by import name, with their versions."""
+
+    def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:
+        """A fresh sandbox holding `symbols` as they are now. `seed` fixes `random` and NumPy's global generator."""
+        if not isinstance(seed, int | None):
+            raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
+        sandbox = Sandbox(self, Symbols.of(symbols), seed)
+        self._start()
+        self._sandboxes.add(ref(sandbox, self._sandboxes.discard))
+        return sandbox
+
+    async def open_async(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:
+        import asyncio
+
+        # If this is cancelled, the sandbox is dropped before it has a worker, so nothing leaks.
+        return await asyncio.to_thread(self.open, symbols, seed=seed)
+
+    def close(self) -> None:
+        """End every sandbox, and wait until their processes and folders are gone."""
+        for reference in self._sandboxes.copy():
+            if sandbox := reference():
+                sandbox.close()
+        self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, settings: dict[str, Any]) -> None:
+        type(self).__init__(self, **settings)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__getstate__().items())})"
+
+    @abstractmethod
+    def _start(self) -> None:
+        """Raise `SandboxError` if this runtime cannot work here. Called at every `open`, so quick after the first."""
+
+    @abstractmethod
+    def _worker(self, preloads: tuple[str, ...], paths: list[str], *, wait: bool) -> Worker | None:
+        """A worker that has run nothing, in which `paths` exist. Without `wait`, None rather than block."""
+
+    @abstractmethod
+    def _stop(self) -> None: ...

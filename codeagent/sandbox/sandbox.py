@@ -1,0 +1,227 @@
+"""One sandbox: the host's side of the protocol, over any `Worker`."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
+from codeagent.core.errors import ConfigurationError, ErrorCode
+from codeagent.core.execution import CallOutcome, Execution, ExecutionError, HostCall, Output, Progress
+from codeagent.sandbox import replies
+from codeagent.sandbox.libraries import preloads_for
+from codeagent.sandbox.limits import MB
+from codeagent.sandbox.printed import Printed
+from codeagent.sandbox.symbols import Symbols
+from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, NotData, TooLarge, dumps_for_guest, loads
+from codeagent.sandbox.watchdog import Watch
+from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit
+from codeagent_guest.wire.frames import FrameReader, Kind, frame
+
+if TYPE_CHECKING:
+    from codeagent.sandbox.runtime import Runtime
+
+_SLOW_TO_DECODE = 2**18
+_ROOM_FOR_AN_ERROR = 2**17
+
+
+class Sandbox:
+    """A private Python process whose variables last from one `run` to the next. Get one from `Runtime.open`.
+
+    It runs one piece of code at a time. The worker is chosen at the first run, by the libraries that are needed.
+    """
+
+    def __init__(self, runtime: Runtime, symbols: Symbols, seed: int | None) -> None:
+        self._runtime = runtime
+        self._limits = runtime.limits
+        self._functions = symbols.functions
+        self._symbols: Symbols | None = symbols
+        self._preloads: tuple[str, ...] = ()
+        self._watch: Watch | None = None
+        self._ending: ExecutionError | None = None
+        self._running = False
+        self._awaits_answer = False
+        self._max_bytes = self._limits.result_mb * MB
+        self._incoming = FrameReader(self._max_bytes + _ROOM_FOR_AN_ERROR)
+        self._outgoing: Outgoing = deque()
+        settings = {"paths": symbols.paths, "seed": seed, "result_bytes": self._max_bytes}
+        self._queue(Kind.OPEN, dumps_for_guest(settings | {"functions": list(symbols.functions)}))
+        self._queue(Kind.SYMBOLS, symbols.data)
+
+    def run(self, code: str) -> Execution:
+        """Whatever the code does, this returns. It raises only if no worker can be started."""
+        self.start(code)
+        try:
+            while not isinstance(progress := self.advance(), Execution):
+                if isinstance(progress, HostCall):
+                    self.answer(self._functions[progress.name].call(progress.args, progress.kwargs))
+        except BaseException:
+            self.close()
+            raise
+        return progress
+
+    async def run_async(self, code: str) -> Execution:
+        self.start(code)
+        try:
+            while not isinstance(progress := await self.advance_async(), Execution):
+                if isinstance(progress, HostCall):
+                    self.answer(await self._functions[progress.name].call_async(progress.args, progress.kwargs))
+        except BaseException:
+            self.close()
+            raise
+        return progress
+
+    def start(self, code: str, *, variable: str | None = None, preview: bool = False) -> None:
+        if not isinstance(code, str):
+            raise TypeError(f"The code must be a str, not a {type(code).__name__}.")
+        if self._watch and self._watch.is_inherited:
+            self._ending, self._running = crashed("It belongs to the process that this one was forked from."), False
+        if self._running and not self._ending:
+            raise ConfigurationError("This sandbox is still running other code. Wait for that, or open another.")
+        if ending := self._ending or (self._watch and self._watch.verdict):
+            self._end(ending)
+            self._ending = replace(ending, message=_already_ended(ending.message), traceback="", line=None)
+        else:
+            self._queue(Kind.RUN, dumps_for_guest([code, variable, preview]))
+        if self._symbols:
+            self._preloads = preloads_for(code, self._symbols.data)
+        self._running, self._awaits_answer = True, False
+        self._printed = Printed(self._limits.output_chars)
+
+    def advance(self) -> Progress:
+        try:
+            while (progress := self._progress()) is None:
+                if self._watch is None:
+                    self._acquire(wait=True)
+                else:
+                    self._watch.resume()
+                    self._receive(self._watch.worker.exchange(self._outgoing))
+        except BaseException:
+            self.close()
+            raise
+        return progress
+
+    async def advance_async(self) -> Progress:
+        from asyncio import to_thread
+
+        try:
+            while (
+                progress := await to_thread(self._progress) if self._has_large_reply() else self._progress()
+            ) is None:
+                if self._watch is None:
+                    _ = self._acquire(wait=False) or await to_thread(self._acquire, wait=True)
+                else:
+                    self._watch.resume()
+                    self._receive(await self._watch.worker.exchange_async(self._outgoing))
+        except BaseException:
+            self.close()
+            raise
+        return progress
+
+    def answer(self, outcome: CallOutcome) -> None:
+        if not self._awaits_answer:
+            raise ConfigurationError("No host call is waiting for an answer.")
+        self._awaits_answer = False
+        try:
+            payload = dumps_for_guest([outcome.value, outcome.error_type, outcome.error_message])
+        except Exception as error:  # Reading the value's fields runs the user's code, whose errors are private.
+            reason = error if isinstance(error, NotData) else f"reading it raised {type(error).__name__}"
+            message = f"The host function ran, but its result cannot enter the sandbox: {reason}."
+            payload = dumps_for_guest([None, "TypeError", message])
+        self._queue(Kind.ANSWER, payload)
+
+    def close(self) -> None:
+        """Kill the code and delete its folder. Any thread may call this, at any time."""
+        self._end(crashed("The sandbox was closed."))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def _queue(self, kind: Kind, payload: bytes) -> None:
+        self._outgoing.extend(map(memoryview, frame(kind, payload)))
+
+    def _acquire(self, *, wait: bool) -> bool:
+        symbols = self._symbols
+        worker: Worker | None = symbols and self._runtime._worker(self._preloads, symbols.paths, wait=wait)
+        if worker is None:
+            return False
+        self._symbols, self._watch = None, Watch(worker, self._limits)
+        weakref.finalize(self, self._watch.close)
+        if self._ending:  # Closed in the meantime.
+            self._watch.close()
+        return True
+
+    def _receive(self, data: bytes) -> None:
+        if data:
+            self._incoming.feed(data)
+        elif self._watch:
+            self._end(self._watch.verdict or self._ending or self._watch.worker.cause_of_death())
+
+    def _end(self, reason: ExecutionError) -> None:
+        self._ending = self._ending or reason
+        self._symbols = None
+        if self._watch:
+            self._watch.close()
+
+    def _has_large_reply(self) -> bool:
+        return self._incoming.holds_frame_over(_SLOW_TO_DECODE)
+
+    def _progress(self) -> Progress | None:
+        """What the frames received so far amount to, or None if it takes more."""
+        if not self._running or self._awaits_answer:
+            raise ConfigurationError("There is nothing to advance: start some code, or answer the open host call.")
+        try:
+            kind = None
+            while not self._ending and (kind := self._incoming.peek()) is Kind.OUTPUT:
+                self._printed.add(self._incoming.pop())
+            if text := self._printed.news(whole_lines=kind is None and not self._ending):
+                return Output(text)
+            if not self._ending:
+                return kind and self._reply(kind)
+        except TooLarge as error:
+            self._end(over_limit(f"What the code sent to the host is too large: {error}."))
+        except Malformed as error:
+            self._end(crashed(f"The sandbox sent a message that the host cannot read: {error}."))
+        self._running, self._outgoing, self._incoming = False, deque(), FrameReader(0)
+        return Execution(stdout=self._printed.whole(), error=self._ending)
+
+    def _reply(self, kind: Kind) -> HostCall | Execution | None:
+        assert self._watch
+        if kind not in (Kind.CALL, Kind.DONE):
+            raise Malformed(f"only the host sends {kind.name}")
+        if self._outgoing and kind is Kind.CALL:
+            raise Malformed("it made a host call before reading what it had been sent")
+        self._watch.pause()
+        message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM)
+        if kind is Kind.DONE:
+            self._watch.reset()
+            return self._finish(replies.execution(message, self._printed.whole()))
+        if self._watch.verdict:  # The code is dead, so its last wish is not carried out.
+            self._end(self._watch.verdict)
+            return self._progress()
+        call = replies.host_call(message, self._functions)
+        self._awaits_answer = True
+        return call
+
+    def _finish(self, done: Execution) -> Execution:
+        self._running = False
+        if done.error and done.error.code is ErrorCode.SANDBOX_OOM:
+            message = f"The code needed more than its {self._limits.memory_mb:,} MB of memory. {done.error.message}"
+            self._end(error := replace(done.error, message=message.strip()))
+            return replace(done, error=error)
+        return done
+
+
+def _already_ended(reason: str) -> str:
+    opening = "This sandbox has ended; open a new one."
+    return reason if reason.startswith(opening) else f"{opening} {reason}"

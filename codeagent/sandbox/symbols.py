@@ -1,0 +1,154 @@
+"""The four kinds of symbol, and what a sandbox is sent for them."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.sandbox.values import NotData, dumps_for_guest
+from codeagent.tools import Tool, as_tool
+from codeagent_guest.wire.encode import is_data
+
+SymbolKind = Literal["data", "path", "function", "object"]
+
+# Such objects look like data, and offering their methods would let the code write files on the host.
+_DATA_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "scipy", "matplotlib", "xarray", "dask")
+_DATA_PROTOCOLS = ("__array__", "__dataframe__", "__arrow_c_stream__")
+
+
+@dataclass(frozen=True, slots=True)
+class Exposed:
+    target: object
+    methods: tuple[str, ...]
+
+
+def expose(target: object, *methods: str) -> Exposed:
+    """A symbol that offers the named methods of `target`, or all its public ones. They run on the host."""
+    for name in methods:
+        if not isinstance(name, str) or not callable(getattr(target, name, None)):
+            offered = ", ".join(_public_methods(target)) or "none"
+            raise ConfigurationError(f"{type(target).__name__} has no method {name!r}. Its public ones: {offered}.")
+    return Exposed(target, methods or _public_methods(target))
+
+
+def kind_of(value: object) -> SymbolKind:
+    if isinstance(value, Exposed):
+        return "object"
+    if isinstance(value, Path):
+        return "path"
+    if isinstance(value, Tool | partial) or inspect.isroutine(value):
+        return "function"
+    if is_data(value):
+        return "data"
+    return "function" if callable(value) and not _public_methods(value) else "object"
+
+
+def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any]]:
+    """All that code may call on the host, by the name in its `HostCall`: `lookup`, or `db.get`."""
+    functions = {}
+    for name, value in (symbols or {}).items():
+        _check(name, value)
+        match kind_of(value):
+            case "function":
+                functions[name] = as_tool(value, name)
+            case "object":
+                exposed = _exposed(name, value)
+                for method in exposed.methods:
+                    functions[f"{name}.{method}"] = as_tool(getattr(exposed.target, method), f"{name}.{method}")
+    return functions
+
+
+@dataclass(frozen=True, slots=True)
+class Symbols:
+    """A snapshot of checked symbols. `data` is encoded, and `paths` are what the sandbox may read."""
+
+    data: bytes
+    paths: list[str]
+    functions: dict[str, Tool[..., Any]]
+
+    @classmethod
+    def of(cls, symbols: Mapping[str, Any] | None) -> Symbols:
+        if not isinstance(symbols, Mapping | None):
+            raise ConfigurationError(f"symbols must map names to values, as in {{'df': df}}, not be a {type(symbols)}.")
+        functions = host_functions(symbols)
+        paths: list[str] = []
+        copied = {
+            name: _with_shared_paths(name, value, paths)
+            for name, value in (symbols or {}).items()
+            if kind_of(value) in ("data", "path")
+        }
+        return cls(_encoded(copied), paths, functions)
+
+
+def _check(name: object, value: object) -> None:
+    # Python normalises the names in source code, so another spelling could never be reached.
+    if not (isinstance(name, str) and name.isidentifier() and unicodedata.is_normalized("NFKC", name)):
+        raise ConfigurationError(f"The symbol name {name!r} is not a Python identifier, so code could not use it.")
+    if keyword.iskeyword(name) or (name.startswith("__") and name.endswith("__")):
+        raise ConfigurationError(f"The symbol name {name!r} is reserved by Python. Choose another.")
+    if inspect.ismodule(value):
+        raise ConfigurationError(
+            f"The symbol {name!r} is a module. Let the code import it, or pass the functions it needs from the host."
+        )
+    if inspect.isclass(value):
+        raise ConfigurationError(f"The symbol {name!r} is a class. Pass an instance, or a function that makes one.")
+
+
+def _exposed(name: str, value: object) -> Exposed:
+    kind = type(value)
+    if kind.__module__.partition(".")[0] in _DATA_PACKAGES or any(hasattr(kind, each) for each in _DATA_PROTOCOLS):
+        raise ConfigurationError(
+            f"The symbol {name!r} is a {kind.__module__}.{kind.__name__}, which cannot be copied into a sandbox. "
+            "Convert it to a pandas or NumPy value, or name the methods to run on the host: expose(value, 'method')."
+        )
+    exposed = value if isinstance(value, Exposed) else expose(value)
+    if not exposed.methods or inspect.isgenerator(value):
+        raise ConfigurationError(
+            f"The symbol {name!r} is a {type(exposed.target).__name__}, which is not data and has no methods to offer. "
+            "Pass its contents as a list, a dict or a dataclass."
+        )
+    return exposed
+
+
+def _public_methods(target: object) -> tuple[str, ...]:
+    # A static look-up, so that no property runs.
+    members = {name: inspect.getattr_static(target, name, None) for name in dir(target) if not name.startswith("_")}
+    return tuple(
+        name
+        for name, member in members.items()
+        if isinstance(member, Tool | partial | classmethod) or (inspect.isroutine(member) and callable(member))
+    )
+
+
+def _with_shared_paths(name: str, value: Any, shared: list[str]) -> Any:
+    """Share a path, or a list or dict of nothing but paths. One that merely sits in other data stays closed."""
+    if isinstance(value, Path):
+        if not (value.is_file() or value.is_dir()):
+            raise ConfigurationError(f"The symbol {name!r} names {value.absolute()}, which is not a file or a folder.")
+        shared.append(str(value.absolute()))
+        return value.absolute()
+    if type(value) in (list, tuple) and all(isinstance(item, Path) for item in value):
+        return type(value)(_with_shared_paths(name, item, shared) for item in value)
+    if type(value) is dict and all(isinstance(item, Path) for item in value.values()):
+        return {key: _with_shared_paths(name, item, shared) for key, item in value.items()}
+    return value
+
+
+def _encoded(values: dict[str, Any]) -> bytes:
+    try:
+        return dumps_for_guest(values)
+    except NotData as error:
+        if len(values) > 1:  # Find out which one.
+            for name, value in values.items():
+                _encoded({name: value})
+        raise ConfigurationError(
+            f"The symbol {next(iter(values))!r} cannot be copied into the sandbox: {error}. "
+            "Pass a function or an object as a symbol of its own, or wrap the whole in expose()."
+        ) from None

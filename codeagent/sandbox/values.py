@@ -1,0 +1,34 @@
+"""Values as tagged data, never pickled: the form in which they leave a sandbox and are stored."""
+
+from pathlib import PurePosixPath
+from typing import Any
+
+from codeagent.core.execution import Opaque
+from codeagent_guest.wire.decode import decode
+from codeagent_guest.wire.encode import encode
+from codeagent_guest.wire.types import Builder, Malformed, NamedRow, NotData, TooLarge
+
+__all__ = ["Malformed", "NamedRow", "NotData", "TooLarge", "dumps", "dumps_for_guest", "loads"]
+
+BYTES_PER_ITEM = 16  # A sandbox may send one item for every so many bytes of its limit.
+
+_BUILDERS = {
+    # A pure path cannot be opened by accident, nor shared with the next sandbox.
+    "path": Builder(PurePosixPath, (str,), lambda text: 8 + text.count("/")),
+    "opaque": Builder(Opaque, (str, str)),
+}
+
+
+def dumps(value: Any) -> bytes:
+    """Raises `NotData`. Dataclasses and pydantic models become dicts, and enum members their values."""
+    return encode(value, opaque=Opaque)
+
+
+def dumps_for_guest(value: Any) -> bytes:
+    """As `dumps`, but the guest can read a record's fields as attributes. `loads` does not take this form."""
+    return encode(value, opaque=Opaque, keep_classes=True)
+
+
+def loads(data: bytes | bytearray, *, max_items: int = 2**26) -> Any:
+    """Any bytes give a value or `Malformed`, in time and memory bounded by their length and `max_items`."""
+    return decode(data, _BUILDERS, max_items)

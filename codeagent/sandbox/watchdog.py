@@ -1,0 +1,108 @@
+"""The limits that the host enforces, from one thread for all sandboxes, whether or not anyone is waiting on them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+
+from codeagent.core.errors import ErrorCode
+from codeagent.core.execution import ExecutionError
+from codeagent.sandbox.limits import MB, SandboxLimits
+from codeagent.sandbox.worker import Usage, Worker, over_limit
+
+_TICK_SECONDS = 0.025
+
+
+class Watch:
+    """One worker's clock. `verdict` says why the worker was killed, if it was."""
+
+    def __init__(self, worker: Worker, limits: SandboxLimits) -> None:
+        self.worker = worker
+        self.verdict: ExecutionError | None = None
+        self._limits = limits
+        self._seconds_left = limits.seconds
+        self._deadline: float | None = None
+        self._cpu_when_paused: float | None = None
+        self._owner = os.getpid()
+        _watchdog.add(self)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that the worker belongs to."""
+        return self._owner != os.getpid()
+
+    def resume(self) -> None:
+        if self._deadline is None:
+            self._deadline, self._cpu_when_paused = time.monotonic() + self._seconds_left, None
+
+    def pause(self) -> None:
+        if self._deadline is not None:
+            self._seconds_left, self._deadline = self._deadline - time.monotonic(), None
+
+    def reset(self) -> None:
+        self._seconds_left, self._deadline = self._limits.seconds, None
+
+    def close(self) -> None:
+        if not self.is_inherited:
+            _watchdog.watches.discard(self)
+            self.worker.close()
+
+    def check(self) -> None:
+        if verdict := self._overdue() or ((usage := self.worker.usage()) and self._excess(usage)):
+            self.verdict = verdict
+            _watchdog.watches.discard(self)
+            self.worker.kill()
+
+    def _overdue(self) -> ExecutionError | None:
+        deadline = self._deadline
+        if deadline is None or time.monotonic() < deadline:
+            return None
+        message = f"The code did not finish within {self._limits.seconds:g} seconds."
+        return ExecutionError(ErrorCode.SANDBOX_TIMEOUT, "TimeoutError", message)
+
+    def _excess(self, usage: Usage) -> ExecutionError | None:
+        if usage.threads > self._limits.threads + 2:  # The guest's own: the main one, and one for output.
+            return over_limit(f"The code started more than {self._limits.threads} threads.")
+        if usage.disk_bytes > self._limits.disk_mb * MB:
+            return over_limit(f"The code's files took more than {self._limits.disk_mb} MB.")
+        if self._deadline is None:
+            before = self._cpu_when_paused = self._cpu_when_paused or usage.cpu_seconds
+            if usage.cpu_seconds - before > self._limits.seconds:
+                return over_limit(f"The code worked in the background for more than {self._limits.seconds:g} seconds.")
+        return None
+
+
+class _Watchdog:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.watches: set[Watch] = set()
+        self._lock = threading.Lock()
+        self._running = False
+
+    def add(self, watch: Watch) -> None:
+        with self._lock:
+            self.watches.add(watch)
+            if not self._running:
+                threading.Thread(target=self._patrol, name="codeagent-watchdog", daemon=True).start()
+                self._running = True
+
+    def _patrol(self) -> None:
+        """Ends when it has had nothing to watch for a while."""
+        idle_ticks = 0
+        while True:
+            time.sleep(_TICK_SECONDS)
+            for watch in self.watches.copy():
+                watch.check()
+            with self._lock:
+                idle_ticks = 0 if self.watches else idle_ticks + 1
+                if idle_ticks > 20:
+                    self._running = False
+                    return
+
+
+_watchdog = _Watchdog()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_watchdog.reset)

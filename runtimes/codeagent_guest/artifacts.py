@@ -1,0 +1,85 @@
+"""The files and figures that a step made or changed."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from codeagent_guest.failures import ResultTooLarge
+
+SCRATCH = ".scratch"  # The code's home and temporary folder, inside its working folder.
+
+_SAFE_OPEN = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+
+class Artifacts:
+    def __init__(self, folder: str, max_bytes: int) -> None:
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._files: dict[str, tuple[int, ...]] = {}
+        self._figures: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._figures_made = 0
+
+    def collect(self) -> list[tuple[str, bytes]]:
+        found = self._changed_files()
+        for image in self._changed_figures():
+            self._figures_made += 1
+            while (name := f"figure-{self._figures_made}.png") in self._files:
+                self._figures_made += 1
+            found.append((name, image))
+        return found
+
+    def _changed_files(self) -> list[tuple[str, bytes]]:
+        before, self._files = self._files, dict(self._listing())
+        changed = sorted(name for name, stamp in self._files.items() if before.get(name) != stamp)
+        if (size := sum(self._files[name][0] for name in changed)) > self._max_bytes:
+            raise ResultTooLarge(
+                f"The files written take {size:,} bytes, and at most {self._max_bytes:,} can leave the sandbox. "
+                "Write less, or keep working files in tempfile.gettempdir()."
+            )
+        return [(name, self._read(name)) for name in changed]
+
+    def _listing(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        prefixes = [""]
+        for prefix in prefixes:
+            for entry in list(os.scandir(os.path.join(self._folder, prefix))):
+                if entry.is_dir(follow_symlinks=False) and entry.name not in (SCRATCH, "__pycache__"):
+                    prefixes.append(f"{prefix}{entry.name}/")
+                elif entry.is_file(follow_symlinks=False):
+                    status = entry.stat(follow_symlinks=False)
+                    yield (
+                        prefix + entry.name,
+                        (status.st_size, status.st_mtime_ns, status.st_ino, self._checksum(entry)),
+                    )
+
+    def _checksum(self, entry: os.DirEntry[str]) -> int:
+        """File times tick too slowly to tell two quick steps apart, so small files are compared by content."""
+        small = entry.stat(follow_symlinks=False).st_size < 2**20
+        return zlib.crc32(self._read(entry.path)) if small else 0
+
+    def _read(self, name: str) -> bytes:
+        path = os.path.join(self._folder, name)
+        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | _SAFE_OPEN)) as file:
+            return file.read()
+
+    def _changed_figures(self) -> Iterator[bytes]:
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        if pyplot is None or not pyplot.get_fignums():
+            return
+        current = pyplot.gcf()
+        for figure in map(pyplot.figure, pyplot.get_fignums()):
+            image = io.BytesIO()
+            try:
+                figure.savefig(image, format="png", bbox_inches="tight")
+            except Exception:
+                pyplot.close(figure)  # Or it would fail every later step too.
+                raise
+            if self._figures.get(figure) != (checksum := zlib.crc32(image.getvalue())):
+                self._figures[figure] = checksum
+                yield image.getvalue()
+        pyplot.figure(current)

@@ -1,0 +1,131 @@
+"""How a forked worker locks itself down, and the proof that it works on this machine."""
+
+from __future__ import annotations
+
+import os
+import resource
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import codeagent_guest
+from codeagent_guest.linux import kernel, landlock, seccomp
+
+_MAX_DESCRIPTORS = 256
+_SYSTEM_PATHS = (
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
+    *("/usr/share/zoneinfo", "/etc/localtime", "/usr/share/fonts", "/usr/local/share/fonts", "/etc/mime.types"),
+    *("/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/sys/devices/system/cpu"),
+)
+
+
+class Confinement:
+    """Worked out once in the template, and applied in each fork in two stages."""
+
+    def __init__(self, memory_bytes: int, disk_bytes: int) -> None:
+        machine = os.uname().machine
+        if machine not in seccomp.ARCHITECTURES or struct.calcsize("P") != 8:
+            raise OSError(f"there is no system call filter for this Python on {machine}")
+        self._filter = seccomp.build_filter(machine)
+        libraries = [*sys.path, os.path.join(sys.base_prefix, "lib"), *codeagent_guest.__path__]
+        self._readable = _outermost([*_SYSTEM_PATHS, *libraries])
+        self._libraries_are_foreign = _belong_to_others(libraries)
+        size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        self._limits = {
+            resource.RLIMIT_AS: size + memory_bytes,
+            resource.RLIMIT_FSIZE: disk_bytes,
+            resource.RLIMIT_NOFILE: _MAX_DESCRIPTORS,
+            resource.RLIMIT_CORE: 0,
+        }
+
+    def prepare(self, folder: str) -> None:
+        """All that can be done before the host says which paths to share."""
+        self._ruleset = landlock.Ruleset()
+        for path in self._readable:
+            self._ruleset.allow(path, landlock.READ)
+        self._ruleset.allow(folder, landlock.WRITE)
+        self._ruleset.allow(os.devnull, landlock.WRITE)
+        for name, value in self._limits.items():
+            hard = resource.getrlimit(name)[1]
+            resource.setrlimit(name, (value if hard == resource.RLIM_INFINITY else min(value, hard),) * 2)
+        kernel.forbid_new_privileges()
+        seccomp.install(self._filter)
+        os.chmod, os.utime = (_skipped_within(folder, change) for change in (os.chmod, os.utime))
+
+    def complete(self, shared: list[str]) -> None:
+        if kernel.thread_count() != 1:
+            raise OSError("a second thread is running, and would stay unconfined")
+        for path in shared:
+            self._ruleset.allow(path, landlock.READ)
+        self._ruleset.enforce()
+        kernel.drop_capabilities(keep_reading=self._libraries_are_foreign or _belong_to_others(shared))
+
+    def prove(self, root: str) -> None:
+        """Confine a fork, and raise unless it is refused a canary file and a socket, both made here."""
+        canary, folder = Path(root, "canary"), Path(root, "proof")
+        canary.touch()
+        folder.mkdir()
+        reader, writer = os.pipe()
+        if (pid := os.fork()) == 0:
+            try:
+                os.write(writer, self._findings(canary, folder).encode())
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with open(reader) as pipe:
+            findings = pipe.read()
+        os.waitpid(pid, 0)
+        canary.unlink()
+        folder.rmdir()
+        if findings != "confined":
+            raise OSError(findings or "a confined process crashed")
+
+    def _findings(self, canary: Path, folder: Path) -> str:
+        listener, client = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
+        listener.bind("")  # The kernel picks a name.
+        listener.listen()
+        try:
+            self.prepare(str(folder))
+            self.complete([])
+        except OSError as error:
+            return f"the kernel refused Landlock or seccomp ({error})"
+        attempts: dict[str, Callable[[], object]] = {
+            f"read {canary} (is the temporary folder inside a library folder?)": canary.read_bytes,
+            "write a file outside its folder": lambda: canary.write_bytes(b"x"),
+            "make a socket": socket.socket,
+            "connect to a socket": lambda: client.connect(listener.getsockname()),
+        }
+        for action, attempt in attempts.items():
+            try:
+                attempt()
+            except PermissionError:
+                continue
+            return f"a confined process could still {action}"
+        return "confined"
+
+
+def _outermost(paths: list[str]) -> list[str]:
+    """Each rule costs time in every fork, so leave out those that another covers."""
+    real = {Path(path).resolve() for path in paths if os.path.exists(path)}
+    return [str(path) for path in real if real.isdisjoint(path.parents)]
+
+
+def _belong_to_others(paths: list[str]) -> bool:
+    """Whether root, without its capabilities, might be unable to read these."""
+    if not paths or os.geteuid() != 0:
+        return False
+    real = [Path(path).resolve() for path in paths if os.path.exists(path)]
+    return any(part.stat().st_uid != 0 for path in real for part in (path, *path.parents))
+
+
+def _skipped_within(folder: str, change: Callable[..., None]) -> Callable[..., None]:
+    """The filter cannot tell whose mode or times are being set, and `shutil.copy` should work inside the folder."""
+
+    def skipped(path: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(path, int) or not Path(os.fsdecode(path)).resolve(strict=True).is_relative_to(folder):
+            change(path, *args, **kwargs)
+
+    return skipped

@@ -1,0 +1,135 @@
+"""The template: a clean process that imports libraries once and forks a worker for each sandbox.
+
+It talks to the host on a packet socket, its standard input, and never sees a sandbox's code or data. It first says
+`ready` or why it cannot serve. To `fork` it replies with a worker's pid and socket. It reaps a worker only after
+`release PID`, so until then the host can kill by that pid. When the socket closes, it kills and removes everything.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from codeagent_guest.artifacts import SCRATCH
+from codeagent_guest.executor import Dialect
+from codeagent_guest.folders import remove_folder
+from codeagent_guest.linux import kernel
+from codeagent_guest.linux.confinement import Confinement
+from codeagent_guest.linux.worker import run_worker, use_scratch
+from codeagent_guest.warming import ENVIRONMENT, rehearse, warm
+
+_REAP_SECONDS = 0.005
+
+
+class Template:
+    """Forks confined workers and clears up after them, whatever carries their sockets to the host."""
+
+    def __init__(self, settings: dict[str, Any], dialect: Dialect) -> None:
+        """Raises `OSError` unless confinement is proved to work."""
+        self._root: str = settings["root"]
+        self._dialect = dialect
+        self._workers: set[int] = set()
+        self.dying: set[int] = set()
+        scratch = os.path.join(self._root, SCRATCH)
+        os.mkdir(scratch)
+        os.chdir(scratch)
+        use_scratch(scratch)
+        os.environ.update(ENVIRONMENT)
+        warm(settings["warm"])
+        for _ in range(10):  # Enough for the interpreter to specialise its code, which writes to it.
+            rehearse(dialect)
+        _wait_for_one_thread()
+        self._confinement = Confinement(settings["memory_bytes"], settings["disk_bytes"])
+        self._confinement.prove(self._root)
+        gc.collect()
+        gc.freeze()  # A collection in a fork would otherwise copy every page.
+
+    def fork(self) -> tuple[int, socket.socket]:
+        ours, theirs = socket.socketpair()
+        template_pid = os.getpid()
+        with theirs:
+            if (pid := os.fork()) == 0:
+                run_worker(theirs.fileno(), self._root, template_pid, self._confinement, self._dialect)
+        self._workers.add(pid)
+        return pid, ours
+
+    def release(self, pid: int) -> None:
+        self._workers.remove(pid)
+        os.kill(pid, signal.SIGKILL)
+        self.dying.add(pid)
+
+    def reap(self, flags: int = os.WNOHANG) -> None:
+        for pid in [pid for pid in self.dying if os.waitpid(pid, flags)[0]]:
+            self.dying.remove(pid)
+            remove_folder(os.path.join(self._root, str(pid)))
+
+    def close(self) -> None:
+        for pid in list(self._workers):
+            self.release(pid)
+        self.reap(0)
+
+
+def _wait_for_one_thread() -> None:
+    """A fork inherits the locks of other threads, but not the threads that would release them."""
+    deadline = time.monotonic() + 5
+    while kernel.thread_count() > 1:
+        if time.monotonic() > deadline:
+            raise OSError("a library has started a thread, so forking is unsafe")
+        time.sleep(0.005)
+
+
+def main(settings: dict[str, Any]) -> None:
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A host that ignores it would pass that on.
+    os.umask(0o077)
+    try:
+        template = Template(settings, _load_dialect(settings["dialect"]))
+    except Exception as error:
+        control.send(f"{error}".encode()[:1000] or repr(error).encode())
+    else:
+        with suppress(ConnectionError):
+            _serve(control, template)
+    finally:
+        remove_folder(settings["root"])
+
+
+def _load_dialect(name: str) -> Dialect:
+    module, _, attribute = name.partition(":")
+    dialect: Dialect = getattr(__import__(module, fromlist=[attribute]), attribute)()
+    return dialect
+
+
+def _serve(control: socket.socket, template: Template) -> None:
+    try:
+        control.send(b"ready")
+        while True:
+            if not template.dying or select.select([control], [], [], _REAP_SECONDS)[0]:
+                match control.recv(64).split():
+                    case [b"fork"]:
+                        _hand_over_worker(control, template)
+                    case [b"release", pid]:
+                        template.release(int(pid))
+                    case _:
+                        return
+            template.reap()
+    finally:
+        template.close()
+
+
+def _hand_over_worker(control: socket.socket, template: Template) -> None:
+    try:
+        pid, channel = template.fork()
+    except OSError as error:  # The machine is out of processes or memory. Running sandboxes should go on.
+        control.send(str(error).encode())
+        return
+    with channel:
+        socket.send_fds(control, [b"%d" % pid], [channel.fileno()])

@@ -1,0 +1,109 @@
+"""One sandbox's life, on any pair of byte streams and any platform: take the symbols, then run step after step."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from codeagent_guest.artifacts import Artifacts
+from codeagent_guest.executor import Dialect, Executor
+from codeagent_guest.failures import ResultTooLarge, describe_failure
+from codeagent_guest.link import Link
+from codeagent_guest.output import Output
+from codeagent_guest.previews import preview
+from codeagent_guest.seeding import seed_generators
+from codeagent_guest.symbols import host_failure, read_value, stubs
+from codeagent_guest.wire.encode import encode
+from codeagent_guest.wire.frames import Kind
+from codeagent_guest.wire.types import NotData
+
+# Made ahead, for when there is no memory left to say so.
+_OUT_OF_MEMORY = encode([None, False, "", [], ["SANDBOX_OOM", "MemoryError", "", "", None]])
+
+
+class Session:
+    """The current directory is the working folder."""
+
+    def __init__(self, link: Link, dialect: Dialect) -> None:
+        self._link = link
+        self._executor = Executor(dialect)
+        self._output = Output(partial(link.send, Kind.OUTPUT))
+        self._folder = os.getcwd()
+        sys.stdin, sys.stdout, sys.stderr = io.StringIO(), self._output.as_text(), self._output.as_text()
+
+    def serve(self, confine: Callable[[list[str]], None]) -> None:
+        """Returns when the host has gone. `confine` gets the paths to leave readable, before any symbol or code."""
+        with suppress(EOFError):
+            settings = read_value(self._link.receive())
+            confine(settings["paths"])
+            try:
+                self._open(settings)
+                while True:
+                    reply = self._step(*read_value(self._link.receive()))
+                    self._output.drain()
+                    self._link.send(Kind.DONE, reply)
+            except MemoryError:
+                self._link.send(Kind.DONE, _OUT_OF_MEMORY)
+            except ValueError as error:  # A symbol needs a library that is missing here.
+                self._link.send(Kind.DONE, self._failed(error, []))
+
+    def _open(self, settings: dict[str, Any]) -> None:
+        self._max_bytes: int = settings["result_bytes"]
+        self._artifacts = Artifacts(self._folder, self._max_bytes)
+        self._executor.namespace.update(read_value(self._link.receive()))
+        self._executor.namespace.update(stubs(settings["functions"], self._call_host))
+        if settings["seed"] is not None:
+            seed_generators(settings["seed"])
+
+    def _step(self, code: str, variable: str | None, wants_preview: bool) -> bytes:
+        artifacts = None
+        try:
+            with self._link.open_for_questions():
+                last, assigned = self._executor.run(code, variable)
+                text = preview(last) if wants_preview and last is not None else ""
+            value = self._executor.namespace[variable or ""] if assigned else None if wants_preview else last
+            artifacts = self._artifacts.collect()
+            return self._within_limit(_encode_result(value, [assigned, text, artifacts, None]), "The result")
+        except BaseException as error:
+            if artifacts is None and not isinstance(error, MemoryError):
+                with suppress(Exception):
+                    artifacts = self._artifacts.collect()
+            return self._failed(error, artifacts or [])
+
+    def _failed(self, error: BaseException, artifacts: list[tuple[str, bytes]]) -> bytes:
+        return encode([None, False, "", artifacts, describe_failure(error, self._executor.filename)])
+
+    def _call_host(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            call = encode([name, list(args), kwargs])
+        except NotData as error:
+            raise TypeError(f"{name}() runs on the host and takes only data, but {error}") from None
+        self._output.drain()
+        value, error_type, message = read_value(self._link.ask(self._within_limit(call, f"The call of {name}()")))
+        if error_type is not None:
+            raise host_failure(error_type, message)
+        return value
+
+    def _within_limit(self, payload: bytes, what: str) -> bytes:
+        if len(payload) > self._max_bytes:
+            raise ResultTooLarge(
+                f"{what} takes {len(payload):,} bytes, and at most {self._max_bytes:,} can leave the sandbox."
+            )
+        return payload
+
+
+def _encode_result(value: Any, rest: list[Any]) -> bytes:
+    try:
+        return encode([value, *rest], summarise=preview)
+    except NotData:  # It contains itself.
+        return encode([_Unsendable(type(value).__name__, preview(value)), *rest], opaque=_Unsendable)
+
+
+class _Unsendable:
+    def __init__(self, kind: str, text: str) -> None:
+        self.type, self.text = kind, text

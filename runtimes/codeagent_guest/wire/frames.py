@@ -1,0 +1,66 @@
+"""Messages on a byte stream: a kind, a length and a payload. No I/O happens here.
+
+The host sends OPEN and SYMBOLS once, then a RUN for each step. The guest replies with any number of OUTPUT and CALL
+frames, then DONE. Each CALL gets one ANSWER. OUTPUT is UTF-8; every other payload is one encoded value.
+"""
+
+import struct
+from enum import IntEnum
+
+from codeagent_guest.wire.types import Malformed, TooLarge
+
+HEADER = struct.Struct("<BQ")
+
+
+class Kind(IntEnum):
+    OPEN = 1  # {paths, seed, result_bytes, functions}
+    SYMBOLS = 2  # {name: value}
+    RUN = 3  # [code, variable, preview]
+    ANSWER = 4  # [value, error type, error message]
+    OUTPUT = 5
+    CALL = 6  # [name, args, kwargs]
+    DONE = 7  # [value, assigned, preview, [[name, bytes]], None or [code, type, message, traceback, line]]
+
+
+def frame(kind: Kind, payload: bytes) -> list[bytes]:
+    """The pieces to write. A small frame is one piece, and a large one is not copied."""
+    header = HEADER.pack(kind, len(payload))
+    return [header + payload] if len(payload) < 65536 else [header, payload]
+
+
+class FrameReader:
+    """Cuts bytes into frames, and refuses an oversized one on seeing its header."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._buffer = bytearray()
+
+    def holds_frame_over(self, size: int) -> bool:
+        """Whether the next frame is all here, and larger than `size`."""
+        held = len(self._buffer) - HEADER.size
+        return held > size and size < HEADER.unpack_from(self._buffer)[1] <= held
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def peek(self) -> Kind | None:
+        """The kind of the next frame, once all of it is here."""
+        if len(self._buffer) < HEADER.size:
+            return None
+        kind, size = HEADER.unpack_from(self._buffer)
+        if not Kind.OPEN <= kind <= Kind.DONE:
+            raise Malformed(f"there is no frame of kind {kind}")
+        if size > self._max_bytes:
+            raise TooLarge(f"a frame of {size:,} bytes is over the limit of {self._max_bytes:,}")
+        return Kind(kind) if len(self._buffer) >= HEADER.size + size else None
+
+    def pop(self) -> bytearray:
+        """The payload of the frame that `peek` announced."""
+        end = HEADER.size + HEADER.unpack_from(self._buffer)[1]
+        if end == len(self._buffer):
+            payload, self._buffer = self._buffer, bytearray()
+        else:
+            payload = self._buffer[:end]
+            del self._buffer[:end]
+        del payload[: HEADER.size]
+        return payload

@@ -1,0 +1,77 @@
+"""What the encoder and the decoder share.
+
+An encoded value is a version byte, the length of a JSON text, that text, and then the binary pieces that the text
+mentions, in order. Whatever JSON lacks is written `{"$": [tag, *arguments]}`. Nothing can be mentioned twice, so a
+value is never much larger than its bytes.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from types import UnionType
+from typing import Any, NamedTuple
+
+VERSION = 1
+PREFIX = struct.Struct("<BQ")
+TAG = "$"
+MAX_DEPTH = 100
+
+Tagged = tuple[Any, ...]
+
+
+class NotData(TypeError):
+    """The value has no encoding."""
+
+
+class Malformed(ValueError):
+    """The bytes are not an encoded value."""
+
+
+class TooLarge(Malformed):
+    """The value is past a limit on size, nesting or work."""
+
+
+class Builder(NamedTuple):
+    """Makes the value of one tag from arguments of the given types.
+
+    `weight` is what the value costs beyond its arguments, counted in items. It is charged before the value is made.
+    """
+
+    build: Callable[..., Any]
+    types: tuple[type | UnionType, ...]
+    weight: Callable[..., int] | None = None
+
+
+class NamedRow(tuple[Any, ...]):
+    """A named tuple whose class stayed on the other side."""
+
+    _fields: tuple[str, ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._fields:
+            raise AttributeError(f"the named tuple has no field {name!r}")
+        return self[self._fields.index(name)]
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+
+class Record:
+    """The base of the guest's copies of the host's dataclasses and pydantic models."""
+
+    _keys: dict[str, str]  # For each field, the key under which the original class validates it.
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def model_dump(self) -> dict[str, Any]:
+        return {name: _dumped(vars(self)[name]) for name in self._keys}
+
+
+def _dumped(value: Any) -> Any:
+    if isinstance(value, Record):
+        return value.model_dump()
+    if type(value) is dict:
+        return {key: _dumped(item) for key, item in value.items()}
+    return type(value)(map(_dumped, value)) if type(value) in (list, tuple) else value
