@@ -1,0 +1,1 @@
+"""Agents that read, change and draw images."""

@@ -1,0 +1,63 @@
+"""From a caller's image to the `Image` part that a model is sent."""
+
+from __future__ import annotations
+
+import base64
+import io
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+
+from codeagent.core.errors import InputError
+from codeagent.core.messages import Image
+from codeagent.models import DEFAULT_IMAGE_LIMITS, ImageLimits
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+ImageSource: TypeAlias = "PIL.Image.Image | bytes | Path"
+
+BYTES_PER_REQUEST = 15_000_000  # As base64 this is 20 MB, which every vendor takes.
+
+
+def is_pil_image(value: object) -> TypeGuard[PIL.Image.Image]:
+    """Without loading Pillow: if nobody has, there is no such image."""
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def strictest_limits(models: Iterable[object]) -> ImageLimits:
+    """What all of these models take, such as `run.models.values()`."""
+    each = [astuple(getattr(model, "image_limits", DEFAULT_IMAGE_LIMITS)) for model in models]
+    return ImageLimits(*map(min, zip(*each, strict=True)))
+
+
+def encode_images(sources: Sequence[ImageSource], limits: ImageLimits) -> list[Image]:
+    """The images of one request, which share its size."""
+    if len(sources) > limits.max_count:
+        raise InputError(
+            f"The model takes {limits.max_count} images at most, not {len(sources)}. Send fewer at a time."
+        )
+    share = replace(limits, max_bytes=min(limits.max_bytes, BYTES_PER_REQUEST // max(len(sources), 1)))
+    return [encode_image(source, share) for source in sources]
+
+
+def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS) -> Image:
+    """PNG if that fits the limits, else JPEG, shrunk until it does. Raises `InputError` for what cannot be read."""
+    from codeagent.agents.images.pixels import as_shown, shrunk
+
+    image = as_shown(source, limits.max_side)
+    if part := _saved(image, limits.max_bytes, "png", compress_level=1):
+        return part
+    while not (part := _saved(image, limits.max_bytes, "jpeg", quality=90)):
+        if max(image.size) == 1:
+            raise InputError(f"No image fits in the model's limit of {limits.max_bytes} bytes.")
+        image = shrunk(image, max(image.size) * 3 // 4)
+    return part
+
+
+def _saved(image: PIL.Image.Image, most_bytes: int, format: str, **options: Any) -> Image | None:
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return Image(base64.b64encode(file.getbuffer()).decode(), f"image/{format}") if file.tell() <= most_bytes else None

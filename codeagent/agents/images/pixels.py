@@ -1,0 +1,125 @@
+"""Opening an image safely, and making its pixels what a viewer would show. Importing this module loads Pillow."""
+
+from __future__ import annotations
+
+import io
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import cast
+
+from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
+
+from codeagent.core.errors import InputError
+from codeagent.core.text import clip, printable
+
+MOST_PIXELS = 80_000_000
+FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")  # Not all of Pillow's: EPS would start Ghostscript.
+
+_DEEP_GREYS = (255, 4095, 65535)  # Cameras and scanners often fill only 8 or 12 of the 16 bits.
+_NEARLY_WHITE = 230
+_loading = threading.Lock()  # A caller's image may be unread yet, and shared between threads.
+
+
+def upright(source: Image.Image | bytes | Path, side: int | None = None) -> Image.Image:
+    """A decoded copy, turned as its EXIF data says. A JPEG may come out smaller, though not below `side`."""
+    with _explained(source):
+        if isinstance(source, Image.Image):
+            _check_size(source)
+            with _loading:
+                source.load()
+                return ImageOps.exif_transpose(source)
+        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=FORMATS) as image:
+            if image.format == "TIFF" and getattr(image, "is_animated", False):
+                raise ValueError("it has several pages. Give each page as an image (see PIL.ImageSequence)")
+            if side:
+                image.draft(None, _fitted(image.size, side))
+            _check_size(image)
+            return ImageOps.exif_transpose(image)
+
+
+def as_shown(source: Image.Image | bytes | Path, side: int) -> Image.Image:
+    """Upright and opaque, in 8-bit grey or sRGB, at most `side` pixels each way, and with no metadata."""
+    image = upright(source, side)
+    with _explained(source):
+        profile = image.info.get("icc_profile")
+        image = shrunk(_eight_bit(image), side)
+        if image.mode == "RGBA":
+            image = _flattened(image)
+        image = _in_srgb(image, profile)
+    image.info = {}
+    return image
+
+
+def shrunk(image: Image.Image, side: int) -> Image.Image:
+    if max(image.size) <= side:
+        return image
+    return image.resize(_fitted(image.size, side), Image.Resampling.BICUBIC, reducing_gap=2)
+
+
+def _fitted(size: tuple[int, int], side: int) -> tuple[int, int]:
+    scale = min(side / max(size), 1)
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def _check_size(image: Image.Image) -> None:
+    if not 0 < image.width * image.height <= MOST_PIXELS:
+        raise ValueError(f"it is {image.width} x {image.height}, and an image must have 1 to {MOST_PIXELS:,} pixels")
+
+
+@contextmanager
+def _explained(source: object) -> Iterator[None]:
+    name = f"The image {source}" if isinstance(source, Path) else "The image"
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise InputError(f"{name} is damaged, or is none of {', '.join(FORMATS)}. Save it as one of those.") from None
+    except Exception as error:  # Pillow's decoders report damage with exceptions of many types.
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise InputError(f"{name} cannot be read: {printable(clip(reason, 300)).rstrip('.')}.") from None
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        return _scaled_grey(image)
+    if image.has_transparency_data:
+        return (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    if image.mode in ("L", "RGB", "CMYK"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def _scaled_grey(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns most of a 16-bit image white."""
+    whites = (1, *_DEEP_GREYS) if image.mode == "F" else _DEEP_GREYS
+    image = image.convert("F")
+    low, high = cast("tuple[float, float]", image.getextrema())
+    if not math.isfinite(high - low):
+        raise ValueError("some of its pixels are not finite numbers. Replace them")
+    black = min(low, 0)
+    white = next((white for white in whites if high <= white and not black), high)
+    scale = 255 / (white - black or 1)
+    return image.point(lambda value: (value - black) * scale + 0.5).convert("L")
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """Models drop the alpha channel. Lay the image on white, or on black if it would vanish on white."""
+    alpha = image.getchannel("A")
+    vanishes = ImageStat.Stat(image.convert("L"), alpha).extrema[0][0] >= _NEARLY_WHITE and alpha.getbbox()
+    flat = Image.new("RGB", image.size, "black" if vanishes else "white")
+    flat.paste(image, mask=alpha)
+    return flat
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if image.mode == "L":
+        return image
+    if profile:
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError):  # Viewers, too, ignore a profile that does not fit.
+            srgb = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+    return image.convert("RGB")
