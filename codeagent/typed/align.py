@@ -39,7 +39,8 @@ class Aligner:
         if kind is str and value in shape.text_choices:
             return value
         if len(path) > MAX_DEPTH:
-            return self._refuse(value, path, f"Input is nested more than {MAX_DEPTH} levels deep")
+            self._refuse(path, f"Input is nested more than {MAX_DEPTH} levels deep")
+            return value
         if kind is dict:
             return self._from_object(value, shape, path)
         if kind is list:
@@ -50,7 +51,8 @@ class Aligner:
         if len(shape.objects) == 1 and value.keys() == shape.objects[0].fields.keys() and "properties" not in value:
             return self._fields(value, shape.objects[0], path)
         if echoes_schema(value, shape):
-            return self._refuse(value, path, "This is the schema; give the data that it describes")
+            self._refuse(path, "This is the schema; give the data that it describes")
+            return value
         lists_objects = len(shape.arrays) == 1 and shape.arrays[0].items.objects and not shape.objects
         is_item = lists_objects and any(o.fields and shares_keys(value, o) for o in shape.arrays[0].items.objects)
         if not is_item and (key := wrapper_key(value, shape)) is not None:
@@ -81,21 +83,19 @@ class Aligner:
         if not option.fields:
             return value
         if not shares_keys(value, option) and not (option.preprocessed and option.required):
-            expected = ", ".join(option.fields)
-            return self._refuse(
-                {}, path, f"None of the keys {brief(list(value))} is a field; the fields are {expected}"
-            )
+            self._refuse(path, f"None of the keys {brief(list(value))} is a field: use {', '.join(option.fields)}")
+            return {}
         spelt: dict[str, Any] = {}
         for key, item in value.items():
             name = option.field_for(key) or key
             if spelt.setdefault(name, item) != item:
-                self._refuse(item, (*path, name), "The field is given twice, with different values")
+                self._refuse((*path, name), "The field is given twice, with different values")
             if name != key:
                 self._note((*path, name), f"read the key {brief(key)} as {brief(name)}")
         absent = [name for name in option.fields if name not in spelt and name not in option.required]
         for key in [key for key in spelt if key not in option.fields]:
             if meant := _field_meant(key, spelt[key], absent, option):
-                self._refuse(None, (*path, key), f"No such field. Use {brief(meant)} if that is meant, or leave it out")
+                self._refuse((*path, key), f"No such field. Use {brief(meant)} if that is meant, or leave it out")
             elif self._keep_unknown or option.is_open or option.is_closed or option.preprocessed:
                 self._kept_unknown = True
             else:
@@ -106,7 +106,7 @@ class Aligner:
         return spelt
 
     def _from_list(self, value: list[Any], shape: Shape, path: Path) -> Any:
-        if shape.arrays:
+        if shape.arrays and not _is_doubled_list(value, shape):
             array = shape.arrays[0] if len(shape.arrays) == 1 else max(shape.arrays, key=lambda a: _fit(value, a))
             leading, rest = array.leading, array.items
             return [
@@ -120,7 +120,7 @@ class Aligner:
 
     def _from_scalar(self, value: Any, shape: Shape, path: Path) -> Any:
         if isinstance(value, str) and (shape.objects or shape.arrays) and not shape.preprocessed:
-            if (inner := embedded_json(value)) is not value:
+            if not isinstance(inner := embedded_json(value), str):
                 self._note(path, "read JSON out of a string")
                 return self.align(inner, shape, path)
             if path and _is_single_item(value, shape):
@@ -129,7 +129,7 @@ class Aligner:
         try:
             respelt = respell(value, shape)
         except Unclear as doubt:
-            self.problems.append(Problem(path, str(doubt), value))
+            self._refuse(path, str(doubt), value)
             return value
         if type(respelt) is not type(value) or respelt != value:
             self._note(path, f"read {brief(value)} as {brief(respelt)}")
@@ -138,9 +138,8 @@ class Aligner:
     def _note(self, path: Path, repair: str) -> None:
         self.repairs.append(located(path, repair))
 
-    def _refuse(self, value: Any, path: Path, problem: str) -> Any:
-        self.problems.append(Problem(path, problem))
-        return value
+    def _refuse(self, path: Path, problem: str, got: object = ...) -> None:
+        self.problems.append(Problem(path, problem, got))
 
 
 def _likeness(value: dict[str, Any], option: ObjectShape) -> tuple[int, bool, int, bool]:
@@ -182,6 +181,10 @@ def _field_meant(key: str, value: Any, absent: list[str], option: ObjectShape) -
     if option.is_open or option.preprocessed:
         return None
     return next((name for name in absent if _could_hold(option.fields[name], value)), None)
+
+
+def _is_doubled_list(value: list[Any], shape: Shape) -> bool:
+    return len(value) == 1 and type(value[0]) is list and not any(a.leading or a.items.arrays for a in shape.arrays)
 
 
 def _is_single_item(text: str, shape: Shape) -> bool:

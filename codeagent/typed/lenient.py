@@ -16,7 +16,7 @@ MAX_DEPTH = 64
 _BLANK = re.compile(r"[\s\ufeff\u200b]*")
 _COMMENT = re.compile(r"(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _BARE_KEY = re.compile(r"[\w$][\w$ -]{0,80}")
-_BARE_VALUE = re.compile(r"""(?:(?!(?<=\s)(?://|#)|/\*)[^,{}\[\]()"'\n])*""")
+_BARE_VALUE = re.compile(r""".*?(?=[,{}\[\]()"'\n]|(?<=[\s\d])//|(?<=\s)#|/\*|\Z)""")
 _GROUPED_NUMBER = re.compile(r"-?\d++(?:,\d++)+(?:\.\d++)?(?=\s*[,}\n])")
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9](?:_?[0-9])*)(\.[0-9]*+)?|(\.[0-9]++))([eE][-+]?[0-9]++)?")
 _PLACEHOLDER = re.compile(r"\.\.|…|<|(?:str|string|int|integer|float|number|bool|boolean|list|object)\b")
@@ -91,8 +91,8 @@ class Reader:
     def _array(self) -> list[Any]:
         items: list[Any] = []
         while self._has_more(after_item=bool(items)):
-            items.append(self.value())
             self.committed |= len(items) > 1
+            items.append(self.value())
         return items
 
     def _has_more(self, *, after_item: bool) -> bool:

@@ -10,7 +10,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, specification_with
 
 from codeagent.core.errors import ConfigurationError
-from codeagent.typed.shape import Schema
+from codeagent.typed.shape import Schema, definition_name
 
 _ONE_SCHEMA = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
 _ONE_SCHEMA |= {"unevaluatedItems", "unevaluatedProperties"}
@@ -26,7 +26,28 @@ def normalize(schema: Schema, draft: Any) -> Schema:
     normalizer = _Normalizer(draft)
     resource = normalizer.specification.create_resource(schema)
     normal = normalizer.rewrite(schema, METASCHEMAS.resolver_with_root(resource))
+    for name, definition in normalizer.definitions.items():
+        _check_grounded(definition, normalizer.definitions, (name,))
     return {**normal, "$defs": normalizer.definitions} if normalizer.definitions else normal
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ConfigurationError(f"The JSON Schema's pattern {pattern!r} is not one Python reads: {error}.") from None
+
+
+def _check_grounded(schema: Any, definitions: Schema, trail: tuple[str, ...]) -> None:
+    """A definition may contain itself, but it cannot be itself: checking a value against it would never end."""
+    if not isinstance(schema, dict):
+        return
+    if "$ref" in schema:
+        if (name := definition_name(schema["$ref"])) in trail:
+            raise ConfigurationError(f"The JSON Schema defines {name} as itself, by way of `$ref`.")
+        _check_grounded(definitions[name], definitions, (*trail, name))
+    for part in [*schema.get("allOf", ()), *schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("not")]:
+        _check_grounded(part, definitions, trail)
 
 
 class _Normalizer:
@@ -53,6 +74,8 @@ class _Normalizer:
                 normal[keyword] = {name: self.rewrite(part, resolver) for name, part in value.items()}
             elif not keyword.startswith("$"):
                 normal[keyword] = value
+        for pattern in [*normal.get("patternProperties", ()), normal.get("pattern", "")]:
+            _check_pattern(pattern)
         if reference:
             normal["$ref"] = f"#/$defs/{self._define(reference, resolver)}"
         return normal

@@ -100,11 +100,12 @@ class _PythonType(OutputType[T]):
         self.name = _name(annotation)
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
+            self._adapter.rebuild()  # Raises for a name that is not defined.
             self.json_schema = self.normal_schema = self._adapter.json_schema(schema_generator=ModelSchema)
         except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
-            cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
+            cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0].rstrip(".")
             raise ConfigurationError(
-                f"{self.name} cannot be used as a type: {cause} Use a pydantic model, a dataclass, a TypedDict, "
+                f"{self.name} cannot be used as a type: {cause}. Use a pydantic model, a dataclass, a TypedDict, "
                 "an enum, a built-in type such as list[str], or a JSON Schema as a dict."
             ) from error
 

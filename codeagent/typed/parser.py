@@ -26,7 +26,7 @@ MAX_CHARACTERS = 2_000_000
 
 _LOOKS_LIKE_JSON = re.compile(r"""\A\s*+(?:```(?:json)?\s*+)?(?:\{|\[\s*+["'{\[])|\{\s*+["']?(?:no_)?answer""", re.I)
 _FENCE = re.compile(r"```(\w*+)[ \t\r]*+\n(.*?)```", re.DOTALL)
-_LABEL = re.compile(r"(?:the )?(?:final )?(?:answer|result)(?: is:?|:)", re.IGNORECASE)
+_LABEL = re.compile(r"\**(?:the )?(?:final )?(?:answer|result)\**(?: is:?|:)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,14 +97,14 @@ def _same(one: Parsed[T], other: Parsed[T]) -> bool:
 
 
 def _attempts(text: str, shape: Shape, is_attempt: Callable[[Any], bool]) -> list[Found]:
-    if shape.free_text and not (shape.objects or shape.arrays) and not _LOOKS_LIKE_JSON.search(without_reasoning(text)):
+    if shape.takes_prose and not _LOOKS_LIKE_JSON.search(without_reasoning(text)):
         return [_scalar(text, shape)]
     found = scan(text)
     attempts = [one for one in found if is_attempt(one.value)]
     if all(one.aside for one in attempts):
         attempts = [one for one in found if not one.aside]
     if not shape.objects and not shape.arrays:  # "See [2]" does not make the answer 2.
-        attempts = [one for one in attempts if isinstance(one.value, dict) or len(found) == 1]
+        attempts = [one for one in attempts if isinstance(one.value, dict)]
     if not attempts:
         return [_scalar(text, shape)]
     one_per_line = all(isinstance(one.value, dict) for one in attempts) and all(
@@ -126,29 +126,38 @@ def _scalar(text: str, shape: Shape) -> Found:
     body = without_reasoning(text).strip()
     if not body:
         raise ParseError("The reply is empty.")
-    if not shape.has_scalars:
-        raise ParseError(f"The reply holds no JSON answer: {brief(body)}")
-    is_text = shape.free_text and not (shape.objects or shape.arrays)
-    fences = _FENCE.findall(body) if body.count("```") == 2 else []
-    if fences and (fences[0][0].lower() == "json" or not is_text):
-        body = fences[0][1].strip()
-    elif not is_text and body not in shape.text_choices:
-        body = body.replace("**", "")
-        body = body[label.end() if (label := _LABEL.match(body)) else 0 :].strip(" `\n").removesuffix(".")
-    with suppress(Malformed):
-        reader = Reader(body)
-        try:
-            value = reader.value()
-        except CutOff:
-            if body.startswith('"'):
-                raise ParseError(CUT_OFF) from None
-        else:
-            if (
-                reader.position == len(body)
-                and body not in shape.text_choices
-                and (value is not None or shape.nullable)
-            ):
-                return Found(value if isinstance(value, str | None) or not is_text else body, ("read a bare value",))
-    if shape.free_text and not is_text:
+    body = _undecorated(body, shape)
+    if body not in shape.text_choices:
+        with suppress(Malformed):
+            value = _whole_value(body)
+            if isinstance(value, str) or not shape.takes_prose or (value is None and shape.nullable):
+                return Found(value, ("read a bare value",))
+    if not shape.has_scalars or (shape.free_text and not shape.takes_prose):
         raise ParseError(f"The reply holds no JSON answer: {brief(body)}")
     return Found(body, ("read plain text as the value",))
+
+
+def _undecorated(body: str, shape: Shape) -> str:
+    fence = _FENCE.search(body) if body.count("```") == 2 else None
+    if fence and (fence[1].lower() == "json" or not shape.takes_prose):
+        return fence[2].strip()
+    if shape.takes_prose or body in shape.text_choices:
+        return body
+    label = _LABEL.match(body)
+    return body[label.end() if label else 0 :].removesuffix(".").strip(" *`\n")
+
+
+def _whole_value(body: str) -> Any:
+    """The string, number, truth value or null that is all of the text."""
+    reader = Reader(body)
+    if body.startswith(("{", "[", "(")):
+        raise Malformed("expected a scalar", 0)
+    try:
+        value = reader.value()
+    except CutOff:
+        if body.startswith('"') and body.count('"') == 1:
+            raise ParseError(CUT_OFF) from None
+        raise Malformed("expected a value", 0) from None
+    if reader.position < len(body):
+        raise Malformed("expected the end", reader.position)
+    return value

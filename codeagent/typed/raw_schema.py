@@ -15,11 +15,13 @@ from codeagent.core.errors import ConfigurationError
 from codeagent.core.text import clip
 from codeagent.typed.normalize import normalize
 from codeagent.typed.output import OutputType
-from codeagent.typed.problems import Problem, located, mismatch
+from codeagent.typed.problems import Problem, brief, located, mismatch
 
 _FORMATS = FormatChecker(())
 _FORMATS.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)
 _EMAIL = re.compile(r'([\w!#$%&\'*+/=?^`{|}~-]+(\.[\w!#$%&\'*+/=?^`{|}~-]+)*|"[^"]+")@([\w-]+(\.[\w-]+)*|\[[\w:.]+\])')
+_DURATION = re.compile(r"P(\d+W|(?=.)(\d+Y)?(\d+M)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?)")
+_TYPE_WORDS = ("string", "str", "integer", "int", "number", "float", "boolean", "bool")
 
 
 @_FORMATS.checks("email")
@@ -28,19 +30,32 @@ def _is_email(value: object) -> bool:
     return not isinstance(value, str) or _EMAIL.fullmatch(value) is not None
 
 
+@_FORMATS.checks("duration")
+def _is_duration(value: object) -> bool:
+    return not isinstance(value, str) or _DURATION.fullmatch(value) is not None
+
+
 class SchemaType(OutputType[Any]):
     def __init__(self, schema: dict[str, Any]) -> None:
         self.annotation = None
         self.json_schema = schema
         draft = _draft_of(schema)
         self.normal_schema = normalize(schema, draft)
+        if not self.normal_schema and any(value in _TYPE_WORDS for value in schema.values()):
+            raise ConfigurationError(
+                f"{brief(schema)} has no JSON Schema keyword, so it would accept anything. "
+                'Write fields as {"type": "object", "properties": {"name": {"type": "string"}}}.'
+            )
         # An empty registry: without one, jsonschema downloads whatever a `$ref` names.
         self._validator = draft(schema, format_checker=_FORMATS, registry=Registry())
         self.name = schema.get("title") or "answer"
 
     def validate(self, value: object) -> Any:
-        if not self._validator.is_valid(value):
-            raise mismatch(self.name, self._problems(value))
+        try:
+            if not self._validator.is_valid(value):
+                raise mismatch(self.name, self._problems(value))
+        except RecursionError:
+            raise mismatch(self.name, [Problem((), "Input is nested too deeply to be checked")]) from None
         return value
 
     def validate_json(self, text: str | bytes, *, every_key: bool = False) -> Any:

@@ -1,5 +1,6 @@
 """Other spellings of a number, a date, a truth value or a choice. Each is read only if it has a single reading."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import date, datetime
@@ -78,6 +79,8 @@ def _from_text(value: str, shape: Shape) -> Any:
             return digits
         if "number" not in shape.types and not shape.choices:
             return _whole(digits)
+        if math.isinf(float(digits)):
+            raise Unclear("Input should be a finite number")
         return int(digits) if digits.lstrip("-").isdigit() else float(digits)
     if "boolean" in shape.types and text.lower() in _TRUTH:
         return _TRUTH[text.lower()]

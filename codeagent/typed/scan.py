@@ -18,11 +18,13 @@ REASONING_END = re.compile(rf"</{_TAG}>|\[/THINK\]", re.IGNORECASE)
 _LANDMARK = re.compile(rf"(?P<start>{REASONING_START.pattern})|(?P<end>{REASONING_END.pattern})|[{{}}\[\]]", re.I)
 # Some chat templates open the reasoning themselves, so the reply only closes it.
 _LONE_REASONING_END = re.compile(rf"</{_TAG}>[ \t\r]*\n", re.IGNORECASE)
-_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[{}\[\]]', re.DOTALL)
+_BRACKET = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*"?|[{}\[\]]', re.DOTALL)
 _KEY_BEFORE = re.compile(r'"\s*:\s*\Z')
 _CARRIES_ON = re.compile(r"""\s*+,\s*+(?:\Z|["'][^"'\n]*+(?:\Z|["']\s*+:))""")
 _TAKEN_BACK = re.compile(r"^[ \t*]*+(?:wait|no,|actually|correction|oops|scratch that)(?!\w)", re.I | re.MULTILINE)
 _PROMISES_MORE = re.compile(r"(?::\s*+(?:```)?|```json)\s*+\Z", re.IGNORECASE)
+_BLANK_REST = re.compile(r"\s*+\Z")
+_LINE_END = re.compile(r"[ \t\r`*.]*+$", re.MULTILINE)
 _FENCED = re.compile(r"\s*+```(?:json)?\s*+(?=[{\[])", re.IGNORECASE)
 
 CUT_OFF = "The reply is cut off: it ends before the JSON does."
@@ -69,6 +71,7 @@ class _Scanner:
         self._text = text
         self._position = position
         self._found: list[Found] = []
+        self._has_answer = False
         self._prose_start = position
         self._prose_brackets: list[int] = []
 
@@ -78,12 +81,12 @@ class _Scanner:
             if mark["start"]:
                 self._position = _reasoning_end(self._text, mark.end())
             elif mark["end"]:
-                self._found, self._prose_brackets, self._prose_start = [], [], mark.end()
+                self._found, self._has_answer, self._prose_brackets, self._prose_start = [], False, [], mark.end()
             elif mark[0] in "{[":
                 self._read(mark.start())
             else:
                 self._close(mark.start())
-        if self._has_answer():
+        if self._has_answer:
             self._check_tail(self._text[self._prose_start :])
         return self._found
 
@@ -97,7 +100,7 @@ class _Scanner:
             if not reader.committed:
                 self._prose_brackets.append(start)
                 self._position = fault.position
-            elif isinstance(fault, Placeholder) and not self._has_answer():
+            elif isinstance(fault, Placeholder) and not self._has_answer:
                 self._position = self._end_of_template(start)
             else:
                 raise self._broken(str(fault), fault.position) from None
@@ -109,18 +112,22 @@ class _Scanner:
         if _KEY_BEFORE.search(before[-40:]) or _CARRIES_ON.match(self._text, end):
             raise self._broken("this is only a part of the JSON", start)
         repairs = list(reader.repairs)
-        if before.strip() or self._text[end : end + 40].strip():
+        if self._prose_start or before.strip() or not _BLANK_REST.match(self._text, end):
             repairs.insert(0, "removed the text around the JSON")
-        lead = before.rpartition("\n")[2].strip(" \t`*")
-        opened_line = "\n" in before or self._prose_start == 0
-        stands_alone = lead.endswith((":", ">", "json")) or (
-            not lead and opened_line and not self._text[end : end + 40].partition("\n")[0].strip(" \t\r`*.")
-        )
-        trivial = not value or (isinstance(value, list) and len(value) == 1 and isinstance(value[0], int))
-        in_brackets = bool(self._prose_brackets) and self._prose_brackets[-1] >= start - len(before.rpartition("\n")[2])
-        aside = in_brackets or (trivial and not stands_alone)
+        aside = self._is_aside(value, before, start, end)
         self._found.append(Found(value, tuple(repairs), aside, follows_directly=before.strip() in ("", ",")))
+        self._has_answer |= not aside
         self._position = self._prose_start = end
+
+    def _is_aside(self, value: Any, before: str, start: int, end: int) -> bool:
+        _, line_break, lead = before.rpartition("\n")
+        if self._prose_brackets and self._prose_brackets[-1] >= start - len(lead):
+            return True
+        if value and not (isinstance(value, list) and len(value) == 1 and isinstance(value[0], int)):
+            return False
+        lead = lead.strip(" \t`*")  # What is left is `{}`, `[]` or the like of `[2]`, which sentences use too.
+        starts_line = not lead and (bool(line_break) or self._prose_start == 0)
+        return not (lead.endswith((":", ">", "json")) or (starts_line and _LINE_END.match(self._text, end)))
 
     def _close(self, at: int) -> None:
         if self._prose_brackets:
@@ -129,9 +136,6 @@ class _Scanner:
             if self._text[self._prose_start : at].strip():  # The value was closed too early, and this is the rest.
                 raise self._broken("this bracket closes nothing", at)
             self._prose_start = at + 1
-
-    def _has_answer(self) -> bool:
-        return any(not found.aside for found in self._found[-20:])
 
     def _end_of_template(self, start: int) -> int:
         depth = 0

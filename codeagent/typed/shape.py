@@ -86,6 +86,7 @@ class Shape:
         self.nullable = "null" in self.types or None in self.choices
         self.has_dates = not self.formats.isdisjoint(_DATE_FORMATS)
         self.has_scalars = bool(self.choices or self.types - {"object", "array"})
+        self.takes_prose = self.free_text and not (self.objects or self.arrays)
         self.text_choices = {choice for choice in self.choices if isinstance(choice, str)}
         taken = {
             str: self.free_text,

@@ -14,6 +14,7 @@ from pydantic_core import from_json
 
 from codeagent.core.errors import ParseError
 from codeagent.core.events import Event, ListItem, PartialObject, Retry
+from codeagent.typed.align import Aligner
 from codeagent.typed.envelope import ANSWER, Envelope
 from codeagent.typed.lenient import strict_json
 from codeagent.typed.output import OutputType, output_type
@@ -52,7 +53,7 @@ class ReplyWatcher:
             yield from self._item(item)
         if self._length >= self._next_partial_at or self._splitter.closed:
             self._next_partial_at = self._length * (1 + _GROWTH)
-            with suppress(ValueError):
+            with suppress(Exception):  # A preview must not end the run. What is wrong shows when the reply is parsed.
                 yield from self._partial()
 
     def finish(self, final: Parsed[Any]) -> Iterator[Event]:
@@ -92,14 +93,15 @@ class ReplyWatcher:
             return
         if data and data != self._last_data:
             self._last_data = data
-            yield PartialObject(_as_partial(data, self._envelope.output.annotation))
+            aligned = Aligner(keep_unknown=True).align(data, shape)
+            yield PartialObject(_as_partial(aligned, self._envelope.output.annotation))
 
 
 def _as_partial(data: Any, annotation: Any) -> Any:
     """An unvalidated instance for a pydantic model, and plain data for other types."""
     if not (isinstance(data, dict) and isinstance(annotation, type) and issubclass(annotation, BaseModel)):
         return data
-    unclosed = json.dumps(data).rstrip("}]")  # instructor validates what is closed, and the data may need repairs.
+    unclosed = json.dumps(data).rstrip("}]")  # instructor would validate a closed object as complete.
     *_, partial = _partial_type(annotation).model_from_chunks([unclosed])
     return partial
 
@@ -108,7 +110,7 @@ def _as_partial(data: Any, annotation: Any) -> Any:
 def _partial_type(model: type[BaseModel]) -> Any:
     from instructor import Partial
 
-    return Partial[model]  # type: ignore[valid-type]
+    return Partial[model]
 
 
 @lru_cache(maxsize=512)

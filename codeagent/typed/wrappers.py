@@ -71,7 +71,7 @@ def wrapper_key(value: dict[str, Any], shape: Shape, depth: int = 6) -> str | No
 
 def _only_content(value: dict[str, Any]) -> str | None:
     keys = [key for key in value if not is_remark(key)]
-    if value.get("type") in ("object", "array") or ("properties" in value and "required" in value):
+    if value.get("type") in ("object", "array") or _has_whole_properties(value):
         keys = [key for key in keys if key not in _SCHEMA_KEYS]
     elif len(keys) == 2 and "name" in keys and ("arguments" in keys or "parameters" in keys):
         keys.remove("name")
@@ -80,13 +80,21 @@ def _only_content(value: dict[str, Any]) -> str | None:
     return keys[0] if len(keys) == 1 else None
 
 
+def _has_whole_properties(value: dict[str, Any]) -> bool:
+    """Whether a title or a description beside "properties" is the schema's, and not a field that would be lost."""
+    inner = value.get("properties")
+    return isinstance(inner, dict) and (
+        "required" in value or all(key in inner for key in value if key != "properties")
+    )
+
+
 def embedded_json(text: str) -> Any:
     """The object or list that makes up the whole string, or else the string."""
     body = text.strip()
-    if body.startswith(("{", "[")):
+    if body.lstrip('"\\').startswith(("{", "[")):
         reader = Reader(body)
         with suppress(CutOff, Malformed, ParseError):
             value = reader.value()
             if reader.position == len(body):
-                return value
+                return embedded_json(value) if isinstance(value, str) else value
     return text
