@@ -45,7 +45,7 @@ def in_new_process(code):
 def as_large_file(path):
     def read():
         inputs = load_inputs([path])
-        return eval(inputs.descriptions["data_path"].splitlines()[1], {"pd": pd, **inputs.symbols})
+        return eval(inputs.read_code["data_path"], {"pd": pd, **inputs.symbols})
 
     pandas = median_ms(partial(pd.read_csv, path), 2, warmups=0)
     compare("Plan and run the sandbox's call, 100 MB CSV", "ms", median_ms(read, 2, warmups=0), {"pandas": pandas})

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -36,6 +37,7 @@ _PLACEHOLDERS = (
 )
 MISSING = (*MISSING_IN_TEXT, *_SPREADSHEET_ERRORS, *_PLACEHOLDERS, ".")
 
+LAST_ASCII = 127
 NO_TEXT = pa.scalar(None, pa.large_string())
 NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
@@ -61,8 +63,18 @@ def as_text(value: Any) -> str | None:
     return value.isoformat(" ") if isinstance(value, datetime) else str(value)
 
 
+def byte_range(cells: pa.ChunkedArray) -> tuple[int, int]:
+    """Bounds on the bytes of a column. They rule out whole passes over it at a hundredth of their cost."""
+    buffers = [np.frombuffer(data, np.uint8) for chunk in cells.chunks if (data := chunk.buffers()[2])]
+    return min((data.min() for data in buffers), default=255), max((data.max() for data in buffers), default=0)
+
+
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = pc.utf8_trim_whitespace(cells)
+    lowest, highest = byte_range(cells)
+    if highest > LAST_ASCII:
+        cells = pc.utf8_trim_whitespace(cells)
+    elif lowest <= ord(" "):
+        cells = pc.ascii_trim_whitespace(cells)
     lengths = pc.binary_length(cells)
     return pc.if_else(pc.cast(lengths, pa.bool_()), cells, NO_TEXT) if pc.min(lengths).as_py() == 0 else cells
 
@@ -88,6 +100,10 @@ def anywhere(mask: pa.ChunkedArray) -> bool:
 
 def everywhere(mask: pa.ChunkedArray) -> bool:
     return bool(pc.all(mask).as_py())
+
+
+def all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in (cells.slice(0, 64), cells.slice(64)))
 
 
 def cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:

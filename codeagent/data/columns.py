@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 
 from codeagent.core.errors import InputError
 from codeagent.data import cells as text
-from codeagent.data.cells import Column, anywhere, everywhere, first_values, quoted
+from codeagent.data.cells import Column, anywhere, first_values, quoted
 from codeagent.data.dates import date_readings, looks_like_date
 from codeagent.data.numbers import EXACT_IN_FLOAT, number_readings
 from codeagent.data.options import ReadOptions, spell_option
 
 _ROWS_WORTH_THREADS = 20_000
+_TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
 
 
@@ -75,18 +76,32 @@ def to_pandas(values: pa.ChunkedArray) -> Any:
     return array if array.flags.writeable else array.copy()
 
 
+def may_be_typed(cell: str) -> bool:
+    return text.looks_numeric(cell) or looks_like_date(cell) or _TYPED_WORD.fullmatch(cell) is not None
+
+
 def _readings(column: Column, options: ReadOptions) -> _Readings:
     if column.cells.null_count == len(column.cells):
         return _Readings(column, "", {"": pc.cast(column.cells, pa.float64())})
     first = next((value for value in first_values(column.cells, 8) if value not in text.MISSING), None)
-    if first and not re.search(r"\d|^(true|false|[-+]?inf(inity)?)$", first, re.IGNORECASE):
+    if first and not may_be_typed(first):
         return _Readings(column, "", {})
-    cells = text.without(column.cells, text.MISSING)
-    if cells.null_count == len(cells):
-        return _Readings(column, "", {})
-    if first_values(cells, 1)[0].lower() in ("true", "false"):
+    cells = text.without(column.cells, text.MISSING) if _may_hold_markers(column.cells) else column.cells
+    return (
+        _typed(column, cells, first_values(cells, 1)[0]) if cells.null_count < len(cells) else _Readings(column, "", {})
+    )
+
+
+def _may_hold_markers(cells: pa.ChunkedArray) -> bool:
+    """Every marker of a missing value has a letter, or at most two characters."""
+    lowest, highest = text.byte_range(cells)
+    return highest > ord(":") or (lowest < ord("0") and pc.min(pc.binary_length(cells)).as_py() <= 2)
+
+
+def _typed(column: Column, cells: pa.ChunkedArray, first: str) -> _Readings:
+    if first.lower() in ("true", "false"):
         lower = pc.ascii_lower(cells)
-        boolean = everywhere(text.matches(lower, "true|false"))
+        boolean = text.all_match(lower, "true|false")
         return _Readings(column, "", {"": pc.equal(lower, "true")} if boolean else {})
     if dates := date_readings(cells):
         return _Readings(column, "date_order", dates)
@@ -143,7 +158,7 @@ def _choices(readings: _Readings) -> str:
 def _clean_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text that looks the same compares the same: accents are composed and no-break spaces are spaces."""
     cells = text.without(cells, text.MISSING_IN_TEXT)
-    if everywhere(pc.string_is_ascii(cells)):
+    if text.byte_range(cells)[1] <= text.LAST_ASCII:
         return cells
     if anywhere(pc.match_substring_regex(cells, "[\u00a0\u0300-\u036f\u1160-\u11ff\u3099\u309a]")):
         return text.text_array([cell and plain_letters(cell) for cell in cells.to_pylist()])

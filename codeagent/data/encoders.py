@@ -77,8 +77,8 @@ def _frame_of_mapping(value: dict[Any, Any]) -> pd.DataFrame:
 
 
 def _from_columns(columns: Mapping[Any, list[Any]]) -> pd.DataFrame:
-    # Through objects, since pandas would make floats of integers that have a gap among them.
-    return pd.DataFrame({key: pd.Series(cells, dtype=object) for key, cells in columns.items()}).infer_objects()
+    # As objects, since pandas would make floats of integers that have a gap among them.
+    return pd.DataFrame({key: pd.Series(cells, dtype=object) for key, cells in columns.items()})
 
 
 def _unwrapped(value: Any) -> Any:
@@ -123,7 +123,7 @@ def _text(value: Any) -> str | None:
 
 def _inert(cell: Any) -> Any:
     """A leading apostrophe is how a spreadsheet is told that a cell is text."""
-    if isinstance(cell, int | float | Decimal | np.number | date):
+    if isinstance(cell, int | float | Decimal | np.number | np.bool_ | date):
         return cell
     text = _text(cell)
     return f"'{text}" if text and _FORMULA.match(text) else text

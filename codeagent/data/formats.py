@@ -75,12 +75,15 @@ def decode(data: bytes, options: ReadOptions) -> str:
     return data.decode(options.encoding or "utf-8").removeprefix("\ufeff")
 
 
-def open_contents(source: Path | bytes, options: ReadOptions) -> Contents:
-    """The tables of a file, or the one that `options.sheet` names. A file with one nameless table ignores `sheet`."""
+def open_contents(source: Path | bytes, options: ReadOptions, *, any_lone_sheet: bool = False) -> Contents:
+    """The tables of a file, or the one that `options.sheet` names. A file with one nameless table ignores `sheet`.
+
+    With `any_lone_sheet` so does one with a single sheet, since March's sheet is named April in the next file.
+    """
     contents = _contents(source, options)
     if not contents.readers:
         raise InputError("It holds no table.")
-    if options.sheet is None or None in contents.readers:
+    if options.sheet is None or None in contents.readers or (any_lone_sheet and len(contents.readers) == 1):
         return contents
     sheet = pick_sheet(list(filter(None, contents.readers)), options.sheet)
     return Contents({sheet: contents.readers[sheet]})

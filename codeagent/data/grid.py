@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import takewhile, zip_longest
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,15 +15,10 @@ from codeagent.core.errors import InputError
 from codeagent.data.cells import Column, text_array, trimmed
 from codeagent.data.columns import Table, build_table
 from codeagent.data.header import Row, column_names, filled, find_header, is_units_row, kind_of, show, typed_columns
-from codeagent.data.numbers import number_readings
 from codeagent.data.options import ReadOptions, spell_option
+from codeagent.data.totals import TOTAL_LABEL, is_total, is_unlabelled_total, subtotal_notes, total_label
 
 _HEAD_ROWS, _TAIL_ROWS, _TOTAL_ROWS = 60, 24, 4
-TOTAL_LABEL = re.compile(
-    r"((grand|sub|overall)[- ]?)?(totals?|totale|totaal|sum|summe|gesamt(summe)?|insgesamt|average|mean|合计|合計)"
-    r"( \(.*\)| general| général)?:?",
-    re.IGNORECASE,
-)
 _FOOTNOTE = re.compile(r"[*#©†]+\s|\*\w|```|(sources?|notes?|quelle)\s*:|(generated|exported|printed)\b", re.IGNORECASE)
 
 
@@ -67,11 +60,9 @@ def read_grid(grid: Grid, options: ReadOptions) -> Table:
     start = find_header(head) + 1 if options.header_row is None else options.header_row
     if start and not any(head[start - 1] if start <= len(head) else ()):
         raise InputError(f"Row {start} is empty, so it cannot be the header. Give another --header-row (header_row=).")
-    options, notes = (
-        replace(options, header_row=start),
-        [] if options.header_row else _title_notes(head[: max(start - 1, 0)]),
-    )
-    names = column_names(head, start - 1) if start else [None] * len(grid.columns)
+    notes = [] if options.header_row else _title_notes(head[: max(start - 1, 0)])
+    options = replace(options, header_row=start)
+    names: Row = column_names(head, start - 1) if start else [None] * len(grid.columns)
     if start < len(head) and start and is_units_row(head[start], head[start + 1 : start + 7]):
         notes.append(f"Left out row {start + 1}, which gives units: {show(head[start])}.")
         start += 1
@@ -113,7 +104,7 @@ def _body_end(grid: Grid, start: int, stop: int, notes: list[str]) -> int:
     for index in range(sparse, len(rows)):
         column, cell = next(((column, cell) for column, cell in enumerate(rows[index]) if cell), (0, ""))
         worded = _FOOTNOTE.match(cell) or TOTAL_LABEL.fullmatch(cell)
-        if cell and (worded or column in typed or (not any(rows[index - 1]) and " " in cell)):
+        if cell and (worded or (" " in cell and (column in typed or not any(rows[index - 1])))):
             notes += [f"Left out a note below the table: {show(row)}." for row in rows[index:] if any(row)]
             return first + max(at for at in range(index) if at == 0 or any(rows[at])) + 1
     return max(start, stop)
@@ -142,41 +133,24 @@ def _check_lengths(grid: Grid, options: ReadOptions, start: int, stop: int) -> l
     return [f"{len(short)} row(s), from row {short[0] + 1}, end early; the rest is missing."] if short else []
 
 
-def _without_totals(grid: Grid, names: list[str | None], start: int, stop: int, options: ReadOptions) -> Table:
-    """Last rows labelled as totals go if the figures bear that out: Total is also a company."""
+def _without_totals(grid: Grid, names: Row, start: int, stop: int, options: ReadOptions) -> Table:
+    """Last rows that look like totals go only if the figures bear that out: Total is also a company."""
     first = max(start + 1, stop - _TOTAL_ROWS)
     tail = grid.rows(first, max(stop - first, 0))
-    rows = list(takewhile(lambda row: not any(row) or _total_label(row) is not None, reversed(tail)))
+    rows = list(takewhile(lambda row: not any(row) or total_label(row) is not None, reversed(tail)))
+    if not rows and tail and is_unlabelled_total(tail[-1], _body(grid, names, start, stop - 1)):
+        rows = tail[-1:]
     totals, notes = [row for row in reversed(rows) if any(row)], []
     if totals:
         columns = _body(grid, names, start, stop - len(rows))
         table = build_table(list(columns.values()), options)
-        if _is_total(totals[0], {index: table.frame[column.name] for index, column in columns.items()}):
-            return replace(table, notes=[*table.notes, *(f"Left out the totals row {show(row)}." for row in totals)])
-        notes = [f"Kept the row {show(totals[0])}, as its figures are not totals of the rows above."]
+        if is_total(totals[0], {index: table.frame[column.name] for index, column in columns.items()}):
+            notes = [f"Left out the totals row {show(row)}." for row in totals]
+            return replace(table, notes=table.notes + subtotal_notes(table.frame) + notes)
     table = build_table(list(_body(grid, names, start, stop).values()), options)
-    return replace(table, notes=table.notes + notes)
-
-
-def _total_label(row: Row) -> int | None:
-    index, cell = next(((index, cell) for index, cell in enumerate(row) if cell), (0, ""))
-    return index if TOTAL_LABEL.fullmatch(cell) else None
-
-
-def _is_total(row: Row, above: dict[int, pd.Series]) -> bool:
-    label = above.get(_total_label(row) or 0)
-    if label is None or label.dtype != "str":
-        return True
-    return any(_sums_up(column, cell) for index, column in above.items() if (cell := row[index]))
-
-
-def _sums_up(column: pd.Series, cell: str) -> bool:
-    if column.dtype.kind not in "if":
-        return False
-    figures = [values[0].as_py() for values in number_readings(text_array([cell]), trust_points=False).values()]
-    return any(
-        math.isclose(figure, total, rel_tol=1e-3) for figure in figures for total in (column.sum(), column.mean())
-    )
+    if totals and total_label(totals[0]) is not None:
+        notes = [f"Kept the row {show(totals[0])}, as its figures are not totals of the rows above."]
+    return replace(table, notes=table.notes + (notes or subtotal_notes(table.frame)))
 
 
 def _body(grid: Grid, names: list[str | None], start: int, stop: int) -> dict[int, Column]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from itertools import accumulate, pairwise
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import MISSING, looks_numeric, quoted
@@ -13,6 +12,7 @@ from codeagent.data.dates import looks_like_date
 from codeagent.data.options import spell_option
 
 Row = list[str | None]
+_YEAR = re.compile(r"(18|19|20|21)\d\d")
 
 
 def filled(row: Row) -> list[str]:
@@ -34,7 +34,9 @@ def typed_columns(rows: list[Row]) -> dict[int, str]:
     typed = {}
     for index, cells in enumerate(zip(*rows, strict=True)):
         kinds = [kind for cell in cells if (kind := kind_of(cell))]
-        typed |= {index: kind for kind in ("number", "date") if kinds.count(kind) * 2 > len(kinds)}
+        for kind in ("number", "date"):
+            if kinds.count(kind) * 2 > len(kinds):
+                typed[index] = kind
     return typed
 
 
@@ -46,14 +48,17 @@ def find_header(rows: list[Row]) -> int:
     used = sorted(column for column, count in uses.items() if count * 2 >= len(body))
     # An index column often has no name.
     at = next((index for index in present if all(rows[index][column] for column in used[1:] or used)), present[0])
-    typed = typed_columns([rows[index] for index in present if index > at][:6])
+    below = [rows[index] for index in present if index > at][:6]
+    typed = typed_columns(below)
+    values = _values_in(rows[at], below, typed)
     above = [index for index in present if index < at]
-    if above and not _names_typed_columns(rows[at], typed):
-        at = _header_with_gaps(rows, at, above[-1], typed)
-    elif _is_data(rows[at], typed):
+    if typed and len(values) == len(typed) and all(len(filled(rows[index])) == 1 for index in above):
         raise _no_names(rows, at)
-    if at + 2 < len(rows) and _repeats_groups(rows[at], rows[at + 1], typed):
+    if above and (values or all(kind_of(rows[at][index]) is None for index in typed)):
+        at = _header_with_gaps(rows, at, above, is_data=bool(values))
+    elif at + 2 < len(rows) and _repeats_groups(rows[at], rows[at + 1], typed):
         at += 1
+    _refuse_lone_title(rows, at)
     _refuse_second_header(rows, at)
     return at
 
@@ -61,18 +66,18 @@ def find_header(rows: list[Row]) -> int:
 def column_names(rows: list[Row], at: int) -> list[str | None]:
     """The names in a row. Where they repeat under a row of group names, each gets its group's name."""
     names = [cell and plain_letters(cell) for cell in rows[at]]
-    if at and len(set(filled(names))) < len(filled(names)) and len(filled(rows[at - 1])) > 1:
-        groups = accumulate(rows[at - 1], lambda last, cell: cell or last)
-        return [
-            f"{group} {name}" if group and name else name or top
-            for group, name, top in zip(groups, names, rows[at - 1], strict=True)
-        ]
+    if not at or len(set(filled(names))) == len(filled(names)) or len(filled(rows[at - 1])) < 2:
+        return names
+    group = None
+    for index, top in enumerate(rows[at - 1]):
+        group = top or group
+        names[index] = " ".join(filled([group, names[index]])) if names[index] else top
     return names
 
 
 def is_units_row(row: Row, below: list[Row]) -> bool:
     """Words over columns of numbers, and over the other columns nothing, or words in brackets."""
-    if not any(row) or any(kind_of(cell) in ("number", "date") for cell in row):
+    if len(row) < 2 or not any(row) or any(kind_of(cell) in ("number", "date") for cell in row):
         return False
     typed = typed_columns(below)
     others = [cell for index, cell in enumerate(row) if cell and index not in typed]
@@ -80,37 +85,25 @@ def is_units_row(row: Row, below: list[Row]) -> bool:
     return bracketed and any(kind_of(row[index]) == "text" for index in typed)
 
 
-def _names_typed_columns(row: Row, typed: dict[int, str]) -> bool:
-    alike = [row[index] or "" for index, kind in typed.items() if kind_of(row[index]) == kind]
-    return any(row[index] for index in typed) and (not alike or _are_labels(alike))
+def _values_in(row: Row, below: list[Row], typed: dict[int, str]) -> list[int]:
+    """The columns in which the row has a value like those below it. Years, and counts such as 0, 1, 2, are names."""
+    alike = [index for index, kind in typed.items() if kind_of(row[index]) == kind]
+    cells = [row[index] or "" for index in alike]
+    if all(map(_YEAR.fullmatch, cells)) and not all(_YEAR.fullmatch(below[0][index] or "") for index in alike):
+        return []
+    counts = [list(map(str, range(start, start + len(cells)))) for start in ((0, 1) if len(cells) > 3 else (0,))]
+    return [] if cells in counts and (len(cells) > 1 or len(row) == 1) else alike
 
 
-def _is_data(row: Row, typed: dict[int, str]) -> bool:
-    alike = bool(typed) and all(kind_of(row[index]) == kind for index, kind in typed.items())
-    return alike and not _are_labels([row[index] or "" for index in typed])
-
-
-def _are_labels(cells: list[str]) -> bool:
-    """Years, or a count such as 0, 1, 2."""
-    if not all(cell.isascii() and cell.isdigit() and len(cell) <= 4 for cell in cells):
-        return False
-    numbers = list(map(int, cells))
-    counts = (len(numbers) > 1 or numbers == [0]) and all(b == a + 1 for a, b in pairwise(numbers))
-    return counts or all(1800 <= number <= 2200 for number in numbers)
-
-
-def _header_with_gaps(rows: list[Row], full: int, above: int, typed: dict[int, str]) -> int:
-    """Choose between the first full row and the shorter one above it, where types do not mark the full one as names."""
-    lone = len(filled(rows[above])) == 1
-    if typed and not lone:
-        return above
-    if _is_data(rows[full], typed):
-        raise _no_names(rows, full)
-    if above + 1 < full or (lone and len(filled(rows[full])) > 2):
+def _header_with_gaps(rows: list[Row], full: int, above: list[int], *, is_data: bool) -> int:
+    """Choose between the first full row and a shorter one above it, where types do not mark the full one as names."""
+    best = max(above, key=lambda index: sum(kind_of(cell) == "text" for cell in rows[index]))
+    count, width = len(filled(rows[best])), len(filled(rows[full]))
+    if count > 1 and (is_data or (count * 2 > width and any(rows[best + 1]))):
+        return best
+    if not is_data and (not any(rows[full - 1]) or (count == 1 and width > 2)):
         return full
-    if not lone and len(filled(rows[above])) * 2 > len(filled(rows[full])):
-        return above
-    raise _two_headers(rows, above, full)
+    raise _two_headers(rows, best, full)
 
 
 def _repeats_groups(row: Row, below: Row, typed: dict[int, str]) -> bool:
@@ -121,6 +114,15 @@ def _repeats_groups(row: Row, below: Row, typed: dict[int, str]) -> bool:
         and all(kind_of(cell) == "text" for cell in filled(below))
         and all(below[index] for index in typed)
     )
+
+
+def _refuse_lone_title(rows: list[Row], at: int) -> None:
+    """Over a table of one column, or a sparse one, a title spans as much as the data does."""
+    after = next((index for index in range(at + 1, len(rows) - 1) if any(rows[index])), None)
+    if after is None or len(filled(rows[at])) > 1 or any(kind_of(cell) != "text" for cell in filled(rows[after])):
+        return
+    if (after > at + 1 and any(rows[after + 1])) or (rows[at][0] and len(filled(rows[after])) > 1):
+        raise _two_headers(rows, at, after)
 
 
 def _refuse_second_header(rows: list[Row], at: int) -> None:
@@ -136,8 +138,9 @@ def _refuse_second_header(rows: list[Row], at: int) -> None:
 
 def _no_names(rows: list[Row], at: int) -> InputError:
     return InputError(
-        f"Row {at + 1} ({show(rows[at])}) looks like data, not like column names. Give "
-        f"{spell_option('header_row', 0)} if there is no header, or {spell_option('header_row', at + 1)} if this is it."
+        f"Row {at + 1} ({show(rows[at])}) looks like data, not like column names. "
+        f"Give {spell_option('header_row', 0)} if there is no header, or the header's row number. "
+        f"If the row is split wrongly, give the separator, such as {spell_option('separator', ';')}."
     )
 
 

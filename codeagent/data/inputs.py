@@ -54,6 +54,8 @@ class Inputs:
     """Each symbol's column types; from a sample for a `Path`, and as `table.column` for a database's."""
     descriptions: dict[str, str] = field(default_factory=dict)
     """What the model needs to know of each `Path`. No cell values."""
+    read_code: dict[str, str] = field(default_factory=dict)
+    """The line that reads each `Path`, as its description gives it."""
     notes: list[str] = field(default_factory=list)
     """What was left out or left as text. For the user only: they quote cells."""
     bytes_in_memory: int = 0
@@ -98,7 +100,7 @@ def reload_inputs(
         chosen = ReadOptions(**origin.options.to_dict() | (options.to_dict() if options else {}))
         if not alone:
             chosen = replace(chosen, sheet=origin.options.sheet)
-        found, *others = _load(files[origin.file], chosen, as_path=origin.as_path, piped=piped)
+        found, *others = _load(files[origin.file], chosen, as_path=origin.as_path, piped=piped, any_lone_sheet=alone)
         if others or (not alone and found.origin.options.sheet is None):
             raise InputError(f"{files[origin.file]} does not hold the same tables as {origin.file} did.")
         _add(inputs, name, found)
@@ -142,7 +144,9 @@ def _pair(old: list[str], new: list[str]) -> dict[str, str]:
     return pairs
 
 
-def _load(file: str, options: ReadOptions, *, as_path: bool | None, piped: bytes | None = None) -> Iterator[_Found]:
+def _load(
+    file: str, options: ReadOptions, *, as_path: bool | None, piped: bytes | None = None, any_lone_sheet: bool = False
+) -> Iterator[_Found]:
     """`as_path=None` lets the file's size decide."""
     with needs_extra("data", "Reading a table"):
         from codeagent.data.formats import format_of, naming, open_contents
@@ -158,7 +162,7 @@ def _load(file: str, options: ReadOptions, *, as_path: bool | None, piped: bytes
                     return
             if as_path:
                 raise InputError("It must be a file that pandas reads as it is, like the large file that it replaces.")
-            contents = open_contents(source, options)
+            contents = open_contents(source, options, any_lone_sheet=any_lone_sheet)
             for sheet in contents.readers:
                 table = contents.read(sheet, options)
                 notes = [f"{place}: {note}" for note in contents.notes]
@@ -185,5 +189,6 @@ def _add(inputs: Inputs, name: str, found: _Found) -> None:
         for column, kind in frame.dtypes.items()
     }
     if found.large:
+        inputs.read_code[name] = found.large.code(name)
         inputs.descriptions[name] = found.large.describe(name, found.value.stat().st_size)
     inputs.bytes_in_memory += found.large.bytes_in_memory if found.large else int(found.value.memory_usage().sum())

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, product
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,14 @@ from codeagent.data import stored
 from codeagent.data.cells import MISSING, MISSING_IN_TEXT
 from codeagent.data.delimited import read_delimited
 from codeagent.data.formats import decode, format_of, pick_sheet
-from codeagent.data.grid import TOTAL_LABEL
+from codeagent.data.numbers import EXACT_IN_FLOAT
 from codeagent.data.options import ReadOptions
 from codeagent.data.records import find_records, read_records
+from codeagent.data.totals import TOTAL_LABEL
 
 _HEAD_BYTES, _WINDOW_BYTES, _WINDOWS, _SAMPLE_ROWS = 2**19, 2**14, 32, 2_000
 _JSON_PARSING_OVERHEAD = 4
+_LIKE_A_VALUE = r"(?i)[-+.,\de]+|true|false"
 
 
 @dataclass(frozen=True)
@@ -63,24 +66,32 @@ def parquet_bytes(path: Path) -> int:
 def _plan_delimited(path: Path, options: ReadOptions) -> LargeFile | None:
     sample = _sample(path, quoted_lines=True)
     table = read_delimited(decode(sample, options), options)
-    frame = table.frame
-    if any(TOTAL_LABEL.fullmatch(str(cell)) for cell in frame.tail(1).to_numpy().flat):
+    # A gap beyond the sample would turn long integers into floats.
+    long = [
+        name for name, cells in table.frame.items() if cells.dtype == "int64" and cells.abs().max() > EXACT_IN_FLOAT
+    ]
+    frame = table.frame.astype(dict.fromkeys(long, "Int64"))
+    if frame.empty or _may_end_in_totals(frame):
         return None
     for arguments in _csv_arguments(frame, table.options):
-        if _gives(frame, pd.read_csv, sample, arguments):
+        if _gives(frame, partial(pd.read_csv, **arguments), sample):
             in_memory = _scaled(frame, path.stat().st_size / len(sample))
             return LargeFile({None: frame}, _call("pd.read_csv", arguments), table.options, in_memory)
     return None
+
+
+def _may_end_in_totals(frame: pd.DataFrame) -> bool:
+    """Only the whole file can tell."""
+    gaps = frame.iloc[:, 0].isna()
+    return bool(gaps.iloc[-1] and gaps.sum() == 1) or any(TOTAL_LABEL.fullmatch(str(cell)) for cell in frame.iloc[-1])
 
 
 def _csv_arguments(frame: pd.DataFrame, options: ReadOptions) -> Iterator[dict[str, Any]]:
     """Calls that may read the file, the plainest first."""
     header_row, mark = options.header_row or 0, options.decimal or "."
     dates = [name for name, kind in frame.dtypes.items() if kind.kind == "M"]
-    # With these pinned, a stray value beyond the sample is an error and not a column of mixed types.
-    pinned = {name: str(kind) for name, kind in frame.dtypes.items() if kind in ("str", "Int64", "boolean")}
-    pinned |= {name: "float64" for name, cells in frame.items() if cells.dtype == "float64" and cells.notna().any()}
-    missing = {name: ["", *(MISSING_IN_TEXT if pinned.get(name) == "str" else MISSING)] for name in frame}
+    pinned = {name: str(cells.dtype) for name, cells in frame.items() if _needs_pinning(cells)}
+    missing = {name: ["", *(MISSING_IN_TEXT if kind == "str" else MISSING)] for name, kind in frame.dtypes.items()}
     always = {
         "sep": options.separator != "," and options.separator,
         "encoding": options.encoding,
@@ -89,7 +100,7 @@ def _csv_arguments(frame: pd.DataFrame, options: ReadOptions) -> Iterator[dict[s
         "parse_dates": dates,
         "dayfirst": options.date_order == "dmy",
     }
-    headers = (
+    headers: tuple[dict[str, Any], ...] = (
         {"skiprows": max(header_row - 1, 0)},
         {"skiprows": header_row, "names": list(frame), "usecols": range(frame.shape[1])},
     )
@@ -101,21 +112,22 @@ def _csv_arguments(frame: pd.DataFrame, options: ReadOptions) -> Iterator[dict[s
         }
 
 
+def _needs_pinning(cells: pd.Series) -> bool:
+    """A pinned type keeps codes as text, and makes a stray word among floats an error. For text it is slow."""
+    if cells.dtype == "str":
+        return cells.count() < len(cells) // 2 or bool(cells.str.fullmatch(_LIKE_A_VALUE).any())
+    return str(cells.dtype) in ("float64", "Int64", "boolean") and cells.count() > 0
+
+
 def _plan_lines(path: Path, options: ReadOptions) -> LargeFile | None:
     sample = _sample(path, quoted_lines=False)
     table = read_records(find_records(decode(sample, options), lines=True).get(None, []), options)
-    dates = [name for name, kind in table.frame.dtypes.items() if kind.kind == "M"]
-    arguments = {
-        "lines": True,
-        "dtype": False,
-        "precise_float": True,
-        "convert_dates": dates,
-        "keep_default_dates": False,
-    }
-    if options.encoding or not _gives(table.frame, pd.read_json, sample, arguments):
+    dates = {name: str(kind) for name, kind in table.frame.dtypes.items() if kind.kind == "M"}
+    arguments = {"lines": True, "dtype": False, "precise_float": True}
+    if not _gives(table.frame, lambda file: pd.read_json(file, **arguments).astype(dates), sample):
         return None
-    in_memory = path.stat().st_size * _JSON_PARSING_OVERHEAD
-    return LargeFile({None: table.frame}, _call("pd.read_json", arguments), table.options, in_memory)
+    code = _call("pd.read_json", arguments, f".astype({dates!r})" if dates else "")
+    return LargeFile({None: table.frame}, code, table.options, path.stat().st_size * _JSON_PARSING_OVERHEAD)
 
 
 def _plan_parquet(path: Path, options: ReadOptions) -> LargeFile:
@@ -139,8 +151,10 @@ def _plan_database(path: Path, options: ReadOptions) -> LargeFile | None:
         connect = f'sqlite3.connect({name}.as_uri() + "?mode=ro&immutable=1", uri=True)'
         return f"import sqlite3; database = {connect}  # Then pd.read_sql(query, database)."
 
-    samples = {name: stored.read_database_table(path, name, _SAMPLE_ROWS) for name in names}
-    return LargeFile({**samples}, code, replace(options, sheet=options.sheet and names[0]), path.stat().st_size * 2)
+    samples: dict[str | None, pd.DataFrame] = {
+        name: stored.read_database_table(path, name, _SAMPLE_ROWS) for name in names
+    }
+    return LargeFile(samples, code, replace(options, sheet=options.sheet and names[0]), path.stat().st_size * 2)
 
 
 def _sample(path: Path, *, quoted_lines: bool) -> bytes:
@@ -167,17 +181,17 @@ def _closed(lines: list[bytes]) -> list[bytes]:
     return lines[: max((end for end, count in enumerate(quotes, 1) if count % 2 == 0), default=0)]
 
 
-def _gives(expected: pd.DataFrame, read: Callable[..., pd.DataFrame], sample: bytes, arguments: dict[str, Any]) -> bool:
+def _gives(expected: pd.DataFrame, read: Callable[[io.BytesIO], pd.DataFrame], sample: bytes) -> bool:
     with warnings.catch_warnings(action="ignore"), suppress(ValueError, TypeError, OverflowError):
-        return len(expected) > 0 and bool(read(io.BytesIO(sample), **arguments).equals(expected))
+        return len(expected) > 0 and bool(read(io.BytesIO(sample)).equals(expected))
     return False
 
 
-def _call(function: str, arguments: dict[str, Any]) -> Callable[[str], str]:
+def _call(function: str, arguments: dict[str, Any], then: str = "") -> Callable[[str], str]:
     spelled = "".join(
         f", {key}={_grouped(value) if key == 'na_values' else repr(value)}" for key, value in arguments.items()
     )
-    return lambda name: f"{function}({name}{spelled})"
+    return lambda name: f"{function}({name}{spelled}){then}"
 
 
 def _grouped(markers: dict[str, list[str]]) -> str:

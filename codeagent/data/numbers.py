@@ -7,7 +7,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from codeagent.data.cells import anywhere, cast, everywhere, first_values, looks_numeric, matches
+from codeagent.data.cells import LAST_ASCII, all_match, anywhere, byte_range, cast, first_values, looks_numeric, matches
 
 EXACT_IN_FLOAT = 2**53
 _GAPS = "'’ \u00a0\u202f"
@@ -22,15 +22,16 @@ _SPELLING = {mark: rf"[-+]?(?:(?:{digits})(?:[eE][-+]?\d+)?|(?i:inf|infinity))" 
 
 def plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The column as numbers, if all are spelled as programs spell them. Codes such as 007 are no numbers."""
+    if (integers := cast(cells, pa.int64())) is not None:
+        hexadecimal = byte_range(cells)[1] > ord("9") and not all_match(cells, r"-?\d+")  # Arrow takes 0x1F.
+        return None if hexadecimal or _holds_codes(cells) else integers
     floats = cast(cells, pa.float64())
     if floats is None or _holds_codes(cells):
         return None
-    if (integers := cast(cells, pa.int64())) is not None:
-        return integers
-    largest = pc.max(pc.abs(floats)).as_py()
-    if not largest < EXACT_IN_FLOAT and (everywhere(matches(cells, r"-?\d+")) or not anywhere(pc.is_finite(floats))):
-        return None
-    return floats
+    low, high = pc.min_max(floats).as_py().values()
+    if -EXACT_IN_FLOAT < low <= high < EXACT_IN_FLOAT:
+        return floats
+    return None if all_match(cells, r"[-+]?\d+") or not anywhere(pc.is_finite(floats)) else floats
 
 
 def number_readings(cells: pa.ChunkedArray, *, trust_points: bool) -> dict[str, pa.ChunkedArray]:
@@ -39,7 +40,7 @@ def number_readings(cells: pa.ChunkedArray, *, trust_points: bool) -> dict[str, 
     if plain is not None:
         if pa.types.is_integer(plain.type):
             return {"": plain}
-        if trust_points or not everywhere(matches(cells.slice(0, 64).fill_null("0"), _SPELLING[","])):
+        if trust_points or not all_match(cells, _SPELLING[","]):
             return {".": plain}
     sample = first_values(cells, 8)
     if not any(map(looks_numeric, sample)):
@@ -54,25 +55,33 @@ def number_readings(cells: pa.ChunkedArray, *, trust_points: bool) -> dict[str, 
 def _holds_codes(cells: pa.ChunkedArray) -> bool:
     """Leading zeros, or the plus of a telephone number."""
     padded = pc.and_(pc.greater_equal(cells, _ZERO_ZERO), pc.less(cells, _AFTER_ZERO_NINE))  # Quicker than a pattern.
-    return anywhere(padded) or (anywhere(pc.starts_with(cells, "+")) and anywhere(matches(cells, r"\+\d{8,}")))
+    return anywhere(padded) or (byte_range(cells)[0] <= ord("+") and anywhere(matches(cells, r"\+\d{8,}")))
+
+
+def _is_bare(cells: pa.ChunkedArray) -> bool:
+    """No spaces, brackets, currency signs or apostrophes."""
+    lowest, highest = byte_range(cells)
+    return lowest >= ord("+") and highest <= LAST_ASCII
 
 
 def _plain_signs(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
     """Drop the column's one currency sign, and write (5), 5- and the typographic minus as -5."""
+    if _is_bare(cells) and not anywhere(pc.ends_with(cells, "-")):
+        return cells
     if currency := _CURRENCY.search(first):
         cells = pc.replace_substring_regex(cells, rf"[ {_GAPS}]*[{currency[0]}][ {_GAPS}]*", "")
     if not anywhere(pc.match_substring_regex(cells, "^[(−]|-$|[０-９]")):
         return cells
-    if everywhere(matches(cells, "[-+.,0-9０-９．，－]+")):
+    if all_match(cells, "[-+−().,0-9０-９．，－]+"):
         cells = pc.utf8_normalize(cells, "NFKC")
     return pc.replace_substring_regex(cells, r"^(?:\((.+)\)|(.+)-|−(.+))$", r"-\1\2\3")
 
 
 def _read(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | None:
-    if not everywhere(matches(cells, _SPELLING[mark])):
+    if not all_match(cells, _SPELLING[mark]):
         return None
     cells = pc.replace_substring(cells, "," if mark == "." else ".", "")
-    if anywhere(pc.match_substring_regex(cells, f"[{_GAPS}]")):
+    if not _is_bare(cells) and anywhere(pc.match_substring_regex(cells, f"[{_GAPS}]")):
         if anywhere(pc.starts_with(cells, "+")):
             return None
         cells = pc.replace_substring_regex(cells, f"[{_GAPS}]", "")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from codeagent.core.errors import InputError
 
@@ -50,7 +50,7 @@ class ReadOptions:
         self._check("date_order", self.date_order in (None, "dmy", "mdy", "ymd"), "dmy, mdy or ymd")
         self._check("header_row", isinstance(row, int) and row >= 0, "a row number from 1, or 0 for no header")
 
-    def to_dict(self) -> dict[str, str | int]:
+    def to_dict(self) -> dict[str, Any]:
         """The fields that are set, as JSON data that `ReadOptions(**data)` takes back."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 

@@ -6,7 +6,7 @@ import io
 import re
 from typing import Any
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import as_text
@@ -22,9 +22,17 @@ def read_sheets(data: bytes) -> dict[str, CalamineSheet]:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        return {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).end is not None}
+        sheets = {name: _sheet(book, name) for name in names}
     except CalamineError as error:
         raise InputError(f"It cannot be opened as a workbook ({error}). Save it again, without a password.") from None
+    return {name: sheet for name, sheet in sheets.items() if sheet.end is not None}
+
+
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def is_prose(sheet: CalamineSheet) -> bool:

@@ -1,0 +1,283 @@
+import csv
+import io
+import warnings
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from codeagent.core.errors import InputError
+from codeagent.data import ReadOptions, ReadWarning, load_inputs, read_table
+from tests.support.cases import CASES, needs_cases
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+BODY = '007,"Müller, Anna",2025-01-31,1234.5\n012,NA,2025-02-03,-20.25\n113,Cy,2025-03-04,\n'
+CLEAN = "id,name,day,amount\n" + BODY
+EXPECTED = pd.DataFrame(
+    {
+        "id": ["007", "012", "113"],
+        "name": ["Müller, Anna", "NA", "Cy"],
+        "day": pd.to_datetime(["2025-01-31", "2025-02-03", "2025-03-04"]),
+        "amount": [1234.5, -20.25, None],
+    }
+)
+
+
+def separated(separator):
+    return CLEAN.replace(",", separator).replace(f"Müller{separator}", "Müller,")
+
+
+def values(frame, name):
+    return [None if pd.isna(cell) else cell for cell in frame[name]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n012", "\n\n,,,\n  \n012"),
+        CLEAN.replace("04,\n", "04,N/A\n\n\n"),
+        CLEAN.replace("ü", "u\u0308").replace(", A", ",\u00a0A"),
+        CLEAN.replace("name,", " name ,").replace("Cy", " Cy\u00a0"),
+        *map(separated, [";", "\t", "|", ", "]),
+        "sep=;\n" + separated(";"),
+        separated(";").replace("1234.5", "1.234,5").replace("20.25", "20,25"),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(save, text):
+    assert_frame_equal(read_table(save(text)), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("text", "left_out"),
+    [
+        (CLEAN.replace("04,\n", "04"), "row 4, end early"),
+        ("Sales report\n" + CLEAN, "Sales report"),
+        ("Sales, first quarter\nExported,2025-04-01\n\n" + CLEAN, "Sales"),
+        ("Customer,,Order,\n" + CLEAN, "Customer"),
+        ("Customer,Customer,Order,Order\n" + CLEAN, "Customer"),
+        ("id,name,day,amount\n,,,EUR\n" + BODY, "EUR"),
+        (CLEAN + "Total,,,1214.25\n", "Total"),
+        (CLEAN + "\n,Grand total,,1214.25\n\nSource: the ledger, 2025\n", "Grand total"),
+        (CLEAN + "Figures are provisional\n", "provisional"),
+        (CLEAN + ",,,1214.25\n", "1214.25"),
+    ],
+)
+def test_rows_around_the_table_are_left_out_and_named(save, text, left_out):
+    with pytest.warns(ReadWarning) as notes:
+        assert_frame_equal(read_table(save(text)), EXPECTED)
+    assert any(left_out in str(note.message) for note in notes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1.234,2.500\n",
+        ",x,y\nr1,a,b\nr2,c,d\n",
+        "a,a,a.1,\n1,2,3,4\n",
+        "name,age,town\nAnn,30,Rome\nBob,41,Oslo\nMary Lou,,\n",
+        "name,first,second\nAnn,absent,absent\nBob,x,y\n",
+        "country,2019,2020\nChad,1,2\nPeru,3,4\n",
+        "0,1,2\n5,6,7\n",
+        "name,tags\nAnn,a;b;c\nBob,d;e;f\n",
+        'note,n\n"two\nlines",1\n5" pipe,2\n',
+        "only\nx\ny;z\nw\n",
+        "a,b,c\n1,,\n2,,\n3,,x\n",
+        "name,year,\nAnn,2024,x\nBob,2023,y\n",
+        "name,n,\nAnn,NA,x\nBob,2,y\nCy,3,z\n".replace("NA", "N/A"),
+        "name,n,\nAnn,1,\nBob,2,\nCy,3,x\nDi,4,y\n",
+        "name,town,\nAnn,Rome,\nBob,Oslo,x\nCy,Bern,y\n",
+        "version,n\n1.2.10,1\n1.3.11,2\n",
+        "hex,flag\n0x1F,True\n0x20,false\n",
+    ],
+)
+def test_a_well_formed_file_reads_as_in_pandas(save, text):
+    assert_frame_equal(read_table(save(text)), pd.read_csv(io.StringIO(text)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,234.5", "12"], [1234.5, 12]),
+        (["1,234,567", "1,000"], [1234567, 1000]),
+        (["12,34,567.5", "1"], [1234567.5, 1]),
+        (["1 234,5", "1\u202f000"], [1234.5, 1000]),
+        (["1'234.50", "2"], [1234.5, 2]),
+        (["(5.5)", "6-", "−7", "８"], [-5.5, -6, -7, 8]),
+        (["$1,200.50", "-$3.00"], [1200.5, -3]),
+        (["$1.5", "€2.5"], ["$1.5", "€2.5"]),
+        (["1", "NA", "null", "#DIV/0!", "-"], [1, None, None, None, None]),
+        (["1", "-"], [1, None]),
+        (["NA", "None", "N/A"], ["NA", "None", None]),
+        (["9007199254740993", ""], [9007199254740993, None]),
+        (["9007199254740993", "NaN"], [9007199254740993, None]),
+        (["123456789012345678901", "1"], ["123456789012345678901", "1"]),
+        (["+4915112345678", "+4915187654321"], ["+4915112345678", "+4915187654321"]),
+        (["10"] * 100 + ["01"], ["10"] * 100 + ["01"]),
+        (["0", "0.5", "1e-05", "inf"], [0, 0.5, 1e-05, float("inf")]),
+        (["TRUE", "", "false"], [True, None, False]),
+    ],
+)
+def test_values(save, cells, expected):
+    assert values(read_table(save("k;v\n" + "".join(f"x;{cell}\n" for cell in cells))), "v") == expected
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%m/%d/%Y %I:%M %p"],
+)
+def test_date_spellings(save, spelling):
+    text = "k;day\n" + "".join(f"x;{day:{spelling}}\n" for day in EXPECTED.day)
+    assert read_table(save(text)).day.tolist() == EXPECTED.day.tolist()
+
+
+def test_a_shared_offset_is_kept_and_mixed_ones_become_utc(save):
+    frame = read_table(
+        save("a,b\n2025-01-01T09:00+02:00,2025-01-01T09:00+02:00\n2025-01-02T09:00+02:00,2025-01-02T09:00Z\n")
+    )
+    assert (frame.a.dt.hour.tolist(), frame.b.dt.hour.tolist()) == ([9, 9], [7, 9])
+
+
+@pytest.mark.parametrize(
+    ("text", "named", "options", "first"),
+    [
+        ("v,k\n03/04/2025,x\n", "'v'.*'03/04/2025'.*--date-order dmy", {"date_order": "dmy"}, pd.Timestamp(2025, 4, 3)),
+        ("v,k\n25/01/15,x\n", "--date-order ymd", {"date_order": "ymd"}, pd.Timestamp(2025, 1, 15)),
+        ("v;k\n1.234;x\n5;y\n", "'v'.*'1.234'.*--decimal ','", {"decimal": ","}, 1234),
+        ("v\tk\n1,234\tx\n", "'v'.*'1,234'.*--decimal '.'", {"decimal": "."}, 1234),
+        ("v,k\né,x\n".encode("cp1252"), "line 2.*--encoding", {"encoding": "cp1252"}, "é"),
+        ("v,k\né,x\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, "é"),
+        ("v,k\ne,x\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, "e"),
+        ("a,,\n1,2,3\n4,5,6\n", "--header-row", {"header_row": 1}, 1),
+        ("Staff\n\nname\nAnn\nBob\n", "--header-row 3", {"header_row": 3}, "Ann"),
+        ("5,Ann\n7,Bob\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
+        ("By,Ann\nFor,Bob\n\nv,k\n1,x\n2,y\n", "--header-row 4", {"header_row": 4}, 1),
+        ("v\n1,5\n2,5\n", "--separator", {"separator": ";"}, 1.5),
+    ],
+)
+def test_an_ambiguity_names_the_option_that_settles_it(save, text, named, options, first):
+    with pytest.raises(InputError, match=named):
+        read_table(save(text))
+    assert read_table(save(text), **options).iloc[0, 0] == first
+
+
+def test_one_column_settles_another(save):
+    frame = read_table(save("a;b;c;d\n1.234;0,5;03/04/2025;30/04/2025\n"))
+    assert (frame.a[0], frame.c[0]) == (1234, pd.Timestamp(2025, 4, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ("", {}, "empty"),
+        (" \n,,\n", {}, "empty"),
+        ("a,b\n1,x\n2,Smith, Bob\n3,y\n", {}, "Row 3.*3 fields"),
+        ("a,b\n1,x,p\n2,y,q\n", {}, "Row 2.*3 fields"),
+        ('a,b\n1,"x\n2,y\n3,z\n', {}, "Row 2.*quote"),
+        ('a,b\n1,x\n2,"y\n', {}, "Row 3.*quote"),
+        ("a,b\n01/31/2025,x\n", {"date_order": "dmy"}, "not in the order dmy"),
+        ("a,b\n1,2\n", {"header_row": 9}, "Row 9"),
+        ("a,b\n1,2\n", {"encoding": "klingon"}, "klingon"),
+        ("a,b\n1,2\n", {"separator": "::"}, "separator"),
+        pytest.param("a,b\n" + "1,2\n" * 5000 + "," * 5000, {}, "5,001 fields", id="one very wide row"),
+    ],
+)
+def test_refusals_name_their_cause(save, text, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read_table(save(text), **options)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"gone\.csv.*No such file"):
+        read_table(tmp_path / "gone.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "note", "rows"),
+    [
+        ("firm,sales\nShell,5\nBP,4\nTotal,3\n", "Kept the row 'Total, 3'", 3),
+        ("k,v\na,1\nb,2\nSubtotal,3\nc,4\n", "'Subtotal'", 4),
+        ("k,v\na,about 3\nb,4\nc,5\n", "'about 3' is not a number", 3),
+        ("k,v\na,3 kg\nb,4 kg\n", "unit", 2),
+        ("k,v\na,2025-02-30\nb,2025-02-01\n", "real dates", 2),
+        ("k,date\na,45306\n", "serial date", 1),
+    ],
+)
+def test_what_is_doubtful_is_kept_as_written_and_named(save, text, note, rows):
+    with pytest.warns(ReadWarning, match=note):
+        assert len(read_table(save(text))) == rows
+
+
+def test_repeated_names_take_their_group(save):
+    with pytest.warns(ReadWarning):
+        frame = read_table(save("Shop,Q1,,Q2,\n,sales,cost,sales,cost\nA,1,2,3,4\nB,5,6,7,8\n"))
+    assert list(frame) == ["Shop", "Q1 sales", "Q1 cost", "Q2 sales", "Q2 cost"]
+
+
+def test_a_long_table_can_be_changed_in_place(save):
+    frame = read_table(save(CLEAN + BODY * 10_000))
+    frame.loc[0, ["day", "amount"]] = [pd.Timestamp(2000, 1, 1), 1.0]
+    assert_frame_equal(frame.tail(3).reset_index(drop=True), EXPECTED)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,"))
+def test_floats_are_exact(tmp_path_factory, floats, mark):
+    path = tmp_path_factory.getbasetemp() / "floats.csv"
+    path.write_text("k;v\n" + "".join(f"x;{number!r}\n".replace(".", mark) for number in floats))
+    assert read_table(path, decimal=mark).v.tolist() == floats
+
+
+CELLS = [
+    "",
+    "a",
+    "b c",
+    "Total",
+    "1",
+    "007",
+    "1,5",
+    "1.234",
+    "NA",
+    "03/04/2025",
+    "2025-01-01",
+    '"',
+    "\n",
+    "nan",
+    "é",
+    "-",
+]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.lists(st.lists(st.sampled_from(CELLS), max_size=4), max_size=7), st.sampled_from(",;"))
+def test_any_file_is_refused_or_reads_the_same_with_its_resolved_options(tmp_path_factory, rows, separator):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(rows)
+    try:
+        first = load_inputs([path])
+    except InputError:
+        return
+    again = load_inputs([path], ReadOptions(**first.origins["df"].options.to_dict()))
+    assert_frame_equal(again.symbols["df"], first.symbols["df"])
+
+
+@needs_cases
+def test_real_tables_keep_every_row_and_number_that_pandas_reads():
+    paths = sorted((CASES / "dabench" / "da-dev-tables").iterdir())
+    assert paths
+    for path in paths:
+        with warnings.catch_warnings(action="ignore"):
+            inputs = load_inputs([path])
+            theirs = pd.read_csv(path, skiprows=inputs.origins["df"].options.header_row - 1).rename(columns=str.strip)
+        ours = inputs.symbols["df"]
+        assert len(ours) == len(theirs), path.name
+        for name in theirs.select_dtypes("number").dropna(axis=1, how="all"):
+            assert pd.to_numeric(ours[name]).equals(theirs[name]), (path.name, name)
