@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 from typing import Any, Unpack
 
 from codeagent.agents.base import BaseAgent
 from codeagent.core.effects import CallTool, Flow
-from codeagent.core.errors import NoAnswer, ParseError, ReplyCutOff, ReplyRefused, ToolError
+from codeagent.core.errors import ConfigurationError, NoAnswer, ParseError, ReplyCutOff, ReplyRefused, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.run import Run
+from codeagent.core.text import clip
+from codeagent.tools.names import identifier
 from codeagent.tools.tool import Tool, ToolOptions, result_text
+
+LONGEST_DESCRIPTION = 500
 
 
 class AgentTool(Tool[[str], Any]):
     """Within a run the agent is a child flow, so it shares the run's limits, journal and stream."""
 
     def __init__(self, agent: BaseAgent[Any, Any], **options: Unpack[ToolOptions]) -> None:
-        options["name"] = options.get("name") or re.sub(r"\W+", "_", agent.name, flags=re.ASCII)
-        options["description"] = options.get("description") or f"Hand a task to {agent.name}. {agent.prompt}".strip()
-        super().__init__(partial(_answer, agent), **options)
+        options["name"] = options.get("name") or identifier(agent.name)
+        described = f"Hand a task to {agent.name}. {clip(agent.prompt, LONGEST_DESCRIPTION)}".strip()
+        options["description"] = options.get("description") or described
         self.agent = agent
+        super().__init__(partial(_answer, agent), **options)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial(AgentTool, **self.options), (self.agent,)
+    def _configure(self, options: ToolOptions) -> None:
+        if options.get("timeout") is not None:
+            raise ConfigurationError(f"An agent takes no timeout. Give {self.agent.name} limits=Limits(seconds=...).")
+        super()._configure(options)
 
     def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
         task = self.bind(call.args, call.kwargs)["task"]

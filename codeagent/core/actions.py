@@ -60,11 +60,15 @@ def sleep(seconds: float, cancel: CancelSignal) -> Io[Any]:
     return Io(lambda: cancel.wait(seconds), lambda: asyncio.sleep(seconds))
 
 
+def wait_for(result: Awaitable[T], seconds: float | None = None) -> Io[T]:
+    return Io(awaitable=lambda: result, seconds=seconds)
+
+
 def call_function(function: Callable[[], Any], seconds: float | None = None) -> Steps[Any]:
     """Call a user's function, which may be sync, async, or sync and returning an awaitable."""
     if inspect.iscoroutinefunction(function):
         return (yield from Io(awaitable=function, seconds=seconds))
     result = yield from Io(blocking=function, seconds=seconds)
     if inspect.isawaitable(result):
-        return (yield from Io(awaitable=lambda: result, seconds=seconds))
+        return (yield from wait_for(result, seconds))
     return result

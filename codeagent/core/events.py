@@ -19,6 +19,7 @@ class Event:
     agent: str = field(default="", kw_only=True)
     depth: int = field(default=0, kw_only=True, repr=False)
     run_id: str = field(default="", kw_only=True, repr=False)
+    correlation_id: str | None = field(default=None, kw_only=True, repr=False)
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from functools import partial, singledispatch
 from typing import Any, TypeVar, cast
 
 from codeagent.core import model_calls, sandbox_calls
-from codeagent.core.actions import Fork, Steps, call_function, sleep
+from codeagent.core.actions import Fork, Steps, TimedOut, call_function, sleep
 from codeagent.core.effects import (
     AskApproval,
     CallModel,
@@ -122,7 +122,10 @@ def _call_tool(effect: CallTool, step: Step) -> Steps[CallOutcome]:
 
 @perform.register(ListTools)
 def _list_tools(effect: ListTools, step: Step) -> Steps[tuple[ToolSpec, ...]]:
-    return step.run.toolsets[effect.toolset].list_tools()
+    try:
+        return (yield from step.run.toolsets[effect.toolset].list_tools(step.run.budget.hard_timeout()))
+    except TimedOut:
+        raise step.run.budget.out_of_time() from None
 
 
 @perform.register(AskApproval)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from codeagent.core.actions import Publish, Steps
+from codeagent.core.actions import Publish, Steps, wait_for
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.effects import AskApproval, CallTool, Effect
 from codeagent.core.events import Event
@@ -46,7 +47,7 @@ class Invocable(Protocol):
 
 
 class ToolSource(Protocol):
-    def list_tools(self) -> Steps[tuple[ToolSpec, ...]]: ...
+    def list_tools(self, seconds: float | None) -> Steps[tuple[ToolSpec, ...]]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,8 +125,10 @@ class Run:
 
     def announce(self, event: Event) -> Steps[None]:
         event.agent, event.depth, event.run_id = self.agent, self.depth, self.session.run_id
+        event.correlation_id = self.session.correlation_id
         for listener in self.listeners:
-            listener(event)
+            if inspect.isawaitable(result := listener(event)):
+                yield from wait_for(result)
         if self.session.streaming:
             yield Publish(event)
 

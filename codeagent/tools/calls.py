@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
+
+from pydantic_core import from_json
 
 from codeagent.core.effects import AskApproval, CallTool, Emit, Flow, ListTools, Parallel
 from codeagent.core.errors import ConfigurationError, ToolError
@@ -16,22 +16,24 @@ from codeagent.core.messages import Message, ToolCall, ToolResult
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Run
 from codeagent.core.text import clip
-from codeagent.tools.tool import Tool, Toolset, denial, failure
+from codeagent.tools.names import is_portable
+from codeagent.tools.tool import Tool, Toolset, denial, failure, result_text
 
 LONGEST_RESULT = 100_000
-_PORTABLE_NAME = re.compile(r"[A-Za-z_][\w-]{0,63}", re.ASCII)
 
 
 def by_name(tools: Iterable[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
     named: dict[str, Tool[..., Any]] = {}
     for tool in tools:
-        if not _PORTABLE_NAME.fullmatch(tool.name):
+        if not is_portable(tool.name):
             raise ConfigurationError(
                 f"{tool.name!r} cannot name a tool: providers take up to 64 letters, digits, '_' and '-'. "
                 "Name it with tool(function, name=...)."
             )
         if named.setdefault(tool.name, tool) is not tool:
-            raise ConfigurationError(f"Two tools are named {tool.name!r}. Rename one with tool(function, name=...).")
+            raise ConfigurationError(
+                f"Two tools are named {tool.name!r}. Use tool(function, name=...), or an MCP server's prefix=."
+            )
     return named
 
 
@@ -43,18 +45,42 @@ def load_toolsets(run: Run, toolsets: Sequence[Toolset]) -> Flow[None]:
 
 def answer_tool_calls(run: Run, calls: Sequence[ToolCall]) -> Flow[Message]:
     """Run a model's calls together, and give the message that holds their results."""
-    flows = [_answer(run, call) for call in calls]
-    return Message("tool", tuple((yield from Parallel(flows))))
+    flows = []
+    # Approvals come first and one at a time: with two questions open, a person's "yes" could go to the wrong one.
+    for call in calls:
+        use, refusal = _read_call(call)
+        run.tool_uses.append(use)
+        verdict = yield from _vet(run, use, refusal)
+        flows.append(_carry_out(run, use, verdict, as_text=True))
+    outcomes = yield from Parallel(flows)
+    return Message("tool", tuple(map(_as_result, calls, outcomes)))
 
 
 def use_tool(run: Run, use: ToolUse, *, as_text: bool = False, refusal: str | None = None) -> Flow[CallOutcome]:
     """Approve, run and announce one call. A failure is an outcome, to be shown to whoever made the call."""
+    verdict = yield from _vet(run, use, refusal)
+    return (yield from _carry_out(run, use, verdict, as_text=as_text))
+
+
+def _vet(run: Run, use: ToolUse, refusal: str | None) -> Flow[Tool[..., Any] | CallOutcome]:
+    """The tool to run, or the outcome of a call that may not run."""
     if run.heard:
         yield Emit(ToolCalled(replace(use)))
+    tool: Tool[..., Any] | None = run.tools.get(use.name)
+    if refusal or tool is None:
+        unknown = f"There is no tool {clip(use.name, 80)!r}. The tools are: {', '.join(run.tools) or 'none'}."
+        return failure(ToolError(refusal or unknown), use.name)
     try:
-        if refusal:
-            raise ToolError(refusal)
-        use.outcome = yield from _approve_and_run(run, CallTool(use.name, use.args, use.kwargs, as_text))
+        arguments = tool.arguments_to_approve(use.args, use.kwargs)
+    except Exception as error:
+        return failure(error, use.name)
+    return tool if arguments is None or (yield from AskApproval(use.name, arguments)) else denial(use.name)
+
+
+def _carry_out(run: Run, use: ToolUse, verdict: Tool[..., Any] | CallOutcome, *, as_text: bool) -> Flow[CallOutcome]:
+    try:
+        call = CallTool(use.name, use.args, use.kwargs, as_text)
+        use.outcome = (yield from verdict.flow(call, run)) if isinstance(verdict, Tool) else verdict
     except ToolError as error:
         use.outcome = failure(error, use.name)
     if run.heard:
@@ -62,29 +88,17 @@ def use_tool(run: Run, use: ToolUse, *, as_text: bool = False, refusal: str | No
     return use.outcome
 
 
-def _approve_and_run(run: Run, call: CallTool) -> Flow[CallOutcome]:
-    tool: Tool[..., Any] | None = run.tools.get(call.name)
-    if tool is None:
-        raise ToolError(f"There is no tool {clip(call.name, 80)!r}. The tools are: {', '.join(run.tools) or 'none'}.")
-    arguments = tool.arguments_to_approve(call)
-    if arguments is not None and not (yield from AskApproval(call.name, arguments)):
-        return denial(call.name)
-    return (yield from tool.flow(call, run))
-
-
-def _answer(run: Run, call: ToolCall) -> Flow[ToolResult]:
-    """Not itself a generator: the use is recorded now, in the model's order and not in the order of finishing."""
+def _read_call(call: ToolCall) -> tuple[ToolUse, str | None]:
     try:
-        arguments = json.loads(call.arguments.strip() or "{}")
-    except (ValueError, RecursionError):
+        arguments = from_json(call.arguments.strip() or "{}", allow_inf_nan=False)
+    except (ValueError, TypeError):  # TypeError: a lone surrogate.
         arguments = None
-    refusal = None if isinstance(arguments, dict) else f"The arguments are no JSON object: {clip(call.arguments, 200)}"
-    use = ToolUse(call.id, call.name, (), {} if refusal else arguments)
-    run.tool_uses.append(use)
-    return _as_result(call, use_tool(run, use, as_text=True, refusal=refusal))
+    if isinstance(arguments, dict):
+        return ToolUse(call.id, call.name, (), arguments), None
+    return ToolUse(call.id, call.name, (), {}), f"The arguments are no JSON object: {clip(call.arguments, 200)}"
 
 
-def _as_result(call: ToolCall, flow: Flow[CallOutcome]) -> Flow[ToolResult]:
-    outcome = yield from flow
-    content = f"{outcome.error_type}: {outcome.error_message}" if outcome.error_type else outcome.value
+def _as_result(call: ToolCall, outcome: CallOutcome) -> ToolResult:
+    failed = f"{outcome.error_type}: {outcome.error_message}"
+    content = failed if outcome.error_type else result_text(outcome.value, call.name)  # An interceptor may give data.
     return ToolResult(call.id, call.name, clip(content, LONGEST_RESULT), is_error=bool(outcome.error_type))

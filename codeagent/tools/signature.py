@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from inspect import Parameter
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
@@ -19,21 +21,46 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 MOST_PROBLEMS_SHOWN = 8
 
 
-class Parameters:
-    """`visible` is the signature without any `RunContext` parameter."""
+class Parameters(ABC):
+    """`visible` is the signature that callers see."""
+
+    name: str
+    visible: inspect.Signature
+
+    @abstractmethod
+    def validate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by parameter name, with the defaults filled in. Raises `ToolError`."""
+
+    @abstractmethod
+    def to_pass(self, arguments: dict[str, Any], context: RunContext[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """Validated arguments as the function takes them."""
+
+    @abstractmethod
+    def json_schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]: ...
+
+    def invalid(self, problem: str) -> ToolError:
+        called = f"{self.name}({', '.join(self.visible.parameters)})"  # Without the defaults, which may be secrets.
+        return ToolError(f"Bad arguments for {called}: {clip(problem, 1000)}", code=ErrorCode.TOOL_INVALID_ARGS)
+
+
+class FunctionParameters(Parameters):
+    """A caller can neither see nor set a `RunContext` parameter, or one that a `partial` has filled."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function = function
-        self._name = name
+        self.name = name
         self._whole = resolved_signature(function, name)
-        self._context_names = [each.name for each in self._whole.parameters.values() if _is_context(each.annotation)]
-        self.visible = self._whole.replace(
-            parameters=[each for each in self._whole.parameters.values() if each.name not in self._context_names]
-        )
+        parameters = self._whole.parameters.values()
+        self._filled = function.keywords if isinstance(function, partial) else {}
+        self._context_names = [each.name for each in parameters if _is_context(each.annotation)]
+        self._hidden = {*self._filled, *self._context_names}
+        self.visible = self._whole.replace(parameters=[each for each in parameters if each.name not in self._hidden])
+        # Numbered, since a parameter may be called `schema` or `_id`, and a pydantic field may not.
+        self._fields = {f"field_{number}": each for number, each in enumerate(self.visible.parameters.values())}
 
     def validate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by parameter name, as their annotated types and with the defaults filled in."""
         args, kwargs = list(args), dict(kwargs)
+        if hidden := self._hidden & kwargs.keys():  # Or else `**kwargs` would let it through.
+            raise self.invalid(f"got an unexpected keyword argument {min(hidden)!r}")
         # A model can pass arguments by name only.
         for parameter in list(self.visible.parameters.values())[len(args) :]:
             if parameter.kind is not Parameter.POSITIONAL_ONLY or parameter.name not in kwargs:
@@ -43,27 +70,28 @@ class Parameters:
             bound = self.visible.bind(*args, **kwargs)
             checked = self._model.model_validate(bound.arguments)
         except TypeError as error:
-            raise self._invalid(str(error)) from None
+            raise self.invalid(str(error)) from None
         except ValidationError as error:
             problems = error.errors(include_url=False)[:MOST_PROBLEMS_SHOWN]
-            raise self._invalid("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in problems)) from None
-        bound.apply_defaults()
-        return {
-            name: getattr(checked, field) if self._is_validated(field, checked) else bound.arguments[name]
-            for name, field in self._fields.items()
-        }
+            raise self.invalid("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in problems)) from None
+        given = set(bound.arguments)
+        bound.apply_defaults()  # The function's own default objects, not pydantic's copies of them.
+        for field, parameter in self._fields.items():
+            if parameter.name in given or isinstance(parameter.default, FieldInfo):
+                bound.arguments[parameter.name] = getattr(checked, field)
+        return bound.arguments
 
-    def bind(self, arguments: Mapping[str, Any], context: RunContext[Any]) -> Callable[[], Any]:
-        values = {**arguments, **dict.fromkeys(self._context_names, context)}
+    def to_pass(self, arguments: dict[str, Any], context: RunContext[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        values = {**self._filled, **arguments, **dict.fromkeys(self._context_names, context)}
         bound = inspect.BoundArguments(self._whole, {name: values[name] for name in self._whole.parameters})
-        return partial(self._function, *bound.args, **bound.kwargs)
+        return bound.args, bound.kwargs
 
     def json_schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]:
         try:
             schema = self._model.model_json_schema(schema_generator=_Untitled)
         except PydanticUserError as error:
             raise ConfigurationError(
-                f"A model cannot call {self._name}{self.visible}: a parameter has no JSON form. {error.message}"
+                f"A model cannot call {self.name}{self.visible}: a parameter has no JSON form. {error.message}"
             ) from None
         kinds = {each.name: each.kind for each in self.visible.parameters.values()}
         properties = {name: each for name, each in schema["properties"].items() if kinds[name] not in _VARIADIC}
@@ -74,24 +102,13 @@ class Parameters:
         return schema | {"properties": properties, "additionalProperties": Parameter.VAR_KEYWORD in kinds.values()}
 
     @cached_property
-    def _fields(self) -> dict[str, str]:
-        # Numbered, since a parameter may be called `schema` or `_id`, and a pydantic field may not.
-        return {name: f"field_{number}" for number, name in enumerate(self.visible.parameters)}
-
-    @cached_property
     def _model(self) -> type[BaseModel]:
-        fields: dict[str, Any] = {self._fields[each.name]: _field(each) for each in self.visible.parameters.values()}
+        fields: dict[str, Any] = {field: _field(parameter) for field, parameter in self._fields.items()}
         return create_model("Arguments", __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
 
-    def _is_validated(self, field: str, checked: BaseModel) -> bool:
-        """Defaults are taken from the function itself, not as pydantic's copies, unless they are a `Field(...)`."""
-        parameter = self.visible.parameters[type(checked).model_fields[field].alias or ""]
-        return field in checked.model_fields_set or isinstance(parameter.default, type(Field()))
 
-    def _invalid(self, problem: str) -> ToolError:
-        return ToolError(
-            f"Bad arguments for {self._name}{self.visible}: {clip(problem, 1000)}", code=ErrorCode.TOOL_INVALID_ARGS
-        )
+def without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
+    return without_partial(function.func) if isinstance(function, partial) else function
 
 
 def resolved_signature(function: Callable[..., Any], name: str) -> inspect.Signature:
@@ -100,12 +117,11 @@ def resolved_signature(function: Callable[..., Any], name: str) -> inspect.Signa
         signature = inspect.signature(function)
     except ValueError:
         return inspect.signature(lambda *args, **kwargs: None)
-    owner = function.func if isinstance(function, partial) else function
-    owner = inspect.unwrap(owner if inspect.isroutine(owner) else type(owner).__call__)
+    owner = inspect.unwrap(without_partial(function))
+    scope = getattr(owner, "__globals__", None) or getattr(inspect.getmodule(owner), "__dict__", {})
 
     def resolve(annotation: Any) -> Any:
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-        scope = getattr(owner, "__globals__", {})
         return get_type_hints(holder, scope, {"RunContext": RunContext, **scope}, include_extras=True)["it"]
 
     try:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import json
 import logging
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from functools import cached_property, partial, reduce
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps, TimedOut, call_function
@@ -19,7 +21,8 @@ from codeagent.core.execution import CallOutcome
 from codeagent.core.jsonable import jsonable
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import Run, RunContext
-from codeagent.tools.signature import Parameters
+from codeagent.tools.docstring import split_docstring
+from codeagent.tools.signature import FunctionParameters, Parameters, without_partial
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,40 +45,53 @@ class Tool(Generic[P, T]):
     A tool counts as having `side_effects` unless told otherwise, so a resumed run never calls it a second time.
     """
 
+    function: Callable[P, T]
+    options: ToolOptions
+
     def __init__(self, function: Callable[P, T], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
             raise ConfigurationError(f"{function!r} cannot be a tool, because it is not callable.")
+        if isinstance(function, Tool):
+            options = function.options | options
+            function = function.function
+        self.function = function
+        self._configure(options)
+
+    def _configure(self, options: ToolOptions) -> None:
         if unknown := options.keys() - ToolOptions.__annotations__.keys():
             raise TypeError(f"A tool has no option {min(unknown)!r}; it has {', '.join(ToolOptions.__annotations__)}.")
-        plain = function.func if isinstance(function, partial) else function
-        self.function = function
+        plain = without_partial(self.function)
         self.options = options
         self.name: str = options.get("name") or getattr(plain, "__name__", type(plain).__name__)
         self.description = options.get("description") or inspect.getdoc(plain) or ""
-        self.timeout = options.get("timeout")
+        self.timeout = checked_timeout(options.get("timeout"))
         self.requires_approval = options.get("requires_approval", False)
         self.side_effects = options.get("side_effects", True)
+
+    def with_options(self, **options: Unpack[ToolOptions]) -> Self:
+        other = copy.copy(self)
+        other._configure(self.options | options)
+        return other
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., T]:
         """So that `@tool` also decorates methods."""
-        return self if instance is None else Tool(self.function.__get__(instance, owner), **self.options)
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return Tool(partial(self.function, instance), **self.options)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # `@tool` takes over the function's name in its module, where pickle would look for the function.
-        module, name = getattr(self.function, "__module__", ""), getattr(self.function, "__qualname__", "")
-        if module != "__main__" and isinstance(getattr(sys.modules.get(module), name, None), Tool):
-            return _from_module, (module, name, self.options)
-        return partial(type(self), **self.options), (self.function,)
+    def __getstate__(self) -> dict[str, Any]:
+        _make_findable(without_partial(self.function))
+        return {name: value for name, value in vars(self).items() if name not in ("parameters", "spec")}
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
     @cached_property
     def parameters(self) -> Parameters:
-        return Parameters(self.function, self.name)
+        return FunctionParameters(self.function, self.name)
 
     @property
     def signature(self) -> inspect.Signature:
@@ -84,14 +100,10 @@ class Tool(Generic[P, T]):
 
     @cached_property
     def spec(self) -> ToolSpec:
-        import docstring_parser
-
-        docstring = docstring_parser.parse(self.description)
-        descriptions = {each.arg_name: each.description for each in docstring.params if each.description}
-        summary = (docstring.description or "").strip()
-        if docstring.returns and docstring.returns.description:
-            summary += f"\nReturns: {docstring.returns.description}"
-        return ToolSpec(self.name, summary, self.parameters.json_schema(descriptions))
+        summary, descriptions = split_docstring(inspect.getdoc(without_partial(self.function)) or "")
+        return ToolSpec(
+            self.name, self.options.get("description") or summary, self.parameters.json_schema(descriptions)
+        )
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The validated arguments by name. Raises `ToolError`."""
@@ -103,7 +115,7 @@ class Tool(Generic[P, T]):
     def invoke(self, call: CallTool, context: RunContext[Any], seconds: float | None = None) -> Steps[CallOutcome]:
         seconds = min((limit for limit in (seconds, self.timeout) if limit is not None), default=None)
         try:
-            value = yield from self._execute(self.bind(call.args, call.kwargs), context, seconds)
+            value = yield from call_function(self._prepared(call, context), seconds)
             return CallOutcome(result_text(value, self.name) if call.as_text else value)
         except TimedOut:
             context.cancel.set()
@@ -114,8 +126,9 @@ class Tool(Generic[P, T]):
         except Exception as error:
             return failure(error, self.name)
 
-    def _execute(self, arguments: dict[str, Any], context: RunContext[Any], seconds: float | None) -> Steps[Any]:
-        return call_function(self.parameters.bind(arguments, context), seconds)
+    def _prepared(self, call: CallTool, context: RunContext[Any]) -> Callable[..., Any]:
+        args, kwargs = self.parameters.to_pass(self.bind(call.args, call.kwargs), context)
+        return partial(self.function, *args, **kwargs)
 
     def call(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
@@ -131,27 +144,26 @@ class Tool(Generic[P, T]):
     def _unattended(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None
     ) -> Steps[CallOutcome]:
-        call = CallTool(self.name, tuple(args), dict(kwargs))
         try:
-            if self.arguments_to_approve(call) is not None:
+            if self.arguments_to_approve(args, kwargs) is not None:
                 return denial(self.name)
-        except ToolError as error:
+        except Exception as error:
             return failure(error, self.name)
-        return (yield from self.invoke(call, context or RunContext(None)))
+        return (yield from self.invoke(CallTool(self.name, tuple(args), dict(kwargs)), context or RunContext(None)))
 
-    def arguments_to_approve(self, call: CallTool) -> dict[str, Any] | None:
+    def arguments_to_approve(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
         """The validated arguments, if this call needs approval."""
-        if self.requires_approval is False:
+        if not self.requires_approval:
             return None
-        arguments = self.bind(call.args, call.kwargs)
-        return arguments if self.requires_approval is True or self.requires_approval(arguments) else None
+        arguments = self.bind(args, kwargs)
+        return None if callable(self.requires_approval) and not self.requires_approval(arguments) else arguments
 
 
 class Toolset(ABC):
     """Tools that are known only once a server has been asked."""
 
     @abstractmethod
-    def list_tools(self) -> Steps[tuple[ToolSpec, ...]]: ...
+    def list_tools(self, seconds: float | None) -> Steps[tuple[ToolSpec, ...]]: ...
 
     @abstractmethod
     def tool(self, spec: ToolSpec) -> Tool[..., Any]:
@@ -164,19 +176,21 @@ def tool(function: Callable[P, T], /, **options: Unpack[ToolOptions]) -> Tool[P,
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Give a function the settings of a `Tool`. A plain function needs no decorator."""
-    return partial(Tool, **options) if function is None else Tool(function, **options)
+    if function is None:
+        return partial(tool, **options)
+    return function.with_options(**options) if isinstance(function, Tool) else Tool(function, **options)
 
 
 def as_tool(function: Callable[..., Any], name: str | None = None) -> Tool[..., Any]:
-    if not isinstance(function, Tool):
-        return Tool(function, name=name)
-    if name in (None, function.name):
+    if isinstance(function, Tool) and name in (None, function.name):
         return function
-    renamed = object.__new__(type(function))
-    renamed.__dict__.update(vars(function), name=name, options={**function.options, "name": name})
-    for cached in ("parameters", "spec"):
-        renamed.__dict__.pop(cached, None)
-    return renamed
+    return tool(function, name=name)
+
+
+def checked_timeout(seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < threading.TIMEOUT_MAX):
+        raise ConfigurationError(f"timeout={seconds!r} is not a time; give a positive number of seconds, or None.")
+    return seconds
 
 
 def result_text(value: Any, name: str) -> str:
@@ -198,6 +212,10 @@ def denial(name: str) -> CallOutcome:
     return CallOutcome(error_type="PermissionError", error_message=f"This call of {name} was not approved.")
 
 
-def _from_module(module: str, name: str, options: ToolOptions) -> Tool[..., Any]:
-    __import__(module)
-    return Tool(getattr(sys.modules[module], name).function, **options)
+def _make_findable(function: Callable[..., Any]) -> None:
+    """Pickle looks a function up by its name, which `@tool` took over. It is now at `name.function`."""
+    if inspect.isfunction(function):
+        module: Any = sys.modules.get(function.__module__)
+        holder = reduce(lambda owner, name: getattr(owner, name, None), function.__qualname__.split("."), module)
+        if isinstance(holder, Tool) and holder.function is function:
+            function.__qualname__ += ".function"
