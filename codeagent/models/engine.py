@@ -14,6 +14,7 @@ from codeagent.core.extras import needs_extra
 from codeagent.core.text import clip
 
 _FILES: dict[str, Any] = {"allow_patterns": ["*.json", "*.jinja", "*.safetensors"], "ignore_patterns": ["*/*"]}
+_SMALL_WEIGHTS = 10**9
 
 _lock = threading.Lock()
 _engines: dict[str, Any] = {}
@@ -33,9 +34,12 @@ def _start(name: str) -> Any:
         import mistralrs
 
         folder = weights_folder(name)
-    which: Any = mistralrs.Which.Plain(model_id=str(folder))
+    # On a CPU, plain floats read a prompt three times as fast as 8-bit weights do, but take four times the memory.
+    small = sum(path.stat().st_size for path in folder.glob("*.safetensors")) <= _SMALL_WEIGHTS
+    dtype = mistralrs.ModelDType.F32 if small else mistralrs.ModelDType.Auto
+    which: Any = mistralrs.Which.Plain(model_id=str(folder), dtype=dtype)
     try:
-        return mistralrs.Runner(which=which, in_situ_quant="Q8_0")
+        return mistralrs.Runner(which=which, in_situ_quant=None if small else "Q8_0")
     except ValueError as error:
         raise ConfigurationError(f"The model in {folder} cannot be loaded: {clip(str(error), 600)}") from None
 
