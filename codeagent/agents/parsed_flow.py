@@ -39,6 +39,7 @@ class ParsedResponse(Generic[T]):
 
 def reply_instructions(output: OutputType[Any], describer: Describer) -> str:
     """The part of a system prompt that `ask_typed` relies on. Make it once per agent."""
+    # The prompt shows no sample of "no answer", and mentions it first: a small model copies the last form it read.
     description = describer.describe_type(output)
     return prompt_text("parsed").format(description=description, no_answer=envelope_of(output).no_answer_key)
 

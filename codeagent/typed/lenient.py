@@ -20,7 +20,7 @@ _BARE_VALUE = re.compile(r""".*?(?=[,{}\[\]()"'\n]|(?<=[\s\d])//|(?<=\s)#|/\*|\Z
 _GROUPED_NUMBER = re.compile(r"-?\d++(?:,\d++)+(?:\.\d++)?(?=\s*[,}\n])")
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9](?:_?[0-9])*)(\.[0-9]*+)?|(\.[0-9]++))([eE][-+]?[0-9]++)?")
 _PLACEHOLDER = re.compile(r"\.\.|…|<|(?:str|string|int|integer|float|number|bool|boolean|list|object)\b")
-_WORDS = {"true": True, "false": False, "null": None, "none": None, "undefined": None}
+_WORDS = {"true": True, "false": False, "null": None, "none": None, "nil": None, "undefined": None}
 
 
 class Number(float):

@@ -18,7 +18,7 @@ from codeagent.typed.problems import brief, mismatch
 from codeagent.typed.quoting import CutOff, Malformed
 from codeagent.typed.scan import CUT_OFF, Found, scan, without_reasoning
 from codeagent.typed.shape import Shape
-from codeagent.typed.wrappers import concerns, echoes_schema
+from codeagent.typed.wrappers import concerns, echoes_schema, is_template
 
 T = TypeVar("T")
 
@@ -84,6 +84,8 @@ def fit(output: OutputType[T], data: Any) -> Parsed[T]:
     if is_raw and not (isinstance(data, dict) and echoes_schema(data, output.shape)):
         with suppress(ParseError):  # A schema fills in no defaults, so what it accepts has lost nothing.
             return Parsed(output.validate_json(json.dumps(data)), (), data)
+    if is_template(data) and all(option.fields for option in output.shape.objects):
+        raise ParseError(f"The reply is a template with no data in it: {brief(data)}")
     aligner = Aligner(keep_unknown=is_raw)
     aligned = aligner.align(data, output.shape)
     if aligner.problems:
@@ -99,8 +101,8 @@ def _same(one: Parsed[T], other: Parsed[T]) -> bool:
 def _attempts(text: str, shape: Shape, is_attempt: Callable[[Any], bool]) -> list[Found]:
     if shape.takes_prose and not _LOOKS_LIKE_JSON.search(without_reasoning(text)):
         return [_scalar(text, shape)]
-    found = scan(text)
-    attempts = [one for one in found if is_attempt(one.value)]
+    found = scan(text, shape)
+    attempts = [one for one in found if is_attempt(one.value) and not is_template(one.value)]
     if all(one.aside for one in attempts):
         attempts = [one for one in found if not one.aside]
     if not shape.objects and not shape.arrays:  # "See [2]" does not make the answer 2.

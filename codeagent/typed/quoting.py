@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable
 
-OPENING_QUOTES = "\"'“”‘"
+OPENING_QUOTES = "\"'`“”‘«"
 
 _STOPS = {
     opener: re.compile(rf"\\.|[{closers}]", re.DOTALL)
-    for opener, closers in {'"': '"', "'": "'", "“": '“”"', "”": '”"', "‘": "’"}.items()
+    for opener, closers in {'"': '"', "'": "'", "“": '“”"', "”": '”"', "‘": "’", "`": "`", "«": "»"}.items()
 }
 _KEY = r"""(?:["'“”‘][^"\n]{0,200}?["'”’]|[\w$-]{1,80})\s*+:"""
 _COMMENT = r"//|/\*|\#\s"

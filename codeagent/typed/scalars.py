@@ -15,7 +15,9 @@ NULL_WORDS = frozenset({"", "null", "none", "nil", "n/a"})
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False, "1": True, "0": False}
 _WORD_BREAK = re.compile(r"(?<=[^\W\d_])[\s_-]++(?=\w)|(?<=\d)[\s_-]++(?=[^\W\d_])")
 _ENUM_CLASS = re.compile(r"[A-Z][a-z]\w*+\.(?=[A-Z_]++\Z)")
-_MONEY = re.compile(r"(?P<sign>[-+]?)(?P<before>[$£€¥]?) ?(?P<digits>.*?) ?(?P<after>[$£€¥]?)", re.DOTALL)
+_MONEY = re.compile(
+    r"(?P<sign>[-+]?)(?P<before>[$£€¥]|USD|EUR|GBP|) ?(?P<digits>.*?) ?(?P<after>[$£€¥]|USD|EUR|GBP|)", re.DOTALL
+)
 _PLAIN_NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"(-?[1-9][0-9]{0,2}([,._' \u00a0\u202f])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")

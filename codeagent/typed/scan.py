@@ -11,6 +11,7 @@ from codeagent.core.errors import ParseError
 from codeagent.typed.lenient import Placeholder, Reader, strict_json
 from codeagent.typed.problems import brief
 from codeagent.typed.quoting import CutOff, Malformed
+from codeagent.typed.shape import Shape
 
 _TAG = r"(?:think|thinking|thought|thoughts|reasoning|reflection|analysis|scratchpad)"
 REASONING_START = re.compile(rf"<{_TAG}>|\[THINK\]", re.IGNORECASE)
@@ -25,6 +26,7 @@ _TAKEN_BACK = re.compile(r"^[ \t*]*+(?:wait|no,|actually|correction|oops|scratch
 _PROMISES_MORE = re.compile(r"(?::\s*+(?:```)?|```json)\s*+\Z", re.IGNORECASE)
 _BLANK_REST = re.compile(r"\s*+\Z")
 _LINE_END = re.compile(r"[ \t\r`*.]*+$", re.MULTILINE)
+_ESCAPED = re.compile(r'[\s{\[]++\\"')
 _FENCED = re.compile(r"\s*+```(?:json)?\s*+(?=[{\[])", re.IGNORECASE)
 
 CUT_OFF = "The reply is cut off: it ends before the JSON does."
@@ -40,17 +42,20 @@ class Found:
     follows_directly: bool = False
 
 
-def scan(text: str) -> list[Found]:
+def scan(text: str, shape: Shape) -> list[Found]:
     """Every value in the text. One that is broken or cut off may have been the answer, so it is an error."""
     if fence := _FENCED.match(text):
         with suppress(ValueError):
             return [Found(strict_json(text[fence.end() :].rstrip().removesuffix("```")), ("removed a code fence",))]
+    if _ESCAPED.match(text):
+        with suppress(ValueError):
+            return [Found(strict_json(f'"{text.strip()}"'))]
     try:
-        return _Scanner(text).run()
+        return _Scanner(text, shape).run()
     except ParseError:
         if not (end := _LONE_REASONING_END.search(text)):
             raise
-    return _Scanner(text, end.end()).run()
+    return _Scanner(text, shape, end.end()).run()
 
 
 def without_reasoning(text: str) -> str:
@@ -67,7 +72,8 @@ def _reasoning_end(text: str, position: int) -> int:
 
 
 class _Scanner:
-    def __init__(self, text: str, position: int = 0) -> None:
+    def __init__(self, text: str, shape: Shape, position: int = 0) -> None:
+        self._shape = shape
         self._text = text
         self._position = position
         self._found: list[Found] = []
@@ -97,15 +103,21 @@ class _Scanner:
         except CutOff:
             raise ParseError(CUT_OFF) from None
         except Malformed as fault:
-            if not reader.committed:
+            if reader.committed:
+                self._pass_over(start, fault)
+            else:
                 self._prose_brackets.append(start)
                 self._position = fault.position
-            elif isinstance(fault, Placeholder) and not self._has_answer:
-                self._position = self._end_of_template(start)
-            else:
-                raise self._broken(str(fault), fault.position) from None
         else:
             self._keep(value, start, reader)
+
+    def _pass_over(self, start: int, fault: Malformed) -> None:
+        """Broken JSON is harmless as a template that comes before the answer, or if it is about something else."""
+        end = self._closing_of(start)
+        is_template = isinstance(fault, Placeholder) and not self._has_answer
+        if end is None or end < fault.position or (not is_template and self._shape.is_named_in(self._text[start:end])):
+            raise self._broken(str(fault), fault.position) from None
+        self._position = end
 
     def _keep(self, value: Any, start: int, reader: Reader) -> None:
         before, end = self._text[self._prose_start : start], reader.position
@@ -137,13 +149,13 @@ class _Scanner:
                 raise self._broken("this bracket closes nothing", at)
             self._prose_start = at + 1
 
-    def _end_of_template(self, start: int) -> int:
+    def _closing_of(self, start: int) -> int | None:
         depth = 0
         for token in _BRACKET.finditer(self._text, start):
             depth += (token[0] in "{[") - (token[0] in "}]")
             if depth == 0:
                 return token.end()
-        raise ParseError(CUT_OFF)
+        return None
 
     def _check_tail(self, tail: str) -> None:
         if _TAKEN_BACK.search(tail) or _PROMISES_MORE.search(tail):

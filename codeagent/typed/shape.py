@@ -96,6 +96,13 @@ class Shape:
         }
         self.plain_types: set[type] = {kind for kind, is_taken in taken.items() if is_taken}
 
+    def is_named_in(self, text: str) -> bool:
+        """Whether the text may be about this shape: it names one of its fields, or the shape has none to name."""
+        options = [*self.objects, *(option for array in self.arrays for option in array.items.objects)]
+        names = [fold_key(name) for option in options for name in option.fields]
+        folded = fold_key(text)
+        return not names or any(name in folded for name in [*names, "answer"])
+
     def _add(self, schema: Schema, shapes: Shapes) -> None:
         choices = [schema["const"]] if "const" in schema else schema.get("enum", [])
         self.choices += choices

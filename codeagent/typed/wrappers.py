@@ -1,5 +1,6 @@
 """Tells a value that is meant as the answer from its wrapping, from an echo of the schema and from other JSON."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,14 @@ _NOT_ANSWER_KEYS = {"error", "errors", "warning", "warnings", "detail", "example
 _REMARK_KEYS = {"reasoning", "explanation", "rationale", "thought", "thoughts", "confidence", "comment", "$schema"}
 _SCHEMA_KEYS = {"type", "title", "description", "required", "additionalProperties", "$schema", "$defs"}
 _TYPE_KEYS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
+_PLACEHOLDER = re.compile(r"\.\.\.|…|<[\w |]+>|string")
+_SUCCESS = (("status", "ok"), ("status", "success"), ("success", True), ("error", None))
+
+
+def is_template(value: Any) -> bool:
+    """Such as `{"name": "...", "city": "<city>"}`."""
+    parts = value.values() if isinstance(value, dict) else ()
+    return len(parts) > 1 and all(isinstance(part, str) and _PLACEHOLDER.fullmatch(part) for part in parts)
 
 
 def is_remark(key: str) -> bool:
@@ -56,13 +65,18 @@ def echoes_schema(value: dict[str, Any], shape: Shape) -> bool:
 def wrapper_key(value: dict[str, Any], shape: Shape, depth: int = 6) -> str | None:
     """The key that holds the whole answer, if the object around it adds no data."""
     key = _only_content(value)
-    if key is None or fold_key(key) in _NOT_ANSWER_KEYS or any(option.field_for(key) for option in shape.objects):
+    if key is None or fold_key(key) in _NOT_ANSWER_KEYS:
         return None
     inner, named_as_answer = value[key], fold_key(key) in _ANSWER_KEYS
+    fields = [option.fields[name] for option in shape.objects if (name := option.field_for(key))]
+    if fields and not (named_as_answer and inner and isinstance(inner, dict) and not any(f.objects for f in fields)):
+        return None
     if maps := [option for option in shape.objects if not option.fields]:
         return key if named_as_answer and isinstance(inner, dict) and not any(m.others.objects for m in maps) else None
     # Beside "properties" the other keys are the schema's. Elsewhere they may be fields.
-    if key != "properties" and any(shares_keys(value, option) for option in shape.objects):
+    if key != "properties" and any(
+        option.field_for(other) for other in value if other != key for option in shape.objects
+    ):
         return None
     if isinstance(inner, dict | list) or not shape.has_scalars:
         return key if (inner != {} or named_as_answer) and concerns(inner, shape, depth - 1) else None
@@ -70,13 +84,13 @@ def wrapper_key(value: dict[str, Any], shape: Shape, depth: int = 6) -> str | No
 
 
 def _only_content(value: dict[str, Any]) -> str | None:
-    keys = [key for key in value if not is_remark(key)]
+    keys = [key for key, part in value.items() if not is_remark(key) and (key, part) not in _SUCCESS]
     if value.get("type") in ("object", "array") or _has_whole_properties(value):
         keys = [key for key in keys if key not in _SCHEMA_KEYS]
     elif len(keys) == 2 and "name" in keys and ("arguments" in keys or "parameters" in keys):
         keys.remove("name")
-    elif len(keys) == 2 and any(type(part) is list and len(part) == value.get("count") for part in value.values()):
-        keys.remove("count")
+    elif len(keys) == 2 and (lengths := [len(value[key]) for key in keys if type(value[key]) is list]):
+        keys = [key for key in keys if key not in ("count", "total") or value[key] not in lengths]
     return keys[0] if len(keys) == 1 else None
 
 
