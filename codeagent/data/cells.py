@@ -39,7 +39,7 @@ MISSING = (*MISSING_IN_TEXT, *_SPREADSHEET_ERRORS, *_PLACEHOLDERS, ".")
 
 LAST_ASCII = 127
 NO_TEXT = pa.scalar(None, pa.large_string())
-NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
+NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,．，'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
 
 
@@ -65,8 +65,14 @@ def as_text(value: Any) -> str | None:
 
 def byte_range(cells: pa.ChunkedArray) -> tuple[int, int]:
     """Bounds on the bytes of a column. They rule out whole passes over it at a hundredth of their cost."""
-    buffers = [np.frombuffer(data, np.uint8) for chunk in cells.chunks if (data := chunk.buffers()[2])]
-    return min((data.min() for data in buffers), default=255), max((data.max() for data in buffers), default=0)
+    parts = [part for chunk in cells.chunks if len(chunk) and (part := _bytes_of(chunk)).size]
+    return min((part.min() for part in parts), default=255), max((part.max() for part in parts), default=0)
+
+
+def _bytes_of(chunk: pa.LargeStringArray) -> np.ndarray:
+    _, offsets, data = chunk.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(chunk) + 1, chunk.offset * 8)
+    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
 
 
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -191,7 +191,9 @@ def _text_doubt(column: Column) -> str | None:
 
 
 def _serial_doubt(column: Column, values: pa.ChunkedArray) -> str | None:
-    if not re.search(r"(\b|_)(date|datum)(\b|_)", column.name, re.IGNORECASE) or pa.types.is_temporal(values.type):
+    if not re.search(
+        r"(\b|_)(date|datum|day|fecha|time|timestamp|created|updated|due)(\b|_)", column.name, re.IGNORECASE
+    ) or pa.types.is_temporal(values.type):
         return None
     low, high = pc.min_max(values).as_py().values()
     if low is not None and 20_000 < low <= high < 60_000:

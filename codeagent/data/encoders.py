@@ -20,6 +20,7 @@ from pydantic_core import to_jsonable_python
 from codeagent.data.grid import unique_names
 
 _FORMULA = re.compile(r"\s*[=@＝＠]|\s*[-+－＋](?!(\d+\.?\d*|\.\d+)?$)|[\t\r]")
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _SHEET_DIGITS = 1_048_576, 16_384, 32_767, 15
 
 
@@ -29,7 +30,7 @@ def encode(value: Any, suffix: str) -> bytes:
         return f"{json.dumps(_plain(value), ensure_ascii=False, indent=2)}\n".encode()
     frame = as_frame(value)
     if suffix == ".jsonl":
-        return "".join(f"{_json(record)}\n" for record in frame.to_dict("records")).encode()
+        return "".join(f"{_ENCODER.encode(record)}\n" for record in _records(frame)).encode()
     if suffix == ".parquet":
         return _parquet(frame)
     return _excel(frame) if suffix == ".xlsx" else _delimited(frame, "\t" if suffix == ".tsv" else ",")
@@ -98,9 +99,11 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if isinstance(value, date):
+        return None if value is pd.NaT else value.isoformat()
     value = _unwrapped(value)
     if isinstance(value, pd.DataFrame | pd.Series):
-        value = as_frame(value).to_dict("records")
+        return _records(as_frame(value))
     if isinstance(value, Mapping):
         return dict(zip(unique_names(str(_plain(key)) for key in value), map(_plain, value.values()), strict=True))
     if isinstance(value, list):
@@ -109,16 +112,17 @@ def _plain(value: Any) -> Any:
         return None
     if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
         return _plain(value.item())
-    return value.isoformat() if isinstance(value, date) else to_jsonable_python(value, fallback=str)
+    return to_jsonable_python(value, fallback=str)
 
 
-def _json(value: Any) -> str:
-    return json.dumps(_plain(value), ensure_ascii=False)
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    names, columns = list(frame), [map(_plain, cells.tolist()) for _, cells in frame.items()]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _text(value: Any) -> str | None:
     plain = _plain(value)
-    return plain if plain is None or isinstance(plain, str) else _json(plain)
+    return plain if plain is None or isinstance(plain, str) else _ENCODER.encode(plain)
 
 
 def _inert(cell: Any) -> Any:

@@ -12,6 +12,7 @@ from codeagent.data.dates import looks_like_date
 from codeagent.data.options import spell_option
 
 Row = list[str | None]
+_UNIT = re.compile(r"[(\[].*[)\]]|-|units?", re.IGNORECASE)
 _YEAR = re.compile(r"(18|19|20|21)\d\d")
 
 
@@ -58,6 +59,8 @@ def find_header(rows: list[Row]) -> int:
         at = _header_with_gaps(rows, at, above, is_data=bool(values))
     elif at + 2 < len(rows) and _repeats_groups(rows[at], rows[at + 1], typed):
         at += 1
+    elif below and below[0] is rows[at + 1] and _may_be_names(below[0], typed_columns(below[1:])):
+        raise _two_headers(rows, at, at + 1)
     _refuse_lone_title(rows, at)
     _refuse_second_header(rows, at)
     return at
@@ -81,8 +84,8 @@ def is_units_row(row: Row, below: list[Row]) -> bool:
         return False
     typed = typed_columns(below)
     others = [cell for index, cell in enumerate(row) if cell and index not in typed]
-    bracketed = all(re.fullmatch(r"[(\[].*[)\]]|-|units?", cell, re.IGNORECASE) for cell in others)
-    return bracketed and any(kind_of(row[index]) == "text" for index in typed)
+    bracketed = all(_UNIT.fullmatch(cell) for cell in others)
+    return bracketed and any(kind_of(row[index]) == "text" or row[index] == "-" for index in typed)
 
 
 def _values_in(row: Row, below: list[Row], typed: dict[int, str]) -> list[int]:
@@ -114,6 +117,12 @@ def _repeats_groups(row: Row, below: Row, typed: dict[int, str]) -> bool:
         and all(kind_of(cell) == "text" for cell in filled(below))
         and all(below[index] for index in typed)
     )
+
+
+def _may_be_names(row: Row, typed: dict[int, str]) -> bool:
+    """Distinct words over every column, several of which hold numbers or dates."""
+    words = {cell for cell in filled(row) if kind_of(cell) == "text" and not _UNIT.fullmatch(cell)}
+    return len(typed) > 1 and len(words) == len(filled(row)) and all(row[index] for index in (0, *typed))
 
 
 def _refuse_lone_title(rows: list[Row], at: int) -> None:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import reduce
 from itertools import accumulate, product
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,32 @@ class LargeFile:
         return "\n".join(lines)
 
 
+@dataclass(frozen=True)
+class _Call:
+    """A reader of pandas, its arguments, and the `astype` calls that follow it."""
+
+    reader: str
+    arguments: dict[str, Any]
+    casts: list[dict[str, str]]
+
+    def gives(self, expected: pd.DataFrame, sample: bytes) -> bool:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            suppress(ValueError, TypeError, OverflowError, KeyError, pa.ArrowException),
+        ):
+            frame = getattr(pd, self.reader)(io.BytesIO(sample), **self.arguments)
+            return len(expected) > 0 and bool(reduce(pd.DataFrame.astype, self.casts, frame).equals(expected))
+        return False
+
+    def code(self, name: str) -> str:
+        spelled = (
+            f"{key}={_grouped(value) if key == 'na_values' else repr(value)}" for key, value in self.arguments.items()
+        )
+        return f"pd.{self.reader}({', '.join([name, *spelled])})" + "".join(
+            f".astype({cast!r})" for cast in self.casts if cast
+        )
+
+
 def plan_reading(path: Path, options: ReadOptions) -> LargeFile | None:
     """None where no plain call gives what `read_table` would."""
     planners = {"delimited": _plan_delimited, "jsonl": _plan_lines, "parquet": _plan_parquet, "sqlite": _plan_database}
@@ -73,10 +99,9 @@ def _plan_delimited(path: Path, options: ReadOptions) -> LargeFile | None:
     frame = table.frame.astype(dict.fromkeys(long, "Int64"))
     if frame.empty or _may_end_in_totals(frame):
         return None
-    for arguments in _csv_arguments(frame, table.options):
-        if _gives(frame, partial(pd.read_csv, **arguments), sample):
-            in_memory = _scaled(frame, path.stat().st_size / len(sample))
-            return LargeFile({None: frame}, _call("pd.read_csv", arguments), table.options, in_memory)
+    for call in _csv_calls(frame, table.options):
+        if call.gives(frame, sample):
+            return LargeFile({None: frame}, call.code, table.options, _scaled(frame, path.stat().st_size / len(sample)))
     return None
 
 
@@ -86,34 +111,40 @@ def _may_end_in_totals(frame: pd.DataFrame) -> bool:
     return bool(gaps.iloc[-1] and gaps.sum() == 1) or any(TOTAL_LABEL.fullmatch(str(cell)) for cell in frame.iloc[-1])
 
 
-def _csv_arguments(frame: pd.DataFrame, options: ReadOptions) -> Iterator[dict[str, Any]]:
-    """Calls that may read the file, the plainest first."""
-    header_row, mark = options.header_row or 0, options.decimal or "."
-    dates = [name for name, kind in frame.dtypes.items() if kind.kind == "M"]
+def _csv_calls(frame: pd.DataFrame, options: ReadOptions) -> Iterator[_Call]:
+    """Calls that may read the file, the plainest and quickest first."""
+    header_row, mark, dates = options.header_row or 0, options.decimal or ".", _dates(frame)
     pinned = {name: str(cells.dtype) for name, cells in frame.items() if _needs_pinning(cells)}
+    codes = {name: kind for name, kind in pinned.items() if kind == "str"}
     missing = {name: ["", *(MISSING_IN_TEXT if kind == "str" else MISSING)] for name, kind in frame.dtypes.items()}
     always = {
         "sep": options.separator != "," and options.separator,
         "encoding": options.encoding,
         "decimal": mark != "." and mark,
-        "dtype": pinned,
-        "parse_dates": dates,
-        "dayfirst": options.date_order == "dmy",
+        # Text and ISO dates go by way of Arrow's types, which takes half the time.
+        "dtype": pinned | dict.fromkeys(codes, "large_string[pyarrow]"),
     }
-    headers: tuple[dict[str, Any], ...] = (
+    headers: list[dict[str, Any]] = [
         {"skiprows": max(header_row - 1, 0)},
         {"skiprows": header_row, "names": list(frame), "usecols": range(frame.shape[1])},
-    )
-    for header, thousands, padded in product(headers, (None, "," if mark == "." else "."), (False, True)):
-        arguments = always | header | {"thousands": thousands, "skipinitialspace": padded}
-        yield {key: value for key, value in arguments.items() if value} | {
-            "keep_default_na": False,
-            "na_values": missing,
-        }
+    ]
+    datings: list[tuple[dict[str, Any], list[dict[str, str]]]] = [
+        ({}, [dict.fromkeys(dates, "timestamp[us][pyarrow]"), dates | codes]),
+        ({"parse_dates": list(dates), "dayfirst": options.date_order == "dmy"}, [codes]),
+    ]
+    groupings = (None, "," if mark == "." else ".")
+    for header, thousands, padded, (dating, casts) in product(headers, groupings, (False, True), datings):
+        arguments = always | header | dating | {"thousands": thousands, "skipinitialspace": padded}
+        given = {key: value for key, value in arguments.items() if value}
+        yield _Call("read_csv", given | {"keep_default_na": False, "na_values": missing}, casts)
+
+
+def _dates(frame: pd.DataFrame) -> dict[str, str]:
+    return {name: str(kind) for name, kind in frame.dtypes.items() if kind.kind == "M"}
 
 
 def _needs_pinning(cells: pd.Series) -> bool:
-    """A pinned type keeps codes as text, and makes a stray word among floats an error. For text it is slow."""
+    """A pinned type keeps codes as text, and makes a stray word among floats an error."""
     if cells.dtype == "str":
         return cells.count() < len(cells) // 2 or bool(cells.str.fullmatch(_LIKE_A_VALUE).any())
     return str(cells.dtype) in ("float64", "Int64", "boolean") and cells.count() > 0
@@ -122,12 +153,10 @@ def _needs_pinning(cells: pd.Series) -> bool:
 def _plan_lines(path: Path, options: ReadOptions) -> LargeFile | None:
     sample = _sample(path, quoted_lines=False)
     table = read_records(find_records(decode(sample, options), lines=True).get(None, []), options)
-    dates = {name: str(kind) for name, kind in table.frame.dtypes.items() if kind.kind == "M"}
-    arguments = {"lines": True, "dtype": False, "precise_float": True}
-    if not _gives(table.frame, lambda file: pd.read_json(file, **arguments).astype(dates), sample):
+    call = _Call("read_json", {"lines": True, "dtype": False, "precise_float": True}, [_dates(table.frame)])
+    if not call.gives(table.frame, sample):
         return None
-    code = _call("pd.read_json", arguments, f".astype({dates!r})" if dates else "")
-    return LargeFile({None: table.frame}, code, table.options, path.stat().st_size * _JSON_PARSING_OVERHEAD)
+    return LargeFile({None: table.frame}, call.code, table.options, path.stat().st_size * _JSON_PARSING_OVERHEAD)
 
 
 def _plan_parquet(path: Path, options: ReadOptions) -> LargeFile:
@@ -136,7 +165,7 @@ def _plan_parquet(path: Path, options: ReadOptions) -> LargeFile:
         frame = stored.parquet_frame(pa.Table.from_batches([batch] if batch else [], file.schema_arrow))
         in_memory = _scaled(frame, file.metadata.num_rows / max(len(frame), 1))
     arguments = {"dtype_backend": "numpy_nullable"} if "Int64" in set(map(str, frame.dtypes)) else {}
-    return LargeFile({None: frame}, _call("pd.read_parquet", arguments), options, in_memory)
+    return LargeFile({None: frame}, _Call("read_parquet", arguments, []).code, options, in_memory)
 
 
 def _plan_database(path: Path, options: ReadOptions) -> LargeFile | None:
@@ -179,19 +208,6 @@ def _closed(lines: list[bytes]) -> list[bytes]:
     """The longest start of `lines` that leaves no quote open."""
     quotes = accumulate(line.count(b'"') for line in lines)
     return lines[: max((end for end, count in enumerate(quotes, 1) if count % 2 == 0), default=0)]
-
-
-def _gives(expected: pd.DataFrame, read: Callable[[io.BytesIO], pd.DataFrame], sample: bytes) -> bool:
-    with warnings.catch_warnings(action="ignore"), suppress(ValueError, TypeError, OverflowError):
-        return len(expected) > 0 and bool(read(io.BytesIO(sample)).equals(expected))
-    return False
-
-
-def _call(function: str, arguments: dict[str, Any], then: str = "") -> Callable[[str], str]:
-    spelled = "".join(
-        f", {key}={_grouped(value) if key == 'na_values' else repr(value)}" for key, value in arguments.items()
-    )
-    return lambda name: f"{function}({name}{spelled}){then}"
 
 
 def _grouped(markers: dict[str, list[str]]) -> str:
