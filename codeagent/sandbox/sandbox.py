@@ -16,7 +16,7 @@ from codeagent.sandbox.printed import Printed
 from codeagent.sandbox.symbols import Symbols
 from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, NotData, TooLarge, dumps_for_guest, loads
 from codeagent.sandbox.watchdog import Watch
-from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit
+from codeagent.sandbox.worker import Outgoing, crashed, over_limit
 from codeagent_guest.wire.frames import FrameReader, Kind, frame
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class Sandbox:
 
     def _acquire(self, *, wait: bool) -> bool:
         symbols = self._symbols
-        worker: Worker | None = symbols and self._runtime._worker(self._preloads, symbols.paths, wait=wait)
+        worker = self._runtime._worker(self._preloads, symbols.paths, wait=wait) if symbols else None
         if worker is None:
             return False
         self._symbols, self._watch = None, Watch(worker, self._limits)
@@ -187,7 +187,7 @@ class Sandbox:
             if text := self._printed.news(whole_lines=kind is None and not self._ending):
                 return Output(text)
             if not self._ending:
-                return kind and self._reply(kind)
+                return self._reply(kind) if kind else None
         except TooLarge as error:
             self._end(over_limit(f"What the code sent to the host is too large: {error}."))
         except Malformed as error:
@@ -195,7 +195,7 @@ class Sandbox:
         self._running, self._outgoing, self._incoming = False, deque(), FrameReader(0)
         return Execution(stdout=self._printed.whole(), error=self._ending)
 
-    def _reply(self, kind: Kind) -> HostCall | Execution | None:
+    def _reply(self, kind: Kind) -> Progress | None:
         assert self._watch
         if kind not in (Kind.CALL, Kind.DONE):
             raise Malformed(f"only the host sends {kind.name}")

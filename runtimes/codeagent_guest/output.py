@@ -28,7 +28,7 @@ class Output(io.RawIOBase):
         self._timer_is_set = False
 
     def as_text(self) -> io.TextIOWrapper[Any]:
-        return io.TextIOWrapper(self, "utf-8", "backslashreplace", newline="\n", write_through=True)  # type: ignore[type-var]
+        return io.TextIOWrapper(self, "utf-8", "backslashreplace", newline="\n", write_through=True)
 
     def writable(self) -> bool:
         return True

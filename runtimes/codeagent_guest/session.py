@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from codeagent_guest.artifacts import Artifacts
 from codeagent_guest.executor import Dialect, Executor
@@ -27,14 +27,15 @@ _OUT_OF_MEMORY = encode([None, False, "", [], ["SANDBOX_OOM", "MemoryError", "",
 
 
 class Session:
-    """The current directory is the working folder."""
+    """The current directory is the working folder. `native_output` gives, without blocking, what C code printed."""
 
-    def __init__(self, link: Link, dialect: Dialect) -> None:
+    def __init__(self, link: Link, dialect: Dialect, native_output: BinaryIO | None = None) -> None:
         self._link = link
         self._executor = Executor(dialect)
         self._output = Output(partial(link.send, Kind.OUTPUT))
         self._folder = os.getcwd()
-        sys.stdin, sys.stdout, sys.stderr = io.StringIO(), self._output.as_text(), self._output.as_text()
+        self._native_output = native_output or io.BytesIO()
+        self._streams = io.StringIO(), self._output.as_text(), self._output.as_text()
 
     def serve(self, confine: Callable[[list[str]], None]) -> None:
         """Returns when the host has gone. `confine` gets the paths to leave readable, before any symbol or code."""
@@ -45,6 +46,7 @@ class Session:
                 self._open(settings)
                 while True:
                     reply = self._step(*read_value(self._link.receive()))
+                    self._output.write(self._native_output.read() or b"")
                     self._output.drain()
                     self._link.send(Kind.DONE, reply)
             except MemoryError:
@@ -61,6 +63,7 @@ class Session:
             seed_generators(settings["seed"])
 
     def _step(self, code: str, variable: str | None, wants_preview: bool) -> bytes:
+        sys.stdin, sys.stdout, sys.stderr = self._streams
         artifacts = None
         try:
             with self._link.open_for_questions():

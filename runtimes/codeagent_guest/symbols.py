@@ -6,7 +6,7 @@ import builtins
 import dataclasses
 import keyword
 from collections.abc import Callable
-from enum import Enum
+from enum import Enum, IntEnum, StrEnum
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -85,11 +85,8 @@ def _member(class_name: str, base: str, name: str, value: Any) -> Any:
     """An enum member with the same name and value. Its class knows of no other members."""
     key = class_name, name, repr(value)
     if key not in _members:
-        mixin = {"str": str, "int": int}.get(base)
-        kind: Any = Enum(class_name, {name: value}, type=mixin)  # type: ignore[misc]
-        if mixin:
-            kind.__str__ = lambda member: str(member.value)
-        _members[key] = kind[name]
+        kind: Any = {"str": StrEnum, "int": IntEnum}.get(base, Enum)
+        _members[key] = kind(class_name, {name: value})[name]
     return _members[key]
 
 

@@ -116,7 +116,7 @@ class Template:
 
     def _next_worker(self, wait: bool) -> ForkedWorker | None:
         message, descriptors = self._receive(_PATIENCE_SECONDS if wait else 0)
-        if not message or not self.is_alive:
+        if not (message and self.is_alive and os.path.isdir(self.root)):
             for descriptor in descriptors:
                 os.close(descriptor)
             if wait:
@@ -197,7 +197,7 @@ def _spawn(
     return subprocess.Popen(
         # -S and -P keep .pth files and the current folder, and so the user's project, off the path.
         [sys.executable, "-S", "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings)],
-        stdin=control,
+        stdin=control.fileno(),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         cwd="/",

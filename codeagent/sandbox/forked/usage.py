@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import time
 from contextlib import suppress
 
 from codeagent.sandbox.worker import Usage
@@ -13,6 +14,7 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 11, 12, 17, 49
 _ENTRY_BYTES = 4096  # What even an empty file costs, so that the limit also bounds their number.
 _MAX_ENTRIES = 10_000
+_IDLE_SECONDS = 0.5
 _UNMEASURABLE = 2**63
 
 
@@ -21,14 +23,17 @@ class Meter:
         self._pid = pid
         self._folder = folder
         self._last: Usage | None = None
+        self._next_look = 0.0
 
     def read(self) -> Usage | None:
         if not (status := _status(self._pid)):
             return None
         threads = int(status[_THREADS])
         cpu_seconds = (int(status[_USER_TIME]) + int(status[_SYSTEM_TIME])) / _TICKS_PER_SECOND
-        if self._last and self._last.cpu_seconds == cpu_seconds:  # Filling a disk takes processor time.
+        # Filling a disk takes processor time, so an idle worker's folder needs only a rare look.
+        if self._last and self._last.cpu_seconds == cpu_seconds and time.monotonic() < self._next_look:
             return self._last._replace(threads=threads)
+        self._next_look = time.monotonic() + _IDLE_SECONDS
         self._last = Usage(threads, self._disk_bytes(), cpu_seconds)
         return self._last
 

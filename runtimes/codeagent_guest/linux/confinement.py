@@ -15,6 +15,7 @@ import codeagent_guest
 from codeagent_guest.linux import kernel, landlock, seccomp
 
 _MAX_DESCRIPTORS = 256
+_OWN_MAPS = "/proc/self/maps"
 _SYSTEM_PATHS = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
     *("/usr/share/zoneinfo", "/etc/localtime", "/usr/share/fonts", "/usr/local/share/fonts", "/etc/mime.types"),
@@ -47,6 +48,9 @@ class Confinement:
         for path in self._readable:
             self._ruleset.allow(path, landlock.READ)
         self._ruleset.allow(folder, landlock.WRITE)
+        # scikit-learn reads it. The rule lasts only while /proc keeps the entry, hence the open descriptor.
+        os.open(_OWN_MAPS, os.O_PATH)
+        self._ruleset.allow(_OWN_MAPS, landlock.READ)
         self._ruleset.allow(os.devnull, landlock.WRITE)
         for name, value in self._limits.items():
             hard = resource.getrlimit(name)[1]

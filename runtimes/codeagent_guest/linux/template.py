@@ -7,8 +7,10 @@ It talks to the host on a packet socket, its standard input, and never sees a sa
 
 from __future__ import annotations
 
+import fcntl
 import gc
 import os
+import pkgutil
 import select
 import signal
 import socket
@@ -37,6 +39,8 @@ class Template:
         self._dialect = dialect
         self._workers: set[int] = set()
         self.dying: set[int] = set()
+        # systemd's sweeper of old temporary files spares a locked folder.
+        fcntl.flock(os.open(self._root, os.O_RDONLY), fcntl.LOCK_SH)
         scratch = os.path.join(self._root, SCRATCH)
         os.mkdir(scratch)
         os.chdir(scratch)
@@ -92,7 +96,7 @@ def main(settings: dict[str, Any]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A host that ignores it would pass that on.
     os.umask(0o077)
     try:
-        template = Template(settings, _load_dialect(settings["dialect"]))
+        template = Template(settings, pkgutil.resolve_name(settings["dialect"])())
     except Exception as error:
         control.send(f"{error}".encode()[:1000] or repr(error).encode())
     else:
@@ -100,12 +104,6 @@ def main(settings: dict[str, Any]) -> None:
             _serve(control, template)
     finally:
         remove_folder(settings["root"])
-
-
-def _load_dialect(name: str) -> Dialect:
-    module, _, attribute = name.partition(":")
-    dialect: Dialect = getattr(__import__(module, fromlist=[attribute]), attribute)()
-    return dialect
 
 
 def _serve(control: socket.socket, template: Template) -> None:

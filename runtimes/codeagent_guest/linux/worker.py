@@ -7,7 +7,7 @@ import select
 import signal
 import sys
 from contextlib import suppress
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.executor import Dialect
@@ -33,7 +33,7 @@ def run_worker(channel: int, root: str, template_pid: int, confinement: Confinem
             if not select.select([_CHANNEL], [], [], 0)[0]:
                 rehearse(dialect)
             with open(_CHANNEL, "rb") as reader, open(_CHANNEL, "wb", closefd=False) as writer:
-                Session(Link(reader, writer), dialect).serve(confinement.complete)
+                Session(Link(reader, writer), dialect, _capture_descriptors()).serve(confinement.complete)
     finally:
         os._exit(1)
 
@@ -42,6 +42,14 @@ def _keep_only(channel: int) -> None:
     """Descriptors 0 to 2 are already the null device."""
     os.dup2(channel, _CHANNEL)
     os.closerange(_CHANNEL + 1, os.sysconf("SC_OPEN_MAX"))
+
+
+def _capture_descriptors() -> BinaryIO:
+    """Point descriptors 1 and 2 at a pipe, which drops what it cannot hold until the step ends."""
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    os.dup2(writer, 1)
+    os.dup2(writer, 2)
+    return open(reader, "rb", 0)
 
 
 def _enter_folder(root: str) -> str:

@@ -41,7 +41,7 @@ def describe(array: Any) -> Tagged:
         return "pd.sparse", array.to_dense(), dtype.fill_value
     if isinstance(dtype, pd.ArrowDtype):
         return _describe_arrow(array)
-    if isinstance(array, tuple(_MASKED.values())):
+    if type(array) in _MASKED.values():
         return "pd.masked", array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna()
     return "as", np.asarray(array)
 

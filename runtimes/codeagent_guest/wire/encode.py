@@ -37,10 +37,10 @@ def encode(
 
 def is_data(value: Any) -> bool:
     """Whether the value itself has an encoding. What it contains is not examined."""
-    containers = list | tuple | set | frozenset | deque | dict | MappingProxyType | MappingView
+    containers = (list, tuple, set, frozenset, deque, dict, MappingProxyType, MappingView)
     return (
         value is None
-        or isinstance(value, containers | str | int | float | bytes | bytearray | memoryview | PurePath | Enum)
+        or isinstance(value, (*containers, str, int, float, bytes, bytearray, memoryview, PurePath, Enum))
         or _is_record(value)
         or _describe(value) is not None
     )

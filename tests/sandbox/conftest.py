@@ -1,0 +1,29 @@
+import pytest
+
+from codeagent.sandbox import SandboxLimits
+from tests.support.runtimes import RUNTIMES, started
+
+
+@pytest.fixture(scope="session", params=RUNTIMES)
+def runtime_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def runtime(runtime_name):
+    with started(runtime_name) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def limited(runtime_name):
+    """Makes a runtime with the given limits."""
+    made = []
+
+    def make(**limits):
+        made.append(started(runtime_name, SandboxLimits(**limits)))
+        return made[-1]
+
+    yield make
+    for runtime in made:
+        runtime.close()

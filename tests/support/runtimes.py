@@ -1,0 +1,47 @@
+"""The runtimes that the conformance suite runs against, and helpers for tests of sandboxes."""
+
+import time
+
+import psutil
+import pytest
+
+from codeagent.core.errors import SandboxError
+from codeagent.sandbox import LandlockRuntime
+
+# Each is called with `limits=`.
+RUNTIMES = {"landlock": LandlockRuntime}
+
+
+def started(name, limits=None):
+    """The named runtime, or a skip where this machine cannot run it."""
+    runtime = RUNTIMES[name](limits=limits)
+    try:
+        runtime.open().close()
+    except SandboxError as error:
+        pytest.skip(error.message)
+    return runtime
+
+
+def run(runtime, code, **symbols):
+    with runtime.open(symbols) as sandbox:
+        return sandbox.run(code)
+
+
+def value_of(runtime, code, **symbols):
+    done = run(runtime, code, **symbols)
+    assert done.error is None, done.error.traceback or done.error.message
+    return done.value
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
