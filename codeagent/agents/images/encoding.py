@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from codeagent.core.errors import InputError
-from codeagent.core.messages import Image
+from codeagent.core.messages import Image, Message
 from codeagent.models import DEFAULT_IMAGE_LIMITS, ImageLimits
 
 if TYPE_CHECKING:
@@ -25,6 +25,10 @@ BYTES_PER_REQUEST = 15_000_000  # As base64 this is 20 MB, which every vendor ta
 def is_pil_image(value: object) -> TypeGuard[PIL.Image.Image]:
     """Without loading Pillow: if nobody has, there is no such image."""
     return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def image_parts(messages: Sequence[Message]) -> list[Image]:
+    return [part for message in messages for part in message.parts if isinstance(part, Image)]
 
 
 def strictest_limits(models: Iterable[object]) -> ImageLimits:

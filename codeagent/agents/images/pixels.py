@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
-from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageStat, PngImagePlugin, UnidentifiedImageError
 
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip, printable
@@ -40,17 +40,35 @@ def upright(source: Image.Image | bytes | Path, side: int | None = None) -> Imag
             return ImageOps.exif_transpose(image)
 
 
-def as_shown(source: Image.Image | bytes | Path, side: int) -> Image.Image:
+def as_shown(source: Image.Image | bytes | Path, side: int, *, keep_alpha: bool = False) -> Image.Image:
     """Upright and opaque, in 8-bit grey or sRGB, at most `side` pixels each way, and with no metadata."""
     image = upright(source, side)
     with _explained(source):
         profile = image.info.get("icc_profile")
         image = shrunk(_eight_bit(image), side)
-        if image.mode == "RGBA":
+        if image.mode == "RGBA" and not keep_alpha:
             image = _flattened(image)
         image = _in_srgb(image, profile)
     image.info = {}
     return image
+
+
+def untrusted_png(data: bytes, most_pixels: int) -> Image.Image:
+    """Opened as PNG whatever it holds, so that its author cannot choose among the decoders."""
+    with _explained(data):
+        image = PngImagePlugin.PngImageFile(io.BytesIO(data))
+        _check_size(image, most_pixels)
+        return image
+
+
+def media_type(data: bytes) -> str:
+    with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        return image.get_format_mimetype() or "image/png"
+
+
+def filling(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Scaled to cover `size`, with what overhangs trimmed evenly."""
+    return image if image.size == size else ImageOps.fit(_eight_bit(image), size, Image.Resampling.LANCZOS)
 
 
 def shrunk(image: Image.Image, side: int) -> Image.Image:
@@ -64,9 +82,9 @@ def _fitted(size: tuple[int, int], side: int) -> tuple[int, int]:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def _check_size(image: Image.Image) -> None:
-    if not 0 < image.width * image.height <= MOST_PIXELS:
-        raise ValueError(f"it is {image.width} x {image.height}, and an image must have 1 to {MOST_PIXELS:,} pixels")
+def _check_size(image: Image.Image, most_pixels: int = MOST_PIXELS) -> None:
+    if not 0 < image.width * image.height <= most_pixels:
+        raise ValueError(f"it is {image.width} x {image.height}, and an image must have 1 to {most_pixels:,} pixels")
 
 
 @contextmanager
@@ -116,10 +134,11 @@ def _flattened(image: Image.Image) -> Image.Image:
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if image.mode == "L":
         return image
+    mode = "RGBA" if image.mode == "RGBA" else "RGB"
     if profile:
         from PIL import ImageCms
 
         with suppress(ImageCms.PyCMSError):  # Viewers, too, ignore a profile that does not fit.
             srgb = ImageCms.createProfile("sRGB")
-            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-    return image.convert("RGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode=mode) or image
+    return image.convert(mode)

@@ -1,0 +1,29 @@
+"""Images in, a validated value out."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar, Unpack, overload
+
+from codeagent.agents.images.input import ImageInput, ImageInputAgent
+from codeagent.agents.parsed import BaseParsedAgent, ParsedOptions, ParsedResponse
+from codeagent.core.model import Model
+
+T = TypeVar("T")
+
+
+class ParsedImageAgent(BaseParsedAgent[ImageInput, T], ImageInputAgent[ParsedResponse[T]]):
+    """A `ParsedAgent` for a vision model. It takes an `ImageAndText`, or a list of them."""
+
+    @overload
+    def __init__(
+        self, output_type: type[T], model: Model | str | None = None, **options: Unpack[ParsedOptions]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ParsedImageAgent[Any],
+        output_type: object,
+        model: Model | str | None = None,
+        **options: Unpack[ParsedOptions],
+    ) -> None: ...
+    def __init__(self, output_type: object, model: Model | str | None = None, **options: Unpack[ParsedOptions]) -> None:
+        super().__init__(output_type, model, **options)
