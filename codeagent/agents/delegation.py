@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.result import CodeFailed
 from codeagent.core.effects import CallTool, Flow
 from codeagent.core.errors import ConfigurationError, NoAnswer, ParseError, ReplyCutOff, ReplyRefused, ToolError
 from codeagent.core.execution import CallOutcome
@@ -39,6 +40,8 @@ class AgentTool(Tool[[str], Any]):
         except (NoAnswer, ParseError, ReplyCutOff, ReplyRefused) as error:
             # The calling model can act on these. A spent limit or a failed provider ends the whole run.
             raise ToolError(error.message) from error
+        except CodeFailed as error:  # Its text may quote data that is to be kept from models.
+            raise ToolError(f"The code that {self.agent.name} wrote kept failing ({error.code}).") from error
         return CallOutcome(result_text(value, self.name) if call.as_text else value)
 
 

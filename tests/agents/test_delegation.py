@@ -3,7 +3,17 @@ from dataclasses import dataclass
 
 import pytest
 
-from codeagent import ChatAgent, ConfigurationError, ErrorCode, Limits, ModelError, ParsedAgent, RunContext, tool
+from codeagent import (
+    ChatAgent,
+    CodeAgent,
+    ConfigurationError,
+    ErrorCode,
+    Limits,
+    ModelError,
+    ParsedAgent,
+    RunContext,
+    tool,
+)
 from codeagent.core.events import ToolReturned
 from codeagent.testing import ScriptedModel
 from tests.support.tool_runs import calling, results
@@ -45,6 +55,16 @@ def test_a_typed_answer_comes_back_as_json_and_a_bad_one_as_an_error(driver):
 
     assert told('{"count": 3}') == '{"count": 3}'
     assert told("three").startswith("ToolError: ")
+
+
+def test_a_code_agent_gives_its_value_and_keeps_its_error_text(driver):
+    def told(code):
+        model = ScriptedModel(lambda _: f"```python\n{code}\n```")
+        helper = CodeAgent(model, symbols={"pin": "x71"}, private=True, fix_iterations=0, fix_retries=0, name="helper")
+        return results(driver.run(calling([helper.as_tool()], TASK), "Go"))[0]
+
+    assert told("[len(pin)]") == "[3]"
+    assert told("int(pin)") == "ToolError: The code that helper wrote kept failing (SANDBOX_EXECUTION_FAILED)."
 
 
 def test_a_failed_provider_ends_the_whole_run(driver):

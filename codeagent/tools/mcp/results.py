@@ -30,10 +30,10 @@ def description_of(tool: types.Tool) -> str:
 
 
 def _is_wrapper(schema: dict[str, Any] | None) -> bool:
-    """The Python server libraries send a value that is no object as {"result": value}, and mark the schema so."""
+    """Python servers send a value that is no object as {"result": value}, under a made-up title or none."""
     if not schema or schema.get("required") != ["result"] or len(schema.get("properties", ())) != 1:
         return False
-    return "x-fastmcp-wrap-result" in schema or str(schema.get("title")).endswith("Output")
+    return "x-fastmcp-wrap-result" in schema or str(schema.get("title", "Output")).endswith("Output")
 
 
 def _text_of(block: types.ContentBlock) -> str:
