@@ -20,8 +20,10 @@ from codeagent.agents.options import RunOptions
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.model import Model
 from codeagent.tools import Tool
+from codeagent.typed import OutputType
 
-_SETTING_TYPES = (str, int, float, tuple, list, dict, Model, BaseAgent)
+# These decide whether a run succeeds, or who hears of it, but not what a successful one gives.
+_NOT_SETTINGS = {"limits", "store", "runtime", "approver", "approve", "on_event", "tracing"}
 
 
 class RunIds:
@@ -30,7 +32,8 @@ class RunIds:
     def __init__(self, agent: BaseAgent[Any, Any], options: RunOptions, batch: str | None) -> None:
         run = agent.new_run(options)
         shared = {
-            "agent": agent,
+            "kind": type(agent),
+            **_settings(agent),
             "instructions": agent.instructions(run),
             "context": options.get("context"),
             **{f"symbol {name!r}": value for name, value in sorted(run.symbols.items())},
@@ -51,7 +54,8 @@ class RunIds:
 
 def _shared_digest(label: str, value: Any, batch: str | None) -> bytes:
     try:
-        return digest(value)
+        # Only tools use the context, so a path in it is a place where they may write, and not data that was given.
+        return digest(value, paths_are_data=label != "context")
     except Exception as error:
         if batch is not None:
             return digest(type(value))
@@ -61,16 +65,19 @@ def _shared_digest(label: str, value: Any, batch: str | None) -> bytes:
         ) from None
 
 
-def digest(value: Any) -> bytes:
+def digest(value: Any, *, paths_are_data: bool = True) -> bytes:
     """Equal in every process for values that were built alike."""
     hasher = hashlib.blake2b(digest_size=16)
     walker = _Walker(SimpleNamespace(write=hasher.update), protocol=5)
     walker.fast = True  # Or else the bytes would depend on which equal values are the same object.
+    walker.paths_are_data = paths_are_data
     walker.dump(value)
     return hasher.digest()
 
 
 class _Walker(pickle.Pickler):
+    paths_are_data: bool
+
     def persistent_id(self, value: Any) -> Any:
         """What stands for a value whose pickle would say too much or too little."""
         match value:
@@ -78,7 +85,7 @@ class _Walker(pickle.Pickler):
                 return None
             case set() | frozenset():
                 return sorted(map(digest, value))
-            case Path():
+            case Path() if self.paths_are_data:
                 return [str(value), *map(_file_state, [value, *sorted(value.rglob("*"))])]
             case Model():
                 return [value.id, repr(getattr(value, "settings", None))]
@@ -88,6 +95,8 @@ class _Walker(pickle.Pickler):
                 return _behaviour(value)
             case CodeType():
                 return [value.co_name, value.co_code, value.co_consts, value.co_names]
+            case OutputType():
+                return [value.annotation, value.describe()]
             case BaseAgent():
                 return [type(value), _settings(value)]
             case type():
@@ -115,9 +124,8 @@ def _file_state(path: Path) -> tuple[str, int, int] | None:
 
 
 def _settings(agent: BaseAgent[Any, Any]) -> dict[str, Any]:
-    """Leaves out limits, observers and caches, which do not change a result that succeeded."""
     return {
         name: value
         for name, value in sorted(vars(agent).items())
-        if isinstance(value, _SETTING_TYPES) and not isinstance(getattr(type(agent), name, None), cached_property)
+        if name not in _NOT_SETTINGS and not isinstance(getattr(type(agent), name, None), cached_property)
     }

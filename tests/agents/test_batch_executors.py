@@ -1,0 +1,73 @@
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+from distributed import Client, LocalCluster
+
+from codeagent import ChatAgent, ErrorCode
+from codeagent.testing import ScriptedModel
+from tests.support.batch_work import chat_agent, code_agent
+
+AGENTS = pytest.mark.parametrize("make", [chat_agent, code_agent])
+
+
+def answers(agent, responses):
+    """The texts, and the processes that gave them."""
+    texts, pids = zip(*(agent.plain_value(response.unwrap()).split() for response in responses), strict=True)
+    return list(texts), set(map(int, pids))
+
+
+def new_pool(workers):
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with new_pool(2) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def dask():
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=2, silence_logs=50, **settings) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client.get_executor()
+
+
+@AGENTS
+def test_a_process_pool(driver, pool, make, tmp_path):
+    agent, inputs = make(), list("abcaab")
+    texts, pids = answers(agent, driver.call(agent, "run_many", inputs, executor=pool, context=tmp_path))
+    assert texts == inputs and os.getpid() not in pids
+
+
+def test_a_worker_keeps_one_copy_of_the_agent():
+    with new_pool(1) as pool:
+        responses = ChatAgent(ScriptedModel(["1", "2", "3"])).run_many(list("abc"), executor=pool, concurrency=1)
+    assert [response.content for response in responses] == ["1", "2", "3"]
+
+
+def test_an_input_that_cannot_be_sent_or_used_fails_alone(pool, tmp_path):
+    unsent, unusable, good = chat_agent().run_many([lambda: 1, 3, "a"], executor=pool, context=tmp_path)
+    assert (unsent.error.code, unusable.error.code) == (ErrorCode.UNEXPECTED_ERROR, ErrorCode.INVALID_INPUT)
+    assert "pickle" in unsent.error.message and good.success
+
+
+def test_a_broken_pool_fails_the_rest_and_keeps_what_is_done(tmp_path):
+    with new_pool(1) as pool:
+        done, *rest = chat_agent().run_many(["a", "die", "b"], executor=pool, concurrency=1, context=tmp_path)
+    assert done.success and [each.error.message.split(":")[0] for each in rest] == ["BrokenProcessPool"] * 2
+
+
+@AGENTS
+def test_a_dask_cluster_loses_nothing_when_a_worker_is_killed(dask, make, tmp_path):
+    agent, inputs = make(), [*"abababab", "die", *"cdefghij"]
+    responses = agent.run_many(inputs, executor=dask, context=tmp_path)
+    texts, pids = answers(agent, responses)
+    assert texts == inputs and os.getpid() not in pids
+    assert int((tmp_path / "died").read_text()) not in answers(agent, responses[8:9])[1]
+    assert len({response.run_id for response in responses}) == len(inputs)
