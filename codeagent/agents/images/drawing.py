@@ -40,6 +40,7 @@ def draw(
     prompt = yield from _write_prompt(run, messages, _image_model(run))
     reply = yield from GenerateImage(ModelRequest((Message.user(*images, prompt),)), ROLE, size)
     require_whole(reply)
+    run.last_exchange = tuple(messages)  # What a thread keeps: language models refuse an image as their own turn.
     return ImageResponse(prompt, True, base64.b64decode(image_parts([reply.message])[-1].base64), size)
 
 

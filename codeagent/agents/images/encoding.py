@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import sys
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -52,7 +53,8 @@ def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS
     from codeagent.agents.images.pixels import as_shown, shrunk
 
     image = as_shown(source, limits.max_side)
-    if part := _saved(image, limits.max_bytes, "png", compress_level=1):
+    # On photos, run-length coding is as small as the default and twice as fast.
+    if part := _saved(image, limits.max_bytes, "png", compress_type=zlib.Z_RLE):
         return part
     while not (part := _saved(image, limits.max_bytes, "jpeg", quality=90)):
         if max(image.size) == 1:

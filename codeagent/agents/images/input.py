@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.images.encoding import ImageSource, encode_images, is_pil_image, strictest_limits
 from codeagent.core.actions import Io, Steps
 from codeagent.core.errors import InputError
-from codeagent.core.messages import Message, Part, Text
+from codeagent.core.messages import Image, Message, Part, Text
 from codeagent.core.response import Response
 from codeagent.core.run import Run
 
@@ -51,6 +52,15 @@ class ImageInputAgent(BaseAgent[ImageInput, R]):
 
     def input_messages(self, input: ImageInput, run: Run) -> list[Message]:
         return [_encoded_ahead.get(run) or _to_message(input, run)]
+
+    def input_from(self, messages: list[Message]) -> list[ImageAndText]:
+        """A store keeps the images only as they were sent."""
+        return [
+            ImageAndText("", base64.b64decode(part.base64)) if isinstance(part, Image) else ImageAndText(part.text)
+            for message in messages
+            for part in message.parts
+            if isinstance(part, Image | Text)
+        ]
 
     def steps(self, input: ImageInput, run: Run, messages: Sequence[Message] | None = None) -> Steps[Response[R]]:
         """A photo takes long to encode, so that is done first, as I/O, which keeps it off an event loop."""

@@ -41,7 +41,7 @@ def upright(source: Image.Image | bytes | Path, side: int | None = None) -> Imag
 
 
 def as_shown(source: Image.Image | bytes | Path, side: int, *, keep_alpha: bool = False) -> Image.Image:
-    """Upright and opaque, in 8-bit grey or sRGB, at most `side` pixels each way, and with no metadata."""
+    """Upright, opaque unless `keep_alpha`, in 8-bit grey or sRGB, at most `side` each way, with no metadata."""
     image = upright(source, side)
     with _explained(source):
         profile = image.info.get("icc_profile")

@@ -1,0 +1,65 @@
+"""Image runs in the journal, in threads and in traces."""
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from codeagent import ModelError
+from codeagent.agents.images.generation import ImageGenerationAgent
+from codeagent.agents.images.input import ImageAndText
+from codeagent.agents.images.processing import ImageProcessingAgent
+from codeagent.core.tracing import OpenTelemetry
+from codeagent.store import Store
+from codeagent.testing import ScriptedModel
+from codeagent.testing.images import ScriptedImageModel
+from tests.support.images import BLUE, RED, images_sent, saved, solid
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "runs.db") as store:
+        yield store
+
+
+def painter(prompts, images, **options):
+    return ImageGenerationAgent(
+        ScriptedModel(prompts), image_model=ScriptedImageModel(images), width=8, height=8, **options
+    )
+
+
+def test_a_drawing_is_replayed_without_a_model(driver, store):
+    first = driver.run(painter(["A fox."], ["red"], store=store), "fox")
+    again = driver.call(painter([], [], store=store), "replay", first.run_id)
+    assert (again.unwrap(), again.usage) == (first.unwrap(), first.usage)
+
+
+def test_a_failed_drawing_is_resumed_with_its_prompt(store):
+    failed = painter(["A fox."], [ModelError("Down.")], store=store).run("fox")
+    result = painter([], ["red"], store=store).resume(failed.run_id).unwrap()
+    assert (result.text, result.image.getpixel((0, 0))) == ("A fox.", RED)
+
+
+@pytest.mark.parametrize("edits", [False, True])
+def test_a_replay_needs_no_input_file(store, tmp_path, edits):
+    (path := tmp_path / "a.png").write_bytes(saved(solid(RED)))
+    image_model = ScriptedImageModel(["blue"]) if edits else None
+    agent = ImageProcessingAgent(ScriptedModel(["Blue."]), image_model=image_model, store=store)
+    run_id = agent.run(ImageAndText("Edit", path)).run_id
+    path.unlink()
+    assert agent.replay(run_id).unwrap().image.getpixel((0, 0)) == (BLUE if edits else RED)
+
+
+def test_a_thread_keeps_the_prompts_and_not_the_pictures(store):
+    agent = painter(["A fox.", "A blue fox."], ["red", "blue"], store=store)
+    for request in ("fox", "bluer"):
+        agent.answer(request, thread="foxes")
+    assert [message.text for message in agent.model.requests[1].messages[1:]] == ["fox", "A fox.", "bluer"]
+    assert images_sent(agent.model.requests[1]) == []
+
+
+def test_a_drawing_has_its_own_span():
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    painter(["A fox."], ["red"], tracing=OpenTelemetry(tracer_provider=provider)).answer("fox")
+    assert exporter.get_finished_spans()[1].attributes["gen_ai.response.model"] == "image-model"
