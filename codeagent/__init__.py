@@ -13,6 +13,7 @@ _HOMES = {
     "agents.code.result": ["CodeFailed", "CodeResult", "CodeStatus"],
     "agents.describer": ["Describer"],
     "agents.parsed": ["ParsedAgent", "ParsedResponse"],
+    "agents.proxy.agent": ["ProxyAgent"],
     "core.errors": [
         "AgentError",
         "ConfigurationError",

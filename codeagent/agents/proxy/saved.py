@@ -1,0 +1,97 @@
+"""The file of a compiled method. The host reads it as text and never runs it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from codeagent.agents.images.encoding import ImageSource
+from codeagent.agents.proxy.examples import Example
+from codeagent.agents.proxy.interface import Interface
+from codeagent.agents.proxy.method import Method
+from codeagent.agents.proxy.wording import as_data
+from codeagent.core.errors import ConfigurationError
+
+FORMAT = 1
+_HEADER = """\
+# codeagent compiled method, format {format}
+# key: {key}
+# A model wrote this. It runs only in a sandbox, and is checked against the examples each time it is loaded.
+
+"""
+_FIELDS = re.compile(r"# codeagent compiled method, format (\d{1,9})\n# key: (\w+)\n(?:#.*\n\n)?")
+_UNORDERED = ("enum", "anyOf", "required")
+_SIMPLE = (str, int, float, NoneType)  # Other defaults count through the examples, whose arguments include them.
+
+
+def key_of(interface: Interface, method: Method, examples: Sequence[Example], prompt: str) -> str:
+    """A digest of all that the code was written from. The order of the examples is no part of it."""
+    parameters = method.signature.parameters.values()
+    written_from = {
+        "words": [" ".join(text.split()) for text in (prompt, interface.doc, method.doc)],
+        "signature": method.name + method.outline,
+        "defaults": {each.name: each.default for each in parameters if isinstance(each.default, _SIMPLE)},
+        "types": [_canonical(each.json_schema) for each in (*method.parameter_types.values(), method.output)],
+        "examples": sorted(digest([each.arguments, each.result]) for each in examples),
+    }
+    return digest(written_from)
+
+
+def read_code(path: Path, key: str) -> str | None:
+    """None if there is no such file."""
+    redo = "Delete it to have the code written anew."
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return None
+    except (OSError, UnicodeError) as error:
+        raise ConfigurationError(f"{path} cannot be read: {error}") from None
+    header = _FIELDS.match(text)
+    if not header:
+        raise ConfigurationError(f"{path} does not begin with the header of a compiled method. {redo}")
+    if int(header[1]) != FORMAT:
+        raise ConfigurationError(f"{path} has format {header[1]}, and this codeagent reads {FORMAT}. Upgrade it.")
+    if header[2] != key:
+        raise ConfigurationError(
+            f"{path} is stale: the signature, a type, a docstring, the prompt or the examples have changed. {redo}"
+        )
+    return text[header.end() :]
+
+
+def write_code(path: Path, key: str, code: str) -> None:
+    draft = path.with_name(f".{os.urandom(8).hex()}.part")  # Another process must not find half a file.
+    try:
+        draft.write_text(f"{_HEADER.format(format=FORMAT, key=key)}{code.rstrip()}\n", encoding="utf-8")
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise ConfigurationError(f"{path} cannot be written: {error}. The code was:\n{code}") from None
+
+
+def digest(value: Any) -> str:
+    images: list[ImageSource] = []
+    hashed = hashlib.sha256(json.dumps(as_data(value, images), sort_keys=True).encode())
+    for image in images:
+        hashed.update(bytes(image) if isinstance(image, bytes | Path) else image.tobytes())
+    return hashed.hexdigest()
+
+
+def _canonical(schema: Any) -> Any:
+    """Without what varies between processes and Pythons: the order of unions and sets, and a docstring's indent."""
+    if isinstance(schema, list):
+        return [_canonical(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = {name: _canonical(each) for name, each in schema.items()}
+    for name in (*_UNORDERED, "default") if schema.get("uniqueItems") else _UNORDERED:
+        if isinstance(schema.get(name), list):
+            schema[name].sort(key=lambda each: json.dumps(each, sort_keys=True))
+    if isinstance(schema.get("description"), str):
+        schema["description"] = " ".join(schema["description"].split())
+    return schema
