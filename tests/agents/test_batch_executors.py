@@ -6,6 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from codeagent import ChatAgent, ErrorCode
+from codeagent.store import Store
 from codeagent.testing import ScriptedModel
 from tests.support.batch_work import chat_agent, code_agent
 
@@ -71,3 +72,11 @@ def test_a_dask_cluster_loses_nothing_when_a_worker_is_killed(dask, make, tmp_pa
     assert texts == inputs and os.getpid() not in pids
     assert int((tmp_path / "died").read_text()) not in answers(agent, responses[8:9])[1]
     assert len({response.run_id for response in responses}) == len(inputs)
+
+
+def test_with_a_store_a_killed_workers_tool_call_is_reported_and_not_repeated(dask, tmp_path):
+    agent = chat_agent(store=Store(f"sqlite:///{tmp_path}/runs.db", lease_seconds=1))
+    before, killed, after = agent.run_many(["a", "die", "b"], executor=dask, concurrency=1, context=tmp_path)
+    assert killed.error.code == ErrorCode.TOOL_OUTCOME_UNKNOWN
+    here = agent.run_many(["a", "b"], context=tmp_path)  # Had they run again, they would name this process.
+    assert [response.unwrap() for response in here] == [before.content, after.content]

@@ -86,7 +86,6 @@ def variants():
         *({"context": value} for value in (1, True, "1", {"a", "b", "c"}, {"a", "b"})),
         *({"symbols": {"f": lookup_for(tenant)}} for tenant in "ab"),
         {"scope": "acme"},
-        {"thread": "acme"},
     ]
     return [(agent, {}) for agent in agents] + [(agents[0], each) for each in options]
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from codeagent import ChatAgent, ModelError, ToolError, tool
+from codeagent import ChatAgent, CodeAgent, ModelError, ToolError, tool
 from codeagent.core.tracing import OpenTelemetry
 from codeagent.testing import ScriptedModel
 from tests.support.tool_runs import calling
@@ -114,6 +114,21 @@ def test_content_and_error_text_are_recorded_only_on_request(driver, otel, conte
     if content:
         sent = json.loads(otel.spans()[0].attributes["gen_ai.input.messages"])
         assert sent[1] == {"role": "user", "parts": [{"type": "text", "content": "SECRET-input"}]}
+
+
+def test_code_and_its_host_calls_have_spans(driver, otel):
+    model = ScriptedModel([f"```python\n{code}\n```" for code in ("int('SECRET')", "one() + 1")])
+    assert driver.answer(CodeAgent(model, symbols={"one": lambda: 1}, tracing=otel.layer()), "Go").value == 2
+    assert [(span.name, span.attributes.get("error.type")) for span in otel.spans()] == [
+        ("chat model", None),
+        ("execute_code", "SANDBOX_EXECUTION_FAILED"),
+        ("chat model", None),
+        ("execute_code", None),
+        ("execute_tool one", None),
+        ("execute_code", None),
+        ("invoke_agent CodeAgent", None),
+    ]
+    assert "SECRET" not in "".join(span.to_json() for span in otel.spans())
 
 
 def test_no_span_is_current_in_a_streams_consumer_and_dropping_it_ends_them(otel):

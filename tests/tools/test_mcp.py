@@ -13,8 +13,10 @@ import pytest
 
 from codeagent import ChatAgent, CodeAgent, ConfigurationError, ErrorCode, Limits, ToolError
 from codeagent.core.model import ToolSpec
+from codeagent.store import Store
 from codeagent.testing import ScriptedModel
 from codeagent.tools.mcp import McpServer
+from tests.support.model_server import ModelServer, Status
 from tests.support.tool_runs import calling, results
 
 COMMAND = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_server.py")]
@@ -106,6 +108,14 @@ def test_prefix_allow_list_approval_and_timeout(driver, url):
         assert results(driver.run(calling([impatient], ("hang", {})), "Go"))[0].startswith("TimeoutError: hang")
 
 
+def test_a_replay_needs_no_server(tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/runs.db")
+    with McpServer(COMMAND) as server:
+        response = calling([server], ("add", {"a": 2}), store=store).run("Go")
+    replayed = calling([McpServer([tmp_path / "missing"])], store=store).replay(response.run_id)
+    assert results(replayed) == results(response) == ["3"]
+
+
 def test_a_name_missing_from_the_server_is_an_error(url):
     with McpServer(url, tools=["sum"]) as server:
         assert "has no tool 'sum'. It has: add, weather.get-now" in calling([server]).run("Go").error.message
@@ -156,6 +166,12 @@ def test_a_server_that_is_not_there_fails_the_run(driver, tmp_path):
         for target in ([tmp_path / "missing"], [sys.executable, "-c", "pass"], url_of(deaf) + "?key=hunter2"):
             error = driver.run(ChatAgent(ScriptedModel([]), tools=[McpServer(target)]), "Go").error
             assert "is not available" in error.message and "hunter2" not in error.message
+
+
+def test_refused_credentials_are_named():
+    with ModelServer(Status(401)) as refusing:
+        error = calling([McpServer(refusing.url, headers={"Authorization": "Bearer x"})]).run("Go").error
+    assert error.message.endswith("HTTP 401. Check the credentials in headers=.")
 
 
 def test_the_runs_time_limit_covers_a_silent_server():

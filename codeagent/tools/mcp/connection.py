@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import contextvars
+import copy
 import os
 from collections.abc import Callable
 from concurrent import futures
@@ -32,31 +33,31 @@ class Connection:
         self._label = label
         self._opener = opener
         self._pid = os.getpid()
-        self._lock = asyncio.Lock()
+        self._listing: asyncio.Task[list[types.Tool] | ToolError] | None = None
         self._held: _HeldClient | None = None
         self._tools: list[types.Tool] | None = None  # None until the server has shown that it is there.
 
     async def list_tools(self) -> list[types.Tool]:
-        """Listing has no effect, so it also serves to find out that the server is gone, and is then repeated."""
-        async with self._lock:
-            self._tools = None
-            try:
-                async with asyncio.timeout(SECONDS_TO_ANSWER):
-                    self._tools = await self._list_or_reconnect()
-            except Exception as error:
-                await self._drop()
-                raise ToolError(f"{self._label} is not available: {_reason(error)}", retryable=True) from None
-            return self._tools
+        """Runs that ask at the same time share one request, which goes on if one of them is cancelled."""
+        if self._listing is None or self._listing.done():
+            self._listing = asyncio.create_task(self._list(), context=contextvars.Context())
+        listing = self._listing
+        await asyncio.wait([listing])
+        outcome = ToolError(f"{self._label} was closed.") if listing.cancelled() else listing.result()
+        if isinstance(outcome, ToolError):
+            raise copy.copy(outcome)  # Each run attaches its own response to its error.
+        return outcome
 
     async def known_tools(self) -> list[types.Tool]:
         return self._tools or await self.list_tools()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """Follows `known_tools`. A call is never repeated, since it may have taken effect."""
-        assert self._held
+        """A call is never repeated, since it may have taken effect."""
+        if self._held is None:
+            raise ToolError(f"{self._label} was closed.")
         try:
             return await (await self._held.client()).call_tool(name, arguments)
-        except (ConnectionClosedError, SessionNotFoundError):
+        except (ConnectionError, ConnectionClosedError, SessionNotFoundError):
             self._tools = None
             raise ToolError(f"{self._label} went away during the call. Whether it took effect is unknown.") from None
         except MCPError as error:
@@ -64,13 +65,28 @@ class Connection:
 
     def begin_closing(self) -> futures.Future[None] | None:
         """From any thread. A forked process leaves its parent's server alone."""
-        return on_background_loop(self._drop) if self._held and self._pid == os.getpid() else None
+        return on_background_loop(self._shut) if self._held and self._pid == os.getpid() else None
 
     def close(self) -> None:
         if closing := self.begin_closing():
             futures.wait([closing], SECONDS_TO_CLOSE)
 
+    async def _shut(self) -> None:
+        if self._listing:
+            self._listing.cancel()
+        await self._drop()
+
+    async def _list(self) -> list[types.Tool] | ToolError:
+        try:
+            async with asyncio.timeout(SECONDS_TO_ANSWER):
+                self._tools = await self._list_or_reconnect()
+        except Exception as error:
+            await self._drop()
+            return ToolError(f"{self._label} is not available: {_reason(error)}", retryable=True)
+        return self._tools
+
     async def _list_or_reconnect(self) -> list[types.Tool]:
+        """Listing has no effect, so it also serves to find out that the server is gone."""
         if self._held:
             try:
                 return await _all_tools(await self._held.client())
@@ -99,7 +115,7 @@ class _HeldClient:
         either: list[asyncio.Future[Any]] = [self._client, self._task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if self._task.done():
-            raise self._task.result()
+            raise ConnectionError(self._task.result())
         return self._client.result()
 
     async def release(self) -> None:
@@ -108,17 +124,17 @@ class _HeldClient:
             self._task.cancel()
         await asyncio.wait([self._task])
 
-    async def _hold(self, opener: Opener) -> Exception:
+    async def _hold(self, opener: Opener) -> str:
         """Gives the reason why the client is no longer there."""
         try:
             async with opener() as client:
                 self._client.set_result(client)
                 await self._released.wait()
         except Exception as error:
-            return error
+            return _reason(error)
         except asyncio.CancelledError:
             pass
-        return ConnectionError("it was closed")
+        return "it was closed."
 
 
 async def _all_tools(client: Client) -> list[types.Tool]:
@@ -137,7 +153,7 @@ def _reason(error: BaseException) -> str:
         return _reason(error.exceptions[0])
     if isinstance(error, TimeoutError):
         return f"it did not answer in {SECONDS_TO_ANSWER:.0f} s."
-    return f"{type(error).__name__}: {error}"
+    return str(error) or type(error).__name__
 
 
 @atexit.register

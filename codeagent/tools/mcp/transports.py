@@ -56,9 +56,20 @@ def _over_stdio(command: list[str], env: dict[str, str], cwd: str | None) -> Cli
 @asynccontextmanager
 async def _over_http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]:
     timeout = httpx2.Timeout(None, connect=SECONDS_TO_CONNECT)  # Each call has a timeout of its own.
-    async with httpx2.AsyncClient(headers=headers, timeout=timeout) as http:
+    refusals: list[int] = []
+
+    async def note_refusal(response: httpx2.Response) -> None:  # The SDK's error leaves out the status.
+        if response.status_code in (401, 403):
+            refusals.append(response.status_code)
+
+    async with httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note_refusal]}) as http:
         transport = streamable_http_client(
             url, http_client=http, max_sse_event_size=LARGEST_MESSAGE, keep_open_on_network_error=True
         )
-        async with Client(transport, cache=None) as client:
-            yield client
+        try:
+            async with Client(transport, cache=None) as client:
+                yield client
+        except Exception:
+            if refusals:
+                raise PermissionError(f"it answered HTTP {refusals[-1]}. Check the credentials in headers=.") from None
+            raise
