@@ -6,10 +6,10 @@ import asyncio
 import concurrent.futures
 import queue
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from codeagent.agents.options import RunOptions
@@ -106,11 +106,14 @@ class Workers(ABC):
         self._run_id_of = run_id_of
         self._executor = executor
 
+    @cached_property
+    def _iterator(self) -> Iterator[Any]:
+        return iter(self._inputs)
+
     def ask_for_input(self) -> None:
         """It is read in the caller's own thread, as a database cursor requires."""
         try:
-            self._inputs = iter(self._inputs)
-            self._news.put_nowait(NextInput(next(self._inputs)))
+            self._news.put_nowait(NextInput(next(self._iterator)))
         except Exception as error:
             self._news.put_nowait(InputsEnded(None if isinstance(error, StopIteration) else error))
 
