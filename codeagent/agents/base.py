@@ -9,9 +9,11 @@ from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequen
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
+from codeagent.agents.batch import Batching
 from codeagent.agents.describer import Describer
 from codeagent.agents.dialogue import to_messages
-from codeagent.agents.options import AgentOptions, RunOptions, reject_unknown
+from codeagent.agents.durable import Durable, as_store
+from codeagent.agents.options import AgentOptions, RunOptions, ThreadSession, reject_unknown
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
 from codeagent.core.effects import Delegate, Flow
@@ -35,7 +37,7 @@ I = TypeVar("I")  # noqa: E741
 R = TypeVar("R")
 
 
-class BaseAgent(ABC, Generic[I, R]):
+class BaseAgent(ABC, Batching[I, R], Durable[I, R], Generic[I, R]):
     """An agent from inputs `I` to results `R`. A subclass writes `flow`, and gets every way of calling from here.
 
     Agents are immutable and hold no run state, so one instance serves many threads and tasks.
@@ -52,7 +54,7 @@ class BaseAgent(ABC, Generic[I, R]):
         self.tools = tuple(by_name(as_tool(each) for each in tools if not isinstance(each, Toolset)).values())
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         self.limits = options.get("limits") or Limits()
-        self.store = options.get("store")
+        self.store = as_store(options.get("store"))
         self.describer = options.get("describer") or Describer()
         self.approver = options.get("approver")
         self.on_event = options.get("on_event")
@@ -91,6 +93,10 @@ class BaseAgent(ABC, Generic[I, R]):
     def input_messages(self, input: I, run: Run) -> list[Message]:
         return to_messages(input)
 
+    def input_from(self, messages: list[Message]) -> Any:
+        """What a replayed or resumed `flow` gets for an input that has no JSON form, given its `input_messages`."""
+        return messages
+
     def prepare(self, run: Run) -> None:
         """Add to a new run what this agent's effects refer to, such as a further model."""
 
@@ -128,6 +134,8 @@ class BaseAgent(ABC, Generic[I, R]):
     def chat_messages(self, input: I, **options: Unpack[RunOptions]) -> list[Message]:
         """The messages that a run would open with."""
         run = self.new_run(options)
+        if isinstance(run.session, ThreadSession):
+            run.history = self._journalled(run).history_for(input)
         return sync_driver.finish(interpret(self._opening(input, run), run))
 
     def respond(self, input: I, messages: Sequence[Message], **options: Unpack[RunOptions]) -> R:
@@ -154,6 +162,8 @@ class BaseAgent(ABC, Generic[I, R]):
 
     def new_run(self, options: RunOptions, *, streaming: bool = False, parent: Run | None = None) -> Run:
         reject_unknown(options, RunOptions, f"A run of {self.name}")
+        if options.get("thread") is not None:
+            self._require_store("thread=")
         own_listeners: list[Callable[[Event], object]] = [self.on_event] if self.on_event else []
         run = Run(
             session=parent.session if parent else _new_session(options, streaming),
@@ -174,10 +184,21 @@ class BaseAgent(ABC, Generic[I, R]):
         return run
 
     def steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[Response[R]]:
+        if self.store is None:
+            return self.response_to(self.result_steps(input, run, messages), run)
+        return self.response_to(self._journalled(run).start(input, messages), run)
+
+    def result_steps(
+        self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
+    ) -> Steps[R]:
+        """`messages` stand for the whole opening, and `asked` for `input_messages(input)`."""
+        return take_step(Step("", Delegate(run, self._whole_flow(input, run, messages, asked)), run))
+
+    def response_to(self, work: Steps[R], run: Run) -> Steps[Response[R]]:
         started = time.monotonic()
         content, error = None, None
         try:
-            content = yield from take_step(Step("", Delegate(run, self._whole_flow(input, run, messages)), run))
+            content = yield from work
         except AgentError as failure:
             error = failure
         response: Response[R] = Response(
@@ -195,22 +216,28 @@ class BaseAgent(ABC, Generic[I, R]):
         yield from run.announce(Finished(response))
         return response
 
-    def _whole_flow(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Flow[R]:
+    def _whole_flow(
+        self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
+    ) -> Flow[R]:
         if run.budget.counts_dollars:
             for model in run.models.values():
                 require_price(model)
-        return (yield from self.flow(input, (yield from self._opening(input, run, messages)), run))
+        return (yield from self.flow(input, (yield from self._opening(input, run, messages, asked)), run))
 
-    def _opening(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Flow[list[Message]]:
+    def _opening(
+        self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
+    ) -> Flow[list[Message]]:
         yield from load_toolsets(run, self.toolsets)
         if messages is not None:
             return to_messages(messages)
         system = [Message.system(text)] if (text := self.instructions(run)) else []
-        return [*system, *self.example_messages(), *run.history, *self.input_messages(input, run)]
+        return [*system, *self.example_messages(), *run.history, *(asked or self.input_messages(input, run))]
 
 
 def _new_session(options: RunOptions, streaming: bool) -> Session:
-    return Session(
+    thread = options.get("thread")
+    kind = Session if thread is None else partial(ThreadSession, thread=thread)
+    return kind(
         run_id=options.get("run_id") or new_id(),
         streaming=streaming,
         context=options.get("context"),

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from codeagent.core.run import Session
+
 if TYPE_CHECKING:
+    from os import PathLike
+
     from codeagent.agents.describer import Describer
     from codeagent.core.events import Event
     from codeagent.core.interceptors import Interceptor
     from codeagent.core.limits import Limits
     from codeagent.core.model import Model
     from codeagent.core.run import Approver, Layer
+    from codeagent.store import Store
     from codeagent.tools import Toolset
 
 
@@ -22,7 +28,7 @@ class AgentOptions(TypedDict, total=False):
     tools: Sequence[Callable[..., Any] | Toolset]
     limits: Limits | None
     fallback_model: Model | str | None
-    store: Any
+    store: Store | str | PathLike[str] | None
     describer: Describer | None
     approver: Approver | None
     on_event: Callable[[Event], object] | None
@@ -30,15 +36,27 @@ class AgentOptions(TypedDict, total=False):
     tracing: Layer | None
 
 
-class RunOptions(TypedDict, total=False):
+class ResumeOptions(TypedDict, total=False):
+    """What is not stored with a run, and so is given again to replay, resume or fork it."""
+
     context: Any
     symbols: Mapping[str, Any] | None
     limits: Limits | None
-    thread: str | None
     scope: str | None
     approver: Approver | None
-    run_id: str | None
     correlation_id: str | None
+
+
+class RunOptions(ResumeOptions, total=False):
+    thread: str | None
+    run_id: str | None
+
+
+@dataclass(slots=True)
+class ThreadSession(Session):
+    """The session of a run that was given `thread=`."""
+
+    thread: str = ""
 
 
 def reject_unknown(options: Mapping[str, object], known: type, owner: str) -> None:

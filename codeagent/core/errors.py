@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from codeagent.core.response import Response
+    from codeagent.store.records import StepRecord
 
 
 class ErrorCode(StrEnum):
@@ -43,6 +44,13 @@ class ErrorCode(StrEnum):
     AGENT_LIMIT_EXCEEDED = "AGENT_LIMIT_EXCEEDED"
     AGENT_TIMEOUT = "AGENT_TIMEOUT"
     UNEXPECTED_ERROR = "UNEXPECTED_ERROR"
+
+    APPROVAL_PENDING = "APPROVAL_PENDING"
+    TOOL_OUTCOME_UNKNOWN = "TOOL_OUTCOME_UNKNOWN"
+    RUN_NOT_FOUND = "RUN_NOT_FOUND"
+    RUN_CONFLICT = "RUN_CONFLICT"
+    RUN_DIVERGED = "RUN_DIVERGED"
+    STORE_UNAVAILABLE = "STORE_UNAVAILABLE"
 
 
 class AgentError(Exception):
@@ -137,3 +145,35 @@ class LimitExceeded(AgentError):
     """The run used up one of its `Limits`."""
 
     code = ErrorCode.AGENT_LIMIT_EXCEEDED
+
+
+class StoreError(AgentError):
+    """The database failed, has no such run, or holds one that cannot be used in this way now."""
+
+    code = ErrorCode.STORE_UNAVAILABLE
+
+
+class RunPaused(AgentError):
+    """The run waits for a decision on each step in `pending`: an approval, or a call whose outcome is unknown."""
+
+    code = ErrorCode.APPROVAL_PENDING
+
+    def __init__(self, message: str, pending: tuple[StepRecord, ...] = (), *, code: ErrorCode | None = None) -> None:
+        super().__init__(message, code=code)
+        self.pending = pending
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"pending": [{"step": each.step, **each.effect} for each in self.pending]}
+
+
+class RunDiverged(AgentError):
+    """At `step`, the agent did not do what the journal says it did."""
+
+    code = ErrorCode.RUN_DIVERGED
+
+    def __init__(self, run_id: str, step: str, difference: str) -> None:
+        super().__init__(
+            f"Run {run_id} diverged at step {step}: {difference}\n"
+            "Use the agent and the symbols that it was recorded with, or go on from there with agent.fork()."
+        )
+        self.step = step

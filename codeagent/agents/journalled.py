@@ -1,0 +1,252 @@
+"""One run of an agent that has a store: how it begins, who holds it, and how it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from codeagent.agents import stored_values
+from codeagent.agents.base import BaseAgent
+from codeagent.agents.dialogue import to_messages
+from codeagent.agents.options import ThreadSession
+from codeagent.core.actions import Io, Steps, sleep
+from codeagent.core.errors import AgentError, ErrorCode, InputError, RunPaused, StoreError
+from codeagent.core.messages import Message
+from codeagent.core.run import Run
+from codeagent.core.text import clip
+from codeagent.store import Store, rewind
+from codeagent.store.codec import Codec, error_to_json, from_json, to_json, type_argument
+from codeagent.store.journal import Journal, Recorder, Replayer
+from codeagent.store.records import Json, RunStatus, StepRecord
+from codeagent.store.runs import Lease, StoredRun
+from codeagent.store.threads import Window, estimate_tokens
+
+I = TypeVar("I")  # noqa: E741
+R = TypeVar("R")
+
+ASSUMED_CONTEXT_WINDOW = 32_000
+LONGEST_TITLE = 200
+POLLS_PER_LEASE = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """What a run starts from. The input is in `input` if JSON gives it back exactly, and else in `asked`.
+
+    `messages` are those given to `respond`, `window` is the part of its thread that the run is shown, and `seed` is
+    that of the run which it was forked from.
+    """
+
+    input: Any = None
+    asked: list[Message] | None = None
+    messages: list[Message] | None = None
+    window: Window | None = None
+    seed: int | None = None
+
+
+class JournalledRun(Generic[I, R]):
+    def __init__(self, agent: BaseAgent[I, R], store: Store, run: Run) -> None:
+        self._agent = agent
+        self._run = run
+        self._run_id, self._scope = run.session.run_id, run.session.scope
+        self._runs, self._threads, self._database = store.run_rows, store.thread_rows, store.database
+        self._codec = Codec(stored_values.dumps, stored_values.loads)
+        self._input_type = type_argument(type(agent), BaseAgent)
+        self._thread_name = run.session.thread if isinstance(run.session, ThreadSession) else None
+
+    # The four ways to begin.
+
+    def start(self, input: I, messages: Sequence[Message] | None) -> Steps[R]:
+        opening = replace(self._opening_of(input), messages=None if messages is None else to_messages(messages))
+        lease, opening, thread = yield from Io(partial(self._create, input, opening))
+        if lease:
+            return (yield from self._live(lease, input, opening, thread, adds_turn=True))
+        stored = yield from self._get(self._run_id)
+        recorded = from_json(stored.opening, Opening)
+        if replace(recorded, window=opening.window) != opening or stored.record.thread != self._thread_name:
+            raise StoreError(
+                f"Run {self._run_id} exists already, with another input or thread. Give this one another run_id.",
+                code=ErrorCode.RUN_CONFLICT,
+            )
+        return (yield from self._go_on(stored, input, {}, ()))
+
+    def replay(self) -> Steps[R]:
+        stored = yield from self._get(self._run_id)
+        return (yield from self._replay(stored, self._input_of(from_json(stored.opening, Opening))))
+
+    def resume(self, results: Mapping[str, Any], rerun: Collection[str]) -> Steps[R]:
+        stored = yield from self._get(self._run_id)
+        if results or rerun:
+            steps = yield from Io(partial(self._runs.steps, stored.key))
+            in_flight = [step.step for step in steps if step.kind == "CallTool" and step.outcome is None]
+            for step in {*results, *rerun}.difference(in_flight):
+                raise InputError(f"No call is in flight at step {step!r}. In flight: {', '.join(in_flight) or 'none'}.")
+        return (yield from self._go_on(stored, self._input_of(from_json(stored.opening, Opening)), results, rerun))
+
+    def fork(self, source_id: str, path: str, changes: Mapping[str, Any]) -> Steps[R]:
+        source = yield from self._get(source_id)
+        steps = yield from Io(partial(self._runs.steps, source.key))
+        kept = rewind.before(steps, path)
+        if "result" in changes:
+            kept.append(rewind.with_result(steps, path, changes["result"], self._codec))
+        else:
+            kept = rewind.without_spent_approval(kept, path)
+        opening = from_json(source.opening, Opening)
+        input = changes["input"] if "input" in changes else self._input_of(opening)
+        if "input" in changes:
+            opening = replace(self._opening_of(input), window=opening.window)
+        seeds = (step.effect["seed"] for step in steps if step.kind == "OpenSandbox")
+        opening = replace(opening, seed=next(seeds, None))
+        lease = yield from Io(partial(self._insert, input, opening, source.thread, source_id, kept))
+        assert lease, "a fork has a new id"
+        return (yield from self._live(lease, input, opening, source.thread, kept, adds_turn=False))
+
+    def history_for(self, input: I) -> list[Message]:
+        thread = self._threads.find(self._thread_name or "", self._scope)
+        return [] if thread is None else self._threads.read(thread, self._window(thread, input))
+
+    # The opening.
+
+    def _opening_of(self, input: I) -> Opening:
+        with suppress(Exception):  # An input may be anything, and its type may be one that pydantic cannot handle.
+            data = to_json(input, self._input_type)
+            if type(restored := from_json(data, self._input_type)) is type(input) and restored == input:
+                return Opening(input=data)
+        return Opening(asked=self._agent.input_messages(input, self._run))
+
+    def _input_of(self, opening: Opening) -> Any:
+        if opening.asked is not None:
+            return self._agent.input_from(opening.asked)
+        try:
+            return from_json(opening.input, self._input_type)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The run's input, {clip(repr(opening.input), 200)}, is not one for {self._agent.name}."
+            ) from None
+
+    def _window(self, thread: int, input: I) -> Window:
+        """Half of the context is left for the instructions, the tools' traffic and the reply."""
+        size = min(model.context_window or ASSUMED_CONTEXT_WINDOW for model in self._run.models.values())
+        agent = self._agent
+        fixed = [Message.system(agent.prompt), *agent.example_messages(), *agent.input_messages(input, self._run)]
+        return self._threads.window(thread, size // 2 - estimate_tokens(fixed))
+
+    def _create(self, input: I, opening: Opening) -> tuple[Lease | None, Opening, int | None]:
+        thread = None if self._thread_name is None else self._threads.open(self._thread_name, self._scope)
+        if thread is not None and opening.messages is None:
+            opening = replace(opening, window=self._window(thread, input))
+        return self._insert(input, opening, thread, None, []), opening, thread
+
+    def _insert(
+        self, input: I, opening: Opening, thread: int | None, source: str | None, kept: list[StepRecord]
+    ) -> Lease | None:
+        title = opening.asked[-1].text if opening.asked else str(input)
+        label = {"agent": self._agent.name, "title": title[:LONGEST_TITLE], "forked_from": source}
+        return self._runs.create(self._run_id, self._scope, thread, label, to_json(opening, Opening), kept)
+
+    # Taking over a run that exists.
+
+    def _get(self, run_id: str) -> Io[StoredRun]:
+        return Io(partial(self._runs.get, run_id, self._scope))
+
+    def _go_on(self, stored: StoredRun, input: I, results: Mapping[str, Any], rerun: Collection[str]) -> Steps[R]:
+        """A lease either runs out, and is taken, or is seen to be renewed, which shows that its holder lives."""
+        while stored.record.status != "succeeded":
+            if lease := (yield from Io(partial(self._runs.claim, stored))):
+                kept = yield from Io(partial(self._reopen, lease, stored, results, rerun))
+                opening, adds_turn = from_json(stored.opening, Opening), stored.record.forked_from is None
+                return (yield from self._live(lease, input, opening, stored.thread, kept, adds_turn=adds_turn))
+            yield from sleep(self._runs.lease_seconds / POLLS_PER_LEASE, self._run.session.cancel)
+            seen, stored = stored.lease_until, (yield from self._get(self._run_id))
+            if stored.lease_until not in (seen, None):
+                raise StoreError(
+                    f"Run {self._run_id} is running elsewhere.", code=ErrorCode.RUN_CONFLICT, retryable=True
+                )
+        return (yield from self._replay(stored, input))
+
+    def _reopen(
+        self, lease: Lease, stored: StoredRun, results: Mapping[str, Any], rerun: Collection[str]
+    ) -> list[StepRecord]:
+        steps = self._runs.steps(lease.key)
+        in_flight = {step.step for step in steps if step.outcome is None}
+        for path in in_flight.intersection(results):
+            self._runs.end_step(lease, rewind.with_result(steps, path, results[path], self._codec))
+        again = in_flight.intersection(rerun).difference(results)
+        self._runs.reopen(lease, again | rewind.to_try_again(steps, stored.record.error))
+        return self._runs.steps(lease.key)
+
+    # The run itself.
+
+    def _replay(self, stored: StoredRun, input: I) -> Steps[R]:
+        journal = Replayer(stored.record, (yield from Io(partial(self._runs.steps, stored.key))), self._codec)
+        opening = from_json(stored.opening, Opening)
+        return (yield from self._through(journal, input, opening, stored.thread))
+
+    def _live(
+        self,
+        lease: Lease,
+        input: I,
+        opening: Opening,
+        thread: int | None,
+        kept: Sequence[StepRecord] = (),
+        *,
+        adds_turn: bool,
+    ) -> Steps[R]:
+        journal = Recorder(self._runs, lease, kept, self._codec)
+        with self._runs.renewing(lease):
+            try:
+                if thread is not None and opening.asked is None:
+                    opening = replace(opening, asked=self._agent.input_messages(input, self._run))
+                result = yield from self._through(journal, input, opening, thread)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                with suppress(StoreError):  # The first error is the one to tell, and the lease runs out by itself.
+                    yield from Io(partial(self._end, lease, *_ending(error)))
+                raise
+            turn = (thread, self._turn(opening.asked or [])) if thread is not None and adds_turn else None
+            yield from Io(partial(self._end, lease, "succeeded", None, turn))
+        return result
+
+    def _through(self, journal: Journal, input: I, opening: Opening, thread: int | None) -> Steps[R]:
+        run = self._run
+        if thread is not None and opening.window:
+            run.history = yield from Io(partial(self._threads.read, thread, opening.window))
+            self._codec.note_history(run.history)
+        journal.seed = opening.seed
+        run.layers = [*run.layers, journal]
+        try:
+            result = yield from self._agent.result_steps(input, run, opening.messages, opening.asked)
+        except RunPaused:
+            journal.check_end()  # Raises the error again, now with all that is pending.
+            raise
+        journal.check_end()
+        return result
+
+    def _turn(self, asked: list[Message]) -> list[Message]:
+        """The input and what followed it; or only the last reply, if the flow went on in another conversation."""
+        exchange = self._run.last_exchange
+        start = next((at + 1 for at, message in enumerate(exchange) if message is asked[-1]), -1)
+        turn = [message for message in (*asked, *exchange[start:]) if message.role != "system"]
+        return turn[:-1] if turn and turn[-1].tool_calls else turn
+
+    def _end(
+        self, lease: Lease, status: RunStatus, error: Json | None, turn: tuple[int, list[Message]] | None = None
+    ) -> None:
+        """One transaction, so that a thread gets each run's turn exactly once."""
+        with self._database.transaction() if turn else self._database.connect() as connection:
+            if turn:
+                self._threads.add_turn(connection, *turn)
+            self._runs.release(connection, lease, status, {"usage": asdict(self._run.budget.usage), "error": error})
+
+
+def _ending(error: BaseException) -> tuple[RunStatus, Json | None]:
+    if isinstance(error, AgentError):
+        return "paused" if isinstance(error, RunPaused) else "failed", error_to_json(error)
+    if isinstance(error, Exception):  # Its text is not ours, and may hold a secret.
+        message = f"The run raised {type(error).__name__}."
+        return "failed", error_to_json(AgentError(message, code=ErrorCode.UNEXPECTED_ERROR))
+    return "interrupted", None

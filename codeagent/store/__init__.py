@@ -1,0 +1,10 @@
+"""Threads and the journals of runs, in SQLite or PostgreSQL."""
+
+from codeagent.core.extras import needs_extra
+
+with needs_extra("store", "A Store"):
+    from codeagent.store.journal import pause
+    from codeagent.store.records import Difference, RunRecord, StepRecord, ThreadRecord
+    from codeagent.store.store import Store
+
+__all__ = ["Difference", "RunRecord", "StepRecord", "Store", "ThreadRecord", "pause"]

@@ -1,0 +1,190 @@
+"""Effects and their results as JSON. Reading it back builds only the types that the caller names."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import ConfigDict, TypeAdapter
+
+from codeagent.core import errors
+from codeagent.core.effects import CallModel, CallTool, ContinueCode, Effect
+from codeagent.core.errors import AgentError, ErrorCode
+from codeagent.core.execution import CallOutcome, Execution, HostCall
+from codeagent.core.messages import Message
+from codeagent.core.text import clip
+from codeagent.store.records import Json
+
+DEEPEST_PLAIN_VALUE = 20
+_CONFIG = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+
+
+def to_json(value: Any, kind: Any) -> Any:
+    return _adapter(kind).dump_python([value], mode="json", warnings="error")[0]
+
+
+def from_json(data: Any, kind: Any) -> Any:
+    return _adapter(kind).validate_python([data])[0]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[kind], config=_CONFIG)  # A dataclass takes a config only from what contains it.
+
+
+@cache
+def type_argument(subclass: type, generic: type) -> Any:
+    """The first argument that `subclass` gives to `generic`, such as the `T` of `Effect[T]`."""
+    bases = (base for each in subclass.__mro__ for base in vars(each).get("__orig_bases__", ()))
+    found = next((get_args(base)[0] for base in bases if get_origin(base) is generic), Any)
+    return Any if isinstance(found, TypeVar) else found
+
+
+def digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def error_to_json(error: AgentError) -> Json:
+    return {"type": type(error).__name__, **AgentError.to_dict(error)}
+
+
+def error_from_json(data: Json) -> AgentError:
+    known = {
+        name: each for name, each in vars(errors).items() if isinstance(each, type) and issubclass(each, AgentError)
+    }
+    kind = known.get(data["type"], AgentError)
+    error = kind.__new__(kind)
+    options = {"code": ErrorCode(data["code"]), "retryable": data["retryable"], "retry_after": data["retry_after"]}
+    AgentError.__init__(error, data["message"], **options)
+    return error
+
+
+class NotData:
+    """Stands for a value that could not be stored. A sandbox refuses it, as it refused the original."""
+
+
+class Codec:
+    """One run's codec. `dumps` and `loads` handle the values that JSON would change, such as tables and tuples."""
+
+    def __init__(self, dumps: Callable[[Any], bytes], loads: Callable[[bytes], Any]) -> None:
+        self._dumps = dumps
+        self._loads = loads
+        self._digests: dict[int, tuple[Message, str]] = {}  # By id(); holding the message keeps its id taken.
+        self._stored: set[str] = set()
+
+    def note_history(self, history: Iterable[Message]) -> None:
+        """A thread's turns never change and are stored with the thread, so requests neither copy nor hash them."""
+        self._digests.update({id(message): (message, "history") for message in history})
+        self._stored.add("history")
+
+    def note_reply(self, message: Message) -> None:
+        self._stored.add(self._digest(message))
+
+    def effect(self, effect: Effect[Any]) -> Json:
+        match effect:
+            case CallModel():
+                return self._request(effect)
+            case CallTool(name, args, kwargs, as_text):
+                call = self._convert(HostCall(name, args, kwargs), self.pack)
+                return {**to_json(call, HostCall), "as_text": as_text}
+            case ContinueCode():
+                return {}  # Its outcome is that of an earlier step.
+        return self._fields(effect)
+
+    def result_to_json(self, effect_type: type, result: Any) -> Any:
+        return to_json(self._convert(result, self.pack), type_argument(effect_type, Effect))
+
+    def result_from_json(self, effect_type: type, data: Any) -> Any:
+        return self._convert(from_json(data, type_argument(effect_type, Effect)), self.unpack)
+
+    def pack(self, value: Any) -> Any:
+        if _is_plain(value):
+            return value
+        try:
+            return {"$tagged": base64.b64encode(self._dumps(value)).decode(), "shown": clip(repr(value), 1000)}
+        except Exception:  # It is not data, or reading its fields ran code of the user's that failed.
+            return {"$tagged": None, "shown": f"<{type(value).__name__}>"}
+
+    def unpack(self, data: Any) -> Any:
+        if not _is_tagged(data):
+            return data
+        return NotData() if data["$tagged"] is None else self._loads(base64.b64decode(data["$tagged"]))
+
+    def same(self, left: Any, right: Any) -> bool:
+        """Whether two pieces of JSON stand for the same data."""
+        if left == right:
+            return True
+        if _is_tagged(left) and _is_tagged(right):
+            with suppress(ValueError, TypeError):  # Tables have no truth value; sets have no fixed order.
+                return left["$tagged"] == right["$tagged"] or bool(self.unpack(left) == self.unpack(right))
+        elif isinstance(left, dict) and isinstance(right, dict):
+            return left.keys() == right.keys() and all(self.same(left[key], right[key]) for key in left)
+        elif isinstance(left, list) and isinstance(right, list):
+            return len(left) == len(right) and all(map(self.same, left, right))
+        return False
+
+    def _request(self, effect: CallModel) -> Json:
+        """Digests of the whole request, and the messages that the journal does not hold yet."""
+        request = effect.request
+        digests = [self._digest(message) for message in request.messages]
+        new = [message for message, each in zip(request.messages, digests, strict=True) if each not in self._stored]
+        self._stored.update(digests)
+        return {
+            "new": [to_json(message, Message) for message in new],
+            "request": {
+                "messages": digest(digests),
+                "tools": digest([[each.name, each.description, each.parameters] for each in request.tools]),
+                "output type": request.output and digest(request.output.schema),
+                "temperature": request.temperature,
+                **self._fields(effect, but="request"),
+            },
+        }
+
+    def _digest(self, message: Message) -> str:
+        if id(message) not in self._digests:
+            self._digests[id(message)] = message, digest(to_json(message, Message))
+        return self._digests[id(message)][1]
+
+    def _fields(self, effect: Effect[Any], but: str = "") -> Json:
+        names = [each.name for each in fields(effect)] if is_dataclass(effect) else []
+        return {name: self._pack_field(getattr(effect, name)) for name in names if name != but}
+
+    def _pack_field(self, value: Any) -> Any:
+        if type(value) is dict and all(type(key) is str for key in value):
+            return {key: self.pack(each) for key, each in value.items()}
+        return self.pack(value)
+
+    @staticmethod
+    def _convert(holder: Any, convert: Callable[[Any], Any]) -> Any:
+        """Convert the fields that may hold any value."""
+        if isinstance(holder, CallOutcome | Execution):
+            return replace(holder, value=convert(holder.value))
+        if isinstance(holder, HostCall):
+            kwargs = {name: convert(value) for name, value in holder.kwargs.items()}
+            return HostCall(holder.name, tuple(map(convert, holder.args)), kwargs)
+        return holder
+
+
+def _is_tagged(data: Any) -> bool:
+    return isinstance(data, dict) and "$tagged" in data
+
+
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether JSON gives exactly this value back."""
+    kind = type(value)
+    if kind in (list, dict) and depth == DEEPEST_PLAIN_VALUE:
+        return False
+    if kind is list:
+        return all(_is_plain(item, depth + 1) for item in value)
+    if kind is dict:
+        return all(type(key) is str and key != "$tagged" and _is_plain(item, depth + 1) for key, item in value.items())
+    if kind is float:
+        return math.isfinite(value)
+    return value is None or kind in (str, bool) or (kind is int and value.bit_length() < 64)

@@ -1,0 +1,69 @@
+"""Which of a journal's steps still hold when a run is resumed or forked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from codeagent.core.effects import CallTool
+from codeagent.core.errors import ErrorCode, InputError, ToolError
+from codeagent.core.execution import CallOutcome
+from codeagent.core.text import clip
+from codeagent.store.codec import Codec
+from codeagent.store.records import Json, StepRecord
+from codeagent.tools.tool import failure, result_text
+
+_BAD_REPLY_CODES = (
+    ErrorCode.VALIDATION_ERROR,
+    ErrorCode.LLM_REPLY_CUT_OFF,
+    ErrorCode.LLM_REFUSED,
+    ErrorCode.LLM_CONTENT_FILTERED,
+)
+
+
+def to_try_again(steps: Sequence[StepRecord], error: Json | None) -> set[str]:
+    """The steps whose records would only make a resumed run fail in the same way."""
+    again = {
+        step.step
+        for step in steps
+        if step.outcome and "error" in step.outcome and not any(other.follows(step.place) for other in steps)
+    }
+    if error and (error["code"] in _BAD_REPLY_CODES or error["type"] == "CodeFailed"):
+        last_call = max((step.place for step in steps if step.kind in ("CallTool", "AskApproval")), default=(0,))
+        again |= {step.step for step in steps if step.follows(last_call)}
+    return again
+
+
+def before(steps: Sequence[StepRecord], path: str) -> list[StepRecord]:
+    """What a fork at `path` keeps: the steps that came before it or ran beside it."""
+    inside = {step.step for step in steps if f"{step.step}/".startswith(f"{path}/")}
+    if not inside:
+        raise InputError(f"The run has no step {path!r}. store.steps(run_id) lists those it has.")
+    place = tuple(map(int, path.split("/")))
+    return [_inherited(step) for step in steps if step.step not in inside and not step.follows(place)]
+
+
+def without_spent_approval(kept: list[StepRecord], path: str) -> list[StepRecord]:
+    """An approval is for one call, so a fork that makes the call again has to ask again."""
+    *parent, number = map(int, path.split("/"))
+    return [step for step in kept if (step.kind, step.place) != ("AskApproval", (*parent, number - 1))]
+
+
+def with_result(steps: Sequence[StepRecord], path: str, value: Any, codec: Codec) -> StepRecord:
+    """The step as if its tool had returned `value`, or raised it if it is a `ToolError`."""
+    calls = {step.step: step for step in steps if step.kind == "CallTool"}
+    if (step := calls.get(path)) is None:
+        raise InputError(
+            f"Step {path} is no tool call. The run's tool calls are: {clip(', '.join(calls), 200) or 'none'}."
+        )
+    name = step.effect["name"]
+    if isinstance(value, ToolError):
+        outcome = failure(value, name)
+    else:
+        outcome = CallOutcome(result_text(value, name) if step.effect["as_text"] else value)
+    return replace(step, outcome={"result": codec.result_to_json(CallTool, outcome)})
+
+
+def _inherited(step: StepRecord) -> StepRecord:
+    return replace(step, effect=step.effect | {"request": {}}) if step.kind == "CallModel" else step
