@@ -12,6 +12,11 @@ _HOMES = {
     "agents.code.request": ["CodeRequest"],
     "agents.code.result": ["CodeFailed", "CodeResult", "CodeStatus"],
     "agents.describer": ["Describer"],
+    "agents.images.generation": ["ImageGenerationAgent"],
+    "agents.images.input": ["ImageAndText"],
+    "agents.images.parsed": ["ParsedImageAgent"],
+    "agents.images.processing": ["ImageProcessingAgent"],
+    "agents.images.response": ["ImageResponse"],
     "agents.parsed": ["ParsedAgent", "ParsedResponse"],
     "agents.proxy.agent": ["ProxyAgent"],
     "core.errors": [
@@ -35,6 +40,7 @@ _HOMES = {
     "core.run": ["RunContext"],
     "core.usage": ["Usage"],
     "models": ["get_model"],
+    "models.images": ["ImageModel", "get_image_model"],
     "tools": ["Tool", "tool"],
     "typed": ["parse"],
 }

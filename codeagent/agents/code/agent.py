@@ -10,14 +10,16 @@ from typing_extensions import TypeVar
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.program import Program
-from codeagent.agents.code.prompt import system_prompt, with_prefix
+from codeagent.agents.code.prompt import prefix_note, system_prompt, with_note
 from codeagent.agents.code.request import CodeRequest, CodeSettings
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, offer_symbols, seed_of
-from codeagent.agents.dialogue import TextInput, to_messages
+from codeagent.agents.dialogue import TextInput, prompt_text, to_messages
+from codeagent.agents.images.figures import figure_parts
 from codeagent.agents.options import AgentOptions
 from codeagent.core.effects import AskApproval, Flow
+from codeagent.core.errors import ConfigurationError
 from codeagent.core.execution import Execution
 from codeagent.core.messages import Message, Part
 from codeagent.core.model import Model
@@ -35,7 +37,8 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     """With `output_type`, the answer is what the code assigns to `result`; without, the first clean run gives it.
 
     `approve` is a function that is shown each piece of code, or True to ask the agent's `approver`.
-    With `private`, the model gets names and types, and no value, output or error text.
+    With `private`, the model gets names and types, and no value, output, figure or error text.
+    With `show_figures`, a vision model sees the figures that its code draws while it looks at the data.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         eval_format: bool = False,
         approve: CodeApprover | bool | None = None,
         private: bool = False,
+        show_figures: bool = False,
         code_prefix: str = "",
         fix_iterations: int = 3,
         fix_retries: int = 1,
@@ -63,6 +67,11 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         self.eval_format = eval_format
         self.approve = approve
         self.private = private
+        self.show_figures = show_figures and not private
+        if self.show_figures and self.output is None:
+            raise ConfigurationError(
+                "show_figures needs an output_type: without one, the first clean run ends the task."
+            )
         self.settings = CodeSettings(code_prefix or "", fix_iterations, fix_retries, auto_evaluate)
 
     def prepare(self, run: Run) -> None:
@@ -76,22 +85,23 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
 
     def instructions(self, run: Run) -> str:
         self.bind(run)
-        return system_prompt(self, run)
+        prompt = system_prompt(self, run)
+        return f"{prompt}\n\n{prompt_text('code_figures')}" if self.show_figures else prompt
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         messages = to_messages(input.messages if isinstance(input, CodeRequest) else input)
-        return with_prefix(messages, self.settings.for_input(input).code_prefix, private=self.private)
+        return with_note(messages, before=prefix_note(self.settings.for_input(input).code_prefix, self.private))
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
         self.bind(run)
-        return Task(self, run, self.settings.for_input(input), Workspace(seed_of(run))).solve(messages)
+        return Task(self, run, self.settings.for_input(input), Workspace(seed_of(run)), messages).solve()
 
     def review(self, program: Program[T], value: T, run: Run) -> Flow[None]:
         """A subclass may check an answer further. A `ParseError` sends its message back to the model."""
         yield from ()
 
     def figures_to_show(self, execution: Execution, run: Run) -> Sequence[Part]:
-        return ()
+        return figure_parts(execution.artifacts, run) if self.show_figures else ()
 
     def plain_value(self, result: CodeResult[T]) -> T:
         return result.value

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import builtins
 import reprlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
 
 from codeagent.agents.code.ledger import CallRecord
 from codeagent.agents.code.result import Attempt
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import Execution, ExecutionError
+from codeagent.core.jsonable import library_of
 from codeagent.core.text import clip
+from codeagent.typed.output import OutputType
 
 MOST_OUTPUT = 4000
 MOST_TRACEBACK = 2000
 MOST_CALLS_LISTED = 20
+MOST_TASK = 400
 
 # Faults that the host found in the reply itself, so their text holds nothing of the data.
 _ABOUT_THE_REPLY = (ErrorCode.LLM_BAD_REPLY, ErrorCode.LLM_REPLY_CUT_OFF, ErrorCode.AGENT_MAX_ITERATIONS)
@@ -23,8 +28,10 @@ _ABOUT_THE_REPLY = (ErrorCode.LLM_BAD_REPLY, ErrorCode.LLM_REPLY_CUT_OFF, ErrorC
 
 @dataclass(frozen=True, slots=True)
 class Feedback:
+    task: str
+    output: OutputType[Any] | None
+    symbols: Mapping[str, Any]
     private: bool
-    wanted: str
 
     def on_look(self, execution: Execution) -> str:
         shown = "\n".join(filter(None, [execution.stdout.rstrip(), execution.preview]))
@@ -32,23 +39,34 @@ class Feedback:
             seen = "The code ran. The data is private, so you cannot see any output."
         else:
             seen = f"Output:\n{clip(shown, MOST_OUTPUT)}" if shown else "The code ran and printed nothing."
-        return f"{seen}\n\nNow write code that computes the answer and assigns it to `result`, as {self.wanted}."
+        return _paragraphs(seen, f"Now write code that computes the answer and ends with `result = ...`.\n{self._task}")
 
     def on_failure(self, attempt: Attempt, owed: Sequence[CallRecord]) -> str:
-        error = attempt.error
-        assert error
-        if error.code in _ABOUT_THE_REPLY:
-            return error.message
+        assert attempt.error
         printed = "" if self.private else attempt.stdout.rstrip()
-        sections = [
+        return _paragraphs(
             printed and f"Output:\n{clip(printed, MOST_OUTPUT // 2)}",
-            self._private_cause(error, attempt.code) if self.private else self._cause(error),
-            self.on_calls(owed),
-            "That code was undone. Write a corrected version.",
-        ]
-        return "\n\n".join(filter(None, sections))
+            self._cause(attempt.error, attempt.code),
+            self._calls(owed),
+            f"Nothing of that code was kept. Write a corrected version.\n{self._task}",
+        )
 
-    def on_calls(self, owed: Sequence[CallRecord]) -> str:
+    def on_start(self, attempts: Sequence[Attempt], owed: Sequence[CallRecord]) -> str:
+        """Given the very same prompt again, a model that samples greedily would make the very same mistakes."""
+        if not attempts or not (error := attempts[-1].error):
+            return self._calls(owed)
+        cause = self._cause(replace(error, traceback=""), attempts[-1].code)
+        return _paragraphs(f"An earlier try failed, so take care. {cause}", self._calls(owed))
+
+    @property
+    def _wanted(self) -> str:
+        return self.output.name if self.output else "data"
+
+    @property
+    def _task(self) -> str:
+        return f"The task: {clip(self.task, MOST_TASK)}"
+
+    def _calls(self, owed: Sequence[CallRecord]) -> str:
         if not owed:
             return ""
         lines = [self._call(record) for record in owed[:MOST_CALLS_LISTED]]
@@ -57,14 +75,29 @@ class Feedback:
         lead = "These calls already took effect. Made again in this order, they give the same results and do nothing:"
         return "\n".join([lead, *lines])
 
-    def _cause(self, error: ExecutionError) -> str:
+    def _cause(self, error: ExecutionError, code: str) -> str:
+        if error.code in _ABOUT_THE_REPLY:
+            return error.message
+        if self.private:
+            return self._private_cause(error, code)
         if error.code == ErrorCode.VALIDATION_ERROR:
-            return f"`result` must be {self.wanted}. {clip(error.message, MOST_TRACEBACK)}"
-        return f"The code failed:\n{clip(error.traceback.rstrip() or f'{error.type}: {error.message}', MOST_TRACEBACK)}"
+            return f"`result` must be {self._wanted}. {clip(error.message, MOST_TRACEBACK)}"
+        traceback = clip(error.traceback.rstrip() or f"{error.type}: {error.message}", MOST_TRACEBACK)
+        return f"The code failed:\n{traceback}\n{self._hint(error)}".rstrip()
+
+    def _hint(self, error: ExecutionError) -> str:
+        if error.type in ("FileNotFoundError", "NameError") and self.symbols:
+            return f"Use what is already loaded: {clip(', '.join(self.symbols), 400)}."
+        if error.type != "KeyError":
+            return ""
+        tables = [value for value in self.symbols.values() if library_of(value) == "pandas"]
+        columns = {str(name).lower(): name for table in tables for name in getattr(table, "columns", ())}
+        nearest = get_close_matches(error.message[:200].strip("'").lower(), columns, cutoff=0.5)
+        return f"The nearest columns: {', '.join(repr(columns[name]) for name in nearest)}." if nearest else ""
 
     def _private_cause(self, error: ExecutionError, code: str) -> str:
         if error.code == ErrorCode.VALIDATION_ERROR:
-            return f"`result` was refused. It must be {self.wanted}, with no missing value."
+            return f"`result` was refused. It must be {self._wanted}, with no missing value."
         if error.code != ErrorCode.SANDBOX_EXECUTION_FAILED:
             return f"The code was stopped: {error.code}."
         # Code can raise a class that it named after a value, so only a name known beforehand is passed on.
@@ -79,3 +112,7 @@ class Feedback:
         arguments = [*map(reprlib.repr, call.args), *(f"{k}={reprlib.repr(v)}" for k, v in call.kwargs.items())]
         result = "timed out, with unknown effect" if outcome.error_type else reprlib.repr(outcome.value)
         return f"{call.name}({clip(', '.join(arguments), 300)}) -> {result}"
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))

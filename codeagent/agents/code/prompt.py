@@ -31,23 +31,27 @@ def system_prompt(agent: CodeAgent[Any], run: Run) -> str:
     return "\n\n".join(filter(None, [" ".join(rules), agent.prompt, variables, _answer_rule(agent)]))
 
 
-def with_prefix(messages: list[Message], prefix: str, *, private: bool) -> list[Message]:
+def prefix_note(prefix: str, private: bool) -> str:
     """The prefix may change from run to run, so it goes with the task and not in the system prompt."""
     if not prefix:
-        return messages
-    if private:
-        tree = parse_quietly(prefix)
-        note = f"These are already defined too: {', '.join(sorted(names_bound(tree) if tree else ()))}"
-    else:
-        note = f"This code runs first, so do not repeat it:\n{fenced(prefix, 'python')}"
+        return ""
+    if not private:
+        return f"This code runs first, so do not repeat it:\n{fenced(prefix, 'python')}"
+    tree = parse_quietly(prefix)
+    return f"These are already defined too: {', '.join(sorted(names_bound(tree) if tree else ()))}"
+
+
+def with_note(messages: list[Message], *, before: str = "", after: str = "") -> list[Message]:
+    """Notes join the last turn, since some chat templates refuse two turns of the user in a row."""
     last = messages[-1]
-    return [*messages[:-1], Message(last.role, (Text(f"{note}\n\n"), *last.parts))]
+    parts = (*[Text(f"{before}\n\n")] * bool(before), *last.parts, *[Text(f"\n\n{after}")] * bool(after))
+    return [*messages[:-1], Message(last.role, parts)]
 
 
 def _answer_rule(agent: CodeAgent[Any]) -> str:
-    rule = "Assign the answer to `result`"
     if agent.output is None:
-        return f"{rule}."
+        return ""
     if agent.output.annotation in (int, float, str, bool):
-        return f"{rule}, as {agent.output.name}."
-    return f"{rule}, as {agent.output.name} (use a dict for an object):\n{agent.describer.describe_type(agent.output)}"
+        return f"`result` must be {agent.output.name}."
+    described = agent.describer.describe_type(agent.output)
+    return f"`result` must be {agent.output.name} (a dict will do for an object):\n{described}"

@@ -11,7 +11,12 @@ from collections.abc import Iterable
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import ExecutionError
 
-_USUAL_IMPORTS = {"pd": "import pandas as pd", "np": "import numpy as np", "plt": "import matplotlib.pyplot as plt"}
+_TAKEN_FOR_GRANTED = {
+    "pd": "import pandas as pd",
+    "np": "import numpy as np",
+    "plt": "import matplotlib.pyplot as plt",
+    "NoAnswer": "class NoAnswer(Exception): ...",
+}
 
 
 def parse_quietly(code: str) -> ast.Module | None:
@@ -59,12 +64,12 @@ def names_changed(tree: ast.AST) -> set[str]:
 
 
 def with_missing_names(code: str, defined: set[str], record_types: Iterable[str] = ()) -> str:
-    """Define what models take for granted: the usual imports, and the output's classes, for which a dict will do."""
+    """Define what the code takes for granted, so that it is a whole script. For the output's classes a dict will do."""
     tree = parse_quietly(code)
     if tree is None or "__future__" in code:
         return code
     unbound = names_read(tree) - names_bound(tree) - defined - set(dir(builtins))
-    definitions = _USUAL_IMPORTS | {name: f"{name} = dict" for name in record_types}
+    definitions = _TAKEN_FOR_GRANTED | {name: f"{name} = dict" for name in record_types}
     return "\n".join([*(line for name, line in definitions.items() if name in unbound), code])
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from codeagent.agents.code.blocks import find_code, without_reasoning
+from codeagent.agents.code.blocks import find_code
 from codeagent.agents.code.feedback import Feedback
 from codeagent.agents.code.program import Program, answer_of, wrong_result
+from codeagent.agents.code.prompt import with_note
 from codeagent.agents.code.request import CodeSettings
 from codeagent.agents.code.result import Attempt, CodeFailed, CodeResult, CodeStatus
 from codeagent.agents.code.syntax import syntax_error, with_missing_names
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MOST_LOOKS = 8
-_NO_ANSWER = re.compile(r"^\W*NO_ANSWER\W*(.*)", re.MULTILINE | re.DOTALL)
 
 CUT_OFF = ExecutionError(
     ErrorCode.LLM_REPLY_CUT_OFF,
@@ -43,17 +42,20 @@ NO_RESULT = ExecutionError(
 
 
 class Task(Generic[T]):
-    def __init__(self, agent: CodeAgent[T], run: Run, settings: CodeSettings, workspace: Workspace) -> None:
+    def __init__(
+        self, agent: CodeAgent[T], run: Run, settings: CodeSettings, workspace: Workspace, opening: list[Message]
+    ) -> None:
         self.agent = agent
         self.run = run
         self.settings = settings
         self.workspace = workspace
-        self.feedback = Feedback(agent.private, agent.output.name if agent.output else "data")
+        self.opening = opening
+        self.feedback = Feedback(opening[-1].text, agent.output, run.symbols, agent.private)
         self.attempts: list[Attempt] = []
         self._own_steps_start = len(workspace.steps)
         self._looks: list[str] = []
 
-    def solve(self, opening: list[Message]) -> Flow[CodeResult[T]]:
+    def solve(self) -> Flow[CodeResult[T]]:
         """Try, start over `fix_retries` times, and then do all that again on the fallback model."""
         yield from self._run_prefix()
         baseline = len(self.workspace.steps)
@@ -62,7 +64,8 @@ class Task(Generic[T]):
                 if self.attempts:
                     yield Emit(Retry(f"Starting over with {self.run.models[role].id}."))
                     self.workspace.rewind(baseline)
-                if result := (yield from self._try(role, self._with_calls_so_far(opening))):
+                note = self.feedback.on_start(self.attempts, self.workspace.owed)
+                if result := (yield from self._try(role, with_note(self.opening, after=note))):
                     return result
         self.workspace.rewind(baseline)
         last = self.attempts[-1] = replace(self.attempts[-1], status=CodeStatus.FAILURE)
@@ -101,6 +104,8 @@ class Task(Generic[T]):
             return self._compiled(reply, code)
         yield from self._require_approval(code)
         execution = yield from self.workspace.try_code(self.run, code, preview=self.agent.output is not None)
+        if execution.error and execution.error.type == "NoAnswer":
+            raise NoAnswer(execution.error.message or "it gave no reason.")
         if execution.error:
             return self._failed(reply, code, execution.error, execution.stdout)
         if self.agent.output and not execution.assigned:
@@ -115,9 +120,7 @@ class Task(Generic[T]):
 
     def _code_in(self, reply: Reply) -> str | None:
         code = find_code(reply.text)
-        if code is None or code.startswith("NO_ANSWER"):
-            if declined := _NO_ANSWER.search(code or without_reasoning(reply.text)):
-                raise NoAnswer(declined[1].strip() or "it gave no reason.")
+        if code is None:
             return None
         code = with_missing_names(
             code, {*self.run.symbols, *self.workspace.defined_names()}, _records(self.agent.output)
@@ -141,12 +144,6 @@ class Task(Generic[T]):
     def _is_untried(self, role: str) -> bool:
         models = self.run.models
         return role == "main" or models.get(role, models["main"]) is not models["main"]
-
-    def _with_calls_so_far(self, opening: list[Message]) -> list[Message]:
-        note = self.feedback.on_calls(self.workspace.owed)
-        if not note:
-            return list(opening)
-        return [*opening[:-1], Message(opening[-1].role, (*opening[-1].parts, *Message.user(f"\n\n{note}").parts))]
 
     def _failed(self, reply: Reply, code: str, error: ExecutionError, stdout: str = "") -> ExecutionError:
         self.attempts.append(Attempt(CodeStatus.CORRECTING, reply.text, code, stdout, error))

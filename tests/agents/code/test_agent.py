@@ -79,6 +79,7 @@ def test_a_failure_goes_back_with_the_models_own_line(driver, df):
     result = driver.answer(CodeAgent(model=model, output_type=float, symbols={"df": df}), "?")
     assert result.value == 9
     assert "KeyError" in told(model)
+    assert "nearest columns: 'fare'" in told(model)
     assert "result = df['Fare'].sum()" in told(model)
     assert [attempt.status for attempt in result.attempts] == [CodeStatus.CORRECTING, CodeStatus.SUCCESS]
     assert "Fare" not in result.code
@@ -159,10 +160,9 @@ def test_a_reply_without_code_is_asked_again():
     assert all(message.text for message in model.requests[-1].messages)
 
 
-@pytest.mark.parametrize("reply", ["NO_ANSWER: no age column", "```python\nNO_ANSWER: no age column\n```"])
-def test_the_model_can_say_that_there_is_no_answer(reply):
+def test_the_model_can_say_that_there_is_no_answer():
     with pytest.raises(NoAnswer) as raised:
-        CodeAgent(model=ScriptedModel([reply]), output_type=float).answer("Mean age?")
+        CodeAgent(model=writes("raise NoAnswer('no age column')"), output_type=float).answer("Mean age?")
     assert raised.value.reason == "no age column"
 
 
