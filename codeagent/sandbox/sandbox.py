@@ -181,9 +181,7 @@ class Sandbox:
         if not self._running or self._awaits_answer:
             raise ConfigurationError("There is nothing to advance: start some code, or answer the open host call.")
         try:
-            kind = None
-            while not self._ending and (kind := self._incoming.peek()) is Kind.OUTPUT:
-                self._printed.add(self._incoming.pop())
+            kind = None if self._ending else self._take_output()
             if text := self._printed.news(whole_lines=kind is None and not self._ending):
                 return Output(text)
             if not self._ending:
@@ -194,6 +192,16 @@ class Sandbox:
             self._end(crashed(f"The sandbox sent a message that the host cannot read: {error}."))
         self._running, self._outgoing, self._incoming = False, deque(), FrameReader(0)
         return Execution(stdout=self._printed.whole(), error=self._ending)
+
+    def _take_output(self) -> Kind | None:
+        """Returns the kind of the frame that follows the output."""
+        output = bytearray()
+        try:
+            while (kind := self._incoming.peek()) is Kind.OUTPUT:
+                output += self._incoming.pop()
+        finally:
+            self._printed.add(output)
+        return kind
 
     def _reply(self, kind: Kind) -> Progress | None:
         assert self._watch

@@ -34,10 +34,11 @@ class Watch:
 
     def resume(self) -> None:
         if self._deadline is None:
-            self._deadline, self._cpu_when_paused = time.monotonic() + self._seconds_left, None
+            self._deadline = time.monotonic() + self._seconds_left
 
     def pause(self) -> None:
         if self._deadline is not None:
+            self._cpu_when_paused = None
             self._seconds_left, self._deadline = self._deadline - time.monotonic(), None
 
     def reset(self) -> None:
@@ -67,7 +68,8 @@ class Watch:
         if usage.disk_bytes > self._limits.disk_mb * MB:
             return over_limit(f"The code's files took more than {self._limits.disk_mb} MB.")
         if self._deadline is None:
-            before = self._cpu_when_paused = self._cpu_when_paused or usage.cpu_seconds
+            before = usage.cpu_seconds if self._cpu_when_paused is None else self._cpu_when_paused
+            self._cpu_when_paused = before
             if usage.cpu_seconds - before > self._limits.seconds:
                 return over_limit(f"The code worked in the background for more than {self._limits.seconds:g} seconds.")
         return None

@@ -55,7 +55,7 @@ class Executor:
         self._steps = 0
         self._last: Any = None
         self._marked = False
-        self._reserve = mmap.mmap(-1, _RESERVE_BYTES)
+        self._reserve = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
         # dataclasses, pickle and typing look a class's module up by name.
         sys.modules["__main__"] = main = ModuleType("__main__")
         self.namespace = vars(main)

@@ -34,11 +34,17 @@ def describe_failure(error: BaseException, filename: str) -> list[Any]:
 
 def _code(error: BaseException) -> str:
     number = error.errno if isinstance(error, OSError) else None
-    if isinstance(error, MemoryError) or number == errno.ENOMEM:
+    if isinstance(error, MemoryError) or number == errno.ENOMEM or _library_did_not_fit(error):
         return "SANDBOX_OOM"
     if isinstance(error, ResultTooLarge) or number in (errno.EFBIG, errno.ENOSPC):
         return "SANDBOX_LIMIT_EXCEEDED"
     return "SANDBOX_EXECUTION_FAILED"
+
+
+def _library_did_not_fit(error: BaseException) -> bool:
+    """Libraries tend to report this as their being missing."""
+    causes = (error, error.__cause__, error.__context__)
+    return any(isinstance(cause, ImportError) and "failed to map segment" in str(cause) for cause in causes)
 
 
 def _keep_own_frames(report: traceback.TracebackException) -> None:

@@ -103,7 +103,9 @@ class Session:
 def _encode_result(value: Any, rest: list[Any]) -> bytes:
     try:
         return encode([value, *rest], summarise=preview)
-    except NotData:  # It contains itself.
+    except MemoryError:
+        raise
+    except Exception:  # It contains itself, or its own methods fail. The code still ran.
         return encode([_Unsendable(type(value).__name__, preview(value)), *rest], opaque=_Unsendable)
 
 

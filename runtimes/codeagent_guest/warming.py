@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import sys
 from contextlib import suppress
 
 from codeagent_guest.executor import Dialect
@@ -55,17 +56,22 @@ def warm(groups: list[str]) -> None:
             exec(_EXERCISES[group], {})
 
 
-_REHEARSAL = b"".join(
-    piece
-    for kind, value in [
-        (Kind.OPEN, {"paths": [], "seed": None, "result_bytes": 1000, "functions": ["f"]}),
-        (Kind.SYMBOLS, {"a": [1]}),
-        (Kind.RUN, ["result = a[0] + 1\nprint(result)\nresult", "result", False]),
-    ]
-    for piece in frame(kind, encode(value))
+def _conversation(code: str) -> bytes:
+    messages = {
+        Kind.OPEN: {"paths": [], "seed": None, "result_bytes": 10_000, "functions": ["f"]},
+        Kind.SYMBOLS: {"a": [1]},
+        Kind.RUN: [code, "result", False],
+    }
+    return b"".join(piece for kind, value in messages.items() for piece in frame(kind, encode(value)))
+
+
+_PLAIN_REHEARSAL = _conversation("result = a[0] + 1\nprint(result)\nresult")
+_TABLE_REHEARSAL = _conversation(
+    "import pandas as pd\npd.DataFrame({'k': ['a', 'b'], 'n': [1, 2]}).groupby('k')['n'].sum().to_dict()"
 )
 
 
 def rehearse(dialect: Dialect) -> None:
-    """Serve a made-up session. In a fork, that copies the pages which the real one is about to write."""
-    Session(Link(io.BytesIO(_REHEARSAL), io.BytesIO()), dialect).serve(lambda _: None)
+    """Serve a made-up session. In a fork, that takes the page faults which the real one would have to wait for."""
+    conversation = _TABLE_REHEARSAL if "pandas" in sys.modules else _PLAIN_REHEARSAL
+    Session(Link(io.BytesIO(conversation), io.BytesIO()), dialect).serve(lambda _: None)

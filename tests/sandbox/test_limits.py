@@ -55,6 +55,8 @@ def test_a_thread_left_spinning_ends_the_sandbox(limited):
         "bytearray(200 * 2**20)",
         "kept = []\nwhile True: kept.append([len(kept)])",
         "import mmap\nshared = mmap.mmap(-1, 200 * 2**20)\nfor _ in range(200): shared.write(bytes(2**20))",
+        "import mmap\nkept = []\nfor _ in range(9):\n    kept.append(shared := mmap.mmap(-1, 2**24))\n"
+        "    shared.write(bytes(2**24))\n    shared.resize(4096)",
         "import numpy\nnumpy.ones(10**8).sum()",
     ],
 )
@@ -62,6 +64,10 @@ def test_memory_is_capped(limited, code):
     with limited(memory_mb=64).open() as sandbox:
         assert sandbox.run(code).error.code == ErrorCode.SANDBOX_OOM
         assert "open a new one" in sandbox.run("1").error.message
+
+
+def test_a_library_too_large_for_memory_is_out_of_memory(limited):
+    assert run(limited(memory_mb=16), "__import__('pyarrow')").error.code == ErrorCode.SANDBOX_OOM
 
 
 def test_symbols_too_large_for_memory_are_out_of_memory(limited):

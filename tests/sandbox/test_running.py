@@ -110,6 +110,7 @@ def test_what_is_not_data_comes_back_opaque(runtime):
     first, second = value_of(runtime, "[1, iter([])]")
     assert (first, second.type) == (1, "list_iterator")
     assert isinstance(value_of(runtime, "loop = []; loop.append(loop); loop"), Opaque)
+    assert value_of(runtime, "class D(dict):\n    def values(self): raise ValueError\nD(a=1)").type == "D"
     assert value_of(runtime, "class C:\n    def __repr__(self): raise ValueError\nC()").type == "C"
 
 

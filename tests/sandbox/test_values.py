@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 from hypothesis import given
 from PIL import Image
 
@@ -104,6 +105,12 @@ def test_rows_left_out_of_a_frame_do_not_travel():
     blanked = frame.name.where(frame.n == 1)
     for part in (frame.iloc[:1], frame.set_index(["name", "n"]).iloc[:1], blanked):
         assert b"secret" not in dumps(part)
+
+
+def test_dateutils_zones_keep_their_wall_clock():
+    for zone in (tz.gettz("Europe/Berlin"), tz.tzoffset(None, 3600), tz.tzutc()):
+        column = pd.Series(pd.date_range("2024-01-01", periods=2, freq="180D", tz=zone))
+        assert loads(dumps(column)).astype(str).tolist() == column.astype(str).tolist()
 
 
 def test_text_columns_arrive_where_pyarrow_is_missing(monkeypatch):

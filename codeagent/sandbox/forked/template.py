@@ -209,7 +209,6 @@ def _spawn(
 def _shut_down(process: subprocess.Popen[bytes], control: socket.socket, root: str) -> None:
     with control:
         control.shutdown(socket.SHUT_RDWR)
-    process.terminate()  # It may still be importing.
     try:
         process.wait(10)
     except subprocess.TimeoutExpired:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from codeagent.sandbox.worker import Usage
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 11, 12, 17, 49
+_STATE, _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 0, 11, 12, 17, 49
 _ENTRY_BYTES = 4096  # What even an empty file costs, so that the limit also bounds their number.
 _MAX_ENTRIES = 10_000
 _IDLE_SECONDS = 0.5
@@ -24,6 +24,7 @@ class Meter:
         self._folder = folder
         self._last: Usage | None = None
         self._next_look = 0.0
+        self._was_headless = False
 
     def read(self) -> Usage | None:
         if not (status := _status(self._pid)):
@@ -34,14 +35,20 @@ class Meter:
         if self._last and self._last.cpu_seconds == cpu_seconds and time.monotonic() < self._next_look:
             return self._last._replace(threads=threads)
         self._next_look = time.monotonic() + _IDLE_SECONDS
-        self._last = Usage(threads, self._disk_bytes(), cpu_seconds)
+        # Once the first thread has gone and left others running, /proc no longer shows the process's files.
+        hidden = status[_STATE] == b"Z" and threads > 1 and self._was_headless
+        self._was_headless = status[_STATE] == b"Z"
+        self._last = Usage(threads, _UNMEASURABLE if hidden else self._disk_bytes(), cpu_seconds)
         return self._last
 
     def _disk_bytes(self) -> int:
-        try:
-            return self._listed_bytes() + self._deleted_bytes()
-        except OSError as error:
-            return _UNMEASURABLE if error.errno == errno.ENAMETOOLONG else 0
+        total = 0
+        for measure in (self._listed_bytes, self._deleted_bytes):
+            try:
+                total += measure()
+            except OSError as error:  # Mostly, the worker has just ended.
+                total += _UNMEASURABLE if error.errno == errno.ENAMETOOLONG else 0
+        return total
 
     def _listed_bytes(self) -> int:
         total, entries, folders = 0, 0, [self._folder]
@@ -60,13 +67,11 @@ class Meter:
         """A deleted file keeps its space while it is open or mapped. If only mapped, its size cannot be read."""
         mapped = self._deleted_mappings()
         sizes = {}
-        for task in os.listdir(f"/proc/{self._pid}/task")[:2]:  # The first may have exited and left the others.
-            with suppress(FileNotFoundError, PermissionError), os.scandir(f"/proc/{self._pid}/task/{task}/fd") as files:
-                for entry in files:
-                    with suppress(FileNotFoundError):
-                        status = entry.stat()
-                        if stat.S_ISREG(status.st_mode) and not status.st_nlink:
-                            sizes[status.st_ino] = status.st_size
+        for entry in list(os.scandir(f"/proc/{self._pid}/fd")):
+            with suppress(FileNotFoundError):
+                status = entry.stat()
+                if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                    sizes[status.st_ino] = status.st_size
         if (hidden := mapped - sizes.keys()) and hidden & self._deleted_mappings():
             return _UNMEASURABLE
         return sum(sizes.values())

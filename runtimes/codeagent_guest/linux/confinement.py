@@ -19,7 +19,7 @@ _OWN_MAPS = "/proc/self/maps"
 _SYSTEM_PATHS = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
     *("/usr/share/zoneinfo", "/etc/localtime", "/usr/share/fonts", "/usr/local/share/fonts", "/etc/mime.types"),
-    *("/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/sys/devices/system/cpu"),
+    *("/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
 )
 
 

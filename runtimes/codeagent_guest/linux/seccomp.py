@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import fcntl
+import mmap
 import os
 import socket
 import struct
@@ -49,6 +50,7 @@ def _rules() -> dict[str, Program]:
     controls = [fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL]
     locks = [fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW]
     requests = [termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX]
+    shared_anonymous = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
     return {
         "open": _when(1, truncating, _DENIED, _ALLOWED, mask=os.O_TRUNC | os.O_ACCMODE),
         "openat": _when(2, truncating, _DENIED, _ALLOWED, mask=os.O_TRUNC | os.O_ACCMODE),
@@ -56,6 +58,8 @@ def _rules() -> dict[str, Program]:
         "mkdir": _when(1, [0o700], mask=0o700),
         "mkdirat": _when(2, [0o700], mask=0o700),
         "umask": _when(0, [0], mask=0o700),
+        # Shared anonymous memory stays allocated while one page of it is mapped, out of the memory limit's sight.
+        "mmap": _when(3, [shared_anonymous], _verdict(_FAIL | errno.ENOMEM), _ALLOWED, mask=shared_anonymous),
         "clone": _when(0, [_THREAD], mask=_THREAD | _NAMESPACES),
         "kill": _when(0, [_OWN_PID]),
         "tgkill": _when(0, [_OWN_PID]),

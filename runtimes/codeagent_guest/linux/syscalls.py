@@ -49,7 +49,6 @@ HARMLESS: dict[str, tuple[int, int | None]] = {
     "linkat": (265, 37),
     "symlink": (88, None),
     "symlinkat": (266, 36),
-    "mmap": (9, 222),
     "munmap": (11, 215),
     "mremap": (25, 216),
     "mprotect": (10, 226),
@@ -121,6 +120,7 @@ HARMLESS: dict[str, tuple[int, int | None]] = {
 
 # The filter has a rule of its own for each of these.
 GUARDED: dict[str, tuple[int, int | None]] = {
+    "mmap": (9, 222),
     "open": (2, None),
     "openat": (257, 56),
     "mkdir": (83, None),

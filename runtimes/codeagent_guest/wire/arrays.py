@@ -22,13 +22,20 @@ def describe(value: Any) -> Tagged | None:
     if isinstance(value, np.ndarray):
         return _describe_array(np.asarray(value))
     if isinstance(value, np.datetime64 | np.timedelta64):
-        item = value.item()  # An integer, where Python's own types are too coarse.
-        return ("np.scalar", np.asarray(value)) if item is None or isinstance(item, int) else ("as", item)
+        return _describe_time(value)
     if isinstance(value, np.inexact):
         return "as", float(value) if isinstance(value, np.floating) else complex(value)
     if isinstance(value, np.generic):
         return "as", value.item()
     return ("as", str(value)) if isinstance(value, np.dtype) else None
+
+
+def _describe_time(value: Any) -> Tagged:
+    """As Python's own type, where that holds it exactly."""
+    item = value.item()
+    if isinstance(item, int) and np.datetime_data(value.dtype)[0] == "ns" and item % 1000 == 0:
+        item = value.astype(f"{value.dtype.kind}8[us]").item()
+    return ("np.scalar", np.asarray(value)) if item is None or isinstance(item, int) else ("as", item)
 
 
 def _describe_array(array: Any) -> Tagged:

@@ -6,13 +6,14 @@ from datetime import UTC, tzinfo
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 
 from codeagent_guest.wire.keys import check_hashes
 from codeagent_guest.wire.scalars import named_zone
-from codeagent_guest.wire.types import Builder, Malformed, Tagged
+from codeagent_guest.wire.types import Builder, Malformed, NotData, Tagged
 
 Column = np.ndarray | pd.api.extensions.ExtensionArray
 
@@ -32,7 +33,9 @@ def describe(array: Any) -> Tagged:
     if isinstance(dtype, pd.CategoricalDtype):
         return "pd.categorical", array.codes, dtype.categories, bool(dtype.ordered)
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return "pd.zoned", array.tz_convert(None).to_numpy(), named_zone(dtype.tz) or UTC
+        if (zone := named_zone(dtype.tz)) is None:
+            raise NotData(f"the time zone {dtype.tz!r} has no name; convert the column with tz_convert('Area/City')")
+        return "pd.zoned", array.tz_convert(None).to_numpy(), zone
     if isinstance(dtype, pd.PeriodDtype):
         return "pd.periods", array.asi8, dtype.name
     if isinstance(dtype, pd.IntervalDtype):
@@ -88,7 +91,8 @@ def _arrow(kind: list[Any], items: list[Any]) -> Any:
         raise Malformed("an Arrow column holds more than scalars")
     match kind:
         case ["timestamp", str(unit), str() | None as zone]:
-            arrow_type = pa.timestamp(unit, zone)
+            # pandas would take some other strings for the path of a file to open.
+            arrow_type = pa.timestamp(unit, zone if not zone or zone[0] in "+-" else ZoneInfo(zone).key)
         case ["decimal", int(precision), int(scale)] if abs(scale) <= 38:
             arrow_type = pa.decimal128(precision, scale)
         case _:

@@ -30,9 +30,9 @@ def decode(data: bytes | bytearray, builders: Mapping[str, Builder], max_items: 
         if size > len(view):
             raise Malformed("the value is cut short")
         return _Decoder(view[size:], builders, max_items).read(bytes(view[:size]))
-    except (Malformed, MemoryError):
-        raise
     except Exception as error:  # The libraries that build values refuse bad arguments in many ways.
+        if isinstance(error, Malformed) or (isinstance(error, MemoryError) and max_items is None):
+            raise
         raise Malformed(f"{type(error).__name__}: {str(error)[:200]}") from error
 
 

@@ -149,7 +149,7 @@ def _mapping_tag(value: Mapping[Any, Any]) -> str:
 
 def _is_record(value: Any) -> bool:
     kind = type(value)
-    return kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__") or hasattr(kind, "model_computed_fields")
+    return kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__") or hasattr(kind, "model_validate")
 
 
 def _field_keys(value: Any) -> dict[str, str]:
@@ -161,7 +161,8 @@ def _field_keys(value: Any) -> dict[str, str]:
     if dataclasses.is_dataclass(value):
         return {field.name: field.name for field in dataclasses.fields(value) if hasattr(value, field.name)}
     aliases = {name: field.validation_alias for name, field in type(value).model_fields.items()}
-    return {name: alias if isinstance(alias := aliases.get(name), str) else name for name, _ in value}
+    names = [*(name for name in aliases if name in vars(value)), *(value.model_extra or ())]
+    return {name: alias if isinstance(alias := aliases.get(name), str) else name for name in names}
 
 
 def _describe(value: Any) -> Tagged | None:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from codeagent_guest.wire.types import TooLarge
@@ -16,7 +17,7 @@ def check_hashes(keys: list[Any]) -> None:
     """Keys with equal hashes are compared with each other, so they must be few and quick to compare."""
     hashes = list(map(hash, keys))
     ordered = sorted(hashes)  # Counting them all in a hash table would be open to the same attack.
-    repeated = Counter(str(left) for left, right in zip(ordered, ordered[1:], strict=False) if left == right)  # noqa: RUF007
+    repeated = Counter(str(left) for left, right in pairwise(ordered) if left == right)
     if not repeated:
         return
     alike = (key for key, hashed in zip(keys, hashes, strict=True) if str(hashed) in repeated)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
@@ -49,7 +50,12 @@ def named_zone(zone: tzinfo | None) -> tzinfo | None:
     """The standard library's form of a time zone, if it has one."""
     if isinstance(zone, timezone) or (isinstance(zone, ZoneInfo) and zone.key):
         return zone
-    name = getattr(zone, "zone", None)  # pytz
+    if zone is None:
+        return None
+    if (offset := zone.utcoffset(None)) is not None:
+        return timezone(offset)
+    from_dateutil = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?([A-Z].*)'\)", repr(zone))
+    name = from_dateutil[1] if from_dateutil else getattr(zone, "zone", None)  # pytz has the attribute.
     return ZoneInfo(name) if name else None
 
 
