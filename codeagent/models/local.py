@@ -8,14 +8,14 @@ from contextlib import closing
 from typing import Any
 
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import ErrorCode, InputError, ModelError
+from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, ModelError
 from codeagent.core.messages import Image
 from codeagent.core.model import Delta, ModelRequest, Reply
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
 from codeagent.models import schemas
 from codeagent.models.dialects import Json, chat, function_tool, present
-from codeagent.models.engine import load_engine
+from codeagent.models.engine import Engine, load_engine
 from codeagent.models.failures import ReportedFailure
 from codeagent.models.threaded import ThreadedModel
 
@@ -36,6 +36,8 @@ class LocalModel(ThreadedModel):
         if any(isinstance(part, Image) for message in request.messages for part in message.parts):
             raise InputError(f"{self.id} reads text only. For images, use a vision model on Ollama or at a vendor.")
         engine = load_engine(self.name)
+        if request.tools and "tools" not in engine.chat_template:
+            raise ConfigurationError(f"{self.id} would never see the tools: its chat template has no place for them.")
         if stop.is_set():
             return
         decoder = chat.Decoder(self.name)
@@ -50,23 +52,23 @@ class LocalModel(ThreadedModel):
             raise self._failure(str(error), engine) from None
         yield reply
 
-    def _events(self, engine: Any, request: ModelRequest) -> Generator[Json, None, None]:
+    def _events(self, engine: Engine, request: ModelRequest) -> Generator[Json, None, None]:
         """The engine stops generating when its stream is dropped, so no traceback may keep that alive."""
-        chunks = engine.send_chat_completion_request(self._engine_request(request))
+        chunks = engine.runner.send_chat_completion_request(self._engine_request(engine, request))
         try:
             for chunk in chunks:
                 yield _as_event(chunk)
         finally:
             del chunks
 
-    def _engine_request(self, request: ModelRequest) -> Any:
+    def _engine_request(self, engine: Engine, request: ModelRequest) -> Any:
         import mistralrs
 
         settings = self.settings
         schema = schemas.native_schema(request, schemas.GRAMMAR)
         fields = present(
             model="default",
-            messages=chat.encode_messages(request),
+            messages=[_plain_turn(turn, engine) for turn in chat.encode_messages(request)],
             stream=True,
             max_tokens=settings.max_tokens or DEFAULT_MAX_TOKENS,
             temperature=settings.temperature_for(request) or 0.0,  # The engine's own 1.0 makes small models babble.
@@ -80,14 +82,23 @@ class LocalModel(ThreadedModel):
         )
         return mistralrs.ChatCompletionRequest(**fields)
 
-    def _failure(self, reason: str, engine: Any) -> ModelError:
+    def _failure(self, reason: str, engine: Engine) -> ModelError:
         if "sequence length is greater" in reason:
             return ModelError(
-                f"The prompt is longer than the {engine.max_sequence_length():,} tokens that {self.id} can read. "
-                "Shorten the input, or use a model with a larger context.",
+                f"The prompt is longer than the {engine.runner.max_sequence_length():,} tokens that {self.id} can "
+                "read. Shorten the input, or use a model with a larger context.",
                 code=ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED,
             )
         return ModelError(f"{self.id} failed: {clip(reason, 600)}", code=ErrorCode.LLM_BAD_REQUEST)
+
+
+def _plain_turn(turn: Json, engine: Engine) -> dict[str, str]:
+    """The engine gives the template only a role and a text, so earlier calls are written into the text."""
+    form = "<tool_call>\n{}\n</tool_call>" if "<tool_call>" in engine.chat_template else "{}"
+    functions = [call["function"] for call in turn.get("tool_calls", ())]
+    calls = [form.format(f'{{"name": "{each["name"]}", "arguments": {each["arguments"]}}}') for each in functions]
+    text = "\n".join(filter(None, [turn["content"], *calls]))
+    return {"role": turn["role"], "content": text.encode(errors="replace").decode()}  # No halves of surrogate pairs.
 
 
 def _as_event(chunk: Any) -> Json:
@@ -101,7 +112,9 @@ def _as_event(chunk: Any) -> Json:
             for call in choice.delta.tool_calls or ()
         ],
     }
-    return {
-        "choices": [{"delta": delta, "finish_reason": choice.finish_reason}],
-        "usage": usage and {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens},
+    counts = usage and {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": getattr(usage.prompt_tokens_details, "cached_tokens", 0)},
     }
+    return {"choices": [{"delta": delta, "finish_reason": choice.finish_reason}], "usage": counts}

@@ -14,8 +14,6 @@ class ImageLimits:
 
 DEFAULT_IMAGE_LIMITS = ImageLimits(max_bytes=3_750_000, max_side=2000, max_count=20)
 
-HTTP_OPTIONS = ("base_url", "api_key", "headers", "timeout", "extra_body")
-
 
 @dataclass(frozen=True, slots=True)
 class Provider:
@@ -67,7 +65,7 @@ PROVIDERS = {
         ),
         Provider("ollama", dialect="ollama", url="http://127.0.0.1:11434", url_variable="OLLAMA_HOST"),
         Provider("compatible", dialect="chat", url_variable="CODEAGENT_BASE_URL", key_variables=("CODEAGENT_API_KEY",)),
-        Provider("local", unsupported_options=(*HTTP_OPTIONS, "seed")),
+        Provider("local", unsupported_options=("base_url", "api_key", "headers", "timeout", "extra_body", "seed")),
         Provider("instructor", unsupported_options=("headers",)),
     )
 }

@@ -2,6 +2,7 @@
 
 httpcore2's own timeouts apply to each read, so a trickling server could hold a call for ever, and it offers no way to
 interrupt a blocked read. Each backend here serves one connection, and `clock` is that of the call now using it.
+Writes wait for the next read, so that the head and body of a request leave together.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import httpcore2
 from codeagent.core.cancel import CancelSignal
 
 CONNECT_SECONDS = 10.0
-_WRITE_BYTES = 65536
+_WRITE_BYTES = 2**18
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Clock:
 class BlockingSocket(httpcore2.NetworkBackend, httpcore2.NetworkStream):
     clock: Clock
     _stream: httpcore2.NetworkStream | None = None
+    _unsent = b""
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
         self._stream = httpcore2.SyncBackend().connect_tcp(host, port, min(self.clock.allowance(), CONNECT_SECONDS))
@@ -52,11 +54,14 @@ class BlockingSocket(httpcore2.NetworkBackend, httpcore2.NetworkStream):
         return self
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        unsent, self._unsent = self._unsent, b""
+        with suppress(httpcore2.WriteError):  # A server that refuses a request early may have said why.
+            for start in range(0, len(unsent), _WRITE_BYTES):
+                self._open.write(unsent[start : start + _WRITE_BYTES], self.clock.allowance())
         return self._open.read(max_bytes, self.clock.allowance())
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        for start in range(0, len(buffer), _WRITE_BYTES):
-            self._open.write(buffer[start : start + _WRITE_BYTES], self.clock.allowance())
+        self._unsent += buffer
 
     def get_extra_info(self, info: str) -> Any:
         return self._open.get_extra_info(info)
@@ -80,6 +85,7 @@ class AsyncioSocket(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStream)
     clock: Clock
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter | None = None
+    _unsent = b""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -99,12 +105,13 @@ class AsyncioSocket(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStream)
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         async with asyncio.timeout(self.clock.allowance()):
+            unsent, self._unsent = self._unsent, b""
+            if unsent:
+                self._open.write(unsent)  # It is in memory already, so there is no point in draining.
             return await self._reader.read(max_bytes)
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        # The request is in memory already, so waiting for it to drain would save nothing.
-        if buffer and not self.clock.cancel.is_set():
-            self._open.write(buffer)
+        self._unsent += buffer
 
     def get_extra_info(self, info: str) -> Any:
         if info == "is_readable":

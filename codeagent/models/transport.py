@@ -5,7 +5,7 @@ from __future__ import annotations
 import ssl
 import time
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from typing import Protocol, TypeVar
 
 import httpcore2
@@ -60,9 +60,10 @@ async def exchange_async(
     with _supervised(connection.socket, request, options):
         response = await connection.pool.handle_async_request(_outgoing(request))
         receiver.begin(response.status, _headers(response))
-        async for chunk in response.aiter_stream():
-            for result in receiver.feed(chunk):
-                yield result
+        async with aclosing(response.aiter_stream()) as chunks:
+            async for chunk in chunks:
+                for result in receiver.feed(chunk):
+                    yield result
         await response.aclose()
     connections.put_back(request.address, connection)
     for result in receiver.end():

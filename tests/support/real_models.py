@@ -62,7 +62,9 @@ def llama_server(context):
 
 
 def _program(name):
-    return shutil.which(name, path=CACHE / "model-servers/bin") or pytest.skip(f"run .ci/model-servers to get {name}")
+    return shutil.which(name, path=CACHE / "programs" / name / "bin") or pytest.skip(
+        f"run .ci/model-servers to get {name}"
+    )
 
 
 def _free_port():
