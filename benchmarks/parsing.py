@@ -1,6 +1,7 @@
 """What becomes of flawed replies and real schemas, beside instructor and pydantic-ai: one request and no retry."""
 
 import json
+import logging
 import runpy
 import statistics
 import time
@@ -133,6 +134,7 @@ def stream(text, target):
 
 
 if __name__ == "__main__":
+    logging.disable()  # instructor logs every failure.
     all_replies = read_cases("replies.jsonl")
     replies("Replies", all_replies)
     # The peers ask for lists and unions inside wrappers of their own, which these replies do not use.

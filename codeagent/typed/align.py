@@ -162,7 +162,7 @@ def _fit(value: list[Any], array: ArrayShape) -> int:
 def _could_hold(shape: Shape, value: Any) -> bool:
     if isinstance(value, dict | list):
         return bool(shape.objects if isinstance(value, dict) else shape.arrays)
-    if isinstance(value, float):
+    if isinstance(value, float) or (type(value) is int and "number" in shape.types):
         return "number" in shape.types
     if type(value) in shape.plain_types or value in shape.choices:
         return True

@@ -68,6 +68,7 @@ class Reader:
         if len(self._closers) == MAX_DEPTH:
             raise _too_deep()
         self._closers.append({"{": "}", "[": "]", "(": ")"}[opener])
+        self.committed |= self._closers[-2:] == ["]", "}"]
         self.position += 1
         value = self._object() if opener == "{" else self._array()
         if opener == "(":
@@ -115,6 +116,7 @@ class Reader:
             self.committed = True
         elif bare := _BARE_KEY.match(self.text, self.position):
             key, self.position = bare[0].rstrip(), bare.end()
+            self.committed |= self.text.startswith(('":', "':"), self.position)
             self._note("quoted a bare key")
         else:
             raise self._unexpected("a key")

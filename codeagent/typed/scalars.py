@@ -40,11 +40,20 @@ def respell(value: Any, shape: Shape) -> Any:
         if not any(value is choice for choice in shape.choices):
             raise Unclear("A truth value does not belong here")
         return value
-    if isinstance(value, str):
-        if value.strip().lower().lstrip("+-") in ("nan", "inf", "infinity") and "number" in shape.types:
-            raise Unclear("Input should be a finite number")
-        return value if shape.preprocessed else _from_text(value, shape)
-    return value if value is None or shape.preprocessed else _from_number(value, shape)
+    if value is not None and not shape.preprocessed:
+        value = _from_text(value, shape) if isinstance(value, str) else _from_number(value, shape)
+    if "number" in shape.types and not _is_finite(value):
+        raise Unclear("Input should be a finite number")
+    return value
+
+
+def _is_finite(value: Any) -> bool:
+    try:
+        return math.isfinite(float(value))
+    except OverflowError:
+        return False
+    except (TypeError, ValueError):  # No number at all, which the validator will say.
+        return True
 
 
 def _from_number(value: int | Number, shape: Shape) -> Any:
@@ -75,14 +84,12 @@ def _from_text(value: str, shape: Shape) -> Any:
         return None
     if len(text) > _LONGEST_SPELLING:
         return value
-    takes_numbers = int in shape.plain_types or any(type(choice) in (int, float) for choice in shape.choices)
+    takes_numbers = shape.types & {"integer", "number"} or any(type(c) in (int, float) for c in shape.choices)
     if takes_numbers and (digits := _digits(text, whole="number" not in shape.types)):
         if "decimal" in shape.formats:
             return digits
         if "number" not in shape.types and not shape.choices:
             return _whole(digits)
-        if math.isinf(float(digits)):
-            raise Unclear("Input should be a finite number")
         return int(digits) if digits.lstrip("-").isdigit() else float(digits)
     if "boolean" in shape.types and text.lower() in _TRUTH:
         return _TRUTH[text.lower()]

@@ -145,7 +145,8 @@ class _Scanner:
         if self._prose_brackets:
             self._prose_brackets.pop()
         elif self._found:
-            if self._text[self._prose_start : at].strip():  # The value was closed too early, and this is the rest.
+            ends_a_series = len(self._found) > 1 and self._found[-1].follows_directly
+            if ends_a_series or self._text[self._prose_start : at].strip():  # The value was closed too early.
                 raise self._broken("this bracket closes nothing", at)
             self._prose_start = at + 1
 

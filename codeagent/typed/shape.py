@@ -90,7 +90,7 @@ class Shape:
         self.text_choices = {choice for choice in self.choices if isinstance(choice, str)}
         taken = {
             str: self.free_text,
-            int: not self.types.isdisjoint(("integer", "number")),
+            int: "integer" in self.types,
             bool: "boolean" in self.types,
             type(None): self.nullable,
         }

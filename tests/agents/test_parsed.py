@@ -1,5 +1,7 @@
 import json
 import pickle
+import runpy
+from pathlib import Path
 from typing import Annotated, Any
 from uuid import uuid4
 
@@ -13,8 +15,10 @@ from codeagent.core.events import ListItem, PartialObject, Retry, TextDelta
 from codeagent.core.messages import Message
 from codeagent.core.model import Reply
 from codeagent.core.usage import Usage
+from codeagent.models import get_model
 from codeagent.testing import ScriptedModel, calls
 from tests.support.output_types import Book, Pair, Point, Query, Say, Shelf, Size, Tree, Wait
+from tests.support.real_models import small_model_folder
 
 EMMA = '{"title": "Emma", "pages": 474}'
 DUNE = '{"title": "Du]n\\"e\\\\", "pages": 412}'
@@ -189,6 +193,25 @@ def test_bad_settings_fail_at_once(options):
 
 def test_an_agent_survives_pickling():
     assert pickle.loads(pickle.dumps(ParsedAgent(list[Book], ScriptedModel([EMMA])))).answer("Go").obj == [emma]
+
+
+def test_a_small_real_model_answers_under_the_grammar():
+    class Person(BaseModel):
+        name: str
+        age: int
+
+    model = get_model(f"local:{small_model_folder()}", max_tokens=60)
+    agent = ParsedAgent(Person, model, prompt="Extract the person.", temperature=0)
+    assert agent.answer("Our oldest member, Tom Hale, turned 81.").obj == Person(name="Tom Hale", age=81)
+
+
+def test_the_invoice_example_sends_a_wrong_sum_back(capsys):
+    line = {"item": "toner", "quantity": 2, "unit_price": 31.5}
+    invoice = {"number": "A-0017", "vendor": "Birch", "issued": "9 January 2025", "lines": [line]}
+    model = ScriptedModel([json.dumps(invoice | {"total": total}) for total in (36, 63)])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "extract_invoice.py"))["main"](model)
+    assert json.loads(capsys.readouterr().out)["total"] == "63"
+    assert "add up to 63.0" in model.requests[1].messages[-1].text
 
 
 def test_a_flow_can_set_each_attempts_temperature():

@@ -53,6 +53,24 @@ def test_decoration_never_changes_the_value(shelf, spell, decoration):
     assert parse(decoration % spell(shelf.model_dump()), Shelf) == shelf
 
 
+@pytest.mark.parametrize("spell", [json.dumps, repr, lambda data: json.dumps(data, indent=1)])
+@pytest.mark.parametrize(
+    ("target", "data"),
+    [
+        (Query, {"text": "red rug", "page_size": 5, "tags": ["a b", "c"], "until": "2025-01-02"}),
+        (Tree, {"name": "a", "children": [{"name": "b", "children": [{"name": "c"}]}, {"name": "d"}]}),
+        (list[Book], [{"title": "a", "pages": 12}, {"title": "b", "pages": 3}]),
+        (list[list[int]], [[1, 2], [3, 4]]),
+    ],
+)
+def test_a_lost_or_doubled_mark_gives_the_same_value_or_a_refusal(target, data, spell):
+    text, meant = spell(data), output_type(target).validate(data)
+    for at in (at for at, mark in enumerate(text) if mark in "{}[],:\"'"):
+        for damaged in (text[:at] + text[at + 1 :], text[: at + 1] + text[at:]):
+            with suppress(ParseError):
+                assert parse(damaged, target) == meant, damaged
+
+
 @given(containers)
 def test_the_lenient_reader_agrees_with_json_on_valid_json(data):
     assert parse(f"Here:\n{json.dumps(data)}\nDone.", Any) == data
