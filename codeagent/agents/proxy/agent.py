@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
+from codeagent.agents.durable import as_store
 from codeagent.agents.options import AgentOptions, reject_unknown
 from codeagent.agents.parsed_flow import checked_retries
 from codeagent.agents.proxy.calling import as_function
@@ -48,7 +49,7 @@ class ProxyAgent(Generic[P]):
         self.retries = checked_retries(retries)
         self.stateful = stateful
         self.name = options.get("name") or self.interface.name
-        self._options = options
+        self._options: AgentOptions = {**options, "store": as_store(options.get("store"))}
         self._examples: dict[str, list[Example]] = {name: [] for name in self.interface.methods}
         self._meters = {name: Meter() for name in self.interface.methods}
         self._compiled: dict[str, MethodAgent] = {}

@@ -22,7 +22,7 @@ from codeagent.agents.proxy.metrics import Meter
 from codeagent.agents.proxy.saved import key_of, read_code, write_code
 from codeagent.agents.proxy.wording import as_data, describe_method, write_call
 from codeagent.core.effects import Flow
-from codeagent.core.errors import ConfigurationError, ParseError
+from codeagent.core.errors import ConfigurationError, InputError, ParseError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
@@ -42,6 +42,11 @@ class CompiledMethod(MethodAgent):
 
     def input_messages(self, input: Mapping[str, Any], run: Run) -> list[Message]:
         return []
+
+    def input_from(self, messages: list[Message]) -> Any:
+        raise InputError(
+            f"The arguments of this call of {self.name} were not stored. It has no effects: call it again."
+        )
 
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]:
         return (yield from self.program.subflow(_symbols(self.method, self.method.check(input)), run)).value

@@ -57,16 +57,16 @@ def _open_variables(kind: Any) -> tuple[TypeVar, ...]:
 
 
 def rewritten(annotation: Any, swap: Callable[[Any], Any]) -> Any:
-    """The annotation with `swap` applied to each type in it that takes no arguments."""
+    """The annotation with `swap` applied to each type in it, from the inside out."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal or not arguments:
         return swap(annotation)
     if origin is Annotated:
         return Annotated[(rewritten(arguments[0], swap), *arguments[1:])]
     swapped = tuple(rewritten(each, swap) for each in arguments)
-    if swapped == arguments:
-        return annotation
-    return reduce(operator.or_, swapped) if origin in (Union, UnionType) else origin[swapped]
+    if swapped != arguments:
+        annotation = reduce(operator.or_, swapped) if origin in (Union, UnionType) else origin[swapped]
+    return swap(annotation)
 
 
 def _locals_around(owner: type) -> dict[str, Any]:

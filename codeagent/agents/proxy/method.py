@@ -20,7 +20,6 @@ from codeagent.typed.output import OutputType, output_type
 
 _ITERATORS = (abc.Iterator, abc.Generator)
 _ASYNC_ITERATORS = (abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable)
-_LAZY = (abc.Iterable, *_ITERATORS)
 _TAKEN_AS_THEY_ARE = ("PIL.", "pandas.", "numpy.", "codeagent.agents.images.")
 _ANY_INSTANCE = GetPydanticSchema(lambda kind, _: core_schema.is_instance_schema(kind))
 _LEFT_OUT = object()
@@ -46,6 +45,7 @@ class Method:
         self.name = name
         self.function = function
         self.doc = doc
+        self._hints = hints
         self.signature = _resolved_signature(function, hints)
         awaited, returns = _without_awaitable(hints["return"])
         self.is_coroutine = awaited or inspect.iscoroutinefunction(function)
@@ -56,6 +56,9 @@ class Method:
         by_name = [_by_name(each) for each in self.signature.parameters.values()]
         self.parameter_types = {each.name: output_type(each.annotation) for each in by_name}
         self.parameters = FunctionParameters(_function_taking(by_name), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Method, (self.name, self.function, self._hints, self.doc)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         try:
@@ -87,11 +90,8 @@ class Method:
 
 def _resolved_signature(function: Callable[..., Any], hints: Mapping[str, Any]) -> inspect.Signature:
     parameters = list(inspect.signature(function).parameters.values())
-    if (
-        not parameters
-        or parameters[0].kind > Parameter.POSITIONAL_OR_KEYWORD
-        or parameters[0].name in hints.keys() - {"self"}
-    ):
+    takes_self = parameters and parameters[0].kind <= Parameter.POSITIONAL_OR_KEYWORD
+    if not takes_self or parameters[0].name in hints.keys() - {"self"}:
         raise ConfigurationError("Its first parameter must be `self`.")
     resolved = [each.replace(annotation=hints.get(each.name, each.empty)) for each in parameters[1:]]
     return inspect.Signature(resolved, return_annotation=hints["return"])
@@ -119,14 +119,18 @@ def _output_of(returns: Any) -> OutputType[Any]:
             f"Its result depends on the type variable {variables[0].__name__}, so it cannot be validated. "
             "Give a generic class its type arguments, as in ProxyAgent(Store[User])."
         )
-    return output_type(_as_list(returns) if _kind(returns) in (*_LAZY, *_ASYNC_ITERATORS) else returns)
+    whole = _as_list(returns) if _kind(returns) in (*_ITERATORS, *_ASYNC_ITERATORS) else returns
+    return output_type(rewritten(whole, _eager))
+
+
+def _eager(annotation: Any) -> Any:
+    """Pydantic checks the items of an iterable only as they are read, and they can be read only once."""
+    return _as_list(annotation) if _kind(annotation) is abc.Iterable else annotation
 
 
 def _by_name(parameter: Parameter) -> Parameter:
     annotation: Any = Any if parameter.annotation is parameter.empty else rewritten(parameter.annotation, _admitted)
     default = _LEFT_OUT if parameter.default is ... else parameter.default  # A Protocol may write `limit: int = ...`.
-    if _kind(annotation) in _LAZY:  # Pydantic would check the items only as they are read, and once.
-        annotation = _as_list(annotation)
     if parameter.kind is Parameter.VAR_POSITIONAL:
         annotation, default = tuple[annotation, ...], ()
     elif parameter.kind is Parameter.VAR_KEYWORD:
@@ -135,10 +139,10 @@ def _by_name(parameter: Parameter) -> Parameter:
 
 
 def _admitted(kind: Any) -> Any:
-    """Images and tables have no schema, and can be sent all the same."""
+    """Images, tables and iterators have no schema, and can be sent all the same."""
     if inspect.isclass(kind) and f"{kind.__module__}.".startswith(_TAKEN_AS_THEY_ARE):
         return Annotated[kind, _ANY_INSTANCE]
-    return kind
+    return _as_list(kind) if _kind(kind) in _ITERATORS else _eager(kind)
 
 
 def _function_taking(parameters: list[Parameter]) -> Callable[..., None]:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.dialogue import prompt_text
-from codeagent.agents.images.encoding import encode_images, strictest_limits
+from codeagent.agents.images.encoding import ImageSource, encode_images, strictest_limits
 from codeagent.agents.options import AgentOptions
 from codeagent.agents.parsed_flow import ask_typed, example_reply, reply_instructions
 from codeagent.agents.proxy.examples import Example
 from codeagent.agents.proxy.history import History
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import Arguments, Method
+from codeagent.agents.proxy.method import Method
 from codeagent.agents.proxy.metrics import Meter, MethodMetrics
 from codeagent.agents.proxy.wording import describe_method, write_call
-from codeagent.core.actions import Steps
+from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import Flow
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
@@ -86,11 +87,24 @@ class AskedMethod(MethodAgent):
         return [*self._examples, *self.history.messages] if self.history else self._examples
 
     def input_messages(self, input: Mapping[str, Any], run: Run) -> list[Message]:
-        return [self._call_message(self.method.check(input))]
+        return [self._message(*write_call(self.method, self.method.check(input)))]
 
     def steps(self, input: Mapping[str, Any], run: Run, *args: Any, **kwargs: Any) -> Steps[Response[Any]]:
         steps = super().steps(input, run, *args, **kwargs)
         return self.history.in_turn(steps, run) if self.history else steps
+
+    def result_steps(
+        self,
+        input: Mapping[str, Any],
+        run: Run,
+        messages: Sequence[Message] | None = None,
+        asked: list[Message] | None = None,
+    ) -> Steps[Any]:
+        if messages is None and asked is None:
+            text, images = write_call(self.method, self.method.check(input))
+            write = partial(self._message, text, images)
+            asked = [(yield from Io(write)) if images else write()]  # Encoding a photo would hold up an event loop.
+        return (yield from super().result_steps(input, run, messages, asked))
 
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]:
         call, output = messages[-1], self.method.output
@@ -122,9 +136,9 @@ class AskedMethod(MethodAgent):
 
     def _example_turns(self, example: Example) -> tuple[Message, Message]:
         note = f"{prompt_text('proxy_stateful_example')} " if self.history else ""
-        return self._call_message(example.arguments, note), example_reply(self.method.output, example.result)
+        text, images = write_call(self.method, example.arguments)
+        return self._message(note + text, images), example_reply(self.method.output, example.result)
 
-    def _call_message(self, arguments: Arguments, note: str = "") -> Message:
-        text, images = write_call(self.method, arguments)
+    def _message(self, text: str, images: list[ImageSource]) -> Message:
         models = filter(None, [self.model, self.fallback_model])
-        return Message.user(note + text, *(encode_images(images, strictest_limits(models)) if images else ()))
+        return Message.user(text, *(encode_images(images, strictest_limits(models)) if images else ()))

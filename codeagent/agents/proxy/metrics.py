@@ -22,6 +22,9 @@ class Meter:
         self.total = MethodMetrics()
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type[Meter], tuple[()]]:
+        return Meter, ()  # A copy counts its own calls.
+
     def add(self, more: MethodMetrics) -> None:
         with self._lock:
             self.total = MethodMetrics(*map(operator.add, self.total, more))

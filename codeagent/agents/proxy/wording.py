@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -50,6 +50,8 @@ def as_data(value: Any, images: list[ImageSource]) -> Any:
         return sorted((as_data(item, images) for item in value), key=json.dumps)
     if isinstance(value, list | tuple):
         return [as_data(item, images) for item in value]
+    if isinstance(value, Iterator):  # Whatever read it earlier has left it empty.
+        raise ValueError("an iterator is taken only for a parameter annotated as Iterable or Iterator; pass a list")
     return jsonable(value)
 
 

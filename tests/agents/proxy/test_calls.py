@@ -5,6 +5,7 @@ import base64
 import inspect
 import io
 import math
+import pickle
 from collections.abc import Awaitable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -48,6 +49,8 @@ class Reviews(Protocol):
     def every_kind(self, a: int, /, b: str = "x", *rest: int, key: bool, limit: int = ..., **more: float) -> int: ...
 
     def total(self, orders: Iterable[Order]) -> int: ...
+
+    def nested(self, rows: list[Iterable[int]] | None) -> Iterable[int] | None: ...
 
     def anything(self, value: Any) -> int: ...
 
@@ -121,6 +124,8 @@ def test_a_path_is_only_a_name_and_infinity_is_not_null():
         (lambda p: p.total([3]), "orders.0"),
         (lambda p: p.anything(object()), "cannot be written as JSON"),
         (lambda p: p.anything({1: "a", "1": "b"}), "two keys"),
+        (lambda p: p.anything(iter("ab")), "pass a list"),
+        (lambda p: p.nested([["x"]]), "rows.0.0"),
         (lambda p: p.look("photo.png"), "photo"),
         (lambda p: asyncio.run(p.mood_async()), "missing"),
     ],
@@ -230,3 +235,19 @@ def test_a_method_is_an_agent_over_json_arguments(driver):
         assert driver.run(agent, wrong).error.code == ErrorCode.INVALID_INPUT
     assert agent.method.signature.parameters["orders"].annotation == Iterable[Order]
     assert agent.method.parameters.json_schema({})["required"] == ["orders"]
+
+
+def test_a_stored_call_keeps_its_iterables_and_replays(tmp_path):
+    model = answers(["x"], [3])
+    agent = ProxyAgent(Reviews, model, store=tmp_path / "runs.db")
+    assert agent.create().nested([iter([1, 2])]) == [3]
+    assert sent(model, 0) == {"rows": [[1, 2]]}
+    method = agent.method_agents()["nested"]
+    (run,) = method.store.runs()
+    assert method.replay(run.run_id).unwrap() == [3]
+
+
+def test_the_builder_and_its_method_agents_pickle():
+    agent = ProxyAgent(Reviews, answers(1, 2)).add_example(0, lambda p: p.anything(""))
+    assert pickle.loads(pickle.dumps(agent)).create().anything("a") == 1
+    assert pickle.loads(pickle.dumps(agent.method_agents()["anything"])).answer({"value": "a"}) == 1
