@@ -92,8 +92,7 @@ class JournalledRun(Generic[I, R]):
         kept = rewind.before(steps, path)
         if "result" in changes:
             kept.append(rewind.with_result(steps, path, changes["result"], self._codec))
-        else:
-            kept = rewind.without_spent_approval(kept, path)
+        kept = rewind.without_spent_approvals(kept, steps)
         opening = from_json(source.opening, Opening)
         input = changes["input"] if "input" in changes else self._input_of(opening)
         if "input" in changes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import field, make_dataclass
 from enum import Enum, IntEnum, StrEnum
 from functools import lru_cache
+from keyword import iskeyword
 from pathlib import PurePosixPath
-from types import SimpleNamespace
 from typing import Any
 
 from codeagent.core.execution import Opaque
@@ -26,15 +27,17 @@ def loads(data: bytes) -> Any:
 
 
 def _record(name: str, keys: dict[str, str], attributes: dict[str, Any]) -> Any:
-    return _record_class(name, tuple(keys.items()), tuple(each for each in attributes if each not in keys))(
-        **attributes
-    )
+    computed = tuple(each for each in attributes if each not in keys)
+    record = _record_class(name, tuple(keys.items()), computed)()
+    vars(record).update(attributes)
+    return record
 
 
 @lru_cache(maxsize=256)
 def _record_class(name: str, keys: tuple[tuple[str, str], ...], computed: tuple[str, ...]) -> type:
-    namespace = {"_keys": dict(keys), "model_computed_fields": computed, "__hash__": lambda self: hash(repr(self))}
-    return type(name, (SimpleNamespace, Record), namespace)
+    fields = [(each, Any, field(default=None)) for each, _ in keys if each.isidentifier() and not iskeyword(each)]
+    namespace = {"_keys": dict(keys), "model_computed_fields": computed}
+    return make_dataclass(name, fields, bases=(Record,), namespace=namespace, unsafe_hash=True)
 
 
 def _member(class_name: str, base: str, name: str, value: Any) -> Any:

@@ -153,7 +153,7 @@ class Codec:
         return self._digests[id(message)][1]
 
     def _fields(self, effect: Effect[Any], but: str = "") -> Json:
-        names = [each.name for each in fields(effect)] if is_dataclass(effect) else []
+        names: list[str] = [each.name for each in fields(effect)] if is_dataclass(effect) else []
         return {name: self._pack_field(getattr(effect, name)) for name in names if name != but}
 
     def _pack_field(self, value: Any) -> Any:

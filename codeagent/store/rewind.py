@@ -44,10 +44,21 @@ def before(steps: Sequence[StepRecord], path: str) -> list[StepRecord]:
     return [_inherited(step) for step in steps if step.step not in inside and not step.follows(place)]
 
 
-def without_spent_approval(kept: list[StepRecord], path: str) -> list[StepRecord]:
+def without_spent_approvals(kept: list[StepRecord], steps: Sequence[StepRecord]) -> list[StepRecord]:
     """An approval is for one call, so a fork that makes the call again has to ask again."""
-    *parent, number = map(int, path.split("/"))
-    return [step for step in kept if (step.kind, step.place) != ("AskApproval", (*parent, number - 1))]
+    approvals = {step.place for step in steps if step.kind == "AskApproval"}
+    paths = {step.step for step in kept}
+    again = [step for step in steps if step.kind == "CallTool" and step.step not in paths]
+
+    def is_spent(approval: StepRecord) -> bool:
+        # Its call is in the next step of the same flow that is not itself an approval.
+        *flow, number = approval.place
+        while (*flow, number) in approvals:
+            number += 1
+        names = (call.effect["name"] for call in again if call.place[: len(flow) + 1] == (*flow, number))
+        return approval.effect["tool"] in names
+
+    return [step for step in kept if not (step.kind == "AskApproval" and is_spent(step))]
 
 
 def with_result(steps: Sequence[StepRecord], path: str, value: Any, codec: Codec) -> StepRecord:

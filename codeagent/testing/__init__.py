@@ -1,5 +1,6 @@
 """Test your agents with no key and no network."""
 
+from codeagent.testing.recorded import RecordedModel
 from codeagent.testing.scripted import ScriptedModel, calls
 
-__all__ = ["ScriptedModel", "calls"]
+__all__ = ["RecordedModel", "ScriptedModel", "calls"]

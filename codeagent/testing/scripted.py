@@ -48,12 +48,7 @@ class ScriptedModel(Model):
         return self.complete(request, options)
 
     def stream(self, request: ModelRequest, options: CallOptions) -> Generator[Delta | Reply, None, None]:
-        reply = self.complete(request, options)
-        yield from (Delta(part.text, reasoning=True) for part in reply.message.parts if isinstance(part, Reasoning))
-        text = reply.text
-        for start in range(0, len(text), CHARACTERS_PER_TOKEN):
-            yield Delta(text[start : start + CHARACTERS_PER_TOKEN])
-        yield reply
+        yield from in_pieces(self.complete(request, options))
 
     async def stream_async(self, request: ModelRequest, options: CallOptions) -> AsyncGenerator[Delta | Reply, None]:
         for piece in self.stream(request, options):
@@ -74,6 +69,14 @@ def calls(*tool_calls: tuple[str, dict[str, Any]]) -> Message:
     """A scripted reply that calls tools: `calls(("add", {"a": 1, "b": 2}))`."""
     parts = (ToolCall(f"call_{n}", name, json.dumps(arguments)) for n, (name, arguments) in enumerate(tool_calls, 1))
     return Message.assistant(*parts)
+
+
+def in_pieces(reply: Reply) -> Generator[Delta | Reply, None, None]:
+    yield from (Delta(part.text, reasoning=True) for part in reply.message.parts if isinstance(part, Reasoning))
+    text = reply.text
+    for start in range(0, len(text), CHARACTERS_PER_TOKEN):
+        yield Delta(text[start : start + CHARACTERS_PER_TOKEN])
+    yield reply
 
 
 def _tokens(messages: Iterable[Message]) -> int:

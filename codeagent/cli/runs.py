@@ -1,0 +1,140 @@
+"""`codeagent runs`: look at the runs in a store."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, StoreError
+from codeagent.core.text import clip, printable
+
+if TYPE_CHECKING:
+    from codeagent.store import RunRecord, StepRecord, Store
+
+app = typer.Typer(help="List, show, compare and delete stored runs.", no_args_is_help=True)
+
+LONGEST_TEXT = 600
+LONGEST_TITLE = 60
+
+Url = Annotated[str, typer.Option("--store", envvar="CODEAGENT_STORE", help="A SQLite file or a postgresql:// URL.")]
+Scope = Annotated[str | None, typer.Option(help="The tenant that the runs were stored under.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print everything, uncut, as JSON.")]
+DEFAULT_URL = "codeagent.db"
+
+
+@app.command("list")
+def list_runs(
+    url: Url = DEFAULT_URL,
+    scope: Scope = None,
+    thread: Annotated[str | None, typer.Option(help="Only the runs of this thread.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, the newest first."""
+    with _opened(url) as store:
+        runs = store.runs(scope=scope, thread=thread, limit=limit)
+    if as_json:
+        _print_json([asdict(run) for run in runs])
+    elif runs:
+        _print_table([("RUN", "STARTED", "STATUS", "AGENT", "TOKENS", "INPUT"), *map(_row, runs)])
+    else:
+        typer.echo("No runs." if scope else "No runs without a scope.")
+
+
+@app.command()
+def show(run_id: str, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJson = False) -> None:
+    """Show a run step by step."""
+    with _opened(url) as store:
+        run, steps = store.run(run_id, scope=scope), store.steps(run_id, scope=scope)
+    if as_json:
+        _print_json({**asdict(run), "steps": [asdict(step) for step in steps]})
+        return
+    facts = {
+        "run": run.run_id,
+        "agent": run.agent,
+        "status": run.status,
+        "started": _started(run),
+        "thread": run.thread,
+        "fork of": run.forked_from,
+        "tokens": f"{run.usage.total_tokens:,}",
+        "cost": run.usage.cost and f"${run.usage.cost:.4f}",
+        "error": run.error and run.error["code"],
+    }
+    _print_table([(name, str(fact)) for name, fact in facts.items() if fact])
+    for step in steps:
+        typer.echo(printable(f"\n{step.step} {step.kind}\n{_body(step, '  ')}".rstrip()))
+    if run.error:
+        typer.echo(printable(f"\n{run.error['message']}"))
+
+
+@app.command()
+def diff(left: str, right: str, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJson = False) -> None:
+    """Show the steps at which two runs differ."""
+    with _opened(url) as store:
+        differences = store.diff(left, right, scope=scope)
+    if as_json:
+        _print_json([asdict(each) for each in differences])
+        return
+    typer.echo(printable(f"- {left}\n+ {right}") if differences else "The runs have the same steps.")
+    for each in differences:
+        sides = {sign: step for sign, step in (("- ", each.left), ("+ ", each.right)) if step}
+        kinds = " / ".join(dict.fromkeys(step.kind for step in sides.values()))
+        bodies = "\n".join(_body(step, sign) for sign, step in sides.items())
+        typer.echo(printable(f"\n{each.step} {kinds}\n{bodies}"))
+
+
+@app.command()
+def delete(run_id: str, url: Url = DEFAULT_URL, scope: Scope = None) -> None:
+    """Delete a run and its journal."""
+    with _opened(url) as store:
+        if not store.delete_run(run_id, scope=scope):
+            raise StoreError(f"The store has no run {run_id!r} in this scope.", code=ErrorCode.RUN_NOT_FOUND)
+    typer.echo(f"Deleted run {run_id}.")
+
+
+@contextmanager
+def _opened(url: str) -> Iterator[Store]:
+    try:
+        from codeagent.store import Store
+
+        with Store(url) as store:
+            if store.database.is_sqlite and not Path(store.database.name).is_file():
+                raise ConfigurationError(f"There is no store at {store.database.name}. Name one with --store.")
+            yield store
+    except AgentError as error:
+        typer.echo(printable(f"Error: {error.message}"), err=True)
+        raise typer.Exit(1) from None
+
+
+def _row(run: RunRecord) -> tuple[str, ...]:
+    title = " ".join(run.title.split())
+    title = title if len(title) <= LONGEST_TITLE else f"{title[: LONGEST_TITLE - 3]}..."
+    return run.run_id, _started(run), run.status, run.agent, f"{run.usage.total_tokens:,}", title
+
+
+def _started(run: RunRecord) -> str:
+    return f"{run.started.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _body(step: StepRecord, margin: str) -> str:
+    texts = (("> ", step.asked), ("< ", step.answered))
+    return "\n".join(
+        textwrap.indent(printable(clip(text, LONGEST_TEXT)), margin + mark) for mark, text in texts if text
+    )
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+
+
+def _print_json(data: Any) -> None:
+    typer.echo(json.dumps(data, indent=2, default=lambda moment: moment.isoformat()))

@@ -1,0 +1,125 @@
+"""A model that calls a real one once, and from then on answers from a file."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import threading
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Generator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, TypeAdapter
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.core.messages import ToolResult
+from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
+from codeagent.core.text import clip
+from codeagent.core.usage import Usage
+from codeagent.testing.scripted import in_pieces
+
+RECORD_VARIABLE = "CODEAGENT_RECORD"
+
+_REQUEST = TypeAdapter(ModelRequest)
+_lock = threading.Lock()
+
+
+class _Exchange(BaseModel):
+    request: str  # A digest. `asked` is only for those who read the file.
+    asked: str
+    reply: Reply
+
+
+class _Recording(BaseModel):
+    format: Literal[1] = 1
+    model: str
+    exchanges: list[_Exchange] = []
+
+
+class RecordedModel(Model):
+    """Replays the replies in the JSON file `path`. Tools and code really run.
+
+    If the file does not exist, or `$CODEAGENT_RECORD` is 1, it calls `model` and writes the file. Otherwise `model` is
+    not even built, so no key is needed. `model` is what `get_model` takes, or a function that makes a model.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], model: Model | str | Callable[[], Model] | None = None) -> None:
+        self.path = Path(path)
+        self.is_recording = os.environ.get(RECORD_VARIABLE) == "1" or not self.path.exists()
+        self._source = model
+        self._served: Counter[str] = Counter()
+        self._recording = _Recording(model=self._real.id) if self.is_recording else _read(self.path)
+        self.provider, _, self.name = self._recording.model.partition(":")
+
+    def complete(self, request: ModelRequest, options: CallOptions) -> Reply:
+        return self._keep(request, self._real.complete(request, options)) if self.is_recording else self._find(request)
+
+    async def complete_async(self, request: ModelRequest, options: CallOptions) -> Reply:
+        if self.is_recording:
+            return self._keep(request, await self._real.complete_async(request, options))
+        return self._find(request)
+
+    def stream(self, request: ModelRequest, options: CallOptions) -> Generator[Delta | Reply, None, None]:
+        yield from in_pieces(self.complete(request, options))
+
+    async def stream_async(self, request: ModelRequest, options: CallOptions) -> AsyncGenerator[Delta | Reply, None]:
+        for piece in in_pieces(await self.complete_async(request, options)):
+            yield piece
+
+    def cost(self, usage: Usage) -> float | None:
+        """Recorded replies carry their own cost, so here it only matters whether the model had a price."""
+        if self.is_recording:
+            return self._real.cost(usage)
+        return 0.0 if any(each.reply.usage.cost is not None for each in self._recording.exchanges) else None
+
+    @cached_property
+    def _real(self) -> Model:
+        from codeagent.models import get_model
+
+        return get_model(self._source() if callable(self._source) else self._source)
+
+    def _keep(self, request: ModelRequest, reply: Reply) -> Reply:
+        if reply.usage.cost is None:
+            reply = replace(reply, usage=replace(reply.usage, cost=self._real.cost(reply.usage)))
+        with _lock:
+            self._recording.exchanges.append(_Exchange(request=_digest(request), asked=_asked(request), reply=reply))
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.write_text(json.dumps(self._recording.model_dump(mode="json"), indent=2) + "\n")
+        return reply
+
+    def _find(self, request: ModelRequest) -> Reply:
+        """By content and not by order, so that parallel calls replay. Equal requests get their replies in turn."""
+        key = _digest(request)
+        replies = [each.reply for each in self._recording.exchanges if each.request == key]
+        with _lock:
+            turn = self._served[key]
+            self._served[key] += 1
+        if turn >= len(replies):
+            raise ConfigurationError(
+                f"{self.path} has no reply to the request that ends with {_asked(request)!r}. If a prompt, an input "
+                f"or a tool's result has changed on purpose, record again with {RECORD_VARIABLE}=1."
+            )
+        return replies[turn]
+
+
+def _read(path: Path) -> _Recording:
+    try:
+        return _Recording.model_validate(json.loads(path.read_bytes()))
+    except ValueError:
+        raise ConfigurationError(
+            f"{path} is not a recording that this codeagent can read. Record again with {RECORD_VARIABLE}=1."
+        ) from None
+
+
+def _digest(request: ModelRequest) -> str:
+    data = _REQUEST.dump_python(request, mode="json", exclude_defaults=True)
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _asked(request: ModelRequest) -> str:
+    last = request.messages[-1]
+    return clip(last.text or " ".join(part.content for part in last.parts if isinstance(part, ToolResult)), 200)

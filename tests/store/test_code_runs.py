@@ -1,0 +1,112 @@
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+
+import pandas as pd
+from pydantic import BaseModel, computed_field
+
+from codeagent import CodeAgent, CodeRequest, ErrorCode, ModelError
+from codeagent.sandbox import default_runtime
+from codeagent.store import pause
+from codeagent.testing import ScriptedModel
+
+
+class State(Enum):
+    OPEN = "open"
+
+
+class Price(BaseModel):
+    net: Decimal
+
+    @computed_field
+    def gross(self) -> Decimal:
+        return self.net * 2
+
+
+@dataclass
+class Order:
+    price: Price
+    state: State
+
+
+class NoRuntime:
+    """The default runtime, but for opening a sandbox."""
+
+    open = open_async = None
+
+    def __getattr__(self, name):
+        return getattr(default_runtime(), name)
+
+
+def coder(store, *scripts, **options):
+    replies = [f"```python\n{each}\n```" if isinstance(each, str) else each for each in scripts]
+    return CodeAgent(ScriptedModel(replies), store=store, **options)
+
+
+def test_a_replay_opens_no_sandbox(store, driver):
+    frame = pd.DataFrame({"fare": [1.5, 2.5], "day": pd.to_datetime(["2024-01-01", "2024-01-02"])})
+    live = driver.run(
+        coder(store, "1 / 0", "print('hi')\ndf.tail(1)"), CodeRequest("Last?", fix_iterations=1), symbols={"df": frame}
+    )
+    again = driver.call(coder(store, runtime=NoRuntime()), "replay", live.run_id, symbols={"df": frame}).unwrap()
+    pd.testing.assert_frame_equal(again.value, frame.tail(1))
+    assert (again.stdout, again.attempts) == ("hi\n", live.unwrap().attempts)
+
+
+def test_a_resume_reruns_code_but_no_host_call(store, driver):
+    made = []
+
+    def order(tags: set[str]):
+        made.append(tags)
+        return Order(Price(net="1.25"), State.OPEN)
+
+    options = {"output_type": str, "symbols": {"order": order}}
+    look = "import random, time\nit = order({'a', 'b', 'c'})\nluck = random.random()\nprint(luck, time.time_ns())"
+    first = coder(store, look, ModelError("Down."), **options)
+    assert not driver.run(first, "Order.", run_id="r").success
+    second = coder(store, "result = f'{it.price.gross} {it.state.name} {luck}'", **options)
+    total, state, luck = driver.call(second, "resume", "r").unwrap().value.split()
+    assert (total, state, len(made)) == ("2.50", "OPEN", 1)
+    assert second.model.requests == first.model.requests[1:]
+    assert luck in second.model.requests[0].messages[-1].text
+
+
+def test_code_that_calls_differently_when_rerun_is_refused(store):
+    def log(moment: int):
+        return None
+
+    options = {"output_type": int, "symbols": {"log": log}}
+    coder(store, "import time\nlog(time.time_ns())", ModelError("Down."), **options).run("Log.", run_id="r")
+    error = coder(store, "result = 1", **options).resume("r").error
+    assert error.code == ErrorCode.RUN_DIVERGED
+    assert "+calls log(" in error.message
+
+
+def test_code_waits_for_approval(store, driver):
+    error = driver.run(coder(store, "6 * 7", approve=True, approver=pause), "Answer.", run_id="r").error
+    assert [each.asked for each in error.pending] == ["6 * 7"]
+    store.approve("r", error.pending[0].step)
+    assert driver.call(coder(store, approve=True), "resume", "r").unwrap().value == 42
+
+
+def test_a_fork_draws_the_same_numbers_and_takes_a_table_as_a_result(store):
+    def prices():
+        return pd.DataFrame({"price": [1, 2]})
+
+    code = "import random\n[random.random(), int(prices().price.sum())]"
+    agent = coder(store, code, symbols={"prices": prices})
+    source = agent.run("Sum.")
+    luck, _ = source.unwrap().value
+    (call,) = (step.step for step in store.steps(source.run_id) if step.kind == "CallTool")
+    assert agent.fork(source.run_id, call, result=pd.DataFrame({"price": [10, 20]})).unwrap().value == [luck, 30]
+    assert coder(store, code, symbols={"prices": prices}).fork(source.run_id, 1).unwrap().value == [luck, 3]
+
+
+def test_a_code_agent_continues_a_thread(store, driver):
+    agent = coder(store, "6 * 7", "6 * 7 * 2")
+    assert [driver.answer(agent, text, thread="t").value for text in ("Answer?", "Twice that?")] == [42, 84]
+    assert [each.text for each in agent.model.requests[1].messages[1:]] == [
+        "Answer?",
+        "```python\n6 * 7\n```",
+        "Twice that?",
+    ]
