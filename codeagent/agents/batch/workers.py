@@ -6,11 +6,11 @@ import asyncio
 import concurrent.futures
 import queue
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Callable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from codeagent.agents.options import RunOptions
 from codeagent.core import async_driver, sync_driver
@@ -108,7 +108,7 @@ class Workers(ABC):
 
     @cached_property
     def _iterator(self) -> Iterator[Any]:
-        return iter(self._inputs)
+        return iter(cast("Iterable[Any]", self._inputs))
 
     def ask_for_input(self) -> None:
         """It is read in the caller's own thread, as a database cursor requires."""
