@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
-from codeagent.core.execution import Artifact, ExecutionError
+from codeagent.core.execution import Artifact, ExecutionError, Opaque
 from codeagent.core.jsonable import jsonable
 from codeagent.core.text import clip
 
@@ -57,6 +57,14 @@ class CodeResult(Generic[T]):
         if self.status is not CodeStatus.SUCCESS:
             raise CodeFailed(self)
         return cast("T", self._value)
+
+    @property
+    def answer(self) -> Any:
+        """What to show a person: `value` or, where untyped code gave no data, what its last piece printed."""
+        value = self.value
+        if self.program.output or not isinstance(value, Opaque | None):
+            return value
+        return self.attempts[-1].stdout.strip("\n") or (None if value is None or self.artifacts else value.text)
 
     @property
     def program(self) -> Program[T]:

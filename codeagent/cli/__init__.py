@@ -1,0 +1,42 @@
+"""The `codeagent` command. A command's module imports heavy things inside its functions, to keep `--help` quick."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+import typer
+
+from codeagent.cli.exits import reporting_errors
+
+# Each command, in the order of `--help`, and its function or Typer group in this package.
+COMMANDS = {
+    "ask": "ask:ask",
+    "runs": "runs:app",
+}
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Ask questions of your data. A model writes the code, and a sandbox runs it.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    for name, home in COMMANDS.items():
+        module, _, attribute = home.partition(":")
+        command: typer.Typer | Callable[..., None] = getattr(import_module(f"{__name__}.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with its code."""
+    with reporting_errors():
+        build_app()(sys.argv[1:] if arguments is None else arguments, prog_name="codeagent")

@@ -1,0 +1,63 @@
+"""`codeagent ask`: one question about some files."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from codeagent.cli import files as f
+from codeagent.cli import options as o
+from codeagent.cli.console import stderr, stdout
+
+
+def ask(
+    question: Annotated[str, Argument(metavar="QUESTION", help="What you want to know.")],
+    files: f.Files = None,
+    model_name: o.ModelName = None,
+    base_url: o.BaseUrl = None,
+    type_name: o.TypeName = None,
+    schema: o.Schema = None,
+    as_json: f.AsJson = False,
+    out: f.Out = None,
+    folder: f.Folder = f.DEFAULT_FOLDER,
+    private: f.Private = False,
+    show_prompt: Annotated[bool, Option("--show-prompt", help="Print what the model would be sent, and stop.")] = False,
+    runtime: o.RuntimeName = None,
+    seconds: o.Seconds = None,
+    memory_mb: o.MemoryMb = None,
+    encoding: f.Encoding = None,
+    separator: f.Separator = None,
+    decimal: f.DecimalMark = None,
+    date_order: f.DateOrder = None,
+    header_row: f.HeaderRow = None,
+    sheet: f.Sheet = None,
+) -> None:
+    """Answer a question about files, showing the code as it runs."""
+    from codeagent.agents.code.analyst import Analyst
+    from codeagent.cli.answers import deliver
+    from codeagent.cli.progress import follow, heading, spend_line
+    from codeagent.data import check_destination
+    from codeagent.testing import ScriptedModel
+
+    if out:
+        check_destination(out)
+    analyst = Analyst(
+        *files or (),
+        model=ScriptedModel([]) if show_prompt else o.chosen_model(model_name, base_url),
+        runtime=o.chosen_runtime(runtime, seconds, memory_mb),
+        output_type=o.chosen_type(type_name, schema),
+        read_options=f.read_options(encoding, separator, decimal, date_order, header_row, sheet),
+        private=private,
+    )
+    for note in analyst.inputs.notes:
+        stderr.note(note)
+    if show_prompt:
+        for message in analyst.chat_messages(question):
+            heading(stdout, message.role.capitalize())
+            stdout.print(f"{message.text}\n")
+        return
+    o.load_if_local(analyst.model)
+    response = follow(analyst.stream(question), stderr if as_json else stdout)
+    deliver(response.unwrap(), folder=folder, as_json=as_json, out=out)
+    stderr.print(spend_line(response), "dim")

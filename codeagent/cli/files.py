@@ -1,0 +1,40 @@
+"""The options that say how files are read, and where results go."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from codeagent.data import ReadOptions
+
+DEFAULT_FOLDER = Path("codeagent-output")
+
+Files = Annotated[
+    list[str] | None,
+    Argument(metavar="[FILES]...", help="CSV, Excel, Parquet, JSON or SQLite files, a folder, or - for stdin."),
+]
+
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")]
+Separator = Annotated[str | None, Option(metavar="CHAR", help="Between fields: one character, or tab.")]
+DecimalMark = Annotated[str | None, Option("--decimal", metavar=".|,", help="The decimal mark.")]
+DateOrder = Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="How to read a date such as 03/04/2025.")]
+HeaderRow = Annotated[int | None, Option(metavar="N", help="The row with the column names, from 1; 0 for none.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="Only this sheet or database table.")]
+
+AsJson = Annotated[bool, Option("--json", help="Print the answer alone on stdout, as JSON; the rest goes to stderr.")]
+Out = Annotated[
+    Path | None, Option(metavar="FILE", help="Write the answer to a new .csv, .xlsx, .parquet or .json file.")
+]
+Folder = Annotated[Path, Option(metavar="DIR", help="Where the figures and files that the code makes are saved.")]
+Private = Annotated[bool, Option("--private", help="Send the model column names and types only, and no value.")]
+
+
+def read_options(*values: Any) -> ReadOptions:
+    """From encoding, separator, decimal, date order, header row and sheet."""
+    from codeagent.data import ReadOptions
+
+    names = ("encoding", "separator", "decimal", "date_order", "header_row", "sheet")
+    return ReadOptions(**dict(zip(names, values, strict=True)))
