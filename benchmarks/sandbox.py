@@ -70,9 +70,10 @@ def small_work(runtime):
 
 
 def groupby(runtime):
-    ours = median_ms(lambda: run(runtime, GROUPBY), 100)
     fresh = median_ms(lambda: subprocess.run([sys.executable, "-c", GROUPBY], check=True), 5)
-    compare("A pandas groupby in a fresh sandbox, back to back", "ms", ours, {"a new Python process": fresh})
+    for pace, pause in [("forked ahead", 0.03), ("back to back", 0)]:
+        ours = median_ms(lambda: run(runtime, GROUPBY), 100, pause=pause)
+        compare(f"A pandas groupby in a fresh sandbox, {pace}", "ms", ours, {"a new Python process": fresh})
 
 
 def echo(pipe):

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from codeagent.sandbox.worker import Outgoing, Worker
 
 _READ_BYTES = 2**18
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class SocketWorker(Worker):
@@ -62,7 +63,7 @@ class SocketWorker(Worker):
         """Send and receive what can be without waiting."""
         try:
             while outgoing:
-                sent = self._channel.send(outgoing[0], socket.MSG_NOSIGNAL)
+                sent = self._channel.send(outgoing[0], _NO_SIGPIPE)
                 if rest := outgoing.popleft()[sent:]:
                     outgoing.appendleft(rest)
         except BlockingIOError:

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.sandbox.values import NotData, dumps_for_guest
-from codeagent.tools import Tool, as_tool
 from codeagent_guest.wire.encode import is_data
+
+if TYPE_CHECKING:
+    from codeagent.tools import Tool
 
 SymbolKind = Literal["data", "path", "function", "object"]
 
@@ -43,11 +45,9 @@ def kind_of(value: object) -> SymbolKind:
         return "object"
     if isinstance(value, Path):
         return "path"
-    if isinstance(value, Tool | partial) or inspect.isroutine(value):
-        return "function"
     if is_data(value):
         return "data"
-    return "function" if callable(value) and not _public_methods(value) else "object"
+    return "function" if _is_function(value) or (callable(value) and not _public_methods(value)) else "object"
 
 
 def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any]]:
@@ -57,11 +57,11 @@ def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any
         _check(name, value)
         match kind_of(value):
             case "function":
-                functions[name] = as_tool(value, name)
+                functions[name] = _tool(value, name)
             case "object":
                 exposed = _exposed(name, value)
                 for method in exposed.methods:
-                    functions[f"{name}.{method}"] = as_tool(getattr(exposed.target, method), f"{name}.{method}")
+                    functions[f"{name}.{method}"] = _tool(getattr(exposed.target, method), f"{name}.{method}")
     return functions
 
 
@@ -120,11 +120,19 @@ def _exposed(name: str, value: object) -> Exposed:
 def _public_methods(target: object) -> tuple[str, ...]:
     # A static look-up, so that no property runs.
     members = {name: inspect.getattr_static(target, name, None) for name in dir(target) if not name.startswith("_")}
-    return tuple(
-        name
-        for name, member in members.items()
-        if isinstance(member, Tool | partial | classmethod) or (inspect.isroutine(member) and callable(member))
-    )
+    return tuple(name for name, member in members.items() if _is_function(member))
+
+
+def _is_function(value: object) -> bool:
+    from codeagent.tools import Tool  # It brings in pydantic, which a sandbox with only data does without.
+
+    return isinstance(value, Tool | partial | classmethod) or (inspect.isroutine(value) and callable(value))
+
+
+def _tool(function: Any, name: str) -> Tool[..., Any]:
+    from codeagent.tools import as_tool
+
+    return as_tool(function, name)
 
 
 def _with_shared_paths(name: str, value: Any, shared: list[str]) -> Any:

@@ -27,6 +27,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 CHECKOUT = Path(__file__).resolve().parents[2]
 WHERE = "import os\nos.getpid(), os.getppid(), os.getcwd()"
 NOBODY = 65534
+SPARES = 3
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_a_thousand_sandboxes_in_turn_leak_nothing(landlock):
     def churn(count):
         for n in range(count):
             assert value_of(landlock, "open('f', 'w').write('x'); n", n=n, padding="x" * 50_000) == n
-        wait_until(lambda: len(template.children()) == 2 and len(list(root.glob("[0-9]*"))) == 2)  # The spares.
+        wait_until(lambda: len(template.children()) == SPARES and len(list(root.glob("[0-9]*"))) == SPARES)
         gc.collect()
         return host.num_fds() + template.num_fds(), host.memory_info().rss + template.memory_info().rss
 
@@ -107,7 +108,7 @@ def test_a_dead_template_takes_its_workers_along_and_is_replaced(landlock):
 def test_dead_spares_and_a_swept_temporary_folder_are_survived(landlock):
     pid, template_pid, folder = value_of(landlock, WHERE)
     template = psutil.Process(template_pid)
-    wait_until(lambda: not psutil.pid_exists(pid) and len(template.children()) == 2)
+    wait_until(lambda: not psutil.pid_exists(pid) and len(template.children()) == SPARES)
     for spare in template.children():
         spare.kill()
         wait_until(lambda spare=spare: has_ended(spare.pid))

@@ -25,7 +25,7 @@ from codeagent.sandbox.socket_worker import SocketWorker
 from codeagent.sandbox.worker import Usage, crashed
 from codeagent_guest.folders import remove_folder
 
-_SPARES = 2
+_SPARES = 3
 _PATIENCE_SECONDS = 120
 
 # The guest's parent folder may be the user's project, so it is on the path only for the one import.
@@ -50,6 +50,7 @@ _INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
 class Template:
     def __init__(self, limits: SandboxLimits, preloads: tuple[str, ...], dialect: str) -> None:
         self.is_ready = False
+        self._taken: list[None] = []  # A count that needs no lock, so that a finalizer can change it.
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._control.setblocking(True)  # Whatever default timeout the application has set.
@@ -84,8 +85,8 @@ class Template:
                     f"LandlockRuntime cannot run here: {reason}. It needs Linux 5.13 or later with Landlock enabled, "
                     "on x86-64 or aarch64. Elsewhere, use DockerRuntime."
                 )
-            for _spare in range(_SPARES):
-                self.tell(b"fork")
+            self._taken += [None] * _SPARES
+            self.restock()
             self.is_ready = True
 
     def take(self, *, wait: bool) -> ForkedWorker | None:
@@ -104,6 +105,13 @@ class Template:
         finally:
             self._lock.release()
 
+    def restock(self) -> None:
+        """Replace the workers taken. This waits for the next `take` or close, as a fork would slow a short run."""
+        with suppress(IndexError):
+            while True:
+                self._taken.pop()
+                self.tell(b"fork")
+
     def tell(self, message: bytes) -> None:
         with suppress(OSError):  # The next `take` finds out that it has died.
             self._control.send(message, socket.MSG_NOSIGNAL)
@@ -115,6 +123,7 @@ class Template:
         self._process.poll()  # It is no child of this process, so this marks it as gone.
 
     def _next_worker(self, wait: bool) -> ForkedWorker | None:
+        self.restock()
         message, descriptors = self._receive(_PATIENCE_SECONDS if wait else 0)
         if not (message and self.is_alive and os.path.isdir(self.root)):
             for descriptor in descriptors:
@@ -122,7 +131,7 @@ class Template:
             if wait:
                 self.close()
             return None
-        self.tell(b"fork")
+        self._taken.append(None)
         if not descriptors:
             if message.isdigit():
                 self.tell(b"release " + message)
@@ -170,6 +179,7 @@ class ForkedWorker(SocketWorker):
                 super().close()
                 self._released = True
                 self._template.tell(b"release %d" % self._pid)
+                self._template.restock()
 
     def usage(self) -> Usage | None:
         return self._meter.read()

@@ -6,6 +6,7 @@ import importlib
 import json
 from collections import Counter, OrderedDict, deque
 from collections.abc import Mapping
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -17,6 +18,7 @@ _MAX_JSON_DEPTH = 3 * MAX_DEPTH + 10  # A tagged container is three levels of JS
 _SIMPLIFY = bytes.maketrans(b"123456789{}:", b"000000000[],")
 _IRRELEVANT = bytes(set(range(256)) - set(b'0123456789[]{},:"'))
 _DEPTH_CHANGE = {ord("["): 1, ord("]"): -1}
+_CONTAINERS = frozenset({"tuple", "bytes", "bytearray", "set", "frozenset", "dict", "counter", "ordered"})
 _LIBRARY_MODULES = {"np": "arrays", "pd": "tables", "pil": "images"}
 
 
@@ -75,6 +77,8 @@ class _Decoder:
         if TAG not in fields:
             return fields
         match fields[TAG]:
+            case [tag, *arguments] if tag not in _CONTAINERS:
+                return self._build(tag, arguments)
             case ["tuple", list(items)]:
                 return tuple(items)
             case ["bytes" | "bytearray" as tag, int(size)] if 0 <= size <= len(self._binary):
@@ -85,9 +89,7 @@ class _Decoder:
             case ["dict" | "counter" | "ordered" as tag, list(keys), list(values)] if len(keys) == len(values):
                 mapping = self._dict(keys, values)
                 return mapping if tag == "dict" else Counter(mapping) if tag == "counter" else OrderedDict(mapping)
-            case [str(tag), *arguments]:
-                return self._build(tag, arguments)
-        raise Malformed("a tag is missing")
+        raise Malformed("a container is out of shape")
 
     def _set(self, keys: list[Any]) -> set[Any]:
         self._spend(4 + len(keys))
@@ -112,11 +114,12 @@ class _Decoder:
         return builder.build(*arguments)
 
 
+@cache
 def _library_builder(tag: str) -> Builder:
     module = _LIBRARY_MODULES.get(tag.partition(".")[0])
     builders: dict[str, Builder] = importlib.import_module(f"{__package__}.{module}").BUILDERS if module else {}
     if tag not in builders:
-        raise Malformed(f"the tag {tag[:40]!r} is unknown or has the wrong arguments")
+        raise Malformed(f"the tag {tag[:40]!r} is unknown")
     return builders[tag]
 
 

@@ -16,6 +16,7 @@ from codeagent_guest.wire import scalars
 from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, NotData, Record, Tagged
 
 _PLAIN = frozenset({str, float, bool, type(None)})
+_TEXT = frozenset({str})
 _SMALL = 2**64
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
@@ -65,8 +66,10 @@ class _Encoder:
             return self._items(value, depth)
         if kind is tuple:
             return {TAG: ["tuple", self._items(value, depth)]}
-        if kind is dict and TAG not in value and set(map(type, value)) <= {str}:
-            return dict(zip(value, self._items(value.values(), depth), strict=True))
+        if kind is dict and TAG not in value and _TEXT.issuperset(map(type, value)):
+            return self._fields(value, depth)
+        if kind in scalars.TYPES and (described := scalars.describe(value)):
+            return self._tagged(described, depth)
         if isinstance(value, Enum):
             return self._member(value, depth)
         if kind is self._opaque:
@@ -82,6 +85,13 @@ class _Encoder:
             item if type(item) in _PLAIN or (type(item) is int and -_SMALL < item < _SMALL) else self.walk(item, depth)
             for item in items
         ]
+
+    def _fields(self, fields: dict[str, Any], depth: int) -> dict[str, Any]:
+        encoded = fields.copy()
+        for name, item in fields.items():
+            if not (type(item) in _PLAIN or (type(item) is int and -_SMALL < item < _SMALL)):
+                encoded[name] = self.walk(item, depth)
+        return encoded
 
     def _keys(self, keys: Iterable[Any], depth: int) -> list[Any]:
         outer, self._in_key = self._in_key, True

@@ -16,6 +16,7 @@ from codeagent_guest.wire.types import Builder, Tagged, TooLarge
 MAX_INT_BITS = 2**21
 MAX_DIGITS = 20_000
 
+TYPES = frozenset({datetime, date, time, timedelta, Decimal, UUID})  # The common ones, for a short cut.
 _WRITTEN_AS_TEXT = ("ipaddress", "pydantic.networks")
 
 

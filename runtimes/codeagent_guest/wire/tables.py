@@ -18,7 +18,7 @@ from codeagent_guest.wire.types import Builder, Malformed, Tagged
 def describe(value: Any) -> Tagged | None:
     match value:
         case pd.Timestamp():
-            return "pd.timestamp", np.asarray(value.to_datetime64()), portable_zone(value)
+            return "pd.timestamp", int(value.to_datetime64().astype("i8")), value.unit, portable_zone(value)
         case pd.DataFrame():
             return "pd.frame", [column_of(series) for _, series in value.items()], value.index, value.columns
         case pd.Series():
@@ -34,7 +34,7 @@ def describe(value: Any) -> Tagged | None:
         case pd.api.extensions.ExtensionArray():
             return columns.describe(value)
         case pd.Timedelta():
-            return "pd.timedelta", np.asarray(value.to_timedelta64())
+            return "pd.timedelta", int(value.to_timedelta64().astype("i8")), value.unit
         case pd.Period():
             return "pd.period", value.ordinal, value.freqstr
         case pd.Interval():
@@ -88,8 +88,8 @@ def _levels(levels: list[Any], codes: list[Any], names: list[Any]) -> Any:
     return pd.MultiIndex(list(map(hashed_safely, levels)), [flat(part, "i") for part in codes], names=names)
 
 
-def _timestamp(moment: Any, zone: tzinfo | None) -> Any:
-    stamp = pd.Timestamp(flat(moment.reshape(1), "M")[0])
+def _timestamp(count: int, unit: Any, zone: tzinfo | None) -> Any:
+    stamp = pd.Timestamp(np.datetime64(count, unit))
     return stamp if zone is None else stamp.tz_localize(UTC).tz_convert(zone)
 
 
@@ -103,8 +103,8 @@ BUILDERS = columns.BUILDERS | {
         lambda *bounds: 20 + range_weight(*bounds),
     ),
     "pd.levels": Builder(_levels, (list, list, list), lambda levels, *_: 200 * len(levels) + pandas_weight(*levels)),
-    "pd.timestamp": Builder(_timestamp, (np.ndarray, tzinfo | None)),
-    "pd.timedelta": Builder(lambda span: pd.Timedelta(flat(span.reshape(1), "m")[0]), (np.ndarray,)),
+    "pd.timestamp": Builder(_timestamp, (int, str, tzinfo | None)),
+    "pd.timedelta": Builder(lambda count, unit: pd.Timedelta(np.timedelta64(count, unit)), (int, str)),
     "pd.period": Builder(lambda ordinal, name: pd.Period(ordinal=ordinal, freq=name[:20]), (int, str), lambda *_: 20),
     "pd.interval": Builder(pd.Interval, (object, object, str)),
     "pd.na": Builder(lambda: pd.NA, ()),
