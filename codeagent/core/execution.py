@@ -106,6 +106,9 @@ class SandboxSource(Protocol):
 
     language: str
 
+    @property
+    def libraries(self) -> Mapping[str, str]: ...
+
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> SteppedSandbox: ...
 
     async def open_async(

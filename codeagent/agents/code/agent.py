@@ -10,12 +10,12 @@ from typing_extensions import TypeVar
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.program import Program
-from codeagent.agents.code.prompt import prefix_note, system_prompt, with_note
+from codeagent.agents.code.prompt import as_task, system_prompt
 from codeagent.agents.code.request import CodeRequest, CodeSettings
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, offer_symbols, seed_of
-from codeagent.agents.dialogue import TextInput, prompt_text, to_messages
+from codeagent.agents.dialogue import TextInput, to_messages
 from codeagent.agents.images.figures import figure_parts
 from codeagent.agents.options import AgentOptions
 from codeagent.core.effects import AskApproval, Flow
@@ -85,12 +85,11 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
 
     def instructions(self, run: Run) -> str:
         self.bind(run)
-        prompt = system_prompt(self, run)
-        return f"{prompt}\n\n{prompt_text('code_figures')}" if self.show_figures else prompt
+        return system_prompt(self, run)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         messages = to_messages(input.messages if isinstance(input, CodeRequest) else input)
-        return with_note(messages, before=prefix_note(self.settings.for_input(input).code_prefix, self.private))
+        return as_task(messages, self, run, self.settings.for_input(input).code_prefix)
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
         self.bind(run)

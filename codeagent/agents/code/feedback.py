@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
@@ -14,6 +14,7 @@ from codeagent.agents.code.result import Attempt
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import Execution, ExecutionError
 from codeagent.core.jsonable import library_of
+from codeagent.core.run import Run
 from codeagent.core.text import clip
 from codeagent.typed.output import OutputType
 
@@ -30,7 +31,7 @@ _ABOUT_THE_REPLY = (ErrorCode.LLM_BAD_REPLY, ErrorCode.LLM_REPLY_CUT_OFF, ErrorC
 class Feedback:
     task: str
     output: OutputType[Any] | None
-    symbols: Mapping[str, Any]
+    run: Run
     private: bool
 
     def on_look(self, execution: Execution) -> str:
@@ -39,7 +40,7 @@ class Feedback:
             seen = "The code ran. The data is private, so you cannot see any output."
         else:
             seen = f"Output:\n{clip(shown, MOST_OUTPUT)}" if shown else "The code ran and printed nothing."
-        return _paragraphs(seen, f"Now write code that computes the answer and ends with `result = ...`.\n{self._task}")
+        return _paragraphs(seen, f"`result` is not set yet. {self._task}")
 
     def on_failure(self, attempt: Attempt, owed: Sequence[CallRecord]) -> str:
         assert attempt.error
@@ -48,7 +49,7 @@ class Feedback:
             printed and f"Output:\n{clip(printed, MOST_OUTPUT // 2)}",
             self._cause(attempt.error, attempt.code),
             self._calls(owed),
-            f"Nothing of that code was kept. Write a corrected version.\n{self._task}",
+            f"Nothing of that code was kept; try a different way. {self._task}",
         )
 
     def on_start(self, attempts: Sequence[Attempt], owed: Sequence[CallRecord]) -> str:
@@ -64,7 +65,7 @@ class Feedback:
 
     @property
     def _task(self) -> str:
-        return f"The task: {clip(self.task, MOST_TASK)}"
+        return clip(self.task, MOST_TASK)
 
     def _calls(self, owed: Sequence[CallRecord]) -> str:
         if not owed:
@@ -86,11 +87,15 @@ class Feedback:
         return f"The code failed:\n{traceback}\n{self._hint(error)}".rstrip()
 
     def _hint(self, error: ExecutionError) -> str:
-        if error.type in ("FileNotFoundError", "NameError") and self.symbols:
-            return f"Use what is already loaded: {clip(', '.join(self.symbols), 400)}."
+        if error.type in ("FileNotFoundError", "NameError") and self.run.symbols:
+            return f"Use what is already loaded: {clip(', '.join(self.run.symbols), 400)}."
+        if error.type == "ModuleNotFoundError" and self.run.runtime:
+            return (
+                f"Nothing can be installed. The data libraries here: {', '.join(self.run.runtime.libraries) or 'none'}."
+            )
         if error.type != "KeyError":
             return ""
-        tables = [value for value in self.symbols.values() if library_of(value) == "pandas"]
+        tables = [value for value in self.run.symbols.values() if library_of(value) == "pandas"]
         columns = {str(name).lower(): name for table in tables for name in getattr(table, "columns", ())}
         nearest = get_close_matches(error.message[:200].strip("'").lower(), columns, cutoff=0.5)
         return f"The nearest columns: {', '.join(repr(columns[name]) for name in nearest)}." if nearest else ""

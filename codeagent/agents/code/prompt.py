@@ -18,40 +18,50 @@ def system_prompt(agent: CodeAgent[Any], run: Run) -> str:
     assert run.runtime
     language = run.runtime.language
     rules = [prompt_text("code").format(language=language.capitalize(), label=language.lower())]
-    if libraries := ", ".join(run.runtime.libraries):
-        rules.append(f"Installed: {libraries}.")
-    if agent.output:
-        rules.append(prompt_text("code_private" if agent.private else "code_look"))
-    if agent.eval_format:
-        rules.append(prompt_text("code_eval_format"))
+    wanted = {
+        "code_look": agent.output and not agent.private,
+        "code_private": agent.private,
+        "code_figures": agent.show_figures,
+        "code_eval_format": agent.eval_format,
+        "code_no_answer": True,
+    }
+    rules += [prompt_text(name) for name, applies in wanted.items() if applies]
     symbols = [
         agent.describer.describe_symbol(name, value, private=agent.private) for name, value in run.symbols.items()
     ]
-    variables = "\n".join(["These are already defined:", *symbols]) if symbols else ""
-    return "\n\n".join(filter(None, [" ".join(rules), agent.prompt, variables, _answer_rule(agent)]))
+    variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
+    return "\n\n".join(filter(None, [" ".join(rules), agent.prompt, _output_form(agent), variables]))
 
 
-def prefix_note(prefix: str, private: bool) -> str:
+def as_task(messages: list[Message], agent: CodeAgent[Any], run: Run, prefix: str) -> list[Message]:
+    """Small models heed only what stands next to the task, so the essentials are said there again."""
+    names = ", ".join(f"`{name}`" for name in run.symbols) if len(run.symbols) <= 3 else "what is loaded"
+    lead = f"Using {names}, write code to answer: " if names else "Write code to answer: "
+    kind = f" ({agent.output.name})" if agent.output else ""
+    return with_text(messages, _prefix_note(prefix, agent.private) + lead, f"\nAssign the answer{kind} to `result`.")
+
+
+def with_text(messages: list[Message], before: str, after: str) -> list[Message]:
+    """The text joins the last turn, since some chat templates refuse two turns of the user in a row."""
+    last = messages[-1]
+    parts = (Text(before), *last.parts, Text(after))
+    if all(isinstance(part, Text) for part in parts):
+        parts = (Text(before + last.text + after),)
+    return [*messages[:-1], Message(last.role, tuple(part for part in parts if part != Text("")))]
+
+
+def _prefix_note(prefix: str, private: bool) -> str:
     """The prefix may change from run to run, so it goes with the task and not in the system prompt."""
     if not prefix:
         return ""
     if not private:
-        return f"This code runs first, so do not repeat it:\n{fenced(prefix, 'python')}"
+        return f"This code runs first, so do not repeat it:\n{fenced(prefix, 'python')}\n\n"
     tree = parse_quietly(prefix)
-    return f"These are already defined too: {', '.join(sorted(names_bound(tree) if tree else ()))}"
+    return f"These are already defined too: {', '.join(sorted(names_bound(tree) if tree else ()))}\n\n"
 
 
-def with_note(messages: list[Message], *, before: str = "", after: str = "") -> list[Message]:
-    """Notes join the last turn, since some chat templates refuse two turns of the user in a row."""
-    last = messages[-1]
-    parts = (*[Text(f"{before}\n\n")] * bool(before), *last.parts, *[Text(f"\n\n{after}")] * bool(after))
-    return [*messages[:-1], Message(last.role, parts)]
-
-
-def _answer_rule(agent: CodeAgent[Any]) -> str:
-    if agent.output is None:
+def _output_form(agent: CodeAgent[Any]) -> str:
+    if agent.output is None or agent.output.annotation in (int, float, str, bool):
         return ""
-    if agent.output.annotation in (int, float, str, bool):
-        return f"`result` must be {agent.output.name}."
     described = agent.describer.describe_type(agent.output)
     return f"`result` must be {agent.output.name} (a dict will do for an object):\n{described}"

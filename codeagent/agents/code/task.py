@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from codeagent.agents.code.blocks import find_code
 from codeagent.agents.code.feedback import Feedback
 from codeagent.agents.code.program import Program, answer_of, wrong_result
-from codeagent.agents.code.prompt import with_note
+from codeagent.agents.code.prompt import with_text
 from codeagent.agents.code.request import CodeSettings
 from codeagent.agents.code.result import Attempt, CodeFailed, CodeResult, CodeStatus
 from codeagent.agents.code.syntax import syntax_error, with_missing_names
@@ -50,7 +50,7 @@ class Task(Generic[T]):
         self.settings = settings
         self.workspace = workspace
         self.opening = opening
-        self.feedback = Feedback(opening[-1].text, agent.output, run.symbols, agent.private)
+        self.feedback = Feedback(opening[-1].text, agent.output, run, agent.private)
         self.attempts: list[Attempt] = []
         self._own_steps_start = len(workspace.steps)
         self._looks: list[str] = []
@@ -65,7 +65,7 @@ class Task(Generic[T]):
                     yield Emit(Retry(f"Starting over with {self.run.models[role].id}."))
                     self.workspace.rewind(baseline)
                 note = self.feedback.on_start(self.attempts, self.workspace.owed)
-                if result := (yield from self._try(role, with_note(self.opening, after=note))):
+                if result := (yield from self._try(role, with_text(self.opening, "", note and f"\n\n{note}"))):
                     return result
         self.workspace.rewind(baseline)
         last = self.attempts[-1] = replace(self.attempts[-1], status=CodeStatus.FAILURE)
