@@ -89,6 +89,8 @@ def weights_folder(name: str) -> Path:
                 f"{folder} does not hold a whole model: config.json, tokenizer.json, *.safetensors."
             )
         return folder
+    if folder.is_absolute() or folder.exists() or name.startswith("."):
+        raise ConfigurationError(f"{folder} is not a folder. Name the folder that holds the model's config.json.")
     from huggingface_hub import snapshot_download
 
     with suppress(OSError, ValueError):

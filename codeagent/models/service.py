@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -78,12 +79,9 @@ class Service:
     def post_json(
         self, path: str, body: dict[str, Any], *, headers: Mapping[str, str] | None = None, streaming: bool = False
     ) -> HttpRequest:
-        try:
-            content = json.dumps(_merged(body, self._settings.extra_body), separators=(",", ":"), allow_nan=False)
-        except (TypeError, ValueError) as error:
-            raise ConfigurationError(f"A schema or extra_body holds a value that JSON cannot: {error}") from None
+        content = _json_bytes(_merged(body, self._settings.extra_body))
         headers = {"content-type": "application/json", **(headers or {})}
-        return self.post(path, content.encode(), headers=headers, streaming=streaming)
+        return self.post(path, content, headers=headers, streaming=streaming)
 
     def post(self, path: str, body: bytes, *, headers: Mapping[str, str], streaming: bool = False) -> HttpRequest:
         address, key = self._destination()
@@ -174,6 +172,17 @@ def _header_value(name: str, value: object) -> str:
     if text is None or not (text.isascii() and text.isprintable() and _HEADER_NAME.fullmatch(name)):
         raise ConfigurationError(f"{name!r} cannot be sent as a header: it must be one line of ASCII text.")
     return text
+
+
+def _json_bytes(body: dict[str, Any]) -> bytes:
+    from pydantic_core import to_json
+
+    with suppress(ValueError):
+        return to_json(body, inf_nan_mode="null")
+    try:  # Slower, but it can write half of a surrogate pair, as in a file name that is not UTF-8.
+        return json.dumps(body, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"A schema or extra_body holds a value that JSON cannot: {error}") from None
 
 
 def _merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,8 +4,10 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from codeagent.core.errors import ModelError
+from codeagent import ParsedAgent
+from codeagent.core.errors import ConfigurationError, ModelError
 from codeagent.core.messages import Message, Reasoning, ToolResult
 from codeagent.core.model import ModelRequest
 from codeagent.core.usage import Usage
@@ -164,3 +166,19 @@ def test_a_malformed_event_gives_a_model_error_or_a_well_typed_reply(dialect):
             continue
         assert isinstance(reply.text, str)
         assert all(isinstance(call.name + call.id + call.arguments, str) for call in reply.message.tool_calls)
+
+
+def test_extra_body_that_is_not_json_is_refused():
+    with pytest.raises(ConfigurationError, match="extra_body"):
+        sent("compatible", extra_body={"seed": object()})
+
+
+class Trip(BaseModel):
+    city: str
+    nights: int = 2
+
+
+def test_a_typed_agent_has_its_type_enforced(provider, driver):
+    with ModelServer('{"city": "Rome", "nights": null}') as server:
+        assert driver.answer(ParsedAgent(Trip, model=server.model(provider)), "To Rome").obj == Trip(city="Rome")
+    assert '"additionalProperties": false' in json.dumps(server.requests[0].body)

@@ -99,6 +99,8 @@ def test_a_folder_with_half_a_model_is_refused(tmp_path):
         (tmp_path / name).touch()
     with pytest.raises(ConfigurationError, match="whole model"):
         complete(get_model(f"local:{tmp_path}"))
+    with pytest.raises(ConfigurationError, match="Name the folder"):
+        complete(get_model(f"local:{tmp_path / 'config.json'}"))
 
 
 def test_it_prints_nothing_and_a_fork_is_told_rather_than_left_to_hang():
