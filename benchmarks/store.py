@@ -1,4 +1,4 @@
-"""The store on both databases: killed runs, long threads, and what the journal costs. No peer has a journal built in."""
+"""The store on both databases: killed runs, long threads, and what the journal costs."""
 
 import random
 import tempfile

@@ -92,14 +92,15 @@ class Durable(Generic[I, R]):
 
     def _fork(self, source: str, step: str | int, options: ForkOptions) -> Work[R]:
         reject_unknown(options, ForkOptions, "fork")
-        changes = {name: cast("dict[str, Any]", options).pop(name) for name in ("input", "result") if name in options}
+        given = cast("dict[str, Any]", options)
+        changes: dict[str, Any] = {name: given.pop(name) for name in ("input", "result") if name in given}
         return self._work(None, options, lambda run: run.fork(source, str(step), changes))
 
     def _work(
         self, run_id: str | None, options: ResumeOptions, begin: Callable[[JournalledRun[I, R]], Steps[R]]
     ) -> Work[R]:
         agent = cast("BaseAgent[I, R]", self)
-        run = agent.new_run({**options, "run_id": run_id})
+        run = agent.new_run({**options, "run_id": run_id, "thread": None})
         return agent.response_to(begin(self._journalled(run)), run), run.session.cancel
 
     def _journalled(self, run: Run) -> JournalledRun[I, R]:

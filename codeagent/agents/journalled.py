@@ -20,6 +20,7 @@ from codeagent.core.text import clip
 from codeagent.store import Store, rewind
 from codeagent.store.codec import Codec, error_to_json, from_json, to_json, type_argument
 from codeagent.store.journal import Journal, Recorder, Replayer
+from codeagent.store.overflow import ForgetOnOverflow
 from codeagent.store.records import Json, RunStatus, StepRecord
 from codeagent.store.runs import Lease, StoredRun
 from codeagent.store.threads import Window, estimate_tokens
@@ -197,8 +198,6 @@ class JournalledRun(Generic[I, R]):
         journal = Recorder(self._runs, lease, kept, self._codec)
         with self._runs.renewing(lease):
             try:
-                if thread is not None and opening.asked is None:
-                    opening = replace(opening, asked=self._agent.input_messages(input, self._run))
                 result = yield from self._through(journal, input, opening, thread)
             except GeneratorExit:
                 raise
@@ -206,17 +205,18 @@ class JournalledRun(Generic[I, R]):
                 with suppress(StoreError):  # The first error is the one to tell, and the lease runs out by itself.
                     yield from Io(partial(self._end, lease, *_ending(error)))
                 raise
-            turn = (thread, self._turn(opening.asked or [])) if thread is not None and adds_turn else None
+            turn = (thread, self._turn(input, opening)) if thread is not None and adds_turn else None
             yield from Io(partial(self._end, lease, "succeeded", None, turn))
         return result
 
     def _through(self, journal: Journal, input: I, opening: Opening, thread: int | None) -> Steps[R]:
         run = self._run
+        journal.seed = opening.seed
+        run.layers = [*run.layers, journal]
         if thread is not None and opening.window:
             run.history = yield from Io(partial(self._threads.read, thread, opening.window))
             self._codec.note_history(run.history)
-        journal.seed = opening.seed
-        run.layers = [*run.layers, journal]
+            run.layers = [*run.layers, ForgetOnOverflow(run.history)]
         try:
             result = yield from self._agent.result_steps(input, run, opening.messages, opening.asked)
         except RunPaused:
@@ -225,10 +225,13 @@ class JournalledRun(Generic[I, R]):
         journal.check_end()
         return result
 
-    def _turn(self, asked: list[Message]) -> list[Message]:
+    def _turn(self, input: I, opening: Opening) -> list[Message]:
         """The input and what followed it; or only the last reply, if the flow went on in another conversation."""
-        exchange = self._run.last_exchange
-        start = next((at + 1 for at, message in enumerate(exchange) if message is asked[-1]), -1)
+        run = self._run
+        asked, exchange = opening.asked or self._agent.input_messages(input, run), list(run.last_exchange)
+        end = len(self._agent.example_messages()) + len(run.history) + len(asked)
+        # A system prompt moves it on by one.
+        start = next((at for at in (end + 1, end) if exchange[at - len(asked) : at] == asked), -1)
         turn = [message for message in (*asked, *exchange[start:]) if message.role != "system"]
         return turn[:-1] if turn and turn[-1].tool_calls else turn
 

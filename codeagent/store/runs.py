@@ -219,7 +219,7 @@ def _named(run_id: str, scope: str | None) -> sa.ColumnElement[bool]:
     return sa.and_(runs.c.scope == scope_key(scope), runs.c.run_id == checked(run_id, "run_id"))
 
 
-def _run_record(row: sa.Row[Any]) -> RunRecord:
+def _run_record(row: Any) -> RunRecord:
     label, ending = json.loads(row.label), json.loads(row.ending or "{}")
     return RunRecord(
         run_id=row.run_id,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -19,14 +19,15 @@ from codeagent.store.tables import threads, turns
 BYTES_PER_TOKEN = 3  # Fewer than in most text, so that an estimate errs on the high side.
 TOKENS_PER_PART = 8
 TOKENS_PER_IMAGE = 1600
+TURNS_PER_PAGE = 128
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
     """The turns that a run was shown. With `abridged`, the first has only its question and its answer."""
 
-    first: int = 1
-    last: int = 0
+    first: int
+    last: int
     abridged: bool = False
 
 
@@ -47,7 +48,8 @@ class Threads:
 
     def find(self, name: str, scope: str | None) -> int | None:
         with self._database.connect() as connection:
-            return connection.scalar(sa.select(threads.c.id).where(_named(name, scope)))
+            key: int | None = connection.scalar(sa.select(threads.c.id).where(_named(name, scope)))
+        return key
 
     def open(self, name: str, scope: str | None) -> int:
         while (key := self.find(name, scope)) is None:
@@ -59,17 +61,22 @@ class Threads:
         return key
 
     def window(self, key: int, room: int) -> Window:
-        """The latest turns that fit in `room` tokens."""
-        query = sa.select(turns.c.number, turns.c.tokens).where(turns.c.thread == key).order_by(turns.c.number.desc())
+        """The latest turns that fit in `room` tokens. Older ones are not read."""
         with self._database.connect() as connection:
-            # No turn is smaller than two parts.
-            latest = connection.execute(query.limit(max(room, 0) // (2 * TOKENS_PER_PART) + 1)).all()
-        for number, tokens in latest:
+            last = connection.scalar(sa.select(threads.c.turns).where(threads.c.id == key)) or 0
+        for number, tokens in self._sizes_back_from(key, last):
             if tokens > room:
                 abridged = estimate_tokens(self.read(key, Window(number, number, abridged=True))) <= room
-                return Window(number if abridged else number + 1, latest[0].number, abridged)
+                return Window(number if abridged else number + 1, last, abridged)
             room -= tokens
-        return Window(latest[-1].number, latest[0].number) if latest else Window()
+        return Window(1, last)
+
+    def _sizes_back_from(self, key: int, last: int) -> Iterator[tuple[int, int]]:
+        sizes = sa.select(turns.c.number, turns.c.tokens).where(turns.c.thread == key).order_by(turns.c.number.desc())
+        for top in range(last, 0, -TURNS_PER_PAGE):
+            with self._database.connect() as connection:
+                page = connection.execute(sizes.where(turns.c.number.between(top - TURNS_PER_PAGE + 1, top))).all()
+            yield from ((row.number, row.tokens) for row in page)
 
     def read(self, key: int, window: Window | None = None) -> list[Message]:
         query = sa.select(turns.c.messages).where(turns.c.thread == key).order_by(turns.c.number)

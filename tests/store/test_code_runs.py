@@ -103,10 +103,8 @@ def test_a_fork_draws_the_same_numbers_and_takes_a_table_as_a_result(store):
 
 
 def test_a_code_agent_continues_a_thread(store, driver):
-    agent = coder(store, "6 * 7", "6 * 7 * 2")
-    assert [driver.answer(agent, text, thread="t").value for text in ("Answer?", "Twice that?")] == [42, 84]
-    assert [each.text for each in agent.model.requests[1].messages[1:]] == [
-        "Answer?",
-        "```python\n6 * 7\n```",
-        "Twice that?",
-    ]
+    agent = coder(store, "six * 7", "six * 7 * 2", symbols={"six": 6})
+    first, second = (driver.run(agent, text, thread="t") for text in ("Answer?", "Twice that?"))
+    assert agent.model.requests[1].messages[:-1] == first.messages
+    assert list(first.messages[:-1]) == agent.chat_messages("Answer?")
+    assert [agent.replay(each.run_id).unwrap().value for each in (first, second)] == [42, 84]

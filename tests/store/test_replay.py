@@ -5,8 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from codeagent import BaseAgent, ChatAgent, ErrorCode, Limits, Message, ModelError, ParsedAgent, tool
+from codeagent import (
+    BaseAgent,
+    ChatAgent,
+    ErrorCode,
+    ImageAndText,
+    Limits,
+    Message,
+    ModelError,
+    ParsedAgent,
+    ParsedImageAgent,
+    tool,
+)
 from codeagent.core.effects import Effect
 from codeagent.core.errors import RunDiverged
 from codeagent.core.interpreter import perform
@@ -40,6 +52,14 @@ def test_a_typed_run_replays_with_its_retry(store, driver):
     assert (again.unwrap().obj, again.messages) == ([1, 2], live.messages)
     changed = ParsedAgent(list[str], ScriptedModel([]), store=store).replay(live.run_id)
     assert changed.error.step == "1"
+
+
+def test_an_input_with_no_json_form_replays_from_its_messages(store):
+    agent = ParsedImageAgent(list[int], ScriptedModel(["[1]"]), store=store)
+    black, white = (ImageAndText("Count.", Image.new("L", (8, 8), shade)) for shade in (0, 255))
+    agent.run(black, run_id="r")
+    assert agent.replay("r").unwrap().obj == agent.answer(black, run_id="r").obj == [1]
+    assert agent.run(white, run_id="r").error.code == ErrorCode.RUN_CONFLICT
 
 
 def test_sub_agents_share_the_journal(store):

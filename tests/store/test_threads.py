@@ -3,7 +3,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
-from codeagent import ChatAgent, ConfigurationError, ErrorCode, ModelError, ParsedAgent
+from codeagent import ChatAgent, ConfigurationError, ErrorCode, Message, ModelError, ParsedAgent
 from codeagent.core.errors import StoreError
 from codeagent.store import Store, pause
 from codeagent.store.threads import estimate_tokens
@@ -74,6 +74,41 @@ def test_history_is_trimmed_without_orphaning_a_call(window):
     assert ("question 6" in texts(sent)) == (window > 50)
     assert "question 0" not in texts(sent)
     assert agent.replay(last.run_id).messages == last.messages
+
+
+def test_a_long_thread_is_shown_from_its_end(store):
+    key = store.thread_rows.open("t", None)
+    with store.database.transaction() as connection:
+        for number in range(400):
+            store.thread_rows.add_turn(connection, key, [Message.user(f"{number:<126}"), Message.assistant("." * 126)])
+    shown = ChatAgent(ScriptedModel([]), store=store).chat_messages("Next.", thread="t")
+    # Each turn counts as 100 tokens, and a little under 16,000 are free.
+    assert [int(text) for text in texts(shown[:-1:2])] == list(range(241, 400))
+
+
+def test_a_thread_outlives_a_context_window_that_nobody_named(store, driver):
+    def small_model(request):
+        if sum(map(len, texts(request.messages))) > 100:
+            return ModelError("Too long.", code=ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED)
+        return echo(request)
+
+    agent = ChatAgent(ScriptedModel(small_model), store=store)
+    responses = [driver.run(agent, f"question {number}", thread="t") for number in range(10)]
+    assert [each.content for each in responses] == [f"re: question {number}" for number in range(10)]
+    assert texts(agent.model.requests[-1].messages[-3:]) == ["question 8", "re: question 8", "question 9"]
+    assert agent.replay(responses[-1].run_id).success
+    assert driver.run(agent, "x" * 101, thread="t").error.code == ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED
+
+
+def test_a_run_that_cannot_record_its_end_adds_no_turn(store):
+    class Unlucky(ChatAgent):
+        def flow(self, input, messages, run):
+            answer = yield from super().flow(input, messages, run)
+            store.delete_run("r")
+            return answer
+
+    response = Unlucky(ScriptedModel(echo), store=store).run("Hi", thread="t", run_id="r")
+    assert (response.error.code, store.messages("t"), store.threads()[0].turns) == (ErrorCode.RUN_CONFLICT, [], 0)
 
 
 def write_turns(store, writer):
