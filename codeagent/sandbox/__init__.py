@@ -2,10 +2,20 @@
 
 from codeagent.core.execution import Execution
 from codeagent.sandbox.default import default_runtime
+from codeagent.sandbox.docker.runtime import DockerRuntime
 from codeagent.sandbox.landlock import LandlockRuntime
 from codeagent.sandbox.limits import SandboxLimits
 from codeagent.sandbox.runtime import Runtime
 from codeagent.sandbox.sandbox import Sandbox
 from codeagent.sandbox.symbols import expose
 
-__all__ = ["Execution", "LandlockRuntime", "Runtime", "Sandbox", "SandboxLimits", "default_runtime", "expose"]
+__all__ = [
+    "DockerRuntime",
+    "Execution",
+    "LandlockRuntime",
+    "Runtime",
+    "Sandbox",
+    "SandboxLimits",
+    "default_runtime",
+    "expose",
+]

@@ -1,12 +1,24 @@
 """The runtime that is used when none is named."""
 
+from codeagent.core.errors import SandboxError
+from codeagent.sandbox.docker.runtime import DockerRuntime
 from codeagent.sandbox.landlock import LandlockRuntime
 from codeagent.sandbox.runtime import Runtime
 
-_landlock = LandlockRuntime()  # Starts nothing until it is used.
+_choices: list[Runtime] = [LandlockRuntime(), DockerRuntime()]  # They start nothing until they are used.
 
 
 def default_runtime() -> Runtime:
     """One shared runtime that isolates for real. Raises `SandboxError` rather than settle for less."""
-    _landlock._start()
-    return _landlock
+    global _choices
+    problems = []
+    for runtime in _choices:
+        try:
+            runtime._start()
+        except SandboxError as error:
+            problems.append(f"- {error.message}")
+        else:
+            _choices = [runtime]
+            return runtime
+    advice = "For code that you mostly trust, you can pass runtime=RestrictedPythonRuntime(), which isolates less."
+    raise SandboxError("\n".join(["No sandbox can run on this machine.", *problems, advice]))

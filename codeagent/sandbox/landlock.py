@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
-from weakref import WeakSet
 
 from codeagent.core.errors import SandboxError
 from codeagent.sandbox.libraries import installed_libraries
@@ -28,7 +27,6 @@ class LandlockRuntime(Runtime):
         super().__init__(limits=limits)
         self._templates: dict[tuple[str, ...], Template] = {}
         self._lock = threading.Lock()
-        _runtimes.add(self)
 
     @property
     def libraries(self) -> Mapping[str, str]:
@@ -38,7 +36,7 @@ class LandlockRuntime(Runtime):
         if not any(template.is_ready for template in list(self._templates.values())):
             self._template(()).wait_until_ready()
 
-    def _worker(self, preloads: tuple[str, ...], paths: list[str], *, wait: bool) -> Worker | None:
+    def _worker(self, preloads: tuple[str, ...], paths: Mapping[str, Path], *, wait: bool) -> Worker | None:
         if not wait:
             template = self._templates.get(preloads)
             return template.take(wait=False) if template else None
@@ -66,17 +64,6 @@ class LandlockRuntime(Runtime):
             return template
 
     def _forget_parent(self) -> None:
-        """In a fork of the host, the templates are still the parent's."""
         for template in self._templates.values():
             template.disown()
         self._templates, self._lock = {}, threading.Lock()
-
-
-def _after_fork() -> None:
-    for runtime in _runtimes:
-        runtime._forget_parent()
-
-
-_runtimes: WeakSet[LandlockRuntime] = WeakSet()
-if sys.platform == "linux":
-    os.register_at_fork(after_in_child=_after_fork)

@@ -4,6 +4,7 @@ import os
 import re
 import site
 import sys
+from collections.abc import Iterable
 from functools import cache
 
 _NOTABLE = {
@@ -18,6 +19,7 @@ _NOTABLE = {
     "pillow": "PIL",
 }
 
+_METADATA = re.compile(r"(\w+)-([\w.+!]{1,40})(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _IMPORT = re.compile(r"\b(?:import|from)[ \t]+(\w[\w \t,.]*)")
 _PRELOADED_FOR = {
     "tables": {"pandas", "numpy", "pyarrow", "matplotlib", "seaborn", "scipy", "sklearn", "statsmodels"},
@@ -49,12 +51,11 @@ def package_folders() -> list[str]:
 
 @cache
 def installed_libraries() -> dict[str, str]:
+    return libraries_among(entry for folder in package_folders() for entry in os.listdir(folder))
+
+
+def libraries_among(entries: Iterable[str]) -> dict[str, str]:
     """Import name to version, read off the names of the metadata folders, so that nothing is imported."""
-    versions = {
-        name.lower(): version
-        for folder in reversed(package_folders())
-        for entry in os.listdir(folder)
-        if entry.endswith(".dist-info")
-        for name, _, version in [entry.removesuffix(".dist-info").partition("-")]
-    }
+    found = [match for entry in entries if (match := _METADATA.fullmatch(entry))]
+    versions = {match[1].lower(): match[2] for match in reversed(found)}
     return {module: versions[name] for name, module in _NOTABLE.items() if name in versions}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path, PurePath
 from typing import Any, Self
-from weakref import ref
+from weakref import WeakSet, ref
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.sandbox.limits import SandboxLimits
@@ -30,6 +32,7 @@ class Runtime(ABC):
             )
         self.limits = limits or SandboxLimits()
         self._sandboxes: set[ref[Sandbox]] = set()  # Unlike a WeakSet, it can be copied while other threads add to it.
+        _runtimes.add(self)
 
     @property
     @abstractmethod
@@ -40,7 +43,7 @@ class Runtime(ABC):
         """A fresh sandbox holding `symbols` as they are now. `seed` fixes `random` and NumPy's global generator."""
         if not isinstance(seed, int | None):
             raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
-        sandbox = Sandbox(self, Symbols.of(symbols), seed)
+        sandbox = Sandbox(self, Symbols.of(symbols, self._path_inside), seed)
         self._start()
         self._sandboxes.add(ref(sandbox, self._sandboxes.discard))
         return sandbox
@@ -73,13 +76,30 @@ class Runtime(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__getstate__().items())})"
 
+    def _path_inside(self, path: Path) -> PurePath:
+        """Where the code finds a shared path."""
+        return path
+
+    def _forget_parent(self) -> None:  # noqa: B027
+        """Called in a fork of the host, where what this runtime has started is still the parent's."""
+
     @abstractmethod
     def _start(self) -> None:
         """Raise `SandboxError` if this runtime cannot work here. Called at every `open`, so quick after the first."""
 
     @abstractmethod
-    def _worker(self, preloads: tuple[str, ...], paths: list[str], *, wait: bool) -> Worker | None:
+    def _worker(self, preloads: tuple[str, ...], paths: Mapping[str, Path], *, wait: bool) -> Worker | None:
         """A worker that has run nothing, in which `paths` exist. Without `wait`, None rather than block."""
 
     @abstractmethod
     def _stop(self) -> None: ...
+
+
+def _after_fork() -> None:
+    for runtime in _runtimes:
+        runtime._forget_parent()
+
+
+_runtimes: WeakSet[Runtime] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

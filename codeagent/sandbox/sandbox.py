@@ -45,7 +45,7 @@ class Sandbox:
         self._max_bytes = self._limits.result_mb * MB
         self._incoming = FrameReader(self._max_bytes + _ROOM_FOR_AN_ERROR)
         self._outgoing: Outgoing = deque()
-        settings = {"paths": symbols.paths, "seed": seed, "result_bytes": self._max_bytes}
+        settings = {"paths": list(symbols.paths), "seed": seed, "result_bytes": self._max_bytes}
         self._queue(Kind.OPEN, dumps_for_guest(settings | {"functions": list(symbols.functions)}))
         self._queue(Kind.SYMBOLS, symbols.data)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 import keyword
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
 from codeagent.core.errors import ConfigurationError
@@ -67,20 +67,25 @@ def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any
 
 @dataclass(frozen=True, slots=True)
 class Symbols:
-    """A snapshot of checked symbols. `data` is encoded, and `paths` are what the sandbox may read."""
+    """A snapshot of checked symbols. `data` is encoded, and `paths` maps what the sandbox may read to its source."""
 
     data: bytes
-    paths: list[str]
+    paths: dict[str, Path]
     functions: dict[str, Tool[..., Any]]
 
     @classmethod
-    def of(cls, symbols: Mapping[str, Any] | None) -> Symbols:
+    def of(cls, symbols: Mapping[str, Any] | None, path_inside: Callable[[Path], PurePath]) -> Symbols:
         if not isinstance(symbols, Mapping | None):
             raise ConfigurationError(f"symbols must map names to values, as in {{'df': df}}, not be a {type(symbols)}.")
         functions = host_functions(symbols)
-        paths: list[str] = []
+        paths: dict[str, Path] = {}
+
+        def share(path: Path) -> PurePath:
+            paths[str(inside := path_inside(path))] = path
+            return inside
+
         copied = {
-            name: _with_shared_paths(name, value, paths)
+            name: _with_shared_paths(name, value, share)
             for name, value in (symbols or {}).items()
             if kind_of(value) in ("data", "path")
         }
@@ -135,17 +140,16 @@ def _tool(function: Any, name: str) -> Tool[..., Any]:
     return as_tool(function, name)
 
 
-def _with_shared_paths(name: str, value: Any, shared: list[str]) -> Any:
+def _with_shared_paths(name: str, value: Any, share: Callable[[Path], PurePath]) -> Any:
     """Share a path, or a list or dict of nothing but paths. One that merely sits in other data stays closed."""
     if isinstance(value, Path):
         if not (value.is_file() or value.is_dir()):
             raise ConfigurationError(f"The symbol {name!r} names {value.absolute()}, which is not a file or a folder.")
-        shared.append(str(value.absolute()))
-        return value.absolute()
+        return share(value.absolute())
     if type(value) in (list, tuple) and all(isinstance(item, Path) for item in value):
-        return type(value)(_with_shared_paths(name, item, shared) for item in value)
+        return type(value)(_with_shared_paths(name, item, share) for item in value)
     if type(value) is dict and all(isinstance(item, Path) for item in value.values()):
-        return {key: _with_shared_paths(name, item, shared) for key, item in value.items()}
+        return {key: _with_shared_paths(name, item, share) for key, item in value.items()}
     return value
 
 

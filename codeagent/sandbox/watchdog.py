@@ -9,7 +9,8 @@ import time
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import ExecutionError
 from codeagent.sandbox.limits import MB, SandboxLimits
-from codeagent.sandbox.worker import Usage, Worker, over_limit
+from codeagent.sandbox.worker import Worker, over_limit
+from codeagent_guest.usage import Usage
 
 _TICK_SECONDS = 0.025
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import NamedTuple
 
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import ExecutionError
+from codeagent_guest.usage import Usage
 
 Outgoing = deque[memoryview]
 
-
-class Usage(NamedTuple):
-    threads: int
-    disk_bytes: int
-    cpu_seconds: float
+GUEST_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",  # So that rerunning code iterates its sets in the same order.
+    "LANG": "C.UTF-8",
+    "MALLOC_ARENA_MAX": "1",  # Each further arena would reserve 64 MB of the memory limit.
+}
 
 
 class Worker(ABC):

@@ -18,12 +18,13 @@ from pathlib import Path
 import codeagent_guest
 from codeagent.core.errors import SandboxError
 from codeagent.core.execution import ExecutionError
-from codeagent.sandbox.forked.usage import Meter, exit_status
 from codeagent.sandbox.libraries import package_folders
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.socket_worker import SocketWorker
-from codeagent.sandbox.worker import Usage, crashed
+from codeagent.sandbox.worker import GUEST_ENVIRONMENT, crashed
 from codeagent_guest.folders import remove_folder
+from codeagent_guest.linux.meter import Meter, describe_exit, exit_code
+from codeagent_guest.usage import Usage
 
 _SPARES = 3
 _PATIENCE_SECONDS = 120
@@ -39,11 +40,6 @@ from codeagent_guest.linux.template import main
 main(settings)
 """
 
-_ENVIRONMENT = {
-    "PYTHONHASHSEED": "0",  # So that rerunning code iterates its sets in the same order.
-    "LANG": "C.UTF-8",
-    "MALLOC_ARENA_MAX": "1",  # Each further arena would reserve 64 MB of the memory limit.
-}
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
 
 
@@ -185,11 +181,7 @@ class ForkedWorker(SocketWorker):
         return self._meter.read()
 
     def cause_of_death(self) -> ExecutionError:
-        code = os.waitstatus_to_exitcode(exit_status(self._pid))
-        how = f"was stopped by signal {-code} ({signal.strsignal(-code)})" if code < 0 else "exited"
-        return crashed(
-            f"The sandbox's process {how}{f' with status {code}' if code > 0 else ''} before the code ended."
-        )
+        return crashed(describe_exit(exit_code(self._pid)))
 
 
 def _spawn(
@@ -211,7 +203,7 @@ def _spawn(
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         cwd="/",
-        env=_ENVIRONMENT | {name: os.environ[name] for name in _INHERITED if name in os.environ},
+        env=GUEST_ENVIRONMENT | {name: os.environ[name] for name in _INHERITED if name in os.environ},
         start_new_session=True,  # Ctrl-C at the terminal is for the host to handle.
     )
 

@@ -23,7 +23,31 @@ _SYSTEM_PATHS = (
 )
 
 
-class Confinement:
+class ResourceLimits:
+    """No confinement, and so only for a worker that has a container to itself."""
+
+    def __init__(self, memory_bytes: int, disk_bytes: int) -> None:
+        size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        self._limits = {
+            resource.RLIMIT_AS: size + memory_bytes,
+            resource.RLIMIT_FSIZE: disk_bytes,
+            resource.RLIMIT_NOFILE: _MAX_DESCRIPTORS,
+            resource.RLIMIT_CORE: 0,
+        }
+
+    def prepare(self, folder: str) -> None:
+        for name, value in self._limits.items():
+            hard = resource.getrlimit(name)[1]
+            resource.setrlimit(name, (value if hard == resource.RLIM_INFINITY else min(value, hard),) * 2)
+
+    def complete(self, shared: list[str]) -> None:
+        pass
+
+    def prove(self, root: str) -> None:
+        pass
+
+
+class Confinement(ResourceLimits):
     """Worked out once in the template, and applied in each fork in two stages."""
 
     def __init__(self, memory_bytes: int, disk_bytes: int) -> None:
@@ -34,13 +58,7 @@ class Confinement:
         libraries = [*sys.path, os.path.join(sys.base_prefix, "lib"), *codeagent_guest.__path__]
         self._readable = _outermost([*_SYSTEM_PATHS, *libraries])
         self._libraries_are_foreign = _belong_to_others(libraries)
-        size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        self._limits = {
-            resource.RLIMIT_AS: size + memory_bytes,
-            resource.RLIMIT_FSIZE: disk_bytes,
-            resource.RLIMIT_NOFILE: _MAX_DESCRIPTORS,
-            resource.RLIMIT_CORE: 0,
-        }
+        super().__init__(memory_bytes, disk_bytes)
 
     def prepare(self, folder: str) -> None:
         """All that can be done before the host says which paths to share."""
@@ -52,9 +70,7 @@ class Confinement:
         os.open(_OWN_MAPS, os.O_PATH)
         self._ruleset.allow(_OWN_MAPS, landlock.READ)
         self._ruleset.allow(os.devnull, landlock.WRITE)
-        for name, value in self._limits.items():
-            hard = resource.getrlimit(name)[1]
-            resource.setrlimit(name, (value if hard == resource.RLIM_INFINITY else min(value, hard),) * 2)
+        super().prepare(folder)
         kernel.forbid_new_privileges()
         seccomp.install(self._filter)
         os.chmod, os.utime = (_skipped_within(folder, change) for change in (os.chmod, os.utime))

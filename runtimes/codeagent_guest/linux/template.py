@@ -23,7 +23,7 @@ from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.executor import Dialect
 from codeagent_guest.folders import remove_folder
 from codeagent_guest.linux import kernel
-from codeagent_guest.linux.confinement import Confinement
+from codeagent_guest.linux.confinement import Confinement, ResourceLimits
 from codeagent_guest.linux.worker import run_worker, use_scratch
 from codeagent_guest.warming import ENVIRONMENT, rehearse, warm
 
@@ -50,7 +50,8 @@ class Template:
         for _ in range(10):  # Enough for the interpreter to specialise its code, which writes to it.
             rehearse(dialect)
         _wait_for_one_thread()
-        self._confinement = Confinement(settings["memory_bytes"], settings["disk_bytes"])
+        kind = ResourceLimits if settings.get("alone_in_container") else Confinement
+        self._confinement = kind(settings["memory_bytes"], settings["disk_bytes"])
         self._confinement.prove(self._root)
         gc.collect()
         gc.freeze()  # A collection in a fork would otherwise copy every page.

@@ -13,7 +13,7 @@ from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.executor import Dialect
 from codeagent_guest.link import Link
 from codeagent_guest.linux import kernel
-from codeagent_guest.linux.confinement import Confinement
+from codeagent_guest.linux.confinement import ResourceLimits
 from codeagent_guest.seeding import seed_generators
 from codeagent_guest.session import Session
 from codeagent_guest.warming import rehearse
@@ -21,7 +21,7 @@ from codeagent_guest.warming import rehearse
 _CHANNEL = 3
 
 
-def run_worker(channel: int, root: str, template_pid: int, confinement: Confinement, dialect: Dialect) -> NoReturn:
+def run_worker(channel: int, root: str, template_pid: int, confinement: ResourceLimits, dialect: Dialect) -> NoReturn:
     """The worker's folder is `root/PID`. It talks on the socket `channel`, and closes every other descriptor."""
     try:
         kernel.die_with_parent()  # Sound here, because the template has only the one thread.

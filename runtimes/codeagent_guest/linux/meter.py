@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import stat
 import time
 from contextlib import suppress
 
-from codeagent.sandbox.worker import Usage
+from codeagent_guest.usage import Usage
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _STATE, _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 0, 11, 12, 17, 49
@@ -84,10 +85,15 @@ class Meter:
         return {int(line.split()[4]) for line in lines if folder in line and line.endswith(b" (deleted)")}
 
 
-def exit_status(pid: int) -> int:
-    """As `waitpid` would give it, for a process that is ending and has not been reaped; else 0."""
+def exit_code(pid: int) -> int:
+    """Negative for a signal. Known only for a process that is ending and has not been reaped; else 0."""
     status = _status(pid)
-    return int(status[_EXIT_STATUS]) if status else 0
+    return os.waitstatus_to_exitcode(int(status[_EXIT_STATUS])) if status else 0
+
+
+def describe_exit(code: int) -> str:
+    how = f"was stopped by signal {-code} ({signal.strsignal(-code)})" if code < 0 else "exited"
+    return f"The sandbox's process {how}{f' with status {code}' if code > 0 else ''} before the code ended."
 
 
 def _status(pid: int) -> list[bytes]:

@@ -1,0 +1,175 @@
+"""One container, and the threads that talk to its relay. Nothing that the relay says is trusted."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import struct
+import threading
+import zipfile
+from contextlib import ExitStack, closing, suppress
+from functools import cache
+from pathlib import Path
+from queue import SimpleQueue
+
+import codeagent_guest
+from codeagent.core.errors import SandboxError
+from codeagent.core.text import printable
+from codeagent.sandbox.docker.engine import Engine, Stream
+from codeagent.sandbox.docker.worker import PATIENCE_SECONDS, ContainerWorker
+from codeagent.sandbox.libraries import libraries_among
+from codeagent.sandbox.limits import MB
+from codeagent.sandbox.worker import crashed
+from codeagent_guest.container.messages import CHUNK, HEADER, HOME, Message, Splitter
+
+_ENGINE_FRAME, _STDOUT = struct.Struct(">BxxxI"), 1
+
+# It reads no further than the archive: what follows is for the relay.
+_BOOTSTRAP = f"""\
+import io, json, os, sys, zipfile
+if sys.version_info < (3, 11):
+    sys.exit("The image has Python %d.%d, and needs 3.11 or later." % sys.version_info[:2])
+size, archive = int(sys.argv[1]), b""
+while len(archive) < size:
+    archive += os.read(0, size - len(archive)) or sys.exit()
+zipfile.ZipFile(io.BytesIO(archive)).extractall("{HOME}/guest")
+sys.path.insert(0, "{HOME}/guest")
+from codeagent_guest.container.relay import main
+main(json.loads(sys.argv[2]))
+"""
+
+
+class Container:
+    """Starts in the background. With more than one place, it serves only workers whose confinement is proved."""
+
+    def __init__(self, engine: Engine, image: str, places: int) -> None:
+        self.workers: dict[int, ContainerWorker] = {}
+        self.libraries: dict[str, str] = {}
+        self.confines = False
+        self._engine = engine
+        self._places = places
+        self._numbers = itertools.count(1)
+        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        self._streams: list[Stream] = []
+        self._greeted = threading.Event()
+        self._ending: str | None = None
+        self._errors = b""
+        self._thread = threading.Thread(target=self._run, args=(image,), name="codeagent-container", daemon=True)
+        self._thread.start()
+
+    @property
+    def has_room(self) -> bool:
+        return not self._ending and len(self.workers) < self._places
+
+    @property
+    def is_gone(self) -> bool:
+        return not self._thread.is_alive()
+
+    def wait_until_ready(self) -> None:
+        if not self._greeted.wait(PATIENCE_SECONDS):
+            self.close(f"The container did not answer within {PATIENCE_SECONDS} seconds.")
+        if self._ending:
+            raise SandboxError(self._ending)
+
+    def open(self, preloads: tuple[str, ...]) -> ContainerWorker:
+        number = next(self._numbers)
+        worker = ContainerWorker(number, self._outbox.put, lambda: self._release(number), self._engine.limits)
+        self.workers[number] = worker
+        worker.send(Message.OPEN, " ".join(preloads).encode())
+        if self._ending:
+            worker.end(crashed(self._ending))
+        return worker
+
+    def close(self, reason: str = "The sandbox's runtime was closed.") -> None:
+        """End its workers and have it removed, without waiting."""
+        self._ending = self._ending or reason
+        self._outbox.put(None)
+        self._greeted.set()
+        for worker in self.workers.copy().values():
+            worker.end(crashed(self._ending))
+
+    def wait_until_gone(self) -> None:
+        if self._thread is not threading.current_thread():  # The garbage collector may call from any thread.
+            self._thread.join(30)
+
+    def disown(self) -> None:
+        """Let go of a container that was inherited through a fork, so that it still ends with its real host."""
+        for stream in self._streams:
+            stream.close()
+
+    def _release(self, number: int) -> None:
+        self.workers.pop(number, None)
+        if self._places == 1:
+            self.close()
+
+    def _run(self, image: str) -> None:
+        with ExitStack() as stack:
+            try:
+                container = self._engine.create(image, self._command(), self._places)
+                stack.callback(self._engine.remove, container)
+                for names in (["stdin"], ["stdout", "stderr"]):  # Before the start, or the first bytes could be lost.
+                    self._streams.append(stack.enter_context(closing(self._engine.attach(container, *names))))
+                self._engine.start(container)
+                threading.Thread(target=self._write, args=(container,), name="codeagent-relay", daemon=True).start()
+                self._read()
+                self.close(self._ending or self._why_it_stopped())
+            except SandboxError as error:
+                self.close(error.message)
+            except Exception as error:
+                self.close(f"The container sent a message that the host cannot read ({type(error).__name__}).")
+
+    def _command(self) -> list[str]:
+        settings = {
+            "alone_in_container": self._places == 1,
+            "dialect": "codeagent_guest.executor:Dialect",
+            "memory_bytes": self._engine.limits.memory_mb * MB,
+            "disk_bytes": self._engine.limits.disk_mb * MB,
+        }
+        return ["python3", "-c", _BOOTSTRAP, str(len(_guest_archive())), json.dumps(settings)]
+
+    def _write(self, container: str) -> None:
+        with suppress(Exception):  # The reader finds out why.
+            self._streams[0].socket.sendall(_guest_archive())
+            while None not in (batch := [self._outbox.get() for _ in range(self._outbox.qsize() or 1)]):
+                self._streams[0].socket.sendall(b"".join(filter(None, batch)))
+        self._engine.remove(container)
+
+    def _read(self) -> None:
+        frames, messages = Splitter(_ENGINE_FRAME), Splitter(HEADER)
+        self._streams[1].socket.settimeout(None)
+        while data := self._receive():
+            for stream, piece in frames.feed(data):
+                if stream != _STDOUT:
+                    self._errors = (self._errors + piece)[-1000:]
+                    continue
+                for kind, number, payload in messages.feed(piece):
+                    if kind == Message.HELLO and not self._greeted.is_set():
+                        self._greet(*json.loads(payload))
+                    elif worker := self.workers.get(number):
+                        worker.receive(kind, payload)
+
+    def _receive(self) -> bytes:
+        with suppress(Exception):  # Each transport has its own way to say that the connection is lost.
+            return bytes(self._streams[1].socket.recv(CHUNK))
+        return b""
+
+    def _greet(self, confines: object, packages: list[str]) -> None:
+        self.confines, self.libraries = confines is True, libraries_among(packages)
+        self._greeted.set()
+
+    def _why_it_stopped(self) -> str:
+        if not self._engine.answers():
+            return "The Docker engine stopped or restarted, and the sandbox's container with it."
+        if self._greeted.is_set():
+            return "The sandbox's container was killed."
+        return f"The container stopped as it started. {printable(self._errors.decode(errors='replace'))}".strip()
+
+
+@cache
+def _guest_archive() -> bytes:
+    package, archive = Path(codeagent_guest.__file__).parent, io.BytesIO()
+    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as files:
+        for path in package.rglob("*.py"):
+            files.write(path, path.relative_to(package.parent))
+    return archive.getvalue()

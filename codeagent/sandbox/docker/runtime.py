@@ -1,0 +1,108 @@
+"""The runtime for any machine that reaches a Docker engine."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath, PurePosixPath
+from typing import TYPE_CHECKING
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.sandbox.docker.copies import list_copies
+from codeagent.sandbox.limits import SandboxLimits
+from codeagent.sandbox.runtime import Runtime
+from codeagent.sandbox.worker import Worker
+from codeagent_guest.container.messages import COPIES
+
+if TYPE_CHECKING:
+    from codeagent.sandbox.docker.fleet import Fleet
+
+
+class DockerRuntime(Runtime):
+    """Each sandbox is a fresh fork of a warm template, in a container with no network and a read-only root.
+
+    `image` is "data" or "slim", which are built at first use with `build_args`, or any image with Python 3.11 or later.
+    `packages` are pip requirements to add to it. `cpus` caps each container. `oci_runtime` names one that the engine
+    knows, such as gVisor's "runsc". `engine` is an address like `DOCKER_HOST`; left out, it is the docker command's.
+    """
+
+    def __init__(
+        self,
+        *,
+        image: str = "data",
+        packages: Sequence[str] = (),
+        build_args: Mapping[str, str] | None = None,
+        cpus: float = 4,
+        oci_runtime: str | None = None,
+        engine: str | None = None,
+        limits: SandboxLimits | None = None,
+    ) -> None:
+        super().__init__(limits=limits)
+        _check(image, packages, build_args, cpus)
+        self.image = image
+        self.packages = tuple(packages)
+        self.build_args = dict(build_args or {})
+        self.cpus = cpus
+        self.oci_runtime = oci_runtime
+        self.engine = engine
+        self._fleet: Fleet | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def libraries(self) -> Mapping[str, str]:
+        return dict(self._started().libraries)
+
+    @property
+    def shares_containers(self) -> bool:
+        """Whether sandboxes are proved to be confined from each other. If not, each gets a container of its own."""
+        return self._started().shares_containers
+
+    def _start(self) -> None:
+        self._started()
+
+    def _path_inside(self, path: Path) -> PurePath:
+        list_copies({"": path}, self.limits.disk_mb)  # To refuse it at `open`.
+        name = path.resolve().name if path.name == ".." else path.name
+        return PurePosixPath(COPIES, secrets.token_hex(8), name)
+
+    def _worker(self, preloads: tuple[str, ...], paths: Mapping[str, Path], *, wait: bool) -> Worker | None:
+        # Only an answer from the container shows that it is still there, and that takes waiting.
+        return self._started().worker(preloads, list_copies(paths, self.limits.disk_mb)) if wait else None
+
+    def _stop(self) -> None:
+        with self._lock:
+            fleet, self._fleet = self._fleet, None
+            if fleet:
+                self._close_fleet()
+
+    def _forget_parent(self) -> None:
+        if self._fleet:
+            self._close_fleet.detach()
+            self._fleet.disown()
+        self._fleet, self._lock = None, threading.Lock()
+
+    def _started(self) -> Fleet:
+        from codeagent.sandbox.docker.engine import Engine
+        from codeagent.sandbox.docker.fleet import Fleet
+        from codeagent.sandbox.docker.images import Recipe
+
+        with self._lock:
+            if self._fleet is None:
+                recipe = Recipe(self.image, self.packages, self.build_args)
+                self._fleet = Fleet(Engine(self.engine, recipe, self.limits, self.cpus, self.oci_runtime))
+                self._close_fleet = weakref.finalize(self, self._fleet.close)
+            return self._fleet
+
+
+def _check(image: object, packages: object, build_args: object, cpus: object) -> None:
+    if not (isinstance(image, str) and image.split() == [image]):
+        raise ConfigurationError(f'image must be "data", "slim" or the name of an image, not {image!r}.')
+    if not isinstance(packages, list | tuple) or not all(isinstance(p, str) and p[:1].isalnum() for p in packages):
+        raise ConfigurationError(f"packages must be a list of requirements, such as ['polars>=1'], not {packages!r}.")
+    arguments = build_args or {}
+    if not isinstance(arguments, Mapping) or not all(isinstance(s, str) for pair in arguments.items() for s in pair):
+        raise ConfigurationError("build_args must map strings to strings, as in {'BASE': 'python:3.12-slim'}.")
+    if isinstance(cpus, bool) or not isinstance(cpus, int | float) or not cpus >= 0.01:
+        raise ConfigurationError(f"cpus must be a number from 0.01 up, not {cpus!r}.")

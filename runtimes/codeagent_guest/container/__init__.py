@@ -1,0 +1,1 @@
+"""What runs in a container, between the host and the template."""
