@@ -161,6 +161,8 @@ def _shape_record(value: Any, fields: dict[str, Any], path: str) -> Any:
         value = _rows(value, path)[0]
     elif _is_series(value):
         value = _unique(value.items(), path)
+    elif hasattr(value, "_asdict"):  # By name: as a tuple it would be matched by position.
+        value = value._asdict()
     if not isinstance(value, abc.Mapping):
         return value
     absent = {name.lower(): name for name in fields if name not in value}

@@ -1,7 +1,8 @@
+from collections import namedtuple
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,11 @@ class Row(BaseModel):
 class Spread:
     min: float
     max: float | None = None
+
+
+class Range(NamedTuple):
+    low: int
+    high: int
 
 
 class Counted(TypedDict):
@@ -71,6 +77,7 @@ CONVERTED = [
     (pd.Series([7], index=pd.to_datetime(["2024-01-02"])), dict[str, int], {"2024-01-02": 7}),
     (np.eye(2), list[list[float]], [[1.0, 0.0], [0.0, 1.0]]),
     (np.array([1, 2]), tuple[int, float], (1, 2.0)),
+    (namedtuple("Swapped", "high low")(4, 1), Range, Range(low=1, high=4)),
     ({"n": np.int8(2)}, Counted, {"n": 2}),
     (NAN, float | None, None),
     (pd.NA, int | None, None),
