@@ -125,12 +125,13 @@ class AskedMethod(MethodAgent):
     def _system_prompt(self, interface: Interface) -> str:
         shown = interface.methods.values() if self.history else [self.method]
         role = prompt_text("proxy_stateful" if self.history else "proxy")
+        typed = reply_instructions(self.method.output, self.describer)
         paragraphs = [
             self.prompt,
             role.format(name=interface.name, method=self.method.name),
             interface.doc,
             *(describe_method(each, self.describer) for each in shown),
-            reply_instructions(self.method.output, self.describer),
+            prompt_text("proxy_nothing") if self.method.returns_nothing else typed,
         ]
         return "\n\n".join(filter(None, paragraphs))
 

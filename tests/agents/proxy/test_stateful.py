@@ -28,6 +28,7 @@ def test_the_model_sees_the_calls_that_this_object_answered():
     agent = ProxyAgent(Store, model, stateful=True)
     store = agent.create()
     assert store.put("a", 1) is None
+    assert "returns nothing" in model.requests[0].messages[0].text
     with pytest.raises(NoAnswer):
         store.put("b", 2)
     assert store.get("a") == 1
