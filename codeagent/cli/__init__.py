@@ -13,6 +13,8 @@ from codeagent.cli.exits import reporting_errors
 # Each command, in the order of `--help`, and its function or Typer group in this package.
 COMMANDS = {
     "ask": "ask:ask",
+    "chat": "chat:chat",
+    "rerun": "rerun:rerun",
     "runs": "runs:app",
 }
 

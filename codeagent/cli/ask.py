@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -20,6 +21,9 @@ def ask(
     schema: o.Schema = None,
     as_json: f.AsJson = False,
     out: f.Out = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Save the analysis as a new script, for codeagent rerun.")
+    ] = None,
     folder: f.Folder = f.DEFAULT_FOLDER,
     private: f.Private = False,
     show_prompt: Annotated[bool, Option("--show-prompt", help="Print what the model would be sent, and stop.")] = False,
@@ -35,20 +39,24 @@ def ask(
 ) -> None:
     """Answer a question about files, showing the code as it runs."""
     from codeagent.agents.code.analyst import Analyst
-    from codeagent.cli.answers import deliver
+    from codeagent.agents.code.rerunning import checked_program
+    from codeagent.cli.answers import announce_saved, deliver
     from codeagent.cli.progress import follow, heading, spend_line
-    from codeagent.data import check_destination
+    from codeagent.data import check_destination, check_free
     from codeagent.testing import ScriptedModel
 
     if out:
         check_destination(out)
+    if save:
+        check_free(save)
     analyst = Analyst(
-        *files or (),
+        *f.given_or_piped(files),
         model=ScriptedModel([]) if show_prompt else o.chosen_model(model_name, base_url),
         runtime=o.chosen_runtime(runtime, seconds, memory_mb),
         output_type=o.chosen_type(type_name, schema),
         read_options=f.read_options(encoding, separator, decimal, date_order, header_row, sheet),
         private=private,
+        reusable=save is not None,
     )
     for note in analyst.inputs.notes:
         stderr.note(note)
@@ -58,6 +66,9 @@ def ask(
             stdout.print(f"{message.text}\n")
         return
     o.load_if_local(analyst.model)
-    response = follow(analyst.stream(question), stderr if as_json else stdout)
+    console = stderr if as_json else stdout
+    response = follow(analyst.stream(question), console)
     deliver(response.unwrap(), folder=folder, as_json=as_json, out=out)
+    if save:
+        announce_saved(checked_program(response.unwrap()).save(save), console)
     stderr.print(spend_line(response), "dim")

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import os
+import stat
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from io import BufferedReader
+
     from codeagent.data import ReadOptions
 
 DEFAULT_FOLDER = Path("codeagent-output")
 
 Files = Annotated[
     list[str] | None,
-    Argument(metavar="[FILES]...", help="CSV, Excel, Parquet, JSON or SQLite files, a folder, or - for stdin."),
+    Argument(metavar="FILES", help="CSV, Excel, Parquet, JSON or SQLite files, a folder, or - for stdin."),
 ]
 
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")]
@@ -30,6 +36,15 @@ Out = Annotated[
 ]
 Folder = Annotated[Path, Option(metavar="DIR", help="Where the figures and files that the code makes are saved.")]
 Private = Annotated[bool, Option("--private", help="Send the model column names and types only, and no value.")]
+
+
+def given_or_piped(files: list[str] | None) -> list[str]:
+    """With no file named, data that is piped or redirected in."""
+    with suppress(OSError, AttributeError):  # Standard input may be closed.
+        mode = 0 if files else os.fstat(sys.stdin.fileno()).st_mode
+        if (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)) and cast("BufferedReader", sys.stdin.buffer).peek(1):
+            return ["-"]
+    return files or []
 
 
 def read_options(*values: Any) -> ReadOptions:

@@ -29,6 +29,12 @@ def heading(console: Console, title: str) -> None:
     console.print(f"{title}:", "bold cyan")
 
 
+def show_output(text: str, console: Console) -> None:
+    if text:
+        heading(console, "Output")
+        console.print(f"{text.rstrip()}\n")
+
+
 def spend_line(response: Response[Any]) -> str:
     usage = response.usage
     cost = f"${usage.cost:.4f}" if usage.cost else ""

@@ -3,7 +3,7 @@
 from codeagent.data.inputs import Inputs, Origin, load_inputs, reload_inputs
 from codeagent.data.options import ReadOptions
 from codeagent.data.reading import ReadWarning, read_table
-from codeagent.data.saving import check_destination, save_new, write_table
+from codeagent.data.saving import check_destination, check_free, save_new, write_table
 
 __all__ = [
     "Inputs",
@@ -11,6 +11,7 @@ __all__ = [
     "ReadOptions",
     "ReadWarning",
     "check_destination",
+    "check_free",
     "load_inputs",
     "read_table",
     "reload_inputs",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,12 +11,11 @@ from codeagent.core.errors import InputError
 from codeagent.core.extras import needs_extra
 from codeagent.data.names import symbol_name
 from codeagent.data.options import FORMATS, ReadOptions
-from codeagent.data.reading import as_source
+from codeagent.data.reading import STDIN, as_source
 
 if TYPE_CHECKING:
     from codeagent.data.large import LargeFile
 
-STDIN = "-"
 LARGE_FILE_BYTES = 64_000_000
 MAX_FILES = 200
 _BASE_MEMORY_MB, _COPIES_IN_MEMORY = 512, 5
@@ -55,10 +53,19 @@ class Inputs:
     descriptions: dict[str, str] = field(default_factory=dict)
     """What the model needs to know of each `Path`. No cell values."""
     read_code: dict[str, str] = field(default_factory=dict)
-    """The line that reads each `Path`, as its description gives it."""
+    """The expression that reads each `Path`."""
+    read_as: dict[str, str] = field(default_factory=dict)
+    """The variable that `reading_code` reads each `Path` into, and that its description speaks of."""
     notes: list[str] = field(default_factory=list)
     """What was left out or left as text. For the user only: they quote cells."""
     bytes_in_memory: int = 0
+
+    @property
+    def reading_code(self) -> str:
+        """To run in the sandbox before any other code."""
+        lines = [f"{self.read_as[name]} = {code}" for name, code in self.read_code.items()]
+        imports = ["import pandas as pd", *["import sqlite3"] * any("= sqlite3." in line for line in lines)]
+        return "\n".join([*imports, *lines]) if lines else ""
 
     @property
     def memory_mb(self) -> int:
@@ -94,7 +101,7 @@ def reload_inputs(
     """New files under the names of earlier ones, read in the same way but for the `options` that are set."""
     inputs = Inputs()
     files = _pair(list(dict.fromkeys(origin.file for origin in origins.values())), _files(sources, inputs.notes))
-    piped = sys.stdin.buffer.read() if STDIN in files.values() else None
+    piped = as_source(STDIN) if STDIN in files.values() else None
     for name, origin in origins.items():
         alone = sum(other.file == origin.file for other in origins.values()) == 1
         chosen = ReadOptions(**origin.options.to_dict() | (options.to_dict() if options else {}))
@@ -145,7 +152,12 @@ def _pair(old: list[str], new: list[str]) -> dict[str, str]:
 
 
 def _load(
-    file: str, options: ReadOptions, *, as_path: bool | None, piped: bytes | None = None, any_lone_sheet: bool = False
+    file: str,
+    options: ReadOptions,
+    *,
+    as_path: bool | None,
+    piped: Path | bytes | None = None,
+    any_lone_sheet: bool = False,
 ) -> Iterator[_Found]:
     """`as_path=None` lets the file's size decide."""
     with needs_extra("data", "Reading a table"):
@@ -154,7 +166,7 @@ def _load(
 
         place = "standard input" if file == STDIN else file
         with naming(place):
-            source = (piped or sys.stdin.buffer.read()) if file == STDIN else as_source(Path(file))
+            source = piped if piped and file == STDIN else as_source(file)
             if isinstance(source, Path) and as_path is not False:
                 size = parquet_bytes(source) if format_of(source) == "parquet" else source.stat().st_size
                 if (as_path or size > LARGE_FILE_BYTES) and (large := plan_reading(source, options)):
@@ -176,7 +188,7 @@ def _name(origin: Origin, origins: list[Origin], inputs: Inputs) -> str:
     stem, sheet = "stdin" if origin.file == STDIN else Path(origin.file).stem, origin.options.sheet
     files = [other.file for other in origins]
     label = stem if files.count(origin.file) == 1 else str(sheet) if len(set(files)) == 1 else f"{stem} {sheet}"
-    return symbol_name(f"{label} path" if origin.as_path else label, inputs.symbols)
+    return symbol_name(f"{label} path" if origin.as_path else label, {*inputs.symbols, *inputs.read_as.values()})
 
 
 def _add(inputs: Inputs, name: str, found: _Found) -> None:
@@ -190,5 +202,8 @@ def _add(inputs: Inputs, name: str, found: _Found) -> None:
     }
     if found.large:
         inputs.read_code[name] = found.large.code(name)
-        inputs.descriptions[name] = found.large.describe(name, found.value.stat().st_size)
+        lone_name = "df" if None in frames else "database"
+        taken = {*inputs.symbols, *inputs.read_as.values()}
+        inputs.read_as[name] = lone_name if name == "data_path" else symbol_name(name.removesuffix("_path"), taken)
+        inputs.descriptions[name] = found.large.describe(inputs.read_as[name])
     inputs.bytes_in_memory += found.large.bytes_in_memory if found.large else int(found.value.memory_usage().sum())

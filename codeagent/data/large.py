@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from codeagent.core.errors import InputError
+from codeagent.core.text import clip
 from codeagent.data import stored
 from codeagent.data.cells import MISSING, MISSING_IN_TEXT
 from codeagent.data.delimited import read_delimited
@@ -27,6 +28,7 @@ from codeagent.data.totals import TOTAL_LABEL
 
 _HEAD_BYTES, _WINDOW_BYTES, _WINDOWS, _SAMPLE_ROWS = 2**19, 2**14, 32, 2_000
 _JSON_PARSING_OVERHEAD = 4
+_MOST_DESCRIBED = 9000
 _LIKE_A_VALUE = r"(?i)[-+.,\de]+|true|false"
 
 
@@ -35,17 +37,18 @@ class LargeFile:
     samples: dict[str | None, pd.DataFrame]
     """By table name, which only a database has."""
     code: Callable[[str], str]
-    """The code that reads it, given the name of its path."""
+    """The expression that reads it, given the name of its path."""
     options: ReadOptions
     bytes_in_memory: int
 
-    def describe(self, name: str, size: int) -> str:
+    def describe(self, name: str) -> str:
         """For a prompt: names and types, and no cell values."""
-        lines = [f"`{name}` is the path of a {size / 1e6:,.0f} MB file. Read it once, with exactly:", self.code(name)]
+        kind = "pandas DataFrame" if None in self.samples else f"SQLite database: use pd.read_sql(query, {name})"
+        lines = [f"`{name}` is already loaded. It is a large {kind}."]
         for table, sample in self.samples.items():
             columns = ", ".join(f"{column!r}: {kind}" for column, kind in sample.dtypes.items())
-            lines.append(f"Columns{f' of table {table!r}' if table else ''}, typed from a sample: {columns}")
-        return "\n".join(lines)
+            lines.append(f"Columns{f' of table {table!r}' if table else ''}: {clip(columns, _MOST_DESCRIBED // 2)}")
+        return clip("\n".join(lines), _MOST_DESCRIBED)
 
 
 @dataclass(frozen=True)
@@ -177,8 +180,7 @@ def _plan_database(path: Path, options: ReadOptions) -> LargeFile | None:
         names = [pick_sheet(names, options.sheet)]
 
     def code(name: str) -> str:
-        connect = f'sqlite3.connect({name}.as_uri() + "?mode=ro&immutable=1", uri=True)'
-        return f"import sqlite3; database = {connect}  # Then pd.read_sql(query, database)."
+        return f'sqlite3.connect({name}.as_uri() + "?mode=ro&immutable=1", uri=True)'
 
     samples: dict[str | None, pd.DataFrame] = {
         name: stored.read_database_table(path, name, _SAMPLE_ROWS) for name in names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from codeagent.data.options import ReadOptions, spell_option
 
 if TYPE_CHECKING:
     import pandas as pd
+
+STDIN = "-"
 
 
 class ReadWarning(UserWarning):
@@ -28,7 +31,7 @@ def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
         from codeagent.data.formats import naming, open_contents
 
         with naming(str(path)):
-            contents = open_contents(as_source(Path(path)), chosen)
+            contents = open_contents(as_source(path), chosen)
             first, *others = contents.readers
             if others:
                 names = ", ".join(map(repr, contents.readers))
@@ -41,7 +44,9 @@ def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
     return table.frame
 
 
-def as_source(path: Path) -> Path | bytes:
+def as_source(file: str | Path) -> Path | bytes:
     """A pipe can be read only once, so it is read here."""
-    path = path.expanduser()
+    if file == STDIN:
+        return sys.stdin.buffer.read()
+    path = Path(file).expanduser()
     return path.read_bytes() if path.is_fifo() else path

@@ -21,9 +21,18 @@ def check_destination(path: str | Path) -> Path:
     path = Path(path).expanduser()
     if path.suffix.lower() not in WRITABLE:
         raise InputError(f"Cannot tell which format {path} should have. End its name in {', '.join(WRITABLE)}.")
-    if os.path.lexists(path):
+    return check_free(path)
+
+
+def check_free(path: str | Path) -> Path:
+    if os.path.lexists(path := Path(path).expanduser()):
         raise _exists(path)
     return path
+
+
+def write_file(path: str | Path, data: bytes, *, overwrite: bool = False) -> Path:
+    path = Path(path).expanduser()
+    return _publish(data, path.parent, [path.name], overwrite=overwrite)
 
 
 def write_table(value: Any, path: str | Path) -> Path:
@@ -36,7 +45,7 @@ def write_table(value: Any, path: str | Path) -> Path:
             data = encode(value, path.suffix.lower())
         except (ValueError, RecursionError) as error:
             raise InputError(f"Cannot write this {type(value).__name__} to {path}: {error}") from error
-    return _publish(data, path.parent, [path.name])
+    return write_file(path, data)
 
 
 def save_new(folder: str | Path, name: str, data: bytes) -> Path:
@@ -51,7 +60,7 @@ def save_new(folder: str | Path, name: str, data: bytes) -> Path:
     return _publish(data, target.parent, chain([target.name], numbered))
 
 
-def _publish(data: bytes, folder: Path, names: Iterable[str]) -> Path:
+def _publish(data: bytes, folder: Path, names: Iterable[str], *, overwrite: bool = False) -> Path:
     """Write under a hidden name, claim the first free one of `names`, and move the whole file there."""
     draft, path = folder / f".{os.urandom(8).hex()}.part", folder
     try:
@@ -59,7 +68,7 @@ def _publish(data: bytes, folder: Path, names: Iterable[str]) -> Path:
         try:
             draft.write_bytes(data)
             for name in names:
-                if _claim(path := folder / name):
+                if _claim(path := folder / name) or overwrite:
                     return draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

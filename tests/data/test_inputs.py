@@ -112,7 +112,7 @@ def test_a_large_file_is_a_path_with_a_call_that_reads_it_rightly(save, every_fi
     inputs = load_inputs([path])
     assert inputs.symbols == {"data_path": path}
     assert_frame_equal(eval(inputs.read_code["data_path"], {"pd": pd, **inputs.symbols}), read_table(path))
-    assert inputs.read_code["data_path"] in inputs.descriptions["data_path"]
+    assert f"df = {inputs.read_code['data_path']}" in inputs.reading_code
     assert "MARKED" not in inputs.descriptions["data_path"]
     assert inputs.memory_mb > load_inputs([save(TABLE)]).memory_mb
 
@@ -127,9 +127,9 @@ def test_a_large_database_or_parquet_file_is_a_path(database, tmp_path, every_fi
     pd.DataFrame({"a": ["MARKED"]}).to_parquet(tmp_path / "a.parquet")
     inputs = load_inputs([database, tmp_path / "a.parquet"])
     scope = {"pd": pd, **inputs.symbols}
-    assert eval(inputs.read_code["a_path"], scope).a.tolist() == ["MARKED"]
-    exec(inputs.read_code["shop_1_path"], scope)
-    with closing(scope["database"]) as connection, pytest.raises(sqlite3.OperationalError, match="readonly"):
+    exec(inputs.reading_code, scope)
+    assert scope["a"].a.tolist() == ["MARKED"]
+    with closing(scope["shop_1"]) as connection, pytest.raises(sqlite3.OperationalError, match="readonly"):
         connection.execute("DELETE FROM class")
     assert "MARKED" not in str(inputs.descriptions)
 

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from typing_extensions import TypeVar
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.conversation import Conversation, Memory
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.prompt import as_task, system_prompt
 from codeagent.agents.code.request import CodeRequest, CodeSettings
@@ -17,9 +18,9 @@ from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, offer_symbols, seed_of
 from codeagent.agents.dialogue import TextInput, to_messages
 from codeagent.agents.images.figures import figure_parts
-from codeagent.agents.options import AgentOptions
+from codeagent.agents.options import AgentOptions, RunOptions
 from codeagent.core.effects import AskApproval, Flow
-from codeagent.core.errors import ConfigurationError
+from codeagent.core.errors import ConfigurationError, ErrorCode, ParseError
 from codeagent.core.execution import Execution
 from codeagent.core.messages import Message, Part
 from codeagent.core.model import Model
@@ -39,6 +40,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     `approve` is a function that is shown each piece of code, or True to ask the agent's `approver`.
     With `private`, the model gets names and types, and no value, output, figure or error text.
     With `show_figures`, a vision model sees the figures that its code draws while it looks at the data.
+    With `reusable`, an answer that is typed in, and not computed from the symbols, goes back to the model.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         approve: CodeApprover | bool | None = None,
         private: bool = False,
         show_figures: bool = False,
+        reusable: bool = False,
         code_prefix: str = "",
         fix_iterations: int = 3,
         fix_retries: int = 1,
@@ -67,12 +70,17 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         self.eval_format = eval_format
         self.approve = approve
         self.private = private
+        self.reusable = reusable
         self.show_figures = show_figures and not private
         if self.show_figures and self.output is None:
             raise ConfigurationError(
                 "show_figures needs an output_type: without one, the first clean run ends the task."
             )
         self.settings = CodeSettings(code_prefix or "", fix_iterations, fix_retries, auto_evaluate)
+
+    def conversation(self, **options: Unpack[RunOptions]) -> Conversation[T]:
+        """Questions that share variables and history. The options apply to each."""
+        return Conversation(self, **options)
 
     def prepare(self, run: Run) -> None:
         if callable(self.approve):
@@ -93,10 +101,15 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
         self.bind(run)
-        return Task(self, run, self.settings.for_input(input), Workspace(seed_of(run)), messages).solve()
+        asked = input.messages if isinstance(input, CodeRequest) else input
+        question = asked if isinstance(asked, str) else messages[-1].text
+        task = partial(Task, self, run, self.settings.for_input(input), question, messages)
+        return run.sandbox.turn(task) if isinstance(run.sandbox, Memory) else task(Workspace(seed_of(run))).solve()
 
     def review(self, program: Program[T], value: T, run: Run) -> Flow[None]:
         """A subclass may check an answer further. A `ParseError` sends its message back to the model."""
+        if self.reusable and (reason := program.why_typed_in):
+            raise ParseError(f"{reason} Compute it, so that it holds for other data.", code=ErrorCode.LLM_BAD_REPLY)
         yield from ()
 
     def figures_to_show(self, execution: Execution, run: Run) -> Sequence[Part]:

@@ -43,17 +43,25 @@ NO_RESULT = ExecutionError(
 
 class Task(Generic[T]):
     def __init__(
-        self, agent: CodeAgent[T], run: Run, settings: CodeSettings, workspace: Workspace, opening: list[Message]
+        self,
+        agent: CodeAgent[T],
+        run: Run,
+        settings: CodeSettings,
+        question: str,
+        opening: list[Message],
+        workspace: Workspace,
     ) -> None:
         self.agent = agent
         self.run = run
         self.settings = settings
         self.workspace = workspace
+        self.question = question
         self.opening = opening
         self.feedback = Feedback(opening[-1].text, agent.output, run, agent.private)
         self.attempts: list[Attempt] = []
-        self._own_steps_start = len(workspace.steps)
         self._looks: list[str] = []
+        workspace.numbers.asked(f"{agent.prompt}\n{settings.code_prefix}\n{opening[-1].text}")
+        workspace.numbers.described(opening[0].text)
 
     def solve(self) -> Flow[CodeResult[T]]:
         """Try, start over `fix_retries` times, and then do all that again on the fallback model."""
@@ -88,6 +96,7 @@ class Task(Generic[T]):
                 response = Message.user(self.feedback.on_failure(self.attempts[-1], self.workspace.owed))
             else:
                 return None
+            self.workspace.numbers.shown(response.text)
             messages += [reply.message if reply.text.strip() else Message.assistant("(no reply)"), response]
 
     def _act_on(self, reply: Reply) -> Flow[CodeResult[T] | Execution | ExecutionError]:
@@ -100,6 +109,7 @@ class Task(Generic[T]):
             return self._failed(reply, "", NO_CODE)
         if error := syntax_error(code):
             return self._failed(reply, code, error)
+        self.workspace.numbers.written(code)
         if not self.settings.auto_evaluate:
             return self._compiled(reply, code)
         yield from self._require_approval(code)
@@ -167,7 +177,7 @@ class Task(Generic[T]):
     ) -> CodeResult[T]:
         self.workspace.keep()
         self.attempts.append(Attempt(CodeStatus.SUCCESS, reply.text, code, execution.stdout))
-        steps = self.workspace.steps[self._own_steps_start :]
+        steps = self.workspace.steps  # Those of earlier tasks have no output left.
         artifacts = {artifact.name: artifact for step in steps for artifact in step.artifacts}
         stdout = "".join(step.stdout for step in steps)
         return CodeResult(
@@ -188,6 +198,8 @@ class Task(Generic[T]):
             runtime=self.agent.runtime,
             seed=self.workspace.seed,
             reads_result=reads_result,
+            question=self.question,
+            copied=frozenset(self.workspace.numbers.copied),
         )
 
 

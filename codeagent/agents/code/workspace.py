@@ -11,6 +11,7 @@ from typing import Any
 
 from codeagent.agents.code.ledger import CallRecord, Ledger
 from codeagent.agents.code.syntax import as_one_script, names_bound, parse_quietly
+from codeagent.agents.code.typed_in import ShownNumbers
 from codeagent.core.effects import ContinueCode, Emit, Flow, OpenSandbox, RunCode
 from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.events import CodeEnded, CodeStarted
@@ -47,6 +48,8 @@ def offer_symbols(run: Run, symbols: Mapping[str, Any]) -> None:
 
 def seed_of(run: Run) -> int:
     """Taken from the run's id, so that a resumed run draws the same random numbers."""
+    if run.session.seed is not None:
+        return run.session.seed
     return int.from_bytes(hashlib.sha256(run.session.run_id.encode()).digest()[:4])
 
 
@@ -59,6 +62,7 @@ class Workspace:
     def __init__(self, seed: int) -> None:
         self.seed = seed
         self.steps: list[Step] = []
+        self.numbers = ShownNumbers()
         self._owed: list[CallRecord] = []
         self._trial: _Trial | None = None
         self._is_current = False
@@ -111,6 +115,12 @@ class Workspace:
         self._owed, self._trial = [*undone, *self.owed], None
         self._is_current = self._is_current and len(self.steps) <= step_count
         del self.steps[step_count:]
+
+    def settle(self, step_count: int) -> None:
+        """End a task, keeping the first steps. The next task's calls are new ones, so none is owed to it."""
+        self.rewind(step_count)
+        self._owed = []
+        self.steps = [replace(step, stdout="", artifacts=()) for step in self.steps]
 
     def _restore(self, run: Run) -> Flow[ExecutionError | None]:
         yield from OpenSandbox(self.seed)

@@ -152,4 +152,4 @@ def test_a_program_runs_on_other_data_and_really_calls_its_functions(driver, ban
         result.program.run(bank=bank, data=df)
     assert driver.call(result.program, "run", bank=bank, df=df.head(1)).value == [2]
     assert bank.charges == [9, 1]
-    assert result.program.run(bank=bank, df=df.assign(fare="text")).error.code == ErrorCode.SANDBOX_EXECUTION_FAILED
+    assert result.program.run(bank=bank, df=df.assign(fare="text")).error.code == ErrorCode.INVALID_INPUT

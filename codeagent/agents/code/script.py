@@ -1,0 +1,191 @@
+"""A `Program` as a Python file. It is parsed and never imported: the analysis in it runs only in a sandbox.
+
+From the top: the question as a comment, the lines that read the inputs, the marker, the analysis, and the record.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel
+
+from codeagent.agents.code.syntax import names_read, parse, parse_quietly
+from codeagent.agents.code.type_names import type_named
+from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.text import printable
+from codeagent.data import Origin, ReadOptions
+from codeagent.typed.convert import code_output_type
+from codeagent.typed.output import OutputType
+
+if TYPE_CHECKING:
+    from codeagent.agents.code.program import Program
+
+FORMAT = 1
+MARKER = "# ---- The analysis. You may edit it. ----"
+RECORD_MARKER = "# ---- The record, for codeagent rerun. ----"
+FOOTER = "print(result)"
+_SEEDING = ("import random", "import numpy.random", "random.seed({})", "numpy.random.seed({})")
+
+
+class _Record(BaseModel, extra="forbid"):
+    format: Literal[1]
+    question: str
+    inputs: list[str]
+    type: str | None
+    json_schema: dict[str, Any] | None
+    reads_result: bool
+    seed: int
+    copied_numbers: list[float]
+    libraries: dict[str, str]
+    large_files: dict[str, dict[str, Any]]
+    columns: dict[str, dict[str, str]]
+
+
+def to_script(program: Program[Any], libraries: Mapping[str, str]) -> str:
+    code, reads_result = _naming_its_answer(program.code, program.reads_result)
+    lines = code.split("\n")
+    future = [line for line in lines if line.startswith("from __future__ import ")]
+    output = program.output
+    record = _Record(
+        format=1,
+        question=program.question,
+        inputs=list(program.inputs),
+        type=_name_if_plain(output) if output else None,
+        json_schema=output.json_schema if output else None,
+        reads_result=reads_result,
+        seed=program.seed,
+        copied_numbers=sorted(program.copied),
+        libraries={name: version for name, version in libraries.items() if name in ("pandas", "numpy") or name in code},
+        large_files={name: origin.options.to_dict() for name, origin in program.origins.items() if origin.as_path},
+        columns={name: dict(columns) for name, columns in program.table_columns.items()},
+    )
+    parts = [
+        "\n".join(_introduction(program)),
+        "\n".join(future),
+        *_preamble(program),
+        "\n".join([MARKER, *(line for line in lines if line not in future)]).rstrip(),
+        FOOTER if reads_result else "",
+        "\n".join([RECORD_MARKER, *(f"# {line}" for line in _record_lines(record))]),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def from_script(text: str) -> dict[str, Any]:
+    """The fields of a `Program`. Raises `InputError`, or `SyntaxError` for the part above the marker."""
+    head, marker, rest = text.partition(f"\n{MARKER}\n")
+    body, record_marker, tail = rest.rpartition(f"\n{RECORD_MARKER}\n")
+    if not marker or not record_marker:
+        raise InputError(f"It lacks the line {RECORD_MARKER if marker else MARKER!r}, so it is no saved program.")
+    record = _read_record(tail)
+    statements = parse(head).body
+    future = [ast.unparse(each) for each in statements if getattr(each, "module", None) == "__future__"]
+    code = body.strip("\n").removesuffix(f"\n{FOOTER}") if record.reads_result else body
+    target = type_named(record.type) if record.type else record.json_schema
+    return {
+        "code": "\n".join([*future, code.strip("\n")]),
+        "inputs": tuple(record.inputs),
+        "output": None if target is None else code_output_type(target),
+        "seed": record.seed,
+        "reads_result": record.reads_result,
+        "question": record.question,
+        "copied": frozenset(record.copied_numbers),
+        "libraries": record.libraries,
+        "columns": record.columns,
+        "origins": dict(filter(None, (_origin_in(statement, record) for statement in statements))),
+    }
+
+
+def _introduction(program: Program[Any]) -> Iterator[str]:
+    # Python obeys "coding: NAME" in a comment on the first two lines, so the question starts on the third.
+    yield from ("# Written by a model and saved by codeagent.", "#")
+    for line in textwrap.wrap(printable(" ".join(program.question.split())), 100):
+        yield f"# Question: {line}"
+    yield "#"
+    yield "# `codeagent rerun THIS_FILE NEW_DATA` runs it in a sandbox and checks the columns and the answer."
+    if given := [name for name in program.inputs if name not in program.origins]:
+        yield f"# From Python: Program.load(THIS_FILE).run({', '.join(f'{name}=...' for name in given)})."
+    else:
+        yield "# `python THIS_FILE` runs it on the files below with no sandbox, so read it first."
+
+
+def _preamble(program: Program[Any]) -> list[str]:
+    origins = program.origins
+    is_random = bool(origins and re.search("random|sample|shuffle|sklearn|scipy|seaborn", program.code))
+    seeding = [line.format(program.seed) for line in _SEEDING] if is_random else []
+    imports = [
+        *seeding[:2],
+        *["from pathlib import Path"] * any(origin.as_path for origin in origins.values()),
+        *["from codeagent.data import read_table"] * any(not origin.as_path for origin in origins.values()),
+    ]
+    return ["\n".join(imports), "\n".join([*seeding[2:], *(_reading(*each) for each in origins.items())])]
+
+
+def _reading(name: str, origin: Origin) -> str:
+    if origin.as_path:
+        return f"{name} = Path({origin.file!r}).expanduser().resolve()"
+    options = (f"{option}={value!r}" for option, value in origin.options.to_dict().items())
+    return f"{name} = read_table({', '.join([repr(origin.file), *options])})"
+
+
+def _origin_in(statement: ast.stmt, record: _Record) -> tuple[str, Origin] | None:
+    match statement:
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Name("read_table"), [ast.Constant(str(file))], keywords)):
+            with suppress(ValueError, TypeError):
+                options = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+                if name in record.inputs:
+                    return name, Origin(file, ReadOptions(**options))
+        case ast.Assign([ast.Name(name)], value) if name in record.large_files and names_read(value) == {"Path"}:
+            for file in (node.value for node in ast.walk(value) if isinstance(node, ast.Constant)):
+                return name, Origin.from_dict({"file": str(file), "options": record.large_files[name], "as_path": True})
+        case ast.ImportFrom("__future__" | "pathlib" | "codeagent.data") | ast.Expr(ast.Constant()):
+            return None
+        case _ if ast.unparse(statement) in (line.format(record.seed) for line in _SEEDING):
+            return None
+    raise InputError(f"Line {statement.lineno} would be left out of a rerun. Move it below {MARKER!r}.")
+
+
+def _naming_its_answer(code: str, reads_result: bool) -> tuple[str, bool]:
+    """Outside a sandbox nothing shows a last expression, so it becomes `result`."""
+    tree = parse_quietly(code)
+    match tree.body[-1] if tree and tree.body and not reads_result else None:
+        case ast.Expr(ast.Call(ast.Name("print") | ast.Attribute(attr="show" | "savefig" | "info"))):
+            pass
+        case ast.Expr() as last:
+            lines = code.encode().splitlines(keepends=True)
+            at = sum(map(len, lines[: last.lineno - 1])) + last.col_offset
+            return (code.encode()[:at] + b"result = " + code.encode()[at:]).decode(), True
+    return code, reads_result
+
+
+def _name_if_plain(output: OutputType[Any]) -> str | None:
+    """The name of a type that needs none of the user's classes. Any other is checked by its schema."""
+    with suppress(ConfigurationError):
+        if (
+            output.annotation is not None
+            and code_output_type(type_named(output.name)).json_schema == output.json_schema
+        ):
+            return output.name
+    return None
+
+
+def _record_lines(record: _Record) -> list[str]:
+    """JSON with a field on each line. It is ASCII, so no name in it can end a comment."""
+    fields = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in record.model_dump().items()]
+    return ["{", *",\n".join(fields).split("\n"), "}"]
+
+
+def _read_record(comment: str) -> _Record:
+    try:
+        data = json.loads(re.sub("(?m)^#", "", comment))
+        if isinstance(data, dict) and data.get("format") != FORMAT:
+            raise InputError(f"It has format {data.get('format')!r}, and this codeagent reads {FORMAT}. Upgrade it.")
+        return _Record.model_validate(data)
+    except (ValueError, RecursionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"The record at its end is damaged, or has code after it ({cause}).") from None
