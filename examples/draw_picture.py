@@ -4,8 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from codeagent import AgentError
-from codeagent.agents.images.generation import ImageGenerationAgent
+from codeagent import AgentError, ImageGenerationAgent
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("image_model", help="openai:NAME, google:NAME or compatible:NAME")

@@ -10,9 +10,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
-from codeagent import AgentError
-from codeagent.agents.images.input import ImageAndText
-from codeagent.agents.images.parsed import ParsedImageAgent
+from codeagent import AgentError, ImageAndText, ParsedImageAgent
 
 
 class Item(BaseModel):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
@@ -164,7 +164,10 @@ class BaseAgent(ABC, Batching[I, R], Durable[I, R], Generic[I, R]):
         reject_unknown(options, RunOptions, f"A run of {self.name}")
         if options.get("thread") is not None:
             self._require_store("thread=")
-        own_listeners: list[Callable[[Event], object]] = [self.on_event] if self.on_event else []
+        interceptors = [partial(intercept, interceptor) for interceptor in self.interceptors]
+        # A sub-agent inherits its caller's layers and listeners, and none of them must act twice.
+        layers, listeners = (parent.layers, parent.listeners) if parent else ((), ())
+        is_traced = any(type(layer) is type(self.tracing) for layer in layers)
         run = Run(
             session=parent.session if parent else _new_session(options, streaming),
             agent=self.name,
@@ -172,14 +175,13 @@ class BaseAgent(ABC, Batching[I, R], Durable[I, R], Generic[I, R]):
             budget=Budget(self.limits.tightened(options.get("limits")), parent.budget if parent else None),
             depth=parent.depth + 1 if parent else 0,
             temperature=self.temperature,
-            layers=[partial(intercept, interceptor) for interceptor in self.interceptors],
-            listeners=[*own_listeners, *(parent.listeners if parent else ())],
+            layers=[*interceptors, *([self.tracing] if self.tracing and not is_traced else []), *layers],
+            listeners=[self.on_event, *listeners] if self.on_event and self.on_event not in listeners else listeners,
             approver=options.get("approver") or self.approver or (parent.approver if parent else None),
             tools={tool.name: tool for tool in self.tools},
             toolsets=self.toolsets,
             symbols=options.get("symbols") or {},
         )
-        run.layers = [*run.layers, *(parent.layers if parent else [self.tracing] if self.tracing else ())]
         self.prepare(run)
         return run
 

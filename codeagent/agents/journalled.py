@@ -211,7 +211,7 @@ class JournalledRun(Generic[I, R]):
 
     def _through(self, journal: Journal, input: I, opening: Opening, thread: int | None) -> Steps[R]:
         run = self._run
-        journal.seed = opening.seed
+        run.session.seed = opening.seed
         run.layers = [*run.layers, journal]
         if thread is not None and opening.window:
             run.history = yield from Io(partial(self._threads.read, thread, opening.window))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial, singledispatch
 from typing import Any, TypeVar, cast
+from urllib.parse import quote
 
 from codeagent.core import model_calls, sandbox_calls
 from codeagent.core.actions import Fork, Steps, TimedOut, call_function, sleep
@@ -114,7 +115,8 @@ def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
 def _call_tool(effect: CallTool, step: Step) -> Steps[CallOutcome]:
     run, session = step.run, step.run.session
     tool: Invocable = run.tools[effect.name]
-    key = f"{session.run_id}/{step.path}"
+    tenant = "" if session.scope is None else f"{quote(session.scope, safe='')}:"  # Tenants may pick the same run id.
+    key = f"{tenant}{session.run_id}/{step.path}"
     context = RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)
     with session.cancel.calling(context.cancel.set):
         return (yield from tool.invoke(effect, context, run.budget.hard_timeout()))

@@ -79,7 +79,6 @@ class Model(ABC):
     provider: str
     name: str
     policy = CallPolicy()
-    context_window: int | None = None
 
     @abstractmethod
     def complete(self, request: ModelRequest, options: CallOptions) -> Reply: ...
@@ -95,6 +94,11 @@ class Model(ABC):
 
     def cost(self, usage: Usage) -> float | None:
         """The price of one call in US dollars, or None when it is not known."""
+        return None
+
+    @cached_property
+    def context_window(self) -> int | None:
+        """How many tokens the model can read, where that is known."""
         return None
 
     @property

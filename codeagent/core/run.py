@@ -78,6 +78,7 @@ class Session:
     context: Any = None
     scope: str | None = None
     correlation_id: str | None = None
+    seed: int | None = None  # A fork has that of its source.
 
 
 @dataclass(slots=True)

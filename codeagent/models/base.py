@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 from codeagent.core.gate import CallPolicy
 from codeagent.core.model import Model
+from codeagent.models.prices import listed_context_window
 from codeagent.models.providers import Provider
 from codeagent.models.settings import Settings
 
@@ -18,9 +20,13 @@ class ProviderModel(Model):
         self.name = name
         self.settings = settings
         self.policy = policy
-        self.context_window = settings.context_window
         self.image_limits = provider.image_limits
         self._arguments = (provider, name, settings, policy)
+
+    @cached_property
+    def context_window(self) -> int | None:
+        is_listed = self.settings.context_window is None and self._arguments[0].is_vendor
+        return listed_context_window(self.provider, self.name) if is_listed else self.settings.context_window
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments

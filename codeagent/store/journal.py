@@ -45,7 +45,6 @@ class Journal(ABC):
     def __init__(self, run_id: str, recorded: Iterable[StepRecord], codec: Codec) -> None:
         self.run_id = run_id
         self.codec = codec
-        self.seed: int | None = None  # A fork's sandboxes get the seed of its source, not one from its own id.
         self._unvisited = {record.step: record for record in recorded}
         self._parallel: set[str] = set()
         self._halted: AgentError | None = None
@@ -57,8 +56,6 @@ class Journal(ABC):
             return (yield from perform(step))
         self.check()
         recorded = self._unvisited.pop(step.path, None)
-        if isinstance(step.effect, OpenSandbox) and self.seed is not None:
-            step = replace(step, effect=OpenSandbox(self.seed))
         kind = "CallModel" if isinstance(step.effect, CallModel) else type(step.effect).__name__
         asked = StepRecord(step.path, kind, self.codec.effect(step.effect))
         if recorded and (difference := self._difference(recorded, asked)):

@@ -11,7 +11,7 @@ from decimal import Decimal
 from difflib import get_close_matches
 from functools import cache, reduce
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, InstanceOf, RootModel
 
@@ -51,7 +51,7 @@ def require_present(value: Any, path: str = "result") -> None:
 def _admit_objects(annotation: Any) -> Any:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if isinstance(annotation, type) and _is_library_class(annotation):
-        return InstanceOf[annotation]  # type: ignore[valid-type]
+        return cast("Any", InstanceOf)[annotation]
     if origin not in (list, dict, tuple, Union, UnionType):
         return annotation
     admitted = tuple(map(_admit_objects, arguments))
@@ -80,7 +80,8 @@ def _shape(value: Any, annotation: Any, path: str) -> Any:
     if fields := _fields_of(kind):
         return _shape_record(value, fields, path)
     if issubclass(kind, abc.Mapping):
-        return _shape_mapping(value, *(arguments if len(arguments) == 2 else (Any, Any)), path)
+        key_type, item_type = arguments if len(arguments) == 2 else (Any, Any)
+        return _shape_mapping(value, key_type, item_type, path)
     if issubclass(kind, abc.Iterable) and not issubclass(kind, str | bytes):
         return _shape_sequence(value, kind, arguments, path)
     return _shape_scalar(value, kind, path)

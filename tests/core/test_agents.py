@@ -17,11 +17,12 @@ from codeagent import (
     ModelError,
     ReplyCutOff,
     ReplyRefused,
+    RunContext,
     Usage,
 )
 from codeagent.agents.dialogue import converse
 from codeagent.core.effects import Parallel, Wait
-from codeagent.core.events import Finished, ReasoningDelta, TextDelta
+from codeagent.core.events import Finished, ReasoningDelta, Retry, TextDelta
 from codeagent.core.messages import Reasoning
 from codeagent.core.model import Reply
 from codeagent.testing import ScriptedModel, calls
@@ -178,3 +179,19 @@ def test_a_flow_can_catch_the_error_of_an_effect(driver):
 def test_a_childs_calls_count_against_the_parents_limit(driver):
     panel = Panel(ScriptedModel(echo), [ChatAgent(ScriptedModel(echo))] * 2, limits=Limits(model_calls=2))
     assert driver.run(panel, "?").error.code == ErrorCode.AGENT_MAX_ITERATIONS
+
+
+def test_a_listener_shared_with_a_sub_agent_hears_each_event_once():
+    heard = []
+    member = ChatAgent(ScriptedModel([ModelError("busy", retryable=True), "a"]), on_event=heard.append)
+    Panel(ScriptedModel(["b"]), [member], on_event=heard.append).run("?")
+    assert [type(event) for event in heard] == [Retry, Finished]
+
+
+def test_tenants_that_pick_the_same_run_id_get_different_idempotency_keys():
+    def key(run: RunContext):
+        return run.idempotency_key
+
+    agents = {scope: ChatAgent(ScriptedModel([calls(("key", {})), "ok"]), tools=[key]) for scope in ("a", "b", None)}
+    keys = {agent.run("?", run_id="r", scope=scope).tool_calls[0].outcome.value for scope, agent in agents.items()}
+    assert len(keys) == 3

@@ -159,3 +159,9 @@ def test_an_unknown_cost_is_none():
     for spec in ("openai:no-such-model", "compatible:gpt-6-luna", "ollama:gpt-6-luna", "instructor:ollama/gpt-6-luna"):
         assert get_model(spec).cost(Usage(10, 10)) is None
     assert get_model("openai:gpt-6-luna").cost(Usage()) is None
+
+
+def test_a_vendors_context_window_comes_from_the_tables_unless_it_is_given():
+    assert get_model("openai:gpt-6-luna").context_window > 100_000
+    assert get_model("openai:gpt-6-luna", context_window=9000).context_window == 9000
+    assert get_model("ollama:gpt-6-luna").context_window is None

@@ -99,7 +99,8 @@ def test_a_fork_draws_the_same_numbers_and_takes_a_table_as_a_result(store):
     luck, _ = source.unwrap().value
     (call,) = (step.step for step in store.steps(source.run_id) if step.kind == "CallTool")
     assert agent.fork(source.run_id, call, result=pd.DataFrame({"price": [10, 20]})).unwrap().value == [luck, 30]
-    assert coder(store, code, symbols={"prices": prices}).fork(source.run_id, 1).unwrap().value == [luck, 3]
+    fork = coder(store, code, symbols={"prices": prices}).fork(source.run_id, 1).unwrap()
+    assert fork.value == fork.program.run(prices=prices).value == [luck, 3]
 
 
 def test_a_code_agent_continues_a_thread(store, driver):

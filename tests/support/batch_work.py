@@ -25,7 +25,8 @@ def _chat(request):
 
 
 def _code(request):
-    return f"```python\ntext = {request.messages[-1].text!r}\nresult = f'{{text}} {{visit(text)}}'\n```"
+    text = request.messages[-1].text.splitlines()[0].split()[-1]  # The input ends the first line of the task.
+    return f"```python\ntext = {text!r}\nresult = f'{{text}} {{visit(text)}}'\n```"
 
 
 def chat_agent(**options):

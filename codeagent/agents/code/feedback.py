@@ -82,7 +82,7 @@ class Feedback:
         if self.private:
             return self._private_cause(error, code)
         if error.code == ErrorCode.VALIDATION_ERROR:
-            return f"`result` must be {self._wanted}. {clip(error.message, MOST_TRACEBACK)}"
+            return f"The answer was refused: {clip(error.message, MOST_TRACEBACK)}"
         traceback = clip(error.traceback.rstrip() or f"{error.type}: {error.message}", MOST_TRACEBACK)
         return f"The code failed:\n{traceback}\n{self._hint(error)}".rstrip()
 

@@ -124,8 +124,8 @@ class Task(Generic[T]):
             value = answer_of(execution, self.agent.output)
             program = self._program(code, reads_result=execution.assigned)
             yield from self.agent.review(program, value, self.run)
-        except ParseError as error:
-            return self._failed(reply, code, wrong_result(error), execution.stdout)
+        except ParseError as refusal:
+            return self._failed(reply, code, wrong_result(refusal), execution.stdout)
         return self._succeeded(reply, code, execution, value, program)
 
     def _code_in(self, reply: Reply) -> str | None:

@@ -12,7 +12,7 @@ from codeagent.core.usage import Usage
 from codeagent.models.base import ProviderModel
 from codeagent.models.images import dialects
 from codeagent.models.images.model import Drawing, ImageModel, ImageRequest
-from codeagent.models.prices import load_prices_meanwhile
+from codeagent.models.prices import load_prices_meanwhile, price
 from codeagent.models.providers import PROVIDERS
 from codeagent.models.receiver import Decoder, JsonReceiver
 from codeagent.models.registry import get_model
@@ -62,17 +62,7 @@ class RemoteImageModel(ImageModel):
         return download(url, self._service.address(), self.settings.timeout, options)
 
     def cost(self, usage: Usage, **image_tokens: Any) -> float | None:
-        if not self._has_prices or not usage.total_tokens:
-            return None
-        import genai_prices
-
-        try:
-            counts = genai_prices.Usage(
-                input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, **image_tokens
-            )
-            return float(genai_prices.calc_price(counts, self.name, provider_id=self.provider).total_price)
-        except (LookupError, ValueError):
-            return None
+        return price(self.provider, self.name, usage, {}, **image_tokens) if self._has_prices else None
 
     def _prepare(self, request: ImageRequest) -> tuple[HttpRequest, Decoder[dialects.Decoded]]:
         if self.provider == "google":

@@ -89,7 +89,7 @@ def test_a_failure_goes_back_with_the_models_own_line(driver, df):
 def test_a_result_of_the_wrong_kind_is_a_failure_to_fix(wrong, df):
     model = writes(f"result = {wrong}", "result = 6")
     assert CodeAgent(model=model, output_type=float, symbols={"df": df}).answer("?").value == 6
-    assert "`result` must be float" in told(model)
+    assert "The answer was refused" in told(model)
 
 
 def test_nan_is_no_answer_even_without_a_type():
