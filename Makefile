@@ -38,4 +38,4 @@ $(BIN)/python:
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing codeagent and its test tools into .venv ..."
 	$(INSTALL) --editable ".[data,local,store,postgres,serve,mcp,otel,dask,dev]"
-	@touch $@
+	@touch $@ .venv/demo-installed
