@@ -1,0 +1,49 @@
+"""How values and cells are written for people, in a terminal or on a page."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from codeagent.core.jsonable import jsonable, library_of
+
+_DIGITS_OF_A_FLOAT, _DIGITS_IN_A_TABLE = 15, 6
+
+
+def plain_text(value: Any) -> str:
+    if isinstance(value, float):
+        return str(float(f"{value:.{_DIGITS_OF_A_FLOAT}g}"))  # Without the noise of 0.30000000000000004.
+    if isinstance(value, Mapping | list | tuple | set) or hasattr(value, "model_dump") or library_of(value) == "numpy":
+        try:
+            data = jsonable(value)
+        except ValueError:
+            return str(value)
+        if isinstance(data, dict | list):
+            line = json.dumps(data, ensure_ascii=False)
+            return line if len(line) <= 80 else json.dumps(data, ensure_ascii=False, indent=2)
+    return str(value)
+
+
+def is_tabular(value: Any) -> bool:
+    if isinstance(value, list) and value:
+        return all(isinstance(row, Mapping) or hasattr(row, "model_dump") for row in value)
+    return library_of(value) == "pandas" and hasattr(value, "iloc")
+
+
+def cell_texts(cells: Any) -> list[str]:
+    texts = cells.astype(str) if cells.dtype.kind == "M" else cells
+    spec = _float_format(cells.dropna().tolist()) if cells.dtype.kind == "f" else None
+    pairs = zip(texts, cells.isna(), strict=True)
+    return ["" if missing else format(cell, spec) if spec else str(cell) for cell, missing in pairs]
+
+
+def _float_format(numbers: list[float]) -> str:
+    """The fewest decimals that show every number in full, or else to six digits."""
+    smallest = min((abs(number) for number in numbers if number and math.isfinite(number)), default=1.0)
+    most = max(2, _DIGITS_IN_A_TABLE - 1 - math.floor(math.log10(smallest)))
+    if most > 10:
+        return f".{_DIGITS_IN_A_TABLE}g"
+    exact = (places for places in range(most) if all(math.isclose(round(n, places), n, rel_tol=1e-14) for n in numbers))
+    return f".{next(exact, most)}f"
