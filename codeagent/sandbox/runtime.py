@@ -43,7 +43,9 @@ class Runtime(ABC):
         """A fresh sandbox holding `symbols` as they are now. `seed` fixes `random` and NumPy's global generator."""
         if not isinstance(seed, int | None):
             raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
-        sandbox = Sandbox(self, Symbols.of(symbols, self._path_inside), seed)
+        snapshot = Symbols.of(symbols, self._path_inside)
+        self._check_paths(snapshot.paths)
+        sandbox = Sandbox(self, snapshot, seed)
         self._start()
         self._sandboxes.add(ref(sandbox, self._sandboxes.discard))
         return sandbox
@@ -79,6 +81,9 @@ class Runtime(ABC):
     def _path_inside(self, path: Path) -> PurePath:
         """Where the code finds a shared path."""
         return path
+
+    def _check_paths(self, paths: Mapping[str, Path]) -> None:  # noqa: B027
+        """Raise `ConfigurationError` if these cannot be shared."""
 
     def _forget_parent(self) -> None:  # noqa: B027
         """Called in a fork of the host, where what this runtime has started is still the parent's."""

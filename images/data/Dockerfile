@@ -2,6 +2,7 @@
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 
+ARG PIP_INDEX_URL
 COPY requirements.txt /opt/codeagent/requirements.txt
 
 # A container with a read-only root cannot keep bytecode, so it is compiled here, the standard library's too.

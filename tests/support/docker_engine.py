@@ -17,6 +17,7 @@ from pathlib import Path
 import docker
 import pytest
 
+from codeagent.sandbox import DockerRuntime
 from tests.support.runtimes import wait_until
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "codeagent-ci", "docker")
@@ -24,7 +25,8 @@ ROOT_IMAGE, BASE_IMAGE, OTHER_IMAGE = "codeagent-test-root", "codeagent-test-bas
 NO_LANDLOCK = "no-landlock"  # An OCI runtime: runc, with Landlock struck from the seccomp profile.
 
 _DOCKERFILES = {
-    "base": "COPY wheels /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels PIP_BREAK_SYSTEM_PACKAGES=1",
+    "base": "COPY wheels /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels PIP_BREAK_SYSTEM_PACKAGES=1\n"
+    "RUN ln -s python3 /usr/bin/python",
     "other": "COPY python /opt/python\nENV PATH=/opt/python/bin:$PATH\nRUN python3 -c 'import pandas'",
 }
 _RUNC_WITHOUT_LANDLOCK = """#!/bin/sh
@@ -112,8 +114,6 @@ def shared_engine():
 
 def docker_runtime(**options):
     """A runtime on the shared engine. The shipped images are built on the local base, so nothing is pulled."""
-    from codeagent.sandbox import DockerRuntime
-
     if options.get("image", "data") in ("data", "slim"):
         options["build_args"] = {"BASE": BASE_IMAGE}
     return DockerRuntime(engine=shared_engine().address, **options)

@@ -8,8 +8,15 @@ import pytest
 from codeagent.core.errors import SandboxError
 from codeagent.sandbox import LandlockRuntime
 
+
+def _docker(limits):
+    from tests.support.docker_engine import docker_runtime
+
+    return docker_runtime(limits=limits)
+
+
 # Each is called with `limits=`.
-RUNTIMES = {"landlock": LandlockRuntime}
+RUNTIMES = {"landlock": LandlockRuntime, "docker": _docker}
 
 
 def started(name, limits=None):

@@ -123,6 +123,7 @@ class Container:
         settings = {
             "alone_in_container": self._places == 1,
             "dialect": "codeagent_guest.executor:Dialect",
+            "requirements": self._engine.recipe.packages,
             "memory_bytes": self._engine.limits.memory_mb * MB,
             "disk_bytes": self._engine.limits.disk_mb * MB,
         }
@@ -154,8 +155,8 @@ class Container:
             return bytes(self._streams[1].socket.recv(CHUNK))
         return b""
 
-    def _greet(self, confines: object, packages: list[str]) -> None:
-        self.confines, self.libraries = confines is True, libraries_among(packages)
+    def _greet(self, confines: object, metadata_folders: list[str], added: dict[str, str]) -> None:
+        self.confines, self.libraries = confines is True, libraries_among(metadata_folders) | added
         self._greeted.set()
 
     def _why_it_stopped(self) -> str:

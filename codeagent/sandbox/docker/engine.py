@@ -53,7 +53,7 @@ class Engine:
         self, address: str | None, recipe: Recipe, limits: SandboxLimits, cpus: float, oci_runtime: str | None
     ) -> None:
         self.limits = limits
-        self._recipe = recipe
+        self.recipe = recipe
         self._oci_runtime = oci_runtime
         with _reporting(
             f"No Docker engine answers{f' at {address}' if address else ''}. Start one, or set DOCKER_HOST"
@@ -67,8 +67,8 @@ class Engine:
         self._cpus = min(cpus, facts["NCPU"])
 
     def obtain_image(self) -> str:
-        with _reporting(f"The Docker engine could not provide the image {self._recipe.image}"):
-            return self._recipe.obtain(self._api)
+        with _reporting(f"The Docker engine could not provide the image {self.recipe.image}"):
+            return self.recipe.obtain(self._api)
 
     def create(self, image: str, command: list[str], places: int) -> str:
         """A container with room for `places` sandboxes. The engine closes its input when the attached host goes."""
@@ -93,7 +93,7 @@ class Engine:
             return Stream(self._api, container, *names)
 
     def start(self, container: str) -> None:
-        with _reporting(f"A container of {self._recipe.image} could not start. It needs python3, 3.11 or later"):
+        with _reporting(f"A container of {self.recipe.image} could not start. It needs python3, 3.11 or later"):
             self._api.start(container)
 
     def remove(self, container: str) -> None:

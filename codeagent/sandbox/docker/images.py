@@ -18,7 +18,7 @@ from codeagent.core.errors import SandboxError
 from codeagent.core.text import printable
 
 _SHIPPED = ("data", "slim")
-_PROGRESS = ("Step ", "Collecting ", "Installing ", "Pulling from ", "Pull complete")
+_PROGRESS = ("Step ", "Collecting ", "Processing ", "Installing ", "Pulling from ", "Pull complete")
 
 
 class Recipe(NamedTuple):
@@ -27,34 +27,33 @@ class Recipe(NamedTuple):
     build_args: dict[str, str]
 
     def obtain(self, api: docker.APIClient) -> str:
-        """The image's identifier. What is built is tagged by a digest of its inputs, and so built once."""
+        """The image's name. What is built is tagged by a digest of its inputs, and so built once."""
         base = self._shipped(api) if self.image in _SHIPPED else self._named(api)
         if not self.packages:
             return base
         install = ["python3", "-m", "pip", "install", "--no-cache-dir", *sorted(self.packages)]
-        declarations = "".join(f"ARG {json.dumps(name)}\n" for name in self.build_args)
+        declarations = "".join(f"ARG {name}\n" for name in self.build_args)
         # In this form no shell reads the requirements.
         dockerfile = f"FROM {base}\n{declarations}USER 0\nRUN {json.dumps(install)}\n".encode()
-        return self._built(api, "packages", [dockerfile], fileobj=io.BytesIO(dockerfile))
+        inputs = [dockerfile, api.inspect_image(base)["Id"].encode()]
+        return self._built(api, "packages", inputs, fileobj=io.BytesIO(dockerfile))
 
     def _shipped(self, api: docker.APIClient) -> str:
         folder = _dockerfiles() / self.image
         return self._built(api, self.image, [file.read_bytes() for file in sorted(folder.iterdir())], path=str(folder))
 
     def _named(self, api: docker.APIClient) -> str:
-        if found := _find(api, self.image):
-            return found
-        _follow(f"Pulling the image {self.image}", api.pull(self.image, stream=True, decode=True))
-        return str(api.inspect_image(self.image)["Id"])
+        if not _exists(api, self.image):
+            _follow(f"Pulling the image {self.image}", api.pull(self.image, stream=True, decode=True))
+        return self.image
 
     def _built(self, api: docker.APIClient, name: str, inputs: list[bytes], **source: Any) -> str:
         digest = hashlib.sha256(repr([inputs, sorted(self.build_args.items())]).encode()).hexdigest()
         tag = f"codeagent-{name}:{digest[:16]}"
-        if found := _find(api, tag):
-            return found
-        events = api.build(tag=tag, buildargs=dict(self.build_args), rm=True, forcerm=True, decode=True, **source)
-        _follow(f"Building the sandbox image {tag}", events)
-        return str(api.inspect_image(tag)["Id"])
+        if not _exists(api, tag):
+            events = api.build(tag=tag, buildargs=dict(self.build_args), rm=True, forcerm=True, decode=True, **source)
+            _follow(f"Building the sandbox image {tag}", events)
+        return tag
 
 
 def _dockerfiles() -> Path:
@@ -63,10 +62,10 @@ def _dockerfiles() -> Path:
     return here / "dockerfiles" if (here / "dockerfiles").is_dir() else here.parents[2] / "images"
 
 
-def _find(api: docker.APIClient, name: str) -> str | None:
+def _exists(api: docker.APIClient, name: str) -> bool:
     with suppress(docker.errors.NotFound):
-        return str(api.inspect_image(name)["Id"])
-    return None
+        return bool(api.inspect_image(name))
+    return False
 
 
 def _follow(work: str, events: Iterable[dict[str, Any]]) -> None:

@@ -63,9 +63,11 @@ class DockerRuntime(Runtime):
         self._started()
 
     def _path_inside(self, path: Path) -> PurePath:
-        list_copies({"": path}, self.limits.disk_mb)  # To refuse it at `open`.
         name = path.resolve().name if path.name == ".." else path.name
         return PurePosixPath(COPIES, secrets.token_hex(8), name)
+
+    def _check_paths(self, paths: Mapping[str, Path]) -> None:
+        list_copies(paths, self.limits.disk_mb)
 
     def _worker(self, preloads: tuple[str, ...], paths: Mapping[str, Path], *, wait: bool) -> Worker | None:
         # Only an answer from the container shows that it is still there, and that takes waiting.
@@ -102,7 +104,9 @@ def _check(image: object, packages: object, build_args: object, cpus: object) ->
     if not isinstance(packages, list | tuple) or not all(isinstance(p, str) and p[:1].isalnum() for p in packages):
         raise ConfigurationError(f"packages must be a list of requirements, such as ['polars>=1'], not {packages!r}.")
     arguments = build_args or {}
-    if not isinstance(arguments, Mapping) or not all(isinstance(s, str) for pair in arguments.items() for s in pair):
-        raise ConfigurationError("build_args must map strings to strings, as in {'BASE': 'python:3.12-slim'}.")
+    if not isinstance(arguments, Mapping) or not all(
+        isinstance(name, str) and name.isidentifier() and isinstance(value, str) for name, value in arguments.items()
+    ):
+        raise ConfigurationError("build_args must map names to strings, as in {'BASE': 'python:3.12-slim'}.")
     if isinstance(cpus, bool) or not isinstance(cpus, int | float) or not cpus >= 0.01:
         raise ConfigurationError(f"cpus must be a number from 0.01 up, not {cpus!r}.")

@@ -29,7 +29,7 @@ class Message(IntEnum):
     TAKEN = 7  # Acknowledges `CHUNK` bytes.
     ECHO = 8  # Comes back once there is a worker and all before it is done.
     # From the relay, in JSON.
-    HELLO = 9  # [whether confinement is proved, the entries of the package folders]
+    HELLO = 9  # [whether confinement is proved, the packages' metadata folders, {module: version}]
     USAGE = 10  # [threads, disk bytes, processor seconds]
     ENDED = 11  # [whether for lack of memory, a sentence]
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from codeagent_guest.container.messages import CHUNK, COPIES, HEADER, Message, Splitter, Window, pack
+from codeagent_guest.container.packages import metadata_folders, modules_of
 from codeagent_guest.container.templates import Fork, Templates
 from codeagent_guest.folders import remove_folder
 from codeagent_guest.linux import kernel
@@ -133,8 +134,8 @@ async def _serve(settings: dict[str, Any]) -> None:
                 channels[number].receive(kind, payload)
 
     asyncio.get_running_loop().add_reader(0, read_input)
-    packages = [name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder) if "-info" in name]
-    _report(Message.HELLO, 0, [is_shared and await _can_confine(templates), packages])
+    confines = is_shared and await _can_confine(templates)
+    _report(Message.HELLO, 0, [confines, metadata_folders(), modules_of(settings["requirements"])])
     await asyncio.Event().wait()
 
 

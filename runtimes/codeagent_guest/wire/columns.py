@@ -19,6 +19,7 @@ Column = np.ndarray | pd.api.extensions.ExtensionArray
 
 _MASKED = {"b": pd.arrays.BooleanArray, "f": pd.arrays.FloatingArray} | dict.fromkeys("iu", pd.arrays.IntegerArray)
 _HAS_ARROW = find_spec("pyarrow") is not None
+_HAS_NAN_TEXT = tuple(map(int, pd.__version__.split(".")[:2])) >= (2, 3)
 
 
 def column_of(holder: Any) -> Any:
@@ -103,13 +104,15 @@ def _arrow(kind: list[Any], items: list[Any]) -> Any:
 def _strings(items: list[Any], in_python: bool, uses_na: bool) -> Any:
     if not set(map(type, items)) <= {str, type(None)}:
         raise Malformed("a column of text holds something else")
+    if not (uses_na or _HAS_NAN_TEXT):  # An older pandas keeps such text as objects.
+        return np.array([np.nan if item is None else item for item in items], object)
     return pd.array(items, _text_dtype(in_python or not _HAS_ARROW, uses_na))
 
 
 def _text(ends: Any, data: bytearray, present: Any, uses_na: bool) -> Any:
     """Arrow's layout for text, rebuilt from its three buffers and then validated in full."""
     count = len(flat(ends, "i")) - 1
-    if not _HAS_ARROW:
+    if not (_HAS_ARROW and (uses_na or _HAS_NAN_TEXT)):
         if (np.diff(ends) < 0).any() or ends[0] < 0:
             raise Malformed("the offsets of a text column go backwards")
         items = np.array([data[start:end].decode() for start, end in pairwise(ends.tolist())], object)
