@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -16,6 +18,8 @@ COMMANDS = {
     "chat": "chat:chat",
     "rerun": "rerun:rerun",
     "runs": "runs:app",
+    "serve": "serve:serve",
+    "mcp": "mcp:mcp",
 }
 
 
@@ -40,5 +44,6 @@ def build_app() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its code."""
+    atexit.register(gc.freeze)  # Spares the interpreter a last, slow sweep through pandas.
     with reporting_errors():
         build_app()(sys.argv[1:] if arguments is None else arguments, prog_name="codeagent")

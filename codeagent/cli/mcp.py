@@ -1,0 +1,47 @@
+"""`codeagent mcp`: the sandbox as a tool for any MCP client."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Annotated
+
+from typer import Argument
+
+from codeagent.cli import files as f
+from codeagent.cli import options as o
+from codeagent.cli.console import stderr
+from codeagent.core.errors import InputError
+from codeagent.core.extras import needs_extra
+
+
+def mcp(
+    files: Annotated[
+        list[str] | None, Argument(metavar="[FILES]...", help="Data files or folders. Each table becomes a variable.")
+    ] = None,
+    runtime: o.RuntimeName = None,
+    seconds: o.Seconds = None,
+    memory_mb: o.MemoryMb = None,
+    encoding: f.Encoding = None,
+    separator: f.Separator = None,
+    decimal: f.DecimalMark = None,
+    date_order: f.DateOrder = None,
+    header_row: f.HeaderRow = None,
+    sheet: f.Sheet = None,
+) -> None:
+    """Serve the sandbox to an MCP client, over stdin and stdout."""
+    from codeagent.agents.code.fitting import read_while_starting
+    from codeagent.data.inputs import STDIN, load_inputs
+
+    files = files or []
+    if STDIN in files:
+        raise InputError("Standard input carries the MCP messages, so it cannot also be data. Name a file.")
+    with needs_extra("mcp", "codeagent mcp"):
+        from codeagent.serve.mcp import sandbox_server
+
+    options = f.read_options(encoding, separator, decimal, date_order, header_row, sheet)
+    chosen = o.chosen_runtime(runtime, seconds, memory_mb)
+    inputs, fitted = read_while_starting(partial(load_inputs, files, options), files, chosen)
+    for note in inputs.notes:
+        stderr.note(note)
+    with fitted:
+        sandbox_server(fitted, inputs).run("stdio")

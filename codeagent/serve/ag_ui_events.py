@@ -1,0 +1,165 @@
+"""A run as AG-UI events, for both SSE and WebSocket."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, suppress
+from typing import Any
+
+from ag_ui import core as ui
+
+from codeagent.core import events
+from codeagent.core.execution import CallOutcome, Execution
+from codeagent.core.jsonable import jsonable
+from codeagent.core.run import Approver, new_id
+from codeagent.core.text import clip
+from codeagent.serve.failures import Failure, failure_of
+from codeagent.serve.runs import Call, Replied
+
+Events = Iterator[ui.BaseEvent]
+
+CODE_TOOL = "python"
+LONGEST_RESULT = 100_000
+
+
+def error_event(failure: Failure) -> ui.RunErrorEvent:
+    return ui.RunErrorEvent(code=failure.problem.code, message=failure.problem.message)
+
+
+def as_data(value: Any) -> Any:
+    try:
+        return jsonable(value)
+    except ValueError:
+        return f"<{type(value).__name__}>"
+
+
+class Narrator:
+    """Tells one run. The ids are those that the client knows it by, and `history` is what the client shows already."""
+
+    def __init__(self, thread_id: str, run_id: str, history: Sequence[ui.Message] = ()) -> None:
+        self._ids: dict[str, Any] = {"thread_id": thread_id, "run_id": run_id}
+        self._shown = list(history)
+        self._text_id: str | None = None
+        self._text: list[str] = []
+        self._reasoning_id: str | None = None
+        self._open_calls: dict[str, list[str]] = {}  # Our ids by the model's, which need not be unique.
+
+    async def tell(
+        self, call: Call, send: Callable[[ui.BaseEvent], Awaitable[None]], approver: Approver | None = None
+    ) -> ui.BaseEvent:
+        """Send all but the last event, which is returned: the run's slot should be free before a client sees it."""
+        await send(ui.RunStartedEvent(**self._ids))
+        result = None
+        try:
+            async with aclosing(call.stream(approver)) as stream:
+                async for event in stream:
+                    if isinstance(event, Replied):
+                        result = event.data
+                    for each in self._translate(event):
+                        await send(each)
+        except Failure as failure:
+            return error_event(failure)
+        except ValueError as error:  # Text that JSON cannot hold.
+            return error_event(failure_of(error, call.run_id))
+        return ui.RunFinishedEvent(**self._ids, result=result)
+
+    def cancelled(self) -> Events:
+        yield from self._end_messages()
+        yield ui.RunFinishedEvent(**self._ids, outcome=ui.RunFinishedCancelledOutcome())
+
+    def _translate(self, event: events.Event | Replied) -> Events:
+        match event:
+            case events.TextDelta(text) if text:
+                yield from self._say(text)
+            case events.ReasoningDelta(text) if text:
+                yield from self._think(text)
+            case events.PartialObject(value):
+                with suppress(ValueError):
+                    yield ui.StateSnapshotEvent(snapshot=jsonable(value))
+            case events.ListItem(index, value):
+                yield ui.CustomEvent(name="item", value={"index": index, "value": as_data(value)})
+            case events.ToolCalled(use):
+                yield from self._call(use.id, use.name, use.kwargs | ({"*": use.args} if use.args else {}))
+            case events.ToolReturned(use) if use.outcome:
+                yield self._result(use.id, _outcome_text(use.outcome))
+            case events.CodeStarted(code):
+                yield from self._call("", CODE_TOOL, {"code": code})
+            case events.SandboxOutput(text):
+                yield ui.CustomEvent(name="output", value=text)
+            case events.CodeEnded(execution):
+                yield self._result("", _execution_text(execution))
+            case events.Retry(_, delay, reset):  # The reason may quote the provider.
+                yield from self._retract() if reset else self._end_messages()
+                yield ui.CustomEvent(name="retry", value={"delay": delay, "reset": reset})
+            case Replied():
+                yield from self._end_messages()
+
+    def _say(self, text: str) -> Events:
+        yield from self._end_reasoning()
+        if self._text_id is None:
+            self._text_id, self._text = new_id(), []
+            yield ui.TextMessageStartEvent(message_id=self._text_id, role="assistant")
+        self._text.append(text)
+        yield ui.TextMessageContentEvent(message_id=self._text_id, delta=text)
+
+    def _think(self, text: str) -> Events:
+        if self._reasoning_id is None:
+            self._reasoning_id = new_id()
+            yield ui.ReasoningStartEvent(message_id=self._reasoning_id)
+            yield ui.ReasoningMessageStartEvent(message_id=self._reasoning_id)
+        yield ui.ReasoningMessageContentEvent(message_id=self._reasoning_id, delta=text)
+
+    def _end_reasoning(self) -> Events:
+        if message_id := self._reasoning_id:
+            self._reasoning_id = None
+            yield ui.ReasoningMessageEndEvent(message_id=message_id)
+            yield ui.ReasoningEndEvent(message_id=message_id)
+
+    def _end_messages(self) -> Events:
+        yield from self._end_reasoning()
+        if message_id := self._text_id:
+            self._text_id = None
+            self._shown.append(ui.AssistantMessage(id=message_id, content="".join(self._text)))
+            yield ui.TextMessageEndEvent(message_id=message_id)
+
+    def _retract(self) -> Events:
+        """AG-UI takes a message back by listing those that stay."""
+        has_text = self._text_id is not None
+        yield from self._end_messages()
+        if has_text:
+            self._shown.pop()
+            yield ui.MessagesSnapshotEvent(messages=self._shown)
+
+    def _call(self, key: str, name: str, arguments: dict[str, Any]) -> Events:
+        yield from self._end_messages()
+        call_id, message_id = new_id(), new_id()
+        text = json.dumps({name: as_data(value) for name, value in arguments.items()})
+        self._open_calls.setdefault(key, []).append(call_id)
+        call = ui.ToolCall(id=call_id, function=ui.FunctionCall(name=name, arguments=text))
+        self._shown.append(ui.AssistantMessage(id=message_id, tool_calls=[call]))
+        yield ui.ToolCallStartEvent(tool_call_id=call_id, tool_call_name=name, parent_message_id=message_id)
+        yield ui.ToolCallArgsEvent(tool_call_id=call_id, delta=text)
+        yield ui.ToolCallEndEvent(tool_call_id=call_id)
+
+    def _result(self, key: str, text: str) -> ui.BaseEvent:
+        message = ui.ToolMessage(
+            id=new_id(), tool_call_id=self._open_calls[key].pop(0), content=clip(text, LONGEST_RESULT)
+        )
+        self._shown.append(message)
+        return ui.ToolCallResultEvent(
+            message_id=message.id, tool_call_id=message.tool_call_id, content=message.content, role="tool"
+        )
+
+
+# Of a failure only the type is told: its text is for the model, and may name a host or a path.
+
+
+def _outcome_text(outcome: CallOutcome) -> str:
+    if outcome.error_type:
+        return f"Failed: {outcome.error_type}"
+    return outcome.value if isinstance(outcome.value, str) else json.dumps(as_data(outcome.value))
+
+
+def _execution_text(execution: Execution) -> str:
+    return execution.stdout + (f"Failed: {execution.error.type}" if execution.error else execution.preview)

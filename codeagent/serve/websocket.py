@@ -1,0 +1,146 @@
+"""Runs over a WebSocket, one at a time. The server sends AG-UI events; the client can approve and cancel."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from ag_ui.core import BaseEvent, CustomEvent
+from fastapi import WebSocket, WebSocketDisconnect, status
+from pydantic import BaseModel, Field, RootModel, create_model
+from starlette.datastructures import Headers
+
+from codeagent.core.effects import AskApproval
+from codeagent.core.run import new_id
+from codeagent.serve.ag_ui_events import Narrator, as_data, error_event
+from codeagent.serve.contracts import ImageRequest, Sent, TextRequest
+from codeagent.serve.failures import Failure, invalid
+from codeagent.serve.http import PATIENCE_SECONDS, Door
+from codeagent.serve.runs import Service, Slots
+
+APPROVAL_SECONDS = 600
+TOKEN_PROTOCOL = "bearer"  # A browser cannot set a header here, so it offers its token as a subprotocol after this one.
+
+_GONE = (WebSocketDisconnect, TimeoutError, OSError)
+
+
+class Approval(Sent):
+    type: Literal["approval"]
+    id: str
+    approved: bool
+
+
+class Cancel(Sent):
+    type: Literal["cancel"]
+
+
+def is_allowed_origin(headers: Headers, others: Collection[str]) -> bool:
+    """Only browsers send an Origin, and they let any site's page open a WebSocket with the user's cookies."""
+    origin = headers.get("origin")
+    if origin is None or origin in others:
+        return True
+    try:
+        return urlsplit(origin).netloc == headers.get("host")
+    except ValueError:
+        return False
+
+
+class Sockets:
+    """The WebSocket endpoint of one agent."""
+
+    def __init__(self, door: Door, service: Service, open_sockets: Slots, origins: Collection[str]) -> None:
+        self.door = door
+        self.service = service
+        self._open_sockets = open_sockets
+        self._origins = origins
+        run: Any = create_model("Run", __base__=service.contract.request, type=Literal["run"])
+        self.incoming: type[RootModel[Any]] = RootModel[Annotated[run | Approval | Cancel, Field(discriminator="type")]]
+
+    async def serve(self, socket: WebSocket, identity: Any) -> None:
+        if not is_allowed_origin(socket.headers, self._origins):
+            await socket.close(status.WS_1008_POLICY_VIOLATION)
+            return
+        with suppress(*_GONE):
+            await socket.accept(TOKEN_PROTOCOL if TOKEN_PROTOCOL in socket.scope.get("subprotocols", ()) else None)
+            try:
+                with self._open_sockets.taken():
+                    await _Connection(self, socket, self.door.scope(identity)).serve()
+            except Failure as failure:
+                is_busy = failure.retry_after is not None
+                code = status.WS_1013_TRY_AGAIN_LATER if is_busy else status.WS_1008_POLICY_VIOLATION
+                await socket.close(code, failure.problem.code)
+
+
+class _Connection:
+    def __init__(self, endpoint: Sockets, socket: WebSocket, scope: str) -> None:
+        self._endpoint = endpoint
+        self._socket = socket
+        self._scope = scope
+        self._run: asyncio.Task[None] | None = None
+        self._narrator: Narrator | None = None
+        self._approvals: dict[str, asyncio.Future[bool]] = {}
+
+    async def serve(self) -> None:
+        try:
+            while (message := await self._socket.receive())["type"] == "websocket.receive":
+                body = message.get("bytes") or (message.get("text") or "").encode()
+                try:
+                    await self._obey(self._endpoint.door.parse(self._endpoint.incoming, body).root)
+                except Failure as failure:  # Not RUN_ERROR, which would say that the run in progress has ended.
+                    await self._send(CustomEvent(name="refused", value=failure.problem.model_dump(exclude_none=True)))
+        finally:
+            await self._stop_run()
+
+    async def _obey(self, message: BaseModel) -> None:
+        match message:
+            case Cancel():
+                if await self._stop_run():
+                    for event in (self._narrator or Narrator("", "")).cancelled():
+                        await self._send(event)
+            case Approval(id=asked, approved=approved):
+                if (decision := self._approvals.pop(asked, None)) is None or decision.done():
+                    raise invalid("No approval with this id is waiting.")
+                decision.set_result(approved)
+            case TextRequest() | ImageRequest():
+                if self._run:
+                    raise Failure(409, "RUN_CONFLICT", "A run is in progress. Wait for its end, or cancel it.")
+                self._narrator, self._run = None, asyncio.create_task(self._perform(message))
+
+    async def _stop_run(self) -> bool:
+        run, self._run = self._run, None
+        if run and run.cancel():
+            await asyncio.wait([run])
+        return run is not None
+
+    async def _perform(self, request: TextRequest | ImageRequest) -> None:
+        with suppress(*_GONE, RuntimeError):  # Starlette raises RuntimeError for a socket that has closed.
+            try:
+                with self._endpoint.door.runs.taken():
+                    call = await self._endpoint.service.call_for(request, self._scope)
+                    self._narrator = Narrator(call.thread or "", call.run_id)
+                    last = await self._narrator.tell(call, self._send, self._ask)
+            except Failure as failure:
+                last = error_event(failure)
+            finally:
+                self._run = None
+            await self._send(last)
+
+    async def _ask(self, request: AskApproval) -> bool:
+        asked, decision = new_id(), asyncio.get_running_loop().create_future()
+        self._approvals[asked] = decision
+        arguments = {name: as_data(value) for name, value in request.arguments.items()}
+        value = {"id": asked, "tool": request.tool, "arguments": arguments, "code": request.code}
+        try:
+            await self._send(CustomEvent(name="approval", value=value))
+            return await asyncio.wait_for(decision, APPROVAL_SECONDS) is True
+        except _GONE:
+            return False
+        finally:
+            self._approvals.pop(asked, None)
+
+    async def _send(self, event: BaseEvent) -> None:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            await self._socket.send_text(event.model_dump_json(by_alias=True))
