@@ -29,7 +29,7 @@ def beside_llm_sandbox(shared, alone):
             compare(f"{work} in a fresh sandbox, back to back", "ms", ours, peers)
             ours = median_ms(lambda code=code: run(alone, code), 3, pause=2)
             compare(f"{work} in a container of its own, started ahead", "ms", ours, peers)
-            ours = median_ms(lambda code=code: run(alone, code), 5, warmups=2)
+            ours = median_ms(lambda code=code: [run(alone, code) for _ in range(6)], 1) / 6
             compare(f"{work} in a container of its own, back to back", "ms", ours, peers)
             alone.close()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Self
 from weakref import WeakSet, ref
 
@@ -81,6 +81,10 @@ class Runtime(ABC):
     def _path_inside(self, path: Path) -> PurePath:
         """Where the code finds a shared path."""
         return path
+
+    def _path_outside(self, paths: Mapping[str, Path], inside: str) -> PurePosixPath:
+        """What the host calls a path that the code has sent."""
+        return PurePosixPath(inside)
 
     def _check_paths(self, paths: Mapping[str, Path]) -> None:  # noqa: B027
         """Raise `ConfigurationError` if these cannot be shared."""

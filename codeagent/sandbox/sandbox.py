@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from codeagent.core.errors import ConfigurationError, ErrorCode
@@ -36,6 +37,7 @@ class Sandbox:
         self._runtime = runtime
         self._limits = runtime.limits
         self._functions = symbols.functions
+        self._path_outside = partial(runtime._path_outside, symbols.paths)
         self._symbols: Symbols | None = symbols
         self._preloads: tuple[str, ...] = ()
         self._watch: Watch | None = None
@@ -210,7 +212,7 @@ class Sandbox:
         if self._outgoing and kind is Kind.CALL:
             raise Malformed("it made a host call before reading what it had been sent")
         self._watch.pause()
-        message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM)
+        message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM, path=self._path_outside)
         if kind is Kind.DONE:
             self._watch.reset()
             return self._finish(replies.execution(message, self._printed.whole()))

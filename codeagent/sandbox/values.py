@@ -1,5 +1,6 @@
 """Values as tagged data, never pickled: the form in which they leave a sandbox and are stored."""
 
+from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -29,6 +30,8 @@ def dumps_for_guest(value: Any) -> bytes:
     return encode(value, opaque=Opaque, keep_classes=True)
 
 
-def loads(data: bytes | bytearray, *, max_items: int = 2**26) -> Any:
+def loads(
+    data: bytes | bytearray, *, max_items: int = 2**26, path: Callable[[str], PurePosixPath] = PurePosixPath
+) -> Any:
     """Any bytes give a value or `Malformed`, in time and memory bounded by their length and `max_items`."""
-    return decode(data, _BUILDERS, max_items)
+    return decode(data, _BUILDERS | {"path": _BUILDERS["path"]._replace(build=path)}, max_items)

@@ -177,6 +177,15 @@ def test_a_path_is_readable_and_nothing_beside_it(runtime, tmp_path):
     assert ((tmp_path / "shared.txt").read_text(), (tmp_path / "folder" / "new").exists()) == ("shared.txt", False)
 
 
+def test_a_shared_path_means_the_same_file_to_a_host_function(runtime, tmp_path):
+    def read(path):
+        return Path(path).read_text()
+
+    (tmp_path / "note").write_text("kept")
+    code = "read(folder / 'note'), folder"
+    assert value_of(runtime, code, folder=tmp_path, read=read) == ("kept", tmp_path)
+
+
 @pytest.mark.parametrize("in_loop", [False, True], ids=["run", "run_async"])
 def test_functions_run_on_the_host_with_validated_arguments(runtime, in_loop):
     def weekday(day: date, context: RunContext) -> int:

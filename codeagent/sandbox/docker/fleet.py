@@ -37,7 +37,7 @@ class Fleet:
 
     def worker(self, preloads: tuple[str, ...], copies: list[Copy]) -> ContainerWorker:
         # A container that has died is found out by asking it, and replaced by asking again.
-        for _ in range(2):
+        for _ in range(3):
             with self._lock:
                 worker = self._in_shared_container(preloads) if self.shares_containers else self._alone(preloads)
             try:

@@ -66,6 +66,11 @@ class DockerRuntime(Runtime):
         name = path.resolve().name if path.name == ".." else path.name
         return PurePosixPath(COPIES, secrets.token_hex(8), name)
 
+    def _path_outside(self, paths: Mapping[str, Path], inside: str) -> PurePosixPath:
+        parts, depth = inside.split("/"), COPIES.count("/") + 3
+        source = paths.get("/".join(parts[:depth]))
+        return PurePosixPath(source.as_posix(), *parts[depth:]) if source else PurePosixPath(inside)
+
     def _check_paths(self, paths: Mapping[str, Path]) -> None:
         list_copies(paths, self.limits.disk_mb)
 

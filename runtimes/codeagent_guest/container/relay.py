@@ -50,10 +50,11 @@ class Channel:
 
     async def _serve(self, templates: Templates, preloads: tuple[str, ...]) -> None:
         try:
-            fork = await templates[preloads].take()
-        except OSError as error:
-            _report(Message.ENDED, self._number, [False, f"No worker could be started in the container: {error}."])
-            return
+            await self._attend(await templates[preloads].take())
+        except Exception as error:
+            _report(Message.ENDED, self._number, [False, f"The container could not run a worker: {error!r}."])
+
+    async def _attend(self, fork: Fork) -> None:
         fork.channel.setblocking(False)
         try:
             async with asyncio.TaskGroup() as tasks:
