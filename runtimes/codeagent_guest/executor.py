@@ -32,6 +32,9 @@ class Dialect:
         vars(builtins).update(exit=sys.exit, quit=sys.exit)
         return vars(builtins)
 
+    def finish(self) -> None:
+        """Called when code has ended cleanly. Raising makes it a failure after all."""
+
 
 def _declare_loop_variables(tree: ast.Module) -> None:
     """`global` changes no meaning at the top level, but there it selects instructions that CPython can specialise."""
@@ -73,6 +76,7 @@ class Executor:
         self._last, self._marked = None, False
         before = self.namespace.get(variable or "", _UNSET)
         self._execute(self._compile(code, variable))
+        self._dialect.finish()
         after = self.namespace.get(variable or "", _UNSET)
         last, self._last = self._last, None
         return last, after is not _UNSET and (self._marked or after is not before)

@@ -2,45 +2,28 @@
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import weakref
 from contextlib import suppress
-from pathlib import Path
 
-import codeagent_guest
 from codeagent.core.errors import SandboxError
 from codeagent.core.execution import ExecutionError
-from codeagent.sandbox.libraries import package_folders
+from codeagent.sandbox.launching import guest_command, guest_environment
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.socket_worker import SocketWorker
-from codeagent.sandbox.worker import GUEST_ENVIRONMENT, crashed
+from codeagent.sandbox.worker import crashed
 from codeagent_guest.folders import remove_folder
 from codeagent_guest.linux.meter import Meter, describe_exit, exit_code
 from codeagent_guest.usage import Usage
 
 _SPARES = 3
 _PATIENCE_SECONDS = 120
-
-# The guest's parent folder may be the user's project, so it is on the path only for the one import.
-_BOOTSTRAP = """\
-import json, sys
-settings = json.loads(sys.argv.pop())
-sys.path.append(settings["guest"])
-import codeagent_guest
-sys.path[-1:] = settings["packages"]
-from codeagent_guest.linux.template import main
-main(settings)
-"""
-
-_INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
 
 
 class Template:
@@ -188,8 +171,6 @@ def _spawn(
     control: socket.socket, root: str, limits: SandboxLimits, preloads: tuple[str, ...], dialect: str
 ) -> subprocess.Popen[bytes]:
     settings = {
-        "guest": str(Path(codeagent_guest.__file__).parents[1]),
-        "packages": package_folders(),
         "root": root,
         "warm": preloads,
         "dialect": dialect,
@@ -197,13 +178,12 @@ def _spawn(
         "disk_bytes": limits.disk_mb * MB,
     }
     return subprocess.Popen(
-        # -S and -P keep .pth files and the current folder, and so the user's project, off the path.
-        [sys.executable, "-S", "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings)],
+        guest_command("linux.template", settings),
         stdin=control.fileno(),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         cwd="/",
-        env=GUEST_ENVIRONMENT | {name: os.environ[name] for name in _INHERITED if name in os.environ},
+        env=guest_environment(),
         start_new_session=True,  # Ctrl-C at the terminal is for the host to handle.
     )
 

@@ -97,7 +97,8 @@ def main(settings: dict[str, Any]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A host that ignores it would pass that on.
     os.umask(0o077)
     try:
-        template = Template(settings, pkgutil.resolve_name(settings["dialect"])())
+        dialect, *arguments = settings["dialect"].split()
+        template = Template(settings, pkgutil.resolve_name(dialect)(*arguments))
     except Exception as error:
         control.send(f"{error}".encode()[:1000] or repr(error).encode())
     else:

@@ -63,10 +63,14 @@ class Record:
     _keys: dict[str, str]  # For each field, the key under which the original class validates it.
 
     def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
+        return _values_of(self)[name]
 
     def model_dump(self) -> dict[str, Any]:
-        return {name: _dumped(vars(self)[name]) for name in self._keys}
+        return {name: _dumped(_values_of(self)[name]) for name in self._keys}
+
+
+# Unlike `vars`, it takes only a record. Restricted code could call the methods above on any object.
+_values_of = vars(Record)["__dict__"].__get__
 
 
 def _dumped(value: Any) -> Any:

@@ -1,0 +1,157 @@
+"""Workers that are plain processes on pipes, for any platform."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+import threading
+import time
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from codeagent.core.errors import SandboxError
+from codeagent.sandbox.launching import guest_command, guest_environment
+from codeagent.sandbox.limits import MB, SandboxLimits
+from codeagent.sandbox.worker import Outgoing, Worker
+from codeagent_guest.folders import remove_folder
+from codeagent_guest.usage import Usage
+
+_READ_BYTES = 2**18
+_ENTRY_BYTES = 4096  # What even an empty file costs, so that the limit also bounds their number.
+_LOOK_SECONDS = 0.1
+
+
+class Spawner:
+    """Starts each worker one turn ahead. Its keeper process clears up after them if the host dies."""
+
+    def __init__(self, limits: SandboxLimits, policy: dict[str, Any]) -> None:
+        self._settings = policy | {"memory_bytes": limits.memory_mb * MB, "disk_bytes": limits.disk_mb * MB}
+        self._lock = threading.Lock()
+        self._root = os.path.realpath(tempfile.mkdtemp(prefix="codeagent-"))
+        self._keeper = _spawn("keeper", {"root": self._root}, os.path.dirname(self._root))
+        self._dismiss = weakref.finalize(self, _dismiss, self._keeper)
+        self._spare = self._new_worker()
+        if not self._spare.has_started():
+            self.close()
+            raise SandboxError("RestrictedPythonRuntime's worker did not start. Is RestrictedPython installed?")
+
+    @property
+    def is_alive(self) -> bool:
+        return self._keeper.poll() is None and os.path.isdir(self._root)
+
+    def take(self) -> SpawnedWorker:
+        for _ in range(2):  # Something may have killed the spare.
+            with self._lock:
+                worker, self._spare = self._spare, self._new_worker()
+            if worker.has_started():
+                return worker
+            worker.close()
+        raise SandboxError("The sandbox's process keeps dying. Is the machine out of memory?")
+
+    def close(self) -> None:
+        self._spare.close()
+        self._dismiss()
+
+    def disown(self) -> None:
+        """Let go of what was inherited through a fork, so that the keeper still notices the parent's death."""
+        self._dismiss.detach()
+        self._spare.release.detach()
+        _close_pipes(self._keeper)
+
+    def _new_worker(self) -> SpawnedWorker:
+        return SpawnedWorker(self._keeper, tempfile.mkdtemp(dir=self._root), self._settings)
+
+
+class SpawnedWorker(Worker):
+    def __init__(self, keeper: subprocess.Popen[bytes], folder: str, settings: dict[str, Any]) -> None:
+        self._folder = folder
+        self._process = _spawn("worker", settings, folder)
+        _tell(keeper, self._process.pid)
+        self._in_use = threading.RLock()
+        self._greeted = False
+        self._next_look = 0.0
+        self.release = weakref.finalize(self, _release, self._process, keeper, folder)
+
+    def has_started(self) -> bool:
+        assert self._process.stdout
+        self._greeted = self._greeted or bool(self._process.stdout.read(1))
+        return self._greeted and self._process.poll() is None
+
+    def exchange(self, outgoing: Outgoing) -> bytes:
+        """The guest reads all that it is sent before it says much, so writing first cannot deadlock."""
+        assert self._process.stdin and self._process.stdout
+        with self._in_use:
+            try:
+                while outgoing:
+                    sent = self._process.stdin.write(outgoing[0])
+                    if rest := outgoing.popleft()[sent:]:
+                        outgoing.appendleft(rest)
+            except (OSError, ValueError):  # It has ended, but may have left a last message.
+                outgoing.clear()
+            return b"" if self._process.stdout.closed else self._process.stdout.read(_READ_BYTES)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        with self._in_use:  # A descriptor that is being read must stay open, or its number could pass to another file.
+            self.release()
+
+    def usage(self) -> Usage | None:
+        if time.monotonic() < self._next_look:
+            return None
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        return Usage(threads=1, disk_bytes=_size_of(self._folder), cpu_seconds=0)
+
+
+def _spawn(program: str, settings: dict[str, Any], folder: str) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            guest_command(f"restricted.{program}", settings),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=folder,
+            env=guest_environment(),
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise SandboxError(f"The sandbox could not start: {error}") from error
+
+
+def _tell(keeper: subprocess.Popen[bytes], number: int) -> None:
+    assert keeper.stdin
+    with suppress(OSError, ValueError):  # It has been dismissed.
+        keeper.stdin.write(b"%d\n" % number)
+
+
+def _release(process: subprocess.Popen[bytes], keeper: subprocess.Popen[bytes], folder: str) -> None:
+    process.kill()
+    _tell(keeper, -process.pid)
+    _dismiss(process)
+    remove_folder(folder)
+
+
+def _dismiss(process: subprocess.Popen[bytes]) -> None:
+    _close_pipes(process)
+    process.wait()
+
+
+def _close_pipes(process: subprocess.Popen[bytes]) -> None:
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        pipe.close()
+
+
+def _size_of(root: str) -> int:
+    total, folders = 0, [root]
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                total += max(entry.stat(follow_symlinks=False).st_size, _ENTRY_BYTES)
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+    return total

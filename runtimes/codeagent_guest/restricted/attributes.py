@@ -1,0 +1,178 @@
+"""Which attributes code may read and write.
+
+Most names are harmless on any object, and compile to plain look-ups. The rest work only on the code's own objects.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from string import Formatter
+from types import BuiltinMethodType, MethodWrapperType, WrapperDescriptorType
+from typing import Any
+
+from RestrictedPython.transformer import INSPECT_ATTRIBUTES
+
+from codeagent_guest.restricted.ownership import ancestors, is_class, is_own, is_own_class, owns_attribute
+from codeagent_guest.restricted.refusals import Refused, refusal
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or"
+_PROTOCOLS = """
+    abs aenter aexit aiter anext await bool bytes call ceil class_getitem complex contains delete delitem enter eq exit
+    float floor format fspath ge get getitem gt hash index init init_subclass instancecheck int invert iter le len
+    length_hint lt missing ne neg new next pos post_init repr reversed round set setitem sizeof str subclasscheck trunc
+"""
+_DESCRIPTIONS = """
+    abstractmethods annotations args base bases cause class context dataclass_fields dataclass_params doc func
+    match_args members module mro name notes origin qualname slots suppress_context traceback type_params version
+    wrapped
+"""
+_HARMLESS = frozenset(
+    [f"__{form}{name}__" for name in _OPERATORS.split() for form in ("", "r", "i")]
+    + [f"__{name}__" for name in (_PROTOCOLS + _DESCRIPTIONS).split()]
+    + ["_asdict", "_field_defaults", "_fields", "_make", "_replace", "_name_", "_value_"]
+)
+_FORMATTING = frozenset({"format", "format_map"})
+_LEADING_OUT = {
+    *INSPECT_ATTRIBUTES,  # Frames and code.
+    "obj",  # On an AttributeError, whatever a library was looking at.
+    "fget",  # Some of pathlib's are real attrgetters.
+    "parser",  # On a Path, a module.
+    *(["evaluate"] if sys.version_info >= (3, 14) else []),  # On a ForwardRef, `eval`.
+}
+_ACCESSORS = frozenset({"__getattribute__", "__setattr__", "__delattr__"})
+_ALWAYS_WRITABLE = frozenset({"__cause__", "__context__", "__suppress_context__", "__doc__", "__name__"})
+_NEVER_WRITABLE = frozenset({"__class__", "__bases__", "__code__"})
+_MISSING: Any = object()
+
+
+def is_free_to_read(name: str) -> bool:
+    return name in _HARMLESS or not (name.startswith("_") or name in _LEADING_OUT or name in _FORMATTING)
+
+
+def is_free_to_write(name: str) -> bool:
+    return not name.startswith("_") or name in _ALWAYS_WRITABLE
+
+
+def read(target: Any, name: str, default: Any = _MISSING, /) -> Any:
+    """The code's `getattr`."""
+    name = _exact(name)
+    try:
+        return _vetted(target, name, getattr(target, name))
+    except AttributeError:
+        if default is _MISSING:
+            raise
+        return default
+
+
+def write(target: Any, name: str, value: Any, /) -> None:
+    setattr(target, _writable(target, name), value)
+
+
+def delete(target: Any, name: str, /) -> None:
+    delattr(target, _writable(target, name))
+
+
+class _Guarded:
+    """Stands in for an object during one access, so that Python itself keeps the order of evaluation."""
+
+    __slots__ = ("target",)
+
+    def __getattribute__(self, name: str) -> Any:
+        return read(_target_of(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        write(_target_of(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delete(_target_of(self), name)
+
+
+_target_of, _set_target = vars(_Guarded)["target"].__get__, vars(_Guarded)["target"].__set__
+_wholly_own: set[type] = set()
+
+
+def guard(target: Any) -> Any:
+    _set_target(guarded := _Guarded(), target)
+    return guarded
+
+
+def guard_private(target: Any) -> Any:
+    """For a name that is no dunder. An object that inherits from no library has only the code's own."""
+    kind = type(target)
+    if type(kind) is type:  # Another metaclass could claim to equal a class in the set.
+        if kind in _wholly_own:
+            return target
+        if kind is not object and all(map(is_own_class, ancestors(kind)[:-1])):
+            _wholly_own.add(kind)
+    return guard(target)
+
+
+def _exact(name: str) -> str:
+    """A subclass of str could show the policy one name and Python another."""
+    if not issubclass(type(name), str):
+        raise TypeError(f"attribute name must be string, not {type(name).__name__!r}")
+    return str.__str__(name)
+
+
+def _vetted(target: Any, name: str, value: Any) -> Any:
+    if name in _FORMATTING:
+        return _checked_formatter(value)
+    if is_free_to_read(name) or owns_attribute(target, name) or (name == "__dict__" and is_own(target)):
+        return value
+    if name in _ACCESSORS and type(value) is WrapperDescriptorType:
+        return lambda owner, *arguments: _checked_accessor(value.__get__(owner))(*arguments)
+    if name in _ACCESSORS and type(value) is MethodWrapperType:
+        return _checked_accessor(value)
+    if name == "__subclasses__" and is_class(target) and is_own(target):
+        return lambda: type.__subclasses__(target)
+    raise _not_yours("read", target, name)
+
+
+def _writable(target: Any, name: str) -> str:
+    name = _exact(name)
+    if is_free_to_write(name) or (is_own(target) and name not in _NEVER_WRITABLE):
+        return name
+    raise _not_yours("changed", target, name)
+
+
+def _not_yours(verb: str, target: Any, name: str) -> Refused:
+    return refusal(
+        f"The attribute {name!r} of a {type(target).__name__} cannot be {verb} here: it is internal to Python or to a "
+        "library. Use public attributes and methods, or attributes that your own classes define."
+    )
+
+
+def _checked_accessor(method: Any) -> Callable[..., Any]:
+    """For `super().__setattr__(name, value)` and the like."""
+    owner = method.__self__
+    if method.__name__ == "__getattribute__":
+        return lambda name: _vetted(owner, _exact(name), method(_exact(name)))
+    return lambda name, *value: method(_writable(owner, name), *value)
+
+
+def _checked_formatter(method: Any) -> Any:
+    """Judged by what the look-up gave, since an alias or a subclass can hand out str's own method."""
+    if method is str.format or method is str.format_map:
+        return lambda text, /, *args, **kwargs: _checked_formatter(method.__get__(text))(*args, **kwargs)
+    is_bound = type(method) is BuiltinMethodType and issubclass(type(method.__self__), str)
+    if is_bound and (name := guarded_field(str.__str__(method.__self__))):
+        raise refusal(f"A format string cannot look up the attribute {name!r} here. Use an f-string.")
+    return method
+
+
+@lru_cache(maxsize=1024)
+def guarded_field(template: str) -> str | None:
+    """The first attribute that formatting would look up and that is not free to read."""
+    try:
+        for _, field, spec, _ in Formatter().parse(template):
+            for name in re.findall(r"\.([^.[]*)", re.sub(r"\[[^\]]*\]", "[", field or "")):
+                if not is_free_to_read(name):
+                    return str(name)
+            if spec and (name := guarded_field(spec)):
+                return name
+    except ValueError:  # Formatting stops at the same place, with its own message.
+        pass
+    return None

@@ -1,0 +1,74 @@
+"""What code may import."""
+
+# Each module's vetted names. A star is its whole documented interface, for modules that only compute.
+VETTED = {
+    **dict.fromkeys(
+        """
+        __future__ array base64 binascii bisect cmath collections.abc colorsys csv datetime decimal difflib fractions
+        graphlib hashlib heapq html itertools json keyword math numbers random re statistics struct textwrap
+        unicodedata zlib
+        """.split(),  # noqa: SIM905
+        "*",
+    ),
+    "abc": "ABC ABCMeta abstractmethod",
+    "calendar": """
+        Calendar TextCalendar MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY calendar day_abbr day_name
+        isleap leapdays month month_abbr month_name monthcalendar monthrange timegm weekday
+    """,
+    "collections": "ChainMap Counter OrderedDict defaultdict deque namedtuple",
+    "contextlib": """
+        AbstractContextManager ExitStack asynccontextmanager closing contextmanager nullcontext redirect_stdout suppress
+    """,
+    "copy": "copy deepcopy",
+    "dataclasses": """
+        FrozenInstanceError InitVar KW_ONLY MISSING asdict astuple dataclass field fields is_dataclass replace
+    """,
+    "enum": "Enum Flag IntEnum IntFlag StrEnum auto unique",
+    "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering update_wrapper wraps",
+    "io": "BytesIO SEEK_CUR SEEK_END SEEK_SET StringIO TextIOWrapper UnsupportedOperation",
+    "operator": """
+        abs add and_ attrgetter concat contains countOf delitem eq floordiv ge getitem gt iadd imul index indexOf inv
+        invert is_ is_not isub itemgetter le lshift lt matmul methodcaller mod mul ne neg not_ or_ pos pow rshift
+        setitem sub truediv truth xor
+    """,
+    "os": "fspath getcwd linesep listdir makedirs mkdir remove rename rmdir sep urandom walk",
+    "os.path": "abspath basename dirname exists getsize isabs isdir isfile join normpath relpath split splitext",
+    "pathlib": "Path PurePath PurePosixPath PureWindowsPath",
+    "pprint": "pformat pp pprint",
+    "string": """
+        Template ascii_letters ascii_lowercase ascii_uppercase capwords digits hexdigits octdigits printable
+        punctuation whitespace
+    """,
+    "sys": """
+        argv byteorder exc_info exit float_info getrecursionlimit getsizeof intern maxsize platform setrecursionlimit
+        stderr stdin stdout version version_info
+    """,
+    "time": """
+        gmtime localtime mktime monotonic monotonic_ns perf_counter perf_counter_ns process_time sleep strftime
+        strptime struct_time time time_ns
+    """,
+    "traceback": "format_exc print_exc",
+    "types": "GeneratorType MappingProxyType NoneType SimpleNamespace",
+    "typing": """
+        AbstractSet Annotated Any AnyStr AsyncGenerator AsyncIterable AsyncIterator Awaitable BinaryIO Callable ClassVar
+        Collection Concatenate Container Coroutine Counter DefaultDict Deque Dict Final FrozenSet Generator Generic
+        Hashable IO Iterable Iterator List Literal LiteralString Mapping Match MutableMapping MutableSequence
+        MutableSet NamedTuple Never NewType NoReturn NotRequired Optional OrderedDict ParamSpec Pattern Protocol
+        Required Self Sequence Set Sized SupportsFloat SupportsInt TYPE_CHECKING TextIO Tuple Type TypeAlias TypeGuard
+        TypeVar TypeVarTuple TypedDict Union Unpack assert_never cast final get_args get_origin overload override
+        runtime_checkable
+    """,
+    "urllib.parse": "parse_qs parse_qsl quote quote_plus unquote unquote_plus urlencode urljoin urlparse urlsplit",
+    "uuid": "NAMESPACE_DNS NAMESPACE_URL UUID uuid3 uuid4 uuid5",
+    "warnings": "filterwarnings simplefilter warn",
+    "zoneinfo": "ZoneInfo ZoneInfoNotFoundError",
+}
+
+# What to write in place of a built-in function that the code does not get.
+_NO_EVAL = "Write the code itself. To read data from text, use json.loads, int or float."
+_NO_SCOPES = "Use variables by name, or keep the values in a dict."
+WITHHELD = {
+    **dict.fromkeys(["compile", "eval", "exec"], _NO_EVAL),
+    **dict.fromkeys(["globals", "locals"], _NO_SCOPES),
+    **dict.fromkeys(["breakpoint", "help"], "Print what you want to see."),
+}
