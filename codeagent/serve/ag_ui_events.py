@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
@@ -18,6 +19,7 @@ from codeagent.serve.failures import Failure, failure_of
 from codeagent.serve.runs import Call, Replied
 
 Events = Iterator[ui.BaseEvent]
+Sender = Callable[[ui.BaseEvent], Awaitable[None]]
 
 CODE_TOOL = "python"
 LONGEST_RESULT = 100_000
@@ -39,34 +41,42 @@ class Narrator:
 
     def __init__(self, thread_id: str, run_id: str, history: Sequence[ui.Message] = ()) -> None:
         self._ids: dict[str, Any] = {"thread_id": thread_id, "run_id": run_id}
+        self._unsent: deque[ui.BaseEvent] = deque([ui.RunStartedEvent(**self._ids)])
         self._shown = list(history)
         self._text_id: str | None = None
         self._text: list[str] = []
         self._reasoning_id: str | None = None
         self._open_calls: dict[str, list[str]] = {}  # Our ids by the model's, which need not be unique.
 
-    async def tell(
-        self, call: Call, send: Callable[[ui.BaseEvent], Awaitable[None]], approver: Approver | None = None
-    ) -> ui.BaseEvent:
+    async def tell(self, call: Call, send: Sender, approver: Approver | None = None) -> ui.BaseEvent:
         """Send all but the last event, which is returned: the run's slot should be free before a client sees it."""
-        await send(ui.RunStartedEvent(**self._ids))
         result = None
         try:
+            await self._flush(send)
             async with aclosing(call.stream(approver)) as stream:
                 async for event in stream:
                     if isinstance(event, Replied):
                         result = event.data
-                    for each in self._translate(event):
-                        await send(each)
+                    self._unsent += self._translate(event)
+                    await self._flush(send)
         except Failure as failure:
             return error_event(failure)
         except ValueError as error:  # Text that JSON cannot hold.
             return error_event(failure_of(error, call.run_id))
         return ui.RunFinishedEvent(**self._ids, result=result)
 
-    def cancelled(self) -> Events:
-        yield from self._end_messages()
-        yield ui.RunFinishedEvent(**self._ids, outcome=ui.RunFinishedCancelledOutcome())
+    async def tell_cancelled(self, send: Sender) -> None:
+        """Wherever `tell` was stopped, the client gets a whole sequence."""
+        self._unsent += [
+            *self._end_messages(),
+            ui.RunFinishedEvent(**self._ids, outcome=ui.RunFinishedCancelledOutcome()),
+        ]
+        await self._flush(send)
+
+    async def _flush(self, send: Sender) -> None:
+        while self._unsent:
+            await send(self._unsent[0])
+            self._unsent.popleft()
 
     def _translate(self, event: events.Event | Replied) -> Events:
         match event:

@@ -102,7 +102,10 @@ class MethodContract:
         # Numbered, since a parameter may be called `schema` or `_id`, and a pydantic field may not.
         self._parameters = {f"field_{n}": each for n, each in enumerate(method.parameters.visible.parameters.values())}
         fields: dict[str, Any] = {
-            field: (Annotated[each.annotation, Field(alias=each.name)], ... if each.default is each.empty else each.default)
+            field: (
+                Annotated[each.annotation, Field(alias=each.name)],
+                ... if each.default is each.empty else each.default,
+            )
             for field, each in self._parameters.items()
         }
         self.request: type[Sent] = create_model(f"{method.name}_arguments", __base__=Sent, **fields)

@@ -1,4 +1,4 @@
-"""What a client is told of a failure. An error's own text can hold a URL, a path or a provider's words: it is logged."""
+"""What a client is told of a failure. An error's own text may hold a URL, a path or a provider's words."""
 
 from __future__ import annotations
 

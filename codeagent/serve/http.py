@@ -12,7 +12,6 @@ from ag_ui.core import BaseEvent, RunAgentInput
 from ag_ui.encoder import EventEncoder
 from fastapi import Request, Response
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
@@ -80,7 +79,7 @@ async def answer(
         with door.runs.taken():
             call = await call_for(await door.read(model, request), scope)
             reply = await _while_connected(request.receive, call.reply())
-        return Response(_as_json(reply, call), media_type="application/json")
+        return Response(reply.json, media_type="application/json")
     except Failure as failure:
         return failure.response()
     except ClientDisconnect:
@@ -99,7 +98,7 @@ class EventStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with suppress(ClientDisconnect, TimeoutError, OSError):
+            with suppress(ClientDisconnect, OSError):
                 await self._stream(receive, send)
         except Failure as failure:
             await failure.response()(scope, receive, send)
@@ -148,10 +147,3 @@ async def _while_connected(
         watching.cancel()
         if working.cancel():
             await asyncio.wait([working])
-
-
-def _as_json(reply: Any, call: Call) -> bytes:
-    try:
-        return to_json(reply, inf_nan_mode="null")
-    except ValueError as error:
-        raise failure_of(error, call.run_id) from None

@@ -25,6 +25,7 @@ MOST_FILES, MOST_FILE_BYTES = 12, 4_000_000  # For one call. All of it lands in 
 _IMPORTS = {"pandas": "pandas as pd", "numpy": "numpy as np", "matplotlib": "matplotlib.pyplot as plt"}
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _RESTARTED = "Variables from earlier calls are gone. The data and the first imports are back as they were at the start."
+_CANCELLED = f"An earlier call was cancelled, so this one ran in a new sandbox. {_RESTARTED}"
 
 
 def sandbox_server(runtime: Runtime, inputs: Inputs) -> MCPServer:
@@ -59,7 +60,7 @@ class _Notebook:
         lines = [
             "Run Python in a sandbox, as in a notebook: variables last from one call to the next. Gives what the code "
             "prints, a short form of its last expression, its open matplotlib figures, and the files that it writes.",
-            f"There is no network, and no access to the user's files. A call may take {self._runtime.limits.seconds:g} s.",
+            f"It has no network and none of the user's files. A call may take {self._runtime.limits.seconds:g} s.",
             libraries and f"Installed: {libraries}.",
             self._imports and f"Already run: {self._imports}",
             "Variables that hold the user's data:" if self._inputs.symbols else "",
@@ -77,7 +78,7 @@ class _Notebook:
                 self._discard()
                 self._was_cancelled = True
                 raise
-            notes = [f"An earlier call was cancelled, so this one ran in a new sandbox. {_RESTARTED}"] * self._was_cancelled
+            notes = [_CANCELLED] if self._was_cancelled else []
             self._was_cancelled = False
             if has_ended:
                 self._discard()
@@ -142,4 +143,6 @@ def _file(artifact: Artifact) -> types.ContentBlock:
     encoded = base64.b64encode(artifact.data).decode()
     if kind in _IMAGE_TYPES:
         return types.ImageContent(type="image", data=encoded, mime_type=kind)
-    return types.EmbeddedResource(type="resource", resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded))
+    return types.EmbeddedResource(
+        type="resource", resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded)
+    )

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
+from pydantic_core import to_json
+
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.options import RunOptions
 from codeagent.core.events import Event, Finished
@@ -50,8 +52,8 @@ class Call:
     is_heavy: bool = False
     run_id: str = field(default_factory=new_id)
 
-    async def reply(self) -> Any:
-        """The answer as JSON data, or a `Failure`."""
+    async def reply(self) -> Replied:
+        """Raises `Failure`."""
         with self._guarded():
             return await self._reply_to(await self.agent.run_async(self.input, **self._options()))
 
@@ -62,15 +64,18 @@ class Call:
             async with aclosing(self.agent.stream_async(self.input, **options)) as events:
                 async for event in events:
                     if not event.depth:
-                        yield Replied(await self._reply_to(event.response)) if isinstance(event, Finished) else event
+                        yield await self._reply_to(event.response) if isinstance(event, Finished) else event
 
     def _options(self) -> RunOptions:
         return {"scope": self.scope, "thread": self.thread, "run_id": self.run_id}
 
-    async def _reply_to(self, response: Response[Any]) -> Any:
-        if self.is_heavy:  # Encoding a table or an image would hold up every other run.
-            return await asyncio.to_thread(self.reply_to, response, self.thread)
-        return self.reply_to(response, self.thread)
+    async def _reply_to(self, response: Response[Any]) -> Replied:
+        def encode() -> Replied:
+            data = self.reply_to(response, self.thread)
+            return Replied(data, to_json(data, inf_nan_mode="null"))
+
+        # A table or an image would hold up every other run.
+        return await asyncio.to_thread(encode) if self.is_heavy else encode()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -83,6 +88,7 @@ class Call:
 @dataclass(frozen=True, slots=True)
 class Replied:
     data: Any
+    json: bytes
 
 
 class Service:

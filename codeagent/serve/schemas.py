@@ -62,7 +62,11 @@ def _self_contained(schema: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(reference, str) or reference in within or len(within) == DEEPEST_REFERENCE:
             return rest
         target = written_out(definitions.get(reference, {}), (*within, reference))
-        return target | rest if isinstance(target, dict) and not target.keys() & rest.keys() else rest | {"allOf": [target]}
+        return (
+            target | rest
+            if isinstance(target, dict) and not target.keys() & rest.keys()
+            else rest | {"allOf": [target]}
+        )
 
     root = {key: each for key, each in schema.items() if key not in ("$defs", "$schema", "$id")}
     whole: dict[str, Any] = written_out(root, ())

@@ -19,12 +19,12 @@ from codeagent.serve.ag_ui_events import Narrator, as_data, error_event
 from codeagent.serve.contracts import ImageRequest, Sent, TextRequest
 from codeagent.serve.failures import Failure, invalid
 from codeagent.serve.http import PATIENCE_SECONDS, Door
-from codeagent.serve.runs import Service, Slots
+from codeagent.serve.runs import Call, Service, Slots
 
 APPROVAL_SECONDS = 600
 TOKEN_PROTOCOL = "bearer"  # A browser cannot set a header here, so it offers its token as a subprotocol after this one.
 
-_GONE = (WebSocketDisconnect, TimeoutError, OSError)
+_GONE = (WebSocketDisconnect, OSError, RuntimeError)  # A timeout is an OSError, and a closed socket a RuntimeError.
 
 
 class Approval(Sent):
@@ -79,8 +79,7 @@ class _Connection:
         self._endpoint = endpoint
         self._socket = socket
         self._scope = scope
-        self._run: asyncio.Task[None] | None = None
-        self._narrator: Narrator | None = None
+        self._run: tuple[asyncio.Task[None], Narrator] | None = None
         self._approvals: dict[str, asyncio.Future[bool]] = {}
 
     async def serve(self) -> None:
@@ -97,9 +96,8 @@ class _Connection:
     async def _obey(self, message: BaseModel) -> None:
         match message:
             case Cancel():
-                if await self._stop_run():
-                    for event in (self._narrator or Narrator("", "")).cancelled():
-                        await self._send(event)
+                if narrator := await self._stop_run():
+                    await narrator.tell_cancelled(self._send)
             case Approval(id=asked, approved=approved):
                 if (decision := self._approvals.pop(asked, None)) is None or decision.done():
                     raise invalid("No approval with this id is waiting.")
@@ -107,21 +105,30 @@ class _Connection:
             case TextRequest() | ImageRequest():
                 if self._run:
                     raise Failure(409, "RUN_CONFLICT", "A run is in progress. Wait for its end, or cancel it.")
-                self._narrator, self._run = None, asyncio.create_task(self._perform(message))
+                await self._start_run(message)
 
-    async def _stop_run(self) -> bool:
-        run, self._run = self._run, None
-        if run and run.cancel():
-            await asyncio.wait([run])
-        return run is not None
+    async def _start_run(self, request: TextRequest | ImageRequest) -> None:
+        try:
+            call = await self._endpoint.service.call_for(request, self._scope)
+        except Failure as failure:
+            await self._send(error_event(failure))
+        else:
+            narrator = Narrator(call.thread or "", call.run_id)
+            self._run = asyncio.create_task(self._perform(call, narrator)), narrator
 
-    async def _perform(self, request: TextRequest | ImageRequest) -> None:
-        with suppress(*_GONE, RuntimeError):  # Starlette raises RuntimeError for a socket that has closed.
+    async def _stop_run(self) -> Narrator | None:
+        if self._run is None:
+            return None
+        (task, narrator), self._run = self._run, None
+        task.cancel()
+        await asyncio.wait([task])
+        return narrator
+
+    async def _perform(self, call: Call, narrator: Narrator) -> None:
+        with suppress(*_GONE):
             try:
                 with self._endpoint.door.runs.taken():
-                    call = await self._endpoint.service.call_for(request, self._scope)
-                    self._narrator = Narrator(call.thread or "", call.run_id)
-                    last = await self._narrator.tell(call, self._send, self._ask)
+                    last = await narrator.tell(call, self._send, self._ask)
             except Failure as failure:
                 last = error_event(failure)
             finally:

@@ -1,0 +1,85 @@
+"""`codeagent mcp` as a process, called by the SDK's client."""
+
+import asyncio
+import base64
+import os
+import sys
+from contextlib import asynccontextmanager
+
+import mcp
+import psutil
+import pytest
+
+from codeagent.cli import main
+from tests.support.runtimes import has_ended, wait_until
+
+
+@asynccontextmanager
+async def connected(*arguments):
+    """Gives the client, and a function that runs code."""
+    command = mcp.StdioServerParameters(command=sys.executable, args=["-m", "codeagent", "mcp", *map(str, arguments)])
+    async with mcp.Client(command) as client:
+        yield client, lambda code: client.call_tool("run_python", {"code": code})
+
+
+def texts(result):
+    return [each.text for each in result.content if each.type == "text"]
+
+
+def test_a_session_with_data_plots_errors_and_a_cancel(tmp_path):
+    (sales := tmp_path / "sales.csv").write_text("city;total\nOslo;3\nRome;4\n")
+    (canary := tmp_path / "canary.txt").write_text("private")
+
+    async def session():
+        async with connected(sales) as (client, run):
+            [tool] = (await client.list_tools()).tools
+            assert "df" in tool.description
+            assert "total" in tool.description
+
+            assert texts(await run("n = int(df.total.sum())\nprint('summed')\nn")) == ["summed\n", "7"]
+            failed = await run("print('before')\n1 / 0")
+            assert failed.is_error
+            assert "ZeroDivisionError" in texts(failed)[1]
+            assert "PermissionError" in texts(await run(f"open({str(canary)!r}).read()"))[0]
+            assert texts(await run("print('\\ud800')\nn"))[1] == "7"
+            assert sorted(texts(each)[0] for each in await asyncio.gather(run("n + 1"), run("n + 2"))) == ["8", "9"]
+
+            drawn = await run("df.plot.bar(x='city')\ndf.to_csv('out.csv', index=False)")
+            files = {each.type: each for each in drawn.content}
+            assert base64.b64decode(files["image"].data).startswith(b"\x89PNG")
+            assert base64.b64decode(files["resource"].resource.blob) == b"city,total\nOslo,3\nRome,4\n"
+            assert "Not sent" in texts(await run("open('big.bin', 'wb').write(bytes(5_000_000))"))[-1]
+
+            worker = psutil.Process(int(texts(await run("import os\nos.getpid()"))[0]))
+            spinning = asyncio.create_task(run("open('started', 'w').close()\nwhile True: pass"))
+            await asyncio.to_thread(wait_until, lambda: os.path.exists(f"/proc/{worker.pid}/cwd/started"))
+            spinning.cancel()
+            await asyncio.to_thread(wait_until, lambda: has_ended(worker.pid))
+            value, note = texts(await run("len(df), 'n' in globals()"))
+            assert (value, "cancelled" in note) == ("(2, False)", True)
+            return int(*texts(await run("import os\nos.getpid()")))
+
+    last_worker = asyncio.run(session())
+    wait_until(lambda: has_ended(last_worker))
+
+
+def test_it_recovers_from_a_timeout():
+    async def session():
+        async with connected("--timeout", "3") as (_, run):
+            await run("kept = 1")
+            late = await run("import time\nprint('begun', flush=True)\ntime.sleep(100)")
+            assert late.is_error
+            output, error, note = texts(late)
+            assert (output, "3 s" in error, "Variables from earlier calls are gone" in note) == ("begun\n", True, True)
+            assert texts(await run("len(pd.Series([1, 2])), 'kept' in globals()")) == ["(2, False)"]
+
+    asyncio.run(session())
+
+
+@pytest.mark.parametrize(("file", "said"), [("-", "Standard input"), ("absent.csv", "absent.csv")])
+def test_bad_files_stop_it_at_the_start(file, said, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["mcp", file])
+    printed = capsys.readouterr()
+    assert (stop.value.code, printed.out) == (2, "")
+    assert said in printed.err

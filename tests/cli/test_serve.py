@@ -1,0 +1,93 @@
+import os
+import signal
+import socket
+
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from codeagent.cli import main
+from tests.support.serving import client_of, serve_command, talking
+
+ADA, BOB = "a" * 16, "b" * 16
+AGENTS = """
+from typing import Protocol
+
+from codeagent import ChatAgent, ProxyAgent
+from codeagent.testing import ScriptedModel
+
+class Notes(Protocol):
+    def add(self, text: str) -> int: ...
+
+count = ScriptedModel(lambda request: str((len(request.messages) + 1) // 2))
+chat = ChatAgent(count, store="runs.db")
+notes = ProxyAgent(Notes, ScriptedModel(lambda request: str(len(request.messages) // 2)), stateful=True)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    (tmp_path / "served.py").write_text(AGENTS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CODEAGENT_TOKENS", raising=False)
+
+
+def test_a_local_server_checks_host_and_origin():
+    options = ["--allow-host", "Agents.test", "--allow-origin", "http://app.test"]
+    with serve_command("served.py:chat", "served:notes", *options) as (url, process), client_of(url) as client:
+
+        def post(**headers):
+            return client.post("/chat/run", json={"input": "x"}, headers=headers)
+
+        assert url.startswith("http://127.0.0.1:")
+        assert [client.post("/notes/add", json={"text": "x"}).json() for _ in range(2)] == [1, 2]
+        for host in ("localhost:1", "[::1]:1", "agents.test"):
+            assert post(host=host).json()["output"] == "1"
+        for host in ("other.test", "localhost.other.test", "127.0.0.1.other.test", "["):
+            assert post(host=host).json()["error"]["code"] == "FORBIDDEN_HOST"
+        assert client.get("/openapi.json", headers={"host": "other.test"}).status_code == 403
+        assert post(origin=url).status_code == 200
+        assert post(origin="http://app.test").headers["access-control-allow-origin"] == "http://app.test"
+        for origin in ("http://other.test", "null", "http://127.0.0.1:1"):
+            assert post(origin=origin).json()["error"]["code"] == "FORBIDDEN_ORIGIN"
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+
+
+def test_each_token_is_a_caller():
+    env = os.environ | {"CODEAGENT_TOKENS": f"{ADA}, {BOB}"}
+    with serve_command("served.py:chat", env=env) as (url, _), client_of(url) as client:
+
+        def post(authorization):
+            return client.post(
+                "/chat/run", json={"input": "x", "thread": "t"}, headers={"authorization": authorization}
+            )
+
+        assert [post(f"Bearer {token}").json()["output"] for token in (ADA, ADA, BOB)] == ["1", "2", "1"]
+        assert {post(wrong).status_code for wrong in ("", "Bearer", ADA, f"Basic {ADA}", f"Bearer {ADA}a")} == {401}
+        assert client.get("/openapi.json").status_code == 401
+        assert client.get("/openapi.json", headers={"authorization": f"Bearer {ADA}"}).json()["security"]
+        with pytest.raises(InvalidStatus), talking(client, "/chat/ws"):
+            pass
+        with talking(client, "/chat/ws", subprotocols=["bearer", BOB]) as talk:
+            assert talk.socket.subprotocol == "bearer"
+            assert talk.run("x", thread="t")[-1]["result"]["output"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tokens", "said"),
+    [
+        (["--host", "0.0.0.0"], "", "needs a token"),
+        (["--host", "::"], " , ", "needs a token"),
+        (["--host", ""], "", "needs a token"),
+        (["--host", "name.test"], "", "needs a token"),
+        ([], "short", "under 16 characters"),
+        (["--allow-origin", "*"], "", "not an origin"),
+    ],
+)
+def test_unsafe_settings_are_refused_before_it_listens(arguments, tokens, said, monkeypatch, capsys):
+    monkeypatch.setenv("CODEAGENT_TOKENS", tokens)
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("It listened."))
+    with pytest.raises(SystemExit) as stop:
+        main(["serve", "served.py:chat", *arguments])
+    assert stop.value.code == 2
+    assert said in capsys.readouterr().err
