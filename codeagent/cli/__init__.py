@@ -17,6 +17,7 @@ COMMANDS = {
     "ask": "ask:ask",
     "chat": "chat:chat",
     "rerun": "rerun:rerun",
+    "eval": "eval:score_cases",
     "runs": "runs:app",
     "serve": "serve:serve",
     "mcp": "mcp:mcp",

@@ -16,6 +16,7 @@ from codeagent.data.reading import STDIN, as_source
 if TYPE_CHECKING:
     from codeagent.data.large import LargeFile
 
+READING_MARK = "  # Worked out anew for each file."
 LARGE_FILE_BYTES = 64_000_000
 MAX_FILES = 200
 _BASE_MEMORY_MB, _COPIES_IN_MEMORY = 512, 5
@@ -61,9 +62,14 @@ class Inputs:
     bytes_in_memory: int = 0
 
     @property
+    def file_names(self) -> tuple[str, ...]:
+        files = dict.fromkeys(origin.file for origin in self.origins.values())
+        return tuple("standard input" if file == STDIN else Path(file).name for file in files)
+
+    @property
     def reading_code(self) -> str:
         """To run in the sandbox before any other code."""
-        lines = [f"{self.read_as[name]} = {code}" for name, code in self.read_code.items()]
+        lines = [f"{self.read_as[name]} = {code}{READING_MARK}" for name, code in self.read_code.items()]
         imports = ["import pandas as pd", *["import sqlite3"] * any("= sqlite3." in line for line in lines)]
         return "\n".join([*imports, *lines]) if lines else ""
 

@@ -66,7 +66,7 @@ class Analyst(CodeAgent[T]):
         prefix = "\n".join(filter(None, [self.inputs.reading_code, self.settings.for_input(input).code_prefix]))
         result = yield from super().flow(replace(request, code_prefix=prefix), messages, run)
         program = replace(result.program, origins=self.inputs.origins, columns=self.inputs.columns)
-        return replace(result, _program=program)
+        return replace(result, files=self.inputs.file_names, notes=tuple(self.inputs.notes), _program=program)
 
 
 def ask(question: str, *files: str | Path, **settings: Any) -> CodeResult[Any]:

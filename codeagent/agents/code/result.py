@@ -11,8 +11,11 @@ from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
 from codeagent.core.execution import Artifact, ExecutionError, Opaque
 from codeagent.core.jsonable import jsonable
 from codeagent.core.text import clip
+from codeagent.core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from codeagent.agents.code.program import Program
 
 T = TypeVar("T")
@@ -38,13 +41,22 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class CodeResult(Generic[T]):
-    """`code` is one script that gives `value` again; `stdout` and `artifacts` are that script's."""
+    """`code` is one script that gives `value` again; `stdout` and `artifacts` are that script's.
+
+    The fields from `question` on are for a report: `files` were read with these `notes`, and `duration` is in seconds.
+    """
 
     status: CodeStatus
     code: str
     attempts: tuple[Attempt, ...]
     stdout: str = ""
     artifacts: tuple[Artifact, ...] = ()
+    question: str = field(default="", kw_only=True, compare=False)
+    files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    notes: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    model: str = field(default="", kw_only=True, compare=False)
+    usage: Usage = field(default=NO_USAGE, kw_only=True, compare=False)
+    duration: float = field(default=0.0, kw_only=True, compare=False)
     _value: T | None = field(default=None, kw_only=True)
     _program: Program[T] | None = field(default=None, kw_only=True)
 
@@ -87,6 +99,17 @@ class CodeResult(Generic[T]):
         elif self.status is CodeStatus.SUCCESS:
             sections.append(f"Result:\n{fenced(str(self._value))}")
         return "\n\n".join(sections)
+
+    def save_report(self, path: str | Path) -> Path:
+        """Write it as one self-contained HTML page, to a new file."""
+        from codeagent.agents.code.report import save_report
+
+        return save_report(self, path)
+
+    def _repr_html_(self) -> str:
+        from codeagent.agents.code.report import notebook_html
+
+        return notebook_html(self)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -60,6 +61,7 @@ class Task(Generic[T]):
         self.feedback = Feedback(opening[-1].text, agent.output, run, agent.private)
         self.attempts: list[Attempt] = []
         self._looks: list[str] = []
+        self._started = time.monotonic()
         workspace.numbers.asked(f"{agent.prompt}\n{settings.code_prefix}\n{opening[-1].text}")
         workspace.numbers.described(opening[0].text)
 
@@ -74,10 +76,14 @@ class Task(Generic[T]):
                     self.workspace.rewind(baseline)
                 note = self.feedback.on_start(self.attempts, self.workspace.owed)
                 if result := (yield from self._try(role, with_text(self.opening, "", note and f"\n\n{note}"))):
-                    return result
+                    return self._for_report(result)
         self.workspace.rewind(baseline)
         last = self.attempts[-1] = replace(self.attempts[-1], status=CodeStatus.FAILURE)
-        raise CodeFailed(CodeResult(CodeStatus.FAILURE, last.code, tuple(self.attempts), last.stdout))
+        raise CodeFailed(self._for_report(CodeResult(CodeStatus.FAILURE, last.code, tuple(self.attempts), last.stdout)))
+
+    def _for_report(self, result: CodeResult[T]) -> CodeResult[T]:
+        run, duration = self.run, time.monotonic() - self._started
+        return replace(result, question=self.question, model=run.answered_by, usage=run.budget.usage, duration=duration)
 
     def _try(self, role: str, messages: list[Message]) -> Flow[CodeResult[T] | None]:
         """One conversation: looks at the data and up to `fix_iterations` fixes."""

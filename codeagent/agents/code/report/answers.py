@@ -1,0 +1,92 @@
+"""An answer of any type, as bounded blocks of text, tables and pictures."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from codeagent.agents.code.report.figures import data_uri
+from codeagent.core.jsonable import library_of
+from codeagent.core.text import clip
+from codeagent.data.display import cell_texts, is_tabular, plain_text
+
+MOST_ROWS, MOST_COLUMNS, MOST_OF_A_CELL, MOST_PARTS = 200, 40, 300, 12
+_LONGEST_HEADLINE, _LONGEST_SIDE = 60, 2000
+
+
+@dataclass(frozen=True)
+class Block:
+    """`text` is a picture's address. The first of a table's `rows` names the columns."""
+
+    kind: Literal["headline", "text", "table", "picture"]
+    title: str = ""
+    text: str = ""
+    rows: list[tuple[str, ...]] = field(default_factory=list)
+    numeric: list[bool] = field(default_factory=list)
+    left_out: str = ""
+
+
+def blocks_of(answer: Any) -> list[Block]:
+    """A record or a dict that holds tables is shown part by part."""
+    answer = _fields_of(answer)
+    parts = dict(enumerate(answer, 1)) if isinstance(answer, list | tuple) and len(answer) <= MOST_PARTS else answer
+    is_divisible = isinstance(parts, Mapping) and len(parts) <= MOST_PARTS and not is_tabular(answer)
+    if is_divisible and any(is_tabular(part) or library_of(part) == "PIL" for part in parts.values()):
+        return [_block(_fields_of(part), str(name)) for name, part in parts.items()]
+    return [_block(answer)]
+
+
+def _fields_of(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return {each.name: getattr(value, each.name) for each in fields(value)}
+    return dict(value) if isinstance(value, BaseModel) else value
+
+
+def _block(value: Any, title: str = "") -> Block:
+    if library_of(value) == "PIL":
+        return Block("picture", title, _picture(value))
+    if is_tabular(value) and find_spec("pandas"):
+        return _table(value, title)
+    if isinstance(value, Mapping) and value:
+        return _pairs(value, title)
+    text = plain_text(value)
+    return Block("headline" if 0 < len(text) <= _LONGEST_HEADLINE and "\n" not in text else "text", title, text)
+
+
+def _picture(image: Any) -> str:
+    from codeagent.agents.images.pixels import as_shown
+
+    as_shown(image, _LONGEST_SIDE).save(png := io.BytesIO(), "PNG")
+    return data_uri(png.getvalue())
+
+
+def _table(value: Any, title: str) -> Block:
+    from codeagent.data.encoders import as_frame
+
+    frame = as_frame(value[:MOST_ROWS] if isinstance(value, list) else value.head(MOST_ROWS))
+    columns = {name: cells.infer_objects() for name, cells in frame.iloc[:, :MOST_COLUMNS].items()}
+    rows = [tuple(columns), *zip(*map(cell_texts, columns.values()), strict=True)]
+    numeric = [cells.dtype.kind in "iuf" for cells in columns.values()]
+    return Block("table", title, "", _clipped(rows), numeric, _left_out(len(value), frame.shape[1]))
+
+
+def _pairs(value: Mapping[Any, Any], title: str) -> Block:
+    shown = dict(islice(value.items(), MOST_ROWS))
+    rows = [("key", "value"), *((str(key), plain_text(item)) for key, item in shown.items())]
+    numeric = [False, all(isinstance(item, int | float) for item in shown.values())]
+    return Block("table", title, "", _clipped(rows), numeric, _left_out(len(value), 2))
+
+
+def _clipped(rows: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    return [tuple(clip(cell, MOST_OF_A_CELL) for cell in row) for row in rows]
+
+
+def _left_out(rows: int, columns: int) -> str:
+    sizes = {"rows": (rows, MOST_ROWS), "columns": (columns, MOST_COLUMNS)}
+    return " and ".join(f"{size - most:,} of {size:,} {name}" for name, (size, most) in sizes.items() if size > most)

@@ -1,0 +1,95 @@
+"""Questions with known answers, and the file that holds them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, JsonValue, ValidationError
+
+from codeagent.agents.code.type_names import type_named
+from codeagent.agents.evaluation.matching import matches
+from codeagent.core.errors import AgentError, InputError, ParseError
+from codeagent.core.text import clip
+from codeagent.typed.convert import code_output_type, convert
+
+
+class _Row(BaseModel, extra="forbid", strict=True, allow_inf_nan=False):
+    question: Annotated[str, Field(pattern=r"\S")]
+    expect: JsonValue
+    table: str | list[str] = []
+    type: str | None = None
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    id: str | int | None = None
+    note: JsonValue = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """`type` is written as for `--type`, and `expect` is a value of it. `id` only labels the case."""
+
+    id: str
+    question: str
+    tables: tuple[Path, ...]
+    type: str
+    expect: Any
+    tolerance: float | None = None
+
+    def accepts(self, value: Any) -> bool:
+        return matches(value, self.expect, self.tolerance)
+
+
+def read_cases(path: str | Path, tables: str | Path | None = None) -> list[Case]:
+    """Every case is checked now, before any is paid for. `tables` is their folder, if not that of `path`."""
+    path = Path(path).expanduser()
+    try:
+        lines = path.read_text("utf-8-sig").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {path} as UTF-8 text: {getattr(error, 'strerror', error)}.") from None
+    folder = path.parent if tables is None else Path(tables).expanduser()
+    cases = []
+    for number, line in enumerate(lines, 1):
+        try:
+            cases += [_case(line, number, folder)] if line.strip() else []
+        except AgentError as error:
+            raise InputError(f"{path}, line {number}: {error.message}") from None
+    if not cases:
+        raise InputError(f"{path} holds no case. Write one JSON object a line, with table, question and expect.")
+    return cases
+
+
+def _case(line: str, number: int, folder: Path) -> Case:
+    row = _row(line)
+    tables = tuple(folder / name for name in ([row.table] if isinstance(row.table, str) else row.table))
+    for table in tables:
+        if not table.exists():
+            raise InputError(
+                f"There is no table {table}. If the tables are elsewhere, name their folder with --tables."
+            )
+    if row.expect is None and not row.type:
+        raise InputError('`expect` is null, so give its `type`, such as "float | None".')
+    kind = row.type or type(row.expect).__name__
+    label = str(number if row.id is None else row.id)
+    return Case(label, row.question, tables, kind, _expected(row.expect, kind), row.tolerance)
+
+
+def _row(line: str) -> _Row:
+    try:
+        return _Row.model_validate_json(line)
+    except ValidationError as error:
+        problems = (": ".join(map(str, [*each["loc"][:1], each["msg"]])) for each in error.errors())
+        keys = ", ".join(_Row.model_fields)
+        raise InputError(f"{clip('; '.join(problems), 500)}. A case is one JSON object with the keys {keys}.") from None
+
+
+def _expected(expect: Any, kind: str) -> Any:
+    annotation = type_named(kind)
+    if getattr(annotation, "__module__", "").startswith("pandas"):
+        if not isinstance(expect, list | dict):
+            raise InputError(f'`expect` is no {kind}. Write a list of rows, such as [{{"city": "Porto"}}].')
+        return expect
+    try:
+        return convert(expect, code_output_type(annotation))
+    except ParseError as error:
+        raise InputError(f"`expect` is no {kind}, so no answer could be right. {error.message}") from None

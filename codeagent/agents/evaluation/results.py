@@ -1,0 +1,110 @@
+"""The results file: one score a line, only ever added to, under a key made of all that determined it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from codeagent.agents.batch.identity import digest
+from codeagent.agents.evaluation.cases import Case
+from codeagent.agents.evaluation.scores import Score
+from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.jsonable import jsonable
+from codeagent.core.model import Model
+from codeagent.models.providers import PROVIDERS
+from codeagent.models.service import Service
+from codeagent.models.settings import Settings
+
+FORMAT = 1
+_OPENING = b'{"codeagent_results": '
+_OBSERVERS = {"on_event", "tracing", "store"}
+
+
+class ResultsFile:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+
+    def read(self) -> dict[str, Score]:
+        """The scores by key. It also makes the file, so that a bad path shows before any case is paid for."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b") as file:
+                file.seek(0)
+                return dict(entry for number, line in enumerate(file, 1) for entry in self._entry(line, number))
+        except OSError as error:
+            raise InputError(f"Cannot keep results in {self.path} ({error.strerror}).") from error
+
+    def add(self, key: str, score: Score) -> None:
+        line = json.dumps({"codeagent_results": FORMAT, "key": key, **jsonable(score)}).encode() + b"\n"
+        with self.path.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            is_torn = file.read(1) not in (b"", b"\n")
+            file.write(b"\n" + line if is_torn else line)
+
+    def _entry(self, line: bytes, number: int) -> Iterator[tuple[str, Score]]:
+        line = line.strip(b"\0 \r\n")  # A crash may leave zeros where the end should be.
+        if not _OPENING.startswith(line[: len(_OPENING)]):
+            raise InputError(f"{self.path} is not a results file (see line {number}). Name another with --results.")
+        try:
+            record = json.loads(line)
+        except ValueError:  # Torn, so its case runs again.
+            return
+        if (found := record["codeagent_results"]) != FORMAT:
+            raise InputError(f"{self.path} has format {found}, and this codeagent reads {FORMAT}. Upgrade codeagent.")
+        try:
+            yield record["key"], _score_type().validate_python(record)
+        except (KeyError, ValueError):
+            raise InputError(f"Line {number} of {self.path} is damaged. Delete it to run its case again.") from None
+
+
+def keys_of(cases: Sequence[Case], model: Model, settings: Mapping[str, Any]) -> Iterator[str]:
+    """A case that is listed twice is two trials, told apart by their order."""
+    setup = [_model_identity(model), _settings_identity(settings)]
+    content_of, seen = cache(_content), Counter[str]()
+    for case in cases:
+        expect = sorted(map(repr, case.expect)) if isinstance(case.expect, set) else jsonable(case.expect)
+        tables = [content_of(table) for table in case.tables]
+        text = json.dumps([setup, case.question, tables, case.type, expect, case.tolerance], sort_keys=True)
+        seen[text] += 1
+        yield hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()
+
+
+def _model_identity(model: Model) -> list[Any]:
+    """One name may mean different models on two servers."""
+    settings, provider = getattr(model, "settings", None), PROVIDERS.get(model.provider)
+    if not isinstance(settings, Settings) or provider is None:
+        return [model.id]
+    address = Service(provider, settings).address() if provider.dialect else None
+    return [model.id, repr(settings), address.origin + address.path if address else settings.base_url]
+
+
+def _settings_identity(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Limits count too: a case that failed for want of time may pass with more."""
+    identity = {}
+    for name in settings.keys() - _OBSERVERS:
+        value = settings[name]
+        try:
+            identity[name] = digest([type(value), value.limits] if name == "runtime" and value else value).hex()
+        except Exception as error:  # Pickling may raise anything.
+            raise ConfigurationError(f"{name}= cannot be compared with that of earlier results ({error}).") from None
+    return identity
+
+
+def _content(table: Path) -> list[tuple[str, str]]:
+    found = []
+    for path in filter(Path.is_file, sorted(table.iterdir()) if table.is_dir() else [table]):
+        with path.open("rb") as file:
+            found.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))
+    return found
+
+
+@cache
+def _score_type() -> TypeAdapter[Score]:
+    return TypeAdapter(Score)
