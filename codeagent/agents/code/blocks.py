@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from codeagent.agents.code.syntax import names_bound, names_changed, names_read, parse_quietly
@@ -14,16 +15,35 @@ _FENCE = re.compile(r"^(?P<before>[^`~\n]*?)(?P<fence>`{3,}|~{3,})[ \t]*(?P<labe
 _PYTHON_LABEL = re.compile(r"\{?(python|py|ipython)\d?\b.*|tool_code", re.IGNORECASE)
 _ONE_LINE_BLOCK = re.compile(r"```(?:python|py)[ \t]+([^\n]+?)```", re.IGNORECASE)
 _REASONING_TAGS = "think|thinking|reasoning"
-_REASONING_START = re.compile(rf"\s*<({_REASONING_TAGS})>", re.IGNORECASE)
-_REASONING_END = re.compile(rf"</({_REASONING_TAGS})>", re.IGNORECASE)
+_LEADING_REASONING = re.compile(rf"(\s*+<({_REASONING_TAGS})>.*?(</({_REASONING_TAGS})>|\Z))+", re.I | re.DOTALL)
 _BARE_REASONING_END = re.compile(rf"^</({_REASONING_TAGS})>[ \t]*$", re.IGNORECASE | re.MULTILINE)
 _STRING_OR_COMMENT = re.compile(r'''"""|\'\'\'|\\.|["'#]''')
+_INCIDENTAL = ("import ", "from ", "print(", "#")
 
 
 @dataclass(frozen=True)
 class _Block:
     is_labelled: bool
     code: str
+
+
+class _Piece:
+    """A block, with its `lines` spelt one way and the `gist` of them by which to know it inside another."""
+
+    def __init__(self, code: str) -> None:
+        self.code = code
+        self.tree = parse_quietly(code)
+        with suppress(RecursionError, ValueError):
+            code = ast.unparse(self.tree) if self.tree else code
+        self.lines = {line for line in code.split("\n") if line.strip()}
+        self.gist = {line for line in self.lines if not line.startswith(_INCIDENTAL)}
+
+    def is_part_of(self, other: _Piece) -> bool:
+        return (self.gist or self.lines) <= other.lines
+
+    def quotes(self, other: _Piece) -> bool:
+        """An explanation may also quote lines from within a loop or a function."""
+        return set(map(str.strip, self.gist or self.lines)) <= set(map(str.strip, other.lines))
 
 
 def find_code(reply: str) -> str | None:
@@ -33,15 +53,14 @@ def find_code(reply: str) -> str | None:
     labelled = [block.code for block in blocks if block.is_labelled] or _ONE_LINE_BLOCK.findall(reply)
     unlabelled = [block.code for block in blocks if _does_something(block.code)] or [b.code for b in blocks[:1]]
     if pieces := labelled or unlabelled:
-        return "\n\n".join(_without_drafts(list(dict.fromkeys(piece.strip("\n") for piece in pieces))))
+        return "\n\n".join(_without_drafts(piece.strip("\n") for piece in pieces))
     bare = reply.strip().strip("`")
     return bare if _does_something(bare) else None
 
 
 def without_reasoning(reply: str) -> str:
-    if _REASONING_START.match(reply):
-        end = _REASONING_END.search(reply)
-        return reply[end.end() :] if end else ""
+    if reasoning := _LEADING_REASONING.match(reply):
+        return reply[reasoning.end() :]
     # Some chat templates open the block themselves, so the reply holds only its end.
     end = _BARE_REASONING_END.search(reply)
     return reply[end.end() :] if end and reply.count("```", 0, end.start()) % 2 == 0 else reply
@@ -105,33 +124,50 @@ def _does_something(code: str) -> bool:
     )
 
 
-def _without_drafts(pieces: list[str]) -> list[str]:
-    """Blocks are the steps of one script, but for a draft that a later block replaces, and imagined output."""
-    kept: list[tuple[str, ast.Module | None]] = []
-    for piece in pieces:
-        tree = parse_quietly(piece)
-        if tree and kept and kept[-1][1]:
-            if _is_typed_in(tree) and not _is_typed_in(kept[-1][1]):
+def _without_drafts(blocks: Iterable[str]) -> list[str]:
+    """Blocks are the steps of one script. What a reply says twice must not run twice, nor imagined output at all."""
+    kept: list[_Piece] = []
+    for piece in map(_Piece, blocks):
+        if kept and piece.tree and (last := kept[-1].tree):
+            if _is_typed_in(piece.tree) and not _is_typed_in(last):
                 continue
-            if _replaces(tree, kept[-1][1]):
+            if _replaces(piece.tree, last):
                 kept.pop()
-        kept.append((piece, tree))
-    return [piece for piece, _ in kept]
+        if kept and piece.quotes(kept[-1]) and not kept[-1].is_part_of(piece):
+            continue
+        kept = [*_not_repeated_in(piece, kept), piece]
+    return [piece.code for piece in kept]
+
+
+def _not_repeated_in(whole: _Piece, steps: list[_Piece]) -> Iterator[_Piece]:
+    is_repeated = False
+    for step in steps:
+        # A step that only prints goes with the one before it, whose variables it needs.
+        is_repeated = step.is_part_of(whole) or (is_repeated and not step.gist)
+        if not is_repeated:
+            yield step
 
 
 def _is_typed_in(tree: ast.Module) -> bool:
-    return names_bound(tree) <= {"result"} and names_read(tree) <= {"print", "result"} and not _reads_result_first(tree)
+    only_result = names_bound(tree) <= {"result"} and names_read(tree) <= {"print", "result"}
+    return only_result and "result" not in _taken_as_given(tree)
 
 
-def _reads_result_first(tree: ast.Module) -> bool:
+def _taken_as_given(tree: ast.Module) -> set[str]:
+    """The names that the code reads no later than it binds them."""
+    given: set[str] = set()
+    bound: set[str] = set()
     for statement in tree.body:
-        if "result" in names_read(statement) | names_bound(statement):
-            return "result" in names_read(statement) or isinstance(statement, ast.AugAssign)
-    return False
+        updated = names_bound(statement) if isinstance(statement, ast.AugAssign) else set()
+        given |= (names_read(statement) | updated) - bound
+        bound |= names_bound(statement)
+    return given
 
 
 def _replaces(later: ast.Module, earlier: ast.Module) -> bool:
-    if "result" not in names_bound(later) & names_bound(earlier) or _reads_result_first(later):
+    """Both give a result, and the later one does not build on the earlier."""
+    given = _taken_as_given(later)
+    if "result" not in names_bound(later) & names_bound(earlier) or "result" in given:
         return False
-    needs = names_read(later) - names_changed(later)
-    return not needs & names_changed(earlier)
+    created = names_bound(earlier) - _taken_as_given(earlier)
+    return not (given & created or (given - names_changed(later)) & names_changed(earlier))

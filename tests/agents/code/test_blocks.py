@@ -36,6 +36,33 @@ REPLIES = {
         "```python\nx['a'] *= 2\nresult = x.b\n```\nNo, rather:\n```python\nx['a'] *= 2\nresult = x.a\n```",
         "x['a'] *= 2\nresult = x.a",
     ),
+    "steps, and then the whole script": (
+        "```python\nx['a'] *= 2  # Double.\nprint(x)\n```\n```python\nb = x.a\n```\n```python\nprint(b)\n```\n"
+        '```python\nresult = b\n```\nIn full:\n```python\nx["a"] *= 2\nb = x.a\nresult = b\n```',
+        'x["a"] *= 2\nb = x.a\nresult = b',
+    ),
+    "a script, and then its lines explained": (
+        "```python\nresult = 0\nfor a in x:\n    result += a\npay(result)\n```\n"
+        "We loop:\n```python\nfor a in x:\n```\nadd:\n```python\nresult += a\n```\npay:\n```python\npay(result)\n```",
+        "result = 0\nfor a in x:\n    result += a\npay(result)",
+    ),
+    "a correction that only drops a line": (
+        "```python\nd = x\nd = d[1:]\nresult = d\n```\nNo:\n```python\nd = x\nresult = d\n```",
+        "d = x\nresult = d",
+    ),
+    "back to the first draft": (
+        "```python\nresult = x\n```\nor\n```python\nresult = y\n```\nNo, it was right:\n```python\nresult = x\n```",
+        "result = x",
+    ),
+    "a step that changes what a draft made": (
+        "```python\nd = x\nresult = d\n```\n```python\nd = d[1:]\nresult = d\n```",
+        "d = x\nresult = d\n\nd = d[1:]\nresult = d",
+    ),
+    "steps that share an import": (
+        "```python\nimport re\nx = x[1:]\n```\n```python\nimport re\nresult = x\n```",
+        "import re\nx = x[1:]\n\nimport re\nresult = x",
+    ),
+    "reasoning twice": ("<think>a</think> <think>\n```python\nf(y)\n```</think>```python\nf(x)\n```", "f(x)"),
     "shell and output beside it": (
         "```bash\npip install it\n```\n```python\nresult = x\n```\n```\n42\n```\n```json\n{}\n```",
         "result = x",
