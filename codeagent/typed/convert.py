@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import operator
 from collections import abc
 from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cache, reduce
@@ -15,7 +15,7 @@ from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin, g
 
 from pydantic import BaseModel, InstanceOf, RootModel
 
-from codeagent.core.errors import ParseError
+from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import has_labels, jsonable, library_of
 from codeagent.typed.output import OutputType, output_type
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _OBJECT_LIBRARIES = ("pandas", "numpy", "PIL")
 _NUMBERS = (int, float, Decimal)
+_TIMES = (date, datetime, time, timedelta)
 
 
 def code_output_type(target: object) -> OutputType[Any]:
@@ -78,7 +79,7 @@ def _shape(value: Any, annotation: Any, path: str) -> Any:
     if _is_library_class(kind):
         return _shape_table(value, kind)
     if fields := _fields_of(kind):
-        return _shape_record(value, fields, path)
+        return _shape_record(value, kind, _with_arguments(fields, kind, arguments), path)
     if issubclass(kind, abc.Mapping):
         key_type, item_type = arguments if len(arguments) == 2 else (Any, Any)
         return _shape_mapping(value, key_type, item_type, path)
@@ -115,10 +116,14 @@ def _shape_as_one_of(value: Any, options: tuple[Any, ...], path: str) -> Any:
     if type(value) in options:
         return _shape(value, type(value), path)
     for option in options:
-        with suppress(ParseError):
+        try:
             shaped = _shape(value, option, path)
             code_output_type(option).validate(shaped)
-            return shaped
+        except ParseError:
+            continue
+        except ConfigurationError:  # An option of a recursive alias, such as JsonValue, cannot stand alone.
+            return _shape_untyped(value, path)
+        return shaped
     raise ParseError(f"{path} is a {type(value).__name__} that fits none of the allowed types.")
 
 
@@ -128,8 +133,7 @@ def _shape_untyped(value: Any, path: str) -> Any:
         return {key: _shape(item, Any | None, f"{path}[{key!r}]") for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_shape(item, Any | None, f"{path}[{n}]") for n, item in enumerate(value))
-    require_present(value, path)
-    return value
+    return value if _is_array(value) else _shape_scalar(value, Any, path)
 
 
 def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
@@ -137,14 +141,25 @@ def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
         if value.size != 1:
             raise ParseError(f"{path} is a {type(value).__name__} of shape {value.shape}, not a single value.")
         value = value.iloc[(0,) * value.ndim] if hasattr(value, "iloc") else value.ravel()[0]
-    if library_of(value) == "numpy" and value.dtype.kind in "biufSU":
-        value = value.item()
+    if kind is not _AnyFloat:
+        require_present(value, path)
+    if library_of(value) == "numpy" and hasattr(value, "item"):
+        value = _from_numpy(value)
     if kind is _AnyFloat:
         return value
-    require_present(value, path)
-    if kind in _NUMBERS and (isinstance(value, bool) or _is_not_finite(value)):
+    number = _as_number(value) if kind in _NUMBERS or kind in _TIMES or isinstance(value, float) else None
+    if kind in _TIMES and number is not None:  # Validation would count it in seconds: 2024 would be a time in 1970.
+        raise ParseError(f"{path} is the number {value!r}, not a {kind.__name__}.")
+    if (number is not None and not number.is_finite()) or (kind in _NUMBERS and isinstance(value, bool)):
         raise ParseError(f"{path} is {value!r}, not a finite number.")
     return value
+
+
+def _from_numpy(scalar: Any) -> Any:
+    """As Python objects, nanosecond times would be bare integers."""
+    return (
+        scalar.astype(scalar.dtype.str.replace("[ns]", "[us]")).item() if scalar.dtype.kind in "mM" else scalar.item()
+    )
 
 
 def _shape_table(value: Any, kind: type) -> Any:
@@ -157,13 +172,15 @@ def _shape_table(value: Any, kind: type) -> Any:
     return value.to_numpy() if kind.__name__ == "ndarray" and hasattr(value, "to_numpy") else value
 
 
-def _shape_record(value: Any, fields: dict[str, Any], path: str) -> Any:
+def _shape_record(value: Any, kind: type, fields: dict[str, Any], path: str) -> Any:
     if _is_frame(value) and len(value) == 1:
         value = _rows(value, path)[0]
     elif _is_series(value):
         value = _unique(value.items(), path)
     elif hasattr(value, "_asdict"):  # By name: as a tuple it would be matched by position.
         value = value._asdict()
+    elif issubclass(kind, tuple) and isinstance(value, abc.Sized) and not isinstance(value, abc.Mapping):
+        return _shape_sequence(value, tuple, tuple(fields.values())[: len(value)], path)
     if not isinstance(value, abc.Mapping):
         return value
     absent = {name.lower(): name for name in fields if name not in value}
@@ -173,14 +190,14 @@ def _shape_record(value: Any, fields: dict[str, Any], path: str) -> Any:
             raise ParseError(f"{path} has the key {key!r}; the field is called {absent[meant[0]]!r}.")
     if value and not value.keys() & fields.keys():
         raise ParseError(f"{path} has none of the keys {', '.join(fields)}.")
-    return {
-        key: _shape(item, fields[key], f"{path}[{key!r}]") if key in fields else item for key, item in value.items()
-    }
+    return {key: _shape(item, fields.get(key, Any | None), f"{path}[{key!r}]") for key, item in value.items()}
 
 
 def _shape_mapping(value: Any, key_type: Any, item_type: Any, path: str) -> Any:
     if _is_frame(value):
         pairs = _frame_pairs(value, _unwrapped(item_type), path)
+    elif _is_series(value) and value.index.nlevels > 1 and get_origin(item_type) is dict:
+        pairs = ((label, group.droplevel(0)) for label, group in value.groupby(level=0, sort=False, dropna=False))
     elif isinstance(value, abc.Mapping) or _is_series(value):
         pairs = value.items()
     else:
@@ -192,6 +209,8 @@ def _shape_mapping(value: Any, key_type: Any, item_type: Any, path: str) -> Any:
 
 def _shape_key(key: Any, key_type: Any, path: str) -> Any:
     require_present(key, f"A key of {path}")
+    if key_type in _TIMES:
+        return _shape_scalar(key, key_type, f"A key of {path}")
     if key_type is not str or isinstance(key, tuple):
         return key
     return str(key.date()) if type(key).__name__ == "Timestamp" and key == key.normalize() else str(key)
@@ -215,7 +234,9 @@ def _frame_pairs(frame: Any, item_type: Any, path: str) -> Any:
 def _shape_sequence(value: Any, kind: type, arguments: tuple[Any, ...], path: str) -> Any:
     is_fixed = kind is tuple and bool(arguments) and arguments[-1] is not ...
     item_type = arguments[0] if arguments and arguments[0] is not Any else Any | None
-    if _is_array(value):
+    if is_fixed and isinstance(value, set | frozenset):
+        raise ParseError(f"{path} is a set, which has no order. Give a tuple.")
+    if _is_array(value) and value.ndim:
         value = _items(value, None if is_fixed else _unwrapped(item_type), path)
     if not isinstance(value, list | tuple | set | frozenset | range):
         return value
@@ -256,11 +277,30 @@ def _unique(pairs: abc.Iterable[tuple[Any, Any]], path: str) -> dict[Any, Any]:
 @cache
 def _fields_of(kind: type) -> dict[str, Any]:
     if issubclass(kind, BaseModel):
-        return {field.alias or name: field.rebuild_annotation() for name, field in kind.model_fields.items()}
+        by_name = kind.model_config.get("validate_by_name") or kind.model_config.get("populate_by_name")
+        return {
+            key: field.rebuild_annotation()
+            for name, field in kind.model_fields.items()
+            for key in (*getattr(field.validation_alias, "choices", [field.validation_alias or name]), by_name and name)
+            if isinstance(key, str)
+        }
     if dataclasses.is_dataclass(kind) or hasattr(kind, "__total__") or hasattr(kind, "_fields"):
         hints = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=dataclasses.is_dataclass(kind))
         return dict(hints)
     return {}
+
+
+def _with_arguments(fields: dict[str, Any], kind: type, arguments: tuple[Any, ...]) -> dict[str, Any]:
+    """The fields of `Box[float]`, from those of `Box`."""
+    given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
+
+    def filled(hint: Any) -> Any:
+        if isinstance(hint, TypeVar):
+            return given.get(hint, Any)
+        variables = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+        return hint[tuple(map(filled, variables))] if variables else hint
+
+    return {name: filled(hint) for name, hint in fields.items()} if given else fields
 
 
 def _is_array(value: Any) -> bool:
@@ -287,9 +327,7 @@ def _is_missing(value: Any) -> bool:
     )
 
 
-def _is_not_finite(value: Any) -> bool:
-    if isinstance(value, Decimal):
-        return not value.is_finite()
-    with suppress(ValueError):
-        return isinstance(value, float | str) and not math.isfinite(float(value))
-    return False
+def _as_number(value: Any) -> Decimal | None:
+    with suppress(ArithmeticError, TypeError, ValueError):
+        return Decimal(value.decode() if isinstance(value, bytes) else value)
+    return None

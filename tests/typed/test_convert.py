@@ -1,13 +1,13 @@
 from collections import namedtuple
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from typing_extensions import TypedDict
 
 from codeagent import ParseError
@@ -42,6 +42,24 @@ class Counted(TypedDict):
 class Settings(BaseModel):
     threshold: float = 0.5
     label: str = ""
+
+
+class Limits(NamedTuple):
+    low: float
+    high: float
+
+
+class Aliased(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+    mean: float = Field(validation_alias="Average")
+
+
+T = TypeVar("T")
+
+
+@dataclass
+class Box(Generic[T]):
+    items: list[T]
 
 
 ROWS = [Row(city="a", amount=5), Row(city="b", amount=2)]
@@ -88,6 +106,16 @@ CONVERTED = [
     (float("inf"), Annotated[float, Field(allow_inf_nan=True)], float("inf")),
     (TOTALS, {"type": "object", "additionalProperties": {"type": "number"}}, {"a": 5.0, "b": 2.0}),
     (SALES.city.mode(), {"type": "string"}, "a"),
+    (np.datetime64("2024-01-02"), date, date(2024, 1, 2)),
+    (np.datetime64("2024-01-02T03:04", "ns"), datetime, datetime(2024, 1, 2, 3, 4)),
+    (np.timedelta64(5, "D"), timedelta, timedelta(days=5)),
+    ("2024-01-02", date, date(2024, 1, 2)),
+    (np.array([1, 2]), Limits, Limits(1, 2)),
+    ({"mean": 1}, Aliased, Aliased(mean=1)),
+    ({"Average": 1}, Aliased, Aliased(mean=1)),
+    ({"items": TOTALS}, Box[float], Box([5.0, 2.0])),
+    ({"a": [np.int64(1), NAN]}, JsonValue, {"a": [1, None]}),
+    (SALES.groupby(["city", "amount"]).size(), dict[str, dict[int, int]], {"a": {1: 1, 4: 1}, "b": {2: 1}}),
 ]
 
 REFUSED = [
@@ -115,6 +143,21 @@ REFUSED = [
     ({1: 1, "1": 2}, dict[str, int], "more than once"),
     ({"treshold": 0.9}, Settings, "threshold"),
     ({"other": 1}, Settings, "none of the keys"),
+    ((NAN, 1), Limits, "missing"),
+    ({"mean": NAN}, Aliased, "missing"),
+    ({"Average": NAN}, Aliased, "missing"),
+    ({"items": [NAN]}, Box[float], "missing"),
+    (b"nan", float, "finite"),
+    ([float("inf")], {"type": "array"}, "finite"),
+    (2024, datetime, "number"),
+    ("20240102", datetime, "number"),
+    (np.int64(5), timedelta, "number"),
+    (pd.Series([7], index=[2024]), dict[datetime, int], "number"),
+    (np.timedelta64(5, "ns"), float, "number"),
+    (np.datetime64("2024-01-02", "ns"), int, "integer"),
+    (np.complex128(1 + 2j), float, "number"),
+    ({3.0, 1.0}, tuple[float, float], "no order"),
+    (np.array(3.0), list[float], "list"),
     ([Opaque("generator", "<generator>")], list, "not data"),
 ]
 
@@ -131,6 +174,10 @@ def test_converts(value, target, expected):
 def test_refuses(value, target, reason):
     with pytest.raises(ParseError, match=reason):
         convert(value, code_output_type(target))
+
+
+def test_numpy_scalars_become_plain_in_untyped_containers_too():
+    assert repr(convert({"a": [np.int64(1), np.float64(2)]}, code_output_type(dict))) == "{'a': [1, 2.0]}"
 
 
 def test_tables_can_be_the_output_type():
