@@ -24,6 +24,9 @@ def ask(
     save: Annotated[
         Path | None, Option(metavar="FILE.py", help="Save the analysis as a new script, for codeagent rerun.")
     ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a report as a new, self-contained page.")
+    ] = None,
     folder: f.Folder = f.DEFAULT_FOLDER,
     private: f.Private = False,
     show_prompt: Annotated[bool, Option("--show-prompt", help="Print what the model would be sent, and stop.")] = False,
@@ -38,6 +41,9 @@ def ask(
     sheet: f.Sheet = None,
 ) -> None:
     """Answer a question about files, showing the code as it runs."""
+    files = f.given_or_piped(files)
+    sandboxes = None if show_prompt else o.started_runtime(files, runtime, seconds, memory_mb)
+
     from codeagent.agents.code.analyst import Analyst
     from codeagent.agents.code.rerunning import checked_program
     from codeagent.cli.answers import announce_saved, deliver
@@ -47,12 +53,12 @@ def ask(
 
     if out:
         check_destination(out)
-    if save:
-        check_free(save)
+    for path in filter(None, [save, report]):
+        check_free(path)
     analyst = Analyst(
-        *f.given_or_piped(files),
+        *files,
         model=ScriptedModel([]) if show_prompt else o.chosen_model(model_name, base_url),
-        runtime=o.chosen_runtime(runtime, seconds, memory_mb),
+        runtime=sandboxes,
         output_type=o.chosen_type(type_name, schema),
         read_options=f.read_options(encoding, separator, decimal, date_order, header_row, sheet),
         private=private,
@@ -68,7 +74,13 @@ def ask(
     o.load_if_local(analyst.model)
     console = stderr if as_json else stdout
     response = follow(analyst.stream(question), console)
-    deliver(response.unwrap(), folder=folder, as_json=as_json, out=out)
+    try:
+        deliver(response.unwrap(), folder=folder, as_json=as_json, out=out)
+    finally:
+        if report:
+            from codeagent.agents.code.report import save_report
+
+            announce_saved(save_report(response, report, question=question, inputs=analyst.inputs), console)
     if save:
         announce_saved(checked_program(response.unwrap()).save(save), console)
     stderr.print(spend_line(response), "dim")

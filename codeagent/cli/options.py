@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -77,6 +78,17 @@ def chosen_runtime(kind: RuntimeKind | None, seconds: float | None = None, memor
         return sandbox.default_runtime()
     runtime_class: type[Runtime] = getattr(sandbox, RUNTIME_CLASSES[kind]) if kind else type(sandbox.default_runtime())
     return runtime_class(limits=limits)
+
+
+def started_runtime(
+    files: Sequence[str], kind: RuntimeKind | None, seconds: float | None, memory_mb: int | None
+) -> Runtime | None:
+    """The chosen runtime, or None for the default, loading pandas meanwhile. Call it before any heavy import."""
+    from codeagent.agents.code.fitting import start_for
+
+    runtime = None if (kind, seconds, memory_mb) == (None, None, None) else chosen_runtime(kind, seconds, memory_mb)
+    start_for(files, runtime)
+    return runtime
 
 
 def chosen_type(type_name: str | None, schema: str | None) -> Any:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from codeagent.cli import files as f
 from codeagent.cli import options as o
 from codeagent.cli.console import Console, stderr, stdout
+from codeagent.core.errors import AgentError
 
 if TYPE_CHECKING:
     from codeagent.agents.code.program import Program
@@ -41,6 +42,9 @@ def rerun(
     sheet: f.Sheet = None,
 ) -> None:
     """Run a saved script on new files, in the sandbox and with no model."""
+    files = f.given_or_piped(files)
+    sandboxes = o.started_runtime(files or [str(script)], runtime, seconds, memory_mb)
+
     from codeagent.agents.code.program import Program
     from codeagent.agents.code.rerunning import read_for
     from codeagent.cli.answers import deliver
@@ -50,9 +54,9 @@ def rerun(
     if out:
         check_destination(out)
     console = stderr if as_json else stdout
-    program = Program.load(script, o.chosen_type(None, schema), runtime=o.chosen_runtime(runtime, seconds, memory_mb))
+    program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
     options = f.read_options(encoding, separator, decimal, date_order, header_row, sheet)
-    program, inputs = read_for(program, f.given_or_piped(files), options)
+    program, inputs = read_for(program, files, options)
     for note in [*inputs.notes, *program.differences(inputs)]:
         stderr.note(note)
     result = program.run_on(inputs)
@@ -62,7 +66,8 @@ def rerun(
     elif result.error or result.answer is result.value:  # Otherwise what it printed is the answer.
         show_output(result.stdout, console)
     if result.error:
-        stderr.print(result.error.traceback.rstrip() or "With --repair, a model mends the script.", "dim")
+        cause = result.error.traceback.rstrip() or result.error.message
+        raise AgentError(f"{cause}\nWith --repair, a model mends the script.", code=result.error.code)
     deliver(result, folder=folder, as_json=as_json, out=out)
 
 
@@ -80,7 +85,7 @@ def _repaired(
     old = failed.program
     analyst = Analyst(inputs=inputs, runtime=old.runtime, output_type=old.output, reusable=True, **settings)
     o.load_if_local(analyst.model)
-    result = follow(analyst.stream(repair_request(failed, inputs, private=analyst.private)), console).unwrap()
+    result = follow(analyst.stream(repair_request(failed, private=analyst.private)), console).unwrap()
     new = replace(checked_program(result), question=old.question)
     _show_changes(old, new, console)
     announce_saved(save_new(script.parent, f"{script.stem}-repaired.py", new.script.encode()), console)

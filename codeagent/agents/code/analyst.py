@@ -21,6 +21,7 @@ from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.data import Inputs, ReadOptions, ReadWarning, load_inputs
 from codeagent.models import get_model
+from codeagent.models.local import LocalModel
 from codeagent.sandbox import Runtime
 
 T = TypeVar("T", default=Any)
@@ -52,12 +53,10 @@ class Analyst(CodeAgent[T]):
     # The model is told of a large file's table, and not of its path.
 
     def instructions(self, run: Run) -> str:
-        self.bind(run)
         symbols = {name: value for name, value in run.symbols.items() if name not in self.inputs.read_as}
         return super().instructions(replace(run, symbols=symbols))
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
-        self.bind(run)
         symbols = {self.inputs.read_as.get(name, name): value for name, value in run.symbols.items()}
         return super().input_messages(input, replace(run, symbols=symbols))
 
@@ -74,4 +73,6 @@ def ask(question: str, *files: str | Path, **settings: Any) -> CodeResult[Any]:
     analyst = Analyst(*files, **settings)
     for note in analyst.inputs.notes:
         warnings.warn(note, ReadWarning, stacklevel=2)
+    if isinstance(analyst.model, LocalModel):
+        analyst.model.load()
     return analyst.answer(question)

@@ -97,30 +97,30 @@ class Conversation(Generic[T]):
     """Get one from `CodeAgent.conversation`. It takes one question at a time, and each is a run with its own limits."""
 
     def __init__(self, agent: CodeAgent[T], **options: Unpack[RunOptions]) -> None:
-        if options.keys() & {"thread", "run_id"}:
-            raise ConfigurationError("A conversation keeps its own history, so it takes no thread= or run_id=.")
         self.agent = agent
         self._options = options
         self._memory = Memory(kept=True)
 
-    def ask(self, question: Question) -> CodeResult[T]:
+    def ask(self, question: Question, **options: Unpack[RunOptions]) -> CodeResult[T]:
         """The result; a failure is raised."""
-        return self.run(question).unwrap()
+        return self.run(question, **options).unwrap()
 
-    async def ask_async(self, question: Question) -> CodeResult[T]:
-        return (await self.run_async(question)).unwrap()
+    async def ask_async(self, question: Question, **options: Unpack[RunOptions]) -> CodeResult[T]:
+        return (await self.run_async(question, **options)).unwrap()
 
-    def run(self, question: Question) -> Response[CodeResult[T]]:
-        return sync_driver.finish(*self._start(question))
+    def run(self, question: Question, **options: Unpack[RunOptions]) -> Response[CodeResult[T]]:
+        return sync_driver.finish(*self._start(question, options))
 
-    async def run_async(self, question: Question) -> Response[CodeResult[T]]:
-        return await async_driver.finish(*self._start(question))
+    async def run_async(self, question: Question, **options: Unpack[RunOptions]) -> Response[CodeResult[T]]:
+        return await async_driver.finish(*self._start(question, options))
 
-    def stream(self, question: Question) -> Generator[Event, None, Response[CodeResult[T]]]:
-        return sync_driver.stream(*self._start(question, streaming=True))
+    def stream(
+        self, question: Question, **options: Unpack[RunOptions]
+    ) -> Generator[Event, None, Response[CodeResult[T]]]:
+        return sync_driver.stream(*self._start(question, options, streaming=True))
 
-    def stream_async(self, question: Question) -> AsyncGenerator[Event, None]:
-        return async_driver.stream(*self._start(question, streaming=True))
+    def stream_async(self, question: Question, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
+        return async_driver.stream(*self._start(question, options, streaming=True))
 
     def close(self) -> None:
         self._memory.kept = False
@@ -139,9 +139,13 @@ class Conversation(Generic[T]):
         self.close()
 
     def _start(
-        self, question: Question, *, streaming: bool = False
+        self, question: Question, options: RunOptions, *, streaming: bool = False
     ) -> tuple[Steps[Response[CodeResult[T]]], CancelSignal]:
-        run = self.agent.new_run(self._options, streaming=streaming)
+        if "symbols" in options:
+            raise ConfigurationError("A conversation's symbols are fixed. Give them to agent.conversation().")
+        if (options := self._options | options).get("thread") is not None:
+            raise ConfigurationError("A conversation keeps its own history, so it takes no thread=.")
+        run = self.agent.new_run(options, streaming=streaming)
         return self._steps(question, run), run.session.cancel
 
     def _steps(self, question: Question, run: Run) -> Steps[Response[CodeResult[T]]]:

@@ -9,16 +9,23 @@ from dataclasses import dataclass, field
 from codeagent.agents.code.syntax import names_bound, names_read
 
 _READS_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
+_MUTATORS = {"add", "append", "extend", "insert", "setdefault", "update"}
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 
 
 @dataclass(eq=False)
 class _Value:
-    """What a name stands for. `reads_when_called` are the globals of a function, looked up only when it runs."""
+    """The effect of a statement, or what a name stands for.
 
-    is_input: bool = False
-    statements: list[ast.stmt] = field(default_factory=list)
+    `is_blank` marks an object that was made without the inputs and could be filled from them later.
+    A function's globals are read and bound only when it is called.
+    """
+
+    statement: ast.stmt | None = None
     made_from: list[_Value] = field(default_factory=list)
+    is_input: bool = False
+    is_blank: bool = False
+    taken_from: list[_Value] = field(default_factory=list)
     reads_when_called: set[str] = field(default_factory=set)
     binds_when_called: set[str] = field(default_factory=set)
 
@@ -38,9 +45,9 @@ def sources_of_answer(tree: ast.Module, inputs: Iterable[str], *, reads_result: 
     elif tree.body and isinstance(last := tree.body[-1], ast.Expr) and not _calls(last, "show", "savefig", "print"):
         answer = values[-1:]
     else:  # It prints or draws.
-        answer = [value for value in values if not isinstance(value.statements[0], ast.Assign)]
+        answer = [value for value in values if not isinstance(value.statement, ast.Assign)]
     reached = _reachable(answer)
-    return Sources(any(each.is_input for each in reached), [line for each in reached for line in each.statements])
+    return Sources(any(each.is_input for each in reached), [each.statement for each in reached if each.statement])
 
 
 class _Scope:
@@ -52,16 +59,17 @@ class _Scope:
         if isinstance(statement, ast.AugAssign):
             read |= names_bound(statement.target)
         used = self._used(read)
-        value = _Value(statements=[statement], made_from=used)
-        if any(isinstance(node, _DEFINITIONS) for node in ast.walk(statement)):
-            value.reads_when_called, value.binds_when_called = read, _shared_names(statement)
-        changed = set(self._changed(statement)).union(*(each.binds_when_called for each in used))
-        for name in changed:
+        value = _Value(statement, list(used))
+        for name in self._changed(statement).union(*(each.binds_when_called for each in used)):
             self.names.setdefault(name, _Value()).made_from.append(value)
+        is_blank = not any(each.is_input for each in _reachable([value])) and not _is_constant(statement)
+        defines = any(isinstance(node, _DEFINITIONS) for node in ast.walk(statement))
         for name in _variables_bound(statement):
-            is_certain = not hasattr(statement, "body") or isinstance(statement, _DEFINITIONS)
-            earlier = [] if is_certain or name not in self.names else [self.names[name]]
-            self.names[name] = _Value(False, [], [value, *earlier], value.reads_when_called, value.binds_when_called)
+            may_be_skipped = hasattr(statement, "body") and not isinstance(statement, _DEFINITIONS)
+            earlier = [self.names[name]] if may_be_skipped and name in self.names else []
+            self.names[name] = bound = _Value(None, [value, *earlier], is_blank=is_blank, taken_from=used)
+            if defines:
+                bound.reads_when_called, bound.binds_when_called = read, _shared_names(statement)
         return value
 
     def _used(self, names: set[str]) -> list[_Value]:
@@ -73,20 +81,24 @@ class _Scope:
                 waiting += used[name].reads_when_called
         return list(used.values())
 
-    def _changed(self, statement: ast.stmt) -> Iterator[str]:
-        """The known names whose objects the statement may change in place."""
-        for node in ast.walk(statement):
-            match node:
-                case ast.Subscript(value=target, ctx=ast.Store()) | ast.Attribute(value=target, ctx=ast.Store()):
-                    yield from self._with_aliases(names_read(target))
-                case ast.Expr(ast.Call() as call) if not _calls(node, "print"):
-                    yield from self._with_aliases(names_read(call))
+    def _changed(self, statement: ast.stmt) -> set[str]:
+        """The names whose objects it may change in place. Any call may fill a model, a database or a list."""
+        names = set(_changed_in_place(statement))
+        if not _calls(statement, "print") and any(isinstance(node, ast.Call) for node in ast.walk(statement)):
+            names |= {name for name in names_read(statement) if name in self.names and self.names[name].is_blank}
+        # After `row = result["a"]`, to change `row` is to change `result`.
+        parents = {parent for name in names if name in self.names for parent in self.names[name].taken_from}
+        return names | {name for name, value in self.names.items() if value in parents and value.is_blank}
 
-    def _with_aliases(self, names: set[str]) -> set[str]:
-        """After `row = result["a"]`, to change `row` is to change `result`."""
-        known = names & self.names.keys()
-        parents = {id(each) for name in known for made in self.names[name].made_from[:1] for each in made.made_from}
-        return known | {name for name, value in self.names.items() if id(value) in parents and not value.is_input}
+
+def _changed_in_place(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        match node:
+            case ast.Subscript(value=target, ctx=ast.Store()) | ast.Attribute(value=target, ctx=ast.Store()):
+                yield from names_read(target)
+            case ast.Call(ast.Attribute(target, method), _, keywords):
+                if method in _MUTATORS or any(keyword.arg == "inplace" for keyword in keywords):
+                    yield from names_read(target)
 
 
 def _variables_bound(statement: ast.stmt) -> set[str]:
@@ -100,6 +112,10 @@ def _variables_bound(statement: ast.stmt) -> set[str]:
     patterns = {node.name for node in ast.walk(statement) if isinstance(node, ast.MatchAs) and node.name}
     bound = names_bound(statement) | patterns
     return bound if hasattr(statement, "body") else (bound - local) | assigned
+
+
+def _is_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant)
 
 
 def _shared_names(statement: ast.stmt) -> set[str]:

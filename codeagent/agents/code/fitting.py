@@ -1,44 +1,50 @@
-"""A runtime made ready for the files that it will be given."""
+"""A runtime made ready for the files that it will be given. This module is light, so that it can start early."""
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
-from codeagent.core.background import in_thread
 from codeagent.data.inputs import LARGE_FILE_BYTES, Inputs
 from codeagent.sandbox import Runtime, SandboxLimits, default_runtime
 
 
+def start_for(files: Sequence[str | Path], runtime: Runtime | None) -> None:
+    """Let the sandbox load pandas in the background, unless the files are so large that it needs other limits."""
+    if files and all(not os.path.isfile(file) or os.path.getsize(file) < LARGE_FILE_BYTES for file in files):
+        _warm(runtime)
+
+
 def read_while_starting(
     read: Callable[[], Inputs], files: Sequence[str | Path], runtime: Runtime | None
-) -> tuple[Inputs, Runtime]:
-    """Read the files while the sandbox loads its libraries. Limits that are at their defaults grow to fit the data."""
-    runtime = runtime or default_runtime()
-    looks_small = all(not Path(file).is_file() or Path(file).stat().st_size < LARGE_FILE_BYTES for file in files)
-    if files and looks_small:
-        _warm(runtime)
+) -> tuple[Inputs, Runtime | None]:
+    """The inputs, and the runtime with any limits that were at their defaults raised to fit them."""
+    start_for(files, runtime)
     inputs = read()
-    fitted = _fitted(runtime, inputs)
-    if fitted is not runtime or not looks_small:
-        _warm(fitted)
-    return inputs, fitted
-
-
-def _fitted(runtime: Runtime, inputs: Inputs) -> Runtime:
-    limits, usual = runtime.limits, SandboxLimits()
+    usual = SandboxLimits()
+    limits = given = runtime.limits if runtime else usual
     if limits.memory_mb == usual.memory_mb < inputs.memory_mb:
         limits = replace(limits, memory_mb=inputs.memory_mb)
     if limits.seconds == usual.seconds < inputs.seconds:
         limits = replace(limits, seconds=inputs.seconds)
-    return runtime if limits is runtime.limits else type(runtime)(**runtime.__getstate__() | {"limits": limits})
+    if limits is not given:
+        runtime = runtime or default_runtime()
+        runtime = type(runtime)(**runtime.__getstate__() | {"limits": limits})
+    if inputs.symbols:
+        _warm(runtime)
+    return inputs, runtime
 
 
-def _warm(runtime: Runtime) -> None:
+@lru_cache(maxsize=1)
+def _warm(runtime: Runtime | None) -> None:
     def import_pandas() -> None:
-        with suppress(Exception), runtime.open() as sandbox:  # The real run meets any fault again, and reports it.
+        # The real run meets any fault again, and reports it.
+        with suppress(Exception), (runtime or default_runtime()).open() as sandbox:
             sandbox.run("import pandas")
 
-    in_thread(import_pandas)
+    threading.Thread(target=import_pandas, name="codeagent", daemon=True).start()

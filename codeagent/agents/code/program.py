@@ -83,7 +83,7 @@ class Program(Generic[T]):
     def from_script(cls, text: str, output_type: Any = None, *, runtime: Runtime | None = None) -> Program[Any]:
         from codeagent.agents.code.script import from_script
 
-        chosen = {} if output_type is None else {"output": code_output_type(output_type)}
+        chosen: dict[str, Any] = {} if output_type is None else {"output": code_output_type(output_type)}
         return cls(**from_script(text) | chosen, runtime=runtime)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> Path:

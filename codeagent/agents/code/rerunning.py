@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from codeagent.agents.code.columns import Columns, count_changes
 from codeagent.agents.code.fitting import read_while_starting
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeResult, CodeStatus, fenced
@@ -17,8 +20,11 @@ from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.jsonable import jsonable, library_of
 from codeagent.core.text import clip
 from codeagent.data import Inputs, Origin, ReadOptions, reload_inputs
+from codeagent.data.inputs import READING_MARK
 from codeagent.sandbox.values import dumps
 
+_LAYOUT = dict.fromkeys(("separator", "decimal", "header_row"))
+_FORGOTTEN: list[dict[str, Any]] = [{}, _LAYOUT, _LAYOUT | {"date_order": None}]
 _INSPECTIONS = {"print", "len", "list", "head", "tail", "describe", "info", "unique", "nunique", "value_counts"}
 _INSPECTIONS |= {"isna", "isnull", "groupby", "sum", "mean", "median", "min", "max", "count", "size", "tolist"}
 
@@ -48,21 +54,45 @@ def read_for(
     if not files and origins and not program.origins:
         raise InputError(f"The script records no file. Name one for each of: {', '.join(origins)}.")
     files = files or list(dict.fromkeys(origin.file for origin in origins.values()))
-    inputs, runtime = read_while_starting(partial(reload_inputs, origins, files, options), files, program.runtime)
-    return replace(program, runtime=runtime), inputs
+    read = partial(_read_alike, origins, program.table_columns, files, options)
+    inputs, runtime = read_while_starting(read, files, program.runtime)
+    code = program.code
+    for line in inputs.reading_code.split("\n"):
+        old_line = rf"(?m)^{re.escape(line.partition(' = ')[0])} = .*{re.escape(READING_MARK)}$"
+        code = re.sub(old_line, line.replace("\\", "\\\\"), code)
+    return replace(program, code=code, runtime=runtime), inputs
 
 
-def repair_request(failed: CodeResult[Any], inputs: Inputs, *, private: bool) -> str:
+def repair_request(failed: CodeResult[Any], *, private: bool) -> str:
     """The task for a model that is to mend a program. An error from running it may quote cells."""
     program, error = failed.program, failed.error
     assert error
     cause = error.message if not private or error.code is ErrorCode.INVALID_INPUT else "It failed."
-    # The line that reads a large file is written anew for the new one.
-    code = "\n".join(line for line in program.code.split("\n") if not any(name in line for name in inputs.read_as))
+    code = "\n".join(line for line in program.code.split("\n") if not line.endswith(READING_MARK))
     return (
         f"{program.question}\n\nThis script answered that for earlier data:\n{fenced(code.strip(), 'python')}\n"
         f"On the present data: {clip(cause, 2000)}\nWrite the whole script again, changing as little as you can."
     )
+
+
+def _read_alike(
+    origins: Mapping[str, Origin], columns: Columns, files: Sequence[str | Path], options: ReadOptions | None
+) -> Inputs:
+    """A file that was saved in another way is read as it is, and the recorded options settle what it leaves open."""
+    readings: list[Inputs] = []
+    errors: list[InputError] = []
+    for forgotten in _FORGOTTEN if all(os.path.exists(file) and not Path(file).is_fifo() for file in files) else [{}]:
+        loosened = {name: replace(old, options=replace(old.options, **forgotten)) for name, old in origins.items()}
+        try:
+            readings.append(reload_inputs(loosened, files, options))
+        except InputError as error:
+            errors.append(error)
+        else:
+            if not count_changes(columns, readings[-1].columns):
+                break
+    if not readings:
+        raise errors[0]
+    return min(readings, key=lambda inputs: count_changes(columns, inputs.columns))
 
 
 def _only_looks(code: str) -> bool:

@@ -11,17 +11,15 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from codeagent.agents.code.recorded_type import recorded_type
 from codeagent.agents.code.syntax import names_read, parse, parse_quietly
-from codeagent.agents.code.type_names import type_named
-from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.errors import InputError
 from codeagent.core.text import printable
 from codeagent.data import Origin, ReadOptions
-from codeagent.typed.convert import code_output_type
-from codeagent.typed.output import OutputType
 
 if TYPE_CHECKING:
     from codeagent.agents.code.program import Program
@@ -34,7 +32,7 @@ _SEEDING = ("import random", "import numpy.random", "random.seed({})", "numpy.ra
 
 
 class _Record(BaseModel, extra="forbid"):
-    format: Literal[1]
+    format: int
     question: str
     inputs: list[str]
     type: str | None
@@ -53,10 +51,10 @@ def to_script(program: Program[Any], libraries: Mapping[str, str]) -> str:
     future = [line for line in lines if line.startswith("from __future__ import ")]
     output = program.output
     record = _Record(
-        format=1,
+        format=FORMAT,
         question=program.question,
         inputs=list(program.inputs),
-        type=_name_if_plain(output) if output else None,
+        type=output.name if output and output.annotation is not None else None,
         json_schema=output.json_schema if output else None,
         reads_result=reads_result,
         seed=program.seed,
@@ -86,11 +84,10 @@ def from_script(text: str) -> dict[str, Any]:
     statements = parse(head).body
     future = [ast.unparse(each) for each in statements if getattr(each, "module", None) == "__future__"]
     code = body.strip("\n").removesuffix(f"\n{FOOTER}") if record.reads_result else body
-    target = type_named(record.type) if record.type else record.json_schema
     return {
         "code": "\n".join([*future, code.strip("\n")]),
         "inputs": tuple(record.inputs),
-        "output": None if target is None else code_output_type(target),
+        "output": None if record.json_schema is None else recorded_type(record.type, record.json_schema),
         "seed": record.seed,
         "reads_result": record.reads_result,
         "question": record.question,
@@ -141,8 +138,8 @@ def _origin_in(statement: ast.stmt, record: _Record) -> tuple[str, Origin] | Non
                 if name in record.inputs:
                     return name, Origin(file, ReadOptions(**options))
         case ast.Assign([ast.Name(name)], value) if name in record.large_files and names_read(value) == {"Path"}:
-            for file in (node.value for node in ast.walk(value) if isinstance(node, ast.Constant)):
-                return name, Origin.from_dict({"file": str(file), "options": record.large_files[name], "as_path": True})
+            for file in (str(node.value) for node in ast.walk(value) if isinstance(node, ast.Constant)):
+                return name, Origin.from_dict({"file": file, "options": record.large_files[name], "as_path": True})
         case ast.ImportFrom("__future__" | "pathlib" | "codeagent.data") | ast.Expr(ast.Constant()):
             return None
         case _ if ast.unparse(statement) in (line.format(record.seed) for line in _SEEDING):
@@ -161,17 +158,6 @@ def _naming_its_answer(code: str, reads_result: bool) -> tuple[str, bool]:
             at = sum(map(len, lines[: last.lineno - 1])) + last.col_offset
             return (code.encode()[:at] + b"result = " + code.encode()[at:]).decode(), True
     return code, reads_result
-
-
-def _name_if_plain(output: OutputType[Any]) -> str | None:
-    """The name of a type that needs none of the user's classes. Any other is checked by its schema."""
-    with suppress(ConfigurationError):
-        if (
-            output.annotation is not None
-            and code_output_type(type_named(output.name)).json_schema == output.json_schema
-        ):
-            return output.name
-    return None
 
 
 def _record_lines(record: _Record) -> list[str]:

@@ -12,6 +12,8 @@ from codeagent.agents.code.syntax import parse_quietly
 
 _NUMBER = re.compile(r"(?<![\w.])\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?(?:e[-+]?\d\d?)?(?!\w)")
 _ROW_COUNT = re.compile(r" of (\d{2,}) rows")
+_LINE_NUMBER = re.compile(r"\b(line|step) \d+")
+_MOST_PROMINENT = 4
 _WELL_KNOWN = {0, 0.5, 1, 2, 7, 10, 12, 24, 60, 100, 1000, 1.96, 252, 255, 365, 365.25, 1024, 1440, 86400}
 
 
@@ -45,10 +47,9 @@ class ShownNumbers:
         self._prominent.update(map(float, _ROW_COUNT.findall(text)))
 
     def shown(self, text: str) -> None:
-        for line in text.splitlines():
-            self._shown.update(numbers := _numbers_in(line))
-            if len(numbers) <= 2 and not re.search(r"\bline \d", line):
-                self._prominent.update(numbers)
+        self._shown.update(numbers := _numbers_in(_LINE_NUMBER.sub("", text)))
+        if len(set(numbers) - self._own) <= _MOST_PROMINENT:
+            self._prominent.update(numbers)
 
     def written(self, code: str) -> None:
         tree = parse_quietly(code)

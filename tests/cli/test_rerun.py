@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import codeagent
+
+TOTAL = "result = df[df.day.dt.month > 2].price.sum()"
+APRIL = "day,city,price\n01/04/2026,Oslo,10\n02/04/2026,Lima,20\n"
+
+
+def saved(rides, *replies, options=("--type", "float")):
+    ended = codeagent("ask", "Total?", rides, "--save", "analysis.py", *options, replies=replies)
+    assert ended.code == 0, ended.err
+    return ended
+
+
+def rerun(text, *options, **settings):
+    Path("april.csv").write_text(text)
+    return codeagent("rerun", "analysis.py", "april.csv", "--json", *options, **settings)
+
+
+@pytest.fixture(params=["small", "large"])
+def any_size(request, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        APRIL,
+        "day;city;price\n01/04/2026;Oslo;10,5\n02/04/2026;Lima;19,5\n",
+        "Rides in April\n\n" + APRIL,
+        "price,tip,day,city\n10,1,2026-04-01,Oslo\n20,2,2026-04-02,Lima\n",
+    ],
+)
+def test_next_months_file_gives_next_months_number(rides, any_size, text):
+    saved(rides, TOTAL)
+    assert rerun(text).out == "30.0\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "printed"),
+    [(TOTAL, "12.0"), ("(df.price\n.max())", "8.0"), ("print('rows:', len(df))", "rows: 3")],
+)
+def test_plain_python_and_rerun_print_the_answer(rides, any_size, code, printed):
+    saved(rides, code, options=())
+    assert subprocess.check_output([sys.executable, "analysis.py"], text=True) == f"{printed}\n"
+    assert codeagent("rerun", "analysis.py").out == f"Answer:\n{printed}\n"
+
+
+def test_a_sample_is_the_same_in_plain_python(rides):
+    code = "from __future__ import annotations\nresult = df.sample(999, replace=True).price.cumsum().sum()"
+    answer = saved(rides, code, options=["--json"]).out
+    assert subprocess.check_output([sys.executable, "analysis.py"], text=True) == answer
+
+
+def test_typed_in_answers_go_back_and_looks_are_left_out(rides):
+    ended = saved(
+        rides, "print(df.price.cumprod().sum())", "df.head()", "result = 35.25", "result = 35.25 / len(df)", TOTAL
+    )
+    assert "typed in" in str(ended.requests[3].body["messages"][-1]) and "uses 35.25" in ended.sent
+    assert "df.head" not in Path("analysis.py").read_text()
+
+
+def test_a_script_that_gives_another_answer_is_not_saved(rides):
+    code = "result = len(df) + np.random.default_rng().random()"
+    ended = codeagent("ask", "Q", rides, "--save", "analysis.py", replies=[code])
+    assert (ended.code, Path("analysis.py").exists()) == (1, False)
+    assert "not give the same answer" in ended.err
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (APRIL.replace("price", "Price"), "no column 'price' (it has 'Price')"),
+        (APRIL.replace("10", "ten").replace(",20\n", ",twenty\n"), "'price' of df held numbers and now holds text"),
+    ],
+)
+def test_a_changed_column_is_named_before_anything_runs(rides, text, complaint):
+    saved(rides, f"print('it ran')\n{TOTAL}")
+    ended = rerun(text)
+    assert (ended.code, ended.out) == (2, "")
+    assert complaint in ended.err and "it ran" not in ended.err
+
+
+def test_a_column_that_is_not_used_is_only_noted(rides):
+    saved(rides, TOTAL)
+    ended = rerun(APRIL.replace("city", "town"))
+    assert ended.out == "30.0\n" and "Note: df has no column 'city'" in ended.err
+
+
+def test_an_edited_script_runs_in_the_sandbox_only_and_is_validated(rides, tmp_path):
+    saved(rides, TOTAL)
+    script, canary = Path("analysis.py"), tmp_path / "canary"
+    original = script.read_text()
+    script.write_text(original.replace(TOTAL, f"{TOTAL} * 2"))
+    assert rerun(APRIL).out == "60.0\n"
+    for edit, complaint in [
+        (f"open({str(canary)!r}, 'w')\n{TOTAL}", "PermissionError"),
+        ("result = df.city[0]", "number"),
+    ]:
+        script.write_text(original.replace(TOTAL, edit))
+        ended = rerun(APRIL)
+        assert (ended.code, ended.out, canary.exists()) == (1, "", False)
+        assert complaint in ended.err
+
+
+def test_repair_shows_the_diff_and_keeps_the_original(rides, any_size):
+    saved(rides, TOTAL)
+    original, mended = Path("analysis.py").read_text(), TOTAL.replace("price", "fare")
+    ended = rerun(APRIL.replace("price", "fare"), "--repair", replies=[mended])
+    assert json.loads(ended.out) == 30 and f"-{TOTAL}\n+{mended}\n" in ended.err
+    assert "no column 'price'" in ended.sent and "Total?" in ended.sent
+    assert Path("analysis.py").read_text() == original
+    assert codeagent("rerun", "analysis-repaired.py", "april.csv", "--json").out == "30.0\n"
+
+
+def test_a_private_repair_keeps_the_error_to_itself(rides):
+    saved(rides, "result = df.city.map(lambda city: {'Oslo': 1, 'Lima': 2}[city]).sum()")
+    ended = rerun(APRIL.replace("Lima", "MARKED"), "--repair", "--private", replies=["result = len(df)"])
+    assert ended.code == 0 and "MARKED" in ended.err and "MARKED" not in ended.sent
