@@ -30,7 +30,8 @@ def mcp(
 ) -> None:
     """Serve the sandbox to an MCP client, over stdin and stdout."""
     from codeagent.agents.code.fitting import read_while_starting
-    from codeagent.data.inputs import STDIN, load_inputs
+    from codeagent.data import load_inputs
+    from codeagent.data.reading import STDIN
 
     files = files or []
     if STDIN in files:
@@ -43,5 +44,5 @@ def mcp(
     inputs, fitted = read_while_starting(partial(load_inputs, files, options), files, chosen)
     for note in inputs.notes:
         stderr.note(note)
-    with fitted:
-        sandbox_server(fitted, inputs).run("stdio")
+    with fitted or chosen as sandboxes:
+        sandbox_server(sandboxes, inputs).run("stdio")

@@ -22,6 +22,7 @@ Events = Iterator[ui.BaseEvent]
 Sender = Callable[[ui.BaseEvent], Awaitable[None]]
 
 CODE_TOOL = "python"
+_CODE = None  # In place of a call's id, for the code that is running.
 LONGEST_RESULT = 100_000
 
 
@@ -46,7 +47,7 @@ class Narrator:
         self._text_id: str | None = None
         self._text: list[str] = []
         self._reasoning_id: str | None = None
-        self._open_calls: dict[str, list[str]] = {}  # Our ids by the model's, which need not be unique.
+        self._open_calls: dict[str | None, list[str]] = {}  # Our ids by the model's, which need not be unique.
 
     async def tell(self, call: Call, send: Sender, approver: Approver | None = None) -> ui.BaseEvent:
         """Send all but the last event, which is returned: the run's slot should be free before a client sees it."""
@@ -92,13 +93,13 @@ class Narrator:
             case events.ToolCalled(use):
                 yield from self._call(use.id, use.name, use.kwargs | ({"*": use.args} if use.args else {}))
             case events.ToolReturned(use) if use.outcome:
-                yield self._result(use.id, _outcome_text(use.outcome))
+                yield self._result(use.id, _outcome_text(use.outcome, is_for_code=bool(self._open_calls.get(_CODE))))
             case events.CodeStarted(code):
-                yield from self._call("", CODE_TOOL, {"code": code})
+                yield from self._call(_CODE, CODE_TOOL, {"code": code})
             case events.SandboxOutput(text):
                 yield ui.CustomEvent(name="output", value=text)
             case events.CodeEnded(execution):
-                yield self._result("", _execution_text(execution))
+                yield self._result(_CODE, _execution_text(execution))
             case events.Retry(_, delay, reset):  # The reason may quote the provider.
                 yield from self._retract() if reset else self._end_messages()
                 yield ui.CustomEvent(name="retry", value={"delay": delay, "reset": reset})
@@ -141,7 +142,7 @@ class Narrator:
             self._shown.pop()
             yield ui.MessagesSnapshotEvent(messages=self._shown)
 
-    def _call(self, key: str, name: str, arguments: dict[str, Any]) -> Events:
+    def _call(self, key: str | None, name: str, arguments: dict[str, Any]) -> Events:
         yield from self._end_messages()
         call_id, message_id = new_id(), new_id()
         text = json.dumps({name: as_data(value) for name, value in arguments.items()})
@@ -152,7 +153,7 @@ class Narrator:
         yield ui.ToolCallArgsEvent(tool_call_id=call_id, delta=text)
         yield ui.ToolCallEndEvent(tool_call_id=call_id)
 
-    def _result(self, key: str, text: str) -> ui.BaseEvent:
+    def _result(self, key: str | None, text: str) -> ui.BaseEvent:
         message = ui.ToolMessage(
             id=new_id(), tool_call_id=self._open_calls[key].pop(0), content=clip(text, LONGEST_RESULT)
         )
@@ -165,9 +166,11 @@ class Narrator:
 # Of a failure only the type is told: its text is for the model, and may name a host or a path.
 
 
-def _outcome_text(outcome: CallOutcome) -> str:
+def _outcome_text(outcome: CallOutcome, *, is_for_code: bool) -> str:
     if outcome.error_type:
         return f"Failed: {outcome.error_type}"
+    if is_for_code:  # It may be a whole table, of which even the model sees only what the code prints.
+        return "Returned."
     return outcome.value if isinstance(outcome.value, str) else json.dumps(as_data(outcome.value))
 
 

@@ -6,7 +6,7 @@ import base64
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, Tag, create_model
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.chat import ChatAgent
@@ -38,7 +38,7 @@ class Turn(Sent):
 
 
 class TextRequest(Sent):
-    input: Annotated[str, Field(min_length=1)] | Annotated[list[Turn], Field(min_length=1)]
+    input: Annotated[str, Field(min_length=1), Tag("text")] | Annotated[list[Turn], Field(min_length=1), Tag("turns")]
 
     def agent_input(self) -> Any:
         return self.input if isinstance(self.input, str) else [turn.model_dump() for turn in self.input]

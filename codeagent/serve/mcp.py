@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated
 from urllib.parse import quote
 
@@ -143,6 +144,10 @@ def _file(artifact: Artifact) -> types.ContentBlock:
     encoded = base64.b64encode(artifact.data).decode()
     if kind in _IMAGE_TYPES:
         return types.ImageContent(type="image", data=encoded, mime_type=kind)
+    if kind.startswith("text/") and len(artifact.data) <= LONGEST_TEXT:
+        with suppress(UnicodeDecodeError):
+            text = types.TextResourceContents(uri=uri, mime_type=kind, text=artifact.data.decode())
+            return types.EmbeddedResource(type="resource", resource=text)
     return types.EmbeddedResource(
         type="resource", resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded)
     )

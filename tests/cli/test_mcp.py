@@ -47,7 +47,9 @@ def test_a_session_with_data_plots_errors_and_a_cancel(tmp_path):
             drawn = await run("df.plot.bar(x='city')\ndf.to_csv('out.csv', index=False)")
             files = {each.type: each for each in drawn.content}
             assert base64.b64decode(files["image"].data).startswith(b"\x89PNG")
-            assert base64.b64decode(files["resource"].resource.blob) == b"city,total\nOslo,3\nRome,4\n"
+            assert files["resource"].resource.text == "city,total\nOslo,3\nRome,4\n"
+            [latin] = (await run("_ = open('a.txt', 'wb').write(bytes([233]))")).content
+            assert base64.b64decode(latin.resource.blob) == bytes([233])
             assert "Not sent" in texts(await run("open('big.bin', 'wb').write(bytes(5_000_000))"))[-1]
 
             worker = psutil.Process(int(texts(await run("import os\nos.getpid()"))[0]))

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import socket
@@ -5,6 +6,7 @@ import socket
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from benchmarks.model_server import model_server, person
 from codeagent.cli import main
 from tests.support.serving import client_of, serve_command, talking
 
@@ -51,6 +53,22 @@ def test_a_local_server_checks_host_and_origin():
             assert post(origin=origin).json()["error"]["code"] == "FORBIDDEN_ORIGIN"
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
+
+
+def test_an_agent_file_is_served_under_its_name(tmp_path):
+    (tmp_path / "find people.yaml").write_text("version: 1\nkind: chat\nmodel: compatible:instant\n")
+    with model_server() as model_url:
+        env = os.environ | {"CODEAGENT_BASE_URL": model_url}
+        with serve_command("find people.yaml", env=env) as (url, _), client_of(url) as client:
+            assert json.loads(client.post("/find-people/run", json={"input": "She is 36"}).json()["output"]) == person(
+                36
+            )
+
+
+def test_two_agents_cannot_share_a_name(capsys):
+    with pytest.raises(SystemExit):
+        main(["serve", "served.py:notes", "served:notes", "--port", "0"])
+    assert "Two agents would be served at /notes" in capsys.readouterr().err
 
 
 def test_each_token_is_a_caller():

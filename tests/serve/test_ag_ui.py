@@ -77,7 +77,7 @@ def test_a_void_reply_is_taken_back_and_the_rest_stays():
 
 def test_code_is_shown_as_a_tool():
     [turn] = npm_turns(CodeAgent(writes("1 / 0", "print('sum')\nadd(1, b=2)"), symbols={"add": add}), "1+2?")
-    assert [text for role, text in shown(turn) if role == "tool"] == ["Failed: ZeroDivisionError", "sum\n", "3"]
+    assert [text for role, text in shown(turn) if role == "tool"] == ["Failed: ZeroDivisionError", "sum\n", "Returned."]
     assert turn["result"]["output"] == 3
 
 

@@ -12,7 +12,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from codeagent import AgentError, ChatAgent, CodeAgent, ErrorCode, ModelError, ParsedAgent, RunContext, ToolError, tool
-from codeagent.serve import failures
+from codeagent.core.model import Delta
+from codeagent.serve import failures, http
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.runtimes import has_ended, wait_until
@@ -139,6 +140,21 @@ def test_a_disconnect_kills_the_sandbox_and_frees_the_slot(transport):
             assert not has_ended(pids[0])
         wait_until(lambda: has_ended(pids[0]))
         wait_until(lambda: client.post("/run", json={"input": "again"}).json().get("output") == 7)
+
+
+def test_a_client_that_stops_reading_loses_its_slot(monkeypatch):
+    monkeypatch.setattr(http, "PATIENCE_SECONDS", 0.5)
+
+    class Endless(ScriptedModel):
+        async def stream_async(self, request, options):
+            self.requests.append(request)
+            while True:
+                yield Delta("x" * 10_000)
+
+    model = Endless(["short"])
+    with mounted(ChatAgent(model), max_runs=1) as client, started(client, "sse"):
+        wait_until(lambda: model.requests)
+        wait_until(lambda: client.post("/run", json={"input": "x"}).status_code == 200)
 
 
 def test_all_transports_share_one_cap():
