@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack
 
 from codeagent.agents.batch import Batching
 from codeagent.agents.describer import Describer
@@ -16,7 +16,7 @@ from codeagent.agents.durable import Durable, as_store
 from codeagent.agents.options import AgentOptions, RunOptions, ThreadSession, reject_unknown
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
-from codeagent.core.effects import Delegate, Flow
+from codeagent.core.effects import Compute, Delegate, Flow
 from codeagent.core.errors import AgentError
 from codeagent.core.events import Event, Finished
 from codeagent.core.interceptors import intercept
@@ -42,6 +42,8 @@ class BaseAgent(ABC, Batching[I, R], Durable[I, R], Generic[I, R]):
 
     Agents are immutable and hold no run state, so one instance serves many threads and tasks.
     """
+
+    opens_slowly: ClassVar[bool] = False  # Whether its opening messages take too long to write on an event loop.
 
     def __init__(self, model: Model | str | None = None, **options: Unpack[AgentOptions]) -> None:
         reject_unknown(options, AgentOptions, type(self).__name__)
@@ -99,6 +101,9 @@ class BaseAgent(ABC, Batching[I, R], Durable[I, R], Generic[I, R]):
 
     def prepare(self, run: Run) -> None:
         """Add to a new run what this agent's effects refer to, such as a further model."""
+
+    def equip(self, run: Run) -> None:
+        """The same, once the run's toolsets have loaded and before its opening messages are written. It may fail."""
 
     def plain_value(self, result: R) -> Any:
         """The answer alone, without the record of how it was reached: what a calling agent or a client gets."""
@@ -230,10 +235,15 @@ class BaseAgent(ABC, Batching[I, R], Durable[I, R], Generic[I, R]):
         self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
     ) -> Flow[list[Message]]:
         yield from load_toolsets(run, self.toolsets)
-        if messages is not None:
-            return to_messages(messages)
-        system = [Message.system(text)] if (text := self.instructions(run)) else []
-        return [*system, *self.example_messages(), *run.history, *(asked or self.input_messages(input, run))]
+
+        def write() -> list[Message]:
+            self.equip(run)
+            if messages is not None:
+                return to_messages(messages)
+            system = [Message.system(text)] if (text := self.instructions(run)) else []
+            return [*system, *self.example_messages(), *run.history, *(asked or self.input_messages(input, run))]
+
+        return (yield from Compute(write)) if self.opens_slowly else write()
 
 
 def _new_session(options: RunOptions, streaming: bool) -> Session:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from codeagent.core.errors import ConfigurationError
+from codeagent.core.limits import Limits
 from codeagent.core.run import Session
 
 if TYPE_CHECKING:
@@ -14,11 +16,18 @@ if TYPE_CHECKING:
     from codeagent.agents.describer import Describer
     from codeagent.core.events import Event
     from codeagent.core.interceptors import Interceptor
-    from codeagent.core.limits import Limits
     from codeagent.core.model import Model
     from codeagent.core.run import Approver, Layer
     from codeagent.store import Store
     from codeagent.tools import Toolset
+
+_FORMS: dict[str, tuple[type, str]] = {
+    "prompt": (str, '"Be brief."'),
+    "limits": (Limits, "Limits(seconds=60)"),
+    "symbols": (Mapping, '{"df": df}'),
+    "tools": (Collection, "[search]"),
+    "interceptors": (Collection, "[audit]"),
+}
 
 
 class AgentOptions(TypedDict, total=False):
@@ -60,6 +69,13 @@ class ThreadSession(Session):
 
 
 def reject_unknown(options: Mapping[str, object], known: type, owner: str) -> None:
-    for name in options:
+    for name, value in options.items():
+        check_form(name, value)
         if name not in known.__annotations__:
             raise TypeError(f"{owner} has no option {name!r}. Shared options: {', '.join(known.__annotations__)}.")
+
+
+def check_form(name: str, value: object) -> None:
+    kind, example = _FORMS.get(name, (object, ""))
+    if value is not None and not isinstance(value, kind):
+        raise ConfigurationError(f"{name} cannot be a {type(value).__name__}. Give it as in {name}={example}.")

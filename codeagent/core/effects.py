@@ -7,7 +7,7 @@ not hold it, so that they can be compared and journalled.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -101,6 +101,13 @@ class Emit(Effect[None]):
     """It takes no place in the numbering of steps, so a run has the same steps whether or not it is streamed."""
 
     event: Event
+
+
+@dataclass(frozen=True, slots=True)
+class Compute(Effect[T]):
+    """Slow work that is to be kept off an event loop. Like `Emit` it is no step, so a replay does it again."""
+
+    work: Callable[[], T]
 
 
 @dataclass(frozen=True, slots=True)

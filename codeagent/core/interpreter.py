@@ -8,11 +8,12 @@ from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 from codeagent.core import model_calls, sandbox_calls
-from codeagent.core.actions import Fork, Steps, TimedOut, call_function, sleep
+from codeagent.core.actions import Fork, Io, Steps, TimedOut, call_function, sleep
 from codeagent.core.effects import (
     AskApproval,
     CallModel,
     CallTool,
+    Compute,
     ContinueCode,
     Delegate,
     Effect,
@@ -26,7 +27,7 @@ from codeagent.core.effects import (
 )
 from codeagent.core.execution import CallOutcome
 from codeagent.core.model import Reply, ToolSpec
-from codeagent.core.run import Invocable, Perform, Run, RunContext, Step
+from codeagent.core.run import Perform, Run, RunContext, Step
 
 T = TypeVar("T")
 
@@ -46,9 +47,12 @@ def interpret(flow: Flow[T], run: Run, parent_path: str = "") -> Steps[T]:
             if isinstance(effect, Emit):
                 yield from run.announce(effect.event)
                 continue
-            count += 1
             try:
-                value = yield from take_step(Step(f"{prefix}{count}", effect, run))
+                if isinstance(effect, Compute):
+                    value = yield from Io(effect.work)
+                else:
+                    count += 1
+                    value = yield from take_step(Step(f"{prefix}{count}", effect, run))
             except Exception as error:
                 resume, value = flow.throw, error
     finally:
@@ -114,12 +118,11 @@ def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
 @perform.register(CallTool)
 def _call_tool(effect: CallTool, step: Step) -> Steps[CallOutcome]:
     run, session = step.run, step.run.session
-    tool: Invocable = run.tools[effect.name]
     tenant = "" if session.scope is None else f"{quote(session.scope, safe='')}:"  # Tenants may pick the same run id.
     key = f"{tenant}{session.run_id}/{step.path}"
     context = RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)
     with session.cancel.calling(context.cancel.set):
-        return (yield from tool.invoke(effect, context, run.budget.hard_timeout()))
+        return (yield from run.tools[effect.name].invoke(effect, context, run.budget.hard_timeout()))
 
 
 @perform.register(ListTools)

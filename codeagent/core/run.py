@@ -6,17 +6,20 @@ import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from codeagent.core.actions import Publish, Steps, wait_for
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.effects import AskApproval, CallTool, Effect
+from codeagent.core.effects import AskApproval, Effect
 from codeagent.core.events import Event
-from codeagent.core.execution import CallOutcome, SandboxSource, SteppedSandbox
+from codeagent.core.execution import SandboxSource, SteppedSandbox
 from codeagent.core.limits import Budget
 from codeagent.core.messages import Message
-from codeagent.core.model import Model, Reply, ToolSpec
+from codeagent.core.model import Model, Reply
 from codeagent.core.response import ToolUse
+
+if TYPE_CHECKING:
+    from codeagent.tools import Tool, Toolset
 
 C = TypeVar("C")
 
@@ -36,18 +39,6 @@ class RunContext(Generic[C]):
     idempotency_key: str = field(default_factory=lambda: new_id())
     run_id: str = ""
     scope: str | None = None
-
-
-class Invocable(Protocol):
-    """A tool, as the interpreter uses it."""
-
-    side_effects: bool
-
-    def invoke(self, call: CallTool, context: RunContext[Any], seconds: float | None) -> Steps[CallOutcome]: ...
-
-
-class ToolSource(Protocol):
-    def list_tools(self, seconds: float | None) -> Steps[tuple[ToolSpec, ...]]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +98,8 @@ class Run:
     layers: Sequence[Layer] = ()
     listeners: Sequence[Callable[[Event], object]] = ()
     approver: Approver | None = None
-    tools: dict[str, Any] = field(default_factory=dict)
-    toolsets: Sequence[ToolSource] = ()
+    tools: dict[str, Tool[..., Any]] = field(default_factory=dict)
+    toolsets: Sequence[Toolset] = ()
     runtime: SandboxSource | None = None
     symbols: Mapping[str, Any] = field(default_factory=dict)
     sandbox: SandboxSlot = field(default_factory=SandboxSlot)

@@ -31,6 +31,7 @@ class RunIds:
 
     def __init__(self, agent: BaseAgent[Any, Any], options: RunOptions, batch: str | None) -> None:
         run = agent.new_run(options)
+        agent.equip(run)
         shared = {
             "kind": type(agent),
             **_settings(agent),

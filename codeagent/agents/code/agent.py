@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -12,13 +12,13 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.conversation import Conversation, Memory
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.prompt import as_task, system_prompt
-from codeagent.agents.code.request import CodeRequest, CodeSettings
+from codeagent.agents.code.request import CodeApprover, CodeOptions, CodeRequest, CodeSettings
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, offer_symbols, seed_of
 from codeagent.agents.dialogue import TextInput, to_messages
 from codeagent.agents.images.figures import figure_parts
-from codeagent.agents.options import AgentOptions, RunOptions
+from codeagent.agents.options import AgentOptions, RunOptions, check_form
 from codeagent.core.effects import AskApproval, Flow
 from codeagent.core.errors import ConfigurationError, ErrorCode, ParseError
 from codeagent.core.execution import Execution
@@ -31,8 +31,6 @@ from codeagent.typed.output import OutputType
 
 T = TypeVar("T", default=Any)
 
-CodeApprover = Callable[[str], bool | Awaitable[bool]]
-
 
 class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     """With `output_type`, the answer is what the code assigns to `result`; without, the first clean run gives it.
@@ -43,11 +41,25 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     With `reusable`, an answer that is typed in, and not computed from the symbols, goes back to the model.
     """
 
+    opens_slowly = True
+
+    @overload
+    def __init__(
+        self, model: Model | str | None = None, *, output_type: type[T], **options: Unpack[CodeOptions]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: CodeAgent[Any],
+        model: Model | str | None = None,
+        *,
+        output_type: object = None,
+        **options: Unpack[CodeOptions],
+    ) -> None: ...
     def __init__(
         self,
         model: Model | str | None = None,
         *,
-        output_type: type[T] | Any = None,
+        output_type: object = None,
         symbols: Mapping[str, Any] | None = None,
         runtime: Runtime | None = None,
         code_interceptor: Callable[[str], str] | None = None,
@@ -64,6 +76,9 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     ) -> None:
         super().__init__(model, **options)
         self.output: OutputType[T] | None = None if output_type is None else code_output_type(output_type)
+        check_form("symbols", symbols)
+        if isinstance(runtime, str | type):
+            raise ConfigurationError(f"runtime={runtime!r} is not a runtime. Give one as in runtime=DockerRuntime().")
         self.symbols = dict(symbols or {})
         self.runtime = runtime
         self.code_interceptor = code_interceptor
@@ -83,16 +98,15 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         return Conversation(self, **options)
 
     def prepare(self, run: Run) -> None:
+        run.symbols = {**self.symbols, **run.symbols}
         if callable(self.approve):
             run.approver = partial(_route_approval, self.approve, run.approver)
 
-    def bind(self, run: Run) -> None:
-        if run.runtime is None:
-            run.runtime = self.runtime or default_runtime()
-            offer_symbols(run, {**self.symbols, **run.symbols})
+    def equip(self, run: Run) -> None:
+        run.runtime = self.runtime or default_runtime()
+        offer_symbols(run, run.symbols)
 
     def instructions(self, run: Run) -> str:
-        self.bind(run)
         return system_prompt(self, run)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
@@ -100,7 +114,6 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         return as_task(messages, self, run, self.settings.for_input(input).code_prefix)
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
-        self.bind(run)
         asked = input.messages if isinstance(input, CodeRequest) else input
         question = asked if isinstance(asked, str) else messages[-1].text
         task = partial(Task, self, run, self.settings.for_input(input), question, messages)

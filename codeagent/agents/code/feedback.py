@@ -47,7 +47,7 @@ class Feedback:
         printed = "" if self.private else attempt.stdout.rstrip()
         return _paragraphs(
             printed and f"Output:\n{clip(printed, MOST_OUTPUT // 2)}",
-            self._cause(attempt.error, attempt.code),
+            self._cause(attempt.error, attempt),
             self._calls(owed),
             f"Nothing of that code was kept; try a different way. {self._task}",
         )
@@ -56,7 +56,7 @@ class Feedback:
         """Given the very same prompt again, a model that samples greedily would make the very same mistakes."""
         if not attempts or not (error := attempts[-1].error):
             return self._calls(owed)
-        cause = self._cause(replace(error, traceback=""), attempts[-1].code)
+        cause = self._cause(replace(error, traceback=""), attempts[-1])
         return _paragraphs(f"An earlier try failed, so take care. {cause}", self._calls(owed))
 
     @property
@@ -76,11 +76,11 @@ class Feedback:
         lead = "These calls already took effect. Made again in this order, they give the same results and do nothing:"
         return "\n".join([lead, *lines])
 
-    def _cause(self, error: ExecutionError, code: str) -> str:
+    def _cause(self, error: ExecutionError, attempt: Attempt) -> str:
         if error.code in _ABOUT_THE_REPLY:
             return error.message
         if self.private:
-            return self._private_cause(error, code)
+            return self._private_cause(error, attempt)
         if error.code == ErrorCode.VALIDATION_ERROR:
             return f"The answer was refused: {clip(error.message, MOST_TRACEBACK)}"
         traceback = clip(error.traceback.rstrip() or f"{error.type}: {error.message}", MOST_TRACEBACK)
@@ -100,15 +100,18 @@ class Feedback:
         nearest = get_close_matches(error.message[:200].strip("'").lower(), columns, cutoff=0.5)
         return f"The nearest columns: {', '.join(repr(columns[name]) for name in nearest)}." if nearest else ""
 
-    def _private_cause(self, error: ExecutionError, code: str) -> str:
+    def _private_cause(self, error: ExecutionError, attempt: Attempt) -> str:
         if error.code == ErrorCode.VALIDATION_ERROR:
             return f"`result` was refused. It must be {self._wanted}, with no missing value."
         if error.code != ErrorCode.SANDBOX_EXECUTION_FAILED:
             return f"The code was stopped: {error.code}."
+        if error.type == "StateLost":
+            return "Your earlier code ran differently a second time, so what it made is gone."
         # Code can raise a class that it named after a value, so only a name known beforehand is passed on.
-        kind = error.type if hasattr(builtins, error.type) or error.type in code else "an exception"
-        source = dict(enumerate(code.splitlines(), 1)).get(error.line or 0)
-        return f"The code raised {kind}" + (f" at line {error.line}: {source.strip()}" if source else ".")
+        kind = error.type if hasattr(builtins, error.type) or error.type in attempt.reply else "an exception"
+        source = dict(enumerate(attempt.code.split("\n"), 1)).get(error.line or 0, "").strip()
+        is_the_models = source and source in attempt.reply  # A code_interceptor may have put values in.
+        return f"The code raised {kind}" + (f" at line {error.line}: {source}" if is_the_models else ".")
 
     def _call(self, record: CallRecord) -> str:
         call, outcome = record.call, record.outcome

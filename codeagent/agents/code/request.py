@@ -1,12 +1,32 @@
-"""A task for a CodeAgent, with the settings that one run may change."""
+"""A CodeAgent's settings, and a task that changes some of them for one run."""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from codeagent.agents.dialogue import TextInput
+from codeagent.agents.options import AgentOptions
 from codeagent.core.errors import ConfigurationError
+from codeagent.sandbox import Runtime
+
+CodeApprover = Callable[[str], bool | Awaitable[bool]]
+
+
+class CodeOptions(AgentOptions, total=False):
+    symbols: Mapping[str, Any] | None
+    runtime: Runtime | None
+    code_interceptor: Callable[[str], str] | None
+    eval_format: bool
+    approve: CodeApprover | bool | None
+    private: bool
+    show_figures: bool
+    reusable: bool
+    code_prefix: str
+    fix_iterations: int
+    fix_retries: int
+    auto_evaluate: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
+from types import NoneType
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -25,6 +26,7 @@ MOST_CHARACTERS_OF_NAMES = 1500
 MOST_MEMBERS = 30
 SAMPLE_ROWS = 1000
 
+_PLAIN = (bool, int, float, NoneType)
 _MODULE_PATH = re.compile(r"(?:(?:\w+|<locals>)\.)+(?=[A-Z])")
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
@@ -35,15 +37,15 @@ _short.maxdict = 8
 def describe_symbol(name: str, value: Any, *, private: bool) -> str:
     match kind_of(value):
         case "function" | "object":
-            return "\n".join(_function(*each) for each in host_functions({name: value}).items())
+            return "\n".join(_function(*each, private) for each in host_functions({name: value}).items())
         case "path":
             return f"{name}: {_path(value, private)}"
     return f"{name}: {_data(value, private)}"
 
 
-def _function(name: str, tool: Tool[..., Any]) -> str:
+def _function(name: str, tool: Tool[..., Any], private: bool) -> str:
     signature = tool.signature
-    parameters = [_without_secret_default(each) for each in signature.parameters.values()]
+    parameters = [_without_secret_default(each, private) for each in signature.parameters.values()]
     lines = [
         f"def {name}{_MODULE_PATH.sub('', str(signature.replace(parameters=parameters)))}".replace("Ellipsis", "...")
     ]
@@ -53,9 +55,9 @@ def _function(name: str, tool: Tool[..., Any]) -> str:
     return "\n    ".join([*lines, *(f"# {record}" for record in dict.fromkeys(_records_in(annotations)))])
 
 
-def _without_secret_default(parameter: inspect.Parameter) -> inspect.Parameter:
+def _without_secret_default(parameter: inspect.Parameter, private: bool) -> inspect.Parameter:
     """A default may be a key or a connection string, and the model has no need of it."""
-    is_plain = parameter.default is parameter.empty or isinstance(parameter.default, bool | int | float | None)
+    is_plain = parameter.default is parameter.empty or isinstance(parameter.default, NoneType if private else _PLAIN)
     return parameter if is_plain else parameter.replace(default=...)
 
 
@@ -77,6 +79,8 @@ def _records_in(annotations: list[Any], depth: int = 3) -> list[str]:
 def _field_types(kind: Any) -> dict[str, Any]:
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return {name: field.annotation for name, field in kind.model_fields.items()}
+    if hasattr(kind, "__total__") or (isinstance(kind, type) and issubclass(kind, tuple)):  # TypedDict, named tuple.
+        return dict.fromkeys(getattr(kind, "_fields", ()), Any) | inspect.get_annotations(kind)
     return {field.name: field.type for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else {}
 
 
@@ -99,8 +103,10 @@ def _data(value: Any, private: bool, depth: int = 2) -> str:
         return _frame(value, private)
     if library_of(value) == "pandas" and kind == "Series":
         return f"pandas Series{_size(value, 'values', private)}{_index(value)}, {_column(value, private)}"
-    if library_of(value) == "numpy":
-        return f"numpy array of {value.dtype}" + ("" if private else f", shape {value.shape}")
+    if library_of(value) == "numpy" and value.ndim:
+        return f"numpy array of {clip(str(value.dtype), MOST_CHARACTERS_OF_NAMES)}" + (
+            "" if private else f", shape {value.shape}"
+        )
     if library_of(value) == "PIL":
         return f"PIL image, mode {value.mode}" + ("" if private else f", size {value.size}")
     if depth and (names := list(islice(_field_types(type(value)), MOST_MEMBERS))):
@@ -115,7 +121,11 @@ def _data(value: Any, private: bool, depth: int = 2) -> str:
 def _hidden_fields(record: Any) -> set[str]:
     if isinstance(record, BaseModel):
         return {name for name, field in type(record).model_fields.items() if not field.repr}
-    return {field.name for field in dataclasses.fields(record) if not field.repr}
+    return (
+        {field.name for field in dataclasses.fields(record) if not field.repr}
+        if dataclasses.is_dataclass(record)
+        else set()
+    )
 
 
 def _container(value: Any, private: bool, depth: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from codeagent.agents.code.blocks import find_code
@@ -15,7 +16,7 @@ from codeagent.agents.code.result import Attempt, CodeFailed, CodeResult, CodeSt
 from codeagent.agents.code.syntax import syntax_error, with_missing_names
 from codeagent.agents.code.workspace import Workspace
 from codeagent.agents.dialogue import require_whole
-from codeagent.core.effects import AskApproval, CallModel, Emit, Flow
+from codeagent.core.effects import AskApproval, CallModel, Compute, Emit, Flow
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, NoAnswer, ParseError
 from codeagent.core.events import Retry
 from codeagent.core.execution import Execution, ExecutionError
@@ -95,7 +96,8 @@ class Task(Generic[T]):
             if isinstance(outcome, CodeResult):
                 return outcome
             if isinstance(outcome, Execution):
-                response = Message.user(self.feedback.on_look(outcome), *self.agent.figures_to_show(outcome, self.run))
+                figures = yield from Compute(partial(self.agent.figures_to_show, outcome, self.run))
+                response = Message.user(self.feedback.on_look(outcome), *figures)
             elif fixes_left:
                 fixes_left -= 1
                 yield Emit(Retry(f"{outcome.type}: {outcome.message}"))
@@ -119,6 +121,7 @@ class Task(Generic[T]):
         if not self.settings.auto_evaluate:
             return self._compiled(reply, code)
         yield from self._require_approval(code)
+        yield from self._run_prefix()  # Again, if a rollback lost it.
         execution = yield from self.workspace.try_code(self.run, code, preview=self.agent.output is not None)
         if execution.error and execution.error.type == "NoAnswer":
             raise NoAnswer(execution.error.message or "it gave no reason.")
@@ -127,7 +130,7 @@ class Task(Generic[T]):
         if self.agent.output and not execution.assigned:
             return self._looked(reply, code, execution)
         try:
-            value = answer_of(execution, self.agent.output)
+            value = yield from Compute(partial(answer_of, execution, self.agent.output))
             program = self._program(code, reads_result=execution.assigned)
             yield from self.agent.review(program, value, self.run)
         except ParseError as refusal:
@@ -141,7 +144,10 @@ class Task(Generic[T]):
         code = with_missing_names(
             code, {*self.run.symbols, *self.workspace.defined_names()}, _records(self.agent.output)
         )
-        return self.agent.code_interceptor(code) if self.agent.code_interceptor else code
+        rewritten: object = self.agent.code_interceptor(code) if self.agent.code_interceptor else code
+        if not isinstance(rewritten, str):
+            raise ConfigurationError(f"code_interceptor must return the code, and gave a {type(rewritten).__name__}.")
+        return rewritten
 
     def _require_approval(self, code: str) -> Flow[None]:
         if self.agent.approve and not (yield from AskApproval(code=code)):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from codeagent.agents.code.ledger import CallRecord, Ledger
+from codeagent.agents.code.ledger import CallRecord, Ledger, Recording
 from codeagent.agents.code.syntax import as_one_script, names_bound, parse_quietly
 from codeagent.agents.code.typed_in import ShownNumbers
 from codeagent.core.effects import ContinueCode, Emit, Flow, OpenSandbox, RunCode
@@ -140,13 +139,13 @@ def _execute(start: RunCode, serve: Callable[[HostCall], Flow[CallOutcome]]) -> 
 
 
 def _rerun(step: Step) -> Flow[bool]:
-    recorded = deque(step.calls)
+    recording = Recording(step.calls)
     progress = yield from RunCode(step.code, preview=True, quiet=True)
     while isinstance(progress, HostCall):
-        if not recorded or recorded[0].call.name != progress.name:
+        if (outcome := recording.take(progress)) is None:
             return False
-        progress = yield from ContinueCode(recorded.popleft().outcome, quiet=True)
-    return progress.error is None and not recorded
+        progress = yield from ContinueCode(outcome, quiet=True)
+    return progress.error is None and not recording.left
 
 
 def _snapshot(outcome: CallOutcome) -> CallOutcome:

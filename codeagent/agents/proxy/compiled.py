@@ -85,7 +85,6 @@ class Compiler(CodeAgent[Any]):
         return self._program(code)
 
     def instructions(self, run: Run) -> str:
-        self.bind(run)
         return "\n\n".join(filter(None, [prompt_text("proxy_compile"), self.prompt]))
 
     def review(self, program: Program[Any], value: Any, run: Run) -> Flow[None]:

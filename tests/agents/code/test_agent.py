@@ -1,12 +1,14 @@
 import asyncio
 import json
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Annotated
 
 import pandas as pd
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from codeagent import (
     CodeAgent,
@@ -14,6 +16,7 @@ from codeagent import (
     CodeRequest,
     CodeStatus,
     ConfigurationError,
+    Describer,
     ErrorCode,
     Limits,
     Message,
@@ -291,3 +294,47 @@ def test_one_pickled_agent_serves_many_threads_and_tasks():
         return await asyncio.gather(*(agent.answer_async("?", symbols={"n": n}) for n in range(8)))
 
     assert [result.value for result in asyncio.run(together())] == list(range(0, 16, 2))
+
+
+def test_private_mode_keeps_defaults_and_what_an_interceptor_put_in():
+    def pay(amount: float, account: int = 73519): ...
+
+    model = writes("result = ACCOUNT / 0", "result = 1")
+    agent = CodeAgent(model, tools=[pay], private=True, code_interceptor=lambda code: code.replace("ACCOUNT", "73519"))
+    assert agent.answer("?").value == 1
+    assert "ZeroDivisionError" in told(model)
+    assert "73519" not in everything_sent(model)
+
+
+def test_describing_and_converting_leave_the_event_loop_free():
+    threads = []
+
+    def noted(value):
+        threads.append(threading.current_thread())
+        return value
+
+    class Noting(Describer):
+        def describe_symbol(self, name, value, *, private):
+            return noted(name)
+
+    kind = Annotated[int, AfterValidator(noted)]
+    agent = CodeAgent(writes("result = n"), output_type=kind, symbols={"n": 1}, describer=Noting())
+    assert asyncio.run(agent.answer_async("?")).value == 1
+    assert len(threads) == 2
+    assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"limits": {"seconds": 1}},
+        {"tools": len},
+        {"prompt": ["Be brief."]},
+        {"symbols": pd.DataFrame({"a": [1]})},
+        {"runtime": "docker"},
+        {"code_interceptor": lambda code: None},
+    ],
+)
+def test_a_setting_of_the_wrong_form_is_named(setting):
+    with pytest.raises(ConfigurationError, match=min(setting)):
+        CodeAgent(writes("result = 1"), **setting).answer("?")

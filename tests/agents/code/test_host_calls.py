@@ -1,4 +1,8 @@
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
+
 import pytest
+from pydantic import SecretStr
 
 from codeagent import CodeAgent, ConfigurationError, ErrorCode, Limits, RunContext, ToolError, tool
 from tests.support.code import everything_sent, told, writes
@@ -101,9 +105,7 @@ def test_a_record_is_not_changed_by_the_function_that_gave_it(driver):
     assert result.value == [["a"], ["a", "b"]]
 
 
-def test_a_step_that_cannot_be_rerun_is_reported_and_its_calls_are_not_repeated(driver, bank, tmp_path):
-    flag = tmp_path / "flag"
-    flag.write_text("")
+def test_a_step_that_cannot_be_rerun_is_reported_and_its_calls_are_not_repeated(driver, bank, changing):
     result, model = solve(
         driver,
         bank,
@@ -111,9 +113,68 @@ def test_a_step_that_cannot_be_rerun_is_reported_and_its_calls_are_not_repeated(
         "touch()\n1 / 0",
         "result = [0]",
         "result = [bank.charge(1)]",
-        symbols={"bank": bank, "flag": flag, "touch": lambda: flag.write_text("x")},
+        symbols={"bank": bank, **changing},
     )
     assert (result.value, bank.charges) == ([1], [1])
+    assert "is gone" in told(model)
+
+
+@dataclass
+class Order:
+    amount: float
+    id: UUID = field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "calls"),
+    [
+        (Order, "{'amount': 5}", "{'amount': 5}", 1),
+        (float, "5", "'5'", 1),
+        (dict, "{'a': 1, 'b': float('nan')}", "{'b': float('nan'), 'a': 1}", 1),
+        (object, "pd.Series([1])", "pd.Series([1])", 1),
+        (object, "pd.Series([1], [7])", "pd.Series([1], [8])", 2),
+        (SecretStr, "'ada'", "'bob'", 2),
+        (float, "float('inf')", "-float('inf')", 2),
+        (object, "True", "1", 2),
+    ],
+)
+def test_calls_are_the_same_only_if_their_arguments_are(kind, first, second, calls):
+    made = []
+
+    def send(value: kind) -> int:
+        made.append(value)
+        return len(made)
+
+    model = writes(f"send({first})\n1 / 0", f"result = send({second})")
+    assert CodeAgent(model, output_type=int, tools=[send]).answer("?").value == len(made) == calls
+
+
+@pytest.fixture
+def changing(tmp_path):
+    """Symbols for code that runs differently once `touch` has been called."""
+    flag = tmp_path / "flag"
+    flag.write_text("")
+    return {"flag": flag, "touch": lambda: flag.write_text("x")}
+
+
+def test_a_step_rerun_in_another_order_gets_each_calls_own_result(driver, bank, changing):
+    look = "receipts = {n: bank.charge(n) for n in sorted([5, 7], reverse=bool(flag.read_text()))}"
+    replies = look, "touch()\n1 / 0", "result = [receipts[5], receipts[7]]"
+    result, _ = solve(driver, bank, *replies, symbols={"bank": bank, **changing})
+    assert (result.value, bank.charges) == ([1, 2], [5, 7])
+
+
+def test_a_step_that_passes_the_time_is_rerun_without_a_second_call(driver, bank):
+    result, _ = solve(driver, bank, "import time\nn = bank.charge(time.time())", "1 / 0", "result = [n]")
+    assert (result.value, len(bank.charges)) == ([1], 1)
+
+
+def test_code_never_runs_without_its_prefix(driver, changing):
+    prefix = "rows = rows[:1]\nif flag.read_text(): note()"
+    symbols = {"rows": ["mine", "theirs"], "note": lambda: None, **changing}
+    replies = "touch()\n1 / 0", "result = rows", "result = rows"
+    result, model = solve(driver, None, *replies, symbols=symbols, code_prefix=prefix, private=True)
+    assert result.value == ["mine"]
     assert "is gone" in told(model)
 
 

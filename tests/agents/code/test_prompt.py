@@ -1,9 +1,11 @@
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, SecretStr
+from typing_extensions import TypedDict
 
 from codeagent import CodeAgent, Describer
 from codeagent.sandbox import expose
@@ -83,3 +85,21 @@ def test_the_describer_can_be_replaced():
             return f"<{name}>"
 
     assert "<n>" in CodeAgent(writes(), symbols={"n": 1}, describer=Terse()).chat_messages("?")[0].text
+
+
+class Point(NamedTuple):
+    x: int
+
+
+class Place(TypedDict):
+    at: Point
+
+
+def test_named_tuples_typed_dicts_and_numpy_values_are_described():
+    def locate() -> Place: ...
+
+    text = prompt(locate=locate, rate=np.float64(0.25), wide=np.zeros(1, [(f"f{n}", "f8") for n in range(2000)]))
+    assert "Place has at: Point" in text
+    assert "Point has x: int" in text
+    assert "0.25" in text
+    assert len(text) < 3000
