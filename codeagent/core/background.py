@@ -23,6 +23,10 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     def run() -> None:
         try:
             future.set_result(work())
+        except StopIteration as error:  # An asyncio future cannot hold it, and would never finish.
+            failure = RuntimeError("the function raised StopIteration")
+            failure.__cause__ = error
+            future.set_exception(failure)
         except BaseException as error:
             future.set_exception(error)
 

@@ -1,7 +1,8 @@
 """Any value of ours, as data that `json.dumps` accepts."""
 
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
+from types import NoneType
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -9,14 +10,27 @@ from pydantic_core import to_jsonable_python
 
 def jsonable(value: Any) -> Any:
     """Tables become records, bytes become base64, and NaN becomes null. Raises ValueError for what is not data."""
+    if type(value) in (str, int, bool, NoneType):
+        return value
     if is_dataclass(value) and hasattr(value, "to_dict"):
         return value.to_dict()
+    if hasattr(type(value), "__pydantic_serializer__"):  # It has its own way with its fields, and leaves NaN in.
+        return jsonable(_by_pydantic(value))
+    if is_dataclass(type(value)):
+        return {field.name: jsonable(getattr(value, field.name)) for field in fields(value)}
     if library_of(value) in ("pandas", "numpy"):
         return _from_data_library(value)
     if isinstance(value, Mapping):
-        return {_key(key): jsonable(item) for key, item in value.items()}
+        named = {_key(key): jsonable(item) for key, item in value.items()}
+        if len(named) < len(value):
+            raise ValueError("two keys of a dict are the same as JSON, such as 1 and '1'")
+        return named
     if isinstance(value, list | tuple):
         return [jsonable(item) for item in value]
+    return _by_pydantic(value)
+
+
+def _by_pydantic(value: Any) -> Any:
     return to_jsonable_python(value, inf_nan_mode="null", bytes_mode="base64", fallback=_from_data_library)
 
 
@@ -30,9 +44,13 @@ def _key(key: Any) -> str:
 
 def _from_data_library(value: Any) -> Any:
     library = library_of(value)
-    if library == "numpy":
+    if library == "numpy" and hasattr(value, "tolist"):
+        if value.dtype.kind not in "mM":
+            return jsonable(value.tolist())
+        import numpy as np
+
         # As Python objects, nanosecond times would be bare integers.
-        return jsonable((value.astype(str) if value.dtype.kind in "mM" else value).tolist())
+        return np.where(np.isnat(value), np.array(None), value.astype(str)).tolist()
     if library != "pandas":
         raise ValueError(f"a value of type {type(value).__name__} cannot be written as JSON")
     import pandas as pd

@@ -195,3 +195,12 @@ def test_tenants_that_pick_the_same_run_id_get_different_idempotency_keys():
     agents = {scope: ChatAgent(ScriptedModel([calls(("key", {})), "ok"]), tools=[key]) for scope in ("a", "b", None)}
     keys = {agent.run("?", run_id="r", scope=scope).tool_calls[0].outcome.value for scope, agent in agents.items()}
     assert len(keys) == 3
+
+
+def test_a_tool_that_raises_stop_iteration_fails_like_any_other(driver):
+    def first_match() -> str:
+        return next(iter([]))
+
+    agent = ChatAgent(ScriptedModel([calls(("first_match", {})), "None."]), tools=[first_match])
+    response = driver.run(agent, "?", limits=Limits(seconds=20))
+    assert (response.content, response.tool_calls[0].outcome.error_type) == ("None.", "RuntimeError")
