@@ -10,9 +10,18 @@ from codeagent.typed.lenient import MAX_DEPTH, Number
 from codeagent.typed.problems import Path, Problem, brief, located
 from codeagent.typed.scalars import NULL_WORDS, Unclear, respell
 from codeagent.typed.shape import ArrayShape, ObjectShape, Shape, fold_key
-from codeagent.typed.wrappers import concerns, echoes_schema, embedded_json, is_remark, shares_keys, wrapper_key
+from codeagent.typed.wrappers import (
+    beside_schema,
+    concerns,
+    echoes_schema,
+    embedded_json,
+    is_remark,
+    shares_keys,
+    wrapper_key,
+)
 
 _SEVERAL_ITEMS = re.compile(r"[,;|\n\[{]|\sand\s")
+_WORD = re.compile(r"[^\W_]{3,}")
 _MAX_PROBLEMS = 50
 
 
@@ -51,6 +60,9 @@ class Aligner:
         if len(shape.objects) == 1 and value.keys() == shape.objects[0].fields.keys() and "properties" not in value:
             return self._fields(value, shape.objects[0], path)
         if echoes_schema(value, shape):
+            if data := beside_schema(value, shape):
+                self._note(path, "removed the schema from the data")
+                return self.align(data, shape, path)
             self._refuse(path, "This is the schema; give the data that it describes")
             return value
         lists_objects = len(shape.arrays) == 1 and shape.arrays[0].items.objects and not shape.objects
@@ -96,6 +108,8 @@ class Aligner:
         for key in [key for key in spelt if key not in option.fields]:
             if meant := _field_meant(key, spelt[key], absent, option):
                 self._refuse((*path, key), f"No such field. Use {brief(meant)} if that is meant, or leave it out")
+            elif absent and key == "error" and spelt[key] and not (option.is_open or self._keep_unknown):
+                self._refuse((*path, key), "The reply reports an error in place of the data", spelt[key])
             elif self._keep_unknown or option.is_open or option.is_closed or option.preprocessed:
                 self._kept_unknown = True
             else:
@@ -113,7 +127,12 @@ class Aligner:
                 self.align(item, leading[index] if index < len(leading) else rest, (*path, index))
                 for index, item in enumerate(value)
             ]
-        if len(value) == 1 and not shape.preprocessed and value not in shape.choices and concerns(value[0], shape):
+        if (
+            len(value) == 1
+            and not shape.preprocessed
+            and value not in [[{}], *shape.choices]
+            and concerns(value[0], shape)
+        ):
             self._note(path, "took the only item of a list")
             return self.align(value[0], shape, path)
         return value
@@ -180,7 +199,17 @@ def _field_meant(key: str, value: Any, absent: list[str], option: ObjectShape) -
         return close[0]
     if option.is_open or option.preprocessed:
         return None
-    return next((name for name in absent if _could_hold(option.fields[name], value)), None)
+    return next((name for name in absent if _may_stand_for(key, value, name, option.fields[name])), None)
+
+
+def _may_stand_for(key: str, value: Any, name: str, field: Shape) -> bool:
+    if set(_WORD.findall(key[:100].lower())) & set(_WORD.findall(name.lower())):
+        return True
+    if isinstance(value, dict) and fold_key(name) in map(fold_key, value):
+        return True
+    if isinstance(value, str) and field.free_text:  # Any text fits, which says little. Null at least looks like a gap.
+        return not field.nullable
+    return _could_hold(field, value) or (isinstance(value, str) and fold_key(value) == fold_key(name))
 
 
 def _is_doubled_list(value: list[Any], shape: Shape) -> bool:

@@ -17,7 +17,9 @@ _BLANK = re.compile(r"[\s\ufeff\u200b]*")
 _COMMENT = re.compile(r"(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _BARE_KEY = re.compile(r"[\w$][\w$ -]{0,80}")
 _BARE_VALUE = re.compile(r""".*?(?=[,{}\[\]()"'\n]|(?<=[\s\d])//|(?<=\s)#|/\*|\Z)""")
-_GROUPED_NUMBER = re.compile(r"-?\d++(?:,\d++)+(?:\.\d++)?(?=\s*[,}\n])")
+_ELISION = re.compile(r"[/*#\s]*+(?:\.\.\.|…)")
+_MORE_ITEMS = re.compile(r"\b(?:omitted|truncated|brevity|and so on|(?:\d|and) more|rest of the)\b", re.IGNORECASE)
+_GROUPED_NUMBER = re.compile(r"-?[$£€¥]?\d++(?:,\d++)+(?:\.\d++)?(?=\s*[,}\n])")
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9](?:_?[0-9])*)(\.[0-9]*+)?|(\.[0-9]++))([eE][-+]?[0-9]++)?")
 _PLACEHOLDER = re.compile(r"\.\.|…|<|(?:str|string|int|integer|float|number|bool|boolean|list|object)\b")
 _WORDS = {"true": True, "false": False, "null": None, "none": None, "nil": None, "undefined": None}
@@ -85,18 +87,18 @@ class Reader:
                 raise Malformed("expected '}'", self.position)
             return inner
         pairs: list[tuple[str, Any]] = []
-        while self._has_more(after_item=bool(pairs)):
+        while self._has_more(after_item=bool(pairs), may_have_gaps=False):
             pairs.append((self._key(), self.value()))
         return _unique_keys(pairs)
 
     def _array(self) -> list[Any]:
         items: list[Any] = []
-        while self._has_more(after_item=bool(items)):
+        while self._has_more(after_item=bool(items), may_have_gaps=not items or type(items[-1]) is not dict):
             self.committed |= len(items) > 1
             items.append(self.value())
         return items
 
-    def _has_more(self, *, after_item: bool) -> bool:
+    def _has_more(self, *, after_item: bool, may_have_gaps: bool) -> bool:
         commas = 0
         while (upcoming := self._peek()) == ",":
             commas += 1
@@ -105,7 +107,7 @@ class Reader:
         if more and upcoming in "}])":
             raise Malformed(f"expected '{self._closers[-1]}'", self.position)
         if commas != (expected := int(more and after_item)):
-            if more and commas > expected and self._closers[-1] != "}":
+            if more and commas > expected and may_have_gaps:
                 raise Malformed("an item is missing between commas", self.position)
             self._note("removed a stray comma" if commas else "added a missing comma")
         return more
@@ -187,6 +189,9 @@ class Reader:
             may_be_comment = upcoming == "/" or (upcoming == "#" and (self.committed or bool(blank[0])))
             if not (comment := may_be_comment and _COMMENT.match(self.text, self.position)):
                 return upcoming
+            if _ELISION.match(comment[0]) or (self._closers[-1:] == ["]"] and _MORE_ITEMS.search(comment[0])):
+                self.committed = True
+                raise Placeholder("a comment stands for data that was left out", self.position)
             self.position = comment.end()
             self._note("removed a comment")
 

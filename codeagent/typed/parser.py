@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import dropwhile
 from typing import Any, Generic, TypeVar, overload
 
 from codeagent.core.errors import ParseError
@@ -18,11 +19,12 @@ from codeagent.typed.problems import brief, mismatch
 from codeagent.typed.quoting import CutOff, Malformed
 from codeagent.typed.scan import CUT_OFF, Found, scan, without_reasoning
 from codeagent.typed.shape import Shape
-from codeagent.typed.wrappers import concerns, echoes_schema, is_template
+from codeagent.typed.wrappers import concerns, echoes_schema, is_stray, is_template
 
 T = TypeVar("T")
 
 MAX_CHARACTERS = 2_000_000
+_MAX_STRAYS = 8
 
 _LOOKS_LIKE_JSON = re.compile(r"""\A\s*+(?:```(?:json)?\s*+)?(?:\{|\[\s*+["'{\[])|\{\s*+["']?(?:no_)?answer""", re.I)
 _FENCE = re.compile(r"```(\w*+)[ \t\r]*+\n(.*?)```", re.DOTALL)
@@ -60,7 +62,7 @@ def parse_with_repairs(text: str, target: object) -> Parsed[Any]:
 def read_reply(
     text: str, shape: Shape, read_value: Callable[[Any], Parsed[T]], is_attempt: Callable[[Any], bool]
 ) -> Parsed[T]:
-    """Read every attempt at an answer in the text. All of them must be valid, and all must agree."""
+    """Read every attempt at an answer in the text. They must be valid and agree."""
     if not isinstance(text, str):
         raise TypeError(f"The reply to parse must be a str, not {type(text).__name__}.")
     if len(text) > MAX_CHARACTERS:
@@ -68,14 +70,35 @@ def read_reply(
     try:
         value = strict_json(text)
     except ValueError:
-        first, *others = _attempts(text, shape, is_attempt)
+        attempts = _attempts(text, shape, is_attempt)
     else:
         return read_value(value)
-    parsed = read_value(first.value)
-    for other in others:
-        if other.value != first.value and not _same(read_value(other.value), parsed):
+    (first, parsed), *others = _readings(attempts, shape, read_value)
+    for other, reading in others:
+        if not _same(reading, parsed):
             raise ParseError(f"The reply holds rival answers, {brief(first.value)} and {brief(other.value)}; give one.")
     return replace(parsed, repairs=first.repairs + parsed.repairs)
+
+
+def _readings(
+    attempts: list[Found], shape: Shape, read_value: Callable[[Any], Parsed[T]]
+) -> list[tuple[Found, Parsed[T]]]:
+    """The valid attempts. An invalid one is an error, unless it is beside the point."""
+    valid: list[tuple[Found, Parsed[T]]] = []
+    invalid: list[tuple[Found, ParseError, bool]] = []
+    for one in attempts:
+        if valid and one.value == valid[0][0].value:
+            continue
+        try:
+            valid.append((one, read_value(one.value)))
+        except ParseError as error:
+            invalid.append((one, error, not valid))
+            if len(invalid) > _MAX_STRAYS:
+                raise invalid[0][1] from None
+    for one, failure, precedes in invalid:
+        if not valid or not is_stray(one.value, valid[0][0].value, shape, precedes=precedes):
+            raise failure
+    return valid
 
 
 def fit(output: OutputType[T], data: Any) -> Parsed[T]:
@@ -103,6 +126,7 @@ def _attempts(text: str, shape: Shape, is_attempt: Callable[[Any], bool]) -> lis
         return [_scalar(text, shape)]
     found = scan(text, shape)
     attempts = [one for one in found if is_attempt(one.value) and not is_template(one.value)]
+    attempts = list(dropwhile(lambda one: one.aside and not one.value, attempts))  # As in "I would not return []".
     if all(one.aside for one in attempts):
         attempts = [one for one in found if not one.aside]
     if not shape.objects and not shape.arrays:  # "See [2]" does not make the answer 2.

@@ -9,7 +9,8 @@ _STOPS = {
     opener: re.compile(rf"\\.|[{closers}]", re.DOTALL)
     for opener, closers in {'"': '"', "'": "'", "“": '“”"', "”": '”"', "‘": "’", "`": "`", "«": "»"}.items()
 }
-_KEY = r"""(?:["'“”‘][^"\n]{0,200}?["'”’]|[\w$-]{1,80})\s*+:"""
+# A bare key does not touch the quote before it: in `"say("Name: ")"` that quote opens a quotation.
+_KEY = r"""(?:["'“”‘][^"\n]{0,200}?["'”’]|(?<=[\s,])[\w$-]{1,80})\s*+:"""
 _COMMENT = r"//|/\*|\#\s"
 # What follows the true end of a string, by the closer of what holds it (":" for a key, "" for nothing).
 _ENDINGS = {
@@ -18,6 +19,7 @@ _ENDINGS = {
     "}": re.compile(rf"""\s*+(?:\Z|\}}|{_COMMENT}|{_KEY}|,\s*+(?:\Z|[,}}"'“”‘\#]|{_COMMENT}|{_KEY}))"""),
     **dict.fromkeys("])", re.compile(rf"""\s*+(?:\Z|[,\])]|{_COMMENT})|\s++["'“‘{{]""")),
 }
+_INCH_MARK = re.compile(r'(?<=\d).(?: [^\W\d]|"\s*+[,}])')
 _COLON = re.compile(r"\s*+:")
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)", re.DOTALL)
@@ -74,7 +76,7 @@ def _end(text: str, start: int, closer: str, note: Callable[[str], None]) -> int
             continue
         if in_quotation or (not before.isalnum() and after not in ' \t\r\n,;+|"'):
             in_quotation = not in_quotation
-        elif not (before.isdigit() and after == " " and text[at + 2 : at + 3].isalpha()):
+        elif not _INCH_MARK.match(text, at):
             raise Malformed("a quote is not escaped, or a comma is missing", at)
     raise CutOff
 

@@ -13,20 +13,21 @@ from codeagent.typed.shape import Shape
 NULL_WORDS = frozenset({"", "null", "none", "nil", "n/a"})
 
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False, "1": True, "0": False}
-_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[\s_-]++(?=\w)|(?<=\d)[\s_-]++(?=[^\W\d_])")
+_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[\s_\\-]++(?=\w)|(?<=\d)[\s_-]++(?=[^\W\d_])")
 _ENUM_CLASS = re.compile(r"[A-Z][a-z]\w*+\.(?=[A-Z_]++\Z)")
-_MONEY = re.compile(
-    r"(?P<sign>[-+]?)(?P<before>[$£€¥]|USD|EUR|GBP|) ?(?P<digits>.*?) ?(?P<after>[$£€¥]|USD|EUR|GBP|)", re.DOTALL
-)
+_CURRENCY = r"[$£€¥₹₩]|US\$|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|"
+_MONEY = re.compile(rf"(?P<sign>[-+]?)(?P<before>{_CURRENCY}) ?(?P<digits>.*?) ?(?P<after>{_CURRENCY})", re.DOTALL)
 _PLAIN_NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"(-?[1-9][0-9]{0,2}([,._' \u00a0\u202f])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _TWO_READINGS = re.compile(r"-?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b(?: of)?|,")
-_CLOCK = re.compile(r"(.+?)(?: at |[ T])(\d\d?:\d\d(?::\d\d)?(?: ?[AP]M)?)( ?(?:UTC|GMT|Z))?", re.IGNORECASE)
+_CLOCK = re.compile(
+    r"(.+?)(?: at |[ T])(\d\d?(?::\d\d){1,2}(?: ?[AP]M)?|\d\d? ?[AP]M)( ?(?:UTC|GMT|Z))?", re.IGNORECASE
+)
 _DAY_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
-_CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p")
+_CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p", "%I:%M:%S%p")
 _LONGEST_SPELLING = 200
 
 
@@ -61,12 +62,12 @@ def _from_number(value: int | Number, shape: Shape) -> Any:
     if "number" in shape.types or value in shape.choices:
         return value
     if "integer" in shape.types:
-        return _whole(text)
-    if shape.free_text or text in shape.text_choices:
+        return _whole(_digits(text, whole=True) or text)
+    if text in shape.text_choices or (shape.free_text and shape.types <= {"string", "null"}):
         return text
     if shape.formats & {"date", "date-time", "time", "duration"}:
         raise Unclear("Input should be an ISO 8601 string, not a number")
-    return _TRUTH.get(text, value) if "boolean" in shape.types else value
+    return _TRUTH.get(text, value) if "boolean" in shape.types and not shape.free_text else value
 
 
 def _whole(text: str) -> int:
@@ -100,7 +101,7 @@ def _fold(choice: str) -> str:
     """Keeps the marks that carry meaning, as in "A-", "C++" and "1-2"."""
     if prefix := _ENUM_CLASS.match(choice):
         choice = choice[prefix.end() :]
-    return _WORD_BREAK.sub("", choice).casefold()
+    return _WORD_BREAK.sub("", choice).removesuffix(".").casefold()
 
 
 def _digits(text: str, *, whole: bool) -> str | None:

@@ -13,17 +13,25 @@ from codeagent.typed.problems import brief
 from codeagent.typed.quoting import CutOff, Malformed
 from codeagent.typed.shape import Shape
 
-_TAG = r"(?:think|thinking|thought|thoughts|reasoning|reflection|analysis|scratchpad)"
-REASONING_START = re.compile(rf"<{_TAG}>|\[THINK\]", re.IGNORECASE)
-REASONING_END = re.compile(rf"</{_TAG}>|\[/THINK\]", re.IGNORECASE)
+_TAG = r"(?:(?:seed:)?think|thinking|thought|thoughts|reasoning|reflection|analysis|scratchpad)"
+REASONING_START = re.compile(rf"<{_TAG}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis", re.IGNORECASE)
+REASONING_END = re.compile(
+    rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final(?:<\|message\|>)?", re.IGNORECASE
+)
 _LANDMARK = re.compile(rf"(?P<start>{REASONING_START.pattern})|(?P<end>{REASONING_END.pattern})|[{{}}\[\]]", re.I)
 # Some chat templates open the reasoning themselves, so the reply only closes it.
-_LONE_REASONING_END = re.compile(rf"</{_TAG}>[ \t\r]*\n", re.IGNORECASE)
+_LONE_REASONING_END = re.compile(rf'</{_TAG}>[ \t\r]*+(?:\n|(?=\{{"\w))', re.IGNORECASE)
 _BRACKET = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*"?|[{}\[\]]', re.DOTALL)
 _KEY_BEFORE = re.compile(r'"\s*:\s*\Z')
 _CARRIES_ON = re.compile(r"""\s*+,\s*+(?:\Z|["'][^"'\n]*+(?:\Z|["']\s*+:))""")
-_TAKEN_BACK = re.compile(r"^[ \t*]*+(?:wait|no,|actually|correction|oops|scratch that)(?!\w)", re.I | re.MULTILINE)
-_PROMISES_MORE = re.compile(r"(?::\s*+(?:```)?|```json)\s*+\Z", re.IGNORECASE)
+_TAKEN_BACK = re.compile(
+    r"^[ \t*]*+(?:wait|no,|actually,|correction|oops|scratch that|hmm+|on second thought)(?!\w)"
+    r"|\b(?:I made (?:a mistake|an error)|my mistake|let me (?:correct|fix|redo|try again)|the above (?:is|was) wrong)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_PROMISES_MORE = re.compile(r"(?::\s*+(?:```)?|```json|\A[\s,]*+(?:\.\.\.|…))\s*+\Z", re.IGNORECASE)
+_BETWEEN_ITEMS = re.compile(r"\s*+(?:,|[-*]|\d++[.)]|```\s*+```(?:json)?)?\s*+")
+_SENTENCE = re.compile(r'\s*+(?:```\s*+)?[A-Z][a-z]*+[:,]? [a-z][^"]*+')
 _BLANK_REST = re.compile(r"\s*+\Z")
 _LINE_END = re.compile(r"[ \t\r`*.]*+$", re.MULTILINE)
 _ESCAPED = re.compile(r'[\s{\[]++\\"')
@@ -77,7 +85,7 @@ class _Scanner:
         self._text = text
         self._position = position
         self._found: list[Found] = []
-        self._has_answer = False
+        self._answer_end = 0
         self._prose_start = position
         self._prose_brackets: list[int] = []
 
@@ -87,13 +95,13 @@ class _Scanner:
             if mark["start"]:
                 self._position = _reasoning_end(self._text, mark.end())
             elif mark["end"]:
-                self._found, self._has_answer, self._prose_brackets, self._prose_start = [], False, [], mark.end()
+                self._found, self._answer_end, self._prose_brackets, self._prose_start = [], 0, [], mark.end()
             elif mark[0] in "{[":
                 self._read(mark.start())
             else:
                 self._close(mark.start())
-        if self._has_answer:
-            self._check_tail(self._text[self._prose_start :])
+        if self._answer_end:
+            self._check_tail(self._text[self._answer_end :])
         return self._found
 
     def _read(self, start: int) -> None:
@@ -114,7 +122,7 @@ class _Scanner:
     def _pass_over(self, start: int, fault: Malformed) -> None:
         """Broken JSON is harmless as a template that comes before the answer, or if it is about something else."""
         end = self._closing_of(start)
-        is_template = isinstance(fault, Placeholder) and not self._has_answer
+        is_template = isinstance(fault, Placeholder) and not self._answer_end
         if end is None or end < fault.position or (not is_template and self._shape.is_named_in(self._text[start:end])):
             raise self._broken(str(fault), fault.position) from None
         self._position = end
@@ -127,8 +135,9 @@ class _Scanner:
         if self._prose_start or before.strip() or not _BLANK_REST.match(self._text, end):
             repairs.insert(0, "removed the text around the JSON")
         aside = self._is_aside(value, before, start, end)
-        self._found.append(Found(value, tuple(repairs), aside, follows_directly=before.strip() in ("", ",")))
-        self._has_answer |= not aside
+        self._found.append(Found(value, tuple(repairs), aside, follows_directly=bool(_BETWEEN_ITEMS.fullmatch(before))))
+        if not aside:
+            self._answer_end = end
         self._position = self._prose_start = end
 
     def _is_aside(self, value: Any, before: str, start: int, end: int) -> bool:
@@ -146,7 +155,8 @@ class _Scanner:
             self._prose_brackets.pop()
         elif self._found:
             ends_a_series = len(self._found) > 1 and self._found[-1].follows_directly
-            if ends_a_series or self._text[self._prose_start : at].strip():  # The value was closed too early.
+            before = self._text[self._prose_start : at]
+            if ends_a_series or (before.strip() and not _SENTENCE.fullmatch(before)):  # The value was closed too early.
                 raise self._broken("this bracket closes nothing", at)
             self._prose_start = at + 1
 

@@ -16,7 +16,7 @@ PREPROCESSED = "x-preprocessed"
 _ALL_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _DATE_FORMATS = ("date", "date-time")
 _NOT_FREE_TEXT = (*_DATE_FORMATS, "time", "duration", "uuid")
-_KEY_NOISE = re.compile(r"[\s_-]+")
+_KEY_NOISE = re.compile(r"[\s_\\:-]+")
 _MAX_ALTERNATIVES = 256
 
 
@@ -96,10 +96,14 @@ class Shape:
         }
         self.plain_types: set[type] = {kind for kind, is_taken in taken.items() if is_taken}
 
+    @cached_property
+    def records(self) -> list[ObjectShape]:
+        """The objects that it takes, alone or in a list."""
+        return [*self.objects, *(option for array in self.arrays for option in array.items.objects)]
+
     def is_named_in(self, text: str) -> bool:
         """Whether the text may be about this shape: it names one of its fields, or the shape has none to name."""
-        options = [*self.objects, *(option for array in self.arrays for option in array.items.objects)]
-        names = [fold_key(name) for option in options for name in option.fields]
+        names = [fold_key(name) for option in self.records for name in option.fields]
         folded = fold_key(text)
         return not names or any(name in folded for name in [*names, "answer"])
 

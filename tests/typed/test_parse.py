@@ -58,6 +58,22 @@ BOOK_SCHEMA = json.dumps(Book.model_json_schema())
         f'{{"status": "ok", "data": {EMMA}, "error": null}}',
         f'Form: {{"title": "...", "pages": "<count>"}}\n{EMMA}',
         f"{EMMA}\nIndex it with {{b: f(b) for b in shelf}}.",
+        f"<|channel|>analysis<|message|>{DUNE}<|end|><|start|>assistant<|channel|>final<|message|>{EMMA}",
+        f"◁think▷{DUNE}◁/think▷{EMMA}",
+        f'Start with {{"title": </think>{EMMA}',
+        f"{EMMA}\nThe closing }} is there, and I left {{pages: 474}} as it was.",
+        f"{EMMA}\nActually quite a short book.",
+        f"Not {{}} but {EMMA}",
+        f'{{"title": "string", "pages": "integer"}}\n{EMMA}',
+        f'{{"title": {{"type": "string"}}, "pages": {{"type": "integer"}}}}\n{EMMA}',
+        f'{{"type": "object", "properties": {{"title": {{"type": "string"}}}}}}\n{EMMA}',
+        f'{{"title": "A request", "from": "Ann", "to": "Bo"}}\n{EMMA}',
+        f'{{"description": "A book", "properties": {EMMA}}}',
+        f'{{"type": "function", "function": {{"name": "Book", "arguments": {EMMA}}}}}',
+        f'{{"id": 7, "book": {EMMA}, "message": "Here you are"}}',
+        f'{{"title": {EMMA}}}',
+        json.dumps({"result": f"```json\n{EMMA}\n```"}),
+        '{"properties": {"title": {"type": "string", "value": "Emma"}, "pages": {"type": "integer", "value": 474}}}',
         "{title: `Emma`, pages: 474}",
         "{'title': 'Emma', 'pages': 474}",
         "{“title”: “Emma”, “pages”: 474}",
@@ -87,6 +103,8 @@ def test_a_slip_is_mended_and_reported(reply):
         ('"Say "no", then "go""', 'Say "no", then "go"'),
         ('"<a href="x.html">"', '<a href="x.html">'),
         ('"A 27" screen"', 'A 27" screen'),
+        ('"Only 27""', 'Only 27"'),
+        ('"input("Name: ")"', 'input("Name: ")'),
         ("'It's the boys' turn'", "It's the boys' turn"),
         (r'"It\'s"', "It's"),
         (r'"C:\Users\new\table"', r"C:\Users\new\table"),
@@ -109,6 +127,18 @@ def test_text_is_kept_as_written(written, meant):
     [
         (EMMA, list[Book], [emma]),
         (f"{EMMA}\n{DUNE}", list[Book], [emma, dune]),
+        (f"1. {EMMA}\n2. {DUNE}", list[Book], [emma, dune]),
+        (f"```json\n{EMMA}\n```\n```json\n{DUNE}\n```", list[Book], [emma, dune]),
+        (f"[{EMMA},, {DUNE}]", list[Book], [emma, dune]),
+        (f'{{"type": "array", "items": {BOOK_SCHEMA}}}\n[{EMMA}]', list[Book], [emma]),
+        ('{"properties": {"x": {"type": "number"}}, "type": "object", "x": 1, "y": 2}', Point, Point(1, 2)),
+        ('{"title": "Query", "properties": {"text": "a"}}', Query, Query(text="a")),
+        (r'{"page\_size": 5}', Query, Query(page_size=5)),
+        ('{"label": "a", "books": [], "room": "Hall"}', Shelf, Shelf(label="a", books=[])),
+        ('{"x": $1,234.50, "y": "CHF 7"}', Point, Point(1234.5, 7)),
+        ('"Extra large."', Size, Size.EXTRA_LARGE),
+        ('"3 March 2025 at 2 PM"', datetime, datetime(2025, 3, 3, 14)),
+        ('{"open": "<b>", "close": "<i>"}', dict[str, str], {"open": "<b>", "close": "<i>"}),
         (f"[{EMMA} {DUNE}]", list[Book], [emma, dune]),
         (f'{{"books": [{EMMA}], "count": 1}}', list[Book], [emma]),
         (f'[{{"book": {EMMA}}}, {json.dumps(DUNE)}]', list[Book], [emma, dune]),
@@ -171,7 +201,25 @@ def test_the_type_guides_the_reading(reply, target, expected):
         (f"[\n...,\n{EMMA}\n]", list[Book], "no JSON"),
         ("[1, 2], 3]", list[int], "closes nothing"),
         ('{"text": "print("}")", "page_size": 1}', Query, "closes nothing"),
-        (f"[{EMMA},, {DUNE}]", list[Book], "missing between"),
+        ('["a",, "c"]', list[str], "missing between"),
+        (f"[{EMMA},\n// ... and so on\n]", list[Book], "no JSON"),
+        (f"[{EMMA} /* 40 more omitted */]", list[Book], "no JSON"),
+        (f"{EMMA}\n{DUNE}\n...", list[Book], "cut off"),
+        (f"[{EMMA}]\nSo the list is [].", list[Book], "rival"),
+        (f"{EMMA}\nSorry, I made a mistake: it has 400 pages.", Book, "takes its answer back"),
+        (f"{EMMA}\nHmm, see [2] for the right one.", Book, "takes its answer back"),
+        (f'{EMMA} or rather {{"pages": 400}}', Book, "title"),
+        (f'{{"title": "Dune"}} {EMMA}', Book, "pages"),
+        ('{"message": "Not valid", "fields": ["email"]}', list[str], "array"),
+        ('{"name": "a", "child": {"name": "b"}}', Tree, "'children'"),
+        ('{"text": "<some text>", "tags": "string or null", "until": null}', Query, "template"),
+        ('{"text": "rug", "options": {"pageSize": 5}}', Query, "'page_size'"),
+        ('{"text": "rug", "size": "about 5"}', Query, "'page_size'"),
+        ('{"label": "a", "books": [], "owner_name": "Ann"}', Shelf, "'first_owner'"),
+        ('{"text": "rug", "error": "timed out"}', Query, "reports an error"),
+        ("[{}]", Query, "object"),
+        ('{"title": "Emma", "pages": 1.000}', Book, "decimal point"),
+        ("1", {"type": ["string", "boolean"]}, "not of type"),
         (f'{{"books": [{EMMA}], "error": "timed out"}}', list[Book], "valid array"),
         (f'{{"first": {EMMA}, "second": {DUNE}}}', Book, "None of the keys"),
         (f'{{"example": {EMMA}}}', Book, "None of the keys"),
@@ -229,6 +277,16 @@ def test_the_type_guides_the_reading(reply, target, expected):
 def test_what_has_no_single_reading_is_refused(reply, target, cause):
     with pytest.raises(ParseError, match=cause):
         parse(reply, target)
+
+
+def test_fields_named_like_schema_keywords_are_told_from_a_wrapper():
+    class Part(BaseModel):
+        title: str
+        properties: dict[str, str]
+
+    data = {"title": "Bolt", "properties": {"title": "M6"}}
+    for reply in (data, {"properties": data}, {"title": "Part", "type": "object", "properties": data}):
+        assert parse(json.dumps(reply), Part) == Part(**data)
 
 
 def test_valid_json_needs_no_repair():
