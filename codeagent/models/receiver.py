@@ -36,9 +36,10 @@ class JsonReceiver(Generic[T_co]):
         self._buffer = bytearray()
         self._event_lines: list[bytes] = []
         self._received = 0
+        self.status = 0
 
     def begin(self, status: int, headers: dict[str, str]) -> None:
-        self._status = status
+        self.status = status
         self._headers = headers
         content_type = headers.get("content-type", "").lower()
         self._is_sse = "event-stream" in content_type
@@ -47,7 +48,7 @@ class JsonReceiver(Generic[T_co]):
     def feed(self, chunk: bytes) -> Iterable[T_co]:
         self._received += len(chunk)
         self._buffer += chunk
-        if self._status != 200 and self._received > _LARGEST_ERROR:
+        if self.status != 200 and self._received > _LARGEST_ERROR:
             raise self._reported(bytes(self._buffer))
         if self._received > LARGEST_REPLY:
             message = f"{self._model_id} sent more than {LARGEST_REPLY // 2**20} MB in one reply. Set max_tokens."
@@ -60,7 +61,7 @@ class JsonReceiver(Generic[T_co]):
 
     def end(self) -> Iterable[T_co]:
         rest = bytes(self._buffer)
-        if self._status != 200:
+        if self.status != 200:
             raise self._reported(rest)
         results = [*self._line(rest), *self._line(b"")] if self._by_line else self._decode(rest)
         try:
@@ -93,7 +94,7 @@ class JsonReceiver(Generic[T_co]):
             raise self._bad_reply(f"something that is not a reply: {data.decode(errors='replace')!r}") from None
 
     def _reported(self, details: bytes | dict[str, Any]) -> ModelError:
-        return provider_error(self._model_id, self._request, self._status, self._headers, details)
+        return provider_error(self._model_id, self._request, self.status, self._headers, details)
 
     def _bad_reply(self, what: str) -> ModelError:
         what = printable(clip(self._request.redact(what), 300))

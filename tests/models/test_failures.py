@@ -1,11 +1,12 @@
 import time
+from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
 
 from codeagent.agents.chat import ChatAgent
 from codeagent.core.errors import ModelError
-from tests.models.calling import complete, stream
+from tests.models.calling import CITY, HELLO, complete, stream
 from tests.support.model_server import HTML, Cut, Events, ModelServer, Reset, Status
 
 
@@ -107,3 +108,24 @@ def test_an_agent_does_not_repeat_a_billing_error_and_falls_back(driver):
         response = driver.run(agent, "Hi")
     assert (response.unwrap(), len(broke.requests)) == ("Hello", 1)
     assert response.usage.cost == pytest.approx(60e-6 + 40 * 0.1e-6 + 20 * 5e-6)
+
+
+@pytest.mark.parametrize("status", [400, 422])
+def test_a_plain_server_is_asked_again_without_the_fields_that_it_refuses(call, status):
+    def plain(request):
+        unknown = [name for name in ("response_format", "stream_options") if name in request.body]
+        return Status(status, {"error": {"message": f"Unknown field: {unknown[0]}"}}) if unknown else "Oslo"
+
+    with ModelServer(plain) as server:
+        model = server.model(retries=0)
+        assert call(model, replace(HELLO, output=CITY)).text == "Oslo"
+        asked = len(server.requests)
+        assert call(model, replace(HELLO, output=CITY)).text == "Oslo"
+    assert len(server.requests) == asked + 1
+
+
+def test_a_refused_field_of_the_users_own_is_an_error():
+    with ModelServer(Status(400, {"error": "Unknown field: response_format"})) as server:
+        model = server.model(extra_body={"response_format": {"type": "json_object"}})
+        with pytest.raises(ModelError, match="Unknown field"):
+            complete(model, replace(HELLO, output=CITY))
