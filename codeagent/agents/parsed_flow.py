@@ -14,6 +14,7 @@ from codeagent.core.events import Retry
 from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import Message
 from codeagent.core.run import Run
+from codeagent.models.base import ProviderModel
 from codeagent.typed.envelope import Envelope, envelope_of
 from codeagent.typed.output import OutputType
 from codeagent.typed.streaming import ReplyWatcher
@@ -101,7 +102,13 @@ class _Asking(Generic[T]):
                 yield from Emit(Retry(error.message, reset=True))
                 self._messages.append(Message.user(prompt_text("parsed_retry").format(problems=error.message)))
                 self._mistakes += self._messages[-2:]
-        return (yield from self._attempt(role, temperature(retries)))
+        model, tools = self._run.models[role], self._run.tools
+        if retries and isinstance(model, ProviderModel) and model.tools_displace_schema:
+            self._run.tools = {}  # On the last try, the right shape matters more than another tool call.
+        try:
+            return (yield from self._attempt(role, temperature(retries)))
+        finally:
+            self._run.tools = tools
 
     def forget_bad_replies(self) -> None:
         """Tool calls and their results stay, so that the next model does not repeat their effects."""

@@ -21,6 +21,7 @@ class ProviderModel(Model):
         self.settings = settings
         self.policy = policy
         self.image_limits = provider.image_limits
+        self.tools_displace_schema = provider.tools_displace_schema
         self._arguments = (provider, name, settings, policy)
 
     @cached_property

@@ -26,6 +26,7 @@ class Provider:
     key_variables: tuple[str, ...] = ()
     key_header: str = "authorization"
     is_vendor: bool = False
+    tools_displace_schema: bool = False  # It enforces an output's type only in a request with no tools.
     unsupported_options: tuple[str, ...] = ()
     image_limits: ImageLimits = DEFAULT_IMAGE_LIMITS
 
@@ -60,12 +61,29 @@ PROVIDERS = {
             url_variable="GOOGLE_GEMINI_BASE_URL",
             key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
             key_header="x-goog-api-key",
+            tools_displace_schema=True,
             is_vendor=True,
             image_limits=ImageLimits(max_bytes=7_000_000, max_side=3072, max_count=500),
         ),
-        Provider("ollama", dialect="ollama", url="http://127.0.0.1:11434", url_variable="OLLAMA_HOST"),
-        Provider("compatible", dialect="chat", url_variable="CODEAGENT_BASE_URL", key_variables=("CODEAGENT_API_KEY",)),
-        Provider("local", unsupported_options=("base_url", "api_key", "headers", "timeout", "extra_body", "seed")),
+        Provider(
+            "ollama",
+            dialect="ollama",
+            url="http://127.0.0.1:11434",
+            url_variable="OLLAMA_HOST",
+            tools_displace_schema=True,
+        ),
+        Provider(
+            "compatible",
+            dialect="chat",
+            url_variable="CODEAGENT_BASE_URL",
+            key_variables=("CODEAGENT_API_KEY",),
+            tools_displace_schema=True,
+        ),
+        Provider(
+            "local",
+            tools_displace_schema=True,
+            unsupported_options=("base_url", "api_key", "headers", "timeout", "extra_body", "seed"),
+        ),
         Provider("instructor", unsupported_options=("headers",)),
     )
 }

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
 from pydantic_core import from_json
 
 from codeagent.core.errors import ParseError
@@ -19,6 +17,7 @@ from codeagent.typed.envelope import ANSWER, Envelope
 from codeagent.typed.lenient import strict_json
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.parser import MAX_CHARACTERS, Parsed, fit
+from codeagent.typed.partials import as_partial, ends_in_free_text
 from codeagent.typed.scan import REASONING_END, REASONING_START
 
 # A partial object costs a parse of all the text so far, so the next is due when that has grown by this share.
@@ -85,32 +84,21 @@ class ReplyWatcher:
         self._pieces = [text]
         if not self._splitter.in_string:
             text = text.rstrip("0123456789.+-")  # 12 may be the start of 1200.
-        data = from_json(text, allow_partial="trailing-strings")
         shape = self._envelope.output.shape
-        if _ENVELOPE.match(text) and isinstance(inner := data.get(ANSWER), dict | list if shape.objects else object):
-            data = inner
+        data = self._data(text, "trailing-strings")
+        if self._splitter.in_string and not ends_in_free_text(data, shape):
+            data = self._data(text, "on")  # Half of a date or of a choice is of no use.
         if isinstance(data, dict) and (self._envelope.no_answer_key in data or not shape.objects):
             return
         if data and data != self._last_data:
             self._last_data = data
             aligned = Aligner(keep_unknown=True).align(data, shape)
-            yield PartialObject(_as_partial(aligned, self._envelope.output.annotation))
+            yield PartialObject(as_partial(aligned, self._envelope.output))
 
-
-def _as_partial(data: Any, annotation: Any) -> Any:
-    """An unvalidated instance for a pydantic model, and plain data for other types."""
-    if not (isinstance(data, dict) and isinstance(annotation, type) and issubclass(annotation, BaseModel)):
-        return data
-    unclosed = json.dumps(data).rstrip("}]")  # instructor would validate a closed object as complete.
-    *_, partial = _partial_type(annotation).model_from_chunks([unclosed])
-    return partial
-
-
-@lru_cache(maxsize=128)
-def _partial_type(model: type[BaseModel]) -> Any:
-    from instructor import Partial
-
-    return Partial[model]
+    def _data(self, text: str, partial: Literal["on", "trailing-strings"]) -> Any:
+        data = from_json(text, allow_partial=partial)
+        wanted = dict | list if self._envelope.output.shape.objects else object
+        return inner if _ENVELOPE.match(text) and isinstance(inner := data.get(ANSWER), wanted) else data
 
 
 @lru_cache(maxsize=512)

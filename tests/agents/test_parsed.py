@@ -1,6 +1,7 @@
 import json
 import pickle
 import runpy
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import uuid4
@@ -17,6 +18,7 @@ from codeagent.core.model import Reply
 from codeagent.core.usage import Usage
 from codeagent.models import get_model
 from codeagent.testing import ScriptedModel, calls
+from tests.support.model_server import HTTP_PROVIDERS, ModelServer
 from tests.support.output_types import Book, Pair, Point, Query, Say, Shelf, Size, Tree, Wait
 from tests.support.real_models import small_model_folder
 
@@ -260,6 +262,33 @@ def test_generated_defaults_and_list_validators_cause_no_reset():
 
     assert [index for index, _ in item_events(streamed(list[Tagged], '[{"name": "a"}, {"name": "b"}]'))] == [0, 1]
     assert item_events(streamed(Annotated[list[int], AfterValidator(sorted)], "[2, 1]")) == [(0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("in_list", [False, True])
+def test_partial_objects_have_typed_fields_and_never_half_a_date_or_choice(in_list):
+    class Order(BaseModel):
+        size: Size
+        day: date
+        note: str
+
+    text = '{"size": "extra_large", "day": "2025-03-04", "note": "Leave it at the door"}'
+    events = streamed(list[Order], f"[{text}]") if in_list else streamed(Order, text)
+    orders = [event.value[0] if in_list else event.value for event in events if isinstance(event, PartialObject)]
+    assert {order.size for order in orders} - {None} == {Size.EXTRA_LARGE}
+    assert {order.day for order in orders} - {None} == {date(2025, 3, 4)}
+    assert len({order.note for order in orders}) > 3
+
+
+@pytest.mark.parametrize("provider", HTTP_PROVIDERS)
+def test_the_last_try_is_held_to_the_type_even_where_tools_rule_that_out(provider):
+    def lookup(title: str) -> int:
+        """The pages of a book."""
+        return 474
+
+    with ModelServer("It has 474 pages.", "474 pages.", wrapped(EMMA)) as server:
+        assert ParsedAgent(Book, server.model(provider), tools=[lookup]).answer("Emma?").obj == emma
+    assert ["tools" in request.body for request in server.requests] == [True, True, provider in ("openai", "anthropic")]
+    assert '"no_answer": {"type": "string"}' in json.dumps(server.requests[-1].body)
 
 
 def test_the_text_reparsed_for_partial_objects_is_linear_in_the_reply():
