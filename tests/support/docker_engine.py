@@ -70,11 +70,14 @@ class Engine:
             fcntl.flock(log, fcntl.LOCK_UN)
         self.client = docker.DockerClient(self.address)
 
-    def stop(self):
+    def stop(self, *, alone=False):
+        """`alone` says that the engine has no other user, so that its end can be awaited for certain."""
         import fcntl
 
         self.client.close()
         self._users.close()
+        if alone:
+            self._keeper.wait(60)
         time.sleep(0.1)  # If this was the last user, the keeper now takes the lock, and holds it until the end.
         with open(self._users.name) as users:
             fcntl.flock(users, fcntl.LOCK_SH)

@@ -23,7 +23,8 @@ from codeagent_guest.folders import remove_folder
 from codeagent_guest.linux import kernel
 from codeagent_guest.linux.meter import Meter, describe_exit, exit_code
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("This module runs only inside a Linux container.")
 
 _SPARES = 2
 _METER_SECONDS = 0.025

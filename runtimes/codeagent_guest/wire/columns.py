@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import UTC, tzinfo
 from importlib.util import find_spec
 from itertools import pairwise
@@ -20,6 +21,7 @@ Column = np.ndarray | pd.api.extensions.ExtensionArray
 _MASKED = {"b": pd.arrays.BooleanArray, "f": pd.arrays.FloatingArray} | dict.fromkeys("iu", pd.arrays.IntegerArray)
 _HAS_ARROW = find_spec("pyarrow") is not None
 _HAS_NAN_TEXT = tuple(map(int, pd.__version__.split(".")[:2])) >= (2, 3)
+_RENAMED_UNITS = {"A": "Y", "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 
 
 def column_of(holder: Any) -> Any:
@@ -155,8 +157,13 @@ def _zoned(moments: Any, zone: tzinfo) -> Any:
     return pd.array(flat(moments, "M")).tz_localize(UTC).tz_convert(zone)
 
 
+def period_name(name: str) -> str:
+    """A guest's pandas may be older than 2.2, which renamed these units."""
+    return re.sub(r"(?<![A-Za-z])[AHTSLUN](?![A-Za-z])", lambda unit: _RENAMED_UNITS[unit[0]], name[:40])
+
+
 def _periods(ordinals: Any, name: str) -> Any:
-    return pd.arrays.PeriodArray(flat(ordinals, "i"), dtype=pd.PeriodDtype(name[:40]))
+    return pd.arrays.PeriodArray(flat(ordinals, "i"), dtype=pd.PeriodDtype(period_name(name)))
 
 
 def _masked(values: Any, missing: Any) -> Any:

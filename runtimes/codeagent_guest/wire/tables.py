@@ -105,7 +105,9 @@ BUILDERS = columns.BUILDERS | {
     "pd.levels": Builder(_levels, (list, list, list), lambda levels, *_: 200 * len(levels) + pandas_weight(*levels)),
     "pd.timestamp": Builder(_timestamp, (int, str, tzinfo | None)),
     "pd.timedelta": Builder(lambda count, unit: pd.Timedelta(np.timedelta64(count, unit)), (int, str)),
-    "pd.period": Builder(lambda ordinal, name: pd.Period(ordinal=ordinal, freq=name[:20]), (int, str), lambda *_: 20),
+    "pd.period": Builder(
+        lambda ordinal, name: pd.Period(ordinal=ordinal, freq=columns.period_name(name)), (int, str), lambda *_: 20
+    ),
     "pd.interval": Builder(pd.Interval, (object, object, str)),
     "pd.na": Builder(lambda: pd.NA, ()),
     "pd.nat": Builder(lambda: pd.NaT, ()),

@@ -23,7 +23,7 @@ from codeagent.sandbox.docker.fleet import PLACES
 from tests.support.docker_engine import NO_LANDLOCK, ROOT_IMAGE, Engine, docker_runtime
 from tests.support.runtimes import run, value_of, wait_until
 
-LIMITS = SandboxLimits(seconds=2, memory_mb=64, disk_mb=8, threads=8)
+LIMITS = SandboxLimits(memory_mb=64, disk_mb=8, threads=8)
 CONTAINER = "import os\nos.uname().nodename"  # The engine names the machine after the container.
 FOREVER = "\nimport time\nwhile True: time.sleep(0.01)"
 
@@ -110,18 +110,25 @@ def test_code_alone_in_a_container_cannot_reach_the_relay(alone):
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
-        ("import os\nos.fork()\nwhile True: pass", ErrorCode.SANDBOX_TIMEOUT),
         ("bytearray(200 * 2**20)", ErrorCode.SANDBOX_OOM),
         ("for n in range(9): open(f'{n}', 'wb').write(bytes(2**20))" + FOREVER, ErrorCode.SANDBOX_LIMIT_EXCEEDED),
         ("for n in range(99): open(f'../{n}x', 'wb').write(bytes(2**22))", ErrorCode.SANDBOX_LIMIT_EXCEEDED),
     ],
-    ids=["time", "memory", "its folder", "the rest of the scratch space"],
+    ids=["memory", "its folder", "the rest of the scratch space"],
 )
 def test_limits_hold_in_a_container_of_ones_own(alone, client, code, expected):
     with alone.open() as sandbox:
         container = sandbox.run(CONTAINER).value
         assert sandbox.run(code).error.code == expected
     wait_until(lambda: not exists(client, container))
+
+
+def test_a_timeout_takes_the_codes_processes_along_with_its_container(client):
+    with docker_runtime(image="slim", limits=SandboxLimits(seconds=1), oci_runtime=NO_LANDLOCK) as runtime:
+        done = run(runtime, "import os\nprint(os.uname().nodename)\nos.fork()" + FOREVER)
+        assert done.error.code == ErrorCode.SANDBOX_TIMEOUT
+        wait_until(lambda: not exists(client, done.stdout.strip()))
+        assert value_of(runtime, "1") == 1
 
 
 def test_the_containers_caps_stop_what_the_workers_limits_miss():
@@ -180,7 +187,7 @@ def test_a_restarted_engine_is_an_error_and_the_next_run_works():
             )
             with shared, alone, shared.open() as first, alone.open() as second:
                 assert [sandbox.run("1").value for sandbox in (first, second)] == [1, 1]
-                engine.stop()
+                engine.stop(alone=True)
                 for sandbox in (first, second):
                     error = sandbox.run("1").error
                     assert error.code == ErrorCode.SANDBOX_CRASHED and "engine stopped" in error.message
@@ -190,7 +197,7 @@ def test_a_restarted_engine_is_an_error_and_the_next_run_works():
                 assert [value_of(runtime, "2") for runtime in (shared, alone)] == [2, 2]
             wait_until(lambda: not engine.client.api.containers(all=True))
         finally:
-            engine.stop()
+            engine.stop(alone=True)
 
 
 def test_no_container_outlives_a_killed_host_though_its_fork_lives_on(shared, client):

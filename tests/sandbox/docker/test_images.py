@@ -10,6 +10,7 @@ import pytest
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxError
 from codeagent.sandbox import DockerRuntime, LandlockRuntime, default, default_runtime
+from codeagent.sandbox.values import dumps, loads
 from tests.support.docker_engine import BASE_IMAGE, OTHER_IMAGE, docker_runtime
 from tests.support.runtimes import run, value_of
 
@@ -61,6 +62,14 @@ def test_frames_cross_to_an_older_pandas_without_pyarrow_and_back(other):
         assert sandbox.run("df.groupby('text').x.sum().to_dict()").value == {"é": 1.5, "c": 3}
         assert sandbox.run("(df.text == 'c').tolist()").value == [False, False, True]
         assert sandbox.run("df.describe(include='all')").value.loc["max", "x"] == 3
+
+
+@pytest.mark.parametrize(("unit", "now", "before"), [("Y", b"Y-DEC", b"A-DEC"), ("2h", b"2h", b"2H")])
+def test_periods_are_read_under_the_names_that_an_old_pandas_gives_them(unit, now, before):
+    periods = pd.period_range("2024", periods=2, freq=unit)
+    data = dumps([periods[0], periods])
+    first, both = loads(data.replace(now, before))
+    assert data.count(now) == 2 and first == periods[0] and both.equals(periods)
 
 
 def test_a_symbol_that_the_image_cannot_hold_is_an_error_that_names_the_library():
