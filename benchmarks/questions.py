@@ -1,18 +1,18 @@
 """The first prompt's size beside smolagents', and a small real model's score on questions.jsonl."""
 
-import math
 import sys
-from collections import Counter
 
 import pandas as pd
 import smolagents
 
 from benchmarks.measure import CASES, compare, read_cases, report
 from codeagent import ChatAgent, CodeAgent, Message, get_model
+from codeagent.agents.evaluation import evaluate
 from codeagent.testing import ScriptedModel
 
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 MOST_REPLY_TOKENS = 256
+TABLES = CASES / "dabench/da-dev-tables"
 TYPES = {"float": float, "int": int, "str": str}
 
 
@@ -32,29 +32,22 @@ def prompt_sizes(case, table):
     return [counter.run(messages).usage.input_tokens for messages in (ours.chat_messages(case["question"]), theirs)]
 
 
-def verdict(response, expected):
-    if not response.success:
-        return "failed"
-    value = response.content.value
-    is_right = value == expected if isinstance(expected, str) else math.isclose(value, expected, rel_tol=1e-4)
-    return "right" if is_right else "wrong"
+def show(case, outcome):
+    """An outcome is a score, or the error that kept the case from getting one."""
+    print(case.id, getattr(outcome, "verdict", outcome), repr(case.question[:80]), file=sys.stderr, flush=True)
 
 
 def main():
     cases = read_cases("questions.jsonl")
-    tables = {case["table"]: pd.read_csv(CASES / "dabench/da-dev-tables" / case["table"]) for case in cases}
+    tables = {case["table"]: pd.read_csv(TABLES / case["table"]) for case in cases}
     widest = max(cases, key=lambda case: tables[case["table"]].shape[1])
     for case in (cases[0], widest):
         ours, theirs = prompt_sizes(case, table := tables[case["table"]])
         compare(f"First prompt, a table of {table.shape[1]} columns", "tokens", ours, {"smolagents": theirs})
 
-    model, verdicts = get_model(MODEL, max_tokens=MOST_REPLY_TOKENS), Counter()
-    for case in cases:
-        agent = CodeAgent(model, output_type=TYPES[case["type"]], symbols={"df": tables[case["table"]]})
-        response = agent.run(case["question"])
-        verdicts[outcome := verdict(response, case["expect"])] += 1
-        print(outcome, case["question"], repr(response.messages[-1].text[:150]), file=sys.stderr)
-    report("questions.jsonl with SmolLM2-360M", ", ".join(f"{verdicts[v]} {v}" for v in ("right", "wrong", "failed")))
+    model = get_model(MODEL, max_tokens=MOST_REPLY_TOKENS)
+    board = evaluate(CASES / "questions.jsonl", model, tables=TABLES, concurrency=1, on_case=show)
+    report("questions.jsonl with SmolLM2-360M", board)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import shutil
 from typing import Any
 
 from codeagent.core.text import printable
-from codeagent.data.display import cell_texts, is_tabular, plain_text
+from codeagent.data.display import cell_texts, is_tabular, narrowed, plain_text
 
 MOST_ROWS, WIDEST_CELL = 40, 60  # In a terminal. A pipe gets everything.
 
@@ -33,7 +33,7 @@ def _column(name: str, cells: Any, widest: int | None) -> list[str]:
     """The name, a rule and the cells, all of one width. Numbers go to the right."""
     from rich.cells import cell_len
 
-    cells = cells.infer_objects()
+    cells = narrowed(cells)
     texts = [printable(text).replace("\n", "\\n").replace("\t", "\\t") for text in [name, *cell_texts(cells)]]
     texts = [text if widest is None or len(text) <= widest else f"{text[: widest - 3]}..." for text in texts]
     width = max(map(cell_len, texts))

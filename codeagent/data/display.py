@@ -32,6 +32,12 @@ def is_tabular(value: Any) -> bool:
     return library_of(value) == "pandas" and hasattr(value, "iloc")
 
 
+def narrowed(cells: Any) -> Any:
+    """A column of objects in the type that they share. pandas alone would round integers that have a gap among them."""
+    kind = cells.dropna().infer_objects().dtype.kind
+    return cells.astype("Int64" if kind == "i" else "UInt64") if kind in "iu" else cells.infer_objects()
+
+
 def cell_texts(cells: Any) -> list[str]:
     texts = cells.astype(str) if cells.dtype.kind == "M" else cells
     spec = _float_format(cells.dropna().tolist()) if cells.dtype.kind == "f" else None

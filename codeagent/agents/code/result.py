@@ -74,9 +74,13 @@ class CodeResult(Generic[T]):
     def answer(self) -> Any:
         """What to show a person: `value` or, where untyped code gave no data, what its last piece printed."""
         value = self.value
-        if self.program.output or not isinstance(value, Opaque | None):
+        if self.program.output:
             return value
-        return self.attempts[-1].stdout.strip("\n") or (None if value is None or self.artifacts else value.text)
+        if self.artifacts and (isinstance(value, Opaque) or (_holds_opaque(value) and not self.program.reads_result)):
+            value = None  # What a last `plt.plot` or `plt.hist` happens to give.
+        if not isinstance(value, Opaque | None):
+            return value
+        return self.attempts[-1].stdout.strip("\n") or (value.text if value else None)
 
     @property
     def program(self) -> Program[T]:
@@ -135,6 +139,10 @@ class CodeFailed(AgentError):
         lead = f"The code still failed after {count} attempts. The last failure:" if count > 1 else "The code failed."
         super().__init__(f"{lead} {cause}", code=error.code if error else ErrorCode.SANDBOX_EXECUTION_FAILED)
         self.result = result
+
+
+def _holds_opaque(value: Any) -> bool:
+    return any(map(_holds_opaque, value)) if isinstance(value, list | tuple) else isinstance(value, Opaque)
 
 
 def fenced(text: str, label: str = "") -> str:

@@ -14,11 +14,13 @@ from codeagent.core.errors import AgentError, InputError, ParseError
 from codeagent.core.text import clip
 from codeagent.typed.convert import code_output_type, convert
 
+_Text = Annotated[str, Field(pattern=r"\S")]
+
 
 class _Row(BaseModel, extra="forbid", strict=True, allow_inf_nan=False):
-    question: Annotated[str, Field(pattern=r"\S")]
+    question: _Text
     expect: JsonValue
-    table: str | list[str] = []
+    table: _Text | list[_Text] = []
     type: str | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
     id: str | int | None = None
@@ -69,6 +71,8 @@ def _case(line: str, number: int, folder: Path) -> Case:
             )
     if row.expect is None and not row.type:
         raise InputError('`expect` is null, so give its `type`, such as "float | None".')
+    if not matches(row.expect, row.expect):
+        raise InputError("`expect` holds a number that is not finite, so no answer could be right.")
     kind = row.type or type(row.expect).__name__
     label = str(number if row.id is None else row.id)
     return Case(label, row.question, tables, kind, _expected(row.expect, kind), row.tolerance)

@@ -14,10 +14,11 @@ from pydantic import BaseModel
 from codeagent.agents.code.report.figures import data_uri
 from codeagent.core.jsonable import library_of
 from codeagent.core.text import clip
-from codeagent.data.display import cell_texts, is_tabular, plain_text
+from codeagent.data.display import cell_texts, is_tabular, narrowed, plain_text
 
 MOST_ROWS, MOST_COLUMNS, MOST_OF_A_CELL, MOST_PARTS = 200, 40, 300, 12
 _LONGEST_HEADLINE, _LONGEST_SIDE = 60, 2000
+_MOST_OF_AN_ARRAY = 1000  # Past this, NumPy itself writes only the ends.
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,19 @@ def _block(value: Any, title: str = "") -> Block:
         return _table(value, title)
     if isinstance(value, Mapping) and value:
         return _pairs(value, title)
-    text = plain_text(value)
+    if isinstance(value, list | tuple) and len(value) > MOST_ROWS:
+        return Block("text", title, _text(value[:MOST_ROWS]), left_out=_left_out(len(value), 1))
+    text = _text(value)
     return Block("headline" if 0 < len(text) <= _LONGEST_HEADLINE and "\n" not in text else "text", title, text)
+
+
+def _text(value: Any) -> str:
+    if library_of(value) == "numpy" and getattr(value, "size", 0) > _MOST_OF_AN_ARRAY:
+        return f"{value}\n\nAn array of shape {value.shape}, with its middle left out."
+    try:
+        return plain_text(value)
+    except ValueError:  # Python refuses to write an integer of thousands of digits.
+        return f"This {type(value).__name__} is too long to write out."
 
 
 def _picture(image: Any) -> str:
@@ -70,7 +82,7 @@ def _table(value: Any, title: str) -> Block:
     from codeagent.data.encoders import as_frame
 
     frame = as_frame(value[:MOST_ROWS] if isinstance(value, list) else value.head(MOST_ROWS))
-    columns = {name: cells.infer_objects() for name, cells in frame.iloc[:, :MOST_COLUMNS].items()}
+    columns = {name: narrowed(cells) for name, cells in frame.iloc[:, :MOST_COLUMNS].items()}
     rows = [tuple(columns), *zip(*map(cell_texts, columns.values()), strict=True)]
     numeric = [cells.dtype.kind in "iuf" for cells in columns.values()]
     return Block("table", title, "", _clipped(rows), numeric, _left_out(len(value), frame.shape[1]))
@@ -78,7 +90,7 @@ def _table(value: Any, title: str) -> Block:
 
 def _pairs(value: Mapping[Any, Any], title: str) -> Block:
     shown = dict(islice(value.items(), MOST_ROWS))
-    rows = [("key", "value"), *((str(key), plain_text(item)) for key, item in shown.items())]
+    rows = [("key", "value"), *((str(key), _text(item)) for key, item in shown.items())]
     numeric = [False, all(isinstance(item, int | float) for item in shown.values())]
     return Block("table", title, "", _clipped(rows), numeric, _left_out(len(value), 2))
 

@@ -1,0 +1,27 @@
+import json
+
+from benchmarks import dabench
+from codeagent.agents.evaluation import read_cases
+from tests.support.cases import needs_cases
+from tests.support.model_server import ModelServer
+
+pytestmark = needs_cases
+
+
+def test_every_adapted_question_is_a_sound_case(tmp_path):
+    (file := tmp_path / "cases.jsonl").write_text("\n".join(map(json.dumps, dabench.adapted())))
+    cases = read_cases(file, dabench.TABLES)
+    assert len(cases) == 219
+    assert (cases[0].type, cases[0].accepts(34.65), cases[0].accepts(34.646)) == ("float", True, False)
+
+
+def test_both_agents_can_score(monkeypatch, capsys):
+    first = dabench.adapted()[:1]
+    monkeypatch.setattr(dabench, "adapted", lambda _: first)
+    mean = 'round(df["Fare"].mean(), 2)'
+    with ModelServer(f"```python\nresult = {mean}\n```", f"<code>\nfinal_answer(str({mean}))\n</code>") as server:
+        monkeypatch.setenv("CODEAGENT_BASE_URL", f"{server.url}/v1")
+        dabench.main(["1", "--model", "compatible:test"])
+    row = capsys.readouterr().out
+    assert "| 1 right, 0 wrong, 0 failed; 120 tokens" in row
+    assert "smolagents 1 right, 0 wrong, 0 failed; 120 tokens" in row
