@@ -59,7 +59,8 @@ class HttpRequest:
 def redacted(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[hidden]")
+            for spelling in (secret, secret.replace("/", "\\/"), quote(secret, safe="")):  # As in JSON and in a URL.
+                text = text.replace(spelling, "[hidden]")
     return text
 
 

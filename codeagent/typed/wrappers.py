@@ -19,7 +19,7 @@ _SCHEMA_KEYS |= {"enum", "format", "minimum", "maximum"}
 _TYPE_KEYS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 _TYPE_NAMES = ("object", "array", "string", "number", "integer", "boolean")
 _BLANK_TEXT = re.compile(r"\.\.\.|…|<[\w |]{4,}>|str(?:ing)?(?: ?(?:\||or) ?null)?")
-_TYPE_TEXT = re.compile(r"int(?:eger)?|float|number|bool(?:ean)?|object|array|\w++(?: ?\| ?\w++)+")
+_TYPE_TEXT = re.compile(r"int(?:eger)?|float|number|bool(?:ean)?|object|array|\w++(?: ?\| ?\w++)++")
 _SUCCESS = (("status", "ok"), ("status", "success"), ("success", True), ("error", None))
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 

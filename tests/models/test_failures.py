@@ -129,3 +129,16 @@ def test_a_refused_field_of_the_users_own_is_an_error():
         model = server.model(extra_body={"response_format": {"type": "json_object"}})
         with pytest.raises(ModelError, match="Unknown field"):
             complete(model, replace(HELLO, output=CITY))
+
+
+@pytest.mark.parametrize("echo", ["sk/canary+1", r"sk\/canary+1", "sk%2Fcanary%2B1"])
+def test_an_escaped_key_is_hidden_too(echo):
+    with ModelServer(Status(400, f'{{"detail": "{echo}"}}'.encode())) as server, pytest.raises(ModelError) as caught:
+        complete(server.model(api_key="sk/canary+1"))
+    assert '"[hidden]"' in str(caught.value)
+
+
+@pytest.mark.parametrize(("reason", "finish"), [("MAX_TOKENS", "length"), ("SAFETY", "filtered"), ("eos", "stop")])
+def test_a_gateway_may_end_a_reply_in_its_vendors_words(reason, finish):
+    with ModelServer(Status(200, {"choices": [{"message": {"content": "The"}, "finish_reason": reason}]})) as server:
+        assert complete(server.model()).finish == finish

@@ -27,7 +27,11 @@ from codeagent.models.dialects import (
 from codeagent.models.failures import ReportedFailure
 from codeagent.models.settings import Settings
 
-_FINISHES: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "filtered"}
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "safety", "recitation"), "filtered"),
+    "refusal": "refusal",
+}
 _FAILED = ("error", "abort", "canceled", "insufficient_system_resource")
 
 
@@ -117,7 +121,7 @@ class Decoder(ReplyDecoder):
         for choice in (event.get("choices") or ())[:1]:
             whole = choice.get("message")
             yield from self._read(choice.get("delta") or whole or {}, streamed=not whole)
-            reason = choice.get("finish_reason")
+            reason = string(choice.get("finish_reason") or "").lower()  # Gateways pass on their vendors' words.
             if reason in _FAILED:
                 raise ReportedFailure({"error": f"The server gave up on the reply ({reason})."})
             if reason or whole:
