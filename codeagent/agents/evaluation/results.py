@@ -89,9 +89,8 @@ def _settings_identity(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Limits count too: a case that failed for want of time may pass with more."""
     identity = {}
     for name in settings.keys() - _OBSERVERS:
-        value = settings[name]
         try:
-            identity[name] = digest([type(value), value.limits] if name == "runtime" and value else value).hex()
+            identity[name] = digest(settings[name]).hex()
         except Exception as error:  # Pickling may raise anything.
             raise ConfigurationError(f"{name}= cannot be compared with that of earlier results ({error}).") from None
     return identity

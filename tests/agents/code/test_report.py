@@ -71,6 +71,7 @@ def test_a_report_holds_the_whole_story(show, df):
     ]
     assert page.each("img", "node.naturalWidth > 100") == [True]
     assert page.each("code", "[node.textContent, node.checkVisibility()]") == [[code, True], ["df.price", False]]
+    assert page.each(".keyword") == ["import", "as"]
     assert "drawn" in page.each("samp")
     assert "AttributeError" in page.each("details")[0]
     assert page.each(".spend li") == ["Model scripted:model", "Tokens 1,200 in, 34 out", "Cost $0.0123", "Time 2.5 s"]

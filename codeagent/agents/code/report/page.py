@@ -113,7 +113,7 @@ class _Report:
 
 def _highlighted(code: str) -> Iterator[tuple[str, str]]:
     for token, text in PythonLexer(ensurenl=False).get_tokens(code):
-        yield next((style for kind, style in _STYLES.items() if token in kind), ""), text
+        yield next((_STYLES[kind] for kind in token.split() if kind in _STYLES), ""), text
 
 
 @cache
