@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from codeagent.core.errors import SandboxError
 from codeagent.sandbox.libraries import installed_libraries
@@ -15,7 +15,10 @@ from codeagent.sandbox.runtime import Runtime
 from codeagent.sandbox.worker import Worker
 
 if TYPE_CHECKING:
-    from codeagent.sandbox.forked.template import Template
+    if sys.platform == "linux":
+        from codeagent.sandbox.forked.template import Template
+    else:
+        Template = Any
 
 
 class LandlockRuntime(Runtime):
@@ -42,7 +45,8 @@ class LandlockRuntime(Runtime):
             return template.take(wait=False) if template else None
         # A template that has died is found out by asking it, and replaced by asking again.
         for _ in range(2):
-            if worker := self._template(preloads).take(wait=True):
+            worker: Worker | None = self._template(preloads).take(wait=True)
+            if worker:
                 return worker
         raise SandboxError("The sandbox's template process keeps dying. Is the machine out of memory?")
 
@@ -53,9 +57,10 @@ class LandlockRuntime(Runtime):
             template.close()
 
     def _template(self, preloads: tuple[str, ...]) -> Template:
-        if sys.platform != "linux":
+        if sys.platform == "linux":
+            from codeagent.sandbox.forked.template import Template
+        else:
             raise SandboxError(f"LandlockRuntime needs Linux, and this is {sys.platform}. Use DockerRuntime.")
-        from codeagent.sandbox.forked.template import Template
 
         with self._lock:
             template = self._templates.get(preloads)

@@ -1,14 +1,17 @@
-"""A worker at the other end of a socket, on a POSIX host."""
+"""A worker at the other end of a socket, on a Linux host."""
 
 from __future__ import annotations
 
 import select
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from codeagent.sandbox.worker import Outgoing, Worker
+
+assert sys.platform == "linux"
 
 _READ_BYTES = 2**18
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)

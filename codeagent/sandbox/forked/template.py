@@ -7,10 +7,14 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
 from contextlib import suppress
+
+# ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
+assert sys.platform == "linux"
 
 from codeagent.core.errors import SandboxError
 from codeagent.core.execution import ExecutionError

@@ -16,6 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+# ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
+assert sys.platform == "linux"
+
 from codeagent_guest.container.messages import CHUNK, COPIES, HEADER, Message, Splitter, Window, pack
 from codeagent_guest.container.packages import metadata_folders, modules_of
 from codeagent_guest.container.templates import Fork, Templates

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 from codeagent_guest.container.messages import HOME
 from codeagent_guest.folders import remove_folder
 
+assert sys.platform == "linux"
+
 if sys.platform != "linux":
     raise ImportError("This module runs only inside a Linux container.")
 

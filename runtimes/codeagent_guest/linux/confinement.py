@@ -14,6 +14,8 @@ from typing import Any
 import codeagent_guest
 from codeagent_guest.linux import kernel, landlock, seccomp
 
+assert sys.platform == "linux"
+
 _MAX_DESCRIPTORS = 256
 _OWN_MAPS = "/proc/self/maps"
 _SYSTEM_PATHS = (

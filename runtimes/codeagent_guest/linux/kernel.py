@@ -4,6 +4,9 @@ import ctypes
 import os
 import signal
 import struct
+import sys
+
+assert sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long

@@ -3,7 +3,11 @@
 import os
 import stat
 import struct
+import sys
 from contextlib import suppress
+
+# ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
+assert sys.platform == "linux"
 
 from codeagent_guest.linux.kernel import call
 

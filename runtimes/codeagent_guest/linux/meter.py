@@ -6,10 +6,13 @@ import errno
 import os
 import signal
 import stat
+import sys
 import time
 from contextlib import suppress
 
 from codeagent_guest.usage import Usage
+
+assert sys.platform == "linux"
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _STATE, _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 0, 11, 12, 17, 49

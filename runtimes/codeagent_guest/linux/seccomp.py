@@ -7,7 +7,11 @@ import mmap
 import os
 import socket
 import struct
+import sys
 import termios
+
+# ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
+assert sys.platform == "linux"
 
 from codeagent_guest.linux.kernel import call
 from codeagent_guest.linux.syscalls import GUARDED, HARMLESS

@@ -19,6 +19,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
+# ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
+assert sys.platform == "linux"
+
 from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.executor import Dialect
 from codeagent_guest.folders import remove_folder

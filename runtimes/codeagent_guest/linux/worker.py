@@ -9,6 +9,9 @@ import sys
 from contextlib import suppress
 from typing import BinaryIO, NoReturn
 
+# ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
+assert sys.platform == "linux"
+
 from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.executor import Dialect
 from codeagent_guest.link import Link
