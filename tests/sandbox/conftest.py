@@ -1,7 +1,12 @@
 import pytest
 
 from codeagent.sandbox import SandboxLimits
+from tests.support.restricted import applies
 from tests.support.runtimes import RUNTIMES, started
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if applies(item)]
 
 
 @pytest.fixture(scope="session", params=RUNTIMES)

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from codeagent.core.errors import SandboxError
-from codeagent.sandbox import LandlockRuntime
+from codeagent.sandbox import LandlockRuntime, RestrictedPythonRuntime
 
 
 def _docker(limits):
@@ -15,8 +15,18 @@ def _docker(limits):
     return docker_runtime(limits=limits)
 
 
+def _restricted(limits):
+    """With the policy opened to what the suite's attempts import, so that they reach the kernel's walls."""
+    imports = "codeagent_guest ctypes fcntl gc json mmap os pickle pydantic resource signal socket subprocess sys types"
+    return RestrictedPythonRuntime(limits=limits, confined=True, imports=imports.split())
+
+
+def _unconfined(limits):
+    return RestrictedPythonRuntime(limits=limits, confined=False)
+
+
 # Each is called with `limits=`.
-RUNTIMES = {"landlock": LandlockRuntime, "docker": _docker}
+RUNTIMES = {"landlock": LandlockRuntime, "docker": _docker, "restricted": _restricted, "unconfined": _unconfined}
 
 
 def started(name, limits=None):

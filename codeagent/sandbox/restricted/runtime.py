@@ -129,4 +129,6 @@ def _kernel_has_landlock() -> bool:
     """Asked of the kernel itself, so that a passing failure to start a template never lowers the wall."""
     import ctypes
 
-    return sys.platform == "linux" and ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, None, 0, _ASK_VERSION) > 0
+    if sys.platform != "linux":
+        return False
+    return int(ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, None, 0, _ASK_VERSION)) > 0

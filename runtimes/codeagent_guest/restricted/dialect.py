@@ -64,5 +64,6 @@ def _withheld(name: str) -> Callable[..., NoReturn]:
 def _vars(*target: Any) -> Any:
     if not target:
         raise refusal(f"vars() needs an argument here. {WITHHELD['locals']}")
-    vars(*target)  # For its errors.
-    return attributes.read(target[0], "__dict__")
+    if len(target) > 1 or (found := attributes.read(target[0], "__dict__", None)) is None:
+        raise TypeError("vars() takes one argument, which must have a __dict__ attribute")
+    return found

@@ -14,7 +14,7 @@ from codeagent_guest.restricted.vetted import VETTED
 
 class _View(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
-        raise refusal(f"{self.__name__}.{name} cannot be changed here. Keep the value in a variable of your own.")
+        vars(self)["_assign"](name, value)
 
 
 class Imports:
@@ -47,7 +47,12 @@ class Imports:
         if name not in self._views:
             module = importlib.import_module(name)
             self._views[name] = view = _View(name, module.__doc__)
-            vars(view).update(__getattr__=partial(self._member, name, module), __dir__=partial(self._names, name))
+            # Not in the class, which the code can reach and could call with any module's name.
+            vars(view).update(
+                __getattr__=partial(self._member, name, module),
+                __dir__=partial(self._names, name),
+                _assign=partial(self._assign, name, module),
+            )
         return self._views[name]
 
     def _names(self, name: str) -> list[str]:
@@ -75,6 +80,13 @@ class Imports:
         if home != "sys":  # Its streams change.
             vars(self._views[home])[name] = value
         return value
+
+    def _assign(self, home: str, module: ModuleType, name: str, value: Any) -> None:
+        path = f"{home}.{name}"
+        if not (self._is_trusted(path) or path in ("sys.stdout", "sys.stderr")):
+            raise refusal(f"{path} cannot be changed here. Keep the value in a variable of your own.")
+        setattr(module, name, value)
+        vars(self._views[home]).pop(name, None)
 
 
 def _lineage(name: str) -> list[str]:

@@ -47,7 +47,7 @@ def is_own(target: Any) -> bool:
 def owns_attribute(target: Any, name: str) -> bool:
     """Whether the object is the code's own, and the attribute is not inherited from a class that is not."""
     if type(target) is super:
-        target = target.__self_class__
+        target = target.__self_class__  # type: ignore[attr-defined]
     if not is_own(target):
         return False
     classes = ancestors(type(target)) + (ancestors(target) if is_class(target) else ())

@@ -75,8 +75,9 @@ class Policy(RestrictingNodeTransformer):
     def visit_Match(self, node: ast.Match) -> list[ast.AST]:
         """A pattern can only name its class, so a variable set just before holds the checked ones."""
         outer = self._holder, self._class_finders
-        holder, finders = self._holder, self._class_finders = f"<match {node.lineno}:{node.col_offset}>", []
+        self._holder, self._class_finders = f"<match {node.lineno}:{node.col_offset}>", []
         self.node_contents_visit(node)
+        holder, finders = self._holder, self._class_finders
         self._holder, self._class_finders = outer
         if not finders:
             return [node]

@@ -81,8 +81,8 @@ def _read_for_dataclasses(target: Any, name: str, *default: Any) -> Any:
 
 
 def _read_for_copying(target: Any, name: str, *default: Any) -> Any:
-    method = getattr(target, name, *default)
-    if method is None or not name.startswith("__reduce"):
+    method: Any = getattr(target, name, *default)
+    if not (callable(method) and name.startswith("__reduce")):
         return method
     return lambda *protocol: "itself" if is_alias(target) else _checked_recipe(target, method(*protocol))
 
@@ -91,7 +91,8 @@ def _checked_recipe(original: Any, recipe: Any) -> Any:
     """A recipe for a copy can name any attribute to read or write, and the code gets to see the copied state."""
     if isinstance(recipe, str):
         return recipe
-    build, arguments, state, *items = (*recipe, None) if len(recipe := tuple(recipe)) == 2 else recipe
+    build, arguments, *rest = recipe
+    state, *items = rest or [None]
     fields, slots = state if type(state) is tuple and len(state) == 2 else (state, None)
     if not _is_of_trusted_library(original):
         _check_state(original, slots)

@@ -1,0 +1,24 @@
+"""The conformance tests whose code RestrictedPythonRuntime refuses. tests/sandbox/restricted/ has their stand-ins."""
+
+import re
+
+_USES_WITHHELD_BUILTINS = r"humaneval|globals\(\)|a_library_too_large"
+_NEEDS_THE_KERNEL = (
+    r"test_confinement\.py|descriptors_are_capped|a_crash_is"
+    r"|all_ways_of_printing|deleted files|deep folders"
+)
+_USES_UNVETTED_MODULES = r"""(?x)
+    many_threads | a_thread_left | threads_are | pickle\.loads | import\ signal | mmap
+    | memory_is_capped\[.*code3 | artifacts_are_the_files
+    | numpy | figures | scientific | ordinary_programs | frames_return | analysts | writable_copy | an_image
+    | records_read | instances_of_the_codes
+"""
+_LEFT_OUT = {
+    "restricted": [_USES_WITHHELD_BUILTINS],
+    "unconfined": [_USES_WITHHELD_BUILTINS, _NEEDS_THE_KERNEL, _USES_UNVETTED_MODULES],
+}
+
+
+def applies(test):
+    runtime_name = test.callspec.params.get("runtime_name") if hasattr(test, "callspec") else None
+    return not any(re.search(pattern, test.nodeid) for pattern in _LEFT_OUT.get(runtime_name, ()))
