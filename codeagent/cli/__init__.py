@@ -18,9 +18,11 @@ COMMANDS = {
     "chat": "chat:chat",
     "rerun": "rerun:rerun",
     "eval": "eval:score_cases",
+    "exec": "exec:execute",
     "runs": "runs:app",
     "serve": "serve:serve",
     "mcp": "mcp:mcp",
+    "doctor": "doctor:doctor",
 }
 
 

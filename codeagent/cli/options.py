@@ -69,10 +69,12 @@ def load_if_local(model: Model) -> None:
             model.load()
 
 
-def chosen_runtime(kind: RuntimeKind | None, seconds: float | None = None, memory_mb: int | None = None) -> Runtime:
+def chosen_runtime(
+    kind: RuntimeKind | None, seconds: float | None = None, memory_mb: int | None = None, **more_limits: int | None
+) -> Runtime:
     from codeagent import sandbox
 
-    given: dict[str, Any] = {"seconds": seconds, "memory_mb": memory_mb}
+    given: dict[str, Any] = {"seconds": seconds, "memory_mb": memory_mb, **more_limits}
     limits = sandbox.SandboxLimits(**{name: value for name, value in given.items() if value is not None})
     if kind is None and limits == sandbox.SandboxLimits():
         return sandbox.default_runtime()

@@ -66,6 +66,10 @@ class Engine:
             raise SandboxError("The Docker engine cannot limit memory and processes. Give it those cgroup controllers.")
         self._cpus = min(cpus, facts["NCPU"])
 
+    def has_image(self) -> bool:
+        with _reporting("The Docker engine could not list its images"):
+            return self.recipe.has_base(self._api)
+
     def obtain_image(self) -> str:
         with _reporting(f"The Docker engine could not provide the image {self.recipe.image}"):
             return self.recipe.obtain(self._api)

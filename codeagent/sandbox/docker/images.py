@@ -38,9 +38,18 @@ class Recipe(NamedTuple):
         inputs = [dockerfile, api.inspect_image(base)["Id"].encode()]
         return self._built(api, "packages", inputs, fileobj=io.BytesIO(dockerfile))
 
+    def has_base(self, api: docker.APIClient) -> bool:
+        return _exists(api, self._tag(self.image, self._sources()) if self.image in _SHIPPED else self.image)
+
     def _shipped(self, api: docker.APIClient) -> str:
-        folder = _dockerfiles() / self.image
-        return self._built(api, self.image, [file.read_bytes() for file in sorted(folder.iterdir())], path=str(folder))
+        return self._built(api, self.image, self._sources(), path=str(_dockerfiles() / self.image))
+
+    def _sources(self) -> list[bytes]:
+        return [file.read_bytes() for file in sorted((_dockerfiles() / self.image).iterdir())]
+
+    def _tag(self, name: str, inputs: list[bytes]) -> str:
+        digest = hashlib.sha256(repr([inputs, sorted(self.build_args.items())]).encode()).hexdigest()
+        return f"codeagent-{name}:{digest[:16]}"
 
     def _named(self, api: docker.APIClient) -> str:
         if not _exists(api, self.image):
@@ -48,8 +57,7 @@ class Recipe(NamedTuple):
         return self.image
 
     def _built(self, api: docker.APIClient, name: str, inputs: list[bytes], **source: Any) -> str:
-        digest = hashlib.sha256(repr([inputs, sorted(self.build_args.items())]).encode()).hexdigest()
-        tag = f"codeagent-{name}:{digest[:16]}"
+        tag = self._tag(name, inputs)
         if not _exists(api, tag):
             events = api.build(tag=tag, buildargs=dict(self.build_args), rm=True, forcerm=True, decode=True, **source)
             _follow(f"Building the sandbox image {tag}", events)

@@ -6,6 +6,7 @@ import secrets
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path, PurePath, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from codeagent.sandbox.worker import Worker
 from codeagent_guest.container.messages import COPIES
 
 if TYPE_CHECKING:
+    from codeagent.sandbox.docker.engine import Engine
     from codeagent.sandbox.docker.fleet import Fleet
 
 
@@ -59,6 +61,11 @@ class DockerRuntime(Runtime):
         """Whether sandboxes are proved to be confined from each other. If not, each gets a container of its own."""
         return self._started().shares_containers
 
+    def has_image(self) -> bool:
+        """Whether the engine holds `image` already. Nothing is pulled or built. Raises if no engine answers."""
+        with closing(self._engine()) as engine:
+            return engine.has_image()
+
     def _start(self) -> None:
         self._started()
 
@@ -90,15 +97,19 @@ class DockerRuntime(Runtime):
             self._fleet.disown()
         self._fleet, self._lock = None, threading.Lock()
 
-    def _started(self) -> Fleet:
+    def _engine(self) -> Engine:
         from codeagent.sandbox.docker.engine import Engine
-        from codeagent.sandbox.docker.fleet import Fleet
         from codeagent.sandbox.docker.images import Recipe
+
+        recipe = Recipe(self.image, self.packages, self.build_args)
+        return Engine(self.engine, recipe, self.limits, self.cpus, self.oci_runtime)
+
+    def _started(self) -> Fleet:
+        from codeagent.sandbox.docker.fleet import Fleet
 
         with self._lock:
             if self._fleet is None:
-                recipe = Recipe(self.image, self.packages, self.build_args)
-                self._fleet = Fleet(Engine(self.engine, recipe, self.limits, self.cpus, self.oci_runtime))
+                self._fleet = Fleet(self._engine())
                 self._close_fleet = weakref.finalize(self, self._fleet.close)
             return self._fleet
 

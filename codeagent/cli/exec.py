@@ -1,0 +1,89 @@
+"""`codeagent exec`: a script, run in a sandbox."""
+
+from __future__ import annotations
+
+import re
+import sys
+from importlib.util import decode_source
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from codeagent.cli import files as f
+from codeagent.cli import options as o
+from codeagent.cli.console import stderr, stdout
+from codeagent.cli.exits import Exit
+from codeagent.core.errors import ErrorCode, InputError
+
+if TYPE_CHECKING:
+    from codeagent.sandbox import Execution, Sandbox
+
+MOST_OUTPUT = 10_000_000
+_SET_ARGUMENTS = "import sys\nsys.argv[:] = [script, *map(str, files)]\ndel sys, script"
+
+
+def execute(
+    script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or - for stdin.")],
+    files: Annotated[
+        list[Path] | None,
+        Argument(metavar="[FILES]...", help="Files and folders that the script may read, as `files` or sys.argv[1:]."),
+    ] = None,
+    folder: f.Folder = f.DEFAULT_FOLDER,
+    runtime_name: o.RuntimeName = None,
+    seconds: o.Seconds = None,
+    memory_mb: o.MemoryMb = None,
+    disk_mb: Annotated[int | None, Option("--disk", metavar="MB", help="The limit on the script's files.")] = None,
+) -> None:
+    """Run a Python script in a sandbox, with no model."""
+    from codeagent.data import save_new
+
+    code, paths = _source(script), files or []
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{missing[0]} does not exist. After the script, name the files and folders that it may read.")
+    with o.chosen_runtime(runtime_name, seconds, memory_mb, disk_mb=disk_mb, output_chars=MOST_OUTPUT) as runtime:
+        sandbox = runtime.open({"script": script, "files": paths})
+        prepared = sandbox.run(_SET_ARGUMENTS)
+        done, shown = (prepared, 0) if prepared.error else _run_showing_output(sandbox, code)
+    for artifact in done.artifacts:
+        stderr.print(f"Saved {save_new(folder, artifact.name, artifact.data)}", "green")
+    status = _report(done, script)
+    if shown < len(done.stdout):
+        stderr.error(f"The output was cut after {MOST_OUTPUT:,} characters. Have the script write it to a file.")
+        status = status or Exit.FAILED
+    raise SystemExit(status)
+
+
+def _source(script: str) -> str:
+    try:
+        return decode_source(sys.stdin.buffer.read() if script == "-" else Path(script).read_bytes())
+    except (OSError, SyntaxError, UnicodeDecodeError) as error:
+        raise InputError(f"The script {script} cannot be read: {error}") from None
+
+
+def _run_showing_output(sandbox: Sandbox, code: str) -> tuple[Execution, int]:
+    """Also gives how many characters were shown."""
+    from codeagent.core.execution import HostCall, Output
+
+    shown = 0
+    sandbox.start(code, preview=True)  # The last expression is no result here, so it stays in the sandbox.
+    while isinstance(progress := sandbox.advance(), Output):
+        stdout.print(progress.text, end="")
+        shown += len(progress.text)
+    assert not isinstance(progress, HostCall)  # There is no host function to call.
+    return progress, shown
+
+
+def _report(done: Execution, script: str) -> int:
+    """Print the failure, if any, and give the exit code, as Python would."""
+    if (error := done.error) is None:
+        return 0
+    if error.type == "SystemExit" and re.fullmatch(r"-?[0-9]{1,18}", error.message):
+        return int(error.message) % 256 or Exit.FAILED
+    if error.type == "SystemExit":
+        stderr.print(error.message)
+    elif error.code == ErrorCode.SANDBOX_EXECUTION_FAILED:
+        stderr.print(error.traceback.replace('File "<step 2>"', f'File "{script}"'), end="")
+    else:
+        stderr.error(error.message)
+    return Exit.FAILED
