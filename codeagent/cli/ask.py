@@ -10,6 +10,7 @@ from typer import Argument, Option
 from codeagent.cli import files as f
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr, stdout
+from codeagent.core.errors import InputError
 
 
 def ask(
@@ -41,6 +42,8 @@ def ask(
     sheet: f.Sheet = None,
 ) -> None:
     """Answer a question about files, showing the code as it runs."""
+    if not question.strip():
+        raise InputError("The question is empty. Put it in quotes before the files.")
     files = f.given_or_piped(files)
     sandboxes = None if show_prompt else o.started_runtime(files, runtime, seconds, memory_mb)
 

@@ -74,8 +74,6 @@ def rerun(
 def _repaired(
     failed: CodeResult[Any], inputs: Inputs, script: Path, console: Console, **settings: Any
 ) -> CodeResult[Any]:
-    from dataclasses import replace
-
     from codeagent.agents.code.analyst import Analyst
     from codeagent.agents.code.rerunning import checked_program, repair_request
     from codeagent.cli.answers import announce_saved
@@ -86,7 +84,7 @@ def _repaired(
     analyst = Analyst(inputs=inputs, runtime=old.runtime, output_type=old.output, reusable=True, **settings)
     o.load_if_local(analyst.model)
     result = follow(analyst.stream(repair_request(failed, private=analyst.private)), console).unwrap()
-    new = replace(checked_program(result), question=old.question)
+    new = checked_program(result, mends=old)
     _show_changes(old, new, console)
     announce_saved(save_new(script.parent, f"{script.stem}-repaired.py", new.script.encode()), console)
     return result

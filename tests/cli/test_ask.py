@@ -121,6 +121,11 @@ def test_no_answer_is_no_success(rides, replies, code, complaint):
     assert complaint in ended.err
 
 
+def test_an_empty_question_is_refused(rides):
+    ended = codeagent("ask", " ", rides, replies=[MEAN])
+    assert (ended.code, ended.requests) == (2, [])
+
+
 def test_an_ambiguous_file_names_the_option_that_settles_it(rides):
     Path("a.csv").write_text("day,n\n03/04/2025,1\n")
     assert "--date-order" in codeagent("ask", "Q", "a.csv", replies=[MEAN]).err

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from codeagent.agents.code.analyst import ask
 from tests.support.cli import codeagent
+from tests.support.code import writes
 
 TOTAL = "result = df[df.day.dt.month > 2].price.sum()"
 APRIL = "day,city,price\n01/04/2026,Oslo,10\n02/04/2026,Lima,20\n"
@@ -123,3 +125,11 @@ def test_a_private_repair_keeps_the_error_to_itself(rides):
     saved(rides, "result = df.city.map(lambda city: {'Oslo': 1, 'Lima': 2}[city]).sum()")
     ended = rerun(APRIL.replace("Lima", "MARKED"), "--repair", "--private", replies=["result = len(df)"])
     assert ended.code == 0 and "MARKED" in ended.err and "MARKED" not in ended.sent
+
+
+def test_a_repair_cannot_keep_a_copied_number(rides):
+    code = "result = 35.25 / len(df)"
+    ask("Q", rides, model=writes("df.price.cumprod().sum()", code), output_type=float).program.save("analysis.py")
+    ended = rerun(APRIL, "--repair", replies=[code])
+    assert (ended.code, ended.out, Path("analysis-repaired.py").exists()) == (1, "", False)
+    assert "uses 35.25" in ended.err

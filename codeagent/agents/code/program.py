@@ -76,7 +76,7 @@ class Program(Generic[T]):
         """Read a saved script, without running it. With no `output_type`, the recorded one applies."""
         try:
             return cls.from_script(Path(path).expanduser().read_text("utf-8-sig"), output_type, runtime=runtime)
-        except (InputError, OSError, UnicodeError, SyntaxError) as error:
+        except (InputError, OSError, UnicodeError, SyntaxError, RecursionError) as error:
             raise InputError(f"Cannot load {path}: {getattr(error, 'strerror', None) or error}") from error
 
     @classmethod
@@ -118,7 +118,7 @@ class Program(Generic[T]):
     def run(self, /, **symbols: Any) -> CodeResult[T]:
         """Run it in a fresh sandbox. If it fails, the result's status says so and reading its `value` raises.
 
-        On new data it fails without running if its answer is typed in, or a column that it uses is gone or retyped.
+        Given data, it fails without running if its answer is typed in, or a column that it uses is gone or retyped.
         """
         return self.run_on(Inputs(symbols, columns=columns_of(symbols)))
 
@@ -129,9 +129,8 @@ class Program(Generic[T]):
 
     async def run_async(self, /, **symbols: Any) -> CodeResult[T]:
         session = Session()
-        return await async_driver.finish(
-            self._steps(Inputs(symbols, columns=columns_of(symbols)), session), session.cancel
-        )
+        inputs = Inputs(symbols, columns=columns_of(symbols))
+        return await async_driver.finish(self._steps(inputs, session), session.cancel)
 
     def subflow(self, symbols: Mapping[str, Any], parent: Run) -> Flow[CodeResult[T]]:
         """Run it as a part of an agent's flow, with no check of the inputs."""
@@ -151,8 +150,8 @@ class Program(Generic[T]):
         return result
 
     def _refusal(self, inputs: Inputs) -> ExecutionError | None:
-        new = [value for name, value in inputs.symbols.items() if value is not self.data.get(name)]
-        if not any(kind_of(value) in ("data", "path") for value in new):
+        # Even the very same object may have been changed in place.
+        if not any(kind_of(value) in ("data", "path") for value in inputs.symbols.values()):
             return None
         changes = column_changes(self.code, self.table_columns, inputs.columns)
         if texts := [change.text for change in changes if change.matters]:

@@ -29,14 +29,16 @@ _INSPECTIONS = {"print", "len", "list", "head", "tail", "describe", "info", "uni
 _INSPECTIONS |= {"isna", "isnull", "groupby", "sum", "mean", "median", "min", "max", "count", "size", "tolist"}
 
 
-def checked_program(result: CodeResult[Any]) -> Program[Any]:
+def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = None) -> Program[Any]:
     """The result's program without its mere looks at the data, once its script has given the same answer afresh."""
     program = result.program
+    if mends:
+        program = replace(program, question=mends.question, copied=program.copied | mends.copied)
     for attempt in result.attempts[:-1]:
         if attempt.status is CodeStatus.CODING and _only_looks(attempt.code):
             program = replace(program, code=program.code.replace(f"{attempt.code}\n\n", "", 1))
     loaded = Program.from_script(program.script, runtime=program.runtime)
-    again = replace(loaded, output=program.output, data=program.data).run()
+    again = replace(loaded, output=program.output).run(**program.data)
     if again.error or not _same(again.answer, result.answer):
         outcome = again.error.message if again.error else f"It gave {clip(repr(again.answer), 200)}."
         raise AgentError(

@@ -206,9 +206,10 @@ def test_numbers_copied_from_output(df, look, code, is_copied):
 def test_a_typed_in_answer_stands_but_is_not_given_for_new_data(driver, df):
     program = program_of(df, "result = 42", output_type=int)
     assert program.run().value == 42
+    df.loc[0, "fare"] = 100
     for each in (program, Program.from_script(program.script)):
         with pytest.raises(CodeFailed, match="typed in"):
-            _ = driver.call(each, "run", df=df.head(1)).value
+            _ = driver.call(each, "run", df=df).value
 
 
 @pytest.mark.parametrize("private", [False, True])
