@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from codeagent.agents.code.syntax import names_bound, names_changed, names_read, parse_quietly
 
-_FENCE = re.compile(r"^(?P<before>[^`~\n]*?)(?P<fence>`{3,}|~{3,})[ \t]*(?P<label>[^`\n]*)$")
+_FENCE = re.compile(r"^(?P<before>[^`~\n]*?)(?P<fence>`{3,}+|~{3,}+)(?P<label>[^`\n]*+)$")
 _PYTHON_LABEL = re.compile(r"\{?(python|py|ipython)\d?\b.*|tool_code", re.IGNORECASE)
-_ONE_LINE_BLOCK = re.compile(r"```(?:python|py)[ \t]+([^\n]+?)```", re.IGNORECASE)
+_ONE_LINE_BLOCK = re.compile(r"```(?:python|py)[ \t]++([^\n]+?)```", re.IGNORECASE)
 _REASONING_TAGS = "think|thinking|reasoning"
 _LEADING_REASONING = re.compile(rf"(\s*+<({_REASONING_TAGS})>.*?(</({_REASONING_TAGS})>|\Z))+", re.I | re.DOTALL)
-_BARE_REASONING_END = re.compile(rf"^</({_REASONING_TAGS})>[ \t]*$", re.IGNORECASE | re.MULTILINE)
+_BARE_REASONING_END = re.compile(rf"</({_REASONING_TAGS})>[ \t]*+($|(?=```))", re.IGNORECASE | re.MULTILINE)
 _STRING_OR_COMMENT = re.compile(r'''"""|\'\'\'|\\.|["'#]''')
 _INCIDENTAL = ("import ", "from ", "print(", "#")
 

@@ -77,6 +77,7 @@ REPLIES = {
         "result = x",
     ),
     "reasoning opened by the template": ("```python\nf(y)\n```\n</think>\n```python\nresult = x\n```", "result = x"),
+    "reasoning that ends in mid-line": ("```python\nf(y)\n```\nNo.</think>```python\nf(x)\n```", "f(x)"),
     "a reasoning tag in the code": ('```python\nresult = x.split("</think>")\n```', 'result = x.split("</think>")'),
     "an interactive session": ("```python\n>>> result = x\n>>> result\n3\n```", "result = x\nresult"),
     "unfinished reasoning": ("<think>\n```python\nresult = y\n```", None),
