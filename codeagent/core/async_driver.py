@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -69,13 +70,23 @@ async def _perform(io: Io[T]) -> T:
         assert io.blocking
         work = asyncio.wrap_future(in_thread(io.blocking))
     if io.seconds is None:
-        return await work
+        return await _outcome(work)
     try:
         async with asyncio.timeout(io.seconds) as timeout:
-            return await work
+            return await _outcome(work)
     except TimeoutError:
         if timeout.expired():
             raise TimedOut from None
+        raise
+
+
+async def _outcome(work: Awaitable[T]) -> T:
+    """If a tool awaits something that was cancelled, the tool has failed. Nobody has cancelled the run."""
+    try:
+        return await work
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and not task.cancelling():
+            raise concurrent.futures.CancelledError from error  # An ordinary exception, as under the sync driver.
         raise
 
 

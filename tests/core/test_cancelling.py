@@ -141,3 +141,12 @@ def test_ctrl_c_kills_the_code():
         process.send_signal(signal.SIGINT)
         assert process.stdout.readline() == "interrupted\n"
         wait_until_dead(pid)
+
+
+def test_a_tool_whose_own_task_was_cancelled_does_not_cancel_the_run(driver):
+    async def fetch() -> None:
+        (task := asyncio.create_task(asyncio.sleep(PATIENCE))).cancel()
+        await task
+
+    response = driver.run(ChatAgent(ScriptedModel([calls(("fetch", {})), "It failed."]), tools=[fetch]), "?")
+    assert (response.content, response.tool_calls[0].outcome.error_type) == ("It failed.", "CancelledError")
