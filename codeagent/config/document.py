@@ -1,0 +1,164 @@
+"""A YAML file as plain data that remembers its lines, and the mistakes found in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.text import clip, printable
+
+MAX_BYTES = 500_000
+MAX_DEPTH = 64
+MAX_EXPANDED = 2_000_000  # Characters, with each alias spelled out.
+_MOST_MISTAKES_SHOWN = 50
+_NULLS = ("", "~", "null", "Null", "NULL")
+_SECRET = re.compile(
+    r"(?<![\w-])(?:sk-|xai-|gsk_|hf_|gh[pousr]_|github_pat_|xox[bp]-|AIza)(?=[\w-]{0,40}[A-Z0-9])[\w-]{24,}"
+)
+KEY_IN_FILE = "A key must not be written in a file. Put it in an environment variable, and give that variable's name."
+
+Location = tuple[str | int, ...]
+
+
+class Bare(str):
+    """A value without quotes. It stays as written until the format says whether it is text, a number or a flag."""
+
+
+class Document:
+    """What makes the file unreadable is raised at once. Other mistakes are gathered for `check` to raise together."""
+
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        self.path = path
+        self.folder = path.resolve().parent
+        self._text = read_text(path) if text is None else text
+        self._lines: dict[Location, int] = {}
+        self._mistakes: list[tuple[int, str]] = []
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._size = 0
+        self.data = self._parse()
+
+    def mistake(self, location: Location, message: str) -> None:
+        known = next((location[:end] for end in range(len(location), 0, -1) if location[:end] in self._lines), ())
+        name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).removeprefix(".")
+        self._mistakes.append((self._lines.get(known, 1), f"{clip(name, 200)}: {message}" if name else message))
+
+    @contextmanager
+    def at(self, *location: str | int) -> Iterator[None]:
+        """Note an error within as a mistake at this place, and go on."""
+        try:
+            yield
+        except (ConfigurationError, InputError) as error:
+            self.mistake(location, error.message)
+
+    def check(self) -> None:
+        if self._mistakes:
+            raise self.error()
+
+    def error(self) -> ConfigurationError:
+        lines = [f"{self.path}:{line}: {message}" for line, message in sorted(self._mistakes, key=lambda m: m[0])]
+        if len(lines) > _MOST_MISTAKES_SHOWN:
+            lines[_MOST_MISTAKES_SHOWN:] = [f"... and {len(lines) - _MOST_MISTAKES_SHOWN:,} more."]
+        if len(lines) > 1:
+            lines.insert(0, f"{len(self._mistakes):,} mistakes in {self.path}")
+        return ConfigurationError(printable(_SECRET.sub("[hidden]", "\n".join(lines))))
+
+    def _parse(self) -> Any:
+        # From the parser's events, and not by a loader: no tag builds an object, and no value's type is guessed.
+        events = yaml.parse(self._text, yaml.BaseLoader)
+        try:
+            starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
+            data = self._value(next(events), events, ()) if next(starts, None) else None
+            if second := next(starts, None):
+                self._stop(second.start_mark.line + 1, "A second YAML document starts here, and a file holds one.")
+        except yaml.MarkedYAMLError as error:
+            advice = "Indent with spaces, and put quotes around text that has a colon or starts with a symbol."
+            self._stop(error.problem_mark.line + 1, f"This is not valid YAML: {error.problem}. {advice}")
+        except yaml.reader.ReaderError as error:
+            self._stop(self._text.count("\n", 0, error.position) + 1, "YAML does not allow a control character.")
+        return data
+
+    def _value(self, event: Any, events: Iterator[Any], location: Location) -> Any:
+        line, size_before = event.start_mark.line + 1, self._size
+        self._lines.setdefault(location, line)
+        if len(location) > MAX_DEPTH:
+            self._stop(line, f"The file is nested more than {MAX_DEPTH} levels deep.")
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event.anchor, line)
+        if event.tag is not None:
+            self.mistake(location, "YAML tags are not read. If this is text that starts with !, put it in quotes.")
+        self._size += 10  # So that many small values count too.
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event, location)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, events, (*location, index)) for index, item in enumerate(_children(events))]
+        else:
+            value = self._mapping(events, location)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - size_before
+        return value
+
+    def _alias(self, name: str, line: int) -> Any:
+        if name not in self._anchors:
+            self._stop(line, f"No finished value above has the anchor &{name}. If this is text, put it in quotes.")
+        value, size = self._anchors[name]
+        self._size += size
+        if self._size > MAX_EXPANDED:
+            self._stop(line, f"With its aliases spelled out, the file has more than {MAX_EXPANDED:,} characters.")
+        return value
+
+    def _scalar(self, event: Any, location: Location) -> str | None:
+        text: str = event.value
+        self._size += len(text)
+        if _SECRET.search(text):
+            self.mistake(location, KEY_IN_FILE)
+        if event.style is not None:
+            return text
+        if re.compile(r" +#[^\s#]").match(self._text, event.end_mark.index):
+            self.mistake(location, "YAML drops the # and what follows. Quote the text, or start a comment with '# '.")
+        return None if text in _NULLS else Bare(text)
+
+    def _mapping(self, events: Iterator[Any], location: Location) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key in _children(events):
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarEvent):
+                self._stop(line, "A key must be plain text. If this is text that starts with {{, put it in quotes.")
+            place = (*location, key.value)
+            self._size += len(key.value)
+            first, self._lines[place] = self._lines.get(place), line
+            if key.value in mapping:
+                self.mistake(place, f"This key is also on line {first}. Keep one of them.")
+            value = self._value(next(events), events, place)
+            if key.value == "<<" and key.style is None:
+                self.mistake(place, "Merge keys are not read. Write the keys out, or use an alias for the whole value.")
+            else:
+                mapping[key.value] = value
+        return mapping
+
+    def _stop(self, line: int, message: str) -> NoReturn:
+        self._mistakes.append((line, message))
+        raise self.error() from None
+
+
+def _children(events: Iterator[Any]) -> Iterator[Any]:
+    while not isinstance(event := next(events), yaml.CollectionEndEvent):
+        yield event
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ConfigurationError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise ConfigurationError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,0 +1,246 @@
+"""The agent file: a model for each kind, which also makes that kind's agent."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from operator import methodcaller
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from codeagent.config import parts
+from codeagent.config.document import Document
+from codeagent.config.project import ModelName
+from codeagent.config.prompts import names_in
+from codeagent.config.sections import Count, RunLimits, Sampling, Section, Size, Version, closest, nearest
+from codeagent.config.skills import Skills
+from codeagent.core.errors import ConfigurationError
+
+
+class AgentFile(Section):
+    version: Version
+    kind: str
+    name: str | None = None
+    """By default, the file's name without its suffix."""
+    project: str | None = None
+    """The project file. By default, the nearest codeagent.yaml in this folder or above."""
+    model: ModelName | None = None
+    """provider:name or backend:name. By default the project's, else $CODEAGENT_MODEL."""
+    fallback_model: ModelName | None = None
+    variables: parts.Variables = Field(default_factory=parts.Variables)
+    prompt: str = Field(default="", validate_default=True)
+    """The system prompt, in which `{{name}}` stands for a variable."""
+    sampling: Sampling = Field(default_factory=Sampling)
+    limits: RunLimits = Field(default_factory=RunLimits)
+    tools: list[parts.ToolEntry] = Field(default_factory=list)
+    mcp_servers: list[parts.McpEntry] = Field(default_factory=list)
+    skills: list[parts.SkillFile] = Field(default_factory=list)
+    """Markdown files, or folders with a SKILL.md."""
+
+    @abstractmethod
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        """The agent. `options` are those that all agents share, and the models."""
+
+    def offer(self, skills: Skills) -> tuple[str, list[Any]]:
+        """What the skills add to the prompt and to the tools."""
+        return skills.listing("read it with the tool load_skill"), [skills.tool()]
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        if kinds := [name for name, kind in KINDS.items() if key in kind.model_fields]:
+            return f"This key is only for these kinds: {', '.join(kinds)}."
+        return super().explain_unknown(key)
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _known_kind(cls, kind: Any) -> Any:
+        if str(kind) not in KINDS:
+            raise ValueError(f"Unknown kind. {nearest(str(kind), KINDS)}")
+        return str(kind)
+
+    @field_validator("prompt")
+    @classmethod
+    def _uses_its_variables(cls, prompt: str, info: ValidationInfo) -> str:
+        if "variables" not in info.data:
+            return prompt
+        used, declared = names_in(prompt), info.data["variables"].names
+        hints = {name: closest(name, declared) for name in used[:100] if name not in declared}
+        problems = [
+            f"{{{{{name}}}}} is not listed under `variables`. "
+            + (f"Did you mean {hint!r}?" if hint else "List it, or write \\{{ for the braces themselves.")
+            for name, hint in hints.items()
+        ]
+        problems += [
+            f"It does not use the variable {name}." for name in declared if name not in (*used, *hints.values())
+        ]
+        if problems:
+            raise ValueError(" ".join(problems))
+        return prompt
+
+    @field_validator("skills")
+    @classmethod
+    def _distinct_skills(cls, skills: list[Any]) -> list[Any]:
+        names = [skill.name for skill in skills]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"Two skills are named {twice[0]}. Give one another `name` in its front matter.")
+        return skills
+
+
+class ChatFile(AgentFile):
+    """Text in, text out."""
+
+    kind: Literal["chat"]
+    examples: list[parts.Turn] = Field(default_factory=list)
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.agents.chat import ChatAgent
+
+        return ChatAgent(examples=[(turn.input, turn.output) for turn in self.examples], **options)
+
+
+class TypedFile(AgentFile):
+    output: parts.Output
+    """A type such as list[str], module:Type, a JSON Schema, or the file of one."""
+    examples: list[parts.TypedTurn] = Field(default_factory=list)
+    retries: Count = 2
+    single_stage: bool = True
+    parser_model: ModelName | None = None
+    parser_prompt: str | None = None
+
+    def arguments(self, document: Document) -> dict[str, Any]:
+        from codeagent.agents.parsed_flow import example_reply
+        from codeagent.typed.output import output_type
+
+        with document.at("output"):
+            output = output_type(self.output)
+            for index, turn in enumerate(self.examples):
+                with document.at("examples", index, "output"):
+                    example_reply(output, turn.output)
+        document.check()
+        examples = [(turn.input, turn.output) for turn in self.examples]
+        return {"output_type": output, "examples": examples, **self.given("retries", "single_stage", "parser_prompt")}
+
+
+class ParsedFile(TypedFile):
+    """Text in, a validated value out."""
+
+    kind: Literal["parsed"]
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.agents.parsed import ParsedAgent
+
+        return ParsedAgent(**self.arguments(document), **options)
+
+
+class ParsedImageFile(TypedFile):
+    """Images in, a validated value out."""
+
+    kind: Literal["parsed_image"]
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.agents.images.parsed import ParsedImageAgent
+
+        return ParsedImageAgent(**self.arguments(document), **options)
+
+
+class CodeFile(AgentFile):
+    """Answers by writing code and running it in a sandbox."""
+
+    kind: Literal["code"]
+    output: parts.Output = None
+    """A type such as float or table, module:Type, a JSON Schema, or the file of one."""
+    files: list[str] = Field(default_factory=list)
+    """Tables, or folders of them. Each table becomes a variable in the sandbox."""
+    symbols: dict[str, parts.Imported] = Field(default_factory=dict)
+    """Further variables in the sandbox, each as module:name."""
+    runtime: parts.RuntimeEntry | None = None
+    approve: bool = False
+    """Whether each piece of code needs approval."""
+    private: bool = False
+    show_figures: bool = False
+    eval_format: bool = False
+    code_prefix: str = ""
+    fix_iterations: Count = 3
+    fix_retries: Count = 1
+
+    def offer(self, skills: Skills) -> tuple[str, list[Any]]:
+        if self.private or self.output is None:  # The model would never see what its code printed.
+            return skills.in_full(), []
+        return skills.listing("read it by running only `print(load_skill(name))`"), [skills.tool()]
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.agents.code.agent import CodeAgent
+
+        with document.at("runtime"):
+            options["runtime"] = self.runtime and self.runtime.build()
+        document.check()
+        options |= self.given("symbols", "approve", "private", "show_figures", "eval_format", "code_prefix")
+        options |= self.given("fix_iterations", "fix_retries") | {"output_type": self.output}
+        if not self.files:
+            return CodeAgent(**options)
+        from codeagent.agents.code.analyst import Analyst
+
+        return Analyst(*(document.folder / file for file in self.files), **options)
+
+
+class ProxyFile(AgentFile):
+    """Implements the methods of a Protocol."""
+
+    kind: Literal["proxy"]
+    protocol: parts.Imported
+    """module:Name or file.py:Name."""
+    examples: list[parts.Call] = Field(default_factory=list)
+    retries: Count = 2
+    stateful: bool = False
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.agents.proxy.agent import ProxyAgent
+
+        agent: ProxyAgent[Any] = ProxyAgent(self.protocol, **self.given("retries", "stateful"), **options)
+        methods = agent.interface.methods
+        for index, call in enumerate(self.examples):
+            with document.at("examples", index):
+                if (method := methods.get(call.method)) is None:
+                    raise ConfigurationError(f"There is no method {call.method}. {nearest(call.method, methods)}")
+                bound = method.signature.bind_partial()
+                bound.arguments.update(method.check(call.arguments))
+                agent.add_example(call.output, methodcaller(call.method, *bound.args, **bound.kwargs))
+        return agent
+
+
+class ImageProcessingFile(AgentFile):
+    """Images in, text and an image out."""
+
+    kind: Literal["image_processing"]
+    image_model: ModelName | None = None
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.agents.images.processing import ImageProcessingAgent
+
+        return ImageProcessingAgent(**options)
+
+
+class ImageGenerationFile(AgentFile):
+    """Text in, a new image out."""
+
+    kind: Literal["image_generation"]
+    image_model: ModelName
+    width: Size = 1024
+    height: Size = 1024
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.agents.images.generation import ImageGenerationAgent
+
+        return ImageGenerationAgent(width=self.width, height=self.height, **options)
+
+
+_AnyKind = ChatFile | ParsedFile | CodeFile | ProxyFile | ParsedImageFile | ImageProcessingFile | ImageGenerationFile
+AnyAgentFile = Annotated[_AnyKind, Field(discriminator="kind")]
+KINDS: dict[str, type[AgentFile]] = {get_args(k.model_fields["kind"].annotation)[0]: k for k in get_args(_AnyKind)}
+
+
+def kind_of(data: dict[str, Any]) -> type[AgentFile]:
+    """If `kind` is wrong or missing, the likeliest one, so that the file's other mistakes are found too."""
+    if name := closest(str(data.get("kind")), KINDS):
+        return KINDS[name]
+    return max(KINDS.values(), key=lambda kind: len(data.keys() & kind.model_fields.keys()))

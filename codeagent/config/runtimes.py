@@ -1,0 +1,32 @@
+"""A runtime, by the name that files and commands use."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from codeagent.sandbox import Runtime, SandboxLimits
+
+
+class RuntimeKind(StrEnum):
+    LANDLOCK = "landlock"
+    DOCKER = "docker"
+    RESTRICTED = "restricted"
+
+
+RUNTIME_CLASSES = {
+    RuntimeKind.LANDLOCK: "LandlockRuntime",
+    RuntimeKind.DOCKER: "DockerRuntime",
+    RuntimeKind.RESTRICTED: "RestrictedPythonRuntime",
+}
+
+
+def runtime_named(kind: RuntimeKind | None, limits: SandboxLimits, **options: Any) -> Runtime:
+    """With no kind, it is of the default runtime's."""
+    from codeagent import sandbox
+
+    if kind is None and limits == sandbox.SandboxLimits():
+        return sandbox.default_runtime()
+    runtime_class: type[Runtime] = getattr(sandbox, RUNTIME_CLASSES[kind]) if kind else type(sandbox.default_runtime())
+    return runtime_class(limits=limits, **options)
