@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -71,7 +71,7 @@ class DockerRuntime(Runtime):
 
     def _path_inside(self, path: Path) -> PurePath:
         name = path.resolve().name if path.name == ".." else path.name
-        return PurePosixPath(COPIES, secrets.token_hex(8), name)
+        return PurePosixPath(COPIES, os.urandom(8).hex(), name)
 
     def _path_outside(self, paths: Mapping[str, Path], inside: str) -> PurePosixPath:
         parts, depth = inside.split("/"), COPIES.count("/") + 3
