@@ -1,5 +1,7 @@
 """Any value of ours, as data that `json.dumps` accepts."""
 
+import base64
+import io
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from types import NoneType
@@ -9,9 +11,14 @@ from pydantic_core import to_jsonable_python
 
 
 def jsonable(value: Any) -> Any:
-    """Tables become records, bytes become base64, and NaN becomes null. Raises ValueError for what is not data."""
+    """Tables become records, bytes and images (as PNG) become base64, and NaN becomes null.
+
+    Raises ValueError for what is not data.
+    """
     if type(value) in (str, int, bool, NoneType):
         return value
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()  # pydantic would use the URL-safe alphabet, which few clients expect.
     if is_dataclass(value) and hasattr(value, "to_dict"):
         return value.to_dict()
     if hasattr(type(value), "__pydantic_serializer__"):  # It has its own way with its fields, and leaves NaN in.
@@ -51,6 +58,9 @@ def _from_data_library(value: Any) -> Any:
 
         # As Python objects, nanosecond times would be bare integers.
         return np.where(np.isnat(value), np.array(None), value.astype(str)).tolist()
+    if library == "PIL" and hasattr(value, "save"):
+        value.save(png := io.BytesIO(), "PNG")
+        return jsonable(png.getvalue())
     if library != "pandas":
         raise ValueError(f"a value of type {type(value).__name__} cannot be written as JSON")
     import pandas as pd
@@ -70,7 +80,10 @@ def _from_data_library(value: Any) -> Any:
 def has_labels(table: Any) -> bool:
     """Whether the index of a frame or a series says something, as opposed to numbering the rows."""
     index = table.index
-    return any(name is not None for name in index.names) or index.dtype.kind not in "iu"
+    if any(name is not None for name in index.names) or index.dtype.kind not in "iu":
+        return True
+    # Picked rows of a column keep its name. A series with none was built from labels, such as years.
+    return table.ndim == 1 and table.name is None and index.tolist() != list(range(len(index)))
 
 
 def _records(frame: Any) -> Any:

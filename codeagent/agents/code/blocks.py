@@ -18,6 +18,7 @@ _REASONING_TAGS = "think|thinking|reasoning"
 _LEADING_REASONING = re.compile(rf"(\s*+<({_REASONING_TAGS})>.*?(</({_REASONING_TAGS})>|\Z))+", re.I | re.DOTALL)
 _BARE_REASONING_END = re.compile(rf"</({_REASONING_TAGS})>[ \t]*+($|(?=```))", re.IGNORECASE | re.MULTILINE)
 _STRING_OR_COMMENT = re.compile(r'''"""|\'\'\'|\\.|["'#]''')
+_NOTEBOOK_SET_UP = re.compile(r"^(%matplotlib|[%!]pip install)\b.*\n?", re.MULTILINE)
 _INCIDENTAL = ("import ", "from ", "print(", "#")
 
 
@@ -109,9 +110,9 @@ def _quote_open_after(line: str, quote: str) -> str:
 
 
 def _without_prompts(code: str) -> str:
-    """Of an interactive session, keep what was typed."""
+    """Of an interactive session, keep what was typed; of a notebook's cell, the Python."""
     if not code.startswith(">>> "):
-        return code.rstrip()
+        return (code if parse_quietly(code) else _NOTEBOOK_SET_UP.sub("", code)).rstrip()
     return "\n".join(line[4:] for line in code.split("\n") if line.startswith((">>> ", "... ")))
 
 

@@ -48,6 +48,8 @@ class Ledger:
         position = self._first_unclaimed(call)
         if position is None:
             self._world_changed |= has_effects
+            if has_effects:
+                self._furthest_by_name[call.name] = len(self._owed)  # A new call comes after all the recorded ones.
             return None
         overtaken_by = [name for name, at in self._furthest_by_name.items() if at > position and name != call.name]
         if not has_effects and (overtaken_by or self._world_changed or self._owed[position].outcome.error_type):
@@ -56,7 +58,8 @@ class Ledger:
             # To make it again could charge twice, and its recorded result could be stale.
             return CallOutcome(
                 error_type="ToolError",
-                error_message=f"This call of {call.name} was already made, before {overtaken_by[0]}. Keep that order.",
+                error_message=f"This call of {call.name} was already made, before {overtaken_by[0]}. Keep that order; "
+                "a further call after that is really made.",
             )
         self._claimed.add(position)
         if has_effects:

@@ -80,6 +80,7 @@ REPLIES = {
     "reasoning that ends in mid-line": ("```python\nf(y)\n```\nNo.</think>```python\nf(x)\n```", "f(x)"),
     "a reasoning tag in the code": ('```python\nresult = x.split("</think>")\n```', 'result = x.split("</think>")'),
     "an interactive session": ("```python\n>>> result = x\n>>> result\n3\n```", "result = x\nresult"),
+    "a notebook's cell": ("```python\n!pip install it\n%matplotlib inline\nresult = x\n```", "result = x"),
     "unfinished reasoning": ("<think>\n```python\nresult = y\n```", None),
     "prose": ("The mean is about 3.", None),
     "one word": ("Yes", None),

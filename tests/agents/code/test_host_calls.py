@@ -75,6 +75,12 @@ def test_calls_in_another_order_give_neither_a_second_charge_nor_a_stale_result(
     assert "Keep that order" in told(model)
 
 
+def test_a_new_call_does_not_leave_a_repeated_one_stale(driver, bank):
+    fixes = ["bank.charge(5)\nresult = [bank.total()]", "bank.total()\nbank.charge(5)\nresult = [bank.total()]"]
+    result, _ = solve(driver, bank, "bank.total()\n1 / 0", *fixes)
+    assert (result.value, bank.charges) == ([5], [5])
+
+
 def test_a_function_without_side_effects_is_read_again_after_a_change(driver, bank):
     tools = [bank.charge, tool(bank.total, side_effects=False)]
     result, _ = solve(driver, bank, "total()\n1 / 0", "charge(5)\nresult = [total()]", tools=tools, symbols={})
