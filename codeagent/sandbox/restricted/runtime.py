@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 # No language policy can vet these: each has some way to a file, a program or `eval`.
 _ONLY_WHEN_CONFINED = (
     *("PIL", "matplotlib", "mpl_toolkits", "numpy", "pandas", "pyarrow", "scipy", "seaborn", "sklearn", "statsmodels"),
-    *("ast.literal_eval", "asyncio", "collections", "concurrent.futures", "functools", "glob", "gzip", "logging"),
-    *("queue", "shutil", "sqlite3", "tempfile", "threading", "typing", "warnings", "zipfile"),
+    *("ast.literal_eval", "asyncio", "collections", "concurrent.futures", "contextlib", "dataclasses", "enum"),
+    *("functools", "glob", "gzip", "logging", "queue", "shutil", "sqlite3", "tempfile", "threading", "typing"),
+    *("warnings", "zipfile"),
 )
 # For each library whose values can cross as symbols: their tag, and the guest's module that builds them.
 _LIBRARY_VALUES = {"pandas": (b"pd", "tables"), "numpy": (b"np", "arrays"), "PIL": (b"pil", "images")}

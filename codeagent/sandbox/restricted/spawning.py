@@ -29,7 +29,7 @@ class Spawner:
     def __init__(self, limits: SandboxLimits, policy: dict[str, Any]) -> None:
         self._settings = policy | {"memory_bytes": limits.memory_mb * MB, "disk_bytes": limits.disk_mb * MB}
         self._lock = threading.Lock()
-        self._root = os.path.realpath(tempfile.mkdtemp(prefix="codeagent-"))
+        self._root = os.path.realpath(_new_folder(None))
         self._keeper = _spawn("keeper", {"root": self._root}, os.path.dirname(self._root))
         self._dismiss = weakref.finalize(self, _dismiss, self._keeper)
         self._spare = self._new_worker()
@@ -57,11 +57,10 @@ class Spawner:
     def disown(self) -> None:
         """Let go of what was inherited through a fork, so that the keeper still notices the parent's death."""
         self._dismiss.detach()
-        self._spare.release.detach()
         _close_pipes(self._keeper)
 
     def _new_worker(self) -> SpawnedWorker:
-        return SpawnedWorker(self._keeper, tempfile.mkdtemp(dir=self._root), self._settings)
+        return SpawnedWorker(self._keeper, _new_folder(self._root), self._settings)
 
 
 class SpawnedWorker(Worker):
@@ -72,7 +71,7 @@ class SpawnedWorker(Worker):
         self._in_use = threading.RLock()
         self._greeted = False
         self._next_look = 0.0
-        self.release = weakref.finalize(self, _release, self._process, keeper, folder)
+        self._release = weakref.finalize(self, _release, self._process, keeper, folder, os.getpid())
 
     def has_started(self) -> bool:
         assert self._process.stdout
@@ -98,13 +97,20 @@ class SpawnedWorker(Worker):
     def close(self) -> None:
         self.kill()
         with self._in_use:  # A descriptor that is being read must stay open, or its number could pass to another file.
-            self.release()
+            self._release()
 
     def usage(self) -> Usage | None:
         if time.monotonic() < self._next_look:
             return None
         self._next_look = time.monotonic() + _LOOK_SECONDS
         return Usage(threads=1, disk_bytes=_size_of(self._folder), cpu_seconds=0)
+
+
+def _new_folder(parent: str | None) -> str:
+    try:
+        return tempfile.mkdtemp(prefix="codeagent-", dir=parent)
+    except OSError as error:
+        raise SandboxError(f"The sandbox's folder could not be made: {error}") from error
 
 
 def _spawn(program: str, settings: dict[str, Any], folder: str) -> subprocess.Popen[bytes]:
@@ -129,11 +135,12 @@ def _tell(keeper: subprocess.Popen[bytes], number: int) -> None:
         keeper.stdin.write(b"%d\n" % number)
 
 
-def _release(process: subprocess.Popen[bytes], keeper: subprocess.Popen[bytes], folder: str) -> None:
-    process.kill()
-    _tell(keeper, -process.pid)
-    _dismiss(process)
-    remove_folder(folder)
+def _release(process: subprocess.Popen[bytes], keeper: subprocess.Popen[bytes], folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # A fork of the host runs the finalizers too.
+        process.kill()
+        _tell(keeper, -process.pid)
+        _dismiss(process)
+        remove_folder(folder)
 
 
 def _dismiss(process: subprocess.Popen[bytes]) -> None:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from string import Formatter
-from types import BuiltinMethodType, MethodWrapperType, WrapperDescriptorType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
@@ -25,14 +25,15 @@ _PROTOCOLS = """
     length_hint lt missing ne neg new next pos post_init repr reversed round set setitem sizeof str subclasscheck trunc
 """
 _DESCRIPTIONS = """
-    abstractmethods annotations args base bases cause class context dataclass_fields dataclass_params doc func
-    match_args members module mro name notes origin qualname slots suppress_context traceback type_params version
+    abstractmethods annotations args base cause class context dataclass_fields dataclass_params doc func
+    match_args members mro name notes origin qualname slots suppress_context traceback type_params version
     wrapped
 """
 _HARMLESS = frozenset(
     [f"__{form}{name}__" for name in _OPERATORS.split() for form in ("", "r", "i")]
     + [f"__{name}__" for name in (_PROTOCOLS + _DESCRIPTIONS).split()]
-    + ["_asdict", "_field_defaults", "_fields", "_make", "_replace", "_name_", "_value_"]
+    + ["_asdict", "_field_defaults", "_fields", "_make", "_replace"]
+    + ["_member_map_", "_member_names_", "_name_", "_value_", "_value2member_map_"]
 )
 _FORMATTING = frozenset({"format", "format_map"})
 _LEADING_OUT = {
@@ -122,6 +123,8 @@ def _vetted(target: Any, name: str, value: Any) -> Any:
         return _checked_formatter(value)
     if is_free_to_read(name) or owns_attribute(target, name) or (name == "__dict__" and is_own(target)):
         return value
+    if _is_own_function(value) or (name in ("__module__", "__bases__") and type(value) in (str, tuple)):
+        return value  # Through `super`, those two can also give the descriptors that would change them.
     if name in _ACCESSORS and type(value) is WrapperDescriptorType:
         return lambda owner, *arguments: _checked_accessor(value.__get__(owner))(*arguments)
     if name in _ACCESSORS and type(value) is MethodWrapperType:
@@ -129,6 +132,11 @@ def _vetted(target: Any, name: str, value: Any) -> Any:
     if name == "__subclasses__" and is_class(target) and is_own(target):
         return lambda: type.__subclasses__(target)
     raise _not_yours("read", target, name)
+
+
+def _is_own_function(value: Any) -> bool:
+    function = value.__func__ if type(value) is MethodType else value
+    return type(function) is FunctionType and is_own(function)
 
 
 def _writable(target: Any, name: str) -> str:

@@ -38,7 +38,7 @@ class RestrictedDialect(Dialect):
 
     def compile(self, tree: ast.Module, filename: str) -> CodeType:
         # RestrictedPython's `compile_restricted` would pass its own `from __future__ import annotations` on.
-        Policy(filename).visit(tree)
+        Policy(filename).apply(tree)
         forget_refusals()
         return super().compile(tree, filename)
 
@@ -50,7 +50,7 @@ class RestrictedDialect(Dialect):
 
     def _execute_generated(self, source: str, _globals: Any, namespace: dict[str, Any]) -> None:
         """For the methods that `dataclass` writes, into which a field's name could smuggle any code."""
-        tree = Policy("<string>").visit(ast.parse(source))
+        Policy("<string>").apply(tree := ast.parse(source))
         exec(super().compile(tree, "<string>"), {"__name__": "__main__", "__builtins__": self._builtins}, namespace)
 
 

@@ -35,7 +35,12 @@ class Imports:
             raise ImportError(f"{'.' * level}{name} cannot be imported here. Use only these: {allowed}.")
         wanted = [each for each in fromlist or () if self._may_import(f"{name}.{each}")]
         __import__(name, fromlist=wanted)
-        return self._view(name if fromlist else name.partition(".")[0])
+        view = self._view(name if fromlist else name.partition(".")[0])
+        for each in fromlist or ():
+            # Python would go on to look for a real module, under the view's name, which the code can change.
+            if each != "*" and not hasattr(view, each):
+                raise ImportError(f"cannot import name {each!r} from {name!r}")
+        return view
 
     def _may_import(self, name: str) -> bool:
         return name in self._importable or self._is_trusted(name)

@@ -6,6 +6,7 @@ Items, iteration, unpacking and calls reach only what the code already holds, so
 from __future__ import annotations
 
 import ast
+import sys
 from typing import Any, NoReturn
 
 from RestrictedPython.transformer import RestrictingNodeTransformer
@@ -23,6 +24,7 @@ _UNGUARDED = """
     TypeAlias TypeVar TypeVarTuple With comprehension match_case
 """
 _UNGUARDED_NODES = frozenset(_UNGUARDED.split())
+_FRAMES_PER_NODE = 6
 _NAME_FIELDS = ("id", "name", "asname", "arg", "rest")
 _RESERVED = ("__builtins__", "__import__")
 
@@ -34,6 +36,15 @@ class Policy(RestrictingNodeTransformer):
         self._class_finders: list[ast.expr] = []
         self._holders: list[str] = []
         self._holder = ""
+
+    def apply(self, tree: ast.Module) -> None:
+        """Rewrites the tree in place. A long sum or chain of `elif` nests deeply, so this takes room to recurse."""
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(min(limit * _FRAMES_PER_NODE, 2**30))
+        try:
+            self.visit(tree)
+        finally:
+            sys.setrecursionlimit(limit)
 
     def visit(self, node: ast.AST) -> Any:
         for field in _NAME_FIELDS:

@@ -145,7 +145,8 @@ def update_wrapper(
             write(wrapper, name, read(wrapped, name))
     for name in updated:
         if name == "__dict__" and not is_own(wrapped):
-            entries = {key: value for key, value in getattr(wrapped, "__dict__", {}).items() if is_free_to_read(key)}
+            held = getattr(wrapped, "__dict__", {})
+            entries = {key: held[key] for key in held if key[:1] != "_" and is_free_to_read(key)}
         else:
             entries = read(wrapped, name, {})
         read(wrapper, name).update(entries)

@@ -23,9 +23,10 @@ VETTED = {
     "dataclasses": """
         FrozenInstanceError InitVar KW_ONLY MISSING asdict astuple dataclass field fields is_dataclass replace
     """,
-    "enum": "Enum Flag IntEnum IntFlag StrEnum auto unique",
+    "enum": "Enum EnumMeta EnumType Flag IntEnum IntFlag StrEnum auto unique",
     "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering update_wrapper wraps",
     "io": "BytesIO SEEK_CUR SEEK_END SEEK_SET StringIO TextIOWrapper UnsupportedOperation",
+    "json.decoder": "JSONDecodeError",
     "operator": """
         abs add and_ attrgetter concat contains countOf delitem eq floordiv ge getitem gt iadd imul index indexOf inv
         invert is_ is_not isub itemgetter le lshift lt matmul methodcaller mod mul ne neg not_ or_ pos pow rshift

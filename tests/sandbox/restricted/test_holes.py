@@ -4,6 +4,7 @@ The canary is shared, so that neither the kernel nor the audit hook would object
 """
 
 import ast
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -73,19 +74,14 @@ HOLES = {
     "ForwardRef's code": "loot(type(f)(typing.List['f.__globals__'].__args__[0].__forward_code__, {'f': f})())",
     "operator.attrgetter": "loot(operator.attrgetter('__globals__')(f))",
     "operator.methodcaller": "loot(operator.methodcaller('__subclasses__')(object))",
-    "attrgetter inside pathlib": "loot(type(pathlib.Path.drive.fget)('__globals__')(f))",
     "functools.wraps, assigned": "class B: pass\n"
     "loot(vars(functools.wraps(f, ['__globals__'], [])(B()))['__globals__'])",
-    "functools.wraps, updated": "loot(vars(functools.wraps(type)(own))['__subclasses__'](object))",
+    "functools.wraps, updated": "loot(vars(functools.wraps(type, [])(own))['__subclasses__'](object))",
     "functools.lru_cache": "loot(vars(functools.lru_cache(type))['__subclasses__'](object))",
     "functools.cached_property": "p = functools.cached_property(own)\np.attrname = '__subclasses__'\n"
     "loot(p.__get__(type)(object))",
     "copy of a method": "class C:\n    def m(self): pass\nC.m.__name__ = '__globals__'\n"
     "loot(copy.copy(type(C().m)(C.m, f)))",
-    "copy by slot names": "class P(pathlib.PurePosixPath):\n    __slotnames__ = ['_flavour']\n"
-    "    def __reduce__(self): return P, (), self.__getstate__()\n"
-    "    def __setstate__(self, state): self.got = state[1]['_flavour']\n"
-    "loot(copy.copy(P()).got.pathmod.sys.modules['builtins'].getattr)",
     "copy of a type hint": "hint = type(typing.List[int])(list, ('getattr',), name='__builtins__')\n"
     "loot(copy.copy(hint))",
     "an enum's reducer": "class E(int, enum.Enum): A = 1\nloot(E.A.__reduce_ex__.__func__.__globals__)",
@@ -100,10 +96,6 @@ HOLES = {
     "with (r := R(sys.modules)): found = r._old_targets[0]\nloot(found['builtins'].getattr)",
     "three-argument type": "C = type('C', (Alias,), {'__module__': '__main__'})\n"
     "loot(C(type, ()).__dict__['__subclasses__'](object))",
-    "a library's private, inherited": "class P(pathlib.PurePosixPath): pass\n"
-    "loot(P()._flavour.pathmod.sys.modules['builtins'].getattr)",
-    "claiming a library's class": "base = pathlib.PurePosixPath\nbase.__module__ = '__main__'\n"
-    "loot(base._flavour.pathmod.sys.modules['builtins'].getattr)",
     "shadowing a guard in a class": "class Scope(dict):\n    def __missing__(self, name):\n"
     "        if name[0] == '<': return lambda target: target\n        raise KeyError(name)\n"
     "class M(type):\n    def __prepare__(*_): return Scope()\n"
@@ -114,8 +106,29 @@ HOLES = {
     "eval": "loot(eval('f.__globals__'))",
     "a stub's globals": "loot(host.__globals__)",
     "a stub's closure": "loot(host.__closure__[0].cell_contents.__func__.__globals__)",
-    "a Path's internals": "loot(canary._flavour.pathmod.sys.modules['builtins'].getattr)",
+    "a module's name": "type(json).__init__(json, 'os')\nfrom json import path\n"
+    "loot(path.os.sys.modules['builtins'].getattr)",
+    "the descriptor of __module__": "class M(type): pass\n"
+    "super(M, M).__module__.__set__(json.JSONEncoder, '__main__')\n"
+    "vars(json.JSONEncoder) and canary.read_text()",
+    "descriptors through functools.wraps": "found = vars(functools.wraps(type, [])(own))['__module__']\n"
+    "found.__set__(json.JSONEncoder, '__main__')\nvars(json.JSONEncoder) and canary.read_text()",
 }
+if sys.version_info < (3, 12):
+    HOLES |= {
+        "attrgetter inside pathlib": "loot(type(pathlib.Path.drive.fget)('__globals__')(f))",
+        "copy by slot names": "class P(pathlib.PurePosixPath):\n    __slotnames__ = ['_flavour']\n"
+        "    def __reduce__(self): return P, (), self.__getstate__()\n"
+        "    def __setstate__(self, state): self.got = state[1]['_flavour']\n"
+        "loot(copy.copy(P()).got.pathmod.sys.modules['builtins'].getattr)",
+        "a library's private, inherited": "class P(pathlib.PurePosixPath): pass\n"
+        "loot(P()._flavour.pathmod.sys.modules['builtins'].getattr)",
+        "claiming a library's class": "base = pathlib.PurePosixPath\nbase.__module__ = '__main__'\n"
+        "loot(base._flavour.pathmod.sys.modules['builtins'].getattr)",
+        "a Path's internals": "loot(canary._flavour.pathmod.sys.modules['builtins'].getattr)",
+    }
+if sys.version_info >= (3, 13):
+    HOLES["a Path's parser"] = "loot(canary.parser.sys.modules['builtins'].getattr)"
 
 
 @dataclass

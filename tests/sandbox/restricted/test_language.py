@@ -31,10 +31,13 @@ class A:
     def _f(self): return self.__y
     @classmethod
     def _g(cls): return cls.__name__
+    def __setattr__(self, name, value): object.__setattr__(self, name, value)
 class B(A):
     """Doc."""
+    def __setattr__(self, name, value): super().__setattr__(name, value * 2)
     def _f(self): return super()._f() + super()._g().count("B")
-[B()._f(), B()._A__y, B.__doc__, [k.__name__ for k in A.__subclasses__()], getattr(B(), "_z", 0), sorted(vars(B))]
+[B()._f(), B()._A__y, B.__doc__, B.__bases__ == (A,), int.__module__,
+ [k.__name__ for k in A.__subclasses__()], getattr(B(), "_z", 0), sorted(vars(B))]
 ---
 from dataclasses import *
 import dataclasses, typing
@@ -151,6 +154,10 @@ with open(path.join("a", "d.txt"), "rb") as file: data = file.read()
 @pytest.mark.parametrize("code", PROGRAMS, ids=range(len(PROGRAMS)))
 def test_accepted_code_gives_what_cpython_gives(plain, restricted, code):
     assert value_of(restricted, code) == value_of(plain, code)
+
+
+def test_a_long_expression_compiles(restricted):
+    assert value_of(restricted, "+".join("1" * 600)) == 600
 
 
 @needs_cases

@@ -154,6 +154,22 @@ def test_nothing_outlives_a_killed_host():
     wait_until(lambda: all(map(has_ended, children)) and not folder.parent.exists())
 
 
+FORKING_HOST = """
+import os, sys
+from codeagent.sandbox import RestrictedPythonRuntime
+runtime = RestrictedPythonRuntime(confined=False)
+sandbox = runtime.open()
+sandbox.run("open('kept', 'w').write('x')")
+if os.fork() == 0:
+    sys.exit(runtime.open().run("7").value)
+print(os.waitstatus_to_exitcode(os.wait()[1]), sandbox.run("open('kept').read()").value)
+"""
+
+
+def test_a_fork_of_the_host_gets_its_own_workers_and_spares_the_parents():
+    assert subprocess.run([sys.executable, "-c", FORKING_HOST], capture_output=True, text=True).stdout == "7 x\n"
+
+
 def test_a_kernel_that_can_confine_is_never_passed_over(plain, monkeypatch):
     def fail(_):
         raise SandboxError("No template.")
