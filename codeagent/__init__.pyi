@@ -19,6 +19,7 @@ from .agents.images.response import ImageResponse as ImageResponse
 from .agents.parsed import ParsedAgent as ParsedAgent
 from .agents.parsed import ParsedResponse as ParsedResponse
 from .agents.proxy.agent import ProxyAgent as ProxyAgent
+from .config import load_agent as load_agent
 from .core.errors import AgentError as AgentError
 from .core.errors import ConfigurationError as ConfigurationError
 from .core.errors import ErrorCode as ErrorCode

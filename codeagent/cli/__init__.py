@@ -17,6 +17,8 @@ COMMANDS = {
     "ask": "ask:ask",
     "chat": "chat:chat",
     "rerun": "rerun:rerun",
+    "run": "run:run",
+    "extract": "extract:extract",
     "eval": "eval:score_cases",
     "exec": "exec:execute",
     "runs": "runs:app",

@@ -2,35 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import os
-import sys
 from collections.abc import Sequence
-from enum import StrEnum
-from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from codeagent.config.runtimes import RuntimeKind, runtime_named
 from codeagent.core.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from codeagent.core.model import Model
     from codeagent.sandbox import Runtime
-
-
-class RuntimeKind(StrEnum):
-    LANDLOCK = "landlock"
-    DOCKER = "docker"
-    RESTRICTED = "restricted"
-
-
-RUNTIME_CLASSES = {
-    RuntimeKind.LANDLOCK: "LandlockRuntime",
-    RuntimeKind.DOCKER: "DockerRuntime",
-    RuntimeKind.RESTRICTED: "RestrictedPythonRuntime",
-}
 
 ModelName = Annotated[
     str | None,
@@ -76,10 +58,7 @@ def chosen_runtime(
 
     given: dict[str, Any] = {"seconds": seconds, "memory_mb": memory_mb, **more_limits}
     limits = sandbox.SandboxLimits(**{name: value for name, value in given.items() if value is not None})
-    if kind is None and limits == sandbox.SandboxLimits():
-        return sandbox.default_runtime()
-    runtime_class: type[Runtime] = getattr(sandbox, RUNTIME_CLASSES[kind]) if kind else type(sandbox.default_runtime())
-    return runtime_class(limits=limits)
+    return runtime_named(kind, limits)
 
 
 def started_runtime(
@@ -101,41 +80,8 @@ def chosen_type(type_name: str | None, schema: str | None) -> Any:
         from codeagent.agents.code.type_names import type_named
 
         return type_named(type_name)
-    return None if schema is None else load_schema(schema)
+    if schema is None:
+        return None
+    from codeagent.config.schemas import load_schema
 
-
-def load_schema(reference: str) -> Any:
-    """A JSON Schema from a JSON or YAML file, or the type that `module:Type` or `file.py:Type` names."""
-    if Path(reference).exists() and not reference.endswith(".py"):
-        return _schema_in(Path(reference))
-    if ":" not in reference:
-        raise ConfigurationError(f"--schema {reference} is neither a JSON Schema file nor of the form module:Type.")
-    return load_object(reference)
-
-
-def load_object(reference: str) -> Any:
-    """Import the user's own `module:name` or `file.py:name`. The current folder is searched, as by `python -m`."""
-    home, _, name = reference.rpartition(":")
-    folder, module = (str(Path(home).parent), Path(home).stem) if home.endswith(".py") else ("", home)
-    sys.path.insert(0, folder := os.path.abspath(folder))
-    try:
-        found: Any = import_module(module)
-        for part in name.split("."):
-            found = getattr(found, part)
-    except Exception as error:  # Importing runs the user's code, which may raise anything.
-        raise ConfigurationError(f"Cannot load {reference} ({type(error).__name__}: {error}).") from error
-    finally:
-        sys.path.remove(folder)
-    return found
-
-
-def _schema_in(path: Path) -> dict[str, Any]:
-    import yaml
-
-    try:
-        schema = (yaml.safe_load if path.suffix.lower() in (".yaml", ".yml") else json.loads)(path.read_bytes())
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise ConfigurationError(f"The schema {path} cannot be read: {error}") from error
-    if not isinstance(schema, dict):
-        raise ConfigurationError(f'{path} is not a JSON Schema, which is an object such as {{"type": "number"}}.')
-    return schema
+    return load_schema(schema)

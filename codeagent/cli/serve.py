@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr
+from codeagent.config.imports import load_object
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.extras import needs_extra
 
@@ -55,7 +56,7 @@ def _load(files: list[str]) -> dict[str, Any]:
         name = re.sub(r"[^A-Za-z0-9_-]+", "-", file.rpartition(":")[2] if is_python else Path(file).stem)
         if name in agents:
             raise ConfigurationError(f"Two agents would be served at /{name}. Rename {file}.")
-        agents[name] = o.load_object(file) if is_python else _from_file(file)
+        agents[name] = load_object(file) if is_python else _from_file(file)
         if model := getattr(agents[name], "model", None):
             o.load_if_local(model)
     return agents

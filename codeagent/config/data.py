@@ -6,22 +6,20 @@ import json
 import re
 from typing import Any
 
-from codeagent.config.document import MAX_DEPTH, Bare
+from codeagent.config.document import Bare
 from codeagent.core.errors import ConfigurationError
 
 _FLAGS = {spelling: flag for flag in (True, False) for spelling in (str(flag), str(flag).lower(), str(flag).upper())}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 
 
-def as_json(value: Any, depth: int = 0) -> Any:
+def as_json(value: Any) -> Any:
     """Without quotes, only what JSON would take for a number or a flag is one: `no`, `012` and dates are text."""
-    if depth > MAX_DEPTH:  # Aliases can nest deeper than the file does.
-        raise ConfigurationError(f"This is nested more than {MAX_DEPTH} levels deep.")
     match value:
         case dict():
-            return {key: as_json(item, depth + 1) for key, item in value.items()}
+            return {key: as_json(item) for key, item in value.items()}
         case list():
-            return [as_json(item, depth + 1) for item in value]
+            return [as_json(item) for item in value]
         case Bare():
             return json.loads(value) if _NUMBER.fullmatch(value) else _FLAGS.get(value, str(value))
     return value

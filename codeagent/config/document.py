@@ -86,15 +86,17 @@ class Document:
     def _value(self, event: Any, events: Iterator[Any], location: Location) -> Any:
         line, size_before = event.start_mark.line + 1, self._size
         self._lines.setdefault(location, line)
-        if len(location) > MAX_DEPTH:
+        is_alias = isinstance(event, yaml.AliasEvent)
+        aliased = self._alias(event.anchor, line) if is_alias else None
+        if len(location) + _height(aliased) > MAX_DEPTH:
             self._stop(line, f"The file is nested more than {MAX_DEPTH} levels deep.")
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, line)
+        if is_alias:
+            return aliased
         if event.tag is not None:
             self.mistake(location, "YAML tags are not read. If this is text that starts with !, put it in quotes.")
         self._size += 10  # So that many small values count too.
         if isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event, location)
+            value: Any = self._scalar(event, location)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, events, (*location, index)) for index, item in enumerate(_children(events))]
         else:
@@ -144,6 +146,12 @@ class Document:
     def _stop(self, line: int, message: str) -> NoReturn:
         self._mistakes.append((line, message))
         raise self.error() from None
+
+
+def _height(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_height, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _children(events: Iterator[Any]) -> Iterator[Any]:

@@ -81,5 +81,5 @@ def _searching(folder: Path) -> Iterator[None]:
 
 
 def _lies_in(spec: ModuleSpec | None, folder: Path) -> bool:
-    places = () if spec is None else spec.submodule_search_locations or [spec.origin]
-    return any(place and Path(place).is_absolute() and Path(place).parent.resolve() == folder for place in places)
+    places = () if spec is None else spec.submodule_search_locations or [spec.origin or ""]
+    return any(Path(place).is_absolute() and Path(place).parent.resolve() == folder for place in places)

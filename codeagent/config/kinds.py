@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from operator import methodcaller
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -234,9 +234,10 @@ class ImageGenerationFile(AgentFile):
         return ImageGenerationAgent(width=self.width, height=self.height, **options)
 
 
-_AnyKind = ChatFile | ParsedFile | CodeFile | ProxyFile | ParsedImageFile | ImageProcessingFile | ImageGenerationFile
-AnyAgentFile = Annotated[_AnyKind, Field(discriminator="kind")]
-KINDS: dict[str, type[AgentFile]] = {get_args(k.model_fields["kind"].annotation)[0]: k for k in get_args(_AnyKind)}
+AnyAgentFile = (
+    ChatFile | ParsedFile | CodeFile | ProxyFile | ParsedImageFile | ImageProcessingFile | ImageGenerationFile
+)
+KINDS: dict[str, type[AgentFile]] = {get_args(k.model_fields["kind"].annotation)[0]: k for k in get_args(AnyAgentFile)}
 
 
 def kind_of(data: dict[str, Any]) -> type[AgentFile]:

@@ -41,7 +41,7 @@ def _known_model(name: str, around: Surroundings) -> str:
     prefix, known = name.partition(":")[0].strip(), [*around.backends, *PROVIDERS]
     if prefix not in known and prefix.lower() not in PROVIDERS:
         raise ConfigurationError(f"A model is written provider:name or backend:name. {nearest(prefix, known)}")
-    return name
+    return f"local:{around.folder / name.removeprefix('local:')}" if name.startswith("local:.") else name
 
 
 def _known_provider(name: str) -> str:

@@ -67,7 +67,8 @@ class Section(BaseModel):
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
-        return KEY_IN_FILE if SECRET_NAME.search(key) else f"Unknown key. {nearest(key, cls.model_fields)}"
+        is_secret = SECRET_NAME.search(key) and closest(key, cls.model_fields) in (None, "api_key_env")
+        return KEY_IN_FILE if is_secret else f"Unknown key. {nearest(key, cls.model_fields)}"
 
     @model_validator(mode="wrap")
     @classmethod
@@ -94,6 +95,7 @@ class Section(BaseModel):
         if error["type"] == "mistake":
             return error["msg"]
         message = error["msg"].removeprefix("Value error, ").replace("Input should be", "Expected").rstrip(".")
+        message = re.sub(r"^Expected (less|greater)", r"Expected a number \1", message)
         return _PLAIN_WORDS.get(error["type"], message if message.endswith("?") else f"{message}.")
 
 

@@ -25,7 +25,8 @@ class Skill:
 def read_skill(path: Path) -> Skill:
     """From a Markdown file, or a folder with a SKILL.md. Without front matter, the first line describes it."""
     path = path / "SKILL.md" if path.is_dir() else path
-    text, about = read_text(path).replace("\r\n", "\n"), {}
+    text = read_text(path).replace("\r\n", "\n")
+    about: object = {}
     if front := _FRONT_MATTER.match(text):
         document = Document(path, front[1])
         document.check()

@@ -1,0 +1,200 @@
+import json
+import os
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from codeagent import ConfigurationError, load_agent
+from codeagent.config.prompts import fill
+from codeagent.config.published import json_schemas
+from codeagent.testing import ScriptedModel, calls
+from tests.support.model_server import ModelServer
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples" / "agents"
+CHAT = "version: 1\nkind: chat\n"
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def refusal(path, **options):
+    with pytest.raises(ConfigurationError) as raised:
+        load_agent(path, **{"model": "ollama:x"} | options)
+    return raised.value.message
+
+
+def test_version_1_opens(monkeypatch):
+    monkeypatch.setenv("LAB_KEY", "canary")
+    agent = load_agent(Path(__file__).parent / "fixtures/version_1/agent.yaml")
+    settings = agent.model.settings
+    assert (agent.model.id, agent.fallback_model.id, agent.prompt) == ("compatible:small", "ollama:other", "NO 1.10")
+    assert (settings.temperature, settings.top_p, settings.stop, settings.api_key) == (0.25, 0.5, ["012"], "canary")
+    assert (agent.limits.model_calls, agent.limits.tokens) == (4, 900)
+    assert agent.output.json_schema["properties"]["code"]["enum"] == ["no", "012", 7]
+    assert agent.example_messages()[0].text == "yes"
+    assert [(tool.name, tool.requires_approval) for tool in agent.tools] == [("tidy", True)]
+
+
+def test_the_published_schemas_are_current_and_fit_the_examples():
+    published = {path.name: json.loads(path.read_text()) for path in (ROOT / "schemas").iterdir()}
+    assert published == json_schemas(), "run: python -m codeagent.config.published schemas"
+    for path in EXAMPLES.glob("*.yaml"):
+        schema = published["project.json" if path.stem == "codeagent" else "agent.json"]
+        jsonschema.validate(data := yaml.safe_load(path.read_text()), schema)
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(data | {"modle": "x"}, schema)
+
+
+def test_tools_and_skills_are_read_when_the_model_asks():
+    model = ScriptedModel([calls(("load_skill", {"name": "refunds"}), ("order_status", {"order": "A-17"})), "Done"])
+    assert load_agent(EXAMPLES / "support.yaml", variables={"company": "Acme"}, model=model).answer("Hi") == "Done"
+    first, second = (str(request.messages) for request in model.requests)
+    assert "of Acme, in a friendly tone" in first and "wants money back" in first and "30 days" not in first
+    assert "30 days" in second and "'shipped'" in second
+
+
+def test_an_mcp_server_starts_beside_the_file(tmp_path):
+    write(tmp_path / "server.py", (ROOT / "tests/support/mcp_server.py").read_text())
+    file = write(
+        tmp_path / "a.yaml", f"{CHAT}mcp_servers:\n- {{command: ['{sys.executable}', server.py], tools: [add]}}"
+    )
+    agent = load_agent(file, model=(model := ScriptedModel([calls(("add", {"a": 1233})), "Done"])))
+    with agent.toolsets[0]:
+        agent.answer("Hi")
+    assert "1234" in str(model.requests[1].messages[-1])
+
+
+def test_mistakes_come_at_once(tmp_path):
+    text = (
+        "version: 1\nkind: parsd\nmodle: x\nsampling:\n  temprature: 1\n"
+        + "ouput: int\ntools: [json:nope]\nname: a\nname: b"
+    )
+    lines = refusal(file := write(tmp_path / "a.yaml", text)).splitlines()
+    wanted = {2: "'parsed'", 3: "'model'", 5: "'temperature'", 6: "'output'", 7: "nope", 9: "also on line 8"}
+    for line, (number, words) in zip(lines[1:], wanted.items(), strict=True):
+        assert line.startswith(f"{file}:{number}: ") and words in line
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+MISTAKES = [
+    ("", "starting with `version: 1`"),
+    ("kind: chat", "version: This key is required"),
+    ("version: 2\nkind: chat", "upgrade"),
+    (CHAT + BOMB, "aliases spelled out"),
+    (CHAT + "a: &a [*a]", "anchor"),
+    (CHAT + "a: " + "[" * 5000, "nested"),
+    (CHAT + f"a: &a {'[' * 40}{']' * 40}\nb: {'[' * 40}*a{']' * 40}", ":4: The file is nested"),
+    (CHAT + "sampling: {max_token: 1}", "Did you mean 'max_tokens'"),
+    (CHAT + "#" * 500_000, "larger than"),
+    (CHAT + "prompt: !!python/name:os.getcwd ''", "tags are not read"),
+    (CHAT + "prompt: Order #12", "drops the #"),
+    (CHAT + "prompt: {{name}}", "in quotes"),
+    (CHAT + "prompt: a: b", ":3: This is not valid YAML"),
+    (CHAT + "prompt: \x1b", ":3: YAML does not allow"),
+    (CHAT + "prompt: null", "Expected text"),
+    (CHAT + "---\n" + CHAT, "second YAML document"),
+    (CHAT + "prompt: Hi {{nme}}\nvariables: {required: [name]}", "Did you mean 'name'"),
+    (CHAT + "prompt: Hi {{name}}\nvariables: {required: [name]}", "name has no value"),
+    (CHAT + "prompt: Hi {{name.upper()}}", "not listed"),
+    (CHAT + "variables: {required: [name]}", "does not use the variable name"),
+    (CHAT + "skills: [gone.md]", "gone.md cannot be read"),
+    (CHAT + "tools: [os:sep]", ":3: tools[0]"),
+    (CHAT + "output: int", "only for these kinds"),
+    ("version: 1\nkind: parsed\noutput: {enum: [1.10]}", 'write "1.10"'),
+    ("version: 1\nkind: parsed\noutput: int\nexamples:\n- {input: a, output: b}", ":5: examples[0].output"),
+    ("version: 1\nkind: proxy\nprotocol: os:sep", "a.yaml:"),
+    ("version: 1\nkind: code\nruntime: dokcer", ":3: runtime"),
+]
+
+
+@pytest.mark.parametrize(("text", "words"), MISTAKES, ids=[words for _, words in MISTAKES])
+def test_a_mistake_is_named(tmp_path, text, words):
+    assert words in refusal(write(tmp_path / "a.yaml", text))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "api_key: canary",
+        "prompt: Use sk-canary0123456789012345678901234",
+        "mcp_servers: [{url: 'http://me:canary@127.0.0.1'}]",
+        "mcp_servers: [{url: 'http://127.0.0.1/?api_key=canary'}]",
+        "mcp_servers: [{url: 'http://127.0.0.1', api_key_env: canary}]",
+        "mcp_servers: [{command: [x], env: {GITHUB_TOKEN: canary}}]",
+    ],
+)
+def test_a_key_is_refused_and_not_repeated(tmp_path, line):
+    message = refusal(write(tmp_path / "a.yaml", CHAT + line))
+    assert "environment variable" in message and "canary" not in message
+
+
+def test_an_unknown_variable_is_named():
+    assert "Did you mean 'tone'" in refusal(EXAMPLES / "support.yaml", variables={"company": "A", "tones": "B"})
+
+
+@given(st.text("{}\\ab1 "), st.text("{}\\ab1 "))
+def test_values_are_never_expanded(a, b):
+    assert fill(r"{{a}}|{{ b }}|\{{a}}", {"a": a, "b": b}) == f"{a}|{b}|{{{{a}}}}"
+
+
+def test_only_a_named_project_sends_a_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "canary-key")
+    file = write(tmp_path / "deep/a.yaml", CHAT)
+    with ModelServer("Hello") as server:
+        text = (
+            f"version: 1\ndefault_model: lab:x\nbackends:\n  lab:\n    provider: openai\n    base_url: {server.url}\n"
+        )
+        project = write(tmp_path / "codeagent.yaml", text)
+        assert load_agent(file).answer("Hi") == "Hello"
+        write(project, text + "    api_key_env: OPENAI_API_KEY")
+        assert "codeagent.yaml:7:" in refusal(file, model=None)
+        load_agent(file, project=project).answer("Hi")
+    assert [request.headers.get("authorization") for request in server.requests] == [None, "Bearer canary-key"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("backends: {openai: {provider: ollama}}", "name of its own"), ("agents: {a: {tools: [os:getcwd]}}", "Unknown")],
+)
+def test_a_project_cannot_pose_as_a_vendor_or_run_code(tmp_path, text, words):
+    write(tmp_path / "codeagent.yaml", f"version: 1\n{text}")
+    assert words in refusal(write(tmp_path / "a.yaml", CHAT))
+
+
+def test_each_folder_has_its_own_modules(tmp_path):
+    for name in "ab":
+        write(tmp_path / name / "cfg_helper.py", f"NAME = {name!r}")
+        for module in ("cfg_tools", "types"):
+            write(tmp_path / name / f"{module}.py", f"import cfg_helper\ndef {module}(): return cfg_helper.NAME")
+        write(tmp_path / name / "x.yaml", CHAT + "tools: [cfg_tools:cfg_tools, types.py:types]")
+    agents = [load_agent(tmp_path / name / "x.yaml", model="ollama:x") for name in "aba"]
+    assert ["".join(tool() for tool in agent.tools) for agent in agents] == ["aa", "bb", "aa"]
+    assert "No module" in refusal(write(tmp_path / "c/x.yaml", CHAT + "tools: [cfg_tools:cfg_tools]"))
+
+
+def test_a_local_model_is_beside_the_file(tmp_path):
+    assert load_agent(write(tmp_path / "a.yaml", CHAT + "model: local:./weights")).model.name == f"{tmp_path}/weights"
+
+
+@pytest.mark.parametrize(("more", "in_prompt"), [("output: int", False), ("output: int\nprivate: true", True)])
+def test_code_reads_a_skill_if_it_can(tmp_path, more, in_prompt):
+    write(tmp_path / "sums/SKILL.md", "# Adding\nThe secret is 41.")
+    file = write(tmp_path / "a.yaml", f"version: 1\nkind: code\nskills: [sums]\n{more}")
+    model = ScriptedModel(["```py\nprint(load_skill('sums'))\n```"][in_prompt:] + ["```py\nresult = 41\n```"])
+    assert load_agent(file, model=model).answer("Go").value == 41
+    assert ("secret is" in str(model.requests[0].messages)) == in_prompt
+    assert "secret is" in str(model.requests[-1].messages)
+
+
+def test_a_file_as_windows_saves_it(tmp_path):
+    (file := tmp_path / "a.yaml").write_bytes(f"\ufeff{CHAT}prompt: |\n  é\n  b\n".replace("\n", "\r\n").encode())
+    assert load_agent(os.fspath(file), model="ollama:x").prompt == "é\nb\n"
