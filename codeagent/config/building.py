@@ -33,6 +33,7 @@ class Builder:
         self.file = kind_of(document.data).read(document, around)
         self.name = self.file.name or path.stem
         self.override = self.project.file.agents.get(self.name) or Override()
+        self.sampling = self.file.sampling.given() | self.override.sampling.given()
 
     def build(self, variables: Mapping[str, str], model: Model | str | None, options: AgentOptions) -> Any:
         reject_unknown(options, AgentOptions, "load_agent")
@@ -42,6 +43,8 @@ class Builder:
             prompt, tools = f"{prompt.rstrip()}\n\n{words}".lstrip(), tools + reader
         limits = Limits(**self.file.limits.given() | self.override.limits.given())
         shared = {"name": self.name, "prompt": prompt, "tools": tools, "limits": limits} | self._models(model)
+        if isinstance(model, Model):  # Its settings are fixed, but a temperature can go with each request.
+            shared["temperature"] = self.sampling.get("temperature")
         self.document.check()
         try:
             agent = self.file.make(self.document, shared | options)
@@ -86,7 +89,6 @@ class Builder:
         names |= self.override.given("model", "fallback_model")
         default = self.project.file.default_model or os.environ.get("CODEAGENT_MODEL")
         names["model"] = chosen or names.get("model") or default
-        sampling = self.file.sampling.given() | self.override.sampling.given()
         models: dict[str, Model] = {}
         for key, name in names.items():
             spec, options = self.project.model_options(name) if isinstance(name, str) else (name, {})
@@ -96,5 +98,5 @@ class Builder:
 
                     models[key] = get_image_model(spec, **options)
                 else:
-                    models[key] = spec if isinstance(spec, Model) else get_model(spec, **options, **sampling)
+                    models[key] = spec if isinstance(spec, Model) else get_model(spec, **options, **self.sampling)
         return models

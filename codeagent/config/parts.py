@@ -12,7 +12,7 @@ from codeagent.config.document import KEY_IN_FILE
 from codeagent.config.imports import load_object
 from codeagent.config.project import Surroundings, from_environment
 from codeagent.config.runtimes import RuntimeKind, runtime_named
-from codeagent.config.schemas import SCHEMA_SUFFIXES, load_schema
+from codeagent.config.schemas import load_schema
 from codeagent.config.sections import SECRET_NAME, Seconds, Section, Size, Url, VariableName, resolved
 from codeagent.config.skills import read_skill
 from codeagent.core.errors import ConfigurationError
@@ -27,7 +27,7 @@ def _output(value: Any, around: Surroundings) -> Any:
         return as_schema(value)
     if not isinstance(value, str):
         raise ConfigurationError("Expected a type such as list[str], module:Type, a JSON Schema or its file.")
-    if ":" in value or value.lower().endswith(SCHEMA_SUFFIXES):
+    if ":" in value or value.lower().endswith((".json", ".yaml", ".yml")):
         return load_schema(value, around.folder)
     from codeagent.agents.code.type_names import type_named
 

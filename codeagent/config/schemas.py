@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,17 @@ from codeagent.config.document import Document, read_text
 from codeagent.config.imports import load_object
 from codeagent.core.errors import ConfigurationError
 
-SCHEMA_SUFFIXES = (".json", ".yaml", ".yml")
-
 
 def load_schema(reference: str, folder: Path = Path()) -> Any:
     """A JSON Schema from a JSON or YAML file, or the type that `module:Type` or `file.py:Type` names."""
     path = folder / reference
-    if path.suffix.lower() in SCHEMA_SUFFIXES or (path.exists() and path.suffix != ".py"):
+    if os.path.exists(path) and path.suffix != ".py":
         schema = _yaml_in(path) if path.suffix.lower() in (".yaml", ".yml") else _json_in(path)
         if not isinstance(schema, dict):
             raise ConfigurationError(f'{path} is not a JSON Schema, which is an object such as {{"type": "number"}}.')
         return schema
     if ":" not in reference:
-        raise ConfigurationError(f"{reference} is neither a JSON Schema file nor of the form module:Type.")
+        raise ConfigurationError(f"{reference} is neither a JSON Schema file that exists nor of the form module:Type.")
     return load_object(reference, folder)
 
 

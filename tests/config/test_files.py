@@ -137,6 +137,11 @@ def test_a_key_is_refused_and_not_repeated(tmp_path, line):
     assert "environment variable" in message and "canary" not in message
 
 
+def test_a_ready_model_gets_the_temperature():
+    load_agent(EXAMPLES / "invoices.yaml", model=(model := ScriptedModel([]))).run("Hi")
+    assert model.requests[0].temperature == 0
+
+
 def test_an_unknown_variable_is_named():
     assert "Did you mean 'tone'" in refusal(EXAMPLES / "support.yaml", variables={"company": "A", "tones": "B"})
 
@@ -189,7 +194,7 @@ def test_a_local_model_is_beside_the_file(tmp_path):
 def test_code_reads_a_skill_if_it_can(tmp_path, more, in_prompt):
     write(tmp_path / "sums/SKILL.md", "# Adding\nThe secret is 41.")
     file = write(tmp_path / "a.yaml", f"version: 1\nkind: code\nskills: [sums]\n{more}")
-    model = ScriptedModel(["```py\nprint(load_skill('sums'))\n```"][in_prompt:] + ["```py\nresult = 41\n```"])
+    model = ScriptedModel(["```py\nprint(load_skill('sums'))\n```", "```py\nresult = 41\n```"][in_prompt:])
     assert load_agent(file, model=model).answer("Go").value == 41
     assert ("secret is" in str(model.requests[0].messages)) == in_prompt
     assert "secret is" in str(model.requests[-1].messages)
