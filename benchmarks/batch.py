@@ -10,11 +10,13 @@ from benchmarks.model_server import model_server, person
 from codeagent import ParsedAgent, get_model
 
 INPUTS = 100_000
+BLOCKING_INPUTS = 30_000  # Both forms share one schedule, so the full length is run once.
 WARM_AFTER = 10_000
 
 
 class Meter:
-    def __init__(self):
+    def __init__(self, inputs):
+        self.inputs = inputs
         self.count = 0
         self.megabytes = []
         self.started = time.perf_counter()
@@ -26,26 +28,26 @@ class Meter:
             self.megabytes.append(psutil.Process().memory_info().rss / 2**20)
 
     def report(self, method):
-        assert self.count == INPUTS
+        assert self.count == self.inputs
         rate = self.count / (time.perf_counter() - self.started)
         memory = f"{self.megabytes[0]:.1f} MB after {WARM_AFTER:,}, at most {max(self.megabytes):.1f} MB later"
-        report(f"{INPUTS:,} typed calls through `{method}`", f"{rate:,.0f} a second; {memory}")
+        report(f"{self.inputs:,} typed calls through `{method}`", f"{rate:,.0f} a second; {memory}")
 
 
-def questions():
-    return (f"Ada Lovelace is {age}." for age in range(INPUTS))
+def questions(count):
+    return (f"Ada Lovelace is {age}." for age in range(count))
 
 
 def blocking(agent):
-    meter = Meter()
-    for response in agent.iter_many(questions()):
+    meter = Meter(BLOCKING_INPUTS)
+    for response in agent.iter_many(questions(BLOCKING_INPUTS)):
         meter.take(response)
     meter.report("iter_many")
 
 
 async def awaiting(agent):
-    meter = Meter()
-    async for response in agent.iter_many_async(questions()):
+    meter = Meter(INPUTS)
+    async for response in agent.iter_many_async(questions(INPUTS)):
         meter.take(response)
     meter.report("iter_many_async")
 

@@ -1,17 +1,20 @@
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from dataclasses import make_dataclass
+from functools import partial, wraps
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from codeagent import ChatAgent, CodeAgent, ConfigurationError, Limits, ModelError, ParsedAgent, tool
+from codeagent import ChatAgent, CodeAgent, ConfigurationError, Limits, ModelError, ParsedAgent, get_model, tool
 from codeagent.agents.batch.identity import RunIds
 from codeagent.store import Store
-from codeagent.testing import ScriptedModel
+from codeagent.testing import ScriptedModel, calls
 
 
 @pytest.fixture
@@ -66,12 +69,43 @@ def lookup_for(tenant):
     return lookup
 
 
+class Crm:
+    def __init__(self, tenant, connection=None):
+        self.tenant, self.connection, self.lock = tenant, connection, threading.Lock()
+        self.again = self.lookup
+
+    def lookup(self):
+        return self.tenant
+
+    def __call__(self):
+        return self.tenant.upper()
+
+
+def from_script(rate=1, helper="rate"):
+    source = f"rate = {rate}\ndef helper(): return [{helper} for _ in 'a'] or price()\ndef price(): return helper()"
+    exec(source, names := {"__name__": "script"})
+    return names["price"]
+
+
+def logged(function):
+    return wraps(function)(lambda: function())
+
+
+def tools_that_differ():
+    for tenant in "ab":
+        yield from (Crm(tenant).lookup, Crm(tenant), partial(Crm.lookup, self=Crm(tenant)), logged(lookup_for(tenant)))
+        yield from (lookup_for({"tenant": tenant}), lookup_for(Path(tenant)), lambda *, tenant=tenant: tenant)
+    yield from (from_script(), from_script(rate=2), from_script(helper="-rate"))
+
+
 def variants():
     """Agents and run options, no two of which may share a result."""
     model = ScriptedModel([])
     agents = [
         ChatAgent(model),
         ChatAgent(ScriptedModel([], name="other")),
+        *(ChatAgent(get_model("compatible:m", base_url=f"http://127.0.0.1:{port}/v1")) for port in (1, 2)),
+        *(ChatAgent(model, tools=[tool(each, name="held")]) for each in tools_that_differ()),
         ChatAgent(model, prompt="Be brief."),
         ChatAgent(model, temperature=0.5),
         ChatAgent(model, examples=[("a", "b")]),
@@ -126,3 +160,47 @@ def test_a_changed_file_is_a_new_input(tmp_path):
         return {RunIds(ChatAgent(ScriptedModel([])), {}, None)(path) for path in (tmp_path, tmp_path / "a.txt")}
 
     assert len(ids("one") | ids("three")) == 4
+
+
+def relaying(name):
+    """Calls the tool, and answers with what it gave."""
+
+    def reply(request):
+        last = request.messages[-1]
+        return last.parts[0].content if last.role == "tool" else calls((name, {}))
+
+    return ScriptedModel(reply)
+
+
+def test_a_tool_that_holds_a_connection_needs_a_named_batch_and_still_keeps_tenants_apart(store):
+    model = relaying("lookup")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        agents = [ChatAgent(model, tools=[Crm(tenant, connection).lookup], store=store) for tenant in "aba"]
+        with pytest.raises(ConfigurationError, match=r"its tools cannot be compared.*batch="):
+            agents[0].run_many(["Who?"])
+        assert [agent.run_many(["Who?"], batch="monday")[0].content for agent in agents] == ["a", "b", "a"]
+    assert len(model.requests) == 4
+
+
+def test_what_a_tool_changes_in_itself_is_no_reason_to_run_again_but_what_the_user_changes_is(driver, store):
+    log, prices, count = [], {"tea": 3}, 0
+
+    def price():
+        nonlocal count
+        count += 1
+        log.append("tea")
+        return prices["tea"]
+
+    def batch(*inputs):
+        agent = ChatAgent(relaying("price"), tools=[price], store=store)
+        return [response.content for response in driver.call(agent, "run_many", inputs)]
+
+    assert (batch("a"), batch("a", "b"), batch("b", "a"), count) == (["3"], ["3", "3"], ["3", "3"], 2)
+    prices["tea"] = 4
+    assert batch("a") == ["4"]
+
+
+def test_a_batch_in_a_thread_sees_its_new_turns(store):
+    agent = ChatAgent(ScriptedModel(lambda request: str(len(request.messages))), store=store)
+    answers = [agent.run_many(["Count?"], thread="t", batch=name)[0].content for name in (None, None, "x", "x")]
+    assert answers == ["1", "3", "5", "5"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import aclosing, closing
 from operator import length_hint
@@ -23,6 +23,7 @@ from codeagent.core.run import new_id
 
 if TYPE_CHECKING:
     from codeagent.agents.base import BaseAgent
+    from codeagent.agents.batch.identity import RunIds
 
 I = TypeVar("I")  # noqa: E741
 R = TypeVar("R")
@@ -72,15 +73,18 @@ class Batching(Generic[I, R]):
             raise ConfigurationError("Each input of a batch gets a run_id of its own. Name the batch with batch=.")
         bar = progress_bar(agent.name, length_hint(inputs) or None, options.pop("progress", None))
         executor, name = options.pop("executor", None), options.pop("batch", None)
-        crew = workers(Job(agent, options), inputs, _run_ids(agent, options, name), executor)
-        return in_order(crew, concurrency, concurrency * read_ahead, bar)
+        ids = _repeatable_ids(agent, options, name)
+        crew = workers(Job(agent, options), inputs, ids or (lambda _: new_id()), executor)
+        steps = in_order(crew, concurrency, concurrency * read_ahead, bar)
+        return ids.during(steps) if ids else steps
 
 
-def _run_ids(agent: BaseAgent[Any, Any], options: RunOptions, name: str | None) -> Callable[[Any], str]:
-    if agent.store is None:
-        if name is not None:
-            raise ConfigurationError(f"batch={name!r} names results to reuse, but {agent.name} has no store=.")
-        return lambda _: new_id()
+def _repeatable_ids(agent: BaseAgent[Any, Any], options: RunOptions, name: str | None) -> RunIds | None:
+    if agent.store is None and name is not None:
+        raise ConfigurationError(f"batch={name!r} names results to reuse, but {agent.name} has no store=.")
+    # A thread grows with each run, so the same question is never asked after the same history again.
+    if agent.store is None or (options.get("thread") is not None and name is None):
+        return None
     from codeagent.agents.batch.identity import RunIds
 
     return RunIds(agent, options, name)

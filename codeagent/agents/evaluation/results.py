@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from codeagent.agents.batch.identity import digest
+from codeagent.agents.batch.digests import digest
 from codeagent.agents.evaluation.cases import Case
 from codeagent.agents.evaluation.scores import Score
 from codeagent.core.errors import ConfigurationError, InputError
