@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from codeagent.agents import stored_values
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.dialogue import to_messages
 from codeagent.agents.options import ThreadSession
@@ -17,6 +16,7 @@ from codeagent.core.errors import AgentError, ErrorCode, InputError, RunPaused, 
 from codeagent.core.messages import Message
 from codeagent.core.run import Run
 from codeagent.core.text import clip
+from codeagent.sandbox import stored_values, values
 from codeagent.store import Store, rewind
 from codeagent.store.codec import Codec, error_to_json, from_json, to_json, type_argument
 from codeagent.store.journal import Journal, Recorder, Replayer
@@ -54,7 +54,7 @@ class JournalledRun(Generic[I, R]):
         self._run = run
         self._run_id, self._scope = run.session.run_id, run.session.scope
         self._runs, self._threads, self._database = store.run_rows, store.thread_rows, store.database
-        self._codec = Codec(stored_values.dumps, stored_values.loads)
+        self._codec = Codec(values.dumps_for_guest, stored_values.loads)
         self._input_type = type_argument(type(agent), BaseAgent)
         self._thread_name = run.session.thread if isinstance(run.session, ThreadSession) else None
 

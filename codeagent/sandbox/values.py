@@ -13,7 +13,7 @@ __all__ = ["Malformed", "NamedRow", "NotData", "TooLarge", "dumps", "dumps_for_g
 
 BYTES_PER_ITEM = 16  # A sandbox may send one item for every so many bytes of its limit.
 
-_BUILDERS = {
+BUILDERS = {
     # A pure path cannot be opened by accident, nor shared with the next sandbox.
     "path": Builder(PurePosixPath, (str,), lambda text: 8 + text.count("/")),
     "opaque": Builder(Opaque, (str, str)),
@@ -34,4 +34,4 @@ def loads(
     data: bytes | bytearray, *, max_items: int = 2**26, path: Callable[[str], PurePosixPath] = PurePosixPath
 ) -> Any:
     """Any bytes give a value or `Malformed`, in time and memory bounded by their length and `max_items`."""
-    return decode(data, _BUILDERS | {"path": _BUILDERS["path"]._replace(build=path)}, max_items)
+    return decode(data, BUILDERS | {"path": BUILDERS["path"]._replace(build=path)}, max_items)

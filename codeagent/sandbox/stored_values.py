@@ -1,4 +1,4 @@
-"""Values for the journal, in the form that a sandbox is sent, so that resumed code sees what it saw the first time."""
+"""Reads back what `dumps_for_guest` wrote to a journal, so that resumed code sees what it saw the first time."""
 
 from __future__ import annotations
 
@@ -6,19 +6,13 @@ from dataclasses import field, make_dataclass
 from enum import Enum, IntEnum, StrEnum
 from functools import lru_cache
 from keyword import iskeyword
-from pathlib import PurePosixPath
 from typing import Any
 
-from codeagent.core.execution import Opaque
+from codeagent.sandbox.values import BUILDERS
 from codeagent_guest.wire.decode import decode
-from codeagent_guest.wire.encode import encode
 from codeagent_guest.wire.types import Builder, Record
 
 MOST_ITEMS = 2**28
-
-
-def dumps(value: Any) -> bytes:
-    return encode(value, opaque=Opaque, keep_classes=True)
 
 
 def loads(data: bytes) -> Any:
@@ -45,9 +39,7 @@ def _member(class_name: str, base: str, name: str, value: Any) -> Any:
     return kind(class_name, {name: value})[name]
 
 
-_BUILDERS = {
-    "path": Builder(PurePosixPath, (str,)),
-    "opaque": Builder(Opaque, (str, str)),
+_BUILDERS = BUILDERS | {
     "record": Builder(_record, (str, dict, dict)),
     "enum": Builder(_member, (str, str, str, object)),
 }
