@@ -106,6 +106,19 @@ def test_a_fork_draws_the_same_numbers_and_takes_a_table_as_a_result(store):
 def test_a_code_agent_continues_a_thread(store, driver):
     agent = coder(store, "six * 7", "six * 7 * 2", symbols={"six": 6})
     first, second = (driver.run(agent, text, thread="t") for text in ("Answer?", "Twice that?"))
-    assert agent.model.requests[1].messages[:-1] == first.messages
+    *asked, answer, _ = agent.model.requests[1].messages
+    assert (tuple(asked), answer.text) == (first.messages[:-1], f"{first.messages[-1].text}\nIt gave:\n42")
     assert list(first.messages[:-1]) == agent.chat_messages("Answer?")
     assert [agent.replay(each.run_id).unwrap().value for each in (first, second)] == [42, 84]
+
+
+def test_a_private_thread_does_not_show_its_answers(store):
+    agent = coder(store, "six * 7007", "six", symbols={"six": 6}, private=True)
+    assert [agent.answer(text, thread="t").value for text in ("Answer?", "Again?")] == [42042, 6]
+    assert "42042" not in "".join(message.text for message in agent.model.requests[1].messages)
+
+
+def test_a_number_copied_from_a_threads_earlier_answer_is_not_reusable(store):
+    agent = coder(store, "six * 7007", "42042 + six", "six * 7007 + six", symbols={"six": 6}, reusable=True)
+    *_, second = (agent.answer(text, thread="t") for text in ("Answer?", "Plus six?"))
+    assert second.program.run(six=1).value == 7008

@@ -9,7 +9,7 @@ from typing import Any, Unpack, overload
 from typing_extensions import TypeVar
 
 from codeagent.agents.base import BaseAgent
-from codeagent.agents.code.conversation import Conversation, Memory
+from codeagent.agents.code.conversation import Conversation, Memory, thread_turn
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.prompt import as_task, system_prompt
 from codeagent.agents.code.request import CodeApprover, CodeOptions, CodeRequest, CodeSettings
@@ -18,7 +18,7 @@ from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, offer_symbols, seed_of
 from codeagent.agents.dialogue import TextInput, to_messages
 from codeagent.agents.images.figures import figure_parts
-from codeagent.agents.options import AgentOptions, RunOptions, check_form
+from codeagent.agents.options import AgentOptions, RunOptions, ThreadSession, check_form
 from codeagent.core.effects import AskApproval, Flow
 from codeagent.core.errors import ConfigurationError, ErrorCode, ParseError
 from codeagent.core.execution import Execution
@@ -117,7 +117,10 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         asked = input.messages if isinstance(input, CodeRequest) else input
         question = asked if isinstance(asked, str) else messages[-1].text
         task = partial(Task, self, run, self.settings.for_input(input), question, messages)
-        return run.sandbox.turn(task) if isinstance(run.sandbox, Memory) else task(Workspace(seed_of(run))).solve()
+        if isinstance(run.sandbox, Memory):
+            return run.sandbox.turn(task)
+        alone = task(Workspace(seed_of(run)))
+        return thread_turn(alone) if isinstance(run.session, ThreadSession) and not run.depth else alone.solve()
 
     def review(self, program: Program[T], value: T, run: Run) -> Flow[None]:
         """A subclass may check an answer further. A `ParseError` sends its message back to the model."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from codeagent.agents.code.blocks import find_code
@@ -22,7 +22,7 @@ from codeagent.core.cancel import CancelSignal
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
-from codeagent.core.messages import Message
+from codeagent.core.messages import Message, Text
 from codeagent.core.response import Response
 from codeagent.core.run import Run, SandboxSlot
 from codeagent.core.text import clip
@@ -36,6 +36,25 @@ Question = TextInput | CodeRequest
 
 MOST_HISTORY = 16_000  # Characters, as are the next three.
 MOST_OF_A_TEXT, MOST_OF_AN_ANSWER, MOST_OF_NAMES = 3000, 1000, 1500
+_IT_GAVE = "\nIt gave:\n"
+
+
+def what_it_gave(result: CodeResult[Any], private: bool) -> str:
+    """Follows a turn's code in the history, so that the next question can refer to the answer."""
+    is_shown = result.status is CodeStatus.SUCCESS and not private
+    return f"{_IT_GAVE}{clip(str(result.answer), MOST_OF_AN_ANSWER)}" if is_shown else ""
+
+
+def thread_turn(task: Task[T]) -> Flow[CodeResult[T]]:
+    """One question of a stored thread, which keeps the run's last exchange."""
+    run = task.run
+    for message in run.history:
+        task.workspace.numbers.shown(message.text.partition(_IT_GAVE)[2])
+    result = yield from task.solve()
+    if outcome := what_it_gave(result, task.agent.private):
+        *earlier, reply = run.last_exchange
+        run.last_exchange = (*earlier, replace(reply, parts=(*reply.parts, Text(outcome))))
+    return result
 
 
 @dataclass(slots=True)
@@ -77,11 +96,9 @@ class Memory(SandboxSlot):
         # From the replies: what a code_interceptor added is not for the model.
         pieces = [each.reply for each in result.attempts[:-1] if each.code in kept and not each.error]
         code = "\n".join(find_code(reply) or "" for reply in [*pieces, result.attempts[-1].reply])
-        said = fenced(clip(code, MOST_OF_A_TEXT), "python")
-        if result.status is CodeStatus.SUCCESS and not private:
-            answer = clip(str(result.answer), MOST_OF_AN_ANSWER)
-            self.workspace.numbers.shown(answer)
-            said += f"\nIt gave:\n{answer}"
+        outcome = what_it_gave(result, private)
+        self.workspace.numbers.shown(outcome)
+        said = fenced(clip(code, MOST_OF_A_TEXT), "python") + outcome
         self._history += [Message.user(clip(question, MOST_OF_A_TEXT)), Message.assistant(said)]
         if self._size() > MOST_HISTORY:
             # Half goes at once, so that a provider's cache of the prompt serves many questions between trims.
