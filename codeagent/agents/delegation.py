@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.result import CodeFailed
-from codeagent.core.effects import CallTool, Flow
+from codeagent.agents.images.response import ImageResponse
+from codeagent.core.effects import CallTool, Compute, Flow
 from codeagent.core.errors import ConfigurationError, NoAnswer, ParseError, ReplyCutOff, ReplyRefused, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.run import Run
@@ -33,8 +34,11 @@ class AgentTool(Tool[[str], Any]):
             raise ConfigurationError(f"An agent takes no timeout. Give {self.agent.name} limits=Limits(seconds=...).")
         super()._configure(options)
 
+    def input_of(self, call: CallTool) -> Any:
+        return self.bind(call.args, call.kwargs)["task"]
+
     def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
-        task = self.bind(call.args, call.kwargs)["task"]
+        task = self.input_of(call)
         try:
             value = self.agent.plain_value((yield from self.agent.subflow(task, run)))
         except (NoAnswer, ParseError, ReplyCutOff, ReplyRefused) as error:
@@ -42,6 +46,8 @@ class AgentTool(Tool[[str], Any]):
             raise ToolError(error.message) from error
         except CodeFailed as error:  # Its text may quote data that is to be kept from models.
             raise ToolError(f"The code that {self.agent.name} wrote kept failing ({error.code}).") from error
+        if isinstance(value, ImageResponse):  # A model gets its text form later, and the user finds the image here.
+            return CallOutcome((yield from Compute(value.as_picture)))
         return CallOutcome(result_text(value, self.name) if call.as_text else value)
 
 

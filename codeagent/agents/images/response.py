@@ -15,6 +15,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """An image agent's answer as a tool's result. Code gets the image; a model, which cannot read base64, its size."""
+
+    text: str
+    generated: bool
+    image: PIL.Image.Image | None
+
+    def to_dict(self) -> dict[str, Any]:
+        size = self.image and f"{self.image.width} x {self.image.height} pixels, not shown"
+        return {"text": self.text, "generated": self.generated, "image": size}
+
+
+@dataclass(frozen=True)
 class ImageResponse:
     """`generated` tells whether a model made `image`, or it is the caller's own."""
 
@@ -32,6 +45,9 @@ class ImageResponse:
             raise AttributeError("The input had no image and the model made none, so there is only `text`.")
         image = upright(self._source) if isinstance(self._source, bytes) else self._source
         return filling(image, self._size) if self._size else image
+
+    def as_picture(self) -> Picture:
+        return Picture(self.text, self.generated, None if self._source is None else self.image)
 
     def to_dict(self) -> dict[str, Any]:
         """`image` is a PNG in base64, at full size and with no metadata."""

@@ -17,9 +17,9 @@ from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Method
 from codeagent.agents.proxy.method_agents import AskedMethod, MethodAgent
 from codeagent.agents.proxy.metrics import Meter, MethodMetrics
+from codeagent.agents.proxy.no_model import NoModel, model_if_chosen
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.model import Model
-from codeagent.models import get_model
 
 if TYPE_CHECKING:
     from codeagent.sandbox import Runtime
@@ -45,7 +45,7 @@ class ProxyAgent(Generic[P]):
     ) -> None:
         reject_unknown(options, AgentOptions, "ProxyAgent")
         self.interface = Interface(protocol, stateful=stateful)
-        self.model = get_model(model)
+        self.model = model_if_chosen(model)
         self.retries = checked_retries(retries)
         self.stateful = stateful
         self.name = options.get("name") or self.interface.name
@@ -109,6 +109,8 @@ class ProxyAgent(Generic[P]):
         return self.interface.methods[name]
 
     def _asked(self, method: Method, history: History | None) -> AskedMethod:
+        if isinstance(self.model, NoModel):
+            self.model.refuse()
         return AskedMethod(
             self.interface,
             method,

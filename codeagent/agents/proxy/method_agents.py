@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Unpack
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.delegation import AgentTool
 from codeagent.agents.dialogue import prompt_text
 from codeagent.agents.images.encoding import ImageSource, encode_images, strictest_limits
 from codeagent.agents.options import AgentOptions
@@ -16,15 +17,18 @@ from codeagent.agents.parsed_flow import ask_typed, example_reply, reply_instruc
 from codeagent.agents.proxy.examples import Example
 from codeagent.agents.proxy.history import History
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import Method
+from codeagent.agents.proxy.method import ArgumentError, Method
 from codeagent.agents.proxy.metrics import Meter, MethodMetrics
 from codeagent.agents.proxy.wording import describe_method, write_call
 from codeagent.core.actions import Io, Steps
-from codeagent.core.effects import Flow
+from codeagent.core.effects import CallTool, Flow
+from codeagent.core.errors import ErrorCode, ToolError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.response import Response
 from codeagent.core.run import Run
+from codeagent.tools import Tool
+from codeagent.tools.signature import Parameters
 from codeagent.typed.envelope import envelope_of
 
 WARMING_PER_RETRY = 0.2
@@ -41,6 +45,10 @@ class MethodAgent(BaseAgent[Mapping[str, Any], Any]):
         self.method = method
         self.meter = meter
 
+    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
+        """A tool with the method's own name, docstring and parameters."""
+        return _MethodTool(self, name=name or self.method.name, description=description or self.method.doc)
+
     @abstractmethod
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]: ...
 
@@ -56,6 +64,20 @@ class MethodAgent(BaseAgent[Mapping[str, Any], Any]):
             self.meter.add(
                 MethodMetrics(1, usage.model_calls, failures, usage.total_tokens, time.monotonic() - started)
             )
+
+
+class _MethodTool(AgentTool):
+    agent: MethodAgent
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return self.agent.method.parameters
+
+    def input_of(self, call: CallTool) -> Any:
+        try:
+            return self.agent.method.bind(call.args, call.kwargs)
+        except ArgumentError as error:
+            raise ToolError(error.message, code=ErrorCode.TOOL_INVALID_ARGS) from None
 
 
 class AskedMethod(MethodAgent):

@@ -5,13 +5,13 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from codeagent import ModelError
+from codeagent import ChatAgent, CodeAgent, ErrorCode, ModelError
 from codeagent.agents.images.generation import ImageGenerationAgent
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.images.processing import ImageProcessingAgent
 from codeagent.core.tracing import OpenTelemetry
 from codeagent.store import Store
-from codeagent.testing import ScriptedModel
+from codeagent.testing import ScriptedModel, calls
 from codeagent.testing.images import ScriptedImageModel
 from tests.support.images import BLUE, RED, images_sent, saved, solid
 
@@ -63,3 +63,31 @@ def test_a_drawing_has_its_own_span():
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     painter(["A fox."], ["red"], tracing=OpenTelemetry(tracer_provider=provider)).answer("fox")
     assert exporter.get_finished_spans()[1].attributes["gen_ai.response.model"] == "image-model"
+
+
+def test_a_replay_at_another_size_diverges(store):
+    run_id = painter(["A fox."], ["red"], store=store).run("fox").run_id
+    wider = ImageGenerationAgent(ScriptedModel([]), image_model=ScriptedImageModel([]), width=9, height=8, store=store)
+    assert wider.replay(run_id).error.code == ErrorCode.RUN_DIVERGED
+
+
+def test_a_model_is_told_the_size_of_a_tools_image_and_not_sent_its_bytes(driver, store):
+    def photo():
+        return solid(RED).resize((3, 2))
+
+    model = ScriptedModel([calls(("paint", {"task": "fox"}), ("photo", {})), "Done."])
+    agent = ChatAgent(model, tools=[painter(["A fox."], ["red"]).as_tool("paint"), photo], store=store)
+    response = driver.run(agent, "Go")
+    assert [part.content for part in model.requests[1].messages[-1].parts] == [
+        '{"text": "A fox.", "generated": true, "image": "8 x 8 pixels, not shown"}',
+        "[An image of 3 x 2 pixels, not shown.]",
+    ]
+    for each in (response, agent.replay(response.run_id)):
+        assert each.tool_calls[0].outcome.value.image.getpixel((0, 0)) == RED
+
+
+def test_code_gets_a_sub_agents_image(driver, store):
+    model = ScriptedModel(["result = paint('fox').image.getpixel((0, 0))"])
+    agent = CodeAgent(model, tools=[painter(["A fox."], ["red"]).as_tool("paint")], store=store)
+    response = driver.run(agent, "Go")
+    assert response.unwrap().value == agent.replay(response.run_id).unwrap().value == RED

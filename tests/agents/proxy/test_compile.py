@@ -12,10 +12,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydantic import BaseModel, create_model
 
-from codeagent import CodeFailed, ConfigurationError, ErrorCode, ProxyAgent
+from codeagent import ChatAgent, CodeAgent, CodeFailed, ConfigurationError, ErrorCode, Limits, ProxyAgent
 from codeagent.agents.proxy.checks import split
 from codeagent.agents.proxy.examples import Example
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
+from codeagent.testing import ScriptedModel, calls
 from tests.support.code import everything_sent, told, writes
 
 HERE = Path(__file__).parent
@@ -215,3 +216,22 @@ def test_the_committed_file_loads_in_a_new_process(tmp_path, hash_seed):
     command = [sys.executable, HERE / "fixtures/shipping.py", tmp_path]
     done = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": hash_seed}, capture_output=True, text=True)
     assert done.stdout == "Quote(cents=Decimal('1100'), speed='slow')\n", done.stderr
+
+
+def test_saved_methods_load_with_no_model_chosen(tmp_path, monkeypatch):
+    monkeypatch.delenv("CODEAGENT_MODEL", raising=False)
+    for needs_a_model in (maths(None).create, lambda: maths(None).compile(directory=tmp_path)):
+        with pytest.raises(ConfigurationError, match="No model was chosen"):
+            needs_a_model()
+    maths(writes(SQUARE)).compile(directory=tmp_path)
+    assert maths(None, limits=Limits(dollars=1)).compile(directory=tmp_path).create().square(12) == 144
+
+
+def test_a_method_is_a_tool_with_its_own_parameters(tmp_path, driver):
+    square = maths(writes(SQUARE)).compile(directory=tmp_path).method_agents()["square"].as_tool()
+    assert square.spec.description == "The number times itself."
+    assert square.spec.parameters["properties"] == {"number": {"type": "integer"}}
+    model = ScriptedModel([calls(("square", {"number": 7}), ("square", {"number": "many"})), "49"])
+    good, bad = driver.run(ChatAgent(model, tools=[square]), "Square it.").tool_calls
+    assert good.outcome.value == "49" and "valid integer" in bad.outcome.error_message
+    assert driver.answer(CodeAgent(writes("square(3) + 1"), tools=[square]), "Go").value == 10
