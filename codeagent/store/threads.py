@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import sqlalchemy as sa
 
@@ -20,6 +21,7 @@ BYTES_PER_TOKEN = 3  # Fewer than in most text, so that an estimate errs on the 
 TOKENS_PER_PART = 8
 TOKENS_PER_IMAGE = 1600
 TURNS_PER_PAGE = 128
+LONGEST_CACHED = 2000  # Characters of one turn's JSON.
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +81,12 @@ class Threads:
             yield from ((row.number, row.tokens) for row in page)
 
     def read(self, key: int, window: Window | None = None) -> list[Message]:
-        query = sa.select(turns.c.messages).where(turns.c.thread == key).order_by(turns.c.number)
+        query = sa.select(turns.c.number, turns.c.messages).where(turns.c.thread == key).order_by(turns.c.number)
         if window:
             query = query.where(turns.c.number.between(window.first, window.last))
         with self._database.connect() as connection:
-            found = from_json([json.loads(text) for text in connection.scalars(query)], list[list[Message]])
+            rows = connection.execute(query).all()
+        found = [_short_turn(number, text) if len(text) < LONGEST_CACHED else _turn(text) for number, text in rows]
         if window and window.abridged and found:
             found[0] = _abridged(found[0])
         return [message for turn in found for message in turn]
@@ -111,6 +114,17 @@ class Threads:
 
 def _named(name: str, scope: str | None) -> sa.ColumnElement[bool]:
     return sa.and_(threads.c.scope == scope_key(scope), threads.c.name == checked(name, "thread"))
+
+
+def _turn(text: str) -> list[Message]:
+    messages: list[Message] = from_json(json.loads(text), list[Message])
+    return messages
+
+
+@lru_cache(maxsize=4096)
+def _short_turn(number: int, text: str) -> list[Message]:
+    """Each run reads hundreds of these again. `number` keeps equal turns apart, as messages are told by identity."""
+    return _turn(text)
 
 
 def _abridged(turn: list[Message]) -> list[Message]:
