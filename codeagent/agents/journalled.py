@@ -14,7 +14,7 @@ from codeagent.agents.options import ThreadSession
 from codeagent.core.actions import Io, Steps, sleep
 from codeagent.core.errors import AgentError, ErrorCode, InputError, RunPaused, StoreError
 from codeagent.core.messages import Message
-from codeagent.core.run import Run
+from codeagent.core.run import Layer, Run
 from codeagent.core.text import clip
 from codeagent.sandbox import stored_values, values
 from codeagent.store import Store, rewind
@@ -212,11 +212,14 @@ class JournalledRun(Generic[I, R]):
     def _through(self, journal: Journal, input: I, opening: Opening, thread: int | None) -> Steps[R]:
         run = self._run
         run.session.seed = opening.seed
-        run.layers = [*run.layers, journal]
+        # Tracing goes inside, so that a step which the journal answers is not counted as a call and its tokens.
+        tracing = [layer for layer in run.layers if layer is self._agent.tracing]
+        outer: list[Layer] = [*(layer for layer in run.layers if layer not in tracing), journal]
         if thread is not None and opening.window:
             run.history = yield from Io(partial(self._threads.read, thread, opening.window))
             self._codec.note_history(run.history)
-            run.layers = [*run.layers, ForgetOnOverflow(run.history)]
+            outer.append(ForgetOnOverflow(run.history))
+        run.layers = [*outer, *tracing]
         try:
             result = yield from self._agent.result_steps(input, run, opening.messages, opening.asked)
         except RunPaused:

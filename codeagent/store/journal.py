@@ -36,7 +36,9 @@ class _PauseWanted(ConfigurationError):
 
 def pause(request: object = None) -> NoReturn:
     """As `approver=`, or called by an approver: stop the run until `Store.approve` or `Store.deny` has decided."""
-    raise _PauseWanted("A run can pause for approval only if its agent has a store. Give it store=Store(...).")
+    raise _PauseWanted(
+        "A run can pause for approval only if its outermost agent has a store. Give it store=Store(...)."
+    )
 
 
 class Journal(ABC):

@@ -91,3 +91,18 @@ def test_code_gets_a_sub_agents_image(driver, store):
     agent = CodeAgent(model, tools=[painter(["A fox."], ["red"]).as_tool("paint")], store=store)
     response = driver.run(agent, "Go")
     assert response.unwrap().value == agent.replay(response.run_id).unwrap().value == RED
+
+
+def test_steps_that_the_journal_answers_have_no_span(store):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    agent = painter(
+        ["A fox."], [ModelError("Down."), "red"], store=store, tracing=OpenTelemetry(tracer_provider=provider)
+    )
+    run_id = agent.run("fox").run_id
+    for go_on, models in ((agent.resume, ["image-model"]), (agent.replay, [])):
+        exporter.clear()
+        assert go_on(run_id).success
+        *called, whole = exporter.get_finished_spans()
+        assert [span.attributes["gen_ai.response.model"] for span in called] == models
+        assert whole.name == "invoke_agent ImageGenerationAgent"
