@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import os
-import sys
 import zlib
 from collections.abc import Iterator
-from typing import Any
-from weakref import WeakKeyDictionary
 
 from codeagent_guest.failures import ResultTooLarge
+from codeagent_guest.figures import changed_figures
 
 SCRATCH = ".scratch"  # The code's home and temporary folder, inside its working folder.
 
@@ -22,12 +19,11 @@ class Artifacts:
         self._folder = folder
         self._max_bytes = max_bytes
         self._files: dict[str, tuple[int, ...]] = {}
-        self._figures: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._figures_made = 0
 
     def collect(self) -> list[tuple[str, bytes]]:
         found = self._changed_files()
-        for image in self._changed_figures():
+        for image in changed_figures({os.path.join(self._folder, name) for name in self._files}):
             self._figures_made += 1
             while (name := f"figure-{self._figures_made}.png") in self._files:
                 self._figures_made += 1
@@ -66,20 +62,3 @@ class Artifacts:
         path = os.path.join(self._folder, name)
         with open(path, "rb", opener=lambda path, flags: os.open(path, flags | _SAFE_OPEN)) as file:
             return file.read()
-
-    def _changed_figures(self) -> Iterator[bytes]:
-        pyplot = sys.modules.get("matplotlib.pyplot")
-        if pyplot is None or not pyplot.get_fignums():
-            return
-        current = pyplot.gcf()
-        for figure in map(pyplot.figure, pyplot.get_fignums()):
-            image = io.BytesIO()
-            try:
-                figure.savefig(image, format="png", bbox_inches="tight")
-            except Exception:
-                pyplot.close(figure)  # Or it would fail every later step too.
-                raise
-            if self._figures.get(figure) != (checksum := zlib.crc32(image.getvalue())):
-                self._figures[figure] = checksum
-                yield image.getvalue()
-        pyplot.figure(current)

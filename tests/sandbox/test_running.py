@@ -11,6 +11,7 @@ import time
 import pytest
 from PIL import Image
 
+from codeagent.agents.code.syntax import syntax_error
 from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.execution import CallOutcome, Execution, HostCall, Opaque, Output
 from tests.support.cases import CASES, needs_cases, read_cases
@@ -207,6 +208,39 @@ def test_figures_are_artifacts_when_new_or_changed(runtime):
         assert (figure.media_type, Image.open(io.BytesIO(figure.data)).format, done.stdout) == ("image/png", "PNG", "")
         assert sandbox.run("1").artifacts == ()
         assert [artifact.name for artifact in sandbox.run("plt.title('Now titled')").artifacts] == ["figure-2.png"]
+
+
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("plt.savefig('a.png', dpi=30, bbox_inches='tight'); plt.show()", ["a.png"]),
+        ("plt.gcf().savefig('a'); plt.savefig('a.svg')", ["a.png", "a.svg"]),
+        ("with open('a.png', 'wb') as file: plt.savefig(file, transparent=True)", ["a.png"]),
+        ("plt.savefig('a.svg')", ["a.svg", "figure-1.png"]),
+        ("plt.savefig('a.png'); plt.title('Later'); plt.draw()", ["a.png", "figure-1.png"]),
+        ("plt.savefig('a.png'); plt.figure(figsize=(1, 1)).savefig('a.png')", ["a.png", "figure-1.png"]),
+        ("import os; plt.savefig('a.png'); os.remove('a.png')", ["figure-1.png"]),
+    ],
+)
+def test_figures_saved_as_png_come_once(runtime, code, names):
+    with runtime.open() as sandbox:
+        done = sandbox.run(f"import matplotlib.pyplot as plt\nplt.figure(figsize=(1, 1)).text(0, 0, 'x')\n{code}")
+        assert (done.error, [artifact.name for artifact in done.artifacts]) == (None, names)
+        assert sandbox.run("1").artifacts == ()
+        assert len(sandbox.run("plt.suptitle('Changed')").artifacts) == 1
+
+
+def test_figures_saved_come_once_where_matplotlib_is_imported_late(runtime):
+    with runtime.open({"table": {"n": [1, 2]}}) as sandbox:
+        sandbox.run("import pandas as pd")
+        done = sandbox.run("pd.DataFrame(table).plot().figure.savefig('n.png')")
+        assert (done.error, [artifact.name for artifact in done.artifacts]) == (None, ["n.png"])
+
+
+@pytest.mark.parametrize("code", ["await f()", "async for x in f(): pass", "[x async for x in f()]"])
+def test_top_level_await_fails_as_in_a_script_and_as_the_host_foresees(runtime, code):
+    error, foreseen = run(runtime, code).error, syntax_error(code)
+    assert (error.type, error.line) == (foreseen.type, foreseen.line) == ("SyntaxError", 1)
 
 
 def test_the_scientific_libraries_work_quietly(runtime):

@@ -86,7 +86,7 @@ def syntax_error(code: str) -> ExecutionError | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             # The compiler finds more than the parser does, such as `return` outside a function.
-            compile(parse(code), "<code>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            compile(parse(code), "<code>", "exec", dont_inherit=True)
     except (SyntaxError, RecursionError) as error:
         text = "".join(traceback.format_exception_only(error))
         line = getattr(error, "lineno", None)

@@ -17,7 +17,7 @@ from codeagent_guest.executor import Dialect
 from codeagent_guest.link import Link
 from codeagent_guest.linux import kernel
 from codeagent_guest.linux.confinement import ResourceLimits
-from codeagent_guest.seeding import seed_generators
+from codeagent_guest.seeding import reseed_after_fork
 from codeagent_guest.session import Session
 from codeagent_guest.warming import rehearse
 
@@ -32,7 +32,7 @@ def run_worker(channel: int, root: str, template_pid: int, confinement: Resource
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             _keep_only(channel)
             confinement.prepare(_enter_folder(root))
-            seed_generators(None)
+            reseed_after_fork()
             if not select.select([_CHANNEL], [], [], 0)[0]:
                 rehearse(dialect)
             with open(_CHANNEL, "rb") as reader, open(_CHANNEL, "wb", closefd=False) as writer:

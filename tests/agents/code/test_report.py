@@ -196,7 +196,7 @@ def test_each_kind_of_answer(show, df, code, output_type, shown):
 
 def test_a_figure_that_was_saved_and_left_open_shows_once(show):
     page = show(answered(f"{CHART}\nplt.savefig('trend.png')"))
-    assert page.each("img", "[node.alt, node.checkVisibility()]") == [["trend.png", True], ["figure-1.png", False]]
+    assert page.each("img", "[node.alt, node.checkVisibility()]") == [["trend.png", True]]
 
 
 def test_code_that_kept_failing(show):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -19,7 +18,6 @@ class SortedArtifacts:
     """Figures are addresses by name. `unnamed` counts the files past those that are `listed`."""
 
     figures: dict[str, str] = field(default_factory=dict)
-    likely_copies: dict[str, str] = field(default_factory=dict)
     listed: list[Artifact] = field(default_factory=list)
     unnamed: int = 0
 
@@ -34,10 +32,6 @@ def sort_artifacts(artifacts: Sequence[Artifact]) -> SortedArtifacts:
             found.listed.append(artifact)
         else:
             found.unnamed += 1
-    # Code that saves its figures and does not close them gives each twice.
-    left_open = [name for name in found.figures if re.fullmatch(r"figure-\d+\.png", name)]
-    if len(found.figures) >= 2 * len(left_open):
-        found.likely_copies = {name: found.figures.pop(name) for name in left_open}
     return found
 
 
