@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from inspect import Parameter
+from pathlib import PurePath
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -68,7 +69,7 @@ class FunctionParameters(Parameters):
             args.append(kwargs.pop(parameter.name))
         try:
             bound = self.visible.bind(*args, **kwargs)
-            checked = self._model.model_validate(bound.arguments)
+            checked = self._checked(bound.arguments)
         except TypeError as error:
             raise self.invalid(str(error)) from None
         except ValidationError as error:
@@ -80,6 +81,15 @@ class FunctionParameters(Parameters):
             if parameter.name in given or isinstance(parameter.default, FieldInfo):
                 bound.arguments[parameter.name] = getattr(checked, field)
         return bound.arguments
+
+    def _checked(self, arguments: dict[str, Any]) -> BaseModel:
+        """A sandbox's paths are pure. Where a parameter refuses one, it gets the text, which the code could also send."""
+        try:
+            return self._model.model_validate(arguments)
+        except ValidationError as error:
+            if not (refused := {id(e["input"]) for e in error.errors() if isinstance(e["input"], PurePath)}):
+                raise
+        return self._model.model_validate(_as_text(arguments, refused))
 
     def to_pass(self, arguments: dict[str, Any], context: RunContext[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         values = {**self._filled, **arguments, **dict.fromkeys(self._context_names, context)}
@@ -131,6 +141,14 @@ def resolved_signature(function: Callable[..., Any], name: str) -> inspect.Signa
             f"The arguments of {name} cannot be checked: {error}. Define or import that type at the top of its module."
         ) from None
     return signature.replace(parameters=parameters)
+
+
+def _as_text(value: Any, identities: set[int]) -> Any:
+    if type(value) is dict:
+        return {_as_text(key, identities): _as_text(item, identities) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(_as_text(item, identities) for item in value)
+    return str(value) if id(value) in identities else value
 
 
 def _is_context(annotation: Any) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum, StrEnum
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -292,3 +292,19 @@ def test_a_bad_symbol_is_refused_at_open(runtime, symbols, message):
 def test_exposing_a_missing_method_names_the_real_ones():
     with pytest.raises(ConfigurationError, match=r"no method 'fetch'.*get, itself"):
         expose(Shelf(), "fetch")
+
+
+def test_a_path_from_the_code_is_a_real_one_only_where_the_function_asks_for_that(runtime, tmp_path):
+    (file := tmp_path / "notes.txt").write_text("notes")
+    received = []
+
+    def read(path: Path, more: dict[str, list[Path | None]], text: str, untyped):
+        received.extend([path, more["k"][0], text, untyped])
+        return path.read_text()
+
+    def count(number: int): ...
+
+    assert value_of(runtime, "read(file, {'k': [file]}, file, file)", read=read, file=file) == "notes"
+    assert [str(each) for each in received] == [str(file)] * 4
+    assert [type(each) for each in received] == [type(file), type(file), str, PurePosixPath]
+    assert "valid integer" in run(runtime, "count(file)", count=count, file=file).error.message
