@@ -1,7 +1,7 @@
 """A Chat Completions server in a process of its own, cheap enough that the client is what gets measured.
 
 It answers with a person whose age is the number in the last message. The model's name sets its manner: "instant",
-"slow" (200 ms) or "failing" (one request in five).
+"slow" (200 ms) or "failing" (one request in five). A name such as "words-50" picks another reply from `SAYINGS`.
 """
 
 import asyncio
@@ -33,9 +33,25 @@ def person(age):
     return {"name": "Ada Lovelace", "age": age, "skills": ["mathematics", "poetry"]}
 
 
+GROUPBY = "int(df.groupby('group').n.sum().max())"
+SAYINGS = {
+    "words": lambda count: "word " * count,
+    "people": lambda count: json.dumps({"people": [person(age) for age in range(count)]}),
+    "code": lambda _: f"```python\nresult = {GROUPBY}\n```",
+    "smolagents": lambda _: f"<code>final_answer({GROUPBY})</code>",
+}
+
+
+def text_for(request):
+    saying, _, count = request["model"].partition("-")
+    if saying in SAYINGS:
+        return SAYINGS[saying](int(count))
+    return json.dumps(person(int(re.search(r"is (\d+)", str(request["messages"][-1]["content"]))[1])))
+
+
 def reply_to(request):
     """The content type and the body."""
-    text = json.dumps(person(int(re.search(r"is (\d+)", str(request["messages"][-1]["content"]))[1])))
+    text = text_for(request)
     head = {"id": "1", "created": 1, "model": request["model"], "usage": USAGE}
     if request.get("stream"):
         choices = [{"delta": {"content": text[start : start + 8]}} for start in range(0, len(text), 8)]

@@ -25,12 +25,13 @@ STREAMS, CODE_RUNS, TOKENS, ROUNDS = 500, 50, 100, 5
 PEER = """
 import socket, sys, uvicorn
 from fastapi import FastAPI
+from pydantic import BaseModel
 
 class Body(BaseModel):
     input: str
 
 class Reply(BaseModel):
-    output: Person
+    output: Answer
 
 app = FastAPI()
 
@@ -99,7 +100,7 @@ async def typed_posts(session):
 
     with (
         model_server() as url,
-        peer(source("pydantic-ai", url, "instant")) as peer_url,
+        peer(source("pydantic-ai", url, "instant") + "Answer = Person") as peer_url,
         ours(source("codeagent", url, "instant"), "agent") as (our_url, _),
     ):
         await in_turns("A typed POST", "ms", median)
