@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.batch.digests import digest
 from codeagent.agents.dialogue import to_messages
 from codeagent.agents.options import ThreadSession
 from codeagent.core.actions import Io, Steps, sleep
@@ -17,6 +18,7 @@ from codeagent.core.messages import Message
 from codeagent.core.run import Layer, Run
 from codeagent.core.text import clip
 from codeagent.sandbox import stored_values, values
+from codeagent.sandbox.symbols import kind_of
 from codeagent.store import Store, rewind
 from codeagent.store.codec import Codec, error_to_json, from_json, to_json, type_argument
 from codeagent.store.journal import Journal, Recorder, Replayer
@@ -38,7 +40,7 @@ class Opening:
     """What a run starts from. The input is in `input` if JSON gives it back exactly, and else in `asked`.
 
     `messages` are those given to `respond`, `window` is the part of its thread that the run is shown, and `seed` is
-    that of the run which it was forked from.
+    that of the run which it was forked from. `data` is a digest of the symbols that the sandbox gets copies of.
     """
 
     input: Any = None
@@ -46,6 +48,7 @@ class Opening:
     messages: list[Message] | None = None
     window: Window | None = None
     seed: int | None = None
+    data: str | None = None
 
 
 class JournalledRun(Generic[I, R]):
@@ -67,9 +70,10 @@ class JournalledRun(Generic[I, R]):
             return (yield from self._live(lease, input, opening, thread, adds_turn=True))
         stored = yield from self._get(self._run_id)
         recorded = from_json(stored.opening, Opening)
-        if replace(recorded, window=opening.window) != opening or stored.record.thread != self._thread_name:
+        recorded = replace(recorded, window=opening.window, data=recorded.data or opening.data)
+        if recorded != opening or stored.record.thread != self._thread_name:
             raise StoreError(
-                f"Run {self._run_id} exists already, with another input or thread. Give this one another run_id.",
+                f"Run {self._run_id} exists already, with another input, data or thread. Use another run_id.",
                 code=ErrorCode.RUN_CONFLICT,
             )
         return (yield from self._go_on(stored, input, {}, ()))
@@ -127,6 +131,12 @@ class JournalledRun(Generic[I, R]):
                 f"The run's input, {clip(repr(opening.input), 200)}, is not one for {self._agent.name}."
             ) from None
 
+    def _data_digest(self) -> str | None:
+        data = {name: value for name, value in sorted(self._run.symbols.items()) if kind_of(value) in ("data", "path")}
+        with suppress(Exception):  # What cannot be walked is not data, and the sandbox will say so.
+            return digest(data).hex() if data else None
+        return None
+
     def _window(self, thread: int, input: I) -> Window:
         """Half of the context is left for the instructions, the tools' traffic and the reply."""
         size = min(model.context_window or ASSUMED_CONTEXT_WINDOW for model in self._run.models.values())
@@ -138,6 +148,7 @@ class JournalledRun(Generic[I, R]):
         thread = None if self._thread_name is None else self._threads.open(self._thread_name, self._scope)
         if thread is not None and opening.messages is None:
             opening = replace(opening, window=self._window(thread, input))
+        opening = replace(opening, data=self._data_digest())
         return self._insert(input, opening, thread, None, []), opening, thread
 
     def _insert(

@@ -122,3 +122,11 @@ def test_a_number_copied_from_a_threads_earlier_answer_is_not_reusable(store):
     agent = coder(store, "six * 7007", "42042 + six", "six * 7007 + six", symbols={"six": 6}, reusable=True)
     *_, second = (agent.answer(text, thread="t") for text in ("Answer?", "Plus six?"))
     assert second.program.run(six=1).value == 7008
+
+
+def test_a_run_id_is_not_answered_from_the_record_for_other_data(store):
+    table = pd.DataFrame({"n": range(1000)})
+    agent = coder(store, "int(df.n.sum())")
+    assert agent.answer("Sum.", run_id="r", symbols={"df": table}).value == 499_500
+    assert agent.answer("Sum.", run_id="r", symbols={"df": table.copy()}).value == 499_500
+    assert agent.run("Sum.", run_id="r", symbols={"df": table.replace(500, 0)}).error.code == ErrorCode.RUN_CONFLICT
