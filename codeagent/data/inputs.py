@@ -116,7 +116,7 @@ def reload_inputs(
         found, *others = _load(files[origin.file], chosen, as_path=origin.as_path, piped=piped, any_lone_sheet=alone)
         if others or (not alone and found.origin.options.sheet is None):
             raise InputError(f"{files[origin.file]} does not hold the same tables as {origin.file} did.")
-        _add(inputs, name, found)
+        _add(inputs, name, found, was_path=origin.as_path)
     return inputs
 
 
@@ -178,8 +178,8 @@ def _load(
                 if (as_path or size > LARGE_FILE_BYTES) and (large := plan_reading(source, options)):
                     yield _Found(Origin(file, large.options, as_path=True), source.resolve(), [], large)
                     return
-            if as_path:
-                raise InputError("It must be a file that pandas reads as it is, like the large file that it replaces.")
+            if as_path and format_of(source) == "sqlite":
+                raise InputError("It must be a file with no pending log, like the large database that it replaces.")
             contents = open_contents(source, options, any_lone_sheet=any_lone_sheet)
             for sheet in contents.readers:
                 table = contents.read(sheet, options)
@@ -197,19 +197,23 @@ def _name(origin: Origin, origins: list[Origin], inputs: Inputs) -> str:
     return symbol_name(f"{label} path" if origin.as_path else label, {*inputs.symbols, *inputs.read_as.values()})
 
 
-def _add(inputs: Inputs, name: str, found: _Found) -> None:
+def _add(inputs: Inputs, name: str, found: _Found, *, was_path: bool = False) -> None:
     inputs.symbols[name], inputs.origins[name] = found.value, found.origin
     inputs.notes += [note for note in found.notes if note not in inputs.notes]
-    frames = found.large.samples if found.large else {None: found.value}
+    frames: dict[str | None, Any] = found.large.samples if found.large else {None: found.value}
     inputs.columns[name] = {
         f"{table}.{column}" if table else str(column): str(kind)
         for table, frame in frames.items()
         for column, kind in frame.dtypes.items()
     }
-    if found.large:
-        inputs.read_code[name] = found.large.code(name)
+    if found.large or was_path:
+        from codeagent.data.large import LargeFile
+
+        # Where pandas would misread the successor of a large file, the table itself stands in for its path.
+        inputs.read_code[name] = found.large.code(name) if found.large else name
         lone_name = "df" if None in frames else "database"
         taken = {*inputs.symbols, *inputs.read_as.values()}
         inputs.read_as[name] = lone_name if name == "data_path" else symbol_name(name.removesuffix("_path"), taken)
-        inputs.descriptions[name] = found.large.describe(inputs.read_as[name])
+        large = found.large or LargeFile(frames, str, found.origin.options, 0)
+        inputs.descriptions[name] = large.describe(inputs.read_as[name])
     inputs.bytes_in_memory += found.large.bytes_in_memory if found.large else int(found.value.memory_usage().sum())

@@ -1,4 +1,4 @@
-"""Files too large to copy into a sandbox, which reads them itself with a call that is worked out here from a sample."""
+"""Files too large to copy into a sandbox, which reads them itself with a call that is worked out and checked here."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import accumulate, product
+from functools import partial, reduce
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +18,18 @@ import pyarrow as pa
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
 from codeagent.data import stored
-from codeagent.data.cells import MISSING, MISSING_IN_TEXT
+from codeagent.data.cells import MISSING, MISSING_IN_TEXT, everywhere, matches, text_array
 from codeagent.data.delimited import read_delimited
 from codeagent.data.formats import decode, format_of, pick_sheet
 from codeagent.data.numbers import EXACT_IN_FLOAT
 from codeagent.data.options import ReadOptions
 from codeagent.data.records import find_records, read_records
+from codeagent.data.sampling import blocks_of, plain_rows, sample_of
 from codeagent.data.totals import TOTAL_LABEL
 
-_HEAD_BYTES, _WINDOW_BYTES, _WINDOWS, _SAMPLE_ROWS = 2**19, 2**14, 32, 2_000
+_SAMPLE_ROWS = 2_000
 _JSON_PARSING_OVERHEAD = 4
 _MOST_DESCRIBED = 9000
-_LIKE_A_VALUE = r"(?i)[-+.,\de]+|true|false"
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,31 @@ class _Call:
         )
 
 
+@dataclass(frozen=True)
+class _Fit:
+    """A call that reads some of a file's rows as `read_table` does."""
+
+    frame: pd.DataFrame
+    options: ReadOptions
+    call: _Call
+    plain: str | None = None
+    """A pattern for more rows that it is sure to read rightly."""
+
+    def covers(self, block: bytes) -> bool:
+        return self.plain is not None and everywhere(matches(text_array([decode(block, self.options)]), self.plain))
+
+    def is_like(self, other: _Fit) -> bool:
+        return self.call == other.call and self.frame.dtypes.equals(other.frame.dtypes)
+
+
 def plan_reading(path: Path, options: ReadOptions) -> LargeFile | None:
     """None where no plain call gives what `read_table` would."""
-    planners = {"delimited": _plan_delimited, "jsonl": _plan_lines, "parquet": _plan_parquet, "sqlite": _plan_database}
+    planners: dict[str, Callable[[Path, ReadOptions], LargeFile | None]] = {
+        "delimited": partial(_plan_text, delimited=True),
+        "jsonl": partial(_plan_text, delimited=False),
+        "parquet": _plan_parquet,
+        "sqlite": _plan_database,
+    }
     planner = planners.get(format_of(path))
     try:
         return planner(path, options) if planner else None
@@ -92,8 +114,28 @@ def parquet_bytes(path: Path) -> int:
     return _plan_parquet(path, ReadOptions()).bytes_in_memory
 
 
-def _plan_delimited(path: Path, options: ReadOptions) -> LargeFile | None:
-    sample = _sample(path, quoted_lines=True)
+def _plan_text(path: Path, options: ReadOptions, *, delimited: bool) -> LargeFile | None:
+    """A block of rows that needs another call joins the sample, and then all blocks are checked again."""
+    fit_to = partial(_fit_delimited if delimited else _fit_lines, options=options)
+    head, rest = sample_of(path, quoted_lines=delimited)
+    fit, checked = fit_to(head + rest, []), None
+    while fit is not None and fit is not checked:
+        checked = fit
+        for block in blocks_of(path, len(head), quoted_lines=delimited):
+            if fit.covers(block):
+                continue
+            if (wider := fit_to(head + block + rest, [fit.call])) is None:
+                return None
+            if not wider.is_like(fit):
+                fit, rest = wider, block + rest
+    if fit is None:
+        return None
+    size = path.stat().st_size
+    in_memory = _scaled(fit.frame, size / len(head + rest)) if delimited else size * _JSON_PARSING_OVERHEAD
+    return LargeFile({None: fit.frame}, fit.call.code, fit.options, in_memory)
+
+
+def _fit_delimited(sample: bytes, likely: list[_Call], options: ReadOptions) -> _Fit | None:
     table = read_delimited(decode(sample, options), options)
     # A gap beyond the sample would turn long integers into floats.
     long = [
@@ -102,10 +144,9 @@ def _plan_delimited(path: Path, options: ReadOptions) -> LargeFile | None:
     frame = table.frame.astype(dict.fromkeys(long, "Int64"))
     if frame.empty or _may_end_in_totals(frame):
         return None
-    for call in _csv_calls(frame, table.options):
-        if call.gives(frame, sample):
-            return LargeFile({None: frame}, call.code, table.options, _scaled(frame, path.stat().st_size / len(sample)))
-    return None
+    calls = list(_csv_calls(frame, table.options))
+    call = next((call for call in chain(filter(calls.__contains__, likely), calls) if call.gives(frame, sample)), None)
+    return _Fit(frame, table.options, call, plain_rows(frame, table.options)) if call else None
 
 
 def _may_end_in_totals(frame: pd.DataFrame) -> bool:
@@ -117,26 +158,25 @@ def _may_end_in_totals(frame: pd.DataFrame) -> bool:
 def _csv_calls(frame: pd.DataFrame, options: ReadOptions) -> Iterator[_Call]:
     """Calls that may read the file, the plainest and quickest first."""
     header_row, mark, dates = options.header_row or 0, options.decimal or ".", _dates(frame)
-    pinned = {name: str(cells.dtype) for name, cells in frame.items() if _needs_pinning(cells)}
+    pinned = {name: str(kind) for name, kind in frame.dtypes.items() if kind in ("str", "float64", "Int64", "boolean")}
     codes = {name: kind for name, kind in pinned.items() if kind == "str"}
     missing = {name: ["", *(MISSING_IN_TEXT if kind == "str" else MISSING)] for name, kind in frame.dtypes.items()}
     always = {
         "sep": options.separator != "," and options.separator,
         "encoding": options.encoding,
         "decimal": mark != "." and mark,
-        # Text and ISO dates go by way of Arrow's types, which takes half the time.
+        # Text goes by way of Arrow's types, which takes half the time.
         "dtype": pinned | dict.fromkeys(codes, "large_string[pyarrow]"),
     }
     headers: list[dict[str, Any]] = [
         {"skiprows": max(header_row - 1, 0)},
         {"skiprows": header_row, "names": list(frame), "usecols": range(frame.shape[1])},
     ]
-    datings: list[tuple[dict[str, Any], list[dict[str, str]]]] = [
-        ({}, [dict.fromkeys(dates, "timestamp[us][pyarrow]"), dates | codes]),
-        ({"parse_dates": list(dates), "dayfirst": options.date_order == "dmy"}, [codes]),
-    ]
+    datings: list[dict[str, Any]] = [{}, {"parse_dates": list(dates), "dayfirst": options.date_order == "dmy"}]
+    # Arrow refuses dates that pandas left as text, where pandas' own cast would guess at each.
+    casts = [dict.fromkeys(dates, "timestamp[us][pyarrow]"), dates | codes]
     groupings = (None, "," if mark == "." else ".")
-    for header, thousands, padded, (dating, casts) in product(headers, groupings, (False, True), datings):
+    for header, thousands, padded, dating in product(headers, groupings, (False, True), datings):
         arguments = always | header | dating | {"thousands": thousands, "skipinitialspace": padded}
         given = {key: value for key, value in arguments.items() if value}
         yield _Call("read_csv", given | {"keep_default_na": False, "na_values": missing}, casts)
@@ -146,20 +186,10 @@ def _dates(frame: pd.DataFrame) -> dict[str, str]:
     return {name: str(kind) for name, kind in frame.dtypes.items() if kind.kind == "M"}
 
 
-def _needs_pinning(cells: pd.Series) -> bool:
-    """A pinned type keeps codes as text, and makes a stray word among floats an error."""
-    if cells.dtype == "str":
-        return cells.count() < len(cells) // 2 or bool(cells.str.fullmatch(_LIKE_A_VALUE).any())
-    return str(cells.dtype) in ("float64", "Int64", "boolean") and cells.count() > 0
-
-
-def _plan_lines(path: Path, options: ReadOptions) -> LargeFile | None:
-    sample = _sample(path, quoted_lines=False)
+def _fit_lines(sample: bytes, _likely: list[_Call], options: ReadOptions) -> _Fit | None:
     table = read_records(find_records(decode(sample, options), lines=True).get(None, []), options)
     call = _Call("read_json", {"lines": True, "dtype": False, "precise_float": True}, [_dates(table.frame)])
-    if not call.gives(table.frame, sample):
-        return None
-    return LargeFile({None: table.frame}, call.code, table.options, path.stat().st_size * _JSON_PARSING_OVERHEAD)
+    return _Fit(table.frame, table.options, call) if call.gives(table.frame, sample) else None
 
 
 def _plan_parquet(path: Path, options: ReadOptions) -> LargeFile:
@@ -186,30 +216,6 @@ def _plan_database(path: Path, options: ReadOptions) -> LargeFile | None:
         name: stored.read_database_table(path, name, _SAMPLE_ROWS) for name in names
     }
     return LargeFile(samples, code, replace(options, sheet=options.sheet and names[0]), path.stat().st_size * 2)
-
-
-def _sample(path: Path, *, quoted_lines: bool) -> bytes:
-    """Whole rows from the start, the end and, where no row spans lines, many places between."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        if size <= _HEAD_BYTES + _WINDOWS * _WINDOW_BYTES:
-            return file.read()
-        head = file.read(_HEAD_BYTES).splitlines(keepends=True)[:-1]
-        windows = []
-        for number in range(1, _WINDOWS + 1):
-            file.seek(_HEAD_BYTES + (size - _HEAD_BYTES) * number // _WINDOWS - _WINDOW_BYTES)
-            windows.append(file.read(_WINDOW_BYTES).splitlines(keepends=True)[1:])
-    tail = windows.pop()
-    middle = [line for window in windows for line in window[:-1]]
-    if quoted_lines and any(line.count(b'"') % 2 for line in head + middle + tail):
-        head, middle, tail = _closed(head), [], _closed(tail[::-1])[::-1]
-    return b"".join(head + middle + tail)
-
-
-def _closed(lines: list[bytes]) -> list[bytes]:
-    """The longest start of `lines` that leaves no quote open."""
-    quotes = accumulate(line.count(b'"') for line in lines)
-    return lines[: max((end for end, count in enumerate(quotes, 1) if count % 2 == 0), default=0)]
 
 
 def _grouped(markers: dict[str, list[str]]) -> str:

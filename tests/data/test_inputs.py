@@ -117,6 +117,71 @@ def test_a_large_file_is_a_path_with_a_call_that_reads_it_rightly(save, every_fi
     assert inputs.memory_mb > load_inputs([save(TABLE)]).memory_mb
 
 
+def as_the_sandbox_has_it(inputs):
+    scope = dict(inputs.symbols)
+    exec(inputs.reading_code, scope)
+    return scope["df"]
+
+
+@pytest.fixture
+def sparse_samples(monkeypatch, every_file_is_large):
+    for name, size in {"_HEAD_BYTES": 300, "_WINDOW_BYTES": 200, "_WINDOWS": 1, "_BLOCK_BYTES": 2000}.items():
+        monkeypatch.setattr(f"codeagent.data.sampling.{name}", size)
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "stays_a_path"),
+    [
+        ("7", "007", True),
+        ("7", "NA", True),
+        ("7", "seven", True),
+        ("7", '"1,234"', True),
+        ("7", "9007199254740993", True),
+        ("7", "+4915112345678", True),
+        ("7", "(5)", False),
+        ("7.5", "0.1234567890123456789012", True),
+        ("DE", "NA", True),
+        ("DE", '"two\nlines, ""quoted"""', True),
+        ("DE", "DE ", False),
+        ("DE", "e\u0301", False),
+        ("DE", "DE\n,", False),
+        ("", "007", True),
+        ("True", "", True),
+        ("2025-01-31", "soon", True),
+        ("31/01/2025", "1/2/2025", True),
+        ("31/01/2025", "01/31/2025", True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
+def test_what_lies_outside_the_sample_is_read_rightly(save, sparse_samples, usual, late, stays_a_path):
+    rows = f"k,{usual}\n" * 600
+    path = save(f"key,v\n{rows}k,{late}\n{rows}")
+    inputs = load_inputs([path])
+    assert bool(inputs.read_code) == stays_a_path
+    assert as_the_sandbox_has_it(inputs).v.astype(object).equals(read_table(path).v.astype(object))
+
+
+@pytest.mark.parametrize("late", ['{"k": 1, "v": "N/A"}', '{"k": 1, "v": {"w": 1}}', '{"k": 1, "v": "007"}'])
+@pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
+def test_so_is_a_late_json_line(save, sparse_samples, late):
+    rows = '{"k": 1, "v": 7}\n' * 200
+    path = save(f"{rows}{late}\n{rows}", "a.jsonl")
+    assert_frame_equal(as_the_sandbox_has_it(load_inputs([path])), read_table(path))
+
+
+@pytest.mark.parametrize(("usual", "late"), [("2025-01-31", "2025-02-30"), ("31/01/2025", "30/02/2025")])
+def test_a_late_day_that_does_not_exist_stops_the_reading(save, sparse_samples, usual, late):
+    rows = f"k,{usual}\n" * 600
+    with pytest.raises(ValueError, match="as a scalar of type timestamp"):
+        as_the_sandbox_has_it(load_inputs([save(f"key,v\n{rows}k,{late}\n{rows}")]))
+
+
+def test_a_large_files_successor_may_be_one_that_pandas_would_misread(save, every_file_is_large):
+    origins = load_inputs([save("name,n\nAnn,1\n")]).origins
+    inputs = reload_inputs(origins, [save("name,n\nAnn ,1\nBob,2\nTotal,3\n", "next.csv")])
+    assert as_the_sandbox_has_it(inputs).name.tolist() == ["Ann", "Bob"]
+
+
 @pytest.mark.parametrize("ending", ["Total,400000\n", ",400000\n", "Source: the ledger\n"])
 def test_a_large_file_that_pandas_would_misread_is_read_here(save, every_file_is_large, ending):
     inputs = load_inputs([save("name,n\n" + "Ann,1\n" * 400_000 + ending)])
