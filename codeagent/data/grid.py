@@ -6,19 +6,33 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import takewhile, zip_longest
+from itertools import islice, pairwise, takewhile, zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import Column, text_array, trimmed
-from codeagent.data.columns import Table, build_table
-from codeagent.data.header import Row, column_names, filled, find_header, is_units_row, kind_of, show, typed_columns
+from codeagent.data.columns import Table
+from codeagent.data.header import (
+    Row,
+    column_names,
+    filled,
+    find_header,
+    has_group_names,
+    is_units_row,
+    kind_of,
+    may_be_names,
+    next_header,
+    show,
+    two_headers,
+    typed_columns,
+)
 from codeagent.data.options import ReadOptions, spell_option
-from codeagent.data.totals import TOTAL_LABEL, is_total, is_unlabelled_total, subtotal_notes, total_label
+from codeagent.data.totals import TOTAL_LABEL, is_total, is_unlabelled_total, total_label, without_subtotals
 
 _HEAD_ROWS, _TAIL_ROWS, _TOTAL_ROWS = 60, 24, 4
+_LABEL_ROWS, _GAPS_SEARCHED = 2, 50
 _FOOTNOTE = re.compile(r"[*#©†]+\s|\*\w|```|(sources?|notes?|quelle)\s*:|(generated|exported|printed)\b", re.IGNORECASE)
 
 
@@ -60,13 +74,13 @@ def read_grid(grid: Grid, options: ReadOptions) -> Table:
     start = find_header(head) + 1 if options.header_row is None else options.header_row
     if start and not any(head[start - 1] if start <= len(head) else ()):
         raise InputError(f"Row {start} is empty, so it cannot be the header. Give another --header-row (header_row=).")
-    notes = [] if options.header_row else _title_notes(head[: max(start - 1, 0)])
+    above = max(start - 1 - has_group_names(head, start - 1), 0)
+    notes = [] if options.header_row else _title_notes(head[:above])
+    stop = _table_end(grid, present, start, notes, is_chosen=bool(options.header_row))
     options = replace(options, header_row=start)
     names: Row = column_names(head, start - 1) if start else [None] * len(grid.columns)
-    if start < len(head) and start and is_units_row(head[start], head[start + 1 : start + 7]):
-        notes.append(f"Left out row {start + 1}, which gives units: {show(head[start])}.")
-        start += 1
-    stop = _body_end(grid, start, present[-1] + 1, notes)
+    start = start and _body_start(head[:stop], start, notes)
+    stop = _body_end(grid, start, stop, notes)
     notes += _check_lengths(grid, options, start, stop)
     table = _without_totals(grid, names, start, stop, options)
     return replace(table, notes=notes + table.notes)
@@ -90,6 +104,33 @@ def _present_mask(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray | None:
 def _title_notes(rows: list[Row]) -> list[str]:
     titles = [row for row in rows if any(row)]
     return [f"Left out {len(titles)} row(s) above the header, from {show(titles[0])}."] if titles else []
+
+
+def _table_end(grid: Grid, present: Sequence[int], start: int, notes: list[str], *, is_chosen: bool) -> int:
+    """Where another table begins, or else the rows end. Of two tables, the user must choose one."""
+    has_gaps = start > 0 and len(present) <= present[-1] - present[0]
+    gaps = (pair for pair in pairwise(present if has_gaps else ()) if start <= pair[0] < pair[1] - 1)
+    for last, resumed in islice(gaps, _GAPS_SEARCHED):
+        rows, [names] = grid.rows(resumed, 8), grid.rows(start - 1, 1)
+        if (at := next_header(rows)) is None:
+            continue
+        if not is_chosen:
+            raise two_headers(start - 1, names, resumed + at, rows[at])
+        if rows[at] != names:
+            notes.append(f"Left out another table, from row {resumed + at + 1} on: {show(rows[at])}.")
+            return last + 1
+    return present[-1] + 1
+
+
+def _body_start(head: list[Row], start: int, notes: list[str]) -> int:
+    """After a row of units, or the rows in which a survey repeats its questions."""
+    if start < len(head) and is_units_row(head[start], head[start + 1 : start + 7]):
+        notes.append(f"Left out row {start + 1}, which gives units: {show(head[start])}.")
+        return start + 1
+    typed = typed_columns(head[start + _LABEL_ROWS : start + _LABEL_ROWS + 6])
+    labels = list(takewhile(lambda row: may_be_names(row, typed), head[start : start + _LABEL_ROWS]))
+    notes += [f"Left out a further row of names: {show(row)}." for row in labels]
+    return start + len(labels)
 
 
 def _body_end(grid: Grid, start: int, stop: int, notes: list[str]) -> int:
@@ -140,17 +181,17 @@ def _without_totals(grid: Grid, names: Row, start: int, stop: int, options: Read
     rows = list(takewhile(lambda row: not any(row) or total_label(row) is not None, reversed(tail)))
     if not rows and tail and is_unlabelled_total(tail[-1], _body(grid, names, start, stop - 1)):
         rows = tail[-1:]
-    totals, notes = [row for row in reversed(rows) if any(row)], []
+    totals = [row for row in reversed(rows) if any(row)]
     if totals:
         columns = _body(grid, names, start, stop - len(rows))
-        table = build_table(list(columns.values()), options)
+        table = without_subtotals(list(columns.values()), options)
         if is_total(totals[0], {index: table.frame[column.name] for index, column in columns.items()}):
-            notes = [f"Left out the totals row {show(row)}." for row in totals]
-            return replace(table, notes=table.notes + subtotal_notes(table.frame) + notes)
-    table = build_table(list(_body(grid, names, start, stop).values()), options)
-    if totals and total_label(totals[0]) is not None:
-        notes = [f"Kept the row {show(totals[0])}, as its figures are not totals of the rows above."]
-    return replace(table, notes=table.notes + (notes or subtotal_notes(table.frame)))
+            return replace(table, notes=table.notes + [f"Left out the totals row {show(row)}." for row in totals])
+    body = list(_body(grid, names, start, stop).values())
+    table = without_subtotals(body, options)
+    if totals and total_label(totals[0]) is not None and len(table.frame) == len(body[0].cells):
+        table.notes.append(f"Kept the row {show(totals[0])}, as its figures are not totals of the rows above.")
+    return table
 
 
 def _body(grid: Grid, names: list[str | None], start: int, stop: int) -> dict[int, Column]:

@@ -44,38 +44,55 @@ def typed_columns(rows: list[Row]) -> dict[int, str]:
 def find_header(rows: list[Row]) -> int:
     """The index of the row of names: the first that spans the table, unless that one is data."""
     present = [index for index, row in enumerate(rows) if any(row)]
+    first = present[0]
+    if 0 in typed_columns(rows[first + 2 : first + 8]) and _goes_on_below(rows[first], rows[first + 1]):
+        return first + 1
     body = present[len(present) // 2 :]
     uses = Counter(column for index in body for column, cell in enumerate(rows[index]) if cell)
     used = sorted(column for column, count in uses.items() if count * 2 >= len(body))
     # An index column often has no name.
     at = next((index for index in present if all(rows[index][column] for column in used[1:] or used)), present[0])
-    below = [rows[index] for index in present if index > at][:6]
+    below = _rows_below(rows, at)
     typed = typed_columns(below)
     values = _values_in(rows[at], below, typed)
     above = [index for index in present if index < at]
-    if typed and len(values) == len(typed) and all(len(filled(rows[index])) == 1 for index in above):
-        raise _no_names(rows, at)
+    if all(len(filled(rows[index])) == 1 for index in above):
+        _refuse_data(rows, at)
     if above and (values or all(kind_of(rows[at][index]) is None for index in typed)):
         at = _header_with_gaps(rows, at, above, is_data=bool(values))
+        _refuse_data(rows, at)
     elif at + 2 < len(rows) and _repeats_groups(rows[at], rows[at + 1], typed):
         at += 1
-    elif below and below[0] is rows[at + 1] and _may_be_names(below[0], typed_columns(below[1:])):
-        raise _two_headers(rows, at, at + 1)
+    elif below and below[0] is rows[at + 1] and may_be_names(below[0], typed_columns(below[1:])):
+        raise two_headers(at, rows[at], at + 1, rows[at + 1])
     _refuse_lone_title(rows, at)
-    _refuse_second_header(rows, at)
     return at
 
 
+def has_group_names(rows: list[Row], at: int) -> bool:
+    """Whether the row above the names belongs to the header: they repeat without it, or have gaps that it fills."""
+    names = filled(rows[at])
+    return (
+        at > 0
+        and len(filled(rows[at - 1])) > 1
+        and (len(set(names)) < len(names) or _goes_on_below(*rows[at - 1 : at + 1]))
+    )
+
+
 def column_names(rows: list[Row], at: int) -> list[str | None]:
-    """The names in a row. Where they repeat under a row of group names, each gets its group's name."""
-    names = [cell and plain_letters(cell) for cell in rows[at]]
-    if not at or len(set(filled(names))) == len(filled(names)) or len(filled(rows[at - 1])) < 2:
-        return names
+    """The names in a row. Under a row of group names, each gets its group's name."""
+    names = list(rows[at])
     group = None
-    for index, top in enumerate(rows[at - 1]):
+    for index, top in enumerate(rows[at - 1] if has_group_names(rows, at) else ()):
         group = top or group
-        names[index] = " ".join(filled([group, names[index]])) if names[index] else top
-    return names
+        names[index] = " ".join(filled([group, names[index]])) if names[index] not in (None, top) else top
+    return [name and plain_letters(name) for name in names]
+
+
+def _goes_on_below(row: Row, below: Row) -> bool:
+    """As in a survey, where the second row is empty under the first names and has the choices under each question."""
+    words = all(kind_of(cell) == "text" for cell in filled(row[:2]) + filled(below))
+    return words and all(row[:2]) and not any(below[:2]) and any(b and not a for a, b in zip(row, below, strict=True))
 
 
 def is_units_row(row: Row, below: list[Row]) -> bool:
@@ -106,7 +123,7 @@ def _header_with_gaps(rows: list[Row], full: int, above: list[int], *, is_data: 
         return best
     if not is_data and (not any(rows[full - 1]) or (count == 1 and width > 2)):
         return full
-    raise _two_headers(rows, best, full)
+    raise two_headers(best, rows[best], full, rows[full])
 
 
 def _repeats_groups(row: Row, below: Row, typed: dict[int, str]) -> bool:
@@ -119,10 +136,10 @@ def _repeats_groups(row: Row, below: Row, typed: dict[int, str]) -> bool:
     )
 
 
-def _may_be_names(row: Row, typed: dict[int, str]) -> bool:
-    """Distinct words over every column, several of which hold numbers or dates."""
-    words = {cell for cell in filled(row) if kind_of(cell) == "text" and not _UNIT.fullmatch(cell)}
-    return len(typed) > 1 and len(words) == len(filled(row)) and all(row[index] for index in (0, *typed))
+def may_be_names(row: Row, typed: dict[int, str]) -> bool:
+    """Words over every column, and different ones over those that hold numbers or dates."""
+    words = all(kind_of(cell) == "text" and not _UNIT.fullmatch(cell) for cell in filled(row))
+    return words and len({row[index] for index in typed}) > 1 and all(row[index] for index in (0, *typed))
 
 
 def _refuse_lone_title(rows: list[Row], at: int) -> None:
@@ -131,30 +148,39 @@ def _refuse_lone_title(rows: list[Row], at: int) -> None:
     if after is None or len(filled(rows[at])) > 1 or any(kind_of(cell) != "text" for cell in filled(rows[after])):
         return
     if (after > at + 1 and any(rows[after + 1])) or (rows[at][0] and len(filled(rows[after])) > 1):
-        raise _two_headers(rows, at, after)
+        raise two_headers(at, rows[at], after, rows[after])
 
 
-def _refuse_second_header(rows: list[Row], at: int) -> None:
-    """After an empty row, words over every column of numbers start another table."""
-    for index in range(at + 2, len(rows) - 1):
-        row = rows[index]
-        if any(rows[index - 1]) or len(filled(row)) < 2 or any(kind_of(cell) != "text" for cell in filled(row)):
-            continue
-        typed = typed_columns(rows[index + 1 : index + 7])
-        if typed and all(row[column] for column in typed):
-            raise _two_headers(rows, at, index)
+def next_header(rows: list[Row]) -> int | None:
+    """In the rows after an empty one: words over every column of numbers start another table, under a title or not."""
+    at = int(len(filled(rows[0])) == 1 and len(rows) > 1)
+    words = filled(rows[at])
+    if len(words) < 2 or any(kind_of(cell) != "text" for cell in words):
+        return None
+    typed = typed_columns(rows[at + 1 :])
+    return at if typed and all(rows[at][column] for column in typed) else None
 
 
-def _no_names(rows: list[Row], at: int) -> InputError:
-    return InputError(
+def _rows_below(rows: list[Row], at: int) -> list[Row]:
+    return [row for row in rows[at + 1 :] if any(row)][:6]
+
+
+def _refuse_data(rows: list[Row], at: int) -> None:
+    """Over each column of numbers or dates, the row has another such, or a gap."""
+    below = _rows_below(rows, at)
+    typed = typed_columns(below)
+    values = _values_in(rows[at], below, typed)
+    if not values or any(kind_of(rows[at][index]) for index in typed.keys() - values):
+        return
+    raise InputError(
         f"Row {at + 1} ({show(rows[at])}) looks like data, not like column names. "
         f"Give {spell_option('header_row', 0)} if there is no header, or the header's row number. "
         f"If the row is split wrongly, give the separator, such as {spell_option('separator', ';')}."
     )
 
 
-def _two_headers(rows: list[Row], first: int, second: int) -> InputError:
+def two_headers(first: int, first_row: Row, second: int, second_row: Row) -> InputError:
     return InputError(
-        f"Both row {first + 1} ({show(rows[first])}) and row {second + 1} ({show(rows[second])}) could be the header. "
+        f"Both row {first + 1} ({show(first_row)}) and row {second + 1} ({show(second_row)}) could be the header. "
         f"Give {spell_option('header_row', first + 1)} or {spell_option('header_row', second + 1)}."
     )

@@ -70,6 +70,7 @@ def _plain_signs(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
         return cells
     if currency := _CURRENCY.search(first):
         cells = pc.replace_substring_regex(cells, rf"[ {_GAPS}]*[{currency[0]}][ {_GAPS}]*", "")
+        cells = pc.replace_substring_regex(cells, "^-$", "0")  # The accounting format shows zero as $ -.
     if not anywhere(pc.match_substring_regex(cells, "^[(−]|-$|[０-９]")):
         return cells
     if all_match(cells, "[-+−().,0-9０-９．，－]+"):

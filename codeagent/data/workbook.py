@@ -49,13 +49,24 @@ def sheet_grid(sheet: CalamineSheet) -> Grid:
     if (bottom + 1) * (right + 1) > MAX_CELLS:
         raise InputError(f"It spans more than {MAX_CELLS:,} cells. Delete stray cells, or save it as CSV.")
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-    # A cell merged down several rows holds for each of them.
-    for (top, left), (last, _) in sheet.merged_cell_ranges or ():
-        for row in rows[top + 1 : last + 1] if left <= right else ():
-            row[left] = rows[top][left]
     floats = {index for row in rows for index, cell in enumerate(row) if type(cell) is float and not _is_whole(cell)}
+    _spread_merged(rows, [area for area in sheet.merged_cell_ranges or () if area[0][1] <= right], floats)
     texts = [[str(int(cell)) if _is_whole(cell) else as_text(cell) for cell in row] for row in rows]
     return Grid(columns_of(texts), float_columns=frozenset(floats))
+
+
+def _spread_merged(rows: list[list[Any]], areas: list[Any], floats: set[int]) -> None:
+    """A label merged down several rows holds for each. A figure counts once, as it does in the sheet's own sums.
+
+    Whole numbers are labels (a year, an order) where only other merged labels stand to their left.
+    """
+    spread = set()
+    for (top, left), (last, _) in sorted(areas, key=lambda area: area[0][1]):
+        for index in range(top + 1, min(last + 1, len(rows))):
+            leads = all(cell == "" or (index, at) in spread for at, cell in enumerate(rows[index][:left]))
+            if type(rows[top][left]) not in (int, float) or (leads and left not in floats):
+                rows[index][left] = rows[top][left]
+                spread.add((index, left))
 
 
 def _is_whole(cell: Any) -> bool:

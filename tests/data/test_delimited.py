@@ -114,6 +114,7 @@ def test_a_well_formed_file_reads_as_in_pandas(save, text):
         (["(5.5)", "6-", "−7", "８"], [-5.5, -6, -7, 8]),
         (["１２．５", "1"], [12.5, 1]),
         (["$1,200.50", "-$3.00"], [1200.5, -3]),
+        ([" $1.50 ", " $-   ", " $(3.00)", "-"], [1.5, 0, -3, None]),
         (["$1.5", "€2.5"], ["$1.5", "€2.5"]),
         (["1", "NA", "null", "#DIV/0!", "-"], [1, None, None, None, None]),
         (["1", "-"], [1, None]),
@@ -161,6 +162,8 @@ def test_a_shared_offset_is_kept_and_mixed_ones_become_utc(save):
         ("Staff\n\nname\nAnn\nBob\n", "--header-row 3", {"header_row": 3}, "Ann"),
         ("When,What\nn,m\n1,2\n3,4\n", "--header-row 2", {"header_row": 2}, 1),
         ("5,Ann\n7,Bob\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
+        ("5,,Ann\n7,,Bob\n8,101,Cy\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
+        ("5,,Ann\n7,101,Bob\n8,,Cy\n9,,Di\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
         ("By,Ann\nFor,Bob\n\nv,k\n1,x\n2,y\n", "--header-row 4", {"header_row": 4}, 1),
         ("v\n1,5\n2,5\n", "--separator", {"separator": ";"}, 1.5),
     ],
@@ -206,7 +209,7 @@ def test_a_missing_file_is_named(tmp_path):
     ("text", "note", "rows"),
     [
         ("firm,sales\nShell,5\nBP,4\nTotal,3\n", "Kept the row 'Total, 3'", 3),
-        ("k,v\na,1\nb,2\nSubtotal,3\nc,4\n", "'Subtotal'", 4),
+        ("k,v\na,1\nb,2\nSubtotal,5\nc,4\n", "'Subtotal'", 4),
         ("k,v\na,about 3\nb,4\nc,5\n", "'about 3' is not a number", 3),
         ("k,v\na,3 kg\nb,4 kg\n", "unit", 2),
         ("k,v\na,2025-02-30\nb,2025-02-01\n", "real dates", 2),
@@ -219,9 +222,53 @@ def test_what_is_doubtful_is_kept_as_written_and_named(save, text, note, rows):
 
 
 def test_repeated_names_take_their_group(save):
-    with pytest.warns(ReadWarning):
-        frame = read_table(save("Shop,Q1,,Q2,\n,sales,cost,sales,cost\nA,1,2,3,4\nB,5,6,7,8\n"))
+    frame = read_table(save("Shop,Q1,,Q2,\n,sales,cost,sales,cost\nA,1,2,3,4\nB,5,6,7,8\n"))
     assert list(frame) == ["Shop", "Q1 sales", "Q1 cost", "Q2 sales", "Q2 cost"]
+
+
+def test_a_survey_with_choices_under_its_questions(save):
+    frame = read_table(save("Id,Wave,Fruit?,,Age\n,,Apple,Pear,Response\n114,1,Apple,,34\n115,1,,Pear,44\n"))
+    assert list(frame) == ["Id", "Wave", "Fruit? Apple", "Fruit? Pear", "Age Response"]
+    assert frame["Age Response"].tolist() == [34, 44]
+
+
+@pytest.mark.parametrize(("row", "age"), [(1, "Q1"), (2, "Q1 Your age?")])
+def test_a_survey_with_three_rows_of_names(save, row, age):
+    path = save("Done,Q1,Q2,Q3\nProgress,Your age?,Why?,Why?\nid:p,id:1,id:2,id:3\n" + "100,34,a,b\n" * 5)
+    with pytest.raises(InputError, match=r"--header-row 1.*--header-row 2"):
+        read_table(path)
+    with pytest.warns(ReadWarning, match="further row of names"):
+        assert read_table(path, header_row=row)[age].tolist() == [34] * 5
+
+
+@pytest.mark.parametrize("title", ["", "Costs\n"])
+@pytest.mark.parametrize("count", [2, 100])
+def test_of_two_tables_the_chosen_one_ends_where_the_other_begins(save, title, count):
+    path = save("item,sales\n" + "a,1\n" * count + f"\n{title}item,cost\nx,5\ny,6\n")
+    second = count + 3 + bool(title)
+    with pytest.raises(InputError, match=f"--header-row 1 .*--header-row {second} "):
+        read_table(path)
+    with pytest.warns(ReadWarning, match="another table"):
+        assert read_table(path, header_row=1).sales.tolist() == [1] * count
+    assert read_table(path, header_row=second).cost.tolist() == [5, 6]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "N,a,1\nN,b,2\nN Total,,3\nS,c,4\nS Total,,4\nGrand Total,,7\n",
+        "N,a,1\nN,b,2\nSubtotal,,3\nS,c,4\nSubtotal,,4\nTotal,,7\n",
+        "N,a,1\n,Total for a,1\nN,b,2\n,Total for b,2\nTotal for N,,3\nS,c,4\n",
+        "N,a,1\nN,b,2\nSubtotal,,3\nS,c,4\n",
+    ],
+)
+def test_subtotals_that_add_up_are_left_out(save, rows):
+    with pytest.warns(ReadWarning, match="Left out"):
+        assert read_table(save("region,city,n\n" + rows)).n.tolist() == [1, 2, 4]
+
+
+def test_a_name_with_total_in_it_is_data(save):
+    assert len(read_table(save("id,item,n\n1,Soap,5\n2,Comb,4\n3,Paste Total,2\n4,Wax,1\n"))) == 4
 
 
 def test_a_long_table_can_be_changed_in_place(save):

@@ -95,6 +95,18 @@ def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
     assert read_table(tmp_path / "a.xlsx").region.tolist() == ["North", "North"]
 
 
+def test_a_merged_figure_counts_once_and_a_merged_name_is_not_doubled(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for area, value in {"A1:A2": "order", "B1:C1": "sold", "D1:E1": "post", "A3:A4": 17, "D3:D4": 5}.items():
+            sheet.merge_range(area, value)
+        sheet.write_row("B2", ["n", "kg", "n", "kg"])
+        for column in "BCE":
+            sheet.write_column(f"{column}3", [1, 2])
+    frame = read_table(tmp_path / "a.xlsx")
+    assert (frame.order.tolist(), frame["post n"].sum()) == ([17, 17], 5)
+
+
 def test_the_package_imports_without_pandas_and_then_names_the_extra():
     code = "import sys; sys.modules['pandas'] = None; from codeagent.data import read_table; read_table('a.csv')"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
