@@ -7,8 +7,7 @@ A second run asks only what has no score yet, so adding a model or a question co
 import sys
 from pathlib import Path
 
-from codeagent import get_model
-from codeagent.agents.evaluation import evaluate
+from codeagent import evaluate, get_model
 
 CASES = Path(__file__).with_name("rides_cases.jsonl")
 

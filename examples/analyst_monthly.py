@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from codeagent import Program
-from codeagent.agents.code.analyst import ask
+from codeagent import Program, ask
 from codeagent.data import read_table
 
 RIDES = sys.argv[1] if len(sys.argv) > 1 else Path(__file__).with_name("rides.csv")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from codeagent.agents.code.analyst import ask
+from codeagent import ask
 
 RIDES = Path(__file__).with_name("rides.csv")
 
