@@ -37,6 +37,7 @@ _PLACEHOLDERS = (
 )
 MISSING = (*MISSING_IN_TEXT, *_SPREADSHEET_ERRORS, *_PLACEHOLDERS, ".")
 
+FORMULA_SIGN = "[-+=@－＋＝＠]"
 LAST_ASCII = 127
 NO_TEXT = pa.scalar(None, pa.large_string())
 NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,．，'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"

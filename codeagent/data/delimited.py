@@ -9,16 +9,19 @@ from collections import Counter
 from dataclasses import replace
 from itertools import islice
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from codeagent.core.errors import InputError
+from codeagent.data.cells import FORMULA_SIGN
 from codeagent.data.columns import Table
-from codeagent.data.grid import Grid, columns_of, read_grid
+from codeagent.data.grid import Grid, columns_of, read_grid, unique_names
 from codeagent.data.options import ReadOptions, spell_option
 
 _SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also stand in names and numbers.
 _SEPARATOR_LINE = re.compile(r'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+_GUARD = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 _HEAD = 32_000
 _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
@@ -35,7 +38,19 @@ def read_delimited(text: str, options: ReadOptions) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     separator = options.separator or (declared[1] if declared else _find_separator(text[:_HEAD]))
     grid = _regular_grid(text, separator) or _irregular_grid(text, separator)
-    return read_grid(grid, replace(options, separator=separator))
+    table = read_grid(grid, replace(options, separator=separator))
+    return replace(table, frame=_unguarded(table.frame)) if "'" in text and re.search(_GUARD, text) else table
+
+
+def _unguarded(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without the apostrophe that exports, ours too, put before text that a spreadsheet would take for a formula."""
+    texts = {
+        name: cells.str.replace(f"^{_GUARD}", r"\1", regex=True)
+        for name, cells in frame.items()
+        if cells.dtype == "str"
+    }
+    frame[list(texts)] = pd.DataFrame(texts)
+    return frame.set_axis(unique_names(re.sub(f"^{_GUARD}", r"\1", name) for name in frame), axis=1)
 
 
 def _widths(head: str, separator: str) -> list[int]:

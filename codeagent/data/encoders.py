@@ -17,9 +17,10 @@ import pandas as pd
 import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
+from codeagent.data.cells import FORMULA_SIGN
 from codeagent.data.grid import unique_names
 
-_FORMULA = re.compile(r"\s*[=@＝＠]|\s*[-+－＋](?!(\d+\.?\d*|\.\d+)?$)|[\t\r]")
+_FORMULA = re.compile(rf"'{{1,9}}\s*{FORMULA_SIGN}|(?![-+](\d+\.?\d*|\.\d+)?$)\s*{FORMULA_SIGN}|[\t\r]")
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _SHEET_DIGITS = 1_048_576, 16_384, 32_767, 15
 

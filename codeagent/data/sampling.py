@@ -73,8 +73,8 @@ def plain_rows(frame: pd.DataFrame, options: ReadOptions) -> str | None:
 def _plain_value(cells: pd.Series, options: ReadOptions, banned: str) -> str:
     if cells.dtype == "str":
         doubled = '|""' if banned == '"' else ""
-        edge, inner = f"(?:[^{banned}{_CLEANED}{_SPACES}]{doubled})", f"(?:[^{banned}{_CLEANED}]{doubled})"
-        return f"{edge}(?:{inner}*{edge})?"
+        first, inner, last = (f"(?:[^{banned}{_CLEANED}{more}]{doubled})" for more in (f"{_SPACES}'", "", _SPACES))
+        return f"{first}(?:{inner}*{last})?"
     if not cells.count():
         return "NaN"
     if cells.dtype.kind == "M":

@@ -143,6 +143,7 @@ def sparse_samples(monkeypatch, every_file_is_large):
         ("DE", "NA", True),
         ("DE", '"two\nlines, ""quoted"""', True),
         ("DE", "DE ", False),
+        ("DE", "'=1", False),
         ("DE", "e\u0301", False),
         ("DE", "DE\n,", False),
         ("", "007", True),

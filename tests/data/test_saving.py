@@ -127,3 +127,10 @@ def test_a_name_cannot_leave_the_folder(tmp_path, name):
 
 def test_a_saved_name_holds_no_control_characters(tmp_path):
     assert save_new(tmp_path, "a\x1b[2J\n\0.png", b"x").name.isprintable()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_guarded_text_and_plain_numbers_read_back_as_they_were(tmp_path, name):
+    texts = ["=1+1", "+49 30 123", "-5 apples", "@ann", "'=1", "'t Zandt", "-", "-5"]
+    frame = pd.DataFrame({"+/-": texts, "n": [-1e-07, -2.5, 3, 4, 5, 6, 7, 8]})
+    assert read_table(write_table(frame, tmp_path / name)).equals(frame)
