@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,8 @@ def ask(
     """Answer a question about files, showing the code as it runs."""
     if not question.strip():
         raise InputError("The question is empty. Put it in quotes before the files.")
+    if os.path.isfile(question):
+        raise InputError(f'The question comes before the files, as in: codeagent ask "QUESTION" {question}')
     files = f.given_or_piped(files)
     sandboxes = None if show_prompt else o.started_runtime(files, runtime, seconds, memory_mb)
 

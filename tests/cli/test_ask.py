@@ -235,3 +235,8 @@ def test_the_python_twin(rides):
     Path(rides).write_text("Exported today\n\n" + Path(rides).read_text())
     with pytest.warns(ReadWarning):
         assert ask("Mean?", rides, model=writes(MEAN), output_type=float).value == 4.0
+
+
+def test_a_file_in_place_of_the_question_is_pointed_out(rides):
+    ended = codeagent("ask", rides, "How many rides?")
+    assert ended.code == 2 and "question comes before the files" in ended.err
