@@ -14,7 +14,7 @@ from codeagent.config.project import ModelName
 from codeagent.config.prompts import names_in
 from codeagent.config.sections import Count, RunLimits, Sampling, Section, Size, Version, closest, nearest
 from codeagent.config.skills import Skills
-from codeagent.core.errors import ConfigurationError
+from codeagent.core.errors import ConfigurationError, InputError
 
 
 class AgentFile(Section):
@@ -49,6 +49,9 @@ class AgentFile(Section):
     def explain_unknown(cls, key: str) -> str:
         if kinds := [name for name, kind in KINDS.items() if key in kind.model_fields]:
             return f"This key is only for these kinds: {', '.join(kinds)}."
+        for name, section in (("sampling", Sampling), ("limits", RunLimits)):
+            if key in section.model_fields:
+                return f"This key goes under `{name}`."
         return super().explain_unknown(key)
 
     @field_validator("kind", mode="before")
@@ -180,7 +183,11 @@ class CodeFile(AgentFile):
             return CodeAgent(**options)
         from codeagent.agents.code.analyst import Analyst
 
-        return Analyst(*(document.folder / file for file in self.files), **options)
+        try:
+            return Analyst(*(document.folder / file for file in self.files), **options)
+        except InputError as error:
+            document.mistake(("files",), error.message)
+            raise document.error() from None
 
 
 class ProxyFile(AgentFile):

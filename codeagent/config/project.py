@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
@@ -27,6 +29,7 @@ from codeagent.core.errors import ConfigurationError
 from codeagent.models.providers import PROVIDERS
 
 FILE_NAME = "codeagent.yaml"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class ProjectFile(Section):
 
 
 class Project:
-    """A file that was only found, and that nobody named, is not trusted to say where a key goes."""
+    """A file that was only found, and that nobody named, is not trusted to say where a key or a prompt goes."""
 
     def __init__(self, path: Path | None, *, is_named: bool) -> None:
         self._is_named = is_named
@@ -106,7 +109,7 @@ class Project:
     def above(cls, agent_file: Path) -> Self:
         candidates = (folder / FILE_NAME for folder in agent_file.resolve().parents)
         path = next(filter(os.path.isfile, candidates), None)
-        if path and os.name == "posix" and path.stat().st_uid not in (0, os.getuid(), agent_file.stat().st_uid):
+        if sys.platform != "win32" and path and path.stat().st_uid not in (0, os.getuid(), agent_file.stat().st_uid):
             raise ConfigurationError(f"{path} belongs to another user, so it is not used. {_how_to_trust(path)}")
         return cls(path, is_named=False)
 
@@ -116,21 +119,23 @@ class Project:
         if (backend := self.file.backends.get(prefix := prefix.strip())) is None:
             return name, {}
         options = backend.given()
+        if not self._is_named and (key := _needing_trust(backend)):
+            problem = "A project file that was found, and not named, may not say where keys or prompts are sent."
+            self.document.mistake(("backends", prefix, key), f"{problem} {_how_to_trust(self.document.path)}")
+            raise self.document.error()
         with self.document.at("backends", prefix, "api_key_env"):
-            self._check_trust(backend)
             if variable := options.pop("api_key_env", None):
                 options["api_key"] = from_environment(variable)
         self.document.check()
         return f"{options.pop('provider')}:{rest}", options
 
-    def _check_trust(self, backend: Backend) -> None:
-        # The SDKs behind instructor find credentials in ways of their own.
-        moves_key = backend.api_key_env or (backend.provider == "instructor" and backend.base_url)
-        if moves_key and not self._is_named:
-            raise ConfigurationError(
-                "A project file that was found, and not named, may not say where a key is sent. "
-                + _how_to_trust(self.document.path)
-            )
+
+def _needing_trust(backend: Backend) -> str | None:
+    """The setting that moves a key, or sends prompts off this machine. instructor's SDKs find keys on their own."""
+    if backend.api_key_env:
+        return "api_key_env"
+    is_harmless = backend.provider != "instructor" and urlsplit(backend.base_url or "").hostname in _THIS_MACHINE
+    return "base_url" if backend.base_url and not is_harmless else None
 
 
 def from_environment(variable: str) -> str:

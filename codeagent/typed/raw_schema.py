@@ -35,13 +35,17 @@ def _is_duration(value: object) -> bool:
     return not isinstance(value, str) or _DURATION.fullmatch(value) is not None
 
 
+def _names_a_type(value: object) -> bool:
+    return (value.get("type") if isinstance(value, dict) else value) in _TYPE_WORDS
+
+
 class SchemaType(OutputType[Any]):
     def __init__(self, schema: dict[str, Any]) -> None:
         self.annotation = None
         self.json_schema = schema
         draft = _draft_of(schema)
         self.normal_schema = normalize(schema, draft)
-        if not self.normal_schema and any(value in _TYPE_WORDS for value in schema.values()):
+        if not self.normal_schema and any(map(_names_a_type, schema.values())):
             raise ConfigurationError(
                 f"{brief(schema)} has no JSON Schema keyword, so it would accept anything. "
                 'Write fields as {"type": "object", "properties": {"name": {"type": "string"}}}.'

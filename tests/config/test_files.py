@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from codeagent import ConfigurationError, load_agent
 from codeagent.config.prompts import fill
 from codeagent.config.published import json_schemas
 from codeagent.testing import ScriptedModel, calls
+from tests.support.docker_engine import BASE_IMAGE, docker_runtime
+from tests.support.mcp_process import http_process
 from tests.support.model_server import ModelServer
 
 ROOT = Path(__file__).parents[2]
@@ -73,6 +76,17 @@ def test_an_mcp_server_starts_beside_the_file(tmp_path):
     assert "1234" in str(model.requests[1].messages[-1])
 
 
+def test_an_mcp_server_over_http_gets_its_header(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAB_TOKEN", "canary")
+    with socket.create_server(("127.0.0.1", 0)) as listener, http_process(listener) as url:
+        text = f"{CHAT}mcp_servers:\n- url: {url}\n  headers_env: {{X-Token: LAB_TOKEN}}"
+        model = ScriptedModel([calls(("secret", {})), "Done"])
+        agent = load_agent(write(tmp_path / "a.yaml", text), model=model)
+        with agent.toolsets[0]:
+            agent.answer("Hi")
+    assert "canary" in str(model.requests[1].messages[-1])
+
+
 def test_mistakes_come_at_once(tmp_path):
     text = (
         "version: 1\nkind: parsd\nmodle: x\nsampling:\n  temprature: 1\n"
@@ -108,6 +122,9 @@ MISTAKES = [
     (CHAT + "variables: {required: [name]}", "does not use the variable name"),
     (CHAT + "skills: [gone.md]", "gone.md cannot be read"),
     (CHAT + "tools: [os:sep]", ":3: tools[0]"),
+    (CHAT + "temperature: 0", "goes under `sampling`"),
+    ("version: 1\nkind: code\nfiles: [gone.csv]", ":3: files: "),
+    ("version: 1\nkind: parsed\noutput:\n  total: {type: number}", "would accept anything"),
     (CHAT + "output: int", "only for these kinds"),
     ("version: 1\nkind: parsed\noutput: {enum: [1.10]}", 'write "1.10"'),
     ("version: 1\nkind: parsed\noutput: int\nexamples:\n- {input: a, output: b}", ":5: examples[0].output"),
@@ -166,6 +183,27 @@ def test_only_a_named_project_sends_a_key(tmp_path, monkeypatch):
     assert [request.headers.get("authorization") for request in server.requests] == [None, "Bearer canary-key"]
 
 
+def test_only_a_named_project_sends_prompts_to_another_machine(tmp_path):
+    backend = "backends:\n  lab:\n    provider: compatible\n    base_url: http://lab.invalid/v1"
+    project = write(tmp_path / "codeagent.yaml", f"version: 1\nagents: {{a: {{model: 'lab:x'}}}}\n{backend}")
+    file = write(tmp_path / "deep/a.yaml", f"{CHAT}model: ollama:private")
+    assert "codeagent.yaml:6: backends.lab.base_url: " in refusal(file, model=None)
+    assert load_agent(file, project=project).model.id == "compatible:x"
+
+
+def test_another_users_project_must_be_named(tmp_path, monkeypatch):
+    project, file = write(tmp_path / "codeagent.yaml", "version: 1"), write(tmp_path / "deep/a.yaml", CHAT)
+    real = Path.stat
+
+    def stat(path, **options):  # Only root could really give the file away.
+        found = real(path, **options)
+        return os.stat_result((*found[:4], os.getuid() + 1, *found[5:])) if path == project else found
+
+    monkeypatch.setattr(Path, "stat", stat)
+    assert "belongs to another user" in refusal(file)
+    assert load_agent(file, project=project, model="ollama:x").name == "a"
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [("backends: {openai: {provider: ollama}}", "name of its own"), ("agents: {a: {tools: [os:getcwd]}}", "Unknown")],
@@ -198,6 +236,14 @@ def test_code_reads_a_skill_if_it_can(tmp_path, more, in_prompt):
     assert load_agent(file, model=model).answer("Go").value == 41
     assert ("secret is" in str(model.requests[0].messages)) == in_prompt
     assert "secret is" in str(model.requests[-1].messages)
+
+
+def test_docker_is_named_with_its_image_and_limits(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", docker_runtime().engine)
+    text = f"version: 1\nkind: code\nruntime: {{kind: docker, image: '{BASE_IMAGE}', seconds: 20}}"
+    agent = load_agent(write(tmp_path / "a.yaml", text), model=ScriptedModel(["```py\n6 * 7\n```"]))
+    with agent.runtime as runtime:
+        assert (agent.answer("Go").value, runtime.image, runtime.limits.seconds) == (42, BASE_IMAGE, 20)
 
 
 def test_a_file_as_windows_saves_it(tmp_path):

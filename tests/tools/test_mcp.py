@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -16,24 +15,9 @@ from codeagent.core.model import ToolSpec
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel
 from codeagent.tools.mcp import McpServer
+from tests.support.mcp_process import COMMAND, http_process, url_of
 from tests.support.model_server import ModelServer, Status
 from tests.support.tool_runs import calling, results
-
-COMMAND = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_server.py")]
-
-
-@contextmanager
-def http_process(listener):
-    process = subprocess.Popen([*COMMAND, str(listener.fileno())], pass_fds=[listener.fileno()])
-    try:
-        yield url_of(listener)
-    finally:
-        process.kill()
-        process.wait()
-
-
-def url_of(listener):
-    return f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
 
 
 @pytest.fixture(scope="module")
