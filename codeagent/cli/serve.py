@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr
+from codeagent.cli.run import OtherModel, ProjectPath, Variables, by_name
 from codeagent.config.imports import load_object
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.extras import needs_extra
@@ -21,6 +22,9 @@ def serve(
     files: Annotated[
         list[str], Argument(metavar="FILES...", help="Agent files, or agents in Python as module:name or file.py:name.")
     ],
+    variables: Variables = None,
+    model_name: OtherModel = None,
+    project: ProjectPath = None,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Any but a loopback address needs tokens in $CODEAGENT_TOKENS.")
     ] = "127.0.0.1",
@@ -40,7 +44,8 @@ def serve(
 
     access = Access(os.environ.get(TOKENS_VARIABLE, "").replace(",", " ").split(), hosts or (), origins or ())
     with listen(host, port, access) as listener:
-        app = agents_app(_load(files), access, max_runs=max_runs, max_body_bytes=max_body_bytes)
+        agents = _load(files, by_name(variables), model_name, project)
+        app = agents_app(agents, access, max_runs=max_runs, max_body_bytes=max_body_bytes)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         paths = "".join(f"\n  POST {path}" for path in app.openapi()["paths"])
         stderr.print(f"Serving on {url}{paths}\nOpenAPI: {url}{app.docs_url or app.openapi_url}")
@@ -48,21 +53,25 @@ def serve(
         run(app, listener, max_body_bytes)
 
 
-def _load(files: list[str]) -> dict[str, Any]:
-    """By the name that each is served under: its file's, or its variable's."""
+def _load(files: list[str], variables: dict[str, str], model: str | None, project: Path | None) -> dict[str, Any]:
+    """By the name that each is served under: its file's, or its variable's. Each takes the variables that it lists."""
+    from codeagent.config.building import Builder
+
+    builders = {file: Builder(Path(file), project) for file in files if ":" not in file or Path(file).exists()}
+    if not builders and (model or project):
+        raise ConfigurationError("--model and --project are for agent files. An agent in Python has its own model.")
+    if unknown := variables.keys() - {name for each in builders.values() for name in each.file.variables.names}:
+        raise ConfigurationError(f"A value was given for {min(unknown)}, which is no variable of these agent files.")
     agents: dict[str, Any] = {}
     for file in files:
-        is_python = ":" in file and not Path(file).exists()
-        name = re.sub(r"[^A-Za-z0-9_-]+", "-", file.rpartition(":")[2] if is_python else Path(file).stem)
+        name = re.sub(r"[^A-Za-z0-9_-]+", "-", Path(file).stem if file in builders else file.rpartition(":")[2])
         if name in agents:
             raise ConfigurationError(f"Two agents would be served at /{name}. Rename {file}.")
-        agents[name] = load_object(file) if is_python else _from_file(file)
-        if model := getattr(agents[name], "model", None):
-            o.load_if_local(model)
+        if builder := builders.get(file):
+            own = {key: value for key, value in variables.items() if key in builder.file.variables.names}
+            agents[name] = builder.build(own, model, {})
+        else:
+            agents[name] = load_object(file)
+        if its_model := getattr(agents[name], "model", None):
+            o.load_if_local(its_model)
     return agents
-
-
-def _from_file(file: str) -> Any:
-    from codeagent.config import load_agent
-
-    return load_agent(file)

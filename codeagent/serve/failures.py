@@ -45,6 +45,8 @@ _TOLD = {
     Code.APPROVAL_DENIED: (403, "A step needed an approval and did not get it."),
     Code.APPROVAL_PENDING: (409, "The run is paused until a step is approved."),
     Code.TOOL_OUTCOME_UNKNOWN: (409, "The run is paused, since a tool's outcome is unknown."),
+    Code.RUN_NOT_FOUND: (404, "There is no such run. It may have been deleted."),
+    Code.RUN_DIVERGED: (409, "The agent has changed since the run was recorded."),
     Code.RUN_CONFLICT: (409, "The run is going on elsewhere."),
     Code.AGENT_MAX_ITERATIONS: (502, "The model did not reach an answer."),
     Code.AGENT_LIMIT_EXCEEDED: (422, "The run went over the agent's limits. Ask for less."),

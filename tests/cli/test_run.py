@@ -1,12 +1,14 @@
 import base64
 import io
 import json
+import os
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from tests.support.cli import codeagent
+from tests.support.cli import codeagent, start
+from tests.support.images import ImageServer
 from tests.support.model_replies import Say
 from tests.support.model_server import ModelServer, Status
 
@@ -16,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "agents"
 @pytest.fixture
 def run(monkeypatch):
     def call(*arguments, replies=("Hello",), stdin=""):
-        with ModelServer(*replies) as server:
+        with ImageServer(*replies) as server:
             for name, value in server.env.items():
                 monkeypatch.setenv(name, value)
             ended = codeagent("run", *arguments, stdin=stdin)
@@ -59,10 +61,39 @@ def test_images_in_and_out(run, tmp_path):
     assert ended.out == "1\n" and "data:image/png" in ended.sent
 
 
-def test_approval_is_denied_without_a_terminal(run, tmp_path):
+def test_an_image_is_edited(run, tmp_path):
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "red.png")
+    Image.new("RGB", (8, 8), "blue").save(png := io.BytesIO(), "png")
+    (tmp_path / "edit.yaml").write_text("version: 1\nkind: image_processing\nimage_model: compatible:d")
+    edited = Status(200, {"data": [{"b64_json": base64.b64encode(png.getvalue()).decode()}]})
+    options = ["--image", tmp_path / "red.png", "--folder", tmp_path]
+    assert run(tmp_path / "edit.yaml", "Blue", *options, replies=["Paint it blue", edited]).code == 0
+    with Image.open(tmp_path / "image.png") as image:
+        assert image.getpixel((0, 0)) == (0, 0, 255)
+
+
+@pytest.fixture
+def risky(tmp_path):
     (tmp_path / "risky.py").write_text("def act() -> str:\n    return 'took effect'")
     (tmp_path / "a.yaml").write_text("version: 1\nkind: chat\ntools: [{function: risky:act, requires_approval: true}]")
-    ended = run(tmp_path / "a.yaml", "Go", replies=[Say(calls=(("act", {}),)), "No"])
+    return tmp_path / "a.yaml"
+
+
+def test_a_terminal_is_asked_for_each_approval(risky):
+    keyboard, terminal = os.openpty()
+    act = Say(calls=(("act", {}),))
+    with ModelServer(act, act, "Done") as server, start(server, "run", risky, "Go", stdin=terminal) as process:
+        for answer in (b"\n", b"y\n"):
+            assert process.stderr.readline() + process.stderr.read(18) == "act({})\nAllow this? [y/N] "
+            os.write(keyboard, answer)
+        assert process.communicate()[0] == "Done\n"
+    os.close(keyboard)
+    os.close(terminal)
+    assert ["took effect" in str(request.body) for request in server.requests] == [False, False, True]
+
+
+def test_approval_is_denied_without_a_terminal(run, risky):
+    ended = run(risky, "Go", replies=[Say(calls=(("act", {}),)), "No"])
     assert "Denied" in ended.err and "not approved" in ended.sent and "took effect" not in ended.sent
 
 

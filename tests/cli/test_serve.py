@@ -8,6 +8,7 @@ from websockets.exceptions import InvalidStatus
 
 from benchmarks.model_server import model_server, person
 from codeagent.cli import main
+from tests.support.model_server import ModelServer
 from tests.support.serving import client_of, serve_command, talking
 
 ADA, BOB = "a" * 16, "b" * 16
@@ -65,10 +66,33 @@ def test_an_agent_file_is_served_under_its_name(tmp_path):
             )
 
 
-def test_two_agents_cannot_share_a_name(capsys):
+def test_each_file_takes_its_variables_and_the_named_project(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", "canary-key")
+    for name in "ab":
+        text = f"version: 1\nkind: chat\nvariables:\n  required: [{name}]\nprompt: Say {{{{{name}}}}}"
+        (tmp_path / f"{name}.yaml").write_text(text)
+    options = ["--var", "a=1", "--var", "b=2", "--model", "lab:x", "--project", "lab.yaml"]
+    with ModelServer("Hello") as server:
+        backend = f"{{provider: compatible, base_url: '{server.url}/v1', api_key_env: LAB_KEY}}"
+        (tmp_path / "lab.yaml").write_text(f"version: 1\nbackends:\n  lab: {backend}")
+        with serve_command("a.yaml", "b.yaml", *options) as (url, _), client_of(url) as client:
+            assert {client.post(f"/{name}/run", json={"input": "x"}).json()["output"] for name in "ab"} == {"Hello"}
+    assert [request.body["messages"][0]["content"] for request in server.requests] == ["Say 1", "Say 2"]
+    assert server.requests[0].headers["authorization"] == "Bearer canary-key"
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        (["served:notes"], "Two agents would be served at /notes"),
+        (["--var", "a=1"], "given for a, which is no variable"),
+        (["--model", "ollama:x"], "are for agent files"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(more, said, capsys):
     with pytest.raises(SystemExit):
-        main(["serve", "served.py:notes", "served:notes", "--port", "0"])
-    assert "Two agents would be served at /notes" in capsys.readouterr().err
+        main(["serve", "served.py:notes", *more, "--port", "0"])
+    assert said in capsys.readouterr().err
 
 
 def test_each_token_is_a_caller():

@@ -103,8 +103,9 @@ def test_an_answer_that_json_cannot_hold_is_an_error(ask):
 
 def test_only_faults_of_the_server_are_a_500():
     statuses = {code: failures.failure_of(AgentError("", code=code)).status for code in ErrorCode}
-    ours = {"CONFIGURATION_ERROR", "UNEXPECTED_ERROR", "RUN_NOT_FOUND", "RUN_DIVERGED"}
-    assert {code for code, status in statuses.items() if status == 500} == ours
+    assert {code for code, status in statuses.items() if status == 500} == {"CONFIGURATION_ERROR", "UNEXPECTED_ERROR"}
+    paused = ("APPROVAL_PENDING", "TOOL_OUTCOME_UNKNOWN", "RUN_CONFLICT", "RUN_DIVERGED")
+    assert [statuses[code] for code in (*paused, "RUN_NOT_FOUND", "STORE_UNAVAILABLE")] == [409] * 4 + [404, 503]
 
 
 def test_the_identity_is_the_scope(ask):
