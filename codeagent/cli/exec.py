@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     from codeagent.sandbox import Execution, Sandbox
 
 MOST_OUTPUT = 10_000_000
-_SET_ARGUMENTS = "import sys\nsys.argv[:] = [script, *map(str, files)]\ndel sys, script"
+_SET_ARGUMENTS = """
+import os.path, sys
+__file__, sys.argv[:] = os.path.basename(script), [script, *map(str, files)]
+del os, sys, script
+"""
 
 
 def execute(
@@ -65,11 +69,14 @@ def _run_showing_output(sandbox: Sandbox, code: str) -> tuple[Execution, int]:
     """Also gives how many characters were shown."""
     from codeagent.core.execution import HostCall, Output
 
-    shown = 0
+    shown, held = 0, ""
     sandbox.start(code, preview=True)  # The last expression is no result here, so it stays in the sandbox.
     while isinstance(progress := sandbox.advance(), Output):
-        stdout.print(progress.text, end="")
+        text = held + progress.text
+        held = "\r" * text.endswith("\r")  # Apart from its "\n", it would be spelled out.
+        stdout.print(text.removesuffix(held), end="")
         shown += len(progress.text)
+    stdout.print(held, end="")
     assert not isinstance(progress, HostCall)  # There is no host function to call.
     return progress, shown
 
@@ -84,6 +91,8 @@ def _report(done: Execution, script: str) -> int:
         stderr.print(error.message)
     elif error.code == ErrorCode.SANDBOX_EXECUTION_FAILED:
         stderr.print(error.traceback.replace('File "<step 2>"', f'File "{script}"'), end="")
+        if error.type == "FileNotFoundError":
+            stderr.note("The script starts in an empty folder. Name its files after it, and take them from sys.argv.")
     else:
         stderr.error(error.message)
     return Exit.FAILED

@@ -47,6 +47,8 @@ class Extractor(ParsedImageAgent[Any]):
             raise InputError(
                 f"{path} is not {self.encoding.removesuffix('-sig')} text. Name its encoding with --encoding."
             ) from None
+        if "\0" in text:
+            raise InputError(f"{path} is not text, or is in another encoding. Name its encoding with --encoding.")
         if not text.strip():
             raise InputError(f"{path} is empty.")
         return text

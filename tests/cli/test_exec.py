@@ -41,6 +41,8 @@ def test_input_files_are_read_only_and_others_are_closed(rides):
         ("exit(256)", [], 1, ""),
         ("exit('No luck')", [], 1, "No luck\n"),
         ("x = 1\n1 / 0", [], 1, 'File "script.py", line 2'),
+        ("exit(__file__)", [], 1, "script.py"),
+        ("open('rides.csv')", ["rides.csv"], 1, "take them from sys.argv"),
         ("1 +", [], 1, "SyntaxError"),
         ("while True: pass", ["--timeout", "0.5"], 1, "within 0.5 seconds"),
         ("bytearray(2**28)", ["--memory", "64"], 1, "64 MB"),
@@ -67,6 +69,10 @@ def test_long_output_is_whole_or_the_command_fails(monkeypatch):
     monkeypatch.setattr("codeagent.cli.exec.MOST_OUTPUT", 100)
     ended = execute("print('x' * 100)")
     assert (ended.code, len(ended.out)) == (1, 100) and "was cut" in ended.err
+
+
+def test_line_ends_survive_being_sent_in_pieces():
+    assert set(execute("print('1\\r\\n' * 100_000)").out) == {"1", "\n"}
 
 
 def test_output_comes_while_the_script_runs():

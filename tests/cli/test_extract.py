@@ -39,13 +39,14 @@ def test_files_run_at_once_and_keep_their_order():
 
 def test_each_failure_is_a_line():
     bad = {"empty.txt": b" ", "latin.txt": b"caf\xe9", "a.pdf": b"%PDF-1.7", "broken.png": b"x", "prose.txt": b"Hi"}
+    bad["wide.txt"] = "Hi".encode("utf-16-le")
     for name, data in bad.items():
         Path(name).write_bytes(data)
     Image.new("RGB", (8, 8)).save("photo.JPG")
     ended, lines = extract("gone.txt", *bad, "photo.JPG", "1.txt")
     found = [line["value"]["n"] if "value" in line else line["error"]["code"] for line in lines]
-    assert found == [*["INVALID_INPUT"] * 5, "VALIDATION_ERROR", 99, 1]
-    assert ended.code == 1 and "6 of 8 files" in ended.err
+    assert found == [*["INVALID_INPUT"] * 5, "VALIDATION_ERROR", "INVALID_INPUT", 99, 1]
+    assert ended.code == 1 and "7 of 9 files" in ended.err
 
 
 def test_a_failing_provider_has_its_exit_code():
