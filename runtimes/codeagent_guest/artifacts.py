@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import gc
+import io
 import os
+import stat
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 from codeagent_guest.failures import ResultTooLarge
 from codeagent_guest.figures import changed_figures
@@ -22,6 +26,8 @@ class Artifacts:
         self._figures_made = 0
 
     def collect(self) -> list[tuple[str, bytes]]:
+        if any(self._listing()):
+            _flush_open_files()
         found = self._changed_files()
         for image in changed_figures({os.path.join(self._folder, name) for name in self._files}):
             self._figures_made += 1
@@ -62,3 +68,12 @@ class Artifacts:
         path = os.path.join(self._folder, name)
         with open(path, "rb", opener=lambda path, flags: os.open(path, flags | _SAFE_OPEN)) as file:
             return file.read()
+
+
+def _flush_open_files() -> None:
+    """As Python does when it exits. A file that the code never closed would otherwise lack its end."""
+    writers = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for file in [each for each in gc.get_objects() if issubclass(type(each), writers)]:
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # A pipe could block.
+                file.flush()

@@ -13,7 +13,7 @@ from typing import Any
 
 _HARMLESS_FAMILIES = ("builtins.", "object.", "pathlib.", "glob.", "time.", "array.", "_thread.", "tempfile.")
 _HARMLESS_EVENTS = """
-    code.__new__ compile exec function.__new__ import marshal.loads os.putenv os.unsetenv os.walk
+    code.__new__ compile exec function.__new__ gc.get_objects import marshal.loads os.putenv os.unsetenv os.walk
     sys._getframe sys._getframemodulename
     sys.excepthook sys.unraisablehook
 """
