@@ -73,7 +73,7 @@ class CodeResult(Generic[T]):
     @property
     def answer(self) -> Any:
         """What to show a person: `value` or, where untyped code gave no data, what its last piece printed."""
-        value = self.value
+        value: Any = self.value
         if self.program.output:
             return value
         if self.artifacts and (isinstance(value, Opaque) or (_holds_opaque(value) and not self.program.reads_result)):
