@@ -36,8 +36,12 @@ class LandlockRuntime(Runtime):
         return dict(installed_libraries())
 
     def _start(self) -> None:
-        if not any(template.is_ready for template in list(self._templates.values())):
-            self._template(()).wait_until_ready()
+        templates = self._templates.copy()
+        if not any(template.is_ready for template in templates.values()):
+            self._template(next(iter(templates), ())).wait_until_ready()  # Any one will do as the proof.
+
+    def _warm_up(self, preloads: tuple[str, ...]) -> None:
+        self._template(preloads)
 
     def _worker(self, preloads: tuple[str, ...], paths: Mapping[str, Path], *, wait: bool) -> Worker | None:
         if not wait:

@@ -4,7 +4,7 @@ import os
 import re
 import site
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 _NOTABLE = {
@@ -36,7 +36,11 @@ def preloads_for(code: str, symbols: bytes) -> tuple[str, ...]:
         imported.add("pandas")
     if "pandas" in imported and re.search(r"\.(plot|hist|boxplot)\b", code):
         imported.add("matplotlib")
-    return tuple(group for group, libraries in _PRELOADED_FOR.items() if not imported.isdisjoint(libraries))
+    return preloads_of(imported)
+
+
+def preloads_of(imported: Collection[str]) -> tuple[str, ...]:
+    return tuple(group for group, libraries in _PRELOADED_FOR.items() if not libraries.isdisjoint(imported))
 
 
 def package_folders() -> list[str]:

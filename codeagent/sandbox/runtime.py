@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Self
 from weakref import WeakSet, ref
 
-from codeagent.core.errors import ConfigurationError
+from codeagent.core.errors import ConfigurationError, SandboxError
+from codeagent.sandbox.libraries import preloads_of
 from codeagent.sandbox.limits import SandboxLimits
 from codeagent.sandbox.sandbox import Sandbox
 from codeagent.sandbox.symbols import Symbols
@@ -39,6 +42,11 @@ class Runtime(ABC):
     def libraries(self) -> Mapping[str, str]:
         """The data libraries that code can import, by import name, with their versions."""
 
+    @property
+    def restrictions(self) -> str:
+        """What a model must know of the language here, if it is not plain Python."""
+        return ""
+
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:
         """A fresh sandbox holding `symbols` as they are now. `seed` fixes `random` and NumPy's global generator."""
         if not isinstance(seed, int | None):
@@ -55,6 +63,11 @@ class Runtime(ABC):
 
         # If this is cancelled, the sandbox is dropped before it has a worker, so nothing leaks.
         return await asyncio.to_thread(self.open, symbols, seed=seed)
+
+    def warm_up(self, *libraries: str) -> None:
+        """Get ready, in the background, for code that imports these. The first sandbox reports any fault."""
+        with suppress(SandboxError):
+            self._warm_up(preloads_of(libraries))
 
     def close(self) -> None:
         """End every sandbox, and wait until their processes and folders are gone."""
@@ -77,6 +90,14 @@ class Runtime(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__getstate__().items())})"
+
+    def _warm_up(self, preloads: tuple[str, ...]) -> None:
+        def discard_a_worker() -> None:
+            with suppress(Exception):
+                if worker := self._worker(preloads, {}, wait=True):
+                    worker.close()
+
+        threading.Thread(target=discard_a_worker, name="codeagent-warm-up", daemon=True).start()
 
     def _path_inside(self, path: Path) -> PurePath:
         """Where the code finds a shared path."""

@@ -83,7 +83,7 @@ class FunctionParameters(Parameters):
         return bound.arguments
 
     def _checked(self, arguments: dict[str, Any]) -> BaseModel:
-        """A sandbox's paths are pure. Where a parameter refuses one, it gets the text, which the code could also send."""
+        """A sandbox's paths are pure. A parameter that refuses one gets its text, which code could also send."""
         try:
             return self._model.model_validate(arguments)
         except ValidationError as error:

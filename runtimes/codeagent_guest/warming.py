@@ -52,7 +52,7 @@ def warm(groups: list[str]) -> None:
     for name in _COMMON:
         importlib.import_module(name)
     for group in groups:
-        with suppress(ImportError):  # Code that needs the missing library gets the error itself.
+        with suppress(Exception):  # Code that needs a missing or broken library gets the error itself.
             exec(_EXERCISES[group], {})
 
 

@@ -169,6 +169,23 @@ sandbox.run("while True: pass")
     wait_until(lambda: has_ended(int(pid)) and has_ended(int(template_pid)) and not Path(folder).parent.exists())
 
 
+def test_warming_up_starts_the_one_template_that_is_needed(landlock):
+    host = psutil.Process()
+    others = set(host.children())
+    with LandlockRuntime() as runtime:
+        runtime.warm_up("pandas")
+        (template,) = set(host.children()) - others
+        assert value_of(runtime, "import os, gc, pandas\nos.getppid(), gc.isenabled()") == (template.pid, True)
+        assert set(host.children()) - others == {template}
+
+
+def test_a_library_that_fails_to_load_fails_only_the_code(landlock, tmp_path, monkeypatch):
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "numpy.py").write_text("raise ValueError('built for another Python')")
+    monkeypatch.syspath_prepend(packages)
+    assert run(landlock, "import numpy").error.message == "built for another Python"
+
+
 def test_the_default_runtime_is_shared(landlock):
     assert default_runtime() is default_runtime() and value_of(default_runtime(), "1") == 1
 
@@ -178,8 +195,9 @@ def test_a_template_that_fails_its_proof_refuses_to_serve(landlock, tmp_path, mo
     readable.mkdir()
     monkeypatch.syspath_prepend(readable)
     monkeypatch.setattr(tempfile, "tempdir", str(readable))
+    (runtime := LandlockRuntime()).warm_up()
     with pytest.raises(SandboxError, match=r"could still read .*canary"):
-        LandlockRuntime().open()
+        runtime.open()
     assert not list(readable.iterdir())
 
 

@@ -201,6 +201,13 @@ def test_artifacts_are_the_files_this_step_changed(runtime):
         assert files("Path('new').touch(); Path('a\\x1b:b').touch(); 1 / 0") == {"new": b"", "a__b": b""}
 
 
+def test_a_file_left_open_is_whole(runtime):
+    code = "import csv\nrows = csv.writer(open('a.csv', 'w', newline=''))\nrows.writerow([1, 2])"
+    with runtime.open() as sandbox:
+        assert [each.data for each in sandbox.run(code).artifacts] == [b"1,2\r\n"]
+        assert [each.data for each in sandbox.run("rows.writerow([3])").artifacts] == [b"1,2\r\n3\r\n"]
+
+
 def test_figures_are_artifacts_when_new_or_changed(runtime):
     with runtime.open() as sandbox:
         done = sandbox.run("import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()")
@@ -241,6 +248,11 @@ def test_figures_saved_come_once_where_matplotlib_is_imported_late(runtime):
 def test_top_level_await_fails_as_in_a_script_and_as_the_host_foresees(runtime, code):
     error, foreseen = run(runtime, code).error, syntax_error(code)
     assert (error.type, error.line) == (foreseen.type, foreseen.line) == ("SyntaxError", 1)
+
+
+def test_a_runtime_serves_while_it_warms_up(runtime):
+    runtime.warm_up("numpy", "no such library")
+    assert value_of(runtime, "1 + 1") == 2
 
 
 def test_the_scientific_libraries_work_quietly(runtime):

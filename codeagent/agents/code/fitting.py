@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from codeagent.data.inputs import LARGE_FILE_BYTES, Inputs
 from codeagent.sandbox import Runtime, SandboxLimits, default_runtime
+from codeagent.sandbox.default import warm_up_default
 
 
 def start_for(files: Sequence[str | Path], runtime: Runtime | None) -> None:
@@ -42,9 +41,4 @@ def read_while_starting(
 
 @lru_cache(maxsize=1)
 def _warm(runtime: Runtime | None) -> None:
-    def import_pandas() -> None:
-        # The real run meets any fault again, and reports it.
-        with suppress(Exception), (runtime or default_runtime()).open() as sandbox:
-            sandbox.run("import pandas")
-
-    threading.Thread(target=import_pandas, name="codeagent", daemon=True).start()
+    (runtime.warm_up if runtime else warm_up_default)("pandas")

@@ -53,7 +53,9 @@ class Template:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             command = [sys.executable, "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings | {"root": self.root})]
-            subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
 
     async def wait_until_ready(self) -> None:
         """Raises `OSError` with the template's reason if it cannot serve."""
@@ -86,7 +88,8 @@ class Template:
             self._control.send(message)
 
     async def _receive(self) -> tuple[bytes, list[int]]:
-        if not self.has_died:
+        # A dead template's spares are still on offer, and may look alive for a moment.
+        if not self.has_died and not (self._is_ready and self._process.poll() is not None):
             await _readable(self._control)
             with suppress(OSError):
                 message, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)

@@ -29,13 +29,17 @@ class ResourceLimits:
     """No confinement, and so only for a worker that has a container to itself."""
 
     def __init__(self, memory_bytes: int, disk_bytes: int) -> None:
-        size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        self._memory_bytes = memory_bytes
         self._limits = {
-            resource.RLIMIT_AS: size + memory_bytes,
             resource.RLIMIT_FSIZE: disk_bytes,
             resource.RLIMIT_NOFILE: _MAX_DESCRIPTORS,
             resource.RLIMIT_CORE: 0,
         }
+        self.count_memory_from_here()
+
+    def count_memory_from_here(self) -> None:
+        size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        self._limits[resource.RLIMIT_AS] = size + self._memory_bytes
 
     def prepare(self, folder: str) -> None:
         for name, value in self._limits.items():

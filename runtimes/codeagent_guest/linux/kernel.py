@@ -5,6 +5,7 @@ import os
 import signal
 import struct
 import sys
+from contextlib import suppress
 
 assert sys.platform == "linux"
 
@@ -14,6 +15,7 @@ _libc.syscall.restype = ctypes.c_long
 _PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
 _PR_SET_NO_NEW_PRIVS = 38
+_MADV_COLLAPSE, _HUGE_PAGE = 25, 2**21
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH = 1 << 1, 1 << 2
 
@@ -54,3 +56,15 @@ def drop_capabilities(*, keep_reading: bool) -> None:
 
 def thread_count() -> int:
     return os.stat("/proc/self/task").st_nlink - 2
+
+
+def use_huge_pages() -> None:
+    """From Linux 6.1 on. A fork and its exit then handle the heap 2 MB at a time. A write still copies 4 KB."""
+    with open("/proc/self/maps") as maps:
+        regions = [line.split() for line in maps]
+    for addresses, rights, _, _, inode, *_ in regions:
+        if (rights, inode) == ("rw-p", "0"):
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            for page in range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE):
+                with suppress(OSError):
+                    call("madvise", page, _HUGE_PAGE, _MADV_COLLAPSE)

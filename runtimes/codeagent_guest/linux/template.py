@@ -1,8 +1,9 @@
 """The template: a clean process that imports libraries once and forks a worker for each sandbox.
 
 It talks to the host on a packet socket, its standard input, and never sees a sandbox's code or data. It first says
-`ready` or why it cannot serve. To `fork` it replies with a worker's pid and socket. It reaps a worker only after
-`release PID`, so until then the host can kill by that pid. When the socket closes, it kills and removes everything.
+`ready` or why it cannot serve, and then loads its libraries. To `fork` it replies with a worker's pid and socket, or
+with why there is none. It reaps a worker only after `release PID`, so until then the host can kill by that pid. When
+the socket closes, it kills and removes everything.
 """
 
 from __future__ import annotations
@@ -49,17 +50,22 @@ class Template:
         os.chdir(scratch)
         use_scratch(scratch)
         os.environ.update(ENVIRONMENT)
-        warm(settings["warm"])
-        for _ in range(10):  # Enough for the interpreter to specialise its code, which writes to it.
-            rehearse(dialect)
-        _wait_for_one_thread()
         kind = ResourceLimits if settings.get("alone_in_container") else Confinement
         self._confinement = kind(settings["memory_bytes"], settings["disk_bytes"])
         self._confinement.prove(self._root)
-        gc.collect()
+
+    def load(self, groups: list[str]) -> None:
+        gc.disable()  # Nearly all that imports make is kept.
+        warm(groups)
+        for _ in range(10):  # Enough for the interpreter to specialise its code, which writes to it.
+            rehearse(self._dialect)
+        self._confinement.count_memory_from_here()
         gc.freeze()  # A collection in a fork would otherwise copy every page.
+        gc.enable()
+        kernel.use_huge_pages()
 
     def fork(self) -> tuple[int, socket.socket]:
+        _wait_for_one_thread()
         ours, theirs = socket.socketpair()
         template_pid = os.getpid()
         with theirs:
@@ -106,14 +112,16 @@ def main(settings: dict[str, Any]) -> None:
         control.send(f"{error}".encode()[:1000] or repr(error).encode())
     else:
         with suppress(ConnectionError):
-            _serve(control, template)
+            _serve(control, template, settings["warm"])
     finally:
         remove_folder(settings["root"])
+    os._exit(0)  # The host is waiting, and unloading the libraries is slow.
 
 
-def _serve(control: socket.socket, template: Template) -> None:
+def _serve(control: socket.socket, template: Template, groups: list[str]) -> None:
     try:
         control.send(b"ready")
+        template.load(groups)
         while True:
             if not template.dying or select.select([control], [], [], _REAP_SECONDS)[0]:
                 match control.recv(64).split():
