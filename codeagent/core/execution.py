@@ -109,6 +109,9 @@ class SandboxSource(Protocol):
     @property
     def libraries(self) -> Mapping[str, str]: ...
 
+    @property
+    def restrictions(self) -> str: ...
+
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> SteppedSandbox: ...
 
     async def open_async(

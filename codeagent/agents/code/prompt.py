@@ -30,7 +30,9 @@ def system_prompt(agent: CodeAgent[Any], run: Run) -> str:
         agent.describer.describe_symbol(name, value, private=agent.private) for name, value in run.symbols.items()
     ]
     variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
-    return "\n\n".join(filter(None, [" ".join(rules), agent.prompt, _output_form(agent), variables]))
+    return "\n\n".join(
+        filter(None, [" ".join(rules), run.runtime.restrictions, agent.prompt, _output_form(agent), variables])
+    )
 
 
 def as_task(messages: list[Message], agent: CodeAgent[Any], run: Run, prefix: str) -> list[Message]:

@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 # No language policy can vet these: each has some way to a file, a program or `eval`.
 _ONLY_WHEN_CONFINED = (
     *("PIL", "matplotlib", "mpl_toolkits", "numpy", "pandas", "pyarrow", "scipy", "seaborn", "sklearn", "statsmodels"),
-    *("ast.literal_eval", "asyncio", "collections", "concurrent.futures", "contextlib", "dataclasses", "enum"),
-    *("functools", "glob", "gzip", "logging", "queue", "shutil", "sqlite3", "tempfile", "threading", "typing"),
-    *("warnings", "zipfile"),
+    *("argparse", "asyncio", "collections", "concurrent.futures", "contextlib", "dataclasses", "dateutil", "enum"),
+    *("functools", "glob", "gzip", "inspect.signature", "logging", "os.getenv", "os.scandir", "pprint", "pytz"),
+    *("shutil", "sqlite3", "tempfile", "threading", "timeit", "typing", "unittest", "warnings", "weakref", "xml"),
+    "zipfile",
 )
 # For each library whose values can cross as symbols: their tag, and the guest's module that builds them.
 _LIBRARY_VALUES = {"pandas": (b"pd", "tables"), "numpy": (b"np", "arrays"), "PIL": (b"pil", "images")}
@@ -64,6 +65,14 @@ class RestrictedPythonRuntime(Runtime):
     @property
     def libraries(self) -> Mapping[str, str]:
         return {name: version for name, version in installed_libraries().items() if self._allows(name)}
+
+    @property
+    def restrictions(self) -> str:
+        extras = "".join(f", {name}" for name in dict.fromkeys([*self.libraries, *self.imports]))
+        return (
+            "Do not use eval, exec, globals, locals or a library's private attributes. "
+            f"Import only standard modules that compute (such as math, re, json, datetime){extras}."
+        )
 
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:
         sandbox = super().open(symbols, seed=seed)

@@ -15,6 +15,7 @@ from typing import Any
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
+from codeagent_guest.restricted.imports import View
 from codeagent_guest.restricted.ownership import ancestors, is_class, is_own, is_own_class, owns_attribute
 from codeagent_guest.restricted.refusals import Refused, refusal
 
@@ -123,6 +124,8 @@ def _vetted(target: Any, name: str, value: Any) -> Any:
         return _checked_formatter(value)
     if is_free_to_read(name) or owns_attribute(target, name) or (name == "__dict__" and is_own(target)):
         return value
+    if type(value) is View:  # An allowed module, such as `dateutil.parser`.
+        return value
     if _is_own_function(value) or (name in ("__module__", "__bases__") and type(value) in (str, tuple)):
         return value  # Through `super`, those two can also give the descriptors that would change them.
     if name in _ACCESSORS and type(value) is WrapperDescriptorType:
@@ -149,7 +152,7 @@ def _writable(target: Any, name: str) -> str:
 def _not_yours(verb: str, target: Any, name: str) -> Refused:
     return refusal(
         f"The attribute {name!r} of a {type(target).__name__} cannot be {verb} here: it is internal to Python or to a "
-        "library. Use public attributes and methods, or attributes that your own classes define."
+        "library. Use public attributes and methods, attributes that your own classes define, or [name] for a column."
     )
 
 

@@ -12,7 +12,7 @@ from codeagent_guest.restricted.refusals import refusal
 from codeagent_guest.restricted.vetted import VETTED
 
 
-class _View(ModuleType):
+class View(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         vars(self)["_assign"](name, value)
 
@@ -51,7 +51,7 @@ class Imports:
     def _view(self, name: str) -> ModuleType:
         if name not in self._views:
             module = importlib.import_module(name)
-            self._views[name] = view = _View(name, module.__doc__)
+            self._views[name] = view = View(name, module.__doc__)
             # Not in the class, which the code can reach and could call with any module's name.
             vars(view).update(
                 __getattr__=partial(self._member, name, module),

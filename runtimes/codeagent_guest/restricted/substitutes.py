@@ -34,7 +34,7 @@ def substitutes(execute: Callable[..., None]) -> dict[str, Any]:
     return {
         **{f"copy.{name}": copying[name] for name in ("copy", "deepcopy")},
         **{f"dataclasses.{name}": records[name] for name in ("asdict", "astuple", "dataclass", "replace")},
-        "contextlib.redirect_stdout": redirect_stdout,
+        **{f"contextlib.redirect_{stream}": _redirecting(stream) for stream in ("stdout", "stderr")},
         "functools.cached_property": cached_property,
         "functools.update_wrapper": update_wrapper,
         "functools.wraps": wraps,
@@ -174,11 +174,16 @@ class cached_property:
         return cache[self.attrname]
 
 
-@contextlib.contextmanager
-def redirect_stdout(target: Any) -> Iterator[Any]:
+def _redirecting(stream: str) -> Callable[[Any], Any]:
     """A subclass of the original could name any attribute of `sys`."""
-    before, sys.stdout = sys.stdout, target
-    try:
-        yield target
-    finally:
-        sys.stdout = before
+
+    @contextlib.contextmanager
+    def redirect(target: Any) -> Iterator[Any]:
+        before = getattr(sys, stream)
+        setattr(sys, stream, target)
+        try:
+            yield target
+        finally:
+            setattr(sys, stream, before)
+
+    return redirect

@@ -4,20 +4,23 @@
 VETTED = {
     **dict.fromkeys(
         """
-        __future__ array base64 binascii bisect cmath collections.abc colorsys csv datetime decimal difflib fractions
-        graphlib hashlib heapq html itertools json keyword math numbers random re statistics struct textwrap
-        unicodedata zlib
+        __future__ array base64 binascii bisect cmath collections.abc colorsys csv datetime decimal difflib fnmatch
+        fractions graphlib hashlib heapq html html.parser itertools json keyword math numbers queue random re secrets
+        statistics struct textwrap unicodedata zlib
         """.split(),  # noqa: SIM905
         "*",
     ),
     "abc": "ABC ABCMeta abstractmethod",
+    "ast": "literal_eval",
     "calendar": """
         Calendar TextCalendar MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY calendar day_abbr day_name
-        isleap leapdays month month_abbr month_name monthcalendar monthrange timegm weekday
+        firstweekday isleap leapdays month month_abbr month_name monthcalendar monthrange setfirstweekday timegm weekday
+        weekheader
     """,
     "collections": "ChainMap Counter OrderedDict defaultdict deque namedtuple",
     "contextlib": """
-        AbstractContextManager ExitStack asynccontextmanager closing contextmanager nullcontext redirect_stdout suppress
+        AbstractContextManager ExitStack asynccontextmanager closing contextmanager nullcontext redirect_stderr
+        redirect_stdout suppress
     """,
     "copy": "copy deepcopy",
     "dataclasses": """
@@ -25,15 +28,23 @@ VETTED = {
     """,
     "enum": "Enum EnumMeta EnumType Flag IntEnum IntFlag StrEnum auto unique",
     "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering update_wrapper wraps",
+    "hmac": "compare_digest digest new",
     "io": "BytesIO SEEK_CUR SEEK_END SEEK_SET StringIO TextIOWrapper UnsupportedOperation",
+    "ipaddress": """
+        AddressValueError IPv4Address IPv4Network IPv6Address IPv6Network collapse_addresses ip_address ip_interface
+        ip_network
+    """,
     "json.decoder": "JSONDecodeError",
     "operator": """
-        abs add and_ attrgetter concat contains countOf delitem eq floordiv ge getitem gt iadd imul index indexOf inv
-        invert is_ is_not isub itemgetter le lshift lt matmul methodcaller mod mul ne neg not_ or_ pos pow rshift
-        setitem sub truediv truth xor
+        abs add and_ attrgetter concat contains countOf delitem eq floordiv ge getitem gt iadd iand iconcat ifloordiv
+        imod imul index indexOf inv invert ior ipow is_ is_not isub itemgetter itruediv ixor le length_hint lshift lt
+        matmul methodcaller mod mul ne neg not_ or_ pos pow rshift setitem sub truediv truth xor
     """,
-    "os": "fspath getcwd linesep listdir makedirs mkdir remove rename rmdir sep urandom walk",
-    "os.path": "abspath basename dirname exists getsize isabs isdir isfile join normpath relpath split splitext",
+    "os": "fspath getcwd linesep listdir makedirs mkdir remove rename replace rmdir sep stat unlink urandom walk",
+    "os.path": """
+        abspath basename commonpath commonprefix dirname exists getmtime getsize isabs isdir isfile join normpath
+        relpath sep split splitext
+    """,
     "pathlib": "Path PurePath PurePosixPath PureWindowsPath",
     "pprint": "pformat pp pprint",
     "string": """
@@ -41,15 +52,15 @@ VETTED = {
         punctuation whitespace
     """,
     "sys": """
-        argv byteorder exc_info exit float_info getrecursionlimit getsizeof intern maxsize platform setrecursionlimit
-        stderr stdin stdout version version_info
+        argv byteorder exc_info exit float_info getrecursionlimit getsizeof intern maxsize platform
+        set_int_max_str_digits setrecursionlimit stderr stdin stdout version version_info
     """,
     "time": """
-        gmtime localtime mktime monotonic monotonic_ns perf_counter perf_counter_ns process_time sleep strftime
-        strptime struct_time time time_ns
+        asctime ctime gmtime localtime mktime monotonic monotonic_ns perf_counter perf_counter_ns process_time sleep
+        strftime strptime struct_time time time_ns
     """,
-    "traceback": "format_exc print_exc",
-    "types": "GeneratorType MappingProxyType NoneType SimpleNamespace",
+    "traceback": "format_exc format_exception_only print_exc",
+    "types": "BuiltinFunctionType FunctionType GeneratorType MappingProxyType NoneType SimpleNamespace",
     "typing": """
         AbstractSet Annotated Any AnyStr AsyncGenerator AsyncIterable AsyncIterator Awaitable BinaryIO Callable ClassVar
         Collection Concatenate Container Coroutine Counter DefaultDict Deque Dict Final FrozenSet Generator Generic
@@ -59,14 +70,17 @@ VETTED = {
         TypeVar TypeVarTuple TypedDict Union Unpack assert_never cast final get_args get_origin overload override
         runtime_checkable
     """,
-    "urllib.parse": "parse_qs parse_qsl quote quote_plus unquote unquote_plus urlencode urljoin urlparse urlsplit",
+    "urllib.parse": """
+        parse_qs parse_qsl quote quote_plus unquote unquote_plus urldefrag urlencode urljoin urlparse urlsplit
+        urlunparse urlunsplit
+    """,
     "uuid": "NAMESPACE_DNS NAMESPACE_URL UUID uuid3 uuid4 uuid5",
     "warnings": "filterwarnings simplefilter warn",
     "zoneinfo": "ZoneInfo ZoneInfoNotFoundError",
 }
 
 # What to write in place of a built-in function that the code does not get.
-_NO_EVAL = "Write the code itself. To read data from text, use json.loads, int or float."
+_NO_EVAL = "Write the code itself. To read data from text, use json.loads, ast.literal_eval, int or float."
 _NO_SCOPES = "Use variables by name, or keep the values in a dict."
 WITHHELD = {
     **dict.fromkeys(["compile", "eval", "exec"], _NO_EVAL),

@@ -5,8 +5,10 @@ import json
 
 import pytest
 
+from codeagent import CodeAgent
 from codeagent.core.errors import ConfigurationError
 from codeagent.sandbox import RestrictedPythonRuntime
+from codeagent.testing import ScriptedModel
 from tests.support.cases import CASES, needs_cases, read_cases
 from tests.support.runtimes import run, value_of
 
@@ -148,6 +150,16 @@ os.makedirs("a/b"); Path("a/b/c.txt").write_text("é", encoding="cp1252"); Path(
 with open(path.join("a", "d.txt"), "rb") as file: data = file.read()
 [data, sorted(map(str, Path("a").rglob("*"))), time.strptime("2024", "%Y").tm_year, parse.quote("a b"),
  datetime.datetime(2024, 1, 1, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo")).strftime("%z"), isinstance({}, Mapping)]
+---
+import ast, contextlib, fnmatch, hmac, html.parser, io, ipaddress, os, queue, secrets, sys, urllib.parse as parse
+class Words(html.parser.HTMLParser):
+    def handle_data(self, data): jobs.put(data)
+jobs = queue.PriorityQueue(); Words().feed("<b>z</b>a")
+with contextlib.redirect_stderr(io.StringIO()) as err: print("e", file=sys.stderr)
+open("a", "w").close(); os.replace("a", "b"); size = os.stat("b").st_size; os.unlink("b")
+[jobs.get(), err.getvalue(), size, ast.literal_eval("{'a': (1,)}"), fnmatch.filter(["a.py", "b"], "*.py"),
+ hmac.new(b"k", b"m", "sha256").hexdigest(), len(secrets.token_hex(2)), ipaddress.ip_address("10.0.0.1").is_private,
+ parse.urlunparse(parse.urlparse("a://b/c?d")._replace(query=""))]
 '''.split("\n---\n")  # noqa: SIM905
 
 
@@ -222,3 +234,16 @@ def test_imports_adds_modules_and_single_names(plain, confined):
 def test_imports_must_be_names(imports):
     with pytest.raises(ConfigurationError, match="dotted names"):
         RestrictedPythonRuntime(imports=imports)
+
+
+def test_dates_are_parsed_as_models_parse_them(confined):
+    assert value_of(confined, "import dateutil.parser\ndateutil.parser.parse('2 Jan 2020').day") == 2
+
+
+def test_the_prompt_names_the_restrictions_for_this_runtime_alone(plain, confined, unconfined):
+    usual, with_pandas, without = (
+        CodeAgent(ScriptedModel([]), runtime=runtime).chat_messages("Go")[0].text
+        for runtime in (plain, confined, unconfined)
+    )
+    assert "Do not use eval" in without and "pandas" not in without
+    assert "pandas" in with_pandas and with_pandas.replace(f"\n\n{confined.restrictions}", "") == usual
