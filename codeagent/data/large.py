@@ -27,7 +27,7 @@ from codeagent.data.records import find_records, read_records
 from codeagent.data.sampling import blocks_of, plain_rows, sample_of
 from codeagent.data.totals import TOTAL_LABEL
 
-_SAMPLE_ROWS = 2_000
+_SAMPLE_ROWS, _LARGEST_SAMPLE = 2_000, 2**26
 _JSON_PARSING_OVERHEAD = 4
 _MOST_DESCRIBED = 9000
 
@@ -118,20 +118,21 @@ def _plan_text(path: Path, options: ReadOptions, *, delimited: bool) -> LargeFil
     """A block of rows that needs another call joins the sample, and then all blocks are checked again."""
     fit_to = partial(_fit_delimited if delimited else _fit_lines, options=options)
     head, rest = sample_of(path, quoted_lines=delimited)
-    fit, checked = fit_to(head + rest, []), None
+    sample = head + rest
+    fit, checked = fit_to(sample, []) if head else None, None
     while fit is not None and fit is not checked:
         checked = fit
         for block in blocks_of(path, len(head), quoted_lines=delimited):
             if fit.covers(block):
                 continue
-            if (wider := fit_to(head + block + rest, [fit.call])) is None:
+            if len(sample) > _LARGEST_SAMPLE or (wider := fit_to(sample + block, [fit.call])) is None:
                 return None
             if not wider.is_like(fit):
-                fit, rest = wider, block + rest
+                fit, sample = wider, sample + block
     if fit is None:
         return None
     size = path.stat().st_size
-    in_memory = _scaled(fit.frame, size / len(head + rest)) if delimited else size * _JSON_PARSING_OVERHEAD
+    in_memory = _scaled(fit.frame, size / len(sample)) if delimited else size * _JSON_PARSING_OVERHEAD
     return LargeFile({None: fit.frame}, fit.call.code, fit.options, in_memory)
 
 

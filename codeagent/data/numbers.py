@@ -17,7 +17,11 @@ _DIGITS = {
     ".": rf"(?:\d+|[1-9]\d{{0,2}}(?:[,{_GAPS}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+",
     ",": rf"(?:\d+|[1-9]\d{{0,2}}(?:[.{_GAPS}]\d{{3}})+)(?:,\d+)?|,\d+",
 }
-_SPELLING = {mark: rf"[-+]?(?:(?:{digits})(?:[eE][-+]?\d+)?|(?i:inf|infinity))" for mark, digits in _DIGITS.items()}
+# Digits before an exponent are never grouped.
+_SPELLING = {
+    mark: rf"[-+]?(?:{digits}|(?:\d+[{mark}]?\d*|[{mark}]\d+)[eE][-+]?\d+|(?i:inf|infinity))"
+    for mark, digits in _DIGITS.items()
+}
 
 
 def plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:

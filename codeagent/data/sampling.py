@@ -36,7 +36,7 @@ def sample_of(path: Path, *, quoted_lines: bool) -> tuple[bytes, bytes]:
     middle = [line for window in windows for line in window[:-1]]
     if quoted_lines and any(line.count(b'"') % 2 for line in head + middle + tail):
         head, middle, tail = _closed(head), [], _closed(tail[::-1])[::-1]
-    return b"".join(head), b"".join(middle + tail)
+    return b"".join(head), _ended(b"".join(middle + tail))
 
 
 def blocks_of(path: Path, start: int, *, quoted_lines: bool) -> Iterator[bytes]:
@@ -49,8 +49,7 @@ def blocks_of(path: Path, start: int, *, quoted_lines: bool) -> Iterator[bytes]:
             while quotes % 2 and (line := file.readline()):
                 parts.append(line)
                 quotes += line.count(b'"')
-            block = b"".join(parts)
-            yield block if block.endswith((b"\n", b"\r")) else block + b"\n"
+            yield _ended(b"".join(parts))
 
 
 def plain_rows(frame: pd.DataFrame, options: ReadOptions) -> str | None:
@@ -86,6 +85,10 @@ def _plain_value(cells: pd.Series, options: ReadOptions, banned: str) -> str:
     mark = re.escape(options.decimal or ".")
     fraction = rf"(?:{mark}\d+)?" if cells.dtype.kind == "f" and mark != options.separator else ""
     return rf"-?(?:0|[1-9]\d{{0,{17 if cells.dtype == 'Int64' else 14}}}){fraction}"
+
+
+def _ended(rows: bytes) -> bytes:
+    return rows if rows.endswith((b"\n", b"\r")) else rows + b"\n"
 
 
 def _closed(lines: list[bytes]) -> list[bytes]:

@@ -174,6 +174,10 @@ def test_an_ambiguity_names_the_option_that_settles_it(save, text, named, option
     assert read_table(save(text), **options).iloc[0, 0] == first
 
 
+def test_a_point_before_an_exponent_is_no_thousands_mark(save):
+    assert read_table(save("a;b;c\n1.200E+03;0,5;1,5E+02\n")).iloc[0].tolist() == [1200, 0.5, 150]
+
+
 def test_one_column_settles_another(save):
     frame = read_table(save("a;b;c;d\n1.234;0,5;03/04/2025;30/04/2025\n"))
     assert (frame.a[0], frame.c[0]) == (1234, pd.Timestamp(2025, 4, 3))

@@ -177,6 +177,12 @@ def test_a_late_day_that_does_not_exist_stops_the_reading(save, sparse_samples, 
         as_the_sandbox_has_it(load_inputs([save(f"key,v\n{rows}k,{late}\n{rows}")]))
 
 
+def test_keys_that_first_occur_far_down_all_become_columns(save, sparse_samples):
+    rows = '{"k": 1}\n' * 400
+    path = save(rows + '{"k": 1, "x": 1.5}\n' + rows + '{"k": 1, "y": 2.5}\n' + rows.rstrip(), "a.jsonl")
+    assert list(load_inputs([path]).columns["data_path"]) == ["k", "x", "y"]
+
+
 def test_a_large_files_successor_may_be_one_that_pandas_would_misread(save, every_file_is_large):
     origins = load_inputs([save("name,n\nAnn,1\n")]).origins
     inputs = reload_inputs(origins, [save("name,n\nAnn ,1\nBob,2\nTotal,3\n", "next.csv")])
