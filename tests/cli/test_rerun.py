@@ -133,3 +133,14 @@ def test_a_repair_cannot_keep_a_copied_number(rides):
     ended = rerun(APRIL, "--repair", replies=[code])
     assert (ended.code, ended.out, Path("analysis-repaired.py").exists()) == (1, "", False)
     assert "uses 35.25" in ended.err
+
+
+def test_a_new_title_row_does_not_lose_the_decimal_mark(rides):
+    Path(rides).write_text("city;price\nOslo;1,5\n")
+    saved(rides, "result = df.price.sum()")
+    assert rerun("April\n\ncity;price\nOslo;1.234\n").out == "1234.0\n"
+
+
+def test_a_column_that_is_empty_this_month_keeps_its_type(rides):
+    saved(rides, "result = df.price.sum() + df.city.str.len().sum() + df.day.dt.day.sum()")
+    assert rerun("day,city,price\n,,10\n,,20\n").out == "30.0\n"

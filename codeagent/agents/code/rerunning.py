@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from codeagent.agents.code.columns import Columns, count_changes
+from codeagent.agents.code.columns import Columns, columns_of, count_changes
 from codeagent.agents.code.fitting import read_while_starting
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeResult, CodeStatus, fenced
@@ -24,7 +24,7 @@ from codeagent.data.inputs import READING_MARK
 from codeagent.sandbox.values import dumps
 
 _LAYOUT = dict.fromkeys(("separator", "decimal", "header_row"))
-_FORGOTTEN: list[dict[str, Any]] = [{}, _LAYOUT, _LAYOUT | {"date_order": None}]
+_FORGOTTEN: list[dict[str, Any]] = [{}, {"header_row": None}, _LAYOUT, _LAYOUT | {"date_order": None}]
 _INSPECTIONS = {"print", "len", "list", "head", "tail", "describe", "info", "unique", "nunique", "value_counts"}
 _INSPECTIONS |= {"isna", "isnull", "groupby", "sum", "mean", "median", "min", "max", "count", "size", "tolist"}
 
@@ -86,15 +86,26 @@ def _read_alike(
     for forgotten in _FORGOTTEN if all(os.path.exists(file) and not Path(file).is_fifo() for file in files) else [{}]:
         loosened = {name: replace(old, options=replace(old.options, **forgotten)) for name, old in origins.items()}
         try:
-            readings.append(reload_inputs(loosened, files, options))
+            readings.append(_typed_as_before(reload_inputs(loosened, files, options), columns))
         except InputError as error:
             errors.append(error)
         else:
             if not count_changes(columns, readings[-1].columns):
                 break
     if not readings:
-        raise errors[0]
+        raise errors[-1]
     return min(readings, key=lambda inputs: count_changes(columns, inputs.columns))
+
+
+def _typed_as_before(inputs: Inputs, columns: Columns) -> Inputs:
+    """A column with no value this month is still one of text or dates."""
+    for name in columns_of(inputs.symbols):
+        table = inputs.symbols[name]
+        for column, kind in columns.get(name, {}).items():
+            if kind.startswith(("str", "datetime64")) and column in table and not table[column].count():
+                table[column] = table[column].astype(object).astype(kind)
+                inputs.columns[name][column] = kind
+    return inputs
 
 
 def _only_looks(code: str) -> bool:
