@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from types import NoneType
@@ -11,12 +12,14 @@ from pydantic_core import to_jsonable_python
 
 
 def jsonable(value: Any) -> Any:
-    """Tables become records, bytes and images (as PNG) become base64, and NaN becomes null.
+    """Tables become records, bytes and images (as PNG) become base64, NaN becomes null and infinity "inf".
 
     Raises ValueError for what is not data.
     """
     if type(value) in (str, int, bool, NoneType):
         return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(float(value))
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()  # pydantic would use the URL-safe alphabet, which few clients expect.
     if is_dataclass(value) and hasattr(value, "to_dict"):
@@ -34,11 +37,11 @@ def jsonable(value: Any) -> Any:
         return named
     if isinstance(value, list | tuple):
         return [jsonable(item) for item in value]
-    return _by_pydantic(value)
+    return jsonable(_by_pydantic(value))
 
 
 def _by_pydantic(value: Any) -> Any:
-    return to_jsonable_python(value, inf_nan_mode="null", bytes_mode="base64", fallback=_from_data_library)
+    return to_jsonable_python(value, inf_nan_mode="constants", bytes_mode="base64", fallback=_from_data_library)
 
 
 def library_of(value: Any) -> str:

@@ -32,6 +32,8 @@ def plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     floats = cast(cells, pa.float64())
     if floats is None or _holds_codes(cells):
         return None
+    if byte_range(cells)[1] == ord("E") and all_match(cells, r"\d+(?:E\d+)?"):
+        return None  # Codes such as 12E3. A program would write the number as 1.2E+04.
     low, high = pc.min_max(floats).as_py().values()
     if -EXACT_IN_FLOAT < low <= high < EXACT_IN_FLOAT:
         return floats

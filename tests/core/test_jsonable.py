@@ -48,3 +48,8 @@ def test_an_image_becomes_a_png():
     assert jsonable(b"\xff\xfe\xfd") == "//79"
     png = base64.b64decode(jsonable(Image.new("RGB", (3, 2), "red")))
     assert Image.open(io.BytesIO(png)).getpixel((2, 1)) == (255, 0, 0)
+
+
+def test_infinity_is_not_mistaken_for_a_missing_value():
+    infinite = [float("inf"), np.float32("-inf"), Mean(item=float("inf")), {float("inf")}, float("nan")]
+    assert jsonable(infinite) == ["inf", "-inf", {"item": "inf"}, ["inf"], None]
