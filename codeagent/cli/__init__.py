@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import gc
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -26,6 +28,7 @@ COMMANDS = {
     "mcp": "mcp:mcp",
     "doctor": "doctor:doctor",
 }
+_OTHER_SANDBOX = re.compile(r"--(runtime|timeout|memory|show-prompt|help)|-h")
 
 
 def build_app() -> typer.Typer:
@@ -50,5 +53,17 @@ def build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its code."""
     atexit.register(gc.freeze)  # Spares the interpreter a last, slow sweep through pandas.
+    arguments = sys.argv[1:] if arguments is None else arguments
     with reporting_errors():
-        build_app()(sys.argv[1:] if arguments is None else arguments, prog_name="codeagent")
+        _start_sandbox_early(arguments)
+        build_app()(arguments, prog_name="codeagent")
+
+
+def _start_sandbox_early(arguments: Sequence[str]) -> None:
+    """The sandbox can be loading pandas while the arguments are parsed. A wrong guess costs only time."""
+    if arguments and arguments[0] in ("ask", "chat", "rerun") and not any(map(_OTHER_SANDBOX.match, arguments)):
+        from codeagent.agents.code.fitting import start_for
+
+        # This process only reads the files. OpenBLAS's idle threads would spin on the core that the sandbox needs.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        start_for(list(filter(os.path.isfile, arguments)), None)
