@@ -12,6 +12,7 @@ import pydantic_monty
 
 from benchmarks.measure import CASES, compare, median_ms, read_cases, report
 from codeagent.sandbox import LandlockRuntime
+from codeagent_guest.warming import ENVIRONMENT
 
 DICT_LOOP = """
 counts = {}
@@ -25,6 +26,27 @@ import pandas as pd
 sales = pd.DataFrame({"shop": ["north", "south", "east", "west"] * 25, "amount": range(100)})
 sales.groupby("shop")["amount"].mean().to_dict()
 """
+
+
+# The least that a fresh process can cost: forks of a warm one, on every core, with no confinement, folder or reply.
+BARE_FORKS = """
+import gc, os, sys, time
+for _ in range(10):
+    exec(sys.argv[1], {})
+gc.freeze()
+started, cores = time.perf_counter(), len(os.sched_getaffinity(0))
+for number in range(200 + cores):
+    if number >= cores:
+        os.wait()
+    if number < 200 and not os.fork():
+        exec(sys.argv[1], {})
+        os._exit(0)
+print((time.perf_counter() - started) / 200 * 1000)
+"""
+
+
+def bare_fork_ms(code):
+    return float(subprocess.check_output([sys.executable, "-c", BARE_FORKS, code], env=ENVIRONMENT))
 
 
 def run(runtime, code, symbols=None):
@@ -67,6 +89,8 @@ def small_work(runtime):
             assert run(runtime, code) == monty(code)
             ours = median_ms(lambda code=code: run(runtime, code), repeats, pause=pause)
             compare(work, "ms", ours, {"Monty": median_ms(lambda code=code: monty(code), repeats, pause=pause)})
+    report("Floor: trivial code in bare forks, back to back", f"{bare_fork_ms('1 + 1'):.2f} ms")
+    report("Floor: the dict loop in this process", f"{median_ms(lambda: exec(DICT_LOOP, {}), 40, pause=0.01):.2f} ms")
 
 
 def groupby(runtime):
@@ -74,6 +98,7 @@ def groupby(runtime):
     for pace, pause in [("forked ahead", 0.03), ("back to back", 0)]:
         ours = median_ms(lambda: run(runtime, GROUPBY), 100, pause=pause)
         compare(f"A pandas groupby in a fresh sandbox, {pace}", "ms", ours, {"a new Python process": fresh})
+    compare("Floor: that in bare forks, back to back", "ms", bare_fork_ms(GROUPBY), {"a new Python process": fresh})
 
 
 def echo(pipe):
