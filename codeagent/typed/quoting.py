@@ -48,7 +48,8 @@ def read_string(text: str, start: int, closer: str, note: Callable[[str], None])
     if _CONTROL.search(body):
         note("escaped a raw line break or tab")
     if "\\" in body:
-        body = _unescape(body, start, note, python=opener == "'")
+        # Python puts a string that holds an apostrophe in double quotes, among its single-quoted neighbours.
+        body = _unescape(body, start, note, python=opener == "'" or text.endswith(("': ", "', "), 0, start))
     return body, end + width
 
 
@@ -95,7 +96,8 @@ def _unescape(body: str, start: int, note: Callable[[str], None], *, python: boo
         note("kept a lone backslash")
         if _WINDOWS_PATH.fullmatch(body):
             return body
-        if codes & {"n", "r", "t"}:  # Beside \d, \t may be a tab or the start of \theta.
+        # Beside \d, \t may be a tab or the start of \theta. With an apostrophe, \xa0 may be Python's escape.
+        if codes & {"n", "r", "t"} or ("'" in body and any(len(code) > 1 for code in literal)):
             raise Malformed("some backslashes in this string are not escaped", start)
         literal |= {"b", "f"}
     decoded = _ESCAPE.sub(lambda found: found[0] if found[1] in literal else meaning(found[1]) or "", body)

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from codeagent.core.errors import NoAnswer, ParseError
@@ -49,6 +49,7 @@ def test_no_proper_prefix_of_an_object_or_list_parses(data, lead, indent):
 
 @settings(max_examples=300)
 @given(shelves, spellings, decorations)
+@example(Shelf(label="", books=[], first_owner="it's\xa0\U000101fe"), repr, "%s")
 def test_decoration_never_changes_the_value(shelf, spell, decoration):
     assert parse(decoration % spell(shelf.model_dump()), Shelf) == shelf
 
