@@ -43,8 +43,8 @@ class Runtime(ABC):
         """The data libraries that code can import, by import name, with their versions."""
 
     @property
-    def restrictions(self) -> str:
-        """What a model must know of the language here, if it is not plain Python."""
+    def advice(self) -> str:
+        """What a model must know to write code here, beyond plain Python and the usual libraries."""
         return ""
 
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:

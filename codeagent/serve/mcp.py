@@ -63,7 +63,7 @@ class _Notebook:
             "prints, a short form of its last expression, its open matplotlib figures, and the files that it writes.",
             f"It has no network and none of the user's files. A call may take {self._runtime.limits.seconds:g} s.",
             libraries and f"Installed: {libraries}.",
-            self._runtime.restrictions,
+            self._runtime.advice,
             self._imports and f"Already run: {self._imports}",
             "Variables that hold the user's data:" if self._inputs.symbols else "",
             *(describe_symbol(name, value, private=False) for name, value in self._inputs.symbols.items()),

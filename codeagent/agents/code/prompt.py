@@ -31,7 +31,7 @@ def system_prompt(agent: CodeAgent[Any], run: Run) -> str:
     ]
     variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
     return "\n\n".join(
-        filter(None, [" ".join(rules), run.runtime.restrictions, agent.prompt, _output_form(agent), variables])
+        filter(None, [" ".join(rules), run.runtime.advice, agent.prompt, _output_form(agent), variables])
     )
 
 

@@ -57,6 +57,10 @@ class DockerRuntime(Runtime):
         return dict(self._started().libraries)
 
     @property
+    def advice(self) -> str:
+        return f"Also installed: {', '.join(self.packages)}." if self.packages else ""
+
+    @property
     def shares_containers(self) -> bool:
         """Whether sandboxes are proved to be confined from each other. If not, each gets a container of its own."""
         return self._started().shares_containers

@@ -67,7 +67,7 @@ class RestrictedPythonRuntime(Runtime):
         return {name: version for name, version in installed_libraries().items() if self._allows(name)}
 
     @property
-    def restrictions(self) -> str:
+    def advice(self) -> str:
         extras = "".join(f", {name}" for name in dict.fromkeys([*self.libraries, *self.imports]))
         return (
             "Do not use eval, exec, globals, locals or a library's private attributes. "

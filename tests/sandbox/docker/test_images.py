@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from codeagent import CodeAgent
 from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxError
 from codeagent.sandbox import DockerRuntime, LandlockRuntime, default, default_runtime
 from codeagent.sandbox.values import dumps, loads
+from codeagent.testing import ScriptedModel
 from tests.support.docker_engine import BASE_IMAGE, OTHER_IMAGE, docker_runtime
 from tests.support.runtimes import run, value_of
 
@@ -84,6 +86,7 @@ def test_packages_derive_an_image_once_and_show_progress(client, derived, capsys
     with docker_runtime(image=base, packages=["python-dateutil>=2"]) as runtime:
         assert value_of(runtime, "import dateutil.parser; dateutil.parser.parse('May 2024').month") == 5
         assert list(runtime.libraries) == ["dateutil"]
+        assert "python-dateutil" in CodeAgent(ScriptedModel([]), runtime=runtime).chat_messages("?")[0].text
         progress = capsys.readouterr().err
         runtime.close()
         assert value_of(runtime, "1") == 1 and not capsys.readouterr().err

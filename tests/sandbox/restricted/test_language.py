@@ -246,4 +246,4 @@ def test_the_prompt_names_the_restrictions_for_this_runtime_alone(plain, confine
         for runtime in (plain, confined, unconfined)
     )
     assert "Do not use eval" in without and "pandas" not in without
-    assert "pandas" in with_pandas and with_pandas.replace(f"\n\n{confined.restrictions}", "") == usual
+    assert "pandas" in with_pandas and with_pandas.replace(f"\n\n{confined.advice}", "") == usual
