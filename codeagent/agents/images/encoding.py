@@ -17,6 +17,7 @@ from codeagent.models import DEFAULT_IMAGE_LIMITS, ImageLimits
 
 if TYPE_CHECKING:
     import PIL.Image
+    from typing_extensions import Buffer
 
 ImageSource: TypeAlias = "PIL.Image.Image | bytes | Path"
 
@@ -64,6 +65,26 @@ def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS
 
 
 def _saved(image: PIL.Image.Image, most_bytes: int, format: str, **options: Any) -> Image | None:
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return Image(base64.b64encode(file.getbuffer()).decode(), f"image/{format}") if file.tell() <= most_bytes else None
+    try:
+        image.save(file := _CappedFile(most_bytes), format, **options)
+    except _Full:
+        return None
+    return Image(base64.b64encode(file.getbuffer()).decode(), f"image/{format}")
+
+
+class _Full(Exception):
+    pass
+
+
+class _CappedFile(io.BytesIO):
+    """Stops an encoder as soon as its output is too large."""
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__()
+        self._most_bytes = most_bytes
+
+    def write(self, data: Buffer, /) -> int:
+        count = super().write(data)
+        if self.tell() > self._most_bytes:
+            raise _Full
+        return count

@@ -180,3 +180,10 @@ def test_damage_gives_an_image_or_an_input_error(format, place, junk):
         assert error.message.startswith("The image")
     else:
         assert max(opened(part).size) <= 16
+
+
+def test_a_png_is_sent_up_to_the_very_limit():
+    png = encode_image(noise(300))
+    size = len(base64.b64decode(png.base64))
+    assert encode_image(noise(300), ImageLimits(size, 2000, 1)) == png
+    assert base64.b64decode(encode_image(noise(300), ImageLimits(size - 1, 2000, 1)).base64).startswith(b"\xff\xd8")
