@@ -262,6 +262,13 @@ def test_kinds_and_host_functions():
     assert list(host_functions({"n": 1, "size": len, "db": Shelf()})) == ["size", "db.get", "db.itself"]
 
 
+def test_telling_the_kind_of_a_bulky_value_does_not_read_it(monkeypatch):
+    values = [pd.DataFrame({"n": [1]}), np.array([None]), Image.new("L", (1, 1))]
+    for reader in ("pandas.DataFrame.items", "numpy.ascontiguousarray", "PIL.Image.Image.tobytes"):
+        monkeypatch.delattr(reader)
+    assert [kind_of(value) for value in values] == ["data"] * 3
+
+
 class Login(BaseModel):
     password: SecretStr
 

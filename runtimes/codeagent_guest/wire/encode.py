@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import sys
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping, MappingView
 from enum import Enum, Flag
@@ -18,6 +19,7 @@ from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, NotData,
 _PLAIN = frozenset({str, float, bool, type(None)})
 _TEXT = frozenset({str})
 _SMALL = 2**64
+_BULKY = (("pandas", "DataFrame"), ("numpy", "ndarray"), ("PIL.Image", "Image"))
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 Summarise = Callable[[Any], str]
@@ -43,6 +45,7 @@ def is_data(value: Any) -> bool:
         value is None
         or isinstance(value, (*containers, str, int, float, bytes, bytearray, memoryview, PurePath, Enum))
         or _is_record(value)
+        or _is_bulky(value)
         or _describe(value) is not None
     )
 
@@ -160,6 +163,11 @@ def _mapping_tag(value: Mapping[Any, Any]) -> str:
 def _is_record(value: Any) -> bool:
     kind = type(value)
     return kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__") or hasattr(kind, "model_validate")
+
+
+def _is_bulky(value: Any) -> bool:
+    """Such a value always has an encoding, and describing it may copy all of it."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for module, name in _BULKY)
 
 
 def _field_keys(value: Any) -> dict[str, str]:
