@@ -52,9 +52,9 @@ def find_code(reply: str) -> str | None:
     reply = without_reasoning(reply.replace("\r\n", "\n"))
     blocks = [block for block in _python_blocks(reply) if block.code]
     labelled = [block.code for block in blocks if block.is_labelled] or _ONE_LINE_BLOCK.findall(reply)
-    unlabelled = [block.code for block in blocks if _does_something(block.code)] or [b.code for b in blocks[:1]]
-    if pieces := labelled or unlabelled:
-        return "\n\n".join(_without_drafts(piece.strip("\n") for piece in pieces))
+    if found := labelled or [b.code for b in blocks if _does_something(b.code)] or [b.code for b in blocks[:1]]:
+        pieces = [piece.strip("\n") for piece in found]
+        return "\n\n".join(_without_drafts(pieces)) if len(pieces) > 1 else pieces[0]
     bare = reply.strip().strip("`")
     return bare if _does_something(bare) else None
 
