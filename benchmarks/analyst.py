@@ -79,7 +79,7 @@ def small_file():
 def large_file():
     write_large("large.csv")
     commands = [*CODEAGENT, "ask", "Mean price by city?", "large.csv"], with_pandas("large.csv")
-    ours, pandas = (run(command)[0] for command in commands)
+    ours, pandas = (ms / 1000 for ms in medians_ms(*commands, repeats=3))
     compare(f"`ask`, {LARGE_MB} MB CSV", "s", ours, {"pandas": pandas})
     ours, pandas = (run(command, watch_memory=True)[1] for command in commands)
     compare(f"`ask`, {LARGE_MB} MB CSV, peak memory of all processes", "MB", ours, {"pandas": pandas})

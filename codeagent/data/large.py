@@ -24,7 +24,7 @@ from codeagent.data.formats import decode, format_of, pick_sheet
 from codeagent.data.numbers import EXACT_IN_FLOAT
 from codeagent.data.options import ReadOptions
 from codeagent.data.records import find_records, read_records
-from codeagent.data.sampling import blocks_of, plain_rows, sample_of
+from codeagent.data.sampling import doubtful_blocks, plain_rows, sample_of
 from codeagent.data.totals import TOTAL_LABEL
 
 _SAMPLE_ROWS, _LARGEST_SAMPLE = 2_000, 2**26
@@ -122,8 +122,8 @@ def _plan_text(path: Path, options: ReadOptions, *, delimited: bool) -> LargeFil
     fit, checked = fit_to(sample, []) if head else None, None
     while fit is not None and fit is not checked:
         checked = fit
-        for block in blocks_of(path, len(head), quoted_lines=delimited):
-            if fit.covers(block):
+        for block in doubtful_blocks(path, len(head), checked.covers, quoted_lines=delimited):
+            if fit is not checked and fit.covers(block):
                 continue
             if len(sample) > _LARGEST_SAMPLE or (wider := fit_to(sample + block, [fit.call])) is None:
                 return None

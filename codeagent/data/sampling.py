@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from itertools import accumulate
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, islice
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from codeagent.data.options import ReadOptions
 
 _HEAD_BYTES, _WINDOW_BYTES, _WINDOWS, _BLOCK_BYTES = 2**19, 2**14, 32, 2**22
+_BLOCKS_AHEAD = 8
 _MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than reading.
 _GAP = "(?:NA|N/A|NaN|nan|NULL|null)?"
 _DAY, _MONTH, _YEAR = r"(?:[012]?\d|3[01])", "(?:0?[1-9]|1[012])", r"[12]\d{3}"
@@ -39,8 +43,21 @@ def sample_of(path: Path, *, quoted_lines: bool) -> tuple[bytes, bytes]:
     return b"".join(head), _ended(b"".join(middle + tail))
 
 
-def blocks_of(path: Path, start: int, *, quoted_lines: bool) -> Iterator[bytes]:
-    """All rows from the byte `start` on, a few megabytes at a time."""
+def doubtful_blocks(
+    path: Path, start: int, is_plain: Callable[[bytes], bool], *, quoted_lines: bool
+) -> Iterator[bytes]:
+    """The rows from the byte `start` on, a few megabytes at a time, less those that `is_plain` passes on any core."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        checks = ((block, pool.submit(is_plain, block)) for block in _blocks(path, start, quoted_lines))
+        pending = deque(islice(checks, _BLOCKS_AHEAD))
+        while pending:
+            block, plain = pending.popleft()
+            if not plain.result():
+                yield block
+            pending.extend(islice(checks, 1))
+
+
+def _blocks(path: Path, start: int, quoted_lines: bool) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(start)
         while block := file.read(_BLOCK_BYTES):
@@ -83,7 +100,7 @@ def _plain_value(cells: pd.Series, options: ReadOptions, banned: str) -> str:
     if cells.dtype.kind == "b":
         return "True|False|true|false|TRUE|FALSE"
     mark = re.escape(options.decimal or ".")
-    fraction = rf"(?:{mark}\d+)?" if cells.dtype.kind == "f" and mark != options.separator else ""
+    fraction = rf"(?:{mark}\d+)?(?:[eE][-+]\d\d?)?" if cells.dtype.kind == "f" and mark != options.separator else ""
     return rf"-?(?:0|[1-9]\d{{0,{17 if cells.dtype == 'Int64' else 14}}}){fraction}"
 
 

@@ -68,7 +68,8 @@ def _publish(data: bytes, folder: Path, names: Iterable[str], *, overwrite: bool
         try:
             draft.write_bytes(data)
             for name in names:
-                if _claim(path := folder / name) or overwrite:
+                path = folder / name
+                if overwrite or _claim(path):
                     return draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from codeagent.agents.code.fitting import read_while_starting, start_for
 from codeagent.core.errors import InputError
-from codeagent.data import Origin, ReadOptions, load_inputs, read_table, reload_inputs
+from codeagent.data import Inputs, Origin, ReadOptions, load_inputs, read_table, reload_inputs
+from codeagent.sandbox import LandlockRuntime, SandboxLimits
 
 TABLE = "a,b\n1,2\n"
 
@@ -140,6 +142,10 @@ def sparse_samples(monkeypatch, every_file_is_large):
         ("7", "+4915112345678", True),
         ("7", "(5)", False),
         ("7.5", "0.1234567890123456789012", True),
+        ("7.5", "1.2345678901234567e-05", True),
+        ("7.5", "9E+99", True),
+        ("7", "1e-05", True),
+        ("7", "12E3", True),
         ("DE", "NA", True),
         ("DE", '"two\nlines, ""quoted"""', True),
         ("DE", "DE ", False),
@@ -160,6 +166,30 @@ def test_what_lies_outside_the_sample_is_read_rightly(save, sparse_samples, usua
     inputs = load_inputs([path])
     assert bool(inputs.read_code) == stays_a_path
     assert as_the_sandbox_has_it(inputs).v.astype(object).equals(read_table(path).v.astype(object))
+
+
+@pytest.mark.parametrize("row", range(100, 12_000, 700))
+def test_a_code_is_found_in_any_block(save, sparse_samples, row):
+    path = save("key,v\n" + "k,7\n" * row + "k,007\n" + "k,7\n" * (12_000 - row))
+    assert as_the_sandbox_has_it(load_inputs([path])).v[row] == "007"
+
+
+def test_the_runtime_that_starts_early_is_the_one_that_fits(tmp_path, monkeypatch):
+    path, started = tmp_path / "large.csv", []
+    with path.open("wb") as file:
+        file.truncate(500_000_000)
+    monkeypatch.setattr(LandlockRuntime, "warm_up", lambda runtime, *_: started.append(runtime))
+
+    def fitted(bytes_in_memory):
+        inputs = Inputs({"data_path": path}, bytes_in_memory=bytes_in_memory)
+        runtime = read_while_starting(lambda: inputs, [path], given)[1]
+        assert runtime.limits.memory_mb >= inputs.memory_mb and runtime.limits.seconds == 5
+        return runtime
+
+    given = LandlockRuntime(limits=SandboxLimits(seconds=5))
+    start_for([path], given)
+    assert [fitted(800_000_000)] == started
+    assert fitted(2_000_000_000) is not started[0]
 
 
 @pytest.mark.parametrize("late", ['{"k": 1, "v": "N/A"}', '{"k": 1, "v": {"w": 1}}', '{"k": 1, "v": "007"}'])
