@@ -55,7 +55,7 @@ def test_a_worker_keeps_one_copy_of_the_agent():
 def test_an_input_that_cannot_be_sent_or_used_fails_alone(pool, tmp_path):
     unsent, unusable, good = chat_agent().run_many([lambda: 1, 3, "a"], executor=pool, context=tmp_path)
     assert (unsent.error.code, unusable.error.code) == (ErrorCode.UNEXPECTED_ERROR, ErrorCode.INVALID_INPUT)
-    assert "pickle" in unsent.error.message and good.success
+    assert "<lambda>" in unsent.error.message and good.success
 
 
 def test_a_broken_pool_fails_the_rest_and_keeps_what_is_done(tmp_path):

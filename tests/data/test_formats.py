@@ -42,7 +42,7 @@ def test_nested_objects_become_columns_and_lists_stay(save):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.json", '[{"a": 1},\n]', "line 2"),
+        ("a.json", '[{"a": 1},\n{"a"}]', "line 2"),
         pytest.param("a.json", "[" * 100_000, "nested too deeply", id="deep"),
         ("a.json", '[{"a": "\\ud800"}]', "Unicode"),
         ("a.json", '{"a": [{"x": 1}], "b": [{"x": 2}]}', "'a', 'b'.*--sheet"),

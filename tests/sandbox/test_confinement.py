@@ -142,7 +142,7 @@ def test_programs_cannot_be_started(runtime, tmp_path, code):
     [
         "os.kill(pid, 15)",
         "libc('tgkill', pid, pid, 15)",
-        "os.pidfd_open(pid)",
+        "libc('syscall', 434, pid, 0)",  # pidfd_open, which some builds of Python lack.
         "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid)",
         "libc('ptrace', 0x4206, pid, 0, 0)",
         "open(f'/proc/{pid}/environ').read()",
@@ -158,7 +158,7 @@ def test_other_processes_cannot_be_touched(runtime, bystander, code):
 @pytest.mark.parametrize(
     "code",
     [
-        "os.memfd_create('m')",
+        "libc('memfd_create', b'm', 0)",
         "libc('shmget', 0, 4096, 0o600)",
         "libc('fallocate', os.open('f', os.O_CREAT | os.O_RDWR), 1, ctypes.c_long(0), ctypes.c_long(4096))",
         "os.mkdir('unlistable', 0o300)",

@@ -7,6 +7,7 @@ import resource
 import socket
 import struct
 import sys
+import zoneinfo
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ _MAX_DESCRIPTORS = 256
 _OWN_MAPS = "/proc/self/maps"
 _SYSTEM_PATHS = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
-    *("/usr/share/zoneinfo", "/etc/localtime", "/usr/share/fonts", "/usr/local/share/fonts", "/etc/mime.types"),
+    *zoneinfo.TZPATH,  # conda keeps its own, outside the library folder.
+    *("/etc/localtime", "/usr/share/fonts", "/usr/local/share/fonts", "/etc/mime.types"),
     *("/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
 )
 
