@@ -4,11 +4,15 @@ import base64
 import io
 import math
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
 from types import NoneType
 from typing import Any
 
 from pydantic_core import to_jsonable_python
+
+# Not an argument, since it must reach images through pydantic and through `to_dict` methods.
+is_for_a_model = ContextVar("is_for_a_model", default=False)
 
 
 def jsonable(value: Any) -> Any:
@@ -40,6 +44,15 @@ def jsonable(value: Any) -> Any:
     return jsonable(_by_pydantic(value))
 
 
+def jsonable_for_a_model(value: Any) -> Any:
+    """With each image's size in its place. As base64 it would be dear, and no model could read it."""
+    before = is_for_a_model.set(True)
+    try:
+        return jsonable(value)
+    finally:
+        is_for_a_model.reset(before)
+
+
 def _by_pydantic(value: Any) -> Any:
     return to_jsonable_python(value, inf_nan_mode="constants", bytes_mode="base64", fallback=_from_data_library)
 
@@ -62,6 +75,8 @@ def _from_data_library(value: Any) -> Any:
         # As Python objects, nanosecond times would be bare integers.
         return np.where(np.isnat(value), np.array(None), value.astype(str)).tolist()
     if library == "PIL" and hasattr(value, "save"):
+        if is_for_a_model.get():
+            return f"[An image of {value.width} x {value.height} pixels, not shown.]"
         value.save(png := io.BytesIO(), "PNG")
         return jsonable(png.getvalue())
     if library != "pandas":

@@ -18,7 +18,7 @@ from codeagent.core.actions import Steps, TimedOut, call_function
 from codeagent.core.effects import CallTool, Flow
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.execution import CallOutcome
-from codeagent.core.jsonable import jsonable, library_of
+from codeagent.core.jsonable import jsonable_for_a_model, library_of
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import Run, RunContext
 from codeagent.tools.docstring import split_docstring
@@ -194,10 +194,9 @@ def checked_timeout(seconds: float | None) -> float | None:
 
 
 def result_text(value: Any, name: str) -> str:
-    if library_of(value) == "PIL" and hasattr(value, "size"):  # As base64 it would be dear, and no model could read it.
-        return f"[An image of {value.width} x {value.height} pixels, not shown.]"
     try:
-        return value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)
+        data = value if isinstance(value, str) else jsonable_for_a_model(value)
+        return data if isinstance(value, str) or library_of(value) == "PIL" else json.dumps(data, ensure_ascii=False)
     except ValueError:
         raise ToolError(f"{name} ran, but returned a {type(value).__name__}, which has no JSON form.") from None
 

@@ -2,9 +2,13 @@ import asyncio
 import threading
 from dataclasses import dataclass
 
+import PIL.Image
 import pytest
+from pydantic import BaseModel
 
 from codeagent import ChatAgent, ErrorCode, Limits, Message, ParsedAgent, RunContext, ToolError, tool
+from codeagent.agents.images.response import ImageResponse
+from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import ToolCall
 from codeagent.testing import ScriptedModel, calls
 from tests.support.model_replies import Say
@@ -173,3 +177,28 @@ def test_tools_and_a_typed_output_work_together(driver, provider):
         response = driver.run(ParsedAgent(Total, model=server.model(provider), tools=[add]), "2 + 3?")
     assert (results(response), response.content.obj) == (["5"], Total(5))
     assert all(request.body["tools"] for request in server.requests)
+
+
+@dataclass
+class Framed:
+    image: object
+
+
+class Page(BaseModel, arbitrary_types_allowed=True):
+    scan: PIL.Image.Image
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda image: {"all": [image]},
+        Framed,
+        lambda image: Page(scan=image),
+        lambda image: [ImageResponse("", True, image)],
+    ],
+)
+def test_an_image_within_a_result_is_told_by_its_size(holding, driver):
+    value, png = holding(PIL.Image.new("RGB", (30, 20))), "iVBOR"
+    (told,) = results(driver.run(calling([tool(lambda: value, name="draw")], ("draw", {})), "Go"))
+    assert "30 x 20 pixels, not shown" in told and png not in told
+    assert png in str(jsonable(value))

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from codeagent.core.jsonable import is_for_a_model
+
 if TYPE_CHECKING:
     import PIL.Image
 
@@ -51,6 +53,8 @@ class ImageResponse:
 
     def to_dict(self) -> dict[str, Any]:
         """`image` is a PNG in base64, at full size and with no metadata."""
+        if is_for_a_model.get():
+            return self.as_picture().to_dict()
         return {"text": self.text, "generated": self.generated, "image": None if self._source is None else self._png()}
 
     def _png(self) -> str:
