@@ -22,7 +22,7 @@ from codeagent.agents.proxy.metrics import Meter, MethodMetrics
 from codeagent.agents.proxy.wording import describe_method, write_call
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallTool, Flow
-from codeagent.core.errors import ErrorCode, ToolError
+from codeagent.core.errors import ErrorCode, RunPaused, ToolError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.response import Response
@@ -56,8 +56,8 @@ class MethodAgent(BaseAgent[Mapping[str, Any], Any]):
         started, failures = time.monotonic(), 0
         try:
             return (yield from self.result(input, messages, run))
-        except Exception:
-            failures = 1
+        except Exception as error:
+            failures = int(not isinstance(error, RunPaused))
             raise
         finally:
             usage = run.budget.usage

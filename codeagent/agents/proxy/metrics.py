@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 
 class MethodMetrics(NamedTuple):
-    """`requests` are calls of the method, and `failures` those that raised. `attempts` are the model's replies."""
+    """`requests` are calls of the method, and `failures` those that raised, other than to pause.
+
+    `attempts` are the model's replies.
+    """
 
     requests: int = 0
     attempts: int = 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,8 @@ from codeagent.agents.proxy.examples import Example
 from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Method
 from codeagent.agents.proxy.wording import as_data
-from codeagent.core.errors import ConfigurationError
+from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.data.saving import write_file
 
 FORMAT = 1
 _HEADER = """\
@@ -65,13 +65,10 @@ def read_code(path: Path, key: str) -> str | None:
 
 
 def write_code(path: Path, key: str, code: str) -> None:
-    draft = path.with_name(f".{os.urandom(8).hex()}.part")  # Another process must not find half a file.
     try:
-        draft.write_text(f"{_HEADER.format(format=FORMAT, key=key)}{code.rstrip()}\n", encoding="utf-8")
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise ConfigurationError(f"{path} cannot be written: {error}. The code was:\n{code}") from None
+        write_file(path, f"{_HEADER.format(format=FORMAT, key=key)}{code.rstrip()}\n".encode(), overwrite=True)
+    except InputError as error:
+        raise ConfigurationError(f"{error.message} The code was:\n{code}") from None
 
 
 def digest(value: Any) -> str:

@@ -18,10 +18,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from codeagent import ConfigurationError, ErrorCode, LimitExceeded, Limits, NoAnswer, ParseError, ProxyAgent
+from codeagent import ConfigurationError, ErrorCode, LimitExceeded, Limits, NoAnswer, ParseError, ProxyAgent, tool
 from codeagent.agents.images.input import ImageAndText
 from codeagent.core.events import Finished
 from codeagent.core.messages import Image
+from codeagent.store import pause
 from codeagent.testing import ScriptedModel, calls
 from tests.support.model_server import ModelServer
 from tests.support.proxies import answer, answers, sent
@@ -210,6 +211,13 @@ def test_metrics_add_up_across_threads():
     assert metrics.tokens == sum(each.usage.total_tokens for each in responses)
     assert 0 < metrics.seconds <= sum(each.duration for each in responses)
     assert agent.metrics["mood"].requests == 0
+
+
+def test_a_paused_call_is_no_failure():
+    order = tool(lambda: "ordered", name="order", requires_approval=True)
+    agent = ProxyAgent(Reviews, ScriptedModel([calls(("order", {}))]), tools=[order], store=":memory:", approver=pause)
+    assert agent.method_agents()["anything"].run({"value": 1}).error.code == ErrorCode.APPROVAL_PENDING
+    assert (agent.metrics["anything"].requests, agent.metrics["anything"].failures) == (1, 0)
 
 
 def test_the_shared_options_apply():
