@@ -9,10 +9,13 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from codeagent.cli.console import stdout
 from codeagent.cli.exits import reporting_errors
+from codeagent.cli.groups import with_groups_spread
 
 # Each command, in the order of `--help`, and its function or Typer group in this package.
 COMMANDS = {
@@ -40,13 +43,14 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
+    app.callback()(_before_any_command)
     for name, home in COMMANDS.items():
         module, _, attribute = home.partition(":")
         command: typer.Typer | Callable[..., None] = getattr(import_module(f"{__name__}.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name)(with_groups_spread(command))
     return app
 
 
@@ -57,6 +61,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with reporting_errors():
         _start_sandbox_early(arguments)
         build_app()(arguments, prog_name="codeagent")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        stdout.print(f"codeagent {version('codeagent')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _start_sandbox_early(arguments: Sequence[str]) -> None:

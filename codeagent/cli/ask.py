@@ -17,8 +17,8 @@ from codeagent.core.errors import InputError
 def ask(
     question: Annotated[str, Argument(metavar="QUESTION", help="What you want to know.")],
     files: f.Files = None,
-    model_name: o.ModelName = None,
-    base_url: o.BaseUrl = None,
+    *,
+    model: o.ModelOptions,
     type_name: o.TypeName = None,
     schema: o.Schema = None,
     as_json: f.AsJson = False,
@@ -32,15 +32,8 @@ def ask(
     folder: f.Folder = f.DEFAULT_FOLDER,
     private: f.Private = False,
     show_prompt: Annotated[bool, Option("--show-prompt", help="Print what the model would be sent, and stop.")] = False,
-    runtime: o.RuntimeName = None,
-    seconds: o.Seconds = None,
-    memory_mb: o.MemoryMb = None,
-    encoding: f.Encoding = None,
-    separator: f.Separator = None,
-    decimal: f.DecimalMark = None,
-    date_order: f.DateOrder = None,
-    header_row: f.HeaderRow = None,
-    sheet: f.Sheet = None,
+    sandbox: o.SandboxOptions,
+    reader: f.ReaderOptions,
 ) -> None:
     """Answer a question about files, showing the code as it runs."""
     if not question.strip():
@@ -48,7 +41,7 @@ def ask(
     if os.path.isfile(question):
         raise InputError(f'The question comes before the files, as in: codeagent ask "QUESTION" {question}')
     files = f.given_or_piped(files)
-    sandboxes = None if show_prompt else o.started_runtime(files, runtime, seconds, memory_mb)
+    sandboxes = None if show_prompt else sandbox.started_for(files)
 
     from codeagent.agents.code.analyst import Analyst
     from codeagent.agents.code.rerunning import checked_program
@@ -63,10 +56,10 @@ def ask(
         check_free(path)
     analyst = Analyst(
         *files,
-        model=ScriptedModel([]) if show_prompt else o.chosen_model(model_name, base_url),
+        model=ScriptedModel([]) if show_prompt else model.chosen(),
         runtime=sandboxes,
         output_type=o.chosen_type(type_name, schema),
-        read_options=f.read_options(encoding, separator, decimal, date_order, header_row, sheet),
+        read_options=reader.chosen(),
         private=private,
         reusable=save is not None,
     )

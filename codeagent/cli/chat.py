@@ -17,19 +17,12 @@ _FAREWELLS = ("exit", "quit", "/exit", "/quit")
 
 def chat(
     files: f.Files = None,
-    model_name: o.ModelName = None,
-    base_url: o.BaseUrl = None,
+    *,
+    model: o.ModelOptions,
     folder: f.Folder = f.DEFAULT_FOLDER,
     private: f.Private = False,
-    runtime: o.RuntimeName = None,
-    seconds: o.Seconds = None,
-    memory_mb: o.MemoryMb = None,
-    encoding: f.Encoding = None,
-    separator: f.Separator = None,
-    decimal: f.DecimalMark = None,
-    date_order: f.DateOrder = None,
-    header_row: f.HeaderRow = None,
-    sheet: f.Sheet = None,
+    sandbox: o.SandboxOptions,
+    reader: f.ReaderOptions,
 ) -> None:
     """Ask one question after another. Variables and history stay between them."""
     from codeagent.agents.code.analyst import Analyst
@@ -40,9 +33,9 @@ def chat(
         raise InputError("chat reads its questions from stdin, so the data cannot come from there. Name a file.")
     analyst = Analyst(
         *files or (),
-        model=o.chosen_model(model_name, base_url),
-        runtime=o.chosen_runtime(runtime, seconds, memory_mb),
-        read_options=f.read_options(encoding, separator, decimal, date_order, header_row, sheet),
+        model=model.chosen(),
+        runtime=sandbox.chosen(),
+        read_options=reader.chosen(),
         private=private,
     )
     for note in analyst.inputs.notes:

@@ -96,4 +96,12 @@ class Console:
             raise SystemExit(Exit.PIPE_CLOSED) from None
 
 
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def one_line(text: str, limit: int) -> str:
+    return shortened(" ".join(text.split()), limit)
+
+
 stdout, stderr = Console("stdout"), Console("stderr")

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from codeagent.cli import files as f
 from codeagent.cli import options as o
-from codeagent.cli.console import Console, stderr, stdout
+from codeagent.cli.console import Console, one_line, stderr, stdout
 from codeagent.cli.exits import exit_code
 from codeagent.core.errors import AgentError
 from codeagent.core.text import clip
@@ -27,8 +27,8 @@ def score_cases(
     cases: Annotated[
         Path, Argument(metavar="CASES.jsonl", help="A JSON object a line: table, question, type, expect.")
     ],
-    model_name: o.ModelName = None,
-    base_url: o.BaseUrl = None,
+    *,
+    model: o.ModelOptions,
     tables: Annotated[
         Path | None, Option(metavar="DIR", help="The folder of the tables. Default: that of the cases file.")
     ] = None,
@@ -41,41 +41,34 @@ def score_cases(
     concurrency: Annotated[int, Option(metavar="N", min=1, help="How many cases run at once.")] = 4,
     as_json: Annotated[bool, Option("--json", help="Print the totals and every score on stdout, as JSON.")] = False,
     private: f.Private = False,
-    runtime: o.RuntimeName = None,
-    seconds: o.Seconds = None,
-    memory_mb: o.MemoryMb = None,
-    encoding: f.Encoding = None,
-    separator: f.Separator = None,
-    decimal: f.DecimalMark = None,
-    date_order: f.DateOrder = None,
-    header_row: f.HeaderRow = None,
-    sheet: f.Sheet = None,
+    sandbox: o.SandboxOptions,
+    reader: f.ReaderOptions,
 ) -> None:
     """Score a model on questions with known answers. Run it again to go on where it stopped."""
     from codeagent.agents.evaluation import evaluate, read_cases
     from codeagent.data import ReadWarning
 
     read_cases(cases, tables)  # A fault in them should not wait for a model's download.
-    model = o.chosen_model(model_name, base_url)
-    o.load_if_local(model)
+    examined = model.chosen()
+    o.load_if_local(examined)
     results = results or f.DEFAULT_FOLDER / f"{cases.stem}.results.jsonl"
     console = stderr if as_json else stdout
     with warnings.catch_warnings(action="default", category=ReadWarning):
         warnings.showwarning = lambda message, *_, **__: stderr.note(str(message))
         board = evaluate(
             cases,
-            model,
+            examined,
             tables=tables,
             results=results,
             concurrency=concurrency,
             on_case=lambda case, outcome: _show_case(console, case, outcome),
             private=private,
-            runtime=o.chosen_runtime(runtime, seconds, memory_mb),
-            read_options=f.read_options(encoding, separator, decimal, date_order, header_row, sheet),
+            runtime=sandbox.chosen(),
+            read_options=reader.chosen(),
         )
     if as_json:
         stdout.json(board.to_dict())
-    _show_totals(console, board, model.id, results)
+    _show_totals(console, board, examined.id, results)
     if board.unscored:
         stderr.error(
             "Some cases were skipped, through no fault of the model. Run the same command again to score them."
@@ -90,9 +83,9 @@ def _show_case(console: Console, case: Case, outcome: Score | AgentError) -> Non
         verdict = outcome.verdict.value
         detail = outcome.error or f"gave {_brief(outcome.answer)}, expected {_brief(outcome.expect)}"
     console.print(verdict.ljust(len(_INDENT)), _STYLES[verdict], end="")
-    console.print(_one_line(f"{case.id}: {case.question}", 110))
+    console.print(one_line(f"{case.id}: {case.question}", 110))
     if verdict != "right":
-        console.print(_INDENT + _one_line(detail, 400), "dim")
+        console.print(_INDENT + one_line(detail, 400), "dim")
 
 
 def _show_totals(console: Console, board: Scoreboard, model: str, results: Path) -> None:
@@ -104,8 +97,3 @@ def _show_totals(console: Console, board: Scoreboard, model: str, results: Path)
 
 def _brief(value: Any) -> str:
     return clip(json.dumps(value, ensure_ascii=False), 150)
-
-
-def _one_line(text: str, limit: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= limit else f"{line[: limit - 3]}..."

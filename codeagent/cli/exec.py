@@ -34,9 +34,8 @@ def execute(
         Argument(metavar="[FILES]...", help="Files and folders that the script may read, as `files` or sys.argv[1:]."),
     ] = None,
     folder: f.Folder = f.DEFAULT_FOLDER,
-    runtime_name: o.RuntimeName = None,
-    seconds: o.Seconds = None,
-    memory_mb: o.MemoryMb = None,
+    *,
+    sandboxes: o.SandboxOptions,
     disk_mb: Annotated[int | None, Option("--disk", metavar="MB", help="The limit on the script's files.")] = None,
 ) -> None:
     """Run a Python script in a sandbox, with no model."""
@@ -45,7 +44,7 @@ def execute(
     code, paths = _source(script), files or []
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist. After the script, name the files and folders that it may read.")
-    with o.chosen_runtime(runtime_name, seconds, memory_mb, disk_mb=disk_mb, output_chars=MOST_OUTPUT) as runtime:
+    with sandboxes.chosen(disk_mb=disk_mb, output_chars=MOST_OUTPUT) as runtime:
         sandbox = runtime.open({"script": script, "files": paths})
         prepared = sandbox.run(_SET_ARGUMENTS)
         done, shown = (prepared, 0) if prepared.error else _run_showing_output(sandbox, code)
@@ -88,7 +87,7 @@ def _report(done: Execution, script: str) -> int:
     if error.type == "SystemExit" and re.fullmatch(r"-?[0-9]{1,18}", error.message):
         return int(error.message) % 256 or Exit.FAILED
     if error.type == "SystemExit":
-        stderr.print(error.message)
+        stderr.print(error.message.removesuffix("\n"))
     elif error.code == ErrorCode.SANDBOX_EXECUTION_FAILED:
         stderr.print(error.traceback.replace('File "<step 2>"', f'File "{script}"'), end="")
         if error.type == "FileNotFoundError":

@@ -21,19 +21,20 @@ def extract(
     files: Annotated[list[str], Argument(metavar="FILES...", help="Text files and images.")],
     schema: o.Schema = None,
     type_name: o.TypeName = None,
-    model_name: o.ModelName = None,
-    base_url: o.BaseUrl = None,
+    *,
+    model: o.ModelOptions,
     prompt: Annotated[str, Option(metavar="TEXT", help="Further instructions for the model.")] = "",
     out: Annotated[Path | None, Option(metavar="FILE", help="Write to this new file, and not to stdout.")] = None,
     concurrency: Annotated[int, Option(metavar="N", min=1, help="Files at a time.")] = 8,
     encoding: f.Encoding = None,
 ) -> None:
     """Read a typed value from each file, and write a line of JSON for each."""
+    from codeagent.agents.batch.workers import FATAL_TO_ALL
     from codeagent.cli.extractor import Extractor
 
     if (output_type := o.chosen_type(type_name, schema)) is None:
         raise ConfigurationError("Say what to extract, with --schema FILE, --schema module:Type or --type.")
-    agent = Extractor(output_type, o.chosen_model(model_name, base_url), prompt, encoding)
+    agent = Extractor(output_type, model.chosen(), prompt, encoding)
     o.load_if_local(agent.model)
     paths: list[Any] = [Path(file) for file in files]
     errors: list[tuple[str, AgentError]] = []
@@ -41,6 +42,9 @@ def extract(
         for file, response in zip(files, responses, strict=True):
             if error := response.error:
                 write({"file": file, "error": {"code": error.code.value, "message": error.message}})
+                if error.code in FATAL_TO_ALL:
+                    stderr.error(f"Stopped at {file}, since every file would fail alike. {error.message}")
+                    raise SystemExit(exit_code(error))
                 errors.append((file, error))
             else:
                 write({"file": file, "value": agent.output.dump(response.unwrap().obj)})

@@ -18,15 +18,9 @@ def mcp(
     files: Annotated[
         list[str] | None, Argument(metavar="[FILES]...", help="Data files or folders. Each table becomes a variable.")
     ] = None,
-    runtime: o.RuntimeName = None,
-    seconds: o.Seconds = None,
-    memory_mb: o.MemoryMb = None,
-    encoding: f.Encoding = None,
-    separator: f.Separator = None,
-    decimal: f.DecimalMark = None,
-    date_order: f.DateOrder = None,
-    header_row: f.HeaderRow = None,
-    sheet: f.Sheet = None,
+    *,
+    sandbox: o.SandboxOptions,
+    reader: f.ReaderOptions,
 ) -> None:
     """Serve the sandbox to an MCP client, over stdin and stdout."""
     from codeagent.agents.code.fitting import read_while_starting
@@ -39,8 +33,7 @@ def mcp(
     with needs_extra("mcp", "codeagent mcp"):
         from codeagent.serve.mcp import sandbox_server
 
-    options = f.read_options(encoding, separator, decimal, date_order, header_row, sheet)
-    chosen = o.chosen_runtime(runtime, seconds, memory_mb)
+    options, chosen = reader.chosen(), sandbox.chosen()
     inputs, fitted = read_while_starting(partial(load_inputs, files, options), files, chosen)
     for note in inputs.notes:
         stderr.note(note)

@@ -1,12 +1,15 @@
-"""The options that several commands share, each with the function that turns it into an object."""
+"""The options that choose a model, a sandbox, a type or an agent file's settings, and what they turn into."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from codeagent.cli.groups import OptionGroup
 from codeagent.config.runtimes import RuntimeKind, runtime_named
 from codeagent.core.errors import ConfigurationError
 
@@ -14,18 +17,7 @@ if TYPE_CHECKING:
     from codeagent.core.model import Model
     from codeagent.sandbox import Runtime
 
-ModelName = Annotated[
-    str | None,
-    Option("--model", "-m", metavar="PROVIDER:NAME", help="Such as local or ollama:NAME. Default: $CODEAGENT_MODEL."),
-]
 BaseUrl = Annotated[str | None, Option("--base-url", metavar="URL", help="The address of the model's server.")]
-RuntimeName = Annotated[
-    RuntimeKind | None, Option("--runtime", help="The sandbox. Default: landlock where it works, else docker.")
-]
-Seconds = Annotated[
-    float | None, Option("--timeout", metavar="SECONDS", help="The time limit of each piece of code in the sandbox.")
-]
-MemoryMb = Annotated[int | None, Option("--memory", metavar="MB", help="The sandbox's memory limit.")]
 TypeName = Annotated[
     str | None,
     Option("--type", metavar="TYPE", help="The answer's type: float, int, str, bool, date, table, list[str], ..."),
@@ -36,10 +28,67 @@ Schema = Annotated[
 ]
 
 
-def chosen_model(name: str | None, base_url: str | None = None) -> Model:
-    from codeagent.models import get_model
+@dataclass
+class ModelOptions(OptionGroup):
+    model_name: Annotated[
+        str | None,
+        Option(
+            "--model", "-m", metavar="PROVIDER:NAME", help="Such as local or ollama:NAME. Default: $CODEAGENT_MODEL."
+        ),
+    ] = None
+    base_url: BaseUrl = None
 
-    return get_model(name, base_url=base_url)
+    def chosen(self) -> Model:
+        from codeagent.models import get_model
+
+        return get_model(self.model_name, base_url=self.base_url)
+
+
+@dataclass
+class SandboxOptions(OptionGroup):
+    runtime: Annotated[
+        RuntimeKind | None, Option(help="The sandbox. Default: landlock where it works, else docker.")
+    ] = None
+    seconds: Annotated[
+        float | None,
+        Option("--timeout", metavar="SECONDS", help="The time limit of each piece of code in the sandbox."),
+    ] = None
+    memory_mb: Annotated[int | None, Option("--memory", metavar="MB", help="The sandbox's memory limit.")] = None
+
+    def chosen(self, **more_limits: int | None) -> Runtime:
+        from codeagent.sandbox import SandboxLimits
+
+        given: dict[str, Any] = {"seconds": self.seconds, "memory_mb": self.memory_mb, **more_limits}
+        limits = SandboxLimits(**{name: value for name, value in given.items() if value is not None})
+        return runtime_named(self.runtime, limits)
+
+    def started_for(self, files: Sequence[str]) -> Runtime | None:
+        """The chosen runtime, or None for the default, loading pandas meanwhile. Call it before any heavy import."""
+        from codeagent.agents.code.fitting import start_for
+
+        runtime = None if self == SandboxOptions() else self.chosen()
+        start_for(files, runtime)
+        return runtime
+
+
+@dataclass
+class AgentFileOptions(OptionGroup):
+    variables: Annotated[list[str] | None, Option("--var", metavar="NAME=VALUE", help="A variable of the prompt.")] = (
+        None
+    )
+    model_name: Annotated[
+        str | None, Option("--model", "-m", metavar="PROVIDER:NAME", help="In place of the file's model.")
+    ] = None
+    base_url: BaseUrl = None
+    project: Annotated[Path | None, Option(metavar="FILE", help="The project file.")] = None
+
+    def by_name(self) -> dict[str, str]:
+        values: dict[str, str] = {}
+        for name, equals, value in (each.partition("=") for each in self.variables or ()):
+            if not equals or name in values:
+                raise ConfigurationError(f"--var {name} must be given once, as {name}=VALUE.")
+            values[name] = value
+        return values
 
 
 def load_if_local(model: Model) -> None:
@@ -49,27 +98,6 @@ def load_if_local(model: Model) -> None:
 
         if isinstance(model, LocalModel):
             model.load()
-
-
-def chosen_runtime(
-    kind: RuntimeKind | None, seconds: float | None = None, memory_mb: int | None = None, **more_limits: int | None
-) -> Runtime:
-    from codeagent import sandbox
-
-    given: dict[str, Any] = {"seconds": seconds, "memory_mb": memory_mb, **more_limits}
-    limits = sandbox.SandboxLimits(**{name: value for name, value in given.items() if value is not None})
-    return runtime_named(kind, limits)
-
-
-def started_runtime(
-    files: Sequence[str], kind: RuntimeKind | None, seconds: float | None, memory_mb: int | None
-) -> Runtime | None:
-    """The chosen runtime, or None for the default, loading pandas meanwhile. Call it before any heavy import."""
-    from codeagent.agents.code.fitting import start_for
-
-    runtime = None if (kind, seconds, memory_mb) == (None, None, None) else chosen_runtime(kind, seconds, memory_mb)
-    start_for(files, runtime)
-    return runtime
 
 
 def chosen_type(type_name: str | None, schema: str | None) -> Any:

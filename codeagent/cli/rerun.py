@@ -28,22 +28,15 @@ def rerun(
     folder: f.Folder = f.DEFAULT_FOLDER,
     schema: o.Schema = None,
     repair: Annotated[bool, Option("--repair", help="If it fails, let a model mend it, and save that anew.")] = False,
-    model_name: o.ModelName = None,
-    base_url: o.BaseUrl = None,
+    *,
+    model: o.ModelOptions,
     private: f.Private = False,
-    runtime: o.RuntimeName = None,
-    seconds: o.Seconds = None,
-    memory_mb: o.MemoryMb = None,
-    encoding: f.Encoding = None,
-    separator: f.Separator = None,
-    decimal: f.DecimalMark = None,
-    date_order: f.DateOrder = None,
-    header_row: f.HeaderRow = None,
-    sheet: f.Sheet = None,
+    sandbox: o.SandboxOptions,
+    reader: f.ReaderOptions,
 ) -> None:
     """Run a saved script on new files, in the sandbox and with no model."""
     files = f.given_or_piped(files)
-    sandboxes = o.started_runtime(files or [str(script)], runtime, seconds, memory_mb)
+    sandboxes = sandbox.started_for(files or [str(script)])
 
     from codeagent.agents.code.program import Program
     from codeagent.agents.code.rerunning import read_for
@@ -55,14 +48,13 @@ def rerun(
         check_destination(out)
     console = stderr if as_json else stdout
     program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
-    options = f.read_options(encoding, separator, decimal, date_order, header_row, sheet)
-    program, inputs = read_for(program, files, options)
+    program, inputs = read_for(program, files, reader.chosen())
     for note in [*inputs.notes, *program.differences(inputs)]:
         stderr.note(note)
     result = program.run_on(inputs)
     if result.error and repair:
         stderr.print(f"{result.error.message}\n", "yellow")
-        result = _repaired(result, inputs, script, console, model=o.chosen_model(model_name, base_url), private=private)
+        result = _repaired(result, inputs, script, console, model=model.chosen(), private=private)
     elif result.error or result.answer is result.value:  # Otherwise what it printed is the answer.
         show_output(result.stdout, console)
     if result.error:

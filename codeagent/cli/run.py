@@ -18,19 +18,12 @@ if TYPE_CHECKING:
     from codeagent.agents.base import BaseAgent
     from codeagent.core.effects import AskApproval
 
-Variables = Annotated[list[str] | None, Option("--var", metavar="NAME=VALUE", help="A variable of the prompt.")]
-OtherModel = Annotated[
-    str | None, Option("--model", "-m", metavar="PROVIDER:NAME", help="In place of the file's model.")
-]
-ProjectPath = Annotated[Path | None, Option("--project", metavar="FILE", help="The project file.")]
-
 
 def run(
     file: Annotated[Path, Argument(metavar="AGENT.yaml", help="The agent file.")],
     text: Annotated[str | None, Argument(metavar="[INPUT]", help="What the agent is asked, or - for stdin.")] = None,
-    variables: Variables = None,
-    model_name: OtherModel = None,
-    project: ProjectPath = None,
+    *,
+    overrides: o.AgentFileOptions,
     images: Annotated[list[Path] | None, Option("--image", metavar="FILE", help="For an image agent.")] = None,
     method: Annotated[str | None, Option(metavar="NAME", help="The method to call, for a proxy.")] = None,
     as_json: f.AsJson = False,
@@ -39,9 +32,10 @@ def run(
     """Run the agent that a YAML file describes."""
     from codeagent.agents.code.agent import CodeAgent
     from codeagent.cli.progress import follow, spend_line
-    from codeagent.config import load_agent
+    from codeagent.config.building import Builder
 
-    loaded = load_agent(file, variables=by_name(variables), model=model_name, project=project, approver=_ask)
+    variables, builder = overrides.by_name(), Builder(file, overrides.project, overrides.base_url)
+    loaded = builder.build(variables, overrides.model_name, {"approver": _ask})
     agent, input = _call(loaded, "" if text is None and images else _text(text), images or [], method)
     o.load_if_local(agent.model)
     # While code is followed, a spinner has the line on which approval would be asked.
@@ -50,15 +44,6 @@ def run(
     response = follow(agent.stream(input), stderr) if is_followed else agent.run(input)
     _deliver(agent, response.unwrap(), folder, as_json)
     stderr.print(spend_line(response), "dim")
-
-
-def by_name(assignments: list[str] | None) -> dict[str, str]:
-    values: dict[str, str] = {}
-    for name, equals, value in (each.partition("=") for each in assignments or ()):
-        if not equals or name in values:
-            raise ConfigurationError(f"--var {name} must be given once, as {name}=VALUE.")
-        values[name] = value
-    return values
 
 
 def _text(given: str | None) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from codeagent.cli.console import one_line, stderr, stdout
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, StoreError
 from codeagent.core.text import clip, printable
 
@@ -45,7 +46,7 @@ def list_runs(
     elif runs:
         _print_table([("RUN", "STARTED", "STATUS", "AGENT", "TOKENS", "INPUT"), *map(_row, runs)])
     else:
-        typer.echo("No runs." if scope else "No runs without a scope.")
+        stdout.print("No runs." if scope else "No runs without a scope.")
 
 
 @app.command()
@@ -69,9 +70,9 @@ def show(run_id: str, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJs
     }
     _print_table([(name, str(fact)) for name, fact in facts.items() if fact])
     for step in steps:
-        typer.echo(printable(f"\n{step.step} {step.kind}\n{_body(step, '  ')}".rstrip()))
+        stdout.print(f"\n{step.step} {step.kind}\n{_body(step, '  ')}".rstrip())
     if run.error:
-        typer.echo(printable(f"\n{run.error['message']}"))
+        stdout.print(f"\n{run.error['message']}")
 
 
 @app.command()
@@ -82,12 +83,12 @@ def diff(left: str, right: str, url: Url = DEFAULT_URL, scope: Scope = None, as_
     if as_json:
         _print_json([asdict(each) for each in differences])
         return
-    typer.echo(printable(f"- {left}\n+ {right}") if differences else "The runs have the same steps.")
+    stdout.print(f"- {left}\n+ {right}" if differences else "The runs have the same steps.")
     for each in differences:
         sides = {sign: step for sign, step in (("- ", each.left), ("+ ", each.right)) if step}
         kinds = " / ".join(dict.fromkeys(step.kind for step in sides.values()))
         bodies = "\n".join(_body(step, sign) for sign, step in sides.items())
-        typer.echo(printable(f"\n{each.step} {kinds}\n{bodies}"))
+        stdout.print(f"\n{each.step} {kinds}\n{bodies}")
 
 
 @app.command()
@@ -96,7 +97,7 @@ def delete(run_id: str, url: Url = DEFAULT_URL, scope: Scope = None) -> None:
     with _opened(url) as store:
         if not store.delete_run(run_id, scope=scope):
             raise StoreError(f"The store has no run {run_id!r} in this scope.", code=ErrorCode.RUN_NOT_FOUND)
-    typer.echo(f"Deleted run {run_id}.")
+    stdout.print(f"Deleted run {run_id}.")
 
 
 @contextmanager
@@ -109,13 +110,12 @@ def _opened(url: str) -> Iterator[Store]:
                 raise ConfigurationError(f"There is no store at {store.database.name}. Name one with --store.")
             yield store
     except AgentError as error:
-        typer.echo(printable(f"Error: {error.message}"), err=True)
+        stderr.error(error.message)
         raise typer.Exit(1) from None
 
 
 def _row(run: RunRecord) -> tuple[str, ...]:
-    title = " ".join(run.title.split())
-    title = title if len(title) <= LONGEST_TITLE else f"{title[: LONGEST_TITLE - 3]}..."
+    title = one_line(run.title, LONGEST_TITLE)
     return run.run_id, _started(run), run.status, run.agent, f"{run.usage.total_tokens:,}", title
 
 
@@ -133,8 +133,8 @@ def _body(step: StepRecord, margin: str) -> str:
 def _print_table(rows: list[tuple[str, ...]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        typer.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+        stdout.print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _print_json(data: Any) -> None:
-    typer.echo(json.dumps(data, indent=2, default=lambda moment: moment.isoformat()))
+    stdout.print(json.dumps(data, indent=2, default=lambda moment: moment.isoformat()))

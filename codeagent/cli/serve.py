@@ -12,7 +12,6 @@ from typer import Argument, Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr
-from codeagent.cli.run import OtherModel, ProjectPath, Variables, by_name
 from codeagent.config.imports import load_object
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.extras import needs_extra
@@ -22,9 +21,7 @@ def serve(
     files: Annotated[
         list[str], Argument(metavar="FILES...", help="Agent files, or agents in Python as module:name or file.py:name.")
     ],
-    variables: Variables = None,
-    model_name: OtherModel = None,
-    project: ProjectPath = None,
+    overrides: o.AgentFileOptions,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Any but a loopback address needs tokens in $CODEAGENT_TOKENS.")
     ] = "127.0.0.1",
@@ -44,7 +41,7 @@ def serve(
 
     access = Access(os.environ.get(TOKENS_VARIABLE, "").replace(",", " ").split(), hosts or (), origins or ())
     with listen(host, port, access) as listener:
-        agents = _load(files, by_name(variables), model_name, project)
+        agents = _load(files, overrides)
         app = agents_app(agents, access, max_runs=max_runs, max_body_bytes=max_body_bytes)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         paths = "".join(f"\n  POST {path}" for path in app.openapi()["paths"])
@@ -53,13 +50,23 @@ def serve(
         run(app, listener, max_body_bytes)
 
 
-def _load(files: list[str], variables: dict[str, str], model: str | None, project: Path | None) -> dict[str, Any]:
+def _load(files: list[str], overrides: o.AgentFileOptions) -> dict[str, Any]:
     """By the name that each is served under: its file's, or its variable's. Each takes the variables that it lists."""
     from codeagent.config.building import Builder
 
-    builders = {file: Builder(Path(file), project) for file in files if ":" not in file or Path(file).exists()}
-    if not builders and (model or project):
-        raise ConfigurationError("--model and --project are for agent files. An agent in Python has its own model.")
+    variables, model, base_url, project = (
+        overrides.by_name(),
+        overrides.model_name,
+        overrides.base_url,
+        overrides.project,
+    )
+    builders = {
+        file: Builder(Path(file), project, base_url) for file in files if ":" not in file or Path(file).exists()
+    }
+    if not builders and (model or base_url or project):
+        raise ConfigurationError(
+            "--model, --base-url and --project are for agent files. An agent in Python has its own model."
+        )
     if unknown := variables.keys() - {name for each in builders.values() for name in each.file.variables.names}:
         raise ConfigurationError(f"A value was given for {min(unknown)}, which is no variable of these agent files.")
     agents: dict[str, Any] = {}

@@ -6,6 +6,7 @@ import math
 import shutil
 from typing import Any
 
+from codeagent.cli.console import shortened
 from codeagent.core.text import printable
 from codeagent.data.display import cell_texts, is_tabular, narrowed, plain_text
 
@@ -35,7 +36,7 @@ def _column(name: str, cells: Any, widest: int | None) -> list[str]:
 
     cells = narrowed(cells)
     texts = [printable(text).replace("\n", "\\n").replace("\t", "\\t") for text in [name, *cell_texts(cells)]]
-    texts = [text if widest is None or len(text) <= widest else f"{text[: widest - 3]}..." for text in texts]
+    texts = texts if widest is None else [shortened(text, widest) for text in texts]
     width = max(map(cell_len, texts))
     padded = [
         gap + text if cells.dtype.kind in "iuf" else text + gap

@@ -21,7 +21,8 @@ from codeagent.models import get_model
 
 
 class Builder:
-    def __init__(self, path: Path, project: Path | None = None) -> None:
+    def __init__(self, path: Path, project: Path | None = None, base_url: str | None = None) -> None:
+        self.base_url = base_url
         self.document = document = Document(path)
         if not isinstance(document.data, dict):
             document.mistake((), "An agent file has keys with values, starting with `version: 1` and a `kind`.")
@@ -92,6 +93,11 @@ class Builder:
         models: dict[str, Model] = {}
         for key, name in names.items():
             spec, options = self.project.model_options(name) if isinstance(name, str) else (name, {})
+            if key == "model" and self.base_url not in (None, options.get("base_url")):
+                options = options | {
+                    "base_url": self.base_url,
+                    "api_key": None,
+                }  # A backend's key is for its own address.
             with self.document.at(key):
                 if key == "image_model":
                     from codeagent.models.images import get_image_model

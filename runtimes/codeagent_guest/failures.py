@@ -29,7 +29,10 @@ def describe_failure(error: BaseException, filename: str) -> list[Any]:
     _keep_own_frames(report)
     text = shorten("".join(report.format()), _MAX_TRACEBACK)
     name = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
-    return [_code(error), name, shorten(str(report), _MAX_MESSAGE), text, line]
+    message = shorten(str(report), _MAX_MESSAGE)
+    if isinstance(error, SystemExit) and not isinstance(error.code, int):
+        message += "\n"  # As Python prints it. This tells the text "3" from the status 3.
+    return [_code(error), name, message, text, line]
 
 
 def _code(error: BaseException) -> str:

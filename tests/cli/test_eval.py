@@ -53,3 +53,20 @@ def test_it_goes_on_where_it_was_stopped(stop):
         out, _ = start(server, *IN_TURN).communicate()
     assert "3 right" in out and "1 of them are from earlier runs" in out
     assert len(server.requests) == 4
+
+
+def test_the_example_cases_have_the_right_answers():
+    code = [
+        "result = (df.payment == 'cash').sum()",
+        "result = df[df.city == 'Porto'].price.sum()",
+        "result = df.city.mode()[0]",
+        "result = df[df.vehicle == 'electric'].distance_km.median()",
+        "result = df.city.value_counts()",
+    ]
+    cases = Path(__file__).parents[2] / "examples" / "rides_cases.jsonl"
+    questions = [json.loads(line)["question"] for line in cases.read_text().splitlines()]
+
+    def reply(request):
+        return next(each for question, each in zip(questions, code, strict=True) if question in str(request.body))
+
+    assert "5 right, 0 wrong, 0 failed" in codeagent("eval", cases, replies=[reply]).out

@@ -38,6 +38,7 @@ def test_input_files_are_read_only_and_others_are_closed(rides):
     [
         ("exit()", [], 0, ""),
         ("import sys; sys.exit(7)", [], 7, ""),
+        ("exit('3')", [], 1, "3\n"),
         ("exit(256)", [], 1, ""),
         ("exit('No luck')", [], 1, "No luck\n"),
         ("x = 1\n1 / 0", [], 1, 'File "script.py", line 2'),

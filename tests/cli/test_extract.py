@@ -67,3 +67,10 @@ def test_a_python_type_and_another_encoding():
     ended, lines = extract("a.txt", "--encoding", "cp1252", schema="dated:Dated", reply=Say('{"on": "2025-03-04"}'))
     assert lines[0]["value"] == {"on": "2025-03-04"} and "café" in ended.sent
     assert extract("a.txt", "--encoding", "nope")[0].code == 2
+
+
+@pytest.mark.parametrize("status", [401, 402])
+def test_a_refused_key_or_an_empty_account_stops_it(status):
+    ended, lines = extract(*["0.txt"] * 500, "--concurrency", 1, reply=Status(status))
+    assert (ended.code, len(lines)) == (3, 1) and "Stopped at 0.txt" in ended.err
+    assert len(ended.requests) < 50  # A batch reads a little ahead.

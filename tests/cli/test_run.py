@@ -112,3 +112,14 @@ def test_approval_is_denied_without_a_terminal(run, risky):
 def test_bad_input_costs_no_call(run, file, arguments, words):
     ended = run(EXAMPLES / f"{file}.yaml", *arguments)
     assert (ended.code, ended.out, ended.requests) == (2, "", []) and words in ended.err
+
+
+def test_another_address_gets_the_request_but_not_the_backends_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", "only-for-the-lab")
+    (tmp_path / "a.yaml").write_text("version: 1\nkind: chat\nproject: lab.yaml\nmodel: lab:x")
+    with ModelServer("Lab") as lab, ModelServer("Other") as other:
+        backend = {"provider": "compatible", "base_url": f"{lab.url}/v1", "api_key_env": "LAB_KEY"}
+        (tmp_path / "lab.yaml").write_text(json.dumps({"version": 1, "backends": {"lab": backend}}))
+        said = [codeagent("run", tmp_path / "a.yaml", "Hi", "--base-url", f"{to.url}/v1").out for to in (lab, other)]
+    assert said == ["Lab\n", "Other\n"]
+    assert ["only-for-the-lab" in str(server.requests[0].headers) for server in (lab, other)] == [True, False]

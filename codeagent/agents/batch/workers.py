@@ -28,6 +28,14 @@ if TYPE_CHECKING:
 
 SECONDS_TO_UNWIND = 2.0  # A cancelled run ends at once, unless it is inside a blocking tool.
 
+# Every other input would meet these too.
+FATAL_TO_ALL = {
+    ErrorCode.CONFIGURATION_ERROR,
+    ErrorCode.LLM_AUTHENTICATION_FAILED,
+    ErrorCode.LLM_BILLING,
+    ErrorCode.SANDBOX_UNAVAILABLE,
+}
+
 
 @dataclass(frozen=True, slots=True)
 class NextInput:

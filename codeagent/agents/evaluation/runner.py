@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from codeagent.agents.batch.workers import Job
+from codeagent.agents.batch.workers import FATAL_TO_ALL, Job
 from codeagent.agents.code.analyst import Analyst
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.type_names import type_named
@@ -27,13 +27,6 @@ from codeagent.core.run import new_id
 from codeagent.data import ReadWarning
 from codeagent.models import get_model
 
-# Every other case would meet these too.
-_FATAL = {
-    ErrorCode.CONFIGURATION_ERROR,
-    ErrorCode.LLM_AUTHENTICATION_FAILED,
-    ErrorCode.LLM_BILLING,
-    ErrorCode.SANDBOX_UNAVAILABLE,
-}
 _MISHAPS = {ErrorCode.AGENT_TIMEOUT, ErrorCode.INVALID_INPUT, ErrorCode.STORE_UNAVAILABLE, ErrorCode.UNEXPECTED_ERROR}
 _MODELS_OWN = {ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED, ErrorCode.LLM_CONTENT_FILTERED}
 
@@ -106,7 +99,7 @@ class _Examiner:
             return unreadable
         response: Response[CodeResult[Any]] = Job(analyst, {}).run(case.question, new_id(), cancel)
         error = response.error
-        if error and error.code in _FATAL:
+        if error and error.code in FATAL_TO_ALL:
             raise error
         if error and not _is_the_models_fault(error):
             return error
