@@ -6,13 +6,25 @@ import matplotlib.pyplot as plt
 
 # The start of a row on the page, and what the chart calls it.
 SHOWN = {
-    "A pandas groupby in a fresh sandbox, back to back": "Groupby in a fresh sandbox, beside a new process",
+    "A pandas groupby in a fresh sandbox, back to back": "Groupby in a fresh sandbox / a new Python process",
+    "Trivial code in a fresh sandbox, forked ahead": "Trivial code in a fresh sandbox / Monty",
+    "A 100,000-step dict loop in a fresh sandbox |": "Dict loop / Monty",
+    "A 100,000-step dict loop in a fresh sandbox, confined": "Dict loop, RestrictedPython / smolagents",
+    "A pandas groupby in a container of its own, started ahead": "Groupby in a container started ahead / llm-sandbox",
+    "First prompt, a table of 7 columns": "Size of the first prompt / smolagents",
+    "One typed call |": "One typed call / instructor",
+    "Typed calls, 200 in flight, instant model": "Typed calls, 200 in flight / instructor",
+    "Process start to first typed answer": "Start to first typed answer / instructor",
+    "A run with three tool calls at once, async": "Three tool calls / pydantic-ai",
+    "A typed POST |": "A typed POST / pydantic-ai",
+    "Code, a groupby of 10,000 rows: sync": "CodeAgent run / smolagents with no sandbox",
+    "Typed from a photo of 300,000 pixels: sync": "Sending a photo / instructor",
 }
 
 
 def draw(page, path):
     ratios = {
-        label: float(re.search(rf"^\| {re.escape(start)}.*\| ([\d.]+)x \|$", page, re.MULTILINE)[1])
+        label: float(re.search(rf"^\| {re.escape(start)}.* ([\d.]+)x \|$", page, re.MULTILINE)[1])
         for start, label in SHOWN.items()
     }
     labels = sorted(ratios, key=ratios.get)
