@@ -27,6 +27,7 @@ from codeagent_guest.linux.meter import Meter, describe_exit, exit_code
 from codeagent_guest.usage import Usage
 
 _SPARES = 3
+_SEND_BUFFER_BYTES = 2**20  # With the usual 200 kB, a table crosses in many turns, each waiting for the worker.
 _PATIENCE_SECONDS = 120
 
 
@@ -137,6 +138,7 @@ class Template:
 class ForkedWorker(SocketWorker):
     def __init__(self, template: Template, pid: int, channel: socket.socket) -> None:
         super().__init__(channel)
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._template = template
         self._pid = pid
         self._meter = Meter(pid, os.path.join(template.root, str(pid)))
