@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -72,8 +73,8 @@ def to_pandas(values: pa.ChunkedArray) -> Any:
             return pd.Int64Dtype().__from_arrow__(values)
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return values.to_pandas().array.copy()
-    array = values.to_numpy()
-    return array if array.flags.writeable else array.copy()
+    # One copy, which pandas may write to. Arrow's own joining would need a second.
+    return np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks] or [values.to_numpy()])
 
 
 def may_be_typed(cell: str) -> bool:

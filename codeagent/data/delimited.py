@@ -20,15 +20,16 @@ from codeagent.data.grid import Grid, columns_of, read_grid, unique_names
 from codeagent.data.options import ReadOptions, spell_option
 
 _SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also stand in names and numbers.
-_SEPARATOR_LINE = re.compile(r'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+_SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 _GUARD = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 _HEAD = 32_000
 _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
 
 
-def read_delimited(text: str, options: ReadOptions) -> Table:
-    if "\0" in text[:4]:
+def read_delimited(text: bytes, options: ReadOptions) -> Table:
+    """`text` is valid UTF-8."""
+    if b"\0" in text[:4]:
         raise InputError(
             f"It holds NUL bytes. If it is text, give its encoding, such as {spell_option('encoding', 'utf-16-le')}."
         )
@@ -36,10 +37,12 @@ def read_delimited(text: str, options: ReadOptions) -> Table:
     if declared:
         text = text[declared.end() :]  # The empty line stays, so rows keep their numbers.
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
-    separator = options.separator or (declared[1] if declared else _find_separator(text[:_HEAD]))
-    grid = _regular_grid(text, separator) or _irregular_grid(text, separator)
+    head = text[: 4 * _HEAD].decode(errors="ignore")[:_HEAD]
+    separator = options.separator or (declared[1].decode() if declared else _find_separator(head))
+    grid = _regular_grid(text, head, separator) or _irregular_grid(text.decode(), separator)
     table = read_grid(grid, replace(options, separator=separator))
-    return replace(table, frame=_unguarded(table.frame)) if "'" in text and re.search(_GUARD, text) else table
+    is_guarded = b"'" in text and re.search(_GUARD, text.decode())
+    return replace(table, frame=_unguarded(table.frame)) if is_guarded else table
 
 
 def _unguarded(frame: pd.DataFrame) -> pd.DataFrame:
@@ -69,28 +72,27 @@ def _find_separator(head: str) -> str:
     return max(scores, key=scores.__getitem__, default=",")
 
 
-def _regular_grid(text: str, separator: str) -> Grid | None:
+def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
     """Arrow's reader, which is the fast one, for a file whose every line is one row of the same width."""
-    head = text[:_HEAD]
     if f'{separator} "' in head or not (widths := _widths(head, separator)):
         return None
     names = [str(index) for index in range(widths[0])]
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(text.encode()),
+            pa.py_buffer(text),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=len(text) > 2**20),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
-    if '"' not in text:
+    if b'"' not in text:
         return Grid(table.columns)
     # Arrow lets an open quote swallow the lines after it.
-    line_end = "\n" if "\n" in head else "\r"
+    line_end = b"\n" if "\n" in head else b"\r"
     lines = text.count(line_end) + (not text.endswith(line_end))
     last_line = text[text.rfind(line_end, 0, -1) + 1 :]
-    return Grid(table.columns) if table.num_rows == lines and last_line.count('"') % 2 == 0 else None
+    return Grid(table.columns) if table.num_rows == lines and last_line.count(b'"') % 2 == 0 else None
 
 
 def _irregular_grid(text: str, separator: str) -> Grid:

@@ -75,6 +75,10 @@ def decode(data: bytes, options: ReadOptions) -> str:
     return data.decode(options.encoding or "utf-8").removeprefix("\ufeff")
 
 
+def as_utf8(data: bytes, options: ReadOptions) -> bytes:
+    return data if options.encoding is None and data.isascii() else decode(data, options).encode()
+
+
 def open_contents(source: Path | bytes, options: ReadOptions, *, any_lone_sheet: bool = False) -> Contents:
     """The tables of a file, or the one that `options.sheet` names. A file with one nameless table ignores `sheet`.
 
@@ -104,10 +108,9 @@ def _contents(source: Path | bytes, options: ReadOptions) -> Contents:
         return Contents({name: partial(_database_table, source, name) for name in stored.table_names(source)})
     if kind == "workbook":
         return _workbook(_bytes(source), options)
-    text = decode(_bytes(source), options)
     if kind == "delimited":
-        return Contents({None: partial(read_delimited, text)})
-    found = find_records(text, lines=kind == "jsonl")
+        return Contents({None: partial(read_delimited, as_utf8(_bytes(source), options))})
+    found = find_records(decode(_bytes(source), options), lines=kind == "jsonl")
     return Contents({key: partial(read_records, records) for key, records in found.items()})
 
 

@@ -20,7 +20,7 @@ from codeagent.core.text import clip
 from codeagent.data import stored
 from codeagent.data.cells import MISSING, MISSING_IN_TEXT, everywhere, matches, text_array
 from codeagent.data.delimited import read_delimited
-from codeagent.data.formats import decode, format_of, pick_sheet
+from codeagent.data.formats import as_utf8, decode, format_of, pick_sheet
 from codeagent.data.numbers import EXACT_IN_FLOAT
 from codeagent.data.options import ReadOptions
 from codeagent.data.records import find_records, read_records
@@ -137,7 +137,7 @@ def _plan_text(path: Path, options: ReadOptions, *, delimited: bool) -> LargeFil
 
 
 def _fit_delimited(sample: bytes, likely: list[_Call], options: ReadOptions) -> _Fit | None:
-    table = read_delimited(decode(sample, options), options)
+    table = read_delimited(as_utf8(sample, options), options)
     # A gap beyond the sample would turn long integers into floats.
     long = [
         name for name, cells in table.frame.items() if cells.dtype == "int64" and cells.abs().max() > EXACT_IN_FLOAT
@@ -147,7 +147,9 @@ def _fit_delimited(sample: bytes, likely: list[_Call], options: ReadOptions) -> 
         return None
     calls = list(_csv_calls(frame, table.options))
     call = next((call for call in chain(filter(calls.__contains__, likely), calls) if call.gives(frame, sample)), None)
-    return _Fit(frame, table.options, call, plain_rows(frame, table.options)) if call else None
+    if call is None:
+        return None
+    return _Fit(frame, table.options, call, plain_rows(frame, table.options, call.arguments.get("thousands")))
 
 
 def _may_end_in_totals(frame: pd.DataFrame) -> bool:

@@ -69,7 +69,7 @@ def _blocks(path: Path, start: int, quoted_lines: bool) -> Iterator[bytes]:
             yield _ended(b"".join(parts))
 
 
-def plain_rows(frame: pd.DataFrame, options: ReadOptions) -> str | None:
+def plain_rows(frame: pd.DataFrame, options: ReadOptions, thousands: str | None) -> str | None:
     """An RE2 pattern for delimited rows that could go on `frame`, and that pandas reads as `read_table` does.
 
     Dates are the exception: one that does not exist, or is spelled unlike the rest, makes the sandbox's call fail.
@@ -79,14 +79,14 @@ def plain_rows(frame: pd.DataFrame, options: ReadOptions) -> str | None:
     separator, fullest = rf"\x{ord(options.separator or ','):02x}", frame.count().idxmax()
     fields = []
     for name, cells in frame.items():
-        bare, quoted = (_plain_value(cells, options, banned) for banned in (rf'{separator}"\r\n', '"'))
+        bare, quoted = (_plain_value(cells, options, thousands, banned) for banned in (rf'{separator}"\r\n', '"'))
         # One column must be filled, because pandas keeps a row of empty cells.
         gap = "" if name == fullest or cells.dtype == "bool" else f'|{_GAP}|""'
         fields.append(f'(?:{bare}|"(?:{quoted})"{gap})')
     return rf"(?:{separator.join(fields)}\r?\n)*"
 
 
-def _plain_value(cells: pd.Series, options: ReadOptions, banned: str) -> str:
+def _plain_value(cells: pd.Series, options: ReadOptions, thousands: str | None, banned: str) -> str:
     if cells.dtype == "str":
         doubled = '|""' if banned == '"' else ""
         first, inner, last = (f"(?:[^{banned}{_CLEANED}{more}]{doubled})" for more in (f"{_SPACES}'", "", _SPACES))
@@ -99,9 +99,21 @@ def _plain_value(cells: pd.Series, options: ReadOptions, banned: str) -> str:
         return rf"(?:{day}|{_ISO_DAY})(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{{1,6}})?)?)?{zone}"
     if cells.dtype.kind == "b":
         return "True|False|true|false|TRUE|FALSE"
-    mark = re.escape(options.decimal or ".")
-    fraction = rf"(?:{mark}\d+)?(?:[eE][-+]\d\d?)?" if cells.dtype.kind == "f" and mark != options.separator else ""
-    return rf"-?(?:0|[1-9]\d{{0,{17 if cells.dtype == 'Int64' else 14}}}){fraction}"
+    return _plain_number(cells, options, thousands, is_quoted=banned == '"')
+
+
+def _plain_number(cells: pd.Series, options: ReadOptions, thousands: str | None, *, is_quoted: bool) -> str:
+    mark = options.decimal or "."
+    is_settled = options.decimal is not None or options.separator == ","
+    has_fractions = cells.dtype.kind == "f" and is_settled and (is_quoted or mark != options.separator)
+    whole = rf"-?(?:0|[1-9]\d{{0,{17 if cells.dtype == 'Int64' else 14}}})"
+    if not thousands:
+        return rf"{whole}(?:[{mark}]\d+)?(?:[eE][-+]\d\d?)?" if has_fractions else whole
+    # Told of thousands, pandas reads floats exactly only up to 15 digits.
+    may_group = options.decimal and (is_quoted or thousands != options.separator)
+    grouped = rf"|[1-9]\d{{0,2}}(?:[{thousands}]\d{{3}}){{1,2}}" if may_group else ""
+    fraction = rf"(?:[{mark}]\d{{1,6}})?" if has_fractions else ""
+    return rf"{whole}|-?(?:0|[1-9]\d{{0,8}}{grouped}){fraction}"
 
 
 def _ended(rows: bytes) -> bytes:

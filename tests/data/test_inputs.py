@@ -168,6 +168,22 @@ def test_what_lies_outside_the_sample_is_read_rightly(save, sparse_samples, usua
     assert as_the_sandbox_has_it(inputs).v.astype(object).equals(read_table(path).v.astype(object))
 
 
+@pytest.mark.parametrize(("separator", "marks"), [(",", ",."), (";", ",."), (";", ".,"), (",", ".,")])
+@pytest.mark.parametrize("usual", ["7", "1,234", "1,234.5"])
+@pytest.mark.parametrize("late", ["-123,456,789.123456", "0.9762551055929201", "1e-45", "1,23", "0,123"])
+@pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
+def test_so_is_a_late_number_among_grouped_ones(save, sparse_samples, separator, marks, usual, late):
+    row, odd = (f'"1,000.5"|"{cell}"\n'.translate(str.maketrans(",.|", marks + separator)) for cell in (usual, late))
+    path = save(f"price{separator}v\n{row * 200}{odd}{row * 200}")
+    assert_frame_equal(as_the_sandbox_has_it(load_inputs([path])), read_table(path), check_exact=True)
+
+
+def test_a_late_number_with_two_readings_is_refused(save, sparse_samples):
+    rows = "k;7\nk;\n" * 300
+    with pytest.raises(InputError, match=r"'1\.234' could be"):
+        load_inputs([save(f"key;v\n{rows}k;1.234\n{rows}")])
+
+
 @pytest.mark.parametrize("row", range(100, 12_000, 700))
 def test_a_code_is_found_in_any_block(save, sparse_samples, row):
     path = save("key,v\n" + "k,7\n" * row + "k,007\n" + "k,7\n" * (12_000 - row))
@@ -194,7 +210,7 @@ def test_the_runtime_that_starts_early_is_the_one_that_fits(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("late", ['{"k": 1, "v": "N/A"}', '{"k": 1, "v": {"w": 1}}', '{"k": 1, "v": "007"}'])
 @pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
-def test_so_is_a_late_json_line(save, sparse_samples, late):
+def test_a_late_json_line_is_read_rightly(save, sparse_samples, late):
     rows = '{"k": 1, "v": 7}\n' * 200
     path = save(f"{rows}{late}\n{rows}", "a.jsonl")
     assert_frame_equal(as_the_sandbox_has_it(load_inputs([path])), read_table(path))
