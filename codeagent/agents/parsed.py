@@ -15,6 +15,7 @@ from codeagent.core.errors import ConfigurationError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
+from codeagent.core.text import paragraphs
 from codeagent.models import get_model
 from codeagent.typed.output import OutputType
 from codeagent.typed.output import output_type as to_output_type
@@ -59,9 +60,9 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
             turn for text, value in examples for turn in (Message.user(text), example_reply(self.output, value))
         )
         typed = reply_instructions(self.output, self.describer)
-        self._parser_instructions = _paragraphs(parser_prompt or prompt_text("parsed_parser"), typed)
+        self._parser_instructions = paragraphs(parser_prompt or prompt_text("parsed_parser"), typed)
         draft = prompt_text("parsed_draft").format(description=self.describer.describe_type(self.output))
-        self._instructions = _paragraphs(self.prompt, typed if single_stage else draft)
+        self._instructions = paragraphs(self.prompt, typed if single_stage else draft)
 
     def instructions(self, run: Run) -> str:
         return self._instructions
@@ -104,7 +105,3 @@ class ParsedAgent(BaseParsedAgent[TextInput, T]):
     ) -> None: ...
     def __init__(self, output_type: object, model: Model | str | None = None, **options: Unpack[ParsedOptions]) -> None:
         super().__init__(output_type, model, **options)
-
-
-def _paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))

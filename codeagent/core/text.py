@@ -1,4 +1,4 @@
-"""Bounded and inert forms of untrusted text."""
+"""Text joined, bounded and made inert."""
 
 import re
 
@@ -12,6 +12,10 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]} ...[{len(text) - 2 * half:,} characters left out]... {text[len(text) - half :]}"
+
+
+def paragraphs(*texts: str | None) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def printable(text: str) -> str:

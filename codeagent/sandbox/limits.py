@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from codeagent.core.errors import ConfigurationError
 
 MB = 2**20
+ENTRY_BYTES = 4096  # What even an empty file costs, so that `disk_mb` also bounds their number.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

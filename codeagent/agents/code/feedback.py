@@ -15,7 +15,7 @@ from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import Execution, ExecutionError
 from codeagent.core.jsonable import library_of
 from codeagent.core.run import Run
-from codeagent.core.text import clip
+from codeagent.core.text import clip, paragraphs
 from codeagent.typed.output import OutputType
 
 MOST_OUTPUT = 4000
@@ -40,12 +40,12 @@ class Feedback:
             seen = "The code ran. The data is private, so you cannot see any output."
         else:
             seen = f"Output:\n{clip(shown, MOST_OUTPUT)}" if shown else "The code ran and printed nothing."
-        return _paragraphs(seen, f"`result` is not set yet. {self._task}")
+        return paragraphs(seen, f"`result` is not set yet. {self._task}")
 
     def on_failure(self, attempt: Attempt, owed: Sequence[CallRecord]) -> str:
         assert attempt.error
         printed = "" if self.private else attempt.stdout.rstrip()
-        return _paragraphs(
+        return paragraphs(
             printed and f"Output:\n{clip(printed, MOST_OUTPUT // 2)}",
             self._cause(attempt.error, attempt),
             self._calls(owed),
@@ -57,7 +57,7 @@ class Feedback:
         if not attempts or not (error := attempts[-1].error):
             return self._calls(owed)
         cause = self._cause(replace(error, traceback=""), attempts[-1])
-        return _paragraphs(f"An earlier try failed, so take care. {cause}", self._calls(owed))
+        return paragraphs(f"An earlier try failed, so take care. {cause}", self._calls(owed))
 
     @property
     def _wanted(self) -> str:
@@ -120,7 +120,3 @@ class Feedback:
         arguments = [*map(reprlib.repr, call.args), *(f"{k}={reprlib.repr(v)}" for k, v in call.kwargs.items())]
         result = "timed out, with unknown effect" if outcome.error_type else reprlib.repr(outcome.value)
         return f"{call.name}({clip(', '.join(arguments), 300)}) -> {result}"
-
-
-def _paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))

@@ -26,6 +26,7 @@ from codeagent.core.errors import ConfigurationError, InputError, ParseError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
+from codeagent.core.text import paragraphs
 from codeagent.sandbox import Runtime
 
 _CALL = "arguments_of_this_call"
@@ -109,14 +110,13 @@ class Compiler(CodeAgent[Any]):
             f"{write_call(method, each.arguments)[0]} -> {json.dumps(as_data(each.result, []), ensure_ascii=False)}"
             for each in self._shown
         )
-        paragraphs = [
+        return paragraphs(
             self._interface.doc,
             describe_method(method, self.describer),
             f"It returns:\n{self.describer.describe_type(method.output)}",
             "\n".join(["Examples:", *shown]),
             f"Write `def {_function_name(method)}{method.outline}`.",
-        ]
-        return "\n\n".join(filter(None, paragraphs))
+        )
 
     def _first_fault(self, code: str) -> str | None:
         program = self._program(code)

@@ -27,6 +27,7 @@ from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.response import Response
 from codeagent.core.run import Run
+from codeagent.core.text import paragraphs
 from codeagent.tools import Tool
 from codeagent.tools.signature import Parameters
 from codeagent.typed.envelope import envelope_of
@@ -148,14 +149,13 @@ class AskedMethod(MethodAgent):
         shown = interface.methods.values() if self.history else [self.method]
         role = prompt_text("proxy_stateful" if self.history else "proxy")
         typed = reply_instructions(self.method.output, self.describer)
-        paragraphs = [
+        return paragraphs(
             self.prompt,
             role.format(name=interface.name, method=self.method.name),
             interface.doc,
             *(describe_method(each, self.describer) for each in shown),
             prompt_text("proxy_nothing") if self.method.returns_nothing else typed,
-        ]
-        return "\n\n".join(filter(None, paragraphs))
+        )
 
     def _example_turns(self, example: Example) -> tuple[Message, Message]:
         note = f"{prompt_text('proxy_stateful_example')} " if self.history else ""

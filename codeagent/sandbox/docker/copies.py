@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from codeagent.core.errors import ConfigurationError
-from codeagent.sandbox.limits import MB
+from codeagent.sandbox.limits import ENTRY_BYTES, MB
 from codeagent_guest.container.messages import CHUNK, Message
-
-_ENTRY_BYTES = 4096  # What even an empty file costs, so that the limit also bounds their number.
 
 
 class Copy(NamedTuple):
@@ -40,7 +38,7 @@ def list_copies(paths: Mapping[str, Path], disk_mb: int) -> list[Copy]:
     try:
         for inside, path in paths.items():
             for copy in _walk(inside, path.resolve()):
-                if (total := total + max(copy.size, _ENTRY_BYTES)) > disk_mb * MB:
+                if (total := total + max(copy.size, ENTRY_BYTES)) > disk_mb * MB:
                     raise ConfigurationError(
                         f"Shared paths are copied into the container, and with {path} they take more than "
                         f"{disk_mb:,} MB. Share less, or raise SandboxLimits(disk_mb=...)."

@@ -13,13 +13,12 @@ from typing import Any
 
 from codeagent.core.errors import SandboxError
 from codeagent.sandbox.launching import guest_command, guest_environment
-from codeagent.sandbox.limits import MB, SandboxLimits
+from codeagent.sandbox.limits import ENTRY_BYTES, MB, SandboxLimits
 from codeagent.sandbox.worker import Outgoing, Worker
 from codeagent_guest.folders import remove_folder
 from codeagent_guest.usage import Usage
 
 _READ_BYTES = 2**18
-_ENTRY_BYTES = 4096  # What even an empty file costs, so that the limit also bounds their number.
 _LOOK_SECONDS = 0.1
 
 
@@ -158,7 +157,7 @@ def _size_of(root: str) -> int:
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                total += max(entry.stat(follow_symlinks=False).st_size, _ENTRY_BYTES)
+                total += max(entry.stat(follow_symlinks=False).st_size, ENTRY_BYTES)
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
     return total
