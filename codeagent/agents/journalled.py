@@ -64,8 +64,7 @@ class JournalledRun(Generic[I, R]):
     # The four ways to begin.
 
     def start(self, input: I, messages: Sequence[Message] | None) -> Steps[R]:
-        opening = replace(self._opening_of(input), messages=None if messages is None else to_messages(messages))
-        lease, opening, thread = yield from Io(partial(self._create, input, opening))
+        lease, opening, thread = yield from Io(partial(self._create, input, messages))
         if lease:
             return (yield from self._live(lease, input, opening, thread, adds_turn=True))
         stored = yield from self._get(self._run_id)
@@ -137,17 +136,19 @@ class JournalledRun(Generic[I, R]):
             return digest(data).hex() if data else None
         return None
 
-    def _window(self, thread: int, input: I) -> Window:
+    def _window(self, thread: int, input: I, asked: list[Message] | None = None) -> Window:
         """Half of the context is left for the instructions, the tools' traffic and the reply."""
         size = min(model.context_window or ASSUMED_CONTEXT_WINDOW for model in self._run.models.values())
         agent = self._agent
-        fixed = [Message.system(agent.prompt), *agent.example_messages(), *agent.input_messages(input, self._run)]
+        asked = asked or agent.input_messages(input, self._run)
+        fixed = [Message.system(agent.prompt), *agent.example_messages(), *asked]
         return self._threads.window(thread, size // 2 - estimate_tokens(fixed))
 
-    def _create(self, input: I, opening: Opening) -> tuple[Lease | None, Opening, int | None]:
+    def _create(self, input: I, messages: Sequence[Message] | None) -> tuple[Lease | None, Opening, int | None]:
+        opening = replace(self._opening_of(input), messages=None if messages is None else to_messages(messages))
         thread = None if self._thread_name is None else self._threads.open(self._thread_name, self._scope)
         if thread is not None and opening.messages is None:
-            opening = replace(opening, window=self._window(thread, input))
+            opening = replace(opening, window=self._window(thread, input, opening.asked))
         opening = replace(opening, data=self._data_digest())
         return self._insert(input, opening, thread, None, []), opening, thread
 

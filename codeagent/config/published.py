@@ -6,21 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import core_schema
 
 from codeagent.config.kinds import AnyAgentFile
 from codeagent.config.project import ProjectFile
+from codeagent.typed.python_schema import UntitledSchema
 
 
-class _AsWritten(GenerateJsonSchema):
+class _AsWritten(UntitledSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         whole = super().model_schema(schema)
         key = getattr(schema["cls"], "shorthand", None)
         return {"anyOf": [whole["properties"][key], whole]} if key else whole
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:

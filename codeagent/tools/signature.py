@@ -12,11 +12,11 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
 from codeagent.core.run import RunContext
 from codeagent.core.text import clip
+from codeagent.typed.python_schema import UntitledSchema
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 MOST_PROBLEMS_SHOWN = 8
@@ -98,7 +98,7 @@ class FunctionParameters(Parameters):
 
     def json_schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]:
         try:
-            schema = self._model.model_json_schema(schema_generator=_Untitled)
+            schema = self._model.model_json_schema(schema_generator=UntitledSchema)
         except PydanticUserError as error:
             raise ConfigurationError(
                 f"A model cannot call {self.name}{self.visible}: a parameter has no JSON form. {error.message}"
@@ -164,12 +164,3 @@ def _field(parameter: Parameter) -> tuple[Any, Any]:
     elif parameter.kind is Parameter.VAR_KEYWORD:
         annotation, default = dict[str, annotation], {}
     return Annotated[annotation, Field(alias=parameter.name)], default
-
-
-class _Untitled(GenerateJsonSchema):
-    """A title that repeats the name only costs tokens."""
-
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False

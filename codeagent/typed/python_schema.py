@@ -8,12 +8,16 @@ from pydantic_core import core_schema
 from codeagent.typed.shape import PREPROCESSED, SYNONYMS, Schema
 
 
-class ModelSchema(GenerateJsonSchema):
+class UntitledSchema(GenerateJsonSchema):
+    """A title that repeats the field's name only costs tokens."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+
+class ModelSchema(UntitledSchema):
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
 

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.images.encoding import ImageSource, encode_images, is_pil_image, strictest_limits
-from codeagent.core.actions import Io, Steps
 from codeagent.core.errors import InputError
 from codeagent.core.messages import Image, Message, Part, Text
-from codeagent.core.response import Response
 from codeagent.core.run import Run
 
 R = TypeVar("R")
@@ -44,14 +40,14 @@ class ImageAndText:
 
 ImageInput = ImageAndText | str | Sequence[ImageAndText | str]
 
-_encoded_ahead: dict[Run, Message] = {}
-
 
 class ImageInputAgent(BaseAgent[ImageInput, R]):
     """An agent whose input becomes one turn, with each image ahead of its text."""
 
+    opens_slowly = True
+
     def input_messages(self, input: ImageInput, run: Run) -> list[Message]:
-        return [_encoded_ahead.get(run) or _to_message(input, run)]
+        return [_to_message(input, run)]
 
     def input_from(self, messages: list[Message]) -> list[ImageAndText]:
         """A store keeps the images only as they were sent."""
@@ -61,16 +57,6 @@ class ImageInputAgent(BaseAgent[ImageInput, R]):
             for part in message.parts
             if isinstance(part, Image | Text)
         ]
-
-    def steps(self, input: ImageInput, run: Run, messages: Sequence[Message] | None = None) -> Steps[Response[R]]:
-        """A photo takes long to encode, so that is done first, as I/O, which keeps it off an event loop."""
-        if messages is None:
-            with suppress(InputError):  # It comes again within the run, which makes a response of it.
-                _encoded_ahead[run] = yield from Io(partial(_to_message, input, run))
-        try:
-            return (yield from super().steps(input, run, messages))
-        finally:
-            _encoded_ahead.pop(run, None)
 
 
 def images_in(input: ImageInput) -> list[ImageSource]:
