@@ -60,7 +60,9 @@ def test_the_demo_is_answered_rightly_by_the_real_model():
     import pandas as pd
 
     small_model_folder()
-    done = subprocess.run(["make", "--no-print-directory", "demo"], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True)
+    done = subprocess.run(
+        ["make", "--no-print-directory", "demo"], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
+    )
     assert "toy-sized" in done.stdout
     assert SMALL_MODEL in done.stdout
     assert float(done.stdout.split()[-1]) == pytest.approx(pd.read_csv(ROOT / "examples/rides.csv").price.mean())

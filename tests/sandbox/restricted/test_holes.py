@@ -159,7 +159,7 @@ def test_an_enum_holds_no_reducer_of_its_own(unconfined):
     [
         "Policy('').visit(ast.Module([type('Novel', (ast.stmt,), {'_fields': ()})()], []))",
         "tree = ast.parse('import math'); tree.body[0].is_lazy = 1; Policy('').visit(tree)",
-        "tree = ast.parse('[x for x in y]'); tree.body[0].value.elt = ast.Starred(ast.Name('x')); Policy('').visit(tree)",
+        "tree = ast.parse('[x for x in y]'); tree.body[0].value.elt = ast.Starred(None); Policy('').visit(tree)",
     ],
     ids=["unknown", "lazy import", "unpacking in a comprehension"],
 )
