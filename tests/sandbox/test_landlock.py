@@ -9,6 +9,7 @@ import signal
 import struct
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 import venv
@@ -234,6 +235,21 @@ def test_root_can_share_another_users_private_file_and_no_other(landlock, tmp_pa
         assert sandbox.run("file.with_name('beside').read_text()").error.type == "PermissionError"
 
 
+def python_for_nobody(folder):
+    """An interpreter that an ordinary user can run, and the path that gives it this environment's packages."""
+
+    def is_reachable(path):
+        return all(parent.stat().st_mode & 0o001 for parent in path.parents)
+
+    python, packages = Path(sys.executable).resolve(), Path(sysconfig.get_path("purelib")).resolve()
+    if not is_reachable(python):
+        pytest.skip(f"an ordinary user cannot run {python}")
+    if not is_reachable(packages):
+        copy = os.link if packages.stat().st_dev == folder.stat().st_dev else shutil.copy
+        packages = shutil.copytree(packages, folder / "site-packages", copy_function=copy)
+    return python, f"{folder}{os.pathsep}{packages}"
+
+
 @needs_root
 def test_the_promise_holds_for_an_ordinary_user(landlock):
     with tempfile.TemporaryDirectory() as name:
@@ -244,9 +260,10 @@ def test_the_promise_holds_for_an_ordinary_user(landlock):
         tests = ["tests/sandbox/test_confinement.py", "tests/sandbox/test_limits.py"]
         options = ["-q", "--import-mode=importlib", "--confcutdir=tests/sandbox", f"--basetemp={folder}/temporary"]
         chosen = "landlock and (test_confinement or disk or threads)"
-        environment = {"PYTHONPATH": name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        python, path = python_for_nobody(folder)
+        environment = {"PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         done = subprocess.run(
-            [sys.executable, "-m", "pytest", *options, "-k", chosen, *tests],
+            [python, "-m", "pytest", *options, "-k", chosen, *tests],
             cwd=folder,
             env=environment,
             user=NOBODY,
