@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import Any
 
 
 class CancelSignal:
@@ -24,9 +26,11 @@ class CancelSignal:
                 for callback in self._callbacks:
                     callback()
 
-    def wait(self, seconds: float | None = None) -> bool:
-        """Sleep until the signal is set or the time is up, and say whether it is set."""
+    def wait(self, seconds: float | None = None, *, or_until: Future[Any] | None = None) -> bool:
+        """Sleep until the signal is set or the future is done. False means that the time ran out first."""
         woken = threading.Event()
+        if or_until is not None:
+            or_until.add_done_callback(lambda _: woken.set())
         with self.calling(woken.set):
             return woken.wait(seconds)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future
 from dataclasses import replace
@@ -11,7 +10,6 @@ from functools import partial
 from typing import TypeVar
 
 from codeagent.core.actions import Io, Steps, TimedOut, sleep
-from codeagent.core.cancel import CancelSignal
 from codeagent.core.effects import CallModel
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.events import ReasoningDelta, Retry, TextDelta
@@ -87,12 +85,9 @@ def _in_turn(model: Model, run: Run, attempt: Callable[[CallOptions], Steps[T]])
 def _wait_for_slot(slot: Future[None], run: Run) -> Steps[None]:
     seconds = run.budget.seconds_left()
 
-    def blocking(cancel: CancelSignal = run.session.cancel) -> None:
-        woken = threading.Event()
-        slot.add_done_callback(lambda _: woken.set())
-        with cancel.calling(woken.set):
-            if not woken.wait(seconds):
-                raise TimedOut
+    def blocking() -> None:
+        if not run.session.cancel.wait(seconds, or_until=slot):
+            raise TimedOut
 
     async def awaitable() -> None:
         if not (await asyncio.wait([asyncio.wrap_future(slot)], timeout=seconds))[0]:

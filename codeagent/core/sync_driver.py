@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import queue
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
@@ -82,11 +81,8 @@ def _on_background_loop() -> bool:
 
 
 def _await(future: Future[T], seconds: float | None, cancel: CancelSignal) -> T:
-    woken = threading.Event()
-    future.add_done_callback(lambda _: woken.set())
     try:
-        with cancel.calling(woken.set):
-            woken.wait(seconds)
+        cancel.wait(seconds, or_until=future)
         if not future.done():
             raise Cancelled if cancel.is_set() else TimedOut
         return future.result()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
-import json
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,6 +13,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter
 
 from codeagent.core import errors
+from codeagent.core.digest import digest
 from codeagent.core.effects import CallModel, CallTool, ContinueCode, Effect
 from codeagent.core.errors import AgentError, ErrorCode
 from codeagent.core.execution import CallOutcome, Execution, HostCall
@@ -45,10 +44,6 @@ def type_argument(subclass: type, generic: type) -> Any:
     bases = (base for each in subclass.__mro__ for base in vars(each).get("__orig_bases__", ()))
     found = next((get_args(base)[0] for base in bases if get_origin(base) is generic), Any)
     return Any if isinstance(found, TypeVar) else found
-
-
-def digest(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def error_to_json(error: AgentError) -> Json:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import threading
@@ -15,6 +14,7 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
 
+from codeagent.core.digest import digest
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.messages import ToolResult
 from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
@@ -116,8 +116,7 @@ def _read(path: Path) -> _Recording:
 
 
 def _digest(request: ModelRequest) -> str:
-    data = _REQUEST.dump_python(request, mode="json", exclude_defaults=True)
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]
+    return digest(_REQUEST.dump_python(request, mode="json", exclude_defaults=True))
 
 
 def _asked(request: ModelRequest) -> str:

@@ -9,6 +9,7 @@ from codeagent.agents.code.syntax import names_bound, parse_quietly
 from codeagent.agents.dialogue import prompt_text
 from codeagent.core.messages import Message, Text
 from codeagent.core.run import Run
+from codeagent.core.text import paragraphs
 
 if TYPE_CHECKING:
     from codeagent.agents.code.agent import CodeAgent
@@ -30,9 +31,7 @@ def system_prompt(agent: CodeAgent[Any], run: Run) -> str:
         agent.describer.describe_symbol(name, value, private=agent.private) for name, value in run.symbols.items()
     ]
     variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
-    return "\n\n".join(
-        filter(None, [" ".join(rules), run.runtime.advice, agent.prompt, _output_form(agent), variables])
-    )
+    return paragraphs(" ".join(rules), run.runtime.advice, agent.prompt, _output_form(agent), variables)
 
 
 def as_task(messages: list[Message], agent: CodeAgent[Any], run: Run, prefix: str) -> list[Message]:
