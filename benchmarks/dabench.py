@@ -17,8 +17,7 @@ import smolagents
 
 from benchmarks.measure import read_cases, report
 from benchmarks.questions import MODEL, MOST_REPLY_TOKENS, TABLES, show
-from codeagent import AgentError, ChatAgent, Limits, Message, Response, Usage, get_model
-from codeagent.agents import evaluation
+from codeagent import AgentError, ChatAgent, Limits, Message, Response, Usage, get_model, learning
 from codeagent.data import read_table
 
 DABENCH_TOLERANCE = 1e-6  # Its questions say how to round.
@@ -84,7 +83,7 @@ def peer_score(case, model, calls):
     # Out of steps, it asks the model once more, for an answer in prose. That counts if it is right.
     error = None if run.state == "success" or case.accepts(answer) else AgentError("It ran out of steps.")
     response = Response(answer, error, model.usage, duration=time.monotonic() - started, model=model.model_id)
-    return evaluation.Score.of(case, response)
+    return learning.Score.of(case, response)
 
 
 def _leniently(value, expected):
@@ -113,14 +112,14 @@ def main(arguments=None):
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         (file := Path("dabench.jsonl")).write_text("".join(json.dumps(row) + "\n" for row in sample))
         model, limits = get_model(given.model, **options), Limits(model_calls=given.calls)
-        ours = evaluation.evaluate(file, model, tables=TABLES, concurrency=1, on_case=show, limits=limits)
+        ours = learning.evaluate(file, model, tables=TABLES, concurrency=1, on_case=show, limits=limits)
         print(f"codeagent: {ours}", file=sys.stderr)
         theirs = []
-        for case in evaluation.read_cases(file, TABLES):
+        for case in learning.read_cases(file, TABLES):
             theirs.append(peer_score(case, SameModel(given.model, options), given.calls))
             show(case, theirs[-1])
     work = f"DABench, {len(sample)} of {len(rows)} {given.level or 'usable'} questions, {given.calls} calls, {model.id}"
-    report(work, ours, f"smolagents {evaluation.Scoreboard(tuple(theirs))}")
+    report(work, ours, f"smolagents {learning.Scoreboard(tuple(theirs))}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import smolagents
 
 from benchmarks.measure import CASES, compare, read_cases, report
 from codeagent import ChatAgent, CodeAgent, Message, get_model
-from codeagent.agents.evaluation import evaluate
+from codeagent.learning import evaluate
 from codeagent.testing import ScriptedModel
 
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -17,8 +17,8 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from benchmarks.measure import compare, median_ms, report
 from benchmarks.model_server import USAGE, Connection
 from codeagent import ChatAgent, get_model
-from codeagent.core.tracing import OpenTelemetry
 from codeagent.tools.mcp import McpServer
+from codeagent.tracing import OpenTelemetry
 
 MCP_COMMAND = [sys.executable, Path(__file__).parents[1] / "tests" / "support" / "mcp_server.py"]
 ANSWER = "2 3 4"

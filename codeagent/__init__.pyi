@@ -1,8 +1,6 @@
 from .agents.base import BaseAgent as BaseAgent
 from .agents.chat import ChatAgent as ChatAgent
 from .agents.code.agent import CodeAgent as CodeAgent
-from .agents.code.analyst import Analyst as Analyst
-from .agents.code.analyst import ask as ask
 from .agents.code.conversation import Conversation as Conversation
 from .agents.code.program import Program as Program
 from .agents.code.request import CodeRequest as CodeRequest
@@ -10,7 +8,6 @@ from .agents.code.result import CodeFailed as CodeFailed
 from .agents.code.result import CodeResult as CodeResult
 from .agents.code.result import CodeStatus as CodeStatus
 from .agents.describer import Describer as Describer
-from .agents.evaluation import evaluate as evaluate
 from .agents.images.generation import ImageGenerationAgent as ImageGenerationAgent
 from .agents.images.input import ImageAndText as ImageAndText
 from .agents.images.parsed import ParsedImageAgent as ParsedImageAgent
@@ -19,6 +16,8 @@ from .agents.images.response import ImageResponse as ImageResponse
 from .agents.parsed import ParsedAgent as ParsedAgent
 from .agents.parsed import ParsedResponse as ParsedResponse
 from .agents.proxy.agent import ProxyAgent as ProxyAgent
+from .analysis.analyst import Analyst as Analyst
+from .analysis.analyst import ask as ask
 from .config import load_agent as load_agent
 from .core.errors import AgentError as AgentError
 from .core.errors import ConfigurationError as ConfigurationError
@@ -40,8 +39,8 @@ from .core.messages import Message as Message
 from .core.model import Model as Model
 from .core.response import Response as Response
 from .core.run import RunContext as RunContext
-from .core.tracing import OpenTelemetry as OpenTelemetry
 from .core.usage import Usage as Usage
+from .learning import evaluate as evaluate
 from .models import get_model as get_model
 from .models.images import ImageModel as ImageModel
 from .models.images import get_image_model as get_image_model
@@ -49,5 +48,6 @@ from .store import Store as Store
 from .tools import Tool as Tool
 from .tools import tool as tool
 from .tools.mcp import McpServer as McpServer
+from .tracing import OpenTelemetry as OpenTelemetry
 from .typed import parse as parse
 from .typed import parse_with_repairs as parse_with_repairs

@@ -29,7 +29,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_two_packages_and_their_data(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"codeagent", "codeagent_guest"}
-    assert {"codeagent/py.typed", "codeagent/__init__.pyi", "codeagent/agents/prompts/code.txt"} <= set(names)
+    assert {"codeagent/py.typed", "codeagent/__init__.pyi", "codeagent/agents/code/report/report.html"} <= set(names)
     assert any(name.endswith("Dockerfile") for name in names)
 
 

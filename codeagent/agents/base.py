@@ -19,8 +19,7 @@ from codeagent.core.actions import Steps
 from codeagent.core.effects import Compute, Delegate, Flow
 from codeagent.core.errors import AgentError
 from codeagent.core.events import Event, Finished
-from codeagent.core.interceptors import intercept
-from codeagent.core.interpreter import interpret, take_step
+from codeagent.core.interpreter import intercept, interpret, take_step
 from codeagent.core.limits import Budget, Limits, require_price
 from codeagent.core.messages import Message
 from codeagent.core.model import Model

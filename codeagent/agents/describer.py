@@ -16,6 +16,6 @@ class Describer:
 
     def describe_symbol(self, name: str, value: Any, *, private: bool) -> str:
         """With `private`, the text may hold names and types but no value."""
-        from codeagent.agents.code.symbols import describe_symbol
+        from codeagent.agents.symbol_descriptions import describe_symbol
 
         return describe_symbol(name, value, private=private)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from codeagent.core.effects import CallModel, Flow
@@ -72,8 +70,3 @@ def _to_message(item: Any) -> Message:
         f"The input {clip(repr(item), 200)} is not text. "
         'Give a string, a Message, a dict such as {"role": "user", "content": "Hello"}, or a list of them.'
     )
-
-
-@cache
-def prompt_text(name: str) -> str:
-    return (Path(__file__).parent / "prompts" / f"{name}.txt").read_text(encoding="utf-8").strip()

@@ -18,7 +18,7 @@ from codeagent.core.messages import Message
 from codeagent.core.run import Layer, Run
 from codeagent.core.text import clip
 from codeagent.sandbox import stored_values, values
-from codeagent.sandbox.symbols import kind_of
+from codeagent.sandbox.symbols import symbol_kind
 from codeagent.store import Store, rewind
 from codeagent.store.codec import Codec, error_to_json, from_json, to_json, type_argument
 from codeagent.store.journal import Journal, Recorder, Replayer
@@ -131,7 +131,9 @@ class JournalledRun(Generic[I, R]):
             ) from None
 
     def _data_digest(self) -> str | None:
-        data = {name: value for name, value in sorted(self._run.symbols.items()) if kind_of(value) in ("data", "path")}
+        data = {
+            name: value for name, value in sorted(self._run.symbols.items()) if symbol_kind(value) in ("data", "path")
+        }
         with suppress(Exception):  # What cannot be walked is not data, and the sandbox will say so.
             return digest(data).hex() if data else None
         return None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from codeagent.agents.describer import Describer
     from codeagent.core.events import Event
-    from codeagent.core.interceptors import Interceptor
+    from codeagent.core.interpreter import Interceptor
     from codeagent.core.model import Model
     from codeagent.core.run import Approver, Layer
     from codeagent.store import Store

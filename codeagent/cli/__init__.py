@@ -82,7 +82,7 @@ def _before_any_command(
 def _start_sandbox_early(arguments: Sequence[str]) -> None:
     """The sandbox can be loading pandas while the arguments are parsed. A wrong guess costs only time."""
     if arguments and arguments[0] in ("ask", "chat", "rerun") and not any(map(_OTHER_SANDBOX.match, arguments)):
-        from codeagent.agents.code.fitting import start_for
+        from codeagent.analysis.source import start_for
 
         # This process only reads the files. OpenBLAS's idle threads would spin on the core that the sandbox needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -43,8 +43,8 @@ def ask(
     files = f.given_or_piped(files)
     sandboxes = None if show_prompt else sandbox.started_for(files)
 
-    from codeagent.agents.code.analyst import Analyst
-    from codeagent.agents.code.rerunning import checked_program
+    from codeagent.analysis.analyst import Analyst
+    from codeagent.analysis.rerun import checked_program
     from codeagent.cli.answers import announce_saved, deliver
     from codeagent.cli.progress import follow, heading, spend_line
     from codeagent.data import check_destination, check_free

@@ -25,7 +25,7 @@ def chat(
     reader: f.ReaderOptions,
 ) -> None:
     """Ask one question after another. Variables and history stay between them."""
-    from codeagent.agents.code.analyst import Analyst
+    from codeagent.analysis.analyst import Analyst
     from codeagent.cli.answers import deliver
     from codeagent.cli.progress import follow, spend_line
 

@@ -17,7 +17,7 @@ from codeagent.core.errors import AgentError
 from codeagent.core.text import clip
 
 if TYPE_CHECKING:
-    from codeagent.agents.evaluation import Case, Score, Scoreboard
+    from codeagent.learning import Case, Score, Scoreboard
 
 _STYLES = {"right": "green", "wrong": "red", "failed": "yellow", "skipped": "magenta"}
 _INDENT = " " * 9
@@ -45,8 +45,8 @@ def score_cases(
     reader: f.ReaderOptions,
 ) -> None:
     """Score a model on questions with known answers. Run it again to go on where it stopped."""
-    from codeagent.agents.evaluation import evaluate, read_cases
     from codeagent.data import ReadWarning
+    from codeagent.learning import evaluate, read_cases
 
     read_cases(cases, tables)  # A fault in them should not wait for a model's download.
     examined = model.chosen()

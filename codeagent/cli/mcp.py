@@ -10,8 +10,7 @@ from typer import Argument
 from codeagent.cli import files as f
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr
-from codeagent.core.errors import InputError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import InputError, needs_extra
 
 
 def mcp(
@@ -23,7 +22,7 @@ def mcp(
     reader: f.ReaderOptions,
 ) -> None:
     """Serve the sandbox to an MCP client, over stdin and stdout."""
-    from codeagent.agents.code.fitting import read_while_starting
+    from codeagent.analysis.source import read_while_starting
     from codeagent.data import load_inputs
     from codeagent.data.reading import STDIN
 

@@ -64,7 +64,7 @@ class SandboxOptions(OptionGroup):
 
     def started_for(self, files: Sequence[str]) -> Runtime | None:
         """The chosen runtime, or None for the default, loading pandas meanwhile. Call it before any heavy import."""
-        from codeagent.agents.code.fitting import start_for
+        from codeagent.analysis.source import start_for
 
         runtime = None if self == SandboxOptions() else self.chosen()
         start_for(files, runtime)
@@ -105,7 +105,7 @@ def chosen_type(type_name: str | None, schema: str | None) -> Any:
     if type_name is not None and schema is not None:
         raise ConfigurationError("--type and --schema both give the answer's type. Leave one out.")
     if type_name is not None:
-        from codeagent.agents.code.type_names import type_named
+        from codeagent.typed.type_names import type_named
 
         return type_named(type_name)
     if schema is None:

@@ -39,7 +39,7 @@ def rerun(
     sandboxes = sandbox.started_for(files or [str(script)])
 
     from codeagent.agents.code.program import Program
-    from codeagent.agents.code.rerunning import read_for
+    from codeagent.analysis.rerun import read_for
     from codeagent.cli.answers import deliver
     from codeagent.cli.progress import show_output
     from codeagent.data import check_destination
@@ -66,8 +66,8 @@ def rerun(
 def _repaired(
     failed: CodeResult[Any], inputs: Inputs, script: Path, console: Console, **settings: Any
 ) -> CodeResult[Any]:
-    from codeagent.agents.code.analyst import Analyst
-    from codeagent.agents.code.rerunning import checked_program, repair_request
+    from codeagent.analysis.analyst import Analyst
+    from codeagent.analysis.rerun import checked_program, repair_request
     from codeagent.cli.answers import announce_saved
     from codeagent.cli.progress import follow
     from codeagent.data import save_new

@@ -13,8 +13,7 @@ from typer import Argument, Option
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr
 from codeagent.config.imports import load_object
-from codeagent.core.errors import ConfigurationError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import ConfigurationError, needs_extra
 
 
 def serve(

@@ -111,7 +111,7 @@ class TypedFile(AgentFile):
     parser_prompt: str | None = None
 
     def arguments(self, document: Document) -> dict[str, Any]:
-        from codeagent.agents.parsed_flow import example_reply
+        from codeagent.agents.parsed import example_reply
         from codeagent.typed.output import output_type
 
         with document.at("output"):
@@ -181,7 +181,7 @@ class CodeFile(AgentFile):
         options |= self.given("fix_iterations", "fix_retries") | {"output_type": self.output}
         if not self.files:
             return CodeAgent(**options)
-        from codeagent.agents.code.analyst import Analyst
+        from codeagent.analysis.analyst import Analyst
 
         try:
             return Analyst(*(document.folder / file for file in self.files), **options)

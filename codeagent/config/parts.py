@@ -29,7 +29,7 @@ def _output(value: Any, around: Surroundings) -> Any:
         raise ConfigurationError("Expected a type such as list[str], module:Type, a JSON Schema or its file.")
     if ":" in value or value.lower().endswith((".json", ".yaml", ".yml")):
         return load_schema(value, around.folder)
-    from codeagent.agents.code.type_names import type_named
+    from codeagent.typed.type_names import type_named
 
     return type_named(value)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -177,3 +179,15 @@ class RunDiverged(AgentError):
             "Use the agent and the symbols that it was recorded with, or go on from there with agent.fork()."
         )
         self.step = step
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the imports of an extra, so that a missing one is an error with the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as missing:
+        raise ConfigurationError(
+            f"{purpose} needs the package {missing.name!r}, which comes with the `{extra}` extra. "
+            f'In your clone of codeagent, run: pip install ".[{extra}]"'
+        ) from missing

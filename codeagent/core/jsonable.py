@@ -1,7 +1,9 @@
 """Any value of ours, as data that `json.dumps` accepts."""
 
 import base64
+import hashlib
 import io
+import json
 import math
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -112,3 +114,7 @@ def _records(frame: Any) -> Any:
     if len(set(columns)) < len(columns):
         return {"columns": columns, "rows": rows}
     return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def json_digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]

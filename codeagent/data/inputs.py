@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from codeagent.core.errors import InputError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import InputError, needs_extra
 from codeagent.data.names import symbol_name
 from codeagent.data.options import FORMATS, ReadOptions
 from codeagent.data.reading import STDIN, as_source

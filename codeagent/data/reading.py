@@ -7,8 +7,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from codeagent.core.errors import InputError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import InputError, needs_extra
 from codeagent.data.options import ReadOptions, spell_option
 
 if TYPE_CHECKING:

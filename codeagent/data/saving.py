@@ -9,8 +9,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from codeagent.core.errors import InputError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.text import printable
 
 WRITABLE = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl")

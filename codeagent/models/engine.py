@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from codeagent.core.errors import ConfigurationError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import ConfigurationError, needs_extra
 from codeagent.core.text import clip
 
 _FILES: dict[str, Any] = {"allow_patterns": ["*.json", "*.jinja", "*.safetensors"], "ignore_patterns": ["*/*"]}

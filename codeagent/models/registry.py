@@ -6,11 +6,12 @@ import os
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.gate import CallPolicy
 from codeagent.core.model import Model
+from codeagent.core.usage import Usage
 from codeagent.models.base import ProviderModel
 from codeagent.models.providers import PROVIDERS, Provider
 from codeagent.models.settings import Settings
@@ -114,3 +115,27 @@ def _status(provider: Provider) -> tuple[bool, str]:
         if not (which("ollama") or os.environ.get("OLLAMA_HOST")):
             return False, "install Ollama, or set OLLAMA_HOST"
     return True, f"calls {address.origin}"
+
+
+class NoModel(Model):
+    provider, name = "none", "none"
+
+    def __init__(self, how_to_choose: str) -> None:
+        self._how_to_choose = how_to_choose
+
+    def refuse(self, *_: object, **__: object) -> NoReturn:
+        raise ConfigurationError(self._how_to_choose)
+
+    complete = complete_async = stream = stream_async = refuse
+
+    def cost(self, usage: Usage) -> float:
+        return 0.0
+
+
+def model_if_chosen(model: Model | str | None) -> Model:
+    try:
+        return get_model(model)
+    except ConfigurationError as error:
+        if model is not None:
+            raise
+        return NoModel(error.message)

@@ -40,7 +40,7 @@ def expose(target: object, *methods: str) -> Exposed:
     return Exposed(target, methods or _public_methods(target))
 
 
-def kind_of(value: object) -> SymbolKind:
+def symbol_kind(value: object) -> SymbolKind:
     if isinstance(value, Exposed):
         return "object"
     if isinstance(value, Path):
@@ -55,7 +55,7 @@ def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any
     functions = {}
     for name, value in (symbols or {}).items():
         _check(name, value)
-        match kind_of(value):
+        match symbol_kind(value):
             case "function":
                 functions[name] = _tool(value, name)
             case "object":
@@ -87,7 +87,7 @@ class Symbols:
         copied = {
             name: _with_shared_paths(name, value, share)
             for name, value in (symbols or {}).items()
-            if kind_of(value) in ("data", "path")
+            if symbol_kind(value) in ("data", "path")
         }
         return cls(_encoded(copied), paths, functions)
 

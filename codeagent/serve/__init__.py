@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import needs_extra
 
 if TYPE_CHECKING:
     from codeagent.serve.router import agent_router

@@ -13,7 +13,7 @@ from mcp import types
 from mcp.server.mcpserver import MCPServer
 from pydantic import Field
 
-from codeagent.agents.code.symbols import describe_symbol
+from codeagent.agents.symbol_descriptions import describe_symbol
 from codeagent.core.errors import AgentError, ErrorCode
 from codeagent.core.execution import Artifact, Execution
 from codeagent.core.text import clip, printable

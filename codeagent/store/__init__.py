@@ -1,6 +1,6 @@
 """Threads and the journals of runs, in SQLite or PostgreSQL."""
 
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import needs_extra
 
 with needs_extra("store", "A Store"):
     from codeagent.store.journal import pause

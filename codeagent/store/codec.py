@@ -13,10 +13,10 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter
 
 from codeagent.core import errors
-from codeagent.core.digest import digest
 from codeagent.core.effects import CallModel, CallTool, ContinueCode, Effect
 from codeagent.core.errors import AgentError, ErrorCode
 from codeagent.core.execution import CallOutcome, Execution, HostCall
+from codeagent.core.jsonable import json_digest
 from codeagent.core.messages import Message
 from codeagent.core.text import clip
 from codeagent.store.records import Json
@@ -134,9 +134,9 @@ class Codec:
         return {
             "new": [to_json(message, Message) for message in new],
             "request": {
-                "messages": digest(digests),
-                "tools": digest([[each.name, each.description, each.parameters] for each in request.tools]),
-                "output type": request.output and digest(request.output.schema),
+                "messages": json_digest(digests),
+                "tools": json_digest([[each.name, each.description, each.parameters] for each in request.tools]),
+                "output type": request.output and json_digest(request.output.schema),
                 "temperature": request.temperature,
                 **self._fields(effect, but="request"),
             },
@@ -144,7 +144,7 @@ class Codec:
 
     def _digest(self, message: Message) -> str:
         if id(message) not in self._digests:
-            self._digests[id(message)] = message, digest(to_json(message, Message))
+            self._digests[id(message)] = message, json_digest(to_json(message, Message))
         return self._digests[id(message)][1]
 
     def _fields(self, effect: Effect[Any], but: str = "") -> Json:

@@ -17,8 +17,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, OperationalError, SQLAlchemyError
 
-from codeagent.core.errors import ConfigurationError, StoreError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import ConfigurationError, StoreError, needs_extra
 from codeagent.store.tables import REVISION, VERSION_TABLE
 
 BUSY_SECONDS = 30

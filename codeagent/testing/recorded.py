@@ -14,8 +14,8 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
 
-from codeagent.core.digest import digest
 from codeagent.core.errors import ConfigurationError
+from codeagent.core.jsonable import json_digest
 from codeagent.core.messages import ToolResult
 from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
 from codeagent.core.text import clip
@@ -116,7 +116,7 @@ def _read(path: Path) -> _Recording:
 
 
 def _digest(request: ModelRequest) -> str:
-    return digest(_REQUEST.dump_python(request, mode="json", exclude_defaults=True))
+    return json_digest(_REQUEST.dump_python(request, mode="json", exclude_defaults=True))
 
 
 def _asked(request: ModelRequest) -> str:

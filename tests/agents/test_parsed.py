@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 from pydantic import AfterValidator, BaseModel, Field
 
 from codeagent import ConfigurationError, Describer, NoAnswer, ParsedAgent, ParseError, ReplyCutOff, ReplyRefused
-from codeagent.agents.parsed_flow import ask_typed
+from codeagent.agents.parsed import ask_typed
 from codeagent.core.events import ListItem, PartialObject, Retry, TextDelta
 from codeagent.core.messages import Message
 from codeagent.core.model import Reply

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from codeagent.agents.code.analyst import ask
+from codeagent.analysis.analyst import ask
 from codeagent.data import ReadWarning
 from tests.support.cli import codeagent, coding_server, start
 from tests.support.code import writes

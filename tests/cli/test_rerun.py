@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from codeagent.agents.code.analyst import ask
+from codeagent.analysis.analyst import ask
 from tests.support.cli import codeagent
 from tests.support.code import writes
 

@@ -14,8 +14,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from codeagent import ChatAgent, CodeAgent, ModelError, ToolError, tool
-from codeagent.core.tracing import OpenTelemetry
 from codeagent.testing import ScriptedModel
+from codeagent.tracing import OpenTelemetry
 from tests.support.tool_runs import calling
 
 

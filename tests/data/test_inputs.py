@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from codeagent.agents.code.fitting import read_while_starting, start_for
+from codeagent.analysis.source import read_while_starting, start_for
 from codeagent.core.errors import InputError
 from codeagent.data import Inputs, Origin, ReadOptions, load_inputs, read_table, reload_inputs
 from codeagent.sandbox import LandlockRuntime, SandboxLimits

@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field, SecretStr, TypeAdapter, computed_field
 
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.sandbox import expose
-from codeagent.sandbox.symbols import host_functions, kind_of
+from codeagent.sandbox.symbols import host_functions, symbol_kind
 from codeagent.tools import RunContext, Tool
 from tests.support import tables
 from tests.support.runtimes import run, value_of
@@ -258,7 +258,7 @@ def test_kinds_and_host_functions():
         "object": [Shelf(), expose(ORDER, "model_dump")],
     }
     for kind, values in kinds.items():
-        assert [kind_of(value) for value in values] == [kind] * len(values)
+        assert [symbol_kind(value) for value in values] == [kind] * len(values)
     assert list(host_functions({"n": 1, "size": len, "db": Shelf()})) == ["size", "db.get", "db.itself"]
 
 
@@ -266,7 +266,7 @@ def test_telling_the_kind_of_a_bulky_value_does_not_read_it(monkeypatch):
     values = [pd.DataFrame({"n": [1]}), np.array([None]), Image.new("L", (1, 1))]
     for reader in ("pandas.DataFrame.items", "numpy.ascontiguousarray", "PIL.Image.Image.tobytes"):
         monkeypatch.delattr(reader)
-    assert [kind_of(value) for value in values] == ["data"] * 3
+    assert [symbol_kind(value) for value in values] == ["data"] * 3
 
 
 class Login(BaseModel):

@@ -23,7 +23,7 @@ from codeagent.core.run import Run, Session, Step
 from codeagent.data import Inputs, Origin
 from codeagent.data.saving import write_file
 from codeagent.sandbox import Runtime, default_runtime
-from codeagent.sandbox.symbols import kind_of
+from codeagent.sandbox.symbols import symbol_kind
 from codeagent.typed.convert import code_output_type, convert, require_present
 from codeagent.typed.output import OutputType
 
@@ -68,7 +68,7 @@ class Program(Generic[T]):
 
     @classmethod
     def written_for(cls, symbols: Mapping[str, Any], code: str, **settings: Any) -> Program[Any]:
-        data = {name: value for name, value in symbols.items() if kind_of(value) in ("data", "path")}
+        data = {name: value for name, value in symbols.items() if symbol_kind(value) in ("data", "path")}
         return cls(code, tuple(symbols), data=data, **settings)
 
     @classmethod
@@ -151,7 +151,7 @@ class Program(Generic[T]):
 
     def _refusal(self, inputs: Inputs) -> ExecutionError | None:
         # Even the very same object may have been changed in place.
-        if not any(kind_of(value) in ("data", "path") for value in inputs.symbols.values()):
+        if not any(symbol_kind(value) in ("data", "path") for value in inputs.symbols.values()):
             return None
         changes = column_changes(self.code, self.table_columns, inputs.columns)
         if texts := [change.text for change in changes if change.matters]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from codeagent.agents import prompts
 from codeagent.agents.code.result import fenced
 from codeagent.agents.code.syntax import names_bound, parse_quietly
-from codeagent.agents.dialogue import prompt_text
 from codeagent.core.messages import Message, Text
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 def system_prompt(agent: CodeAgent[Any], run: Run) -> str:
     assert run.runtime
     language = run.runtime.language
-    rules = [prompt_text("code").format(language=language.capitalize(), label=language.lower())]
+    rules = [prompts.CODE.format(language=language.capitalize(), label=language.lower())]
     wanted = {
-        "code_look": agent.output and not agent.private,
-        "code_private": agent.private,
-        "code_figures": agent.show_figures,
-        "code_eval_format": agent.eval_format,
-        "code_no_answer": True,
+        prompts.CODE_LOOK: agent.output and not agent.private,
+        prompts.CODE_PRIVATE: agent.private,
+        prompts.CODE_FIGURES: agent.show_figures,
+        prompts.CODE_EVAL_FORMAT: agent.eval_format,
+        prompts.CODE_NO_ANSWER: True,
     }
-    rules += [prompt_text(name) for name, applies in wanted.items() if applies]
+    rules += [rule for rule, applies in wanted.items() if applies]
     symbols = [
         agent.describer.describe_symbol(name, value, private=agent.private) for name, value in run.symbols.items()
     ]

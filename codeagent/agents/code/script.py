@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from codeagent.agents.code.recorded_type import recorded_type
 from codeagent.agents.code.syntax import names_read, parse, parse_quietly
 from codeagent.core.errors import InputError
 from codeagent.core.text import printable
 from codeagent.data import Origin, ReadOptions
+from codeagent.typed.recorded_type import recorded_type
 
 if TYPE_CHECKING:
     from codeagent.agents.code.program import Program

@@ -17,7 +17,7 @@ from codeagent.core.events import CodeEnded, CodeStarted
 from codeagent.core.execution import Artifact, CallOutcome, Execution, ExecutionError, HostCall
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Run
-from codeagent.sandbox.symbols import host_functions, kind_of
+from codeagent.sandbox.symbols import host_functions, symbol_kind
 from codeagent.tools.calls import use_tool
 
 
@@ -151,6 +151,6 @@ def _rerun(step: Step) -> Flow[bool]:
 def _snapshot(outcome: CallOutcome) -> CallOutcome:
     """A function may return a list of its own and change it later."""
     try:
-        return copy.deepcopy(outcome) if kind_of(outcome.value) == "data" else outcome
+        return copy.deepcopy(outcome) if symbol_kind(outcome.value) == "data" else outcome
     except Exception:  # What cannot be copied is not data, and the sandbox will refuse it.
         return outcome

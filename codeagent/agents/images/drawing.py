@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
-from codeagent.agents.dialogue import converse, prompt_text, require_whole
+from codeagent.agents import prompts
+from codeagent.agents.dialogue import converse, require_whole
 from codeagent.agents.images.encoding import image_parts
 from codeagent.agents.images.response import ImageResponse
 from codeagent.core.actions import Io, Steps
@@ -71,7 +72,7 @@ def _write_prompt(run: Run, messages: list[Message], model: ImageModel) -> Flow[
         rewrites += 1
         yield from Emit(Retry(problem, reset=True))
         words = max(limit // (7 + 2 * rewrites), 1)  # Models count words better than characters.
-        messages.append(Message.user(prompt_text("image_rewrite").format(problem=problem, words=words)))
+        messages.append(Message.user(prompts.IMAGE_REWRITE.format(problem=problem, words=words)))
     return prompt
 
 

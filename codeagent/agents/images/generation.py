@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Unpack
 
+from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
-from codeagent.agents.dialogue import TextInput, prompt_text
+from codeagent.agents.dialogue import TextInput
 from codeagent.agents.images.drawing import ROLE, draw
 from codeagent.agents.images.response import ImageResponse
 from codeagent.agents.options import AgentOptions
@@ -46,7 +47,7 @@ class ImageGenerationAgent(BaseAgent[TextInput, ImageResponse]):
 
     def instructions(self, run: Run) -> str:
         limit = self.image_model.max_prompt_length
-        task = prompt_text("image_generate").format(width=self.width, height=self.height, limit=limit)
+        task = prompts.IMAGE_GENERATE.format(width=self.width, height=self.height, limit=limit)
         return f"{task}\n\n{self.prompt}".strip()
 
     def flow(self, input: TextInput, messages: list[Message], run: Run) -> Flow[ImageResponse]:

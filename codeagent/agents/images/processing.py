@@ -6,7 +6,8 @@ import base64
 from pathlib import Path
 from typing import Unpack
 
-from codeagent.agents.dialogue import converse, prompt_text
+from codeagent.agents import prompts
+from codeagent.agents.dialogue import converse
 from codeagent.agents.images.drawing import ROLE, checked_image, draw
 from codeagent.agents.images.encoding import image_parts
 from codeagent.agents.images.input import ImageInput, ImageInputAgent, images_in
@@ -41,7 +42,7 @@ class ImageProcessingAgent(ImageInputAgent[ImageResponse]):
             run.models[ROLE] = self.image_model
 
     def instructions(self, run: Run) -> str:
-        task = prompt_text("image_edit").format(limit=self.image_model.max_prompt_length) if self.image_model else ""
+        task = prompts.IMAGE_EDIT.format(limit=self.image_model.max_prompt_length) if self.image_model else ""
         return f"{task}\n\n{self.prompt}".strip()
 
     def flow(self, input: ImageInput, messages: list[Message], run: Run) -> Flow[ImageResponse]:

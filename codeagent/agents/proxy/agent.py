@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from codeagent.agents.durable import as_store
 from codeagent.agents.options import AgentOptions, reject_unknown
-from codeagent.agents.parsed_flow import checked_retries
+from codeagent.agents.parsed import checked_retries
 from codeagent.agents.proxy.calling import as_function
 from codeagent.agents.proxy.examples import Example, record_example
 from codeagent.agents.proxy.history import History
@@ -17,9 +17,9 @@ from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Method
 from codeagent.agents.proxy.method_agents import AskedMethod, MethodAgent
 from codeagent.agents.proxy.metrics import Meter, MethodMetrics
-from codeagent.agents.proxy.no_model import NoModel, model_if_chosen
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.model import Model
+from codeagent.models.registry import NoModel, model_if_chosen
 
 if TYPE_CHECKING:
     from codeagent.sandbox import Runtime

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeFailed
-from codeagent.agents.dialogue import prompt_text
 from codeagent.agents.options import AgentOptions
 from codeagent.agents.proxy.checks import distinct, fault, split
 from codeagent.agents.proxy.examples import Example
@@ -86,7 +86,7 @@ class Compiler(CodeAgent[Any]):
         return self._program(code)
 
     def instructions(self, run: Run) -> str:
-        return "\n\n".join(filter(None, [prompt_text("proxy_compile"), self.prompt]))
+        return "\n\n".join(filter(None, [prompts.PROXY_COMPILE, self.prompt]))
 
     def review(self, program: Program[Any], value: Any, run: Run) -> Flow[None]:
         candidate = self._program(program.code)
@@ -94,7 +94,7 @@ class Compiler(CodeAgent[Any]):
             outcome = yield from candidate.subflow(_symbols(self._method, example.arguments), run)
             if problem := fault(example, outcome):
                 # Not even the error is told of a held-back example: code could put the arguments in it.
-                raise ParseError(problem if number < len(self._shown) else prompt_text("proxy_held_back"))
+                raise ParseError(problem if number < len(self._shown) else prompts.PROXY_HELD_BACK)
 
     def _written(self) -> str:
         try:

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Unpack
 
+from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.delegation import AgentTool
-from codeagent.agents.dialogue import prompt_text
 from codeagent.agents.images.encoding import ImageSource, encode_images, strictest_limits
 from codeagent.agents.options import AgentOptions
-from codeagent.agents.parsed_flow import ask_typed, example_reply, reply_instructions
+from codeagent.agents.parsed import ask_typed, example_reply, reply_instructions
 from codeagent.agents.proxy.examples import Example
 from codeagent.agents.proxy.history import History
 from codeagent.agents.proxy.interface import Interface
@@ -147,18 +147,18 @@ class AskedMethod(MethodAgent):
 
     def _system_prompt(self, interface: Interface) -> str:
         shown = interface.methods.values() if self.history else [self.method]
-        role = prompt_text("proxy_stateful" if self.history else "proxy")
+        role = prompts.PROXY_STATEFUL if self.history else prompts.PROXY
         typed = reply_instructions(self.method.output, self.describer)
         return paragraphs(
             self.prompt,
             role.format(name=interface.name, method=self.method.name),
             interface.doc,
             *(describe_method(each, self.describer) for each in shown),
-            prompt_text("proxy_nothing") if self.method.returns_nothing else typed,
+            prompts.PROXY_NOTHING if self.method.returns_nothing else typed,
         )
 
     def _example_turns(self, example: Example) -> tuple[Message, Message]:
-        note = f"{prompt_text('proxy_stateful_example')} " if self.history else ""
+        note = f"{prompts.PROXY_STATEFUL_EXAMPLE} " if self.history else ""
         text, images = write_call(self.method, example.arguments)
         return self._message(note + text, images), example_reply(self.method.output, example.result)
 

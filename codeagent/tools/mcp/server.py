@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from codeagent.core.actions import Io, Steps
 from codeagent.core.background import on_background_loop
 from codeagent.core.effects import CallTool
-from codeagent.core.errors import ConfigurationError, ToolError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import ConfigurationError, ToolError, needs_extra
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import RunContext
 from codeagent.tools.mcp.results import description_of, value_of

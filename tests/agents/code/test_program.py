@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from codeagent import CodeAgent, CodeFailed, InputError, Program
-from codeagent.agents.code.rerunning import read_for
 from codeagent.agents.code.script import MARKER
+from codeagent.analysis.rerun import read_for
 from codeagent.data import Origin, ReadOptions
 from tests.support.cases import needs_cases, read_cases
 from tests.support.code import told, writes

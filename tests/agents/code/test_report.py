@@ -9,8 +9,8 @@ from PIL import Image
 from pydantic import BaseModel
 
 from codeagent import CodeAgent, CodeFailed, InputError, Limits, ModelError, Usage
-from codeagent.agents.code.analyst import Analyst
 from codeagent.agents.code.report import save_report
+from codeagent.analysis.analyst import Analyst
 from codeagent.core.execution import Artifact
 from tests.support.browser import chromium
 from tests.support.code import writes

@@ -9,10 +9,10 @@ from codeagent import ChatAgent, CodeAgent, ErrorCode, ModelError
 from codeagent.agents.images.generation import ImageGenerationAgent
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.images.processing import ImageProcessingAgent
-from codeagent.core.tracing import OpenTelemetry
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel, calls
 from codeagent.testing.images import ScriptedImageModel
+from codeagent.tracing import OpenTelemetry
 from tests.support.images import BLUE, RED, images_sent, saved, solid
 
 

@@ -12,9 +12,8 @@ from typing import Any, TypeVar, cast
 
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallModel, CallTool, ContinueCode, Delegate, RunCode
-from codeagent.core.errors import AgentError
+from codeagent.core.errors import AgentError, needs_extra
 from codeagent.core.execution import CallOutcome, Execution
-from codeagent.core.extras import needs_extra
 from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import Image, Message, Part, ToolCall, ToolResult
 from codeagent.core.model import Reply

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from codeagent.core.jsonable import has_labels, library_of
 from codeagent.core.text import clip
-from codeagent.sandbox.symbols import host_functions, kind_of
+from codeagent.sandbox.symbols import host_functions, symbol_kind
 from codeagent.tools import Tool
 
 MOST_CATEGORIES = 8
@@ -35,7 +35,7 @@ _short.maxdict = 8
 
 
 def describe_symbol(name: str, value: Any, *, private: bool) -> str:
-    match kind_of(value):
+    match symbol_kind(value):
         case "function" | "object":
             return "\n".join(_function(*each, private) for each in host_functions({name: value}).items())
         case "path":

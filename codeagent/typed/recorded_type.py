@@ -11,10 +11,10 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from codeagent.agents.code.type_names import type_named
 from codeagent.core.errors import ConfigurationError
 from codeagent.typed.convert import code_output_type
 from codeagent.typed.output import OutputType, output_type
+from codeagent.typed.type_names import type_named
 
 _SCALARS = {"number": float, "integer": int, "string": str, "boolean": bool, "null": NoneType}
 _FORMATS = {"date": date, "date-time": datetime}

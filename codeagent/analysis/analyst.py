@@ -11,10 +11,10 @@ from typing import Any
 from typing_extensions import TypeVar
 
 from codeagent.agents.code.agent import CodeAgent
-from codeagent.agents.code.fitting import read_while_starting
 from codeagent.agents.code.request import CodeRequest
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.dialogue import TextInput
+from codeagent.analysis.source import read_while_starting
 from codeagent.core.effects import Flow
 from codeagent.core.messages import Message
 from codeagent.core.model import Model

@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from codeagent.agents.batch.workers import FATAL_TO_ALL, Job
-from codeagent.agents.code.analyst import Analyst
 from codeagent.agents.code.result import CodeFailed, CodeResult
-from codeagent.agents.code.type_names import type_named
-from codeagent.agents.evaluation.cases import Case, read_cases
-from codeagent.agents.evaluation.results import ResultsFile, keys_of
-from codeagent.agents.evaluation.scores import Score, Scoreboard
+from codeagent.analysis.analyst import Analyst
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, InputError, ModelError
 from codeagent.core.model import Model
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
 from codeagent.data import ReadWarning
+from codeagent.learning.cases import Case, read_cases
+from codeagent.learning.results import ResultsFile, keys_of
+from codeagent.learning.scores import Score, Scoreboard
 from codeagent.models import get_model
+from codeagent.typed.type_names import type_named
 
 _MISHAPS = {ErrorCode.AGENT_TIMEOUT, ErrorCode.INVALID_INPUT, ErrorCode.STORE_UNAVAILABLE, ErrorCode.UNEXPECTED_ERROR}
 _MODELS_OWN = {ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED, ErrorCode.LLM_CONTENT_FILTERED}

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from codeagent.agents.code.type_names import type_named
-from codeagent.agents.evaluation.matching import matches
 from codeagent.core.errors import AgentError, InputError, ParseError
 from codeagent.core.text import clip
+from codeagent.learning.matching import matches
 from codeagent.typed.convert import code_output_type, convert
+from codeagent.typed.type_names import type_named
 
 _Text = Annotated[str, Field(pattern=r"\S")]
 

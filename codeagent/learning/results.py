@@ -13,11 +13,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from codeagent.agents.batch.digests import digest
-from codeagent.agents.evaluation.cases import Case
-from codeagent.agents.evaluation.scores import Score
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.model import Model
+from codeagent.learning.cases import Case
+from codeagent.learning.scores import Score
 from codeagent.models.providers import PROVIDERS
 from codeagent.models.service import Service
 from codeagent.models.settings import Settings

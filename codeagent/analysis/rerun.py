@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from codeagent.agents.code.columns import Columns, columns_of, count_changes
-from codeagent.agents.code.fitting import read_while_starting
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeResult, CodeStatus, fenced
 from codeagent.agents.code.syntax import parse_quietly
+from codeagent.analysis.source import read_while_starting
 from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.jsonable import jsonable, library_of
 from codeagent.core.text import clip

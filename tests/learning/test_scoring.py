@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeagent import InputError
-from codeagent.agents.evaluation import read_cases
-from codeagent.agents.evaluation.matching import matches
+from codeagent.learning import read_cases
+from codeagent.learning.matching import matches
 from tests.support.cases import CASES, needs_cases
 
 

@@ -7,9 +7,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from codeagent.agents.code.syntax import parse
-from codeagent.core.errors import ConfigurationError
-from codeagent.core.extras import needs_extra
+from codeagent.core.errors import ConfigurationError, needs_extra
 
 _PLAIN = {kind.__name__: kind for kind in (float, int, str, bool, date, datetime, Decimal, list, dict, tuple, set)}
 _OF_PANDAS = {"table": "DataFrame", "DataFrame": "DataFrame", "Series": "Series"}
@@ -17,11 +15,11 @@ _OF_PANDAS = {"table": "DataFrame", "DataFrame": "DataFrame", "Series": "Series"
 
 def type_named(text: str) -> Any:
     try:
-        match parse(text.strip()).body:
+        match ast.parse(text.strip()).body:
             case [ast.Expr(node)]:
                 return _type_of(node)
         raise LookupError
-    except (SyntaxError, LookupError, TypeError, RecursionError):
+    except (SyntaxError, LookupError, TypeError, ValueError, RecursionError, MemoryError):
         raise ConfigurationError(
             f"{text!r} is not a known type. Use {', '.join(_PLAIN)} or table, or a mix such as dict[str, float]."
         ) from None

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from codeagent import AgentError, InputError, Limits, ModelError, Usage
-from codeagent.agents.evaluation import evaluate
 from codeagent.core.errors import ErrorCode
+from codeagent.learning import evaluate
 from codeagent.sandbox import SandboxLimits, default_runtime
 from codeagent.testing import ScriptedModel
 from tests.support.cli import coding_server

@@ -1,7 +1,7 @@
 import json
 
 from benchmarks import dabench
-from codeagent.agents.evaluation import read_cases
+from codeagent.learning import read_cases
 from tests.support.cases import needs_cases
 from tests.support.model_server import ModelServer
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from codeagent.agents.evaluation.cases import Case
 from codeagent.core.errors import AgentError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
 from codeagent.core.text import clip
 from codeagent.core.usage import NO_USAGE, Usage
+from codeagent.learning.cases import Case
 
 _MOST_KEPT = 10_000  # Characters of an answer or an error.
 

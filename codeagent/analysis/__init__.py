@@ -1,0 +1,1 @@
+"""Questions about files: the Analyst, its sources, and saved analyses run again."""
