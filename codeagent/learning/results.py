@@ -18,9 +18,7 @@ from codeagent.core.jsonable import jsonable
 from codeagent.core.model import Model
 from codeagent.learning.cases import Case
 from codeagent.learning.scores import Score
-from codeagent.models.providers import PROVIDERS
-from codeagent.models.service import Service
-from codeagent.models.settings import Settings
+from codeagent.models.registry import model_identity
 
 FORMAT = 1
 _OPENING = b'{"codeagent_results": '
@@ -66,7 +64,7 @@ class ResultsFile:
 
 def keys_of(cases: Sequence[Case], model: Model, settings: Mapping[str, Any]) -> Iterator[str]:
     """A case that is listed twice is two trials, told apart by their order."""
-    setup = [_model_identity(model), _settings_identity(settings)]
+    setup = [model_identity(model), _settings_identity(settings)]
     content_of, seen = cache(_content), Counter[str]()
     for case in cases:
         expect = sorted(map(repr, case.expect)) if isinstance(case.expect, set) else jsonable(case.expect)
@@ -74,15 +72,6 @@ def keys_of(cases: Sequence[Case], model: Model, settings: Mapping[str, Any]) ->
         text = json.dumps([setup, case.question, tables, case.type, expect, case.tolerance], sort_keys=True)
         seen[text] += 1
         yield hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()
-
-
-def _model_identity(model: Model) -> list[Any]:
-    """One name may mean different models on two servers."""
-    settings, provider = getattr(model, "settings", None), PROVIDERS.get(model.provider)
-    if not isinstance(settings, Settings) or provider is None:
-        return [model.id]
-    address = Service(provider, settings).address() if provider.dialect else None
-    return [model.id, repr(settings), address.origin + address.path if address else settings.base_url]
 
 
 def _settings_identity(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -83,6 +83,20 @@ def _model_class(provider: Provider) -> type[ProviderModel]:
     return RemoteModel
 
 
+def model_identity(model: Model) -> list[Any]:
+    """Which model this is: its id, its settings and its server, since one name may differ between two servers.
+
+    Stored evaluation keys are made from it, so it must not change. It raises if the address or the key is missing.
+    """
+    from codeagent.models.service import Service
+
+    settings, provider = getattr(model, "settings", None), PROVIDERS.get(model.provider)
+    if not isinstance(settings, Settings) or provider is None:
+        return [model.id]
+    address = Service(provider, settings).address() if provider.dialect else None
+    return [model.id, repr(settings), address.origin + address.path if address else settings.base_url]
+
+
 @dataclass(frozen=True, slots=True)
 class ProviderStatus:
     """`detail` says what was found, or what to do. It never holds a key."""

@@ -9,8 +9,10 @@ from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
 from codeagent.core.usage import Usage
 from codeagent.models import get_model, provider_statuses
 from codeagent.models.providers import PROVIDERS
+from codeagent.models.registry import model_identity
 from codeagent.models.service import Service
 from codeagent.models.settings import Settings
+from codeagent.testing import ScriptedModel
 from tests.models.calling import complete
 from tests.support.model_server import ModelServer, Status
 
@@ -165,3 +167,17 @@ def test_a_vendors_context_window_comes_from_the_tables_unless_it_is_given():
     assert get_model("openai:gpt-6-luna").context_window > 100_000
     assert get_model("openai:gpt-6-luna", context_window=9000).context_window == 9000
     assert get_model("ollama:gpt-6-luna").context_window is None
+
+
+def test_a_models_identity_is_what_stored_evaluation_keys_were_made_from(monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", "elsewhere/v1")
+    settings = (
+        "Settings(timeout=5, temperature=1, max_tokens=None, top_p=0.5, seed=None, stop=['x'], "
+        "reasoning_effort=None, context_window=None, extra_body={'a': (1,)})"
+    )
+    model = get_model(
+        "ollama:m", api_key="secret", timeout=5, temperature=1, top_p=0.5, stop="x", extra_body={"a": (1,)}
+    )
+    assert model_identity(model) == ["ollama:m", settings, "http://elsewhere:11434"]
+    assert model_identity(get_model("local:m"))[::2] == ["local:m", None]
+    assert model_identity(ScriptedModel([])) == ["scripted:model"]
