@@ -8,9 +8,10 @@ from collections import Counter
 from RestrictedPython import compile_restricted_exec
 from smolagents.local_python_executor import LocalPythonExecutor
 
-from benchmarks.measure import CASES, compare, median_ms, read_cases, report
+from benchmarks.measure import CASES, compare, median_ms, report
 from benchmarks.sandbox import DICT_LOOP, run
 from codeagent.sandbox import LandlockRuntime, RestrictedPythonRuntime
+from tests.support.cases import ordinary_programs
 
 METHOD_LOOP = """
 class Tally:
@@ -36,7 +37,7 @@ def outcomes(runtime, programs):
 
 
 def correctness(runtimes):
-    ordinary = [(case["code"], case["expect"]) for case in read_cases("programs.jsonl")]
+    ordinary = [(case["code"], case["expect"]) for case in ordinary_programs()]
     with gzip.open(CASES / "humaneval" / "HumanEval.jsonl.gz") as lines:
         template = "{prompt}{canonical_solution}\n{test}\ncheck({entry_point})\n'passed'"
         humaneval = [(template.format_map(json.loads(line)), "passed") for line in lines]

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import pydantic_monty
 
-from benchmarks.measure import CASES, compare, median_ms, read_cases, report
+from benchmarks.measure import CASES, compare, median_ms, report
 from codeagent.sandbox import LandlockRuntime
 from codeagent_guest.warming import ENVIRONMENT
+from tests.support.cases import ordinary_programs
 
 DICT_LOOP = """
 counts = {}
@@ -66,7 +67,7 @@ def count_right(runtime, programs):
 
 
 def correctness(runtime):
-    programs = [(case["code"], case["expect"]) for case in read_cases("programs.jsonl")]
+    programs = [(case["code"], case["expect"]) for case in ordinary_programs()]
     report("Ordinary programs", count_right(runtime, programs))
     with gzip.open(CASES / "humaneval" / "HumanEval.jsonl.gz") as lines:
         template = "{prompt}{canonical_solution}\n{test}\ncheck({entry_point})\n'passed'"

@@ -14,7 +14,7 @@ from PIL import Image
 from codeagent.agents.code.syntax import syntax_error
 from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.execution import CallOutcome, Execution, HostCall, Opaque, Output
-from tests.support.cases import CASES, needs_cases, read_cases
+from tests.support.cases import CASES, needs_cases, ordinary_programs
 from tests.support.runtimes import run, value_of
 
 
@@ -25,9 +25,8 @@ def step(sandbox, code, **options):
     return progress
 
 
-@needs_cases
 def test_ordinary_programs_give_what_cpython_gives(runtime):
-    for case in read_cases("programs.jsonl"):
+    for case in ordinary_programs():
         assert value_of(runtime, case["code"]) == case["expect"], case["id"]
 
 

@@ -13,7 +13,7 @@ from codeagent import CodeAgent, CodeFailed, InputError, Program
 from codeagent.agents.code.script import MARKER
 from codeagent.analysis.rerun import read_for
 from codeagent.data import Origin, ReadOptions
-from tests.support.cases import needs_cases, read_cases
+from tests.support.cases import ordinary_programs
 from tests.support.code import told, writes
 
 FIXTURE = Path(__file__).parent / "fixtures" / "analysis.format1.txt"
@@ -240,7 +240,6 @@ def test_a_retyped_column_stops_code_that_may_use_it(df, code, is_refused):
     assert program.run(df=df.astype({"fare": "Int64", "city": "category"})).error is None
 
 
-@needs_cases
 def test_ordinary_programs_can_be_traced():
-    for case in read_cases("programs.jsonl"):
+    for case in ordinary_programs():
         assert Program(f"{case['code']}\nresult = given", ("given",)).why_typed_in == ""

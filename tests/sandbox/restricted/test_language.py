@@ -9,7 +9,7 @@ from codeagent import CodeAgent
 from codeagent.core.errors import ConfigurationError
 from codeagent.sandbox import RestrictedPythonRuntime
 from codeagent.testing import ScriptedModel
-from tests.support.cases import CASES, needs_cases, read_cases
+from tests.support.cases import CASES, needs_cases, ordinary_programs
 from tests.support.runtimes import run, value_of
 
 PROGRAMS = r'''
@@ -172,10 +172,9 @@ def test_a_long_expression_compiles(restricted):
     assert value_of(restricted, "+".join("1" * 600)) == 600
 
 
-@needs_cases
 def test_unconfined_programs_are_right_unless_they_import_what_is_not_vetted(unconfined):
     with unconfined.open() as sandbox:
-        for case in read_cases("programs.jsonl"):
+        for case in ordinary_programs():
             done = sandbox.run(case["code"])
             if case["needs"] or "asyncio" in case["code"]:
                 assert done.error.type == "ImportError"
