@@ -27,6 +27,6 @@ def load_agent(
     `model` and `options`, such as `store` or `approver`, take the place of what the files say.
     Loading imports the Python that the file names, so trust an agent file as you would a script.
     """
-    from codeagent.config.building import Builder  # Late, since the commands use this package's lighter parts.
+    from codeagent.config.building import Builder  # Imported late, to keep the CLI's start fast.
 
     return Builder(Path(path), None if project is None else Path(project)).build(variables or {}, model, options)

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
 
 from codeagent.agents.options import AgentOptions, reject_unknown
-from codeagent.config.document import Document
-from codeagent.config.kinds import kind_of
-from codeagent.config.project import Override, Project, Surroundings
-from codeagent.config.prompts import fill
-from codeagent.config.sections import nearest
-from codeagent.config.skills import Skills
+from codeagent.config import parts
+from codeagent.config.document import Document, Section, nearest
+from codeagent.config.kinds import file_model_for
+from codeagent.config.parts import Count, FileContext, ModelName, RunLimits, Sampling, Seconds, Size, Url
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.limits import Limits
 from codeagent.core.model import Model
 from codeagent.models import get_model
+from codeagent.models.providers import PROVIDERS
+
+PROJECT_FILE = "codeagent.yaml"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 class Builder:
+    """Reads and validates an agent file and its project. `build` then makes the agent."""
+
     def __init__(self, path: Path, project: Path | None = None, base_url: str | None = None) -> None:
         self.base_url = base_url
         self.document = document = Document(path)
@@ -30,8 +38,8 @@ class Builder:
         if project is None and isinstance(named := document.data.get("project"), str):
             project = document.folder / named
         self.project = Project(project, is_named=True) if project else Project.above(path)
-        around = Surroundings(document.folder, tuple(self.project.file.backends))
-        self.file = kind_of(document.data).read(document, around)
+        context = FileContext(document.folder, tuple(self.project.file.backends))
+        self.file = file_model_for(document.data).read(document, context)
         self.name = self.file.name or path.stem
         self.override = self.project.file.agents.get(self.name) or Override()
         self.sampling = self.file.sampling.given() | self.override.sampling.given()
@@ -40,8 +48,8 @@ class Builder:
         reject_unknown(options, AgentOptions, "load_agent")
         prompt, tools = self._prompt(variables), self._tools()
         if self.file.skills:
-            words, reader = self.file.offer(Skills(self.file.skills))
-            prompt, tools = f"{prompt.rstrip()}\n\n{words}".lstrip(), tools + reader
+            text, skill_tools = parts.offer_skills(self.file.skills, self.file.how_to_read_a_skill())
+            prompt, tools = f"{prompt.rstrip()}\n\n{text}".lstrip(), tools + skill_tools
         limits = Limits(**self.file.limits.given() | self.override.limits.given())
         shared = {"name": self.name, "prompt": prompt, "tools": tools, "limits": limits} | self._models(model)
         if isinstance(model, Model):  # Its settings are fixed, but a temperature can go with each request.
@@ -50,7 +58,7 @@ class Builder:
         try:
             agent = self.file.make(self.document, shared | options)
         except ConfigurationError as error:
-            self.document.check()  # It may be the very error that `make` raised.
+            self.document.check()  # `make` may have raised the recorded mistakes, which must not be added again.
             self.document.mistake(("kind",), error.message)
         self.document.check()
         return agent
@@ -73,7 +81,7 @@ class Builder:
                 self.document.mistake(("variables",), problem)
             elif not isinstance(value, str):
                 self.document.mistake(("variables",), f"The value of {name} must be text, not {type(value).__name__}.")
-        return fill(self.file.prompt, {name: str(values.get(name)) for name in declared.names})
+        return parts.fill(self.file.prompt, {name: str(values.get(name)) for name in declared.names})
 
     def _tools(self) -> list[Any]:
         tools: list[Any] = []
@@ -94,10 +102,8 @@ class Builder:
         for key, name in names.items():
             spec, options = self.project.model_options(name) if isinstance(name, str) else (name, {})
             if key == "model" and self.base_url not in (None, options.get("base_url")):
-                options = options | {
-                    "base_url": self.base_url,
-                    "api_key": None,
-                }  # A backend's key is for its own address.
+                # A backend's key must not go to another address.
+                options |= {"base_url": self.base_url, "api_key": None}
             with self.document.at(key):
                 if key == "image_model":
                     from codeagent.models.images import get_image_model
@@ -106,3 +112,96 @@ class Builder:
                 else:
                     models[key] = spec if isinstance(spec, Model) else get_model(spec, **options, **self.sampling)
         return models
+
+
+def _known_provider(name: str) -> str:
+    if name not in PROVIDERS:
+        raise ValueError(f"Unknown provider. {nearest(name, PROVIDERS)}")
+    return name
+
+
+class Backend(Section):
+    """A server and how to call it. Its models are written `BACKEND:NAME`."""
+
+    provider: Annotated[str, AfterValidator(_known_provider), Field(json_schema_extra={"enum": list(PROVIDERS)})]
+    base_url: Url | None = None
+    api_key_env: parts.VariableName | None = None
+    """The environment variable that holds the key."""
+    timeout: Seconds | None = None
+    context_window: Size | None = None
+    retries: Count | None = None
+    concurrency: Size | None = None
+    requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+
+
+class Override(Section):
+    """Takes the place of what an agent's file says. Sampling, limits and variables are merged key by key."""
+
+    model: ModelName | None = None
+    fallback_model: ModelName | None = None
+    sampling: Sampling = Field(default_factory=Sampling)
+    limits: RunLimits = Field(default_factory=RunLimits)
+    variables: dict[str, str] = Field(default_factory=dict)
+
+
+class ProjectFile(Section):
+    """A codeagent project."""
+
+    version: parts.Version
+    backends: dict[str, Backend] = Field(default_factory=dict)
+    default_model: ModelName | None = None
+    """For agents that name none."""
+    agents: dict[str, Override] = Field(default_factory=dict)
+    """By the agent's name, which by default is its file's name without the suffix."""
+
+
+class Project:
+    """A project file. Only one that the user named, and not one that was found, may say where keys or prompts go."""
+
+    def __init__(self, path: Path | None, *, is_named: bool) -> None:
+        self._is_named = is_named
+        self.document = Document(path) if path else Document(Path(PROJECT_FILE), "version: 1")
+        data = self.document.data
+        backends = data.get("backends") if isinstance(data, dict) else None
+        names = tuple(backends) if isinstance(backends, dict) else ()
+        for name in names:
+            if name.lower() in PROVIDERS or ":" in name:
+                self.document.mistake(("backends", name), "A backend needs a name of its own, with no colon.")
+        self.file = ProjectFile.read(self.document, FileContext(self.document.folder, names))
+
+    @classmethod
+    def above(cls, agent_file: Path) -> Self:
+        candidates = (folder / PROJECT_FILE for folder in agent_file.resolve().parents)
+        path = next(filter(os.path.isfile, candidates), None)
+        if sys.platform != "win32" and path and path.stat().st_uid not in (0, os.getuid(), agent_file.stat().st_uid):
+            raise ConfigurationError(f"{path} belongs to another user, so it is not used. {_how_to_trust(path)}")
+        return cls(path, is_named=False)
+
+    def model_options(self, name: str) -> tuple[str, dict[str, Any]]:
+        """The name and the options for `get_model`, with a backend replaced by its provider and settings."""
+        prefix, _, rest = name.partition(":")
+        if (backend := self.file.backends.get(prefix := prefix.strip())) is None:
+            return name, {}
+        options = backend.given()
+        if not self._is_named and (key := _needing_trust(backend)):
+            problem = "A project file that was found, and not named, may not say where keys or prompts are sent."
+            self.document.mistake(("backends", prefix, key), f"{problem} {_how_to_trust(self.document.path)}")
+            raise self.document.error()
+        with self.document.at("backends", prefix, "api_key_env"):
+            if variable := options.pop("api_key_env", None):
+                options["api_key"] = parts.from_environment(variable)
+        self.document.check()
+        return f"{options.pop('provider')}:{rest}", options
+
+
+def _needing_trust(backend: Backend) -> str | None:
+    """The setting, if any, that sends a key anywhere or sends prompts off this machine."""
+    if backend.api_key_env:
+        return "api_key_env"
+    # The SDKs behind instructor find keys by themselves, and would send them even to a local address.
+    is_harmless = backend.provider != "instructor" and urlsplit(backend.base_url or "").hostname in _THIS_MACHINE
+    return "base_url" if backend.base_url and not is_harmless else None
+
+
+def _how_to_trust(path: Path) -> str:
+    return f"If you trust it, name it: with `project:` in the agent's file, or with --project {path}."

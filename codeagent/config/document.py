@@ -1,14 +1,25 @@
-"""A YAML file as plain data that remembers its lines, and the mistakes found in it."""
+"""Reading a YAML file into validated sections, with every mistake reported at its line."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.text import clip, printable
@@ -18,20 +29,31 @@ MAX_DEPTH = 64
 MAX_EXPANDED = 2_000_000  # Characters, with each alias spelled out.
 _MOST_MISTAKES_SHOWN = 50
 _NULLS = ("", "~", "null", "Null", "NULL")
-_SECRET = re.compile(
+_SECRET_VALUE = re.compile(
     r"(?<![\w-])(?:sk-|xai-|gsk_|hf_|gh[pousr]_|github_pat_|xox[bp]-|AIza)(?=[\w-]{0,40}[A-Z0-9])[\w-]{24,}"
 )
+SECRET_NAME = re.compile(r"(^|[-_])((api)?key|token|secret|password|passwd|authorization)$", re.IGNORECASE)
 KEY_IN_FILE = "A key must not be written in a file. Put it in an environment variable, and give that variable's name."
+_PLAIN_WORDS = {
+    "missing": "This key is required.",
+    "model_type": "Expected keys with values, such as `key: value`.",
+    "dict_type": "Expected keys with values, such as `key: value`.",
+    "list_type": "Expected a list, such as `[a, b]`.",
+    "string_type": "Expected text. If it is empty or null, or starts with [ or {, put it in quotes.",
+    "bool_parsing": "Expected true or false.",
+    "int_parsing": "Expected a whole number.",
+    "float_parsing": "Expected a number.",
+}
 
 Location = tuple[str | int, ...]
 
 
-class Bare(str):
+class Unquoted(str):
     """A value without quotes. It stays as written until the format says whether it is text, a number or a flag."""
 
 
 class Document:
-    """What makes the file unreadable is raised at once. Other mistakes are gathered for `check` to raise together."""
+    """A file's data. An unreadable file raises at once; other mistakes are gathered for `check` to raise together."""
 
     def __init__(self, path: Path, text: str | None = None) -> None:
         self.path = path
@@ -50,7 +72,7 @@ class Document:
 
     @contextmanager
     def at(self, *location: str | int) -> Iterator[None]:
-        """Note an error within as a mistake at this place, and go on."""
+        """Record an error raised in the block as a mistake at this location, and continue."""
         try:
             yield
         except (ConfigurationError, InputError) as error:
@@ -66,10 +88,10 @@ class Document:
             lines[_MOST_MISTAKES_SHOWN:] = [f"... and {len(lines) - _MOST_MISTAKES_SHOWN:,} more."]
         if len(lines) > 1:
             lines.insert(0, f"{len(self._mistakes):,} mistakes in {self.path}")
-        return ConfigurationError(printable(_SECRET.sub("[hidden]", "\n".join(lines))))
+        return ConfigurationError(printable(_SECRET_VALUE.sub("[hidden]", "\n".join(lines))))
 
     def _parse(self) -> Any:
-        # From the parser's events, and not by a loader: no tag builds an object, and no value's type is guessed.
+        # A YAML loader would build objects for tags and guess the types of values, so the parser's events are read.
         events = yaml.parse(self._text, yaml.BaseLoader)
         try:
             starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
@@ -94,7 +116,7 @@ class Document:
             return aliased
         if event.tag is not None:
             self.mistake(location, "YAML tags are not read. If this is text that starts with !, put it in quotes.")
-        self._size += 10  # So that many small values count too.
+        self._size += 10  # Each value has a cost, or aliases could multiply empty ones without limit.
         if isinstance(event, yaml.ScalarEvent):
             value: Any = self._scalar(event, location)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -117,13 +139,13 @@ class Document:
     def _scalar(self, event: Any, location: Location) -> str | None:
         text: str = event.value
         self._size += len(text)
-        if _SECRET.search(text):
+        if _SECRET_VALUE.search(text):
             self.mistake(location, KEY_IN_FILE)
         if event.style is not None:
             return text
         if re.compile(r" +#[^\s#]").match(self._text, event.end_mark.index):
             self.mistake(location, "YAML drops the # and what follows. Quote the text, or start a comment with '# '.")
-        return None if text in _NULLS else Bare(text)
+        return None if text in _NULLS else Unquoted(text)
 
     def _mapping(self, events: Iterator[Any], location: Location) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
@@ -170,3 +192,91 @@ def read_text(path: Path) -> str:
         raise ConfigurationError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigurationError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+class Section(BaseModel):
+    """A mapping in a file. A key that it does not know is a mistake."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
+    shorthand: ClassVar[str | None] = None
+    """The key whose value may stand for the whole mapping."""
+
+    @classmethod
+    def read(cls, document: Document, context: object = None) -> Self:
+        """The validated document. Raises one error that lists all its mistakes."""
+        try:
+            section = cls.model_validate(document.data, context=context)
+        except ValidationError as error:
+            for each in error.errors():
+                document.mistake(each["loc"], each["msg"])
+            raise document.error() from None
+        document.check()
+        return section
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """The keys that the file sets, with their values. `names` limits which."""
+        wanted = self.model_fields_set.intersection(names) if names else self.model_fields_set
+        return {name: value for name, value in self if name in wanted and value is not None}
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        is_secret = SECRET_NAME.search(key) and closest(key, cls.model_fields) in (None, "api_key_env")
+        return KEY_IN_FILE if is_secret else f"Unknown key. {nearest(key, cls.model_fields)}"
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_plain_words(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        is_short = cls.shorthand is not None and isinstance(data, str)
+        try:
+            return handler({cls.shorthand: data} if is_short else data)
+        except ValidationError as error:
+            found = error.errors()
+        unknown = (str(each["loc"][0]) for each in found if each["type"] == "extra_forbidden")
+        misspelt = {(closest(key, cls.model_fields),) for key in unknown}
+        details = [
+            InitErrorDetails(type=_mistake(cls._explain(each)), loc=() if is_short else each["loc"], input=None)
+            for each in found
+            if not (each["type"] == "missing" and each["loc"] in misspelt)
+        ]
+        raise ValidationError.from_exception_data(cls.__name__, details)
+
+    @classmethod
+    def _explain(cls, error: ErrorDetails) -> str:
+        """The message never quotes the value, which may be a secret."""
+        if error["type"] == "extra_forbidden":
+            return cls.explain_unknown(str(error["loc"][0]))
+        if error["type"] == "mistake":
+            return error["msg"]
+        message = error["msg"].removeprefix("Value error, ").replace("Input should be", "Expected").rstrip(".")
+        message = re.sub(r"^Expected (less|greater)", r"Expected a number \1", message)
+        return _PLAIN_WORDS.get(error["type"], message if message.endswith("?") else f"{message}.")
+
+
+def _mistake(message: str) -> PydanticCustomError:
+    return PydanticCustomError("mistake", "{message}", {"message": message})
+
+
+def closest(name: str, known: Collection[str]) -> str | None:
+    return next(iter(get_close_matches(name[:100].lower(), known, n=1, cutoff=0.65)), None)
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    if match := closest(name, known):
+        return f"Did you mean {match!r}?"
+    return f"Choose from: {', '.join(known)}." if known else "There are none."
+
+
+def resolved(resolve: Callable[[Any, Any], Any], written: Any = str) -> BeforeValidator:
+    """For a value that names something else. Looking it up during validation reports its mistake with the others."""
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        if written is str and not isinstance(value, str):
+            raise _mistake(_PLAIN_WORDS["string_type"])
+        try:
+            return resolve(value, info.context)
+        except (ConfigurationError, InputError) as error:
+            raise _mistake(error.message) from None
+
+    return BeforeValidator(validate, json_schema_input_type=written)

@@ -45,12 +45,12 @@ def _import(module: str, folder: Path) -> ModuleType:
 
 
 def _is_shadowed(name: str, folder: Path) -> bool:
-    """Whether the folder has this module while the name means another: `types`, or a second agent's `tools`."""
+    """Whether `import name` would miss the folder's module and give another, such as `types` or an agent's `tools`."""
     own = PathFinder.find_spec(name, [str(folder)])
     other = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
     if own is None or other is None:
         return False
-    is_plain_folder = own.origin is None  # As in Python, it gives way to a real package of that name.
+    is_plain_folder = own.origin is None  # A folder without __init__.py loses to a real package, as in Python.
     return not _lies_in(other, folder) and not (is_plain_folder and other.origin)
 
 
@@ -63,7 +63,7 @@ def _package_for(folder: Path) -> str:
 
 @contextmanager
 def _searching(folder: Path) -> Iterator[None]:
-    """Other agents' modules are out of sight meanwhile, so that `import helpers` gives this folder's."""
+    """Search this folder first, and hide other agents' modules, so that `import helpers` gives this folder's."""
     others = [each for home, modules in _modules_by_folder.items() if home != folder for each in modules.items()]
     hidden = {name: sys.modules.pop(name) for name, module in others if sys.modules.get(name) is module}
     own = _modules_by_folder.setdefault(folder, {})

@@ -9,11 +9,8 @@ from typing import Any, Literal, get_args
 from pydantic import Field, ValidationInfo, field_validator
 
 from codeagent.config import parts
-from codeagent.config.document import Document
-from codeagent.config.project import ModelName
-from codeagent.config.prompts import names_in
-from codeagent.config.sections import Count, RunLimits, Sampling, Section, Size, Version, closest, nearest
-from codeagent.config.skills import Skills
+from codeagent.config.document import Document, Section, closest, nearest
+from codeagent.config.parts import Count, ModelName, RunLimits, Sampling, Size, Version
 from codeagent.core.errors import ConfigurationError, InputError
 
 
@@ -41,9 +38,8 @@ class AgentFile(Section):
     def make(self, document: Document, options: dict[str, Any]) -> Any:
         """The agent. `options` are those that all agents share, and the models."""
 
-    def offer(self, skills: Skills) -> tuple[str, list[Any]]:
-        """What the skills add to the prompt and to the tools."""
-        return skills.listing("read it with the tool load_skill"), [skills.tool()]
+    def how_to_read_a_skill(self) -> str | None:
+        return "read it with the tool load_skill"
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
@@ -66,7 +62,7 @@ class AgentFile(Section):
     def _uses_its_variables(cls, prompt: str, info: ValidationInfo) -> str:
         if "variables" not in info.data:
             return prompt
-        used, declared = names_in(prompt), info.data["variables"].names
+        used, declared = parts.variables_in(prompt), info.data["variables"].names
         hints = {name: closest(name, declared) for name in used[:100] if name not in declared}
         problems = [
             f"{{{{{name}}}}} is not listed under `variables`. "
@@ -166,10 +162,9 @@ class CodeFile(AgentFile):
     fix_iterations: Count = 3
     fix_retries: Count = 1
 
-    def offer(self, skills: Skills) -> tuple[str, list[Any]]:
-        if self.private or self.output is None:  # The model would never see what its code printed.
-            return skills.in_full(), []
-        return skills.listing("read it by running only `print(load_skill(name))`"), [skills.tool()]
+    def how_to_read_a_skill(self) -> str | None:
+        sees_output = self.output is not None and not self.private
+        return "read it by running only `print(load_skill(name))`" if sees_output else None
 
     def make(self, document: Document, options: dict[str, Any]) -> Any:
         from codeagent.agents.code.agent import CodeAgent
@@ -247,8 +242,8 @@ AnyAgentFile = (
 KINDS: dict[str, type[AgentFile]] = {get_args(k.model_fields["kind"].annotation)[0]: k for k in get_args(AnyAgentFile)}
 
 
-def kind_of(data: dict[str, Any]) -> type[AgentFile]:
-    """If `kind` is wrong or missing, the likeliest one, so that the file's other mistakes are found too."""
+def file_model_for(data: dict[str, Any]) -> type[AgentFile]:
+    """If `kind` is wrong or missing, the likeliest kind's model, so that the file's other mistakes are found too."""
     if name := closest(str(data.get("kind")), KINDS):
         return KINDS[name]
     return max(KINDS.values(), key=lambda kind: len(data.keys() & kind.model_fields.keys()))

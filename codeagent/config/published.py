@@ -9,12 +9,14 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import core_schema
 
+from codeagent.config.building import ProjectFile
 from codeagent.config.kinds import AnyAgentFile
-from codeagent.config.project import ProjectFile
 from codeagent.typed.python_schema import UntitledSchema
 
 
-class _AsWritten(UntitledSchema):
+class _WithShorthands(UntitledSchema):
+    """Allows the shorthand of a section that has one."""
+
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         whole = super().model_schema(schema)
         key = getattr(schema["cls"], "shorthand", None)
@@ -24,7 +26,10 @@ class _AsWritten(UntitledSchema):
 def json_schemas() -> dict[str, dict[str, Any]]:
     formats: dict[str, Any] = {"agent.json": AnyAgentFile, "project.json": ProjectFile}
     return {
-        name: {"$schema": _AsWritten.schema_dialect, **TypeAdapter(model).json_schema(schema_generator=_AsWritten)}
+        name: {
+            "$schema": _WithShorthands.schema_dialect,
+            **TypeAdapter(model).json_schema(schema_generator=_WithShorthands),
+        }
         for name, model in formats.items()
     }
 

@@ -15,7 +15,7 @@ class RuntimeKind(StrEnum):
     RESTRICTED = "restricted"
 
 
-RUNTIME_CLASSES = {
+_CLASS_NAMES = {
     RuntimeKind.LANDLOCK: "LandlockRuntime",
     RuntimeKind.DOCKER: "DockerRuntime",
     RuntimeKind.RESTRICTED: "RestrictedPythonRuntime",
@@ -23,10 +23,10 @@ RUNTIME_CLASSES = {
 
 
 def runtime_named(kind: RuntimeKind | None, limits: SandboxLimits, **options: Any) -> Runtime:
-    """With no kind, it is of the default runtime's."""
+    """With no kind, the runtime has the same class as the default one."""
     from codeagent import sandbox
 
     if kind is None and limits == sandbox.SandboxLimits():
         return sandbox.default_runtime()
-    runtime_class: type[Runtime] = getattr(sandbox, RUNTIME_CLASSES[kind]) if kind else type(sandbox.default_runtime())
+    runtime_class: type[Runtime] = getattr(sandbox, _CLASS_NAMES[kind]) if kind else type(sandbox.default_runtime())
     return runtime_class(limits=limits, **options)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeagent import ConfigurationError, load_agent
-from codeagent.config.prompts import fill
+from codeagent.config.parts import fill
 from codeagent.config.published import json_schemas
 from codeagent.testing import ScriptedModel, calls
 from tests.support.docker_engine import BASE_IMAGE, docker_runtime
