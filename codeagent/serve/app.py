@@ -22,8 +22,8 @@ from starlette.websockets import WebSocketClose
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.core.errors import ConfigurationError
-from codeagent.serve.failures import Failure
 from codeagent.serve.router import MOST_BYTES_WITH_IMAGES, agent_router
+from codeagent.serve.runs import Failure
 from codeagent.serve.websocket import TOKEN_PROTOCOL, is_allowed_origin
 
 TOKENS_VARIABLE = "CODEAGENT_TOKENS"
@@ -57,7 +57,7 @@ def agents_app(agents: Mapping[str, BaseAgent[Any, Any] | ProxyAgent[Any]], acce
     """Each agent under its name. `caps` go to `agent_router`."""
     app = FastAPI(title="codeagent", docs_url=None if access.tokens else "/docs", redoc_url=None)
     for name, agent in agents.items():
-        # Without tokens the server is this machine's alone, and a mock service has one state, as a real one has.
+        # Without tokens only this machine can call, and all its callers share a stateful proxy's one state.
         identity = _caller if access.tokens or (isinstance(agent, ProxyAgent) and agent.stateful) else None
         router = agent_router(agent, identity=identity, origins=access.origins, **caps)
         app.include_router(router, prefix=f"/{name}", tags=[name])
@@ -65,7 +65,7 @@ def agents_app(agents: Mapping[str, BaseAgent[Any, Any] | ProxyAgent[Any]], acce
         document = app.openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
-    app.add_middleware(_Guard, access)
+    app.add_middleware(_AccessCheck, access)
     if access.origins:
         app.add_middleware(CORSMiddleware, list(access.origins), allow_methods=["GET", "POST"], allow_headers=["*"])
     return app
@@ -79,7 +79,7 @@ def listen(host: str, port: int, access: Access) -> socket.socket:
         )
     family = socket.AF_INET6 if isinstance(address, IPv6Address) else socket.AF_INET
     listener = socket.create_server((str(address or host), port), family=family)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a reply's body waits 40 ms behind its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Without it, a body follows its headers 40 ms late.
     return listener
 
 
@@ -90,19 +90,19 @@ def run(app: FastAPI, listener: socket.socket, max_body_bytes: int | None = None
         log_config=None,
         access_log=False,
         server_header=False,
-        ws_max_size=2 * (max_body_bytes or MOST_BYTES_WITH_IMAGES),  # Just over the cap, a client is told why.
+        ws_max_size=2 * (max_body_bytes or MOST_BYTES_WITH_IMAGES),  # Room to explain a refusal, not just close.
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     uvicorn.Server(config).run([listener])
 
 
-class _Guard:
+class _AccessCheck:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._hosts = {"localhost", *(host.lower() for host in access.hosts)}
         self._origins = access.origins
-        self._digests = set(map(_digest, access.tokens))  # Compared as digests, so timing tells nothing of a token.
+        self._hashes = set(map(_sha256, access.tokens))  # Comparing hashes leaks no token through timing.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -116,7 +116,7 @@ class _Guard:
         await app(scope, receive, send)
 
     def _check_site(self, connection: HTTPConnection) -> None:
-        """A hostile site can point a name of its own at this machine. It cannot do that with an address."""
+        """Refuse unknown host names, against DNS rebinding. An IP address cannot be rebound, so any is allowed."""
         try:
             host = urlsplit(f"//{connection.headers.get('host', '')}").hostname or ""
         except ValueError:
@@ -127,11 +127,11 @@ class _Guard:
             raise Failure(403, "FORBIDDEN_ORIGIN", "This site may not call the server. Start it with --allow-origin.")
 
     def _caller_of(self, connection: HTTPConnection) -> str:
-        if not self._digests:
+        if not self._hashes:
             return "local"
         match connection.headers.get("authorization", "").split() or connection.scope.get("subprotocols"):
-            case [scheme, token] if scheme.lower() == TOKEN_PROTOCOL and (digest := _digest(token)) in self._digests:
-                return f"token-{digest[:16]}"
+            case [scheme, token] if scheme.lower() == TOKEN_PROTOCOL and (hashed := _sha256(token)) in self._hashes:
+                return f"token-{hashed[:16]}"
         raise Failure(401, "UNAUTHORIZED", "Send a valid token, as Authorization: Bearer TOKEN.")
 
 
@@ -139,7 +139,7 @@ async def _caller(connection: HTTPConnection) -> str:
     return str(connection.state.caller)
 
 
-def _digest(token: str) -> str:
+def _sha256(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
@@ -151,7 +151,7 @@ def _address(host: str) -> IPv4Address | IPv6Address | None:
 
 
 def _allow_many_connections() -> None:
-    """A stream holds two sockets, and the usual limit is 1,024 or less."""
+    """Raise the limit on open files, often 1,024 or less. Each run has a socket to its client and one to its model."""
     if sys.platform != "win32":
         import resource
 

@@ -1,12 +1,15 @@
-"""What a client sends to each kind of agent, and what it gets back. Nothing else of a request reaches an agent."""
+"""The request and the reply of each kind of agent, and their schemas. Nothing else of a request reaches an agent."""
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Callable
+import asyncio
+import json
+import re
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, Tag, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Tag, TypeAdapter, WithJsonSchema, create_model
+from pydantic_core import core_schema
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.chat import ChatAgent
@@ -17,34 +20,40 @@ from codeagent.agents.images.input import ImageAndText, ImageInputAgent
 from codeagent.agents.images.processing import ImageProcessingAgent
 from codeagent.agents.parsed import BaseParsedAgent
 from codeagent.agents.proxy.method import Arguments, Method
+from codeagent.agents.proxy.method_agents import MethodAgent
+from codeagent.core.errors import ConfigurationError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
+from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
-from codeagent.serve.schemas import documented, has_json_form
+from codeagent.serve.runs import ANONYMOUS, Call, Failure, as_failure
 from codeagent.typed.output import OutputType
+from codeagent.typed.python_schema import ModelSchema
+
+DEEPEST_REFERENCE = 6
 
 ThreadName = Annotated[str, Field(pattern=r"^[!-~]{1,255}$")]
 
 
-class Sent(BaseModel):
+class ClientMessage(BaseModel):
     """An unknown key is refused, so that a client does not believe it has set a model or a tool."""
 
     model_config = ConfigDict(extra="forbid", val_json_bytes="base64", ser_json_bytes="base64")
 
 
-class Turn(Sent):
+class Turn(ClientMessage):
     role: Literal["user", "assistant"]
     content: str = Field(min_length=1)
 
 
-class TextRequest(Sent):
+class TextRequest(ClientMessage):
     input: Annotated[str, Field(min_length=1), Tag("text")] | Annotated[list[Turn], Field(min_length=1), Tag("turns")]
 
     def agent_input(self) -> Any:
         return self.input if isinstance(self.input, str) else [turn.model_dump() for turn in self.input]
 
 
-class ImageRequest(Sent):
+class ImageRequest(ClientMessage):
     input: str = ""
     images: list[bytes] = Field([], description="Image files, in base64.")
 
@@ -64,11 +73,11 @@ class Picture(BaseModel):
     image: str | None = Field(description="A PNG file, in base64.")
 
 
-class Contract:
+class AgentContract:
     """`request` and `reply` are the bodies of an agent's POST. `is_heavy` runs hold a sandbox or decoded images."""
 
     def __init__(self, agent: BaseAgent[Any, Any]) -> None:
-        self._agent = agent
+        self.agent = agent
         self.takes_images = isinstance(agent, ImageInputAgent)
         self.is_heavy = isinstance(agent, CodeAgent | ImageInputAgent | ImageGenerationAgent)
         annotation, self._dump = _output_of(agent)
@@ -81,24 +90,43 @@ class Contract:
             fields["thread"] = str
         self.reply = create_model(f"{agent.name}Reply", **fields)
 
-    def reply_to(self, response: Response[Any], thread: str | None) -> dict[str, Any]:
+    async def call_for(self, request: TextRequest | ImageRequest, scope: str) -> Call:
+        """An agent with a store starts a thread, unless the request names one."""
+        store = self.agent.store
+        thread: str | None = getattr(request, "thread", None)
+        # Only the server names an anonymous thread, and at random, so knowing the name proves who owns it.
+        if store and thread and scope == ANONYMOUS:
+            with as_failure():
+                found = await asyncio.to_thread(store.thread_rows.find, thread, ANONYMOUS)
+            if found is None:
+                advice = "Leave `thread` out to start one, and send back the name in the reply."
+                raise Failure(404, "THREAD_NOT_FOUND", f"There is no such thread. {advice}")
+        return self.call(request.agent_input(), scope, thread or (new_id() if store else None))
+
+    def call(self, input: Any, scope: str, thread: str | None) -> Call:
+        return Call(self.agent, input, self._reply_to, scope, thread, self.is_heavy)
+
+    def _reply_to(self, response: Response[Any], thread: str | None) -> dict[str, Any]:
         result = response.unwrap()
         reply = {"run_id": response.run_id, "usage": jsonable(response.usage)} | ({"thread": thread} if thread else {})
         if not isinstance(result, CodeResult):
-            return {"output": self._dump(self._agent.plain_value(result)), **reply}
-        files = [
-            {"name": each.name, "media_type": each.media_type, "data": base64.b64encode(each.data).decode()}
-            for each in result.artifacts
-        ]
+            return {"output": self._dump(self.agent.plain_value(result)), **reply}
         output = self._dump(result.answer) if result.status is CodeStatus.SUCCESS else None
-        return {"output": output, **reply, "code": result.code, "stdout": result.stdout, "artifacts": files}
+        return {
+            "output": output,
+            **reply,
+            "code": result.code,
+            "stdout": result.stdout,
+            "artifacts": jsonable(result.artifacts),
+        }
 
 
 class MethodContract:
     """A method takes its arguments by name, and gives its bare result."""
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: Method, agents_for: Callable[[str], Mapping[str, MethodAgent]]) -> None:
         self._method = method
+        self._agents_for = agents_for
         # Numbered, since a parameter may be called `schema` or `_id`, and a pydantic field may not.
         self._parameters = {f"field_{n}": each for n, each in enumerate(method.parameters.visible.parameters.values())}
         fields: dict[str, Any] = {
@@ -108,20 +136,18 @@ class MethodContract:
             )
             for field, each in self._parameters.items()
         }
-        self.request: type[Sent] = create_model(f"{method.name}_arguments", __base__=Sent, **fields)
+        self.request: type[ClientMessage] = create_model(f"{method.name}_arguments", __base__=ClientMessage, **fields)
         self.reply, self._dump = _typed(method.output)
 
-    def arguments_in(self, request: Sent) -> Arguments:
-        """As checked already, so that the user's validators run once. A default of `...` leaves its parameter out."""
+    async def call_for(self, request: ClientMessage, scope: str) -> Call:
         declared = self._method.signature.parameters
-        return Arguments(
+        arguments = Arguments(  # This type is not validated again, so the user's validators run once.
             (each.name, getattr(request, field))
             for field, each in self._parameters.items()
             if field in request.model_fields_set or declared[each.name].default is not ...
         )
-
-    def reply_to(self, response: Response[Any], thread: str | None) -> Any:
-        return self._dump(response.unwrap())
+        agent = self._agents_for(scope)[self._method.name]
+        return Call(agent, arguments, lambda response, _: self._dump(response.unwrap()), scope)
 
 
 def _output_of(agent: BaseAgent[Any, Any]) -> tuple[Any, Callable[[Any], Any]]:
@@ -136,4 +162,49 @@ def _output_of(agent: BaseAgent[Any, Any]) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def _typed(output: OutputType[Any]) -> tuple[Any, Callable[[Any], Any]]:
-    return (documented(output), output.dump) if has_json_form(output) else (Any, jsonable)
+    if output.annotation is None:
+        return Annotated[Any, WithJsonSchema(_inlined(output.normal_schema))], output.dump
+    try:
+        TypeAdapter(output.annotation).json_schema(schema_generator=_JsonOnly, mode="serialization")
+    except (ConfigurationError, PydanticUserError):  # The type holds a table, an array or an image.
+        return Any, jsonable
+    return output.annotation, output.dump
+
+
+def request_schema(model: type[BaseModel]) -> dict[str, Any]:
+    """Raises `ConfigurationError` for a field that a client cannot or must not fill."""
+    schema = model.model_json_schema(schema_generator=_JsonOnly)
+    if re.search(r'"format": "(file-|directory-)?path"', json.dumps(schema)):
+        raise ConfigurationError("it takes a path, which would let a client name a file on the server")
+    return _inlined(schema)
+
+
+class _JsonOnly(ModelSchema):
+    def is_instance_schema(self, schema: core_schema.IsInstanceSchema) -> dict[str, Any]:
+        raise ConfigurationError(f"JSON cannot hold its {schema['cls'].__name__}; use bytes or plain data")
+
+
+def _inlined(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """The schema with its references written out, since OpenAPI has no `#/$defs`. A recursive one allows anything."""
+    definitions = {f"#/$defs/{name}": each for name, each in schema.get("$defs", {}).items()}
+
+    def written_out(node: Any, within: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [written_out(each, within) for each in node]
+        if not isinstance(node, dict):
+            return node
+        reference = node.get("$ref")
+        dropped = {"$ref" if isinstance(reference, str) else "", "discriminator" if "oneOf" in node else ""} - {""}
+        rest = {key: written_out(each, within) for key, each in node.items() if key not in dropped}
+        if not isinstance(reference, str) or reference in within or len(within) == DEEPEST_REFERENCE:
+            return rest
+        target = written_out(definitions.get(reference, {}), (*within, reference))
+        return (
+            target | rest
+            if isinstance(target, dict) and not target.keys() & rest.keys()
+            else rest | {"allOf": [target]}
+        )
+
+    root = {key: each for key, each in schema.items() if key not in ("$defs", "$schema", "$id")}
+    whole: dict[str, Any] = written_out(root, ())
+    return whole

@@ -15,25 +15,24 @@ from starlette.datastructures import Headers
 
 from codeagent.core.effects import AskApproval
 from codeagent.core.run import new_id
-from codeagent.serve.ag_ui_events import Narrator, as_data, error_event
-from codeagent.serve.contracts import ImageRequest, Sent, TextRequest
-from codeagent.serve.failures import Failure, invalid
-from codeagent.serve.http import PATIENCE_SECONDS, Door
-from codeagent.serve.runs import Call, Service, Slots
+from codeagent.serve.ag_ui import RunEvents, error_event, json_or_type
+from codeagent.serve.contracts import AgentContract, ClientMessage, ImageRequest, TextRequest
+from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Call, Failure, Slots, invalid
 
 APPROVAL_SECONDS = 600
-TOKEN_PROTOCOL = "bearer"  # A browser cannot set a header here, so it offers its token as a subprotocol after this one.
+TOKEN_PROTOCOL = "bearer"  # A browser's WebSocket has no headers, so it offers this subprotocol and then its token.
 
-_GONE = (WebSocketDisconnect, OSError, RuntimeError)  # A timeout is an OSError, and a closed socket a RuntimeError.
+# A timeout is an OSError, and sending on a closed socket raises RuntimeError.
+_DISCONNECTED = (WebSocketDisconnect, OSError, RuntimeError)
 
 
-class Approval(Sent):
+class Approval(ClientMessage):
     type: Literal["approval"]
     id: str
     approved: bool
 
 
-class Cancel(Sent):
+class Cancel(ClientMessage):
     type: Literal["cancel"]
 
 
@@ -48,26 +47,26 @@ def is_allowed_origin(headers: Headers, others: Collection[str]) -> bool:
         return False
 
 
-class Sockets:
-    """The WebSocket endpoint of one agent."""
-
-    def __init__(self, door: Door, service: Service, open_sockets: Slots, origins: Collection[str]) -> None:
-        self.door = door
-        self.service = service
-        self._open_sockets = open_sockets
+class WebSocketEndpoint:
+    def __init__(
+        self, admission: Admission, contract: AgentContract, max_sockets: int, origins: Collection[str]
+    ) -> None:
+        self.admission = admission
+        self.contract = contract
+        self._open_sockets = Slots(max_sockets, "WebSockets")
         self._origins = origins
-        run: Any = create_model("Run", __base__=service.contract.request, type=Literal["run"])
+        run: Any = create_model("Run", __base__=contract.request, type=Literal["run"])
         self.incoming: type[RootModel[Any]] = RootModel[Annotated[run | Approval | Cancel, Field(discriminator="type")]]
 
     async def serve(self, socket: WebSocket, identity: Any) -> None:
         if not is_allowed_origin(socket.headers, self._origins):
             await socket.close(status.WS_1008_POLICY_VIOLATION)
             return
-        with suppress(*_GONE):
+        with suppress(*_DISCONNECTED):
             await socket.accept(TOKEN_PROTOCOL if TOKEN_PROTOCOL in socket.scope.get("subprotocols", ()) else None)
             try:
                 with self._open_sockets.taken():
-                    await _Connection(self, socket, self.door.scope(identity)).serve()
+                    await _Connection(self, socket, self.admission.scope(identity)).serve()
             except Failure as failure:
                 is_busy = failure.retry_after is not None
                 code = status.WS_1013_TRY_AGAIN_LATER if is_busy else status.WS_1008_POLICY_VIOLATION
@@ -75,11 +74,11 @@ class Sockets:
 
 
 class _Connection:
-    def __init__(self, endpoint: Sockets, socket: WebSocket, scope: str) -> None:
+    def __init__(self, endpoint: WebSocketEndpoint, socket: WebSocket, scope: str) -> None:
         self._endpoint = endpoint
         self._socket = socket
         self._scope = scope
-        self._run: tuple[asyncio.Task[None], Narrator] | None = None
+        self._run: tuple[asyncio.Task[None], RunEvents] | None = None
         self._approvals: dict[str, asyncio.Future[bool]] = {}
 
     async def serve(self) -> None:
@@ -87,17 +86,17 @@ class _Connection:
             while (message := await self._socket.receive())["type"] == "websocket.receive":
                 body = message.get("bytes") or (message.get("text") or "").encode()
                 try:
-                    await self._obey(self._endpoint.door.parse(self._endpoint.incoming, body).root)
+                    await self._handle(self._endpoint.admission.parse(self._endpoint.incoming, body).root)
                 except Failure as failure:  # Not RUN_ERROR, which would say that the run in progress has ended.
                     await self._send(CustomEvent(name="refused", value=failure.problem.model_dump(exclude_none=True)))
         finally:
             await self._stop_run()
 
-    async def _obey(self, message: BaseModel) -> None:
+    async def _handle(self, message: BaseModel) -> None:
         match message:
             case Cancel():
-                if narrator := await self._stop_run():
-                    await narrator.tell_cancelled(self._send)
+                if events := await self._stop_run():
+                    await events.send_cancelled(self._send)
             case Approval(id=asked, approved=approved):
                 if (decision := self._approvals.pop(asked, None)) is None or decision.done():
                     raise invalid("No approval with this id is waiting.")
@@ -109,26 +108,26 @@ class _Connection:
 
     async def _start_run(self, request: TextRequest | ImageRequest) -> None:
         try:
-            call = await self._endpoint.service.call_for(request, self._scope)
+            call = await self._endpoint.contract.call_for(request, self._scope)
         except Failure as failure:
             await self._send(error_event(failure))
         else:
-            narrator = Narrator(call.thread or "", call.run_id)
-            self._run = asyncio.create_task(self._perform(call, narrator)), narrator
+            events = RunEvents(call.thread or "", call.run_id)
+            self._run = asyncio.create_task(self._perform(call, events)), events
 
-    async def _stop_run(self) -> Narrator | None:
+    async def _stop_run(self) -> RunEvents | None:
         if self._run is None:
             return None
-        (task, narrator), self._run = self._run, None
+        (task, events), self._run = self._run, None
         task.cancel()
         await asyncio.wait([task])
-        return narrator
+        return events
 
-    async def _perform(self, call: Call, narrator: Narrator) -> None:
-        with suppress(*_GONE):
+    async def _perform(self, call: Call, events: RunEvents) -> None:
+        with suppress(*_DISCONNECTED):
             try:
-                with self._endpoint.door.runs.taken():
-                    last = await narrator.tell(call, self._send, self._ask)
+                with self._endpoint.admission.runs.taken():
+                    last = await events.send_run(call, self._send, self._ask)
             except Failure as failure:
                 last = error_event(failure)
             finally:
@@ -138,16 +137,16 @@ class _Connection:
     async def _ask(self, request: AskApproval) -> bool:
         asked, decision = new_id(), asyncio.get_running_loop().create_future()
         self._approvals[asked] = decision
-        arguments = {name: as_data(value) for name, value in request.arguments.items()}
+        arguments = {name: json_or_type(value) for name, value in request.arguments.items()}
         value = {"id": asked, "tool": request.tool, "arguments": arguments, "code": request.code}
         try:
             await self._send(CustomEvent(name="approval", value=value))
             return await asyncio.wait_for(decision, APPROVAL_SECONDS) is True
-        except _GONE:
+        except _DISCONNECTED:
             return False
         finally:
             self._approvals.pop(asked, None)
 
     async def _send(self, event: BaseEvent) -> None:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
             await self._socket.send_text(event.model_dump_json(by_alias=True))

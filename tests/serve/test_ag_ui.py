@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from codeagent import ChatAgent, CodeAgent, Message, ModelError, ParsedAgent
 from codeagent.core.messages import Reasoning
-from codeagent.serve import http
+from codeagent.serve import router
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import everything_sent, writes
@@ -113,7 +113,7 @@ def test_a_stored_thread_is_the_history_of_a_known_caller(tmp_path):
 
 
 def test_a_quiet_stream_is_kept_alive(monkeypatch):
-    monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(router, "KEEP_ALIVE_SECONDS", 0.01)
     with mounted(ChatAgent(HeldModel())) as client, client.stream("POST", "/ag-ui", json=ag_ui_body("x")) as response:
         assert response.headers["content-type"] == "text/event-stream"
         assert ": waiting" in response.iter_lines()

@@ -13,7 +13,7 @@ from codeagent import (
     ModelError,
     ParsedImageAgent,
 )
-from codeagent.serve import agent_router, http
+from codeagent.serve import agent_router, router
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel
 from tests.support.code import everything_sent, writes
@@ -64,7 +64,7 @@ def test_bad_bodies_are_refused():
 
 
 def test_a_body_that_never_comes_gives_up_its_slot(monkeypatch):
-    monkeypatch.setattr(http, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(router, "CLIENT_TIMEOUT_SECONDS", 0.05)
     with (
         mounted(ChatAgent(recalling())) as client,
         socket.create_connection(("127.0.0.1", client.base_url.port)) as raw,

@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field
 
 from codeagent import AgentError, ChatAgent, CodeAgent, ErrorCode, ModelError, ParsedAgent, RunContext, ToolError, tool
 from codeagent.core.model import Delta
-from codeagent.serve import failures, http
+from codeagent.serve import router
+from codeagent.serve.runs import failure_of
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.runtimes import has_ended, wait_until
@@ -102,7 +103,7 @@ def test_an_answer_that_json_cannot_hold_is_an_error(ask):
 
 
 def test_only_faults_of_the_server_are_a_500():
-    statuses = {code: failures.failure_of(AgentError("", code=code)).status for code in ErrorCode}
+    statuses = {code: failure_of(AgentError("", code=code)).status for code in ErrorCode}
     assert {code for code, status in statuses.items() if status == 500} == {"CONFIGURATION_ERROR", "UNEXPECTED_ERROR"}
     paused = ("APPROVAL_PENDING", "TOOL_OUTCOME_UNKNOWN", "RUN_CONFLICT", "RUN_DIVERGED")
     assert [statuses[code] for code in (*paused, "RUN_NOT_FOUND", "STORE_UNAVAILABLE")] == [409] * 4 + [404, 503]
@@ -144,7 +145,7 @@ def test_a_disconnect_kills_the_sandbox_and_frees_the_slot(transport):
 
 
 def test_a_client_that_stops_reading_loses_its_slot(monkeypatch):
-    monkeypatch.setattr(http, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(router, "CLIENT_TIMEOUT_SECONDS", 0.5)
 
     class Endless(ScriptedModel):
         async def stream_async(self, request, options):
