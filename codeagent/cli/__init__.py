@@ -1,4 +1,4 @@
-"""The `codeagent` command. A command's module imports heavy things inside its functions, to keep `--help` quick."""
+"""The `codeagent` command. Commands import heavy modules inside their functions, to keep `--help` quick."""
 
 from __future__ import annotations
 
@@ -8,33 +8,33 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from codeagent.cli.console import stdout
-from codeagent.cli.exits import reporting_errors
-from codeagent.cli.groups import with_groups_spread
+from codeagent.cli.console import Exit, exit_code, stderr, stdout
+from codeagent.core.errors import AgentError
 
-# Each command, in the order of `--help`, and its function or Typer group in this package.
-COMMANDS = {
-    "ask": "ask:ask",
-    "chat": "chat:chat",
-    "rerun": "rerun:rerun",
-    "run": "run:run",
-    "extract": "extract:extract",
-    "eval": "eval:score_cases",
-    "exec": "exec:execute",
-    "runs": "runs:app",
-    "serve": "serve:serve",
-    "mcp": "mcp:mcp",
-    "doctor": "doctor:doctor",
-}
-_OTHER_SANDBOX = re.compile(r"--(runtime|timeout|memory|show-prompt|help)|-h")
+_NO_DEFAULT_SANDBOX = re.compile(r"--(runtime|timeout|memory|show-prompt|help)|-h")
 
 
 def build_app() -> typer.Typer:
+    # Imported here, so that `main` can start a sandbox first.
+    from codeagent.cli import agents, analysis, batch, doctor, runs, sandbox
+    from codeagent.cli.options import with_groups_spread
+
+    commands: dict[str, Callable[..., None]] = {
+        "ask": analysis.ask,
+        "chat": analysis.chat,
+        "rerun": analysis.rerun,
+        "run": agents.run,
+        "extract": batch.extract,
+        "eval": batch.score_cases,
+        "exec": sandbox.execute,
+        "serve": agents.serve,
+        "mcp": sandbox.mcp,
+        "doctor": doctor.doctor,
+    }
     app = typer.Typer(
         help="Ask questions of your data. A model writes the code, and a sandbox runs it.",
         no_args_is_help=True,
@@ -44,23 +44,27 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_before_any_command)
-    for name, home in COMMANDS.items():
-        module, _, attribute = home.partition(":")
-        command: typer.Typer | Callable[..., None] = getattr(import_module(f"{__name__}.{module}"), attribute)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(with_groups_spread(command))
+    for name, command in commands.items():
+        app.command(name)(with_groups_spread(command))
+    app.add_typer(runs.app, name="runs")
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command, and exit with its code."""
-    atexit.register(gc.freeze)  # Spares the interpreter a last, slow sweep through pandas.
+    """Run a command and exit. An error that the command raises becomes a message and an exit code."""
+    atexit.register(gc.freeze)  # Skips the garbage collection at exit, which is slow once pandas is loaded.
     arguments = sys.argv[1:] if arguments is None else arguments
-    with reporting_errors():
+    try:
         _start_sandbox_early(arguments)
         build_app()(arguments, prog_name="codeagent")
+    except AgentError as error:
+        stderr.error(error.message)
+        raise SystemExit(exit_code(error)) from None
+    except OSError as error:
+        stderr.error(str(error))
+        raise SystemExit(Exit.FAILED) from None
+    except KeyboardInterrupt:
+        raise SystemExit(Exit.INTERRUPTED) from None
 
 
 def _show_version(wanted: bool) -> None:
@@ -80,8 +84,8 @@ def _before_any_command(
 
 
 def _start_sandbox_early(arguments: Sequence[str]) -> None:
-    """The sandbox can be loading pandas while the arguments are parsed. A wrong guess costs only time."""
-    if arguments and arguments[0] in ("ask", "chat", "rerun") and not any(map(_OTHER_SANDBOX.match, arguments)):
+    """Let the default sandbox load pandas while the arguments are parsed. If it goes unused, only time is lost."""
+    if arguments and arguments[0] in ("ask", "chat", "rerun") and not any(map(_NO_DEFAULT_SANDBOX.match, arguments)):
         from codeagent.analysis.source import start_for
 
         # This process only reads the files. OpenBLAS's idle threads would spin on the core that the sandbox needs.

@@ -1,21 +1,47 @@
-"""All that a command prints goes through `stdout` or `stderr`, so no text can send control sequences or markup."""
+"""What a command prints, and its exit code.
+
+All output goes through `stdout` or `stderr`, so no text can send control sequences or markup to a terminal.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from codeagent.cli.exits import Exit
+from codeagent.core.errors import AgentError, ErrorCode, ModelError
 from codeagent.core.text import printable
 
 if TYPE_CHECKING:
     import rich.console
 
 _LIVE_LINES = 8
+_UNLIMITED_WIDTH = 1_000_000
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    BAD_INPUT = 2
+    MODEL_FAILED = 3
+    NO_SANDBOX = 4
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+_EXITS = {
+    ErrorCode.CONFIGURATION_ERROR: Exit.BAD_INPUT,
+    ErrorCode.INVALID_INPUT: Exit.BAD_INPUT,
+    ErrorCode.SANDBOX_UNAVAILABLE: Exit.NO_SANDBOX,
+}
+
+
+def exit_code(error: AgentError) -> Exit:
+    return Exit.MODEL_FAILED if isinstance(error, ModelError) else _EXITS.get(error.code, Exit.FAILED)
 
 
 class Console:
@@ -30,9 +56,15 @@ class Console:
 
     def print(self, text: str = "", style: str = "", *, end: str = "\n") -> None:
         if style and self.is_terminal:
-            self.rich().print(printable(text), style=style, end=end, soft_wrap=True)
+            self._rich().print(printable(text), style=style, end=end, soft_wrap=True)
         else:
             self._write(printable(text) + end)
+
+    def heading(self, title: str) -> None:
+        self.print(f"{title}:", "bold cyan")
+
+    def saved(self, path: Path) -> None:
+        self.print(f"Saved {path}", "green")
 
     def error(self, message: str) -> None:
         self.print("Error: ", "bold red", end="")
@@ -52,11 +84,30 @@ class Console:
 
         text = Syntax("", language, theme="ansi_dark", background_color="default").highlight(printable(code))
         text.rstrip()
-        self.rich().print(text, soft_wrap=True)
+        self._rich().print(text, soft_wrap=True)
+
+    def table(self, rows: Iterable[Sequence[str | tuple[str, str]]], *, wrap: bool = False) -> None:
+        """Print aligned columns. With `wrap`, a terminal gets them fitted to its width and in their styles.
+
+        A cell is a text, or a text and its style.
+        """
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table.grid(padding=(0, 2))
+        for row in rows:
+            cells = [(cell, "") if isinstance(cell, str) else cell for cell in row]
+            table.add_row(*(Text(printable(text).expandtabs(), style, overflow="fold") for text, style in cells))
+        console = self._rich()
+        if wrap and self.is_terminal:
+            console.print(table)
+            return
+        for line in console.render_lines(table, console.options.update_width(_UNLIMITED_WIDTH), pad=False):
+            self.print("".join(segment.text for segment in line).rstrip())
 
     @contextmanager
     def working(self, label: str) -> Iterator[Callable[[str], None]]:
-        """A spinner that leaves no trace. The function that it gives shows the end of a text below it."""
+        """Show a spinner until the block ends. Gives a function that shows a text's last lines below the spinner."""
         if not self.is_terminal:
             yield lambda _: None
             return
@@ -71,11 +122,11 @@ class Console:
             lines = printable(text[-2000:]).split("\n")[-_LIVE_LINES:]
             live.update(Group(spinner, Text("\n".join(lines), style="dim", no_wrap=True, overflow="ellipsis")))
 
-        with Live(spinner, console=self.rich(), transient=True, redirect_stdout=False, redirect_stderr=False) as live:
+        with Live(spinner, console=self._rich(), transient=True, redirect_stdout=False, redirect_stderr=False) as live:
             yield show
 
-    def rich(self) -> rich.console.Console:
-        """For a widget such as a progress bar. Markup is off, but its text must still pass through `printable`."""
+    def _rich(self) -> rich.console.Console:
+        """Markup is off, but text must still pass through `printable`."""
         from rich.console import Console
 
         return Console(file=self._stream, markup=False, emoji=False, highlight=False)
@@ -92,7 +143,7 @@ class Console:
             stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
             stream.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Or Python's last flush would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Or Python's flush at exit would fail too.
             raise SystemExit(Exit.PIPE_CLOSED) from None
 
 

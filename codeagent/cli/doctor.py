@@ -25,6 +25,8 @@ EXTRAS = {
     "otel": ("opentelemetry",),
     "dask": ("dask", "distributed"),
 }
+_MARKS = {True: ("  yes", "green"), False: ("  no ", "yellow")}
+_NAME_WIDTH = 10  # So that the three tables line up.
 _KERNEL = "no host files, network or programs; time, memory, disk and threads are capped"
 
 
@@ -47,10 +49,7 @@ def doctor() -> None:
 
 def _show(title: str, findings: list[Finding]) -> None:
     stdout.print(title, "bold cyan")
-    for name, works, detail in findings:
-        stdout.print(f"  {'yes' if works else 'no':<4}", "green" if works else "yellow", end="")
-        first, *more = detail.splitlines()
-        stdout.print("\n".join([f"{name:<12}{first}", *(" " * 18 + line for line in more)]))
+    stdout.table([(_MARKS[works], name.ljust(_NAME_WIDTH), detail) for name, works, detail in findings], wrap=True)
     stdout.print()
 
 
@@ -61,8 +60,8 @@ def _tried(name: str, check: Callable[[], str]) -> Finding:
         return Finding(name, False, error.message)
 
 
-def _prove(runtime: Runtime) -> str:
-    """Run some code, and say what it could import."""
+def _run_test_code(runtime: Runtime) -> str:
+    """Raise unless the runtime runs code. Gives a sentence that lists its data libraries."""
     if error := runtime.open().run("1 + 1").error:
         raise SandboxError(f"It started, but could not run code. {error.message}")
     return f"Data libraries: {', '.join(runtime.libraries) or 'none'}."
@@ -72,7 +71,7 @@ def _landlock() -> str:
     from codeagent.sandbox import LandlockRuntime
 
     with LandlockRuntime() as runtime:
-        return f"Confined by the kernel: {_KERNEL}.\n{_prove(runtime)}"
+        return f"Confined by the kernel: {_KERNEL}.\n{_run_test_code(runtime)}"
 
 
 def _docker() -> str:
@@ -84,7 +83,7 @@ def _docker() -> str:
                 "The engine answers. No code was run, since the sandbox's image is built at first use.\n"
                 "To build it now: echo pass | codeagent exec --runtime docker -"
             )
-        libraries = _prove(runtime)
+        libraries = _run_test_code(runtime)
         if runtime.shares_containers:
             return f"In a container, and confined by its kernel: {_KERNEL}.\n{libraries}"
         return f"A container each: no host files or network; time, memory, disk and processes are capped.\n{libraries}"
@@ -94,7 +93,7 @@ def _restricted() -> str:
     from codeagent.sandbox import RestrictedPythonRuntime
 
     with warnings.catch_warnings(action="ignore"), RestrictedPythonRuntime() as runtime:
-        libraries = _prove(runtime)
+        libraries = _run_test_code(runtime)
         if runtime.is_confined:
             return f"Vetted syntax, attributes and imports, inside the confinement of landlock.\n{libraries}"
     capped = (

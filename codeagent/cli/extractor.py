@@ -1,4 +1,4 @@
-"""The agent behind `codeagent extract`."""
+"""The agent behind `codeagent extract`. It has its own module because its base class is slow to import."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".webp", ".
 
 
 class Extractor(ParsedImageAgent[Any]):
-    """Takes a file's `Path`. The file is read within the run, so one that cannot be read fails alone."""
+    """Takes a file's `Path`. The file is read within the run, so an unreadable file fails only its own run."""
 
     def __init__(self, output_type: object, model: Model, prompt: str, encoding: str | None) -> None:
         super().__init__(output_type, model, prompt=prompt, name="Extracting")

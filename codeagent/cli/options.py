@@ -1,21 +1,31 @@
-"""The options that choose a model, a sandbox, a type or an agent file's settings, and what they turn into."""
+"""The options that several commands share, and the objects that they turn into."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+import stat
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache, wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from typer import Option
+from typer import Argument, Option
 
-from codeagent.cli.groups import OptionGroup
 from codeagent.config.runtimes import RuntimeKind, runtime_named
 from codeagent.core.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from io import BufferedReader
+
     from codeagent.core.model import Model
+    from codeagent.data import ReadOptions
     from codeagent.sandbox import Runtime
+
+DEFAULT_FOLDER = Path("codeagent-output")
 
 BaseUrl = Annotated[str | None, Option("--base-url", metavar="URL", help="The address of the model's server.")]
 TypeName = Annotated[
@@ -26,6 +36,21 @@ Schema = Annotated[
     str | None,
     Option("--schema", metavar="FILE|MODULE:TYPE", help="The answer's type, as a JSON Schema file or a Python type."),
 ]
+Files = Annotated[
+    list[str] | None,
+    Argument(metavar="FILES", help="CSV, Excel, Parquet, JSON or SQLite files, a folder, or - for stdin."),
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")]
+AsJson = Annotated[bool, Option("--json", help="Print the answer alone on stdout, as JSON; the rest goes to stderr.")]
+Out = Annotated[
+    Path | None, Option(metavar="FILE", help="Write the answer to a new .csv, .xlsx, .parquet or .json file.")
+]
+Folder = Annotated[Path, Option(metavar="DIR", help="Where the figures and files that the code makes are saved.")]
+Private = Annotated[bool, Option("--private", help="Send the model column names and types only, and no value.")]
+
+
+class OptionGroup:
+    """The base of a dataclass whose fields are options. A command takes them all by one parameter of that type."""
 
 
 @dataclass
@@ -63,12 +88,31 @@ class SandboxOptions(OptionGroup):
         return runtime_named(self.runtime, limits)
 
     def started_for(self, files: Sequence[str]) -> Runtime | None:
-        """The chosen runtime, or None for the default, loading pandas meanwhile. Call it before any heavy import."""
+        """Start the chosen runtime in the background and give it (None for the default). Call before heavy imports."""
         from codeagent.analysis.source import start_for
 
         runtime = None if self == SandboxOptions() else self.chosen()
         start_for(files, runtime)
         return runtime
+
+
+@dataclass
+class ReaderOptions(OptionGroup):
+    encoding: Encoding = None
+    separator: Annotated[str | None, Option(metavar="CHAR", help="Between fields: one character, or tab.")] = None
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
+    date_order: Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="How to read a date such as 03/04/2025.")] = (
+        None
+    )
+    header_row: Annotated[
+        int | None, Option(metavar="N", help="The row with the column names, from 1; 0 for none.")
+    ] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="Only this sheet or database table.")] = None
+
+    def chosen(self) -> ReadOptions:
+        from codeagent.data import ReadOptions
+
+        return ReadOptions(**asdict(self))
 
 
 @dataclass
@@ -113,3 +157,40 @@ def chosen_type(type_name: str | None, schema: str | None) -> Any:
     from codeagent.config.schemas import load_schema
 
     return load_schema(schema)
+
+
+def given_or_piped(files: list[str] | None) -> list[str]:
+    """The named files; with none, "-" if data is piped or redirected to standard input."""
+    with suppress(OSError, AttributeError):  # Standard input may be closed.
+        mode = 0 if files else os.fstat(sys.stdin.fileno()).st_mode
+        if (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)) and cast("BufferedReader", sys.stdin.buffer).peek(1):
+            return ["-"]
+    return files or []
+
+
+def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer knows only flat signatures, so replace each `OptionGroup` parameter of `command` by its fields."""
+    flat: list[Parameter] = []
+    groups: dict[str, Callable[..., OptionGroup]] = {}
+    for parameter in _parameters(command):
+        if parameter.annotation in OptionGroup.__subclasses__():
+            groups[parameter.name] = parameter.annotation
+            flat += _parameters(parameter.annotation)
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def flat_command(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in _parameters(group)})
+        command(**given)
+
+    flat_command.__dict__["__signature__"] = Signature(flat)
+    flat_command.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return flat_command
+
+
+@cache
+def _parameters(owner: Callable[..., object]) -> list[Parameter]:
+    declared = signature(owner, eval_str=True).parameters.values()
+    return [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in declared]

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,7 +45,7 @@ def list_runs(
     if as_json:
         _print_json([asdict(run) for run in runs])
     elif runs:
-        _print_table([("RUN", "STARTED", "STATUS", "AGENT", "TOKENS", "INPUT"), *map(_row, runs)])
+        stdout.table([("RUN", "STARTED", "STATUS", "AGENT", "TOKENS", "INPUT"), *map(_row, runs)])
     else:
         stdout.print("No runs." if scope else "No runs without a scope.")
 
@@ -68,7 +69,7 @@ def show(run_id: str, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJs
         "cost": run.usage.cost and f"${run.usage.cost:.4f}",
         "error": run.error and run.error["code"],
     }
-    _print_table([(name, str(fact)) for name, fact in facts.items() if fact])
+    stdout.table([(name, str(fact)) for name, fact in facts.items() if fact])
     for step in steps:
         stdout.print(f"\n{step.step} {step.kind}\n{_body(step, '  ')}".rstrip())
     if run.error:
@@ -130,11 +131,5 @@ def _body(step: StepRecord, margin: str) -> str:
     )
 
 
-def _print_table(rows: list[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        stdout.print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
 def _print_json(data: Any) -> None:
-    stdout.print(json.dumps(data, indent=2, default=lambda moment: moment.isoformat()))
+    stdout.print(json.dumps(data, indent=2, default=datetime.isoformat))

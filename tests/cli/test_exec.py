@@ -67,7 +67,7 @@ def test_a_script_comes_from_a_file_in_its_declared_encoding_or_from_stdin():
 
 def test_long_output_is_whole_or_the_command_fails(monkeypatch):
     assert len(execute("print('x' * 10**6)").out) == 10**6 + 1
-    monkeypatch.setattr("codeagent.cli.exec.MOST_OUTPUT", 100)
+    monkeypatch.setattr("codeagent.cli.sandbox.MOST_OUTPUT", 100)
     ended = execute("print('x' * 100)")
     assert (ended.code, len(ended.out)) == (1, 100) and "was cut" in ended.err
 

@@ -1,20 +1,19 @@
-"""`codeagent exec`: a script, run in a sandbox."""
+"""The commands that use the sandbox with no model: `exec` for a script, and `mcp` for an MCP client."""
 
 from __future__ import annotations
 
 import re
 import sys
+from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from codeagent.cli import files as f
 from codeagent.cli import options as o
-from codeagent.cli.console import stderr, stdout
-from codeagent.cli.exits import Exit
-from codeagent.core.errors import ErrorCode, InputError
+from codeagent.cli.console import Exit, stderr, stdout
+from codeagent.core.errors import ErrorCode, InputError, needs_extra
 
 if TYPE_CHECKING:
     from codeagent.sandbox import Execution, Sandbox
@@ -33,7 +32,7 @@ def execute(
         list[Path] | None,
         Argument(metavar="[FILES]...", help="Files and folders that the script may read, as `files` or sys.argv[1:]."),
     ] = None,
-    folder: f.Folder = f.DEFAULT_FOLDER,
+    folder: o.Folder = o.DEFAULT_FOLDER,
     *,
     sandboxes: o.SandboxOptions,
     disk_mb: Annotated[int | None, Option("--disk", metavar="MB", help="The limit on the script's files.")] = None,
@@ -49,7 +48,7 @@ def execute(
         prepared = sandbox.run(_SET_ARGUMENTS)
         done, shown = (prepared, 0) if prepared.error else _run_showing_output(sandbox, code)
     for artifact in done.artifacts:
-        stderr.print(f"Saved {save_new(folder, artifact.name, artifact.data)}", "green")
+        stderr.saved(save_new(folder, artifact.name, artifact.data))
     status = _report(done, script)
     if shown < len(done.stdout):
         stderr.error(f"The output was cut after {MOST_OUTPUT:,} characters. Have the script write it to a file.")
@@ -65,14 +64,14 @@ def _source(script: str) -> str:
 
 
 def _run_showing_output(sandbox: Sandbox, code: str) -> tuple[Execution, int]:
-    """Also gives how many characters were shown."""
+    """Run the code, printing its output as it comes. Gives the execution and the number of characters printed."""
     from codeagent.core.execution import HostCall, Output
 
     shown, held = 0, ""
     sandbox.start(code, preview=True)  # The last expression is no result here, so it stays in the sandbox.
     while isinstance(progress := sandbox.advance(), Output):
         text = held + progress.text
-        held = "\r" * text.endswith("\r")  # Apart from its "\n", it would be spelled out.
+        held = "\r" * text.endswith("\r")  # Wait for its "\n": a lone "\r" is printed as an escape.
         stdout.print(text.removesuffix(held), end="")
         shown += len(progress.text)
     stdout.print(held, end="")
@@ -95,3 +94,30 @@ def _report(done: Execution, script: str) -> int:
     else:
         stderr.error(error.message)
     return Exit.FAILED
+
+
+def mcp(
+    files: Annotated[
+        list[str] | None, Argument(metavar="[FILES]...", help="Data files or folders. Each table becomes a variable.")
+    ] = None,
+    *,
+    sandbox: o.SandboxOptions,
+    reader: o.ReaderOptions,
+) -> None:
+    """Serve the sandbox to an MCP client, over stdin and stdout."""
+    from codeagent.analysis.source import read_while_starting
+    from codeagent.data import load_inputs
+    from codeagent.data.reading import STDIN
+
+    files = files or []
+    if STDIN in files:
+        raise InputError("Standard input carries the MCP messages, so it cannot also be data. Name a file.")
+    with needs_extra("mcp", "codeagent mcp"):
+        from codeagent.serve.mcp import sandbox_server
+
+    options, chosen = reader.chosen(), sandbox.chosen()
+    inputs, fitted = read_while_starting(partial(load_inputs, files, options), files, chosen)
+    for note in inputs.notes:
+        stderr.note(note)
+    with fitted or chosen as sandboxes:
+        sandbox_server(sandboxes, inputs).run("stdio")

@@ -1,0 +1,185 @@
+"""The commands that take agent files: `run` for one input, and `serve` over HTTP."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from codeagent.cli import options as o
+from codeagent.cli.console import stderr, stdout
+from codeagent.config.imports import load_object
+from codeagent.core.errors import ConfigurationError, InputError, needs_extra
+
+if TYPE_CHECKING:
+    from codeagent.agents.base import BaseAgent
+    from codeagent.core.effects import AskApproval
+
+
+def run(
+    file: Annotated[Path, Argument(metavar="AGENT.yaml", help="The agent file.")],
+    text: Annotated[str | None, Argument(metavar="[INPUT]", help="What the agent is asked, or - for stdin.")] = None,
+    *,
+    overrides: o.AgentFileOptions,
+    images: Annotated[list[Path] | None, Option("--image", metavar="FILE", help="For an image agent.")] = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="The method to call, for a proxy.")] = None,
+    as_json: o.AsJson = False,
+    folder: o.Folder = o.DEFAULT_FOLDER,
+) -> None:
+    """Run the agent that a YAML file describes."""
+    from codeagent.agents.code.agent import CodeAgent
+    from codeagent.cli.answers import follow, spend_line
+    from codeagent.config.building import Builder
+
+    variables, builder = overrides.by_name(), Builder(file, overrides.project, overrides.base_url)
+    loaded = builder.build(variables, overrides.model_name, {"approver": _ask_approval})
+    agent, input = _agent_and_input(loaded, "" if text is None and images else _input_text(text), images or [], method)
+    o.load_if_local(agent.model)
+    # The progress spinner would overwrite a request for approval, so such an agent runs without it.
+    may_ask = agent.toolsets or any(tool.requires_approval for tool in agent.tools)
+    is_followed = isinstance(agent, CodeAgent) and not (agent.approve or may_ask)
+    response = follow(agent.stream(input), stderr) if is_followed else agent.run(input)
+    _deliver(agent, response.unwrap(), folder, as_json)
+    stderr.print(spend_line(response), "dim")
+
+
+def _input_text(given: str | None) -> str:
+    if given == "-" or (given is None and not sys.stdin.isatty()):
+        try:
+            return sys.stdin.buffer.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError("Standard input is not UTF-8 text.") from None
+    return given or ""
+
+
+def _agent_and_input(agent: Any, text: str, images: list[Path], method: str | None) -> tuple[BaseAgent[Any, Any], Any]:
+    from codeagent.agents.images.input import ImageAndText, ImageInputAgent
+    from codeagent.agents.proxy.agent import ProxyAgent
+
+    if images and not isinstance(agent, ImageInputAgent):
+        raise ConfigurationError("--image is for the kinds parsed_image and image_processing.")
+    if isinstance(agent, ProxyAgent):
+        methods = agent.method_agents()
+        if (name := method or (min(methods) if len(methods) == 1 else "")) not in methods:
+            raise ConfigurationError(f"Choose a method with --method: {', '.join(methods)}.")
+        return methods[name], _arguments(text)
+    if method:
+        raise ConfigurationError("--method is for the kind proxy.")
+    if not (images or text.strip()):
+        raise InputError("There is no input. Give it after the file's name, or pipe it in.")
+    return agent, [*(ImageAndText("", image) for image in images), text] if images else text
+
+
+def _arguments(text: str) -> Any:
+    try:
+        return json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError):
+        raise InputError('The input of a method is a JSON object of its arguments: {"name": "value"}.') from None
+
+
+def _ask_approval(request: AskApproval) -> bool:
+    action = request.code if request.code is not None else f"{request.tool}({request.arguments})"
+    if not sys.stdin.isatty():
+        stderr.note(f"Denied, since there is no terminal to ask on: {action}")
+        return False
+    stderr.print(f"{action}\nAllow this? [y/N] ", end="")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _deliver(agent: BaseAgent[Any, Any], result: Any, folder: Path, as_json: bool) -> None:
+    from codeagent.agents.code.result import CodeResult
+    from codeagent.agents.images.response import ImageResponse
+    from codeagent.agents.parsed import BaseParsedAgent
+    from codeagent.core.jsonable import jsonable
+
+    if isinstance(result, CodeResult):
+        from codeagent.cli.answers import deliver
+
+        deliver(result, folder=folder, as_json=as_json)
+        return
+    if isinstance(result, ImageResponse):
+        _save_image(result, folder)
+        result = result.text
+    value = agent.output.dump(result.obj) if isinstance(agent, BaseParsedAgent) else jsonable(result)
+    if isinstance(value, str) and not as_json:
+        stdout.print(value)
+    else:
+        stdout.json(value, indent=2 if stdout.is_terminal else None)
+
+
+def _save_image(result: Any, folder: Path) -> None:
+    from base64 import b64decode
+
+    from codeagent.data import save_new
+
+    if result.generated:
+        stderr.saved(save_new(folder, "image.png", b64decode(result.to_dict()["image"])))
+
+
+def serve(
+    files: Annotated[
+        list[str], Argument(metavar="FILES...", help="Agent files, or agents in Python as module:name or file.py:name.")
+    ],
+    overrides: o.AgentFileOptions,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Any but a loopback address needs tokens in $CODEAGENT_TOKENS.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
+    hosts: Annotated[
+        list[str] | None, Option("--allow-host", metavar="NAME", help="A DNS name that clients use for this server.")
+    ] = None,
+    origins: Annotated[
+        list[str] | None, Option("--allow-origin", metavar="URL", help="A site whose pages may call this server.")
+    ] = None,
+    max_runs: Annotated[int | None, Option(min=1, metavar="N", help="Runs at a time, for each agent.")] = None,
+    max_body_bytes: Annotated[int | None, Option(min=1, metavar="N", help="The size of a request.")] = None,
+) -> None:
+    """Serve agents as typed endpoints, AG-UI streams and WebSockets."""
+    with needs_extra("serve", "codeagent serve"):
+        from codeagent.serve.app import TOKENS_VARIABLE, Access, agents_app, listen, run
+
+    access = Access(os.environ.get(TOKENS_VARIABLE, "").replace(",", " ").split(), hosts or (), origins or ())
+    with listen(host, port, access) as listener:
+        agents = _agents_by_name(files, overrides)
+        app = agents_app(agents, access, max_runs=max_runs, max_body_bytes=max_body_bytes)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        paths = "".join(f"\n  POST {path}" for path in app.openapi()["paths"])
+        stderr.print(f"Serving on {url}{paths}\nOpenAPI: {url}{app.docs_url or app.openapi_url}")
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        run(app, listener, max_body_bytes)
+
+
+def _agents_by_name(files: list[str], overrides: o.AgentFileOptions) -> dict[str, Any]:
+    """An agent is served under the name of its file or variable. An agent file gets the `--var`s that it lists."""
+    from codeagent.config.building import Builder
+
+    variables = overrides.by_name()
+    model, base_url, project = overrides.model_name, overrides.base_url, overrides.project
+    builders = {
+        file: Builder(Path(file), project, base_url) for file in files if ":" not in file or Path(file).exists()
+    }
+    if not builders and (model or base_url or project):
+        raise ConfigurationError(
+            "--model, --base-url and --project are for agent files. An agent in Python has its own model."
+        )
+    if unknown := variables.keys() - {name for each in builders.values() for name in each.file.variables.names}:
+        raise ConfigurationError(f"A value was given for {min(unknown)}, which is no variable of these agent files.")
+    agents: dict[str, Any] = {}
+    for file in files:
+        name = re.sub(r"[^A-Za-z0-9_-]+", "-", Path(file).stem if file in builders else file.rpartition(":")[2])
+        if name in agents:
+            raise ConfigurationError(f"Two agents would be served at /{name}. Rename {file}.")
+        if builder := builders.get(file):
+            own = {key: value for key, value in variables.items() if key in builder.file.variables.names}
+            agents[name] = builder.build(own, model, {})
+        else:
+            agents[name] = load_object(file)
+        if its_model := getattr(agents[name], "model", None):
+            o.load_if_local(its_model)
+    return agents
