@@ -1,53 +1,59 @@
-"""Any value of ours, as data that `json.dumps` accepts."""
+"""Any value as data that `json.dumps` accepts, and how to recognise NumPy's and pandas' values."""
 
 import base64
 import hashlib
 import io
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
+from decimal import Decimal
 from types import NoneType
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-# Not an argument, since it must reach images through pydantic and through `to_dict` methods.
+from codeagent.core.records import field_values
+
+# A context variable, since an argument could not reach images through pydantic or through `to_dict` methods.
 is_for_a_model = ContextVar("is_for_a_model", default=False)
 
 
-def jsonable(value: Any) -> Any:
-    """Tables become records, bytes and images (as PNG) become base64, NaN becomes null and infinity "inf".
+def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
+    """The value as JSON data. Raises ValueError for what is not data.
 
-    Raises ValueError for what is not data.
+    A DataFrame becomes a list of rows. A Series becomes a dict if it has labels, and else a list. Bytes and images
+    (as PNG) become base64, a missing value becomes null, and infinity "inf".
+
+    `special` is asked first about the value and about each part of a dict, list, tuple or dataclass, except text,
+    integers, booleans and None. It returns the JSON data to use, or `NotImplemented` for the usual conversion.
     """
     if type(value) in (str, int, bool, NoneType):
         return value
+    if special and (data := special(value)) is not NotImplemented:
+        return data
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None if math.isnan(value) else str(float(value))
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()  # pydantic would use the URL-safe alphabet, which few clients expect.
     if is_dataclass(value) and hasattr(value, "to_dict"):
         return value.to_dict()
-    if hasattr(type(value), "__pydantic_serializer__"):  # It has its own way with its fields, and leaves NaN in.
+    if hasattr(type(value), "__pydantic_serializer__"):  # pydantic applies the class's serializers, but leaves NaN in.
         return jsonable(_by_pydantic(value))
     if is_dataclass(type(value)):
-        return {field.name: jsonable(getattr(value, field.name)) for field in fields(value)}
+        return _object(field_values(value).items(), special)
     if library_of(value) in ("pandas", "numpy"):
-        return _from_data_library(value)
+        return _from_library(value)
     if isinstance(value, Mapping):
-        named = {_key(key): jsonable(item) for key, item in value.items()}
-        if len(named) < len(value):
-            raise ValueError("two keys of a dict are the same as JSON, such as 1 and '1'")
-        return named
+        return _object(value.items(), special)
     if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    return jsonable(_by_pydantic(value))
+        return [jsonable(item, special) for item in value]
+    return None if isinstance(value, Decimal) and value.is_nan() else jsonable(_by_pydantic(value))
 
 
 def jsonable_for_a_model(value: Any) -> Any:
-    """With each image's size in its place. As base64 it would be dear, and no model could read it."""
+    """As `jsonable`, but an image becomes a note of its size: base64 costs many tokens, and no model can read it."""
     before = is_for_a_model.set(True)
     try:
         return jsonable(value)
@@ -56,18 +62,23 @@ def jsonable_for_a_model(value: Any) -> Any:
 
 
 def _by_pydantic(value: Any) -> Any:
-    return to_jsonable_python(value, inf_nan_mode="constants", bytes_mode="base64", fallback=_from_data_library)
+    return to_jsonable_python(value, inf_nan_mode="constants", bytes_mode="base64", fallback=_from_library)
 
 
-def library_of(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
+def _object(pairs: Iterable[tuple[Any, Any]], special: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+    named = {}
+    for key, item in pairs:
+        if (name := key if type(key) is str else _key(key)) in named:
+            raise ValueError("two keys of a dict are the same as JSON, such as 1 and '1'")
+        named[name] = jsonable(item, special)
+    return named
 
 
 def _key(key: Any) -> str:
     return ", ".join(map(_key, key)) if isinstance(key, tuple) else str(jsonable(key))
 
 
-def _from_data_library(value: Any) -> Any:
+def _from_library(value: Any) -> Any:
     library = library_of(value)
     if library == "numpy" and hasattr(value, "tolist"):
         if value.dtype.kind not in "mM":
@@ -81,8 +92,15 @@ def _from_data_library(value: Any) -> Any:
             return f"[An image of {value.width} x {value.height} pixels, not shown.]"
         value.save(png := io.BytesIO(), "PNG")
         return jsonable(png.getvalue())
-    if library != "pandas":
-        raise ValueError(f"a value of type {type(value).__name__} cannot be written as JSON")
+    if library == "pandas":
+        return _from_pandas(value)
+    if isinstance(value, Sequence):  # A database's row also has the names of its columns.
+        names = value.keys() if hasattr(value, "keys") else getattr(value, "_fields", None)
+        return jsonable(list(value)) if names is None else _object(zip(names, value, strict=True))
+    raise ValueError(f"a value of type {type(value).__name__} cannot be written as JSON")
+
+
+def _from_pandas(value: Any) -> Any:
     import pandas as pd
 
     if isinstance(value, pd.DataFrame):
@@ -97,15 +115,6 @@ def _from_data_library(value: Any) -> Any:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
-def has_labels(table: Any) -> bool:
-    """Whether the index of a frame or a series says something, as opposed to numbering the rows."""
-    index = table.index
-    if any(name is not None for name in index.names) or index.dtype.kind not in "iu":
-        return True
-    # Picked rows of a column keep its name. A series with none was built from labels, such as years.
-    return table.ndim == 1 and table.name is None and index.tolist() != list(range(len(index)))
-
-
 def _records(frame: Any) -> Any:
     if has_labels(frame):
         frame = frame.reset_index(allow_duplicates=True)
@@ -114,6 +123,35 @@ def _records(frame: Any) -> Any:
     if len(set(columns)) < len(columns):
         return {"columns": columns, "rows": rows}
     return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def library_of(value: Any) -> str:
+    """The top-level package that defines the value's class. It tells a table without importing pandas."""
+    return type(value).__module__.partition(".")[0]
+
+
+def is_array(value: Any) -> bool:
+    """Whether this is a NumPy array or any container of pandas: a DataFrame, Series, Index or extension array."""
+    return library_of(value) in ("pandas", "numpy") and hasattr(value, "__len__") and not isinstance(value, str | bytes)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether this is None, NaN, NaT or NA."""
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    may_be_nan = isinstance(value, float) or (library_of(value) in ("pandas", "numpy") and not is_array(value))
+    return may_be_nan and bool(value != value)
+
+
+def has_labels(table: Any) -> bool:
+    """Whether the index of a DataFrame or a Series holds labels, as opposed to row numbers."""
+    index = table.index
+    if any(name is not None for name in index.names) or index.dtype.kind not in "iu":
+        return True
+    # Rows picked from a column keep its name. A Series without a name was built from labels, such as years.
+    return table.ndim == 1 and table.name is None and index.tolist() != list(range(len(index)))
 
 
 def json_digest(data: Any) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from inspect import Parameter
 from pathlib import PurePath
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -16,10 +16,16 @@ from pydantic.fields import FieldInfo
 from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
 from codeagent.core.run import RunContext
 from codeagent.core.text import clip
+from codeagent.typed.problems import describe_problems
 from codeagent.typed.python_schema import UntitledSchema
 
+Model = TypeVar("Model", bound=BaseModel)
+
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-MOST_PROBLEMS_SHOWN = 8
+
+
+class _AnyTypes(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
 
 
 class Parameters(ABC):
@@ -45,18 +51,21 @@ class Parameters(ABC):
 
 
 class FunctionParameters(Parameters):
-    """A caller can neither see nor set a `RunContext` parameter, or one that a `partial` has filled."""
+    """The parameters of a function, or of a signature whose annotations are already evaluated.
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    A caller can neither see nor set a `RunContext` parameter, or one that a `partial` has filled.
+    """
+
+    def __init__(self, function: Callable[..., Any] | inspect.Signature, name: str) -> None:
         self.name = name
-        self._whole = resolved_signature(function, name)
+        self._whole = function if isinstance(function, inspect.Signature) else resolved_signature(function, name)
         parameters = self._whole.parameters.values()
         self._filled = function.keywords if isinstance(function, partial) else {}
         self._context_names = [each.name for each in parameters if _is_context(each.annotation)]
         self._hidden = {*self._filled, *self._context_names}
         self.visible = self._whole.replace(parameters=[each for each in parameters if each.name not in self._hidden])
         # Numbered, since a parameter may be called `schema` or `_id`, and a pydantic field may not.
-        self._fields = {f"field_{number}": each for number, each in enumerate(self.visible.parameters.values())}
+        self._fields = {f"field_{n}": keyword_only(each) for n, each in enumerate(self.visible.parameters.values())}
 
     def validate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         args, kwargs = list(args), dict(kwargs)
@@ -68,19 +77,35 @@ class FunctionParameters(Parameters):
                 break
             args.append(kwargs.pop(parameter.name))
         try:
-            bound = self.visible.bind(*args, **kwargs)
-            checked = self._checked(bound.arguments)
+            return self.arguments_in(self._checked(self.visible.bind(*args, **kwargs).arguments))
         except TypeError as error:
             raise self.invalid(str(error)) from None
         except ValidationError as error:
-            problems = error.errors(include_url=False)[:MOST_PROBLEMS_SHOWN]
-            raise self.invalid("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in problems)) from None
-        given = set(bound.arguments)
-        bound.apply_defaults()  # The function's own default objects, not pydantic's copies of them.
-        for field, parameter in self._fields.items():
-            if parameter.name in given or isinstance(parameter.default, FieldInfo):
-                bound.arguments[parameter.name] = getattr(checked, field)
-        return bound.arguments
+            raise self.invalid(describe_problems(error)) from None
+
+    def as_model(self, name: str, base: type[Model]) -> type[Model]:
+        """A pydantic model with a field for each visible parameter, and the configuration of `base`."""
+        fields: dict[str, Any] = {
+            field: (
+                Annotated[each.annotation, Field(alias=each.name)],
+                ... if each.default is each.empty else each.default,
+            )
+            for field, each in self._fields.items()
+        }
+        return create_model(name, __base__=base, **fields)
+
+    def arguments_in(self, instance: BaseModel) -> dict[str, Any]:
+        """The arguments by parameter name, from an instance of `as_model`.
+
+        One that was left out is the signature's own default object, and not pydantic's copy of it.
+        """
+        given = instance.model_fields_set
+        return {
+            each.name: getattr(instance, field)
+            if field in given or isinstance(each.default, FieldInfo)
+            else each.default
+            for field, each in self._fields.items()
+        }
 
     def _checked(self, arguments: dict[str, Any]) -> BaseModel:
         """A sandbox's paths are pure. A parameter that refuses one gets its text, which code could also send."""
@@ -113,8 +138,18 @@ class FunctionParameters(Parameters):
 
     @cached_property
     def _model(self) -> type[BaseModel]:
-        fields: dict[str, Any] = {field: _field(parameter) for field, parameter in self._fields.items()}
-        return create_model("Arguments", __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+        return self.as_model("Arguments", _AnyTypes)
+
+
+def keyword_only(parameter: Parameter) -> Parameter:
+    """The parameter as one passed by name: `*args` takes a tuple, `**kwargs` a dict, and no annotation is `Any`."""
+    annotation: Any = Any if parameter.annotation is Parameter.empty else parameter.annotation
+    default = parameter.default
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        annotation, default = tuple[annotation, ...], ()
+    elif parameter.kind is Parameter.VAR_KEYWORD:
+        annotation, default = dict[str, annotation], Field(default_factory=dict)
+    return Parameter(parameter.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -154,13 +189,3 @@ def _as_text(value: Any, identities: set[int]) -> Any:
 def _is_context(annotation: Any) -> bool:
     options = (annotation, *get_args(annotation)) if get_origin(annotation) is not RunContext else (annotation,)
     return any((get_origin(option) or option) is RunContext for option in options)
-
-
-def _field(parameter: Parameter) -> tuple[Any, Any]:
-    annotation: Any = Any if parameter.annotation is Parameter.empty else parameter.annotation
-    default = ... if parameter.default is Parameter.empty else parameter.default
-    if parameter.kind is Parameter.VAR_POSITIONAL:
-        annotation, default = tuple[annotation, ...], ()
-    elif parameter.kind is Parameter.VAR_KEYWORD:
-        annotation, default = dict[str, annotation], {}
-    return Annotated[annotation, Field(alias=parameter.name)], default

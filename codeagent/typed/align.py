@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from difflib import get_close_matches
 from typing import Any
 
+from codeagent.core.text import nearest_names
 from codeagent.typed.lenient import MAX_DEPTH, Number
 from codeagent.typed.problems import Path, Problem, brief, located
 from codeagent.typed.scalars import NULL_WORDS, Unclear, respell
@@ -195,7 +195,7 @@ def _field_meant(key: str, value: Any, absent: list[str], option: ObjectShape) -
     """The absent field that an unknown key may stand for, and that would then fall to its default unnoticed."""
     if value is None or not absent or is_remark(key) or (key, value) == ("type", "object"):
         return None
-    if close := get_close_matches(key[:100].lower(), absent, n=1, cutoff=0.75):
+    if close := nearest_names(key, absent, cutoff=0.75):
         return close[0]
     if option.is_open or option.preprocessed:
         return None

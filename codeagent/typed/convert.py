@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections import abc
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from difflib import get_close_matches
-from functools import cache, reduce
+from functools import reduce
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NotRequired, Required, TypeVar, Union, cast, get_args, get_origin
 
-from pydantic import BaseModel, InstanceOf, RootModel
+from pydantic import InstanceOf, RootModel
+from typing_extensions import ReadOnly
 
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.execution import Opaque
-from codeagent.core.jsonable import has_labels, jsonable, library_of
+from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
+from codeagent.core.records import input_types
+from codeagent.core.text import nearest_names
 from codeagent.typed.output import OutputType, output_type
+from codeagent.typed.type_names import PYTHON_TYPES
 
 T = TypeVar("T")
 
@@ -36,8 +38,7 @@ def convert(value: Any, output: OutputType[T]) -> T:
     """The value as the output type, or a `ParseError` that says what does not fit."""
     if output.annotation is not None:
         return output.validate(_shape(value, output.annotation, "result"))
-    wanted = {"number": float, "integer": int, "string": str, "boolean": bool, "array": list, "object": dict}
-    shaped = _shape(value, wanted.get(str(output.json_schema.get("type")), Any), "result")
+    shaped = _shape(value, PYTHON_TYPES.get(str(output.json_schema.get("type")), Any), "result")
     try:
         return output.validate(jsonable(shaped))
     except ValueError as error:
@@ -45,7 +46,7 @@ def convert(value: Any, output: OutputType[T]) -> T:
 
 
 def require_present(value: Any, path: str = "result") -> None:
-    if value is not None and _is_missing(value):
+    if value is not None and is_missing(value):
         raise ParseError(f"{path} is {value}: a missing value, which often comes from a filter that matches no rows.")
 
 
@@ -78,7 +79,7 @@ def _shape(value: Any, annotation: Any, path: str) -> Any:
         return _shape_scalar(value, kind, path)
     if _is_library_class(kind):
         return _shape_table(value, kind)
-    if fields := _fields_of(kind):
+    if fields := input_types(kind):
         return _shape_record(value, kind, _with_arguments(fields, kind, arguments), path)
     if issubclass(kind, abc.Mapping):
         key_type, item_type = arguments if len(arguments) == 2 else (Any, Any)
@@ -93,6 +94,8 @@ def _unwrapped(annotation: Any) -> Any:
         if any(getattr(note, "allow_inf_nan", False) for note in _notes(annotation)):
             return _AnyFloat
         return _unwrapped(annotation.__origin__)
+    if get_origin(annotation) in (Required, NotRequired, ReadOnly):
+        return _unwrapped(get_args(annotation)[0])
     if isinstance(annotation, type) and issubclass(annotation, RootModel):
         return _unwrapped(annotation.model_fields["root"].annotation)
     inner = getattr(annotation, "__value__", None) or getattr(annotation, "__supertype__", None)  # Alias, NewType.
@@ -108,7 +111,7 @@ class _AnyFloat:
 
 
 def _shape_as_one_of(value: Any, options: tuple[Any, ...], path: str) -> Any:
-    if NoneType in options and _is_missing(value):
+    if NoneType in options and is_missing(value):
         return None
     options = tuple(option for option in options if option is not NoneType)
     if len(options) == 1:
@@ -133,11 +136,11 @@ def _shape_untyped(value: Any, path: str) -> Any:
         return {key: _shape(item, Any | None, f"{path}[{key!r}]") for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_shape(item, Any | None, f"{path}[{n}]") for n, item in enumerate(value))
-    return value if _is_array(value) else _shape_scalar(value, Any, path)
+    return value if is_array(value) else _shape_scalar(value, Any, path)
 
 
 def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
-    if _is_array(value):
+    if is_array(value):
         if value.size != 1:
             raise ParseError(f"{path} is a {type(value).__name__} of shape {value.shape}, not a single value.")
         value = value.iloc[(0,) * value.ndim] if hasattr(value, "iloc") else value.ravel()[0]
@@ -183,11 +186,11 @@ def _shape_record(value: Any, kind: type, fields: dict[str, Any], path: str) -> 
         return _shape_sequence(value, tuple, tuple(fields.values())[: len(value)], path)
     if not isinstance(value, abc.Mapping):
         return value
-    absent = {name.lower(): name for name in fields if name not in value}
+    absent = [name for name in fields if name not in value]
     for key in value.keys() - fields.keys():
         # Validation would drop the key and use the field's default.
-        if meant := get_close_matches(str(key).lower(), absent, n=1, cutoff=0.8):
-            raise ParseError(f"{path} has the key {key!r}; the field is called {absent[meant[0]]!r}.")
+        if meant := nearest_names(str(key), absent, cutoff=0.8):
+            raise ParseError(f"{path} has the key {key!r}; the field is called {meant[0]!r}.")
     if value and not value.keys() & fields.keys():
         raise ParseError(f"{path} has none of the keys {', '.join(fields)}.")
     return {key: _shape(item, fields.get(key, Any | None), f"{path}[{key!r}]") for key, item in value.items()}
@@ -220,7 +223,7 @@ def _frame_pairs(frame: Any, item_type: Any, path: str) -> Any:
     kind = get_origin(item_type) or item_type
     if kind is list and not has_labels(frame):
         return frame.items()
-    if isinstance(kind, type) and _fields_of(kind):
+    if isinstance(kind, type) and input_types(kind):
         return zip(frame.index, _rows(frame, path), strict=True)
     if frame.shape[1] == 1 and has_labels(frame):
         return frame.iloc[:, 0].items()
@@ -236,7 +239,7 @@ def _shape_sequence(value: Any, kind: type, arguments: tuple[Any, ...], path: st
     item_type = arguments[0] if arguments and arguments[0] is not Any else Any | None
     if is_fixed and isinstance(value, set | frozenset):
         raise ParseError(f"{path} is a set, which has no order. Give a tuple.")
-    if _is_array(value) and value.ndim:
+    if is_array(value) and value.ndim:
         value = _items(value, None if is_fixed else _unwrapped(item_type), path)
     if not isinstance(value, list | tuple | set | frozenset | range):
         return value
@@ -246,7 +249,7 @@ def _shape_sequence(value: Any, kind: type, arguments: tuple[Any, ...], path: st
 
 def _items(array: Any, item_type: Any, path: str) -> list[Any]:
     kind = get_origin(item_type) or item_type
-    wants_records = isinstance(kind, type) and (kind is dict or bool(_fields_of(kind)))
+    wants_records = isinstance(kind, type) and (kind is dict or bool(input_types(kind)))
     if _is_series(array) and array.dtype != object and (wants_records or kind is tuple):
         array = array.to_frame()
     if not _is_frame(array):
@@ -274,22 +277,6 @@ def _unique(pairs: abc.Iterable[tuple[Any, Any]], path: str) -> dict[Any, Any]:
     return found
 
 
-@cache
-def _fields_of(kind: type) -> dict[str, Any]:
-    if issubclass(kind, BaseModel):
-        by_name = kind.model_config.get("validate_by_name") or kind.model_config.get("populate_by_name")
-        return {
-            key: field.rebuild_annotation()
-            for name, field in kind.model_fields.items()
-            for key in (*getattr(field.validation_alias, "choices", [field.validation_alias or name]), by_name and name)
-            if isinstance(key, str)
-        }
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "__total__") or hasattr(kind, "_fields"):
-        hints = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=dataclasses.is_dataclass(kind))
-        return dict(hints)
-    return {}
-
-
 def _with_arguments(fields: dict[str, Any], kind: type, arguments: tuple[Any, ...]) -> dict[str, Any]:
     """The fields of `Box[float]`, from those of `Box`."""
     given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
@@ -303,28 +290,12 @@ def _with_arguments(fields: dict[str, Any], kind: type, arguments: tuple[Any, ..
     return {name: filled(hint) for name, hint in fields.items()} if given else fields
 
 
-def _is_array(value: Any) -> bool:
-    return library_of(value) in ("pandas", "numpy") and hasattr(value, "__len__") and not isinstance(value, str | bytes)
-
-
 def _is_frame(value: Any) -> bool:
-    return _is_array(value) and hasattr(value, "columns") and value.ndim == 2
+    return is_array(value) and hasattr(value, "columns") and value.ndim == 2
 
 
 def _is_series(value: Any) -> bool:
-    return _is_array(value) and hasattr(value, "iloc") and value.ndim == 1
-
-
-def _is_missing(value: Any) -> bool:
-    if value is None or type(value).__name__ == "NAType":
-        return True
-    if isinstance(value, Decimal):
-        return value.is_nan()
-    return (
-        (isinstance(value, float) or library_of(value) in ("pandas", "numpy"))
-        and not _is_array(value)
-        and value != value
-    )
+    return is_array(value) and hasattr(value, "iloc") and value.ndim == 1
 
 
 def _as_number(value: Any) -> Decimal | None:

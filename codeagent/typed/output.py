@@ -14,7 +14,7 @@ from pydantic_core import SchemaError
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.typed.describe import describe_schema
-from codeagent.typed.problems import Problem, mismatch
+from codeagent.typed.problems import mismatch, problems_in
 from codeagent.typed.python_schema import ModelSchema, RepairSchema
 from codeagent.typed.shape import Shape, Shapes
 
@@ -129,9 +129,7 @@ class _PythonType(OutputType[T]):
         try:
             yield
         except ValidationError as error:
-            found = error.errors(include_url=False, include_context=False)
-            problems = (Problem(e["loc"], e["msg"], ... if e["type"] == "missing" else e["input"]) for e in found)
-            raise mismatch(self.name, problems) from None
+            raise mismatch(self.name, problems_in(error, with_input=True)) from None
 
 
 def _name(annotation: Any) -> str:

@@ -17,7 +17,7 @@ from codeagent.typed.lenient import Reader, strict_json
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.problems import brief, mismatch
 from codeagent.typed.quoting import CutOff, Malformed
-from codeagent.typed.scan import CUT_OFF, Found, scan, without_reasoning
+from codeagent.typed.scan import CUT_OFF, Found, require_finished_reasoning, scan, without_reasoning
 from codeagent.typed.shape import Shape
 from codeagent.typed.wrappers import concerns, echoes_schema, is_stray, is_template
 
@@ -151,6 +151,7 @@ def _scalar(text: str, shape: Shape) -> Found:
     """The reply as one scalar. Nothing is picked out of a sentence: "not 42" does not say 42."""
     body = without_reasoning(text).strip()
     if not body:
+        require_finished_reasoning(text)
         raise ParseError("The reply is empty.")
     body = _undecorated(body, shape)
     if body not in shape.text_choices:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, create_model
 
 from codeagent.core.errors import ParseError
+from codeagent.core.records import field_types, is_model_class
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.shape import Shape
 
@@ -40,15 +41,11 @@ def ends_in_free_text(data: Any, shape: Shape) -> bool:
 def _holder(output: OutputType[Any]) -> Any:
     """`Partial` takes only a model, so the value is made the field of one."""
     annotation = output.annotation
-    if not any(map(_is_model, (annotation, *get_args(annotation)))):
+    if not any(map(is_model_class, (annotation, *get_args(annotation)))):
         return None
     from instructor import Partial
 
     return Partial[create_model("Holder", value=(annotation, ...))]
-
-
-def _is_model(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
 
 
 def _type_fields(value: Any) -> None:
@@ -56,10 +53,10 @@ def _type_fields(value: Any) -> None:
     if isinstance(value, list | dict) and value:
         _type_fields(value[-1] if isinstance(value, list) else value[next(reversed(value))])
     elif isinstance(value, BaseModel):
-        for name, field in type(value).model_fields.items():
+        for name, annotation in field_types(type(value)).items():
             part = getattr(value, name)
-            if type(part) is str and field.annotation is not str:
+            if type(part) is str and annotation is not str:
                 with suppress(ParseError):
-                    vars(value)[name] = output_type(field.annotation).validate(part)
+                    vars(value)[name] = output_type(annotation).validate(part)
             else:
                 _type_fields(part)

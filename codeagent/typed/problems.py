@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
+from pydantic_core import ValidationError
+
 from codeagent.core.errors import ParseError
 from codeagent.core.text import clip, printable
 
@@ -23,6 +25,22 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         got = "" if self.got is ... else f" (got {brief(self.got)})"
         return located(self.path, clip(self.message, 400) + got)
+
+
+def problems_in(error: ValidationError, *, with_input: bool = False) -> list[Problem]:
+    """pydantic's errors. The refused values, which may be secrets, are left out unless `with_input` is set."""
+    return [
+        Problem(each["loc"], each["msg"], each["input"] if with_input and each["type"] != "missing" else ...)
+        for each in error.errors(include_url=False, include_context=False)
+    ]
+
+
+def describe_problems(error: ValidationError, *, whole: str = "", most: int = 8) -> str:
+    """pydantic's first errors on one bounded line, with no refused value: `lines[0].qty: Field required; ...`.
+
+    `whole` names the input, such as "body", in a problem that concerns all of it.
+    """
+    return "; ".join(str(Problem(path or (whole,), message)) for path, message, _ in problems_in(error)[:most])
 
 
 def mismatch(type_name: str, problems: Iterable[Problem]) -> ParseError:

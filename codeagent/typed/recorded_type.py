@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from contextlib import suppress
-from datetime import date, datetime
-from functools import reduce
-from types import NoneType
-from typing import Any, NotRequired
-
-from typing_extensions import TypedDict
+from typing import Any
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.typed.convert import code_output_type
 from codeagent.typed.output import OutputType, output_type
-from codeagent.typed.type_names import type_named
-
-_SCALARS = {"number": float, "integer": int, "string": str, "boolean": bool, "null": NoneType}
-_FORMATS = {"date": date, "date-time": datetime}
+from codeagent.typed.type_names import annotation_of, type_named
 
 
 def recorded_type(name: str | None, schema: dict[str, Any]) -> OutputType[Any]:
@@ -36,7 +27,7 @@ class _StandIn(OutputType[Any]):
     def __init__(self, name: str, schema: dict[str, Any]) -> None:
         self._schema = output_type(schema)
         self.name, self.json_schema, self.normal_schema = name, schema, self._schema.normal_schema
-        self.annotation = _annotation(schema, schema.get("$defs", {}))
+        self.annotation = annotation_of(schema, schema.get("$defs", {}))
         self._shaped = output_type(self.annotation)
 
     def validate(self, value: object) -> Any:
@@ -50,26 +41,3 @@ class _StandIn(OutputType[Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _StandIn, (self.name, self.json_schema)
-
-
-def _annotation(schema: Any, definitions: dict[str, Any]) -> Any:
-    match schema:
-        case {"$ref": str(reference)}:
-            name = reference.rpartition("/")[2]
-            others = {other: each for other, each in definitions.items() if other != name}  # Ends any recursion.
-            return _annotation(definitions.get(name), others)
-        case {"anyOf": [_, *_] as options}:
-            return reduce(operator.or_, (_annotation(option, definitions) for option in options))
-        case {"properties": dict(properties)} if schema.get("additionalProperties") is not True:
-            fields = {name: _annotation(each, definitions) for name, each in properties.items()}
-            optional = {name: NotRequired[fields[name]] for name in fields.keys() - set(schema.get("required", ()))}
-            return TypedDict("Record", fields | optional)  # type: ignore[operator]
-        case {"type": "object"}:
-            return dict[str, _annotation(schema.get("additionalProperties"), definitions)]  # type: ignore[misc]
-        case {"prefixItems": list(items)}:
-            return tuple[*(_annotation(item, definitions) for item in items)]  # type: ignore[misc]
-        case {"type": "array"}:
-            return list[_annotation(schema.get("items"), definitions)]  # type: ignore[misc]
-        case {"type": str(kind)}:
-            return _FORMATS.get(schema.get("format")) or _SCALARS.get(kind, Any)
-    return Any

@@ -20,7 +20,10 @@ REASONING_END = re.compile(
 )
 _LANDMARK = re.compile(rf"(?P<start>{REASONING_START.pattern})|(?P<end>{REASONING_END.pattern})|[{{}}\[\]]", re.I)
 # Some chat templates open the reasoning themselves, so the reply only closes it.
-_LONE_REASONING_END = re.compile(rf'</{_TAG}>[ \t\r]*+(?:\n|(?=\{{"\w))', re.IGNORECASE)
+_LONE_REASONING_END = re.compile(rf'(?:{REASONING_END.pattern})[ \t\r]*+(?:\n|\Z|(?=```|\{{"\w))', re.IGNORECASE)
+_LEADING_REASONING = re.compile(rf"\s*+(?:{REASONING_START.pattern})", re.IGNORECASE)
+_CLOSED_FENCE = r"```(?>[\s\S]*?```)(?!\w)"  # Backticks with a label after them open a fence, and close none.
+_ONE_LINE_STRING = r'(?<![\w\\])"[^"\\\n]*+(?:\\.[^"\\\n]*+)*"(?!\w)'
 _BRACKET = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*"?|[{}\[\]]', re.DOTALL)
 _KEY_BEFORE = re.compile(r'"\s*:\s*\Z')
 _CARRIES_ON = re.compile(r"""\s*+,\s*+(?:\Z|["'][^"'\n]*+(?:\Z|["']\s*+:))""")
@@ -67,16 +70,43 @@ def scan(text: str, shape: Shape) -> list[Found]:
 
 
 def without_reasoning(text: str) -> str:
-    """The text after the reasoning that it starts with."""
-    if start := REASONING_START.match(text.lstrip()):
-        return text[_reasoning_end(text, start.end()) :]
-    return text[end.end() :] if (end := _LONE_REASONING_END.search(text)) else text
+    """A reply, be it JSON, code or prose, without the model's reasoning. Empty if it starts with some that never ends.
+
+    A tag inside a code fence or a quoted string is content, and neither opens nor closes reasoning.
+    """
+    position = 0
+    while start := _LEADING_REASONING.match(text, position):
+        if not (end := _unquoted(REASONING_END, text, start.end())):
+            return ""
+        position = end.end()
+    if position:
+        return text[position:]
+    end = _unquoted(_LONE_REASONING_END, text)
+    if not end or text.count("```", 0, end.start()) % 2:
+        return text
+    start = _unquoted(REASONING_START, text[: end.start()])
+    before, after = text[: start.start() if start else 0], text[end.end() :]
+    follows_the_answer = not after.strip() or ("```" in before and "```" not in after)
+    return before if follows_the_answer else after
+
+
+def require_finished_reasoning(text: str) -> None:
+    if start := _LEADING_REASONING.match(text):
+        _reasoning_end(text, start.end())
 
 
 def _reasoning_end(text: str, position: int) -> int:
-    if end := REASONING_END.search(text, position):
+    if end := _unquoted(REASONING_END, text, position):
         return end.end()
     raise ParseError("The reply is cut off: it ends inside its reasoning.")
+
+
+def _unquoted(tag: re.Pattern[str], text: str, position: int = 0) -> re.Match[str] | None:
+    """The first match of the tag that is outside code fences and strings."""
+    if not tag.search(text, position):
+        return None
+    tokens = re.compile(f"{_CLOSED_FENCE}|{_ONE_LINE_STRING}|(?P<tag>{tag.pattern})", re.IGNORECASE)
+    return next((token for token in tokens.finditer(text, position) if token["tag"]), None)
 
 
 class _Scanner:

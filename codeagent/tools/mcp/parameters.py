@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import inspect
 import logging
-import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from inspect import Parameter
-from types import GenericAlias
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.jsonable import jsonable
@@ -17,10 +15,10 @@ from codeagent.core.run import RunContext
 from codeagent.tools.names import identifiers
 from codeagent.tools.signature import Parameters
 from codeagent.typed.raw_schema import SchemaType
+from codeagent.typed.type_names import annotation_of
 
 log = logging.getLogger("codeagent")
 
-_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict, "null": type(None)}
 _MORE_PROPERTIES = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
 
 
@@ -63,7 +61,7 @@ class SchemaParameters(Parameters):
     def _parameter(self, name: str, key: str) -> Parameter:
         schema = self._properties[key]
         default = Parameter.empty if key in self._required else schema.get("default")
-        return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=_annotation(schema))
+        return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation_of(schema))
 
     def _without_blanks(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The signature shows None as the default of what may be left out, so None leaves it out."""
@@ -73,7 +71,7 @@ class SchemaParameters(Parameters):
         if key in self._required or key not in self._properties:
             return True
         schema = self._properties[key]
-        return schema.get("default", ...) is not None and type(None) in get_args(_annotation(schema))
+        return schema.get("default", ...) is not None and type(None) in get_args(annotation_of(schema))
 
     @cached_property
     def _check(self) -> Callable[[object], object]:
@@ -86,19 +84,3 @@ class SchemaParameters(Parameters):
 
 def _as_dict(schema: Any) -> dict[str, Any]:
     return schema if isinstance(schema, dict) else {}
-
-
-def _annotation(schema: Any) -> Any:
-    """The nearest Python type, for a reader of the signature."""
-    match schema:
-        case {"enum": [_, *_] as values} if all(isinstance(value, str | int | None) for value in values):
-            return Literal[tuple(values)]
-        case {"anyOf": [_, *_] as options} | {"oneOf": [_, *_] as options}:
-            return reduce(operator.or_, map(_annotation, options))
-        case {"type": [_, *_] as kinds}:
-            return reduce(operator.or_, (_annotation(schema | {"type": kind}) for kind in kinds))
-        case {"type": "array"}:
-            return GenericAlias(list, _annotation(schema.get("items")))
-        case {"type": str(kind)}:
-            return _TYPES.get(kind, Any)
-    return Any
