@@ -1,15 +1,27 @@
-"""What all the built-in models share."""
+"""The base classes of the built-in models."""
 
 from __future__ import annotations
 
+import queue
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
+from codeagent.core.cancel import CancelSignal
+from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.gate import CallPolicy
-from codeagent.core.model import Model
+from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
 from codeagent.models.prices import listed_context_window
-from codeagent.models.providers import Provider
-from codeagent.models.settings import Settings
+from codeagent.models.providers import Provider, Settings
+
+Items = Generator[Delta | Reply, None, None]
+AsyncItems = AsyncGenerator[Delta | Reply, None]
+_Delivery = Delta | Reply | BaseException
 
 
 class ProviderModel(Model):
@@ -22,12 +34,114 @@ class ProviderModel(Model):
         self.policy = policy
         self.image_limits = provider.image_limits
         self.tools_displace_schema = provider.tools_displace_schema
-        self._arguments = (provider, name, settings, policy)
+        self._provider = provider
 
     @cached_property
     def context_window(self) -> int | None:
-        is_listed = self.settings.context_window is None and self._arguments[0].is_vendor
+        is_listed = self.settings.context_window is None and self._provider.is_vendor
         return listed_context_window(self.provider, self.name) if is_listed else self.settings.context_window
 
+    def complete(self, request: ModelRequest, options: CallOptions) -> Reply:
+        *_, reply = self._items(self._sendable(request), options, streaming=False)
+        return cast(Reply, reply)
+
+    async def complete_async(self, request: ModelRequest, options: CallOptions) -> Reply:
+        *_, reply = [item async for item in self._items_async(self._sendable(request), options, streaming=False)]
+        return cast(Reply, reply)
+
+    def stream(self, request: ModelRequest, options: CallOptions) -> Items:
+        return self._items(self._sendable(request), options, streaming=True)
+
+    def stream_async(self, request: ModelRequest, options: CallOptions) -> AsyncItems:
+        return self._items_async(self._sendable(request), options, streaming=True)
+
+    @abstractmethod
+    def _items(self, request: ModelRequest, options: CallOptions, streaming: bool) -> Items:
+        """Make one call, and yield its deltas and then its reply."""
+
+    @abstractmethod
+    def _items_async(self, request: ModelRequest, options: CallOptions, streaming: bool) -> AsyncItems: ...
+
+    def _sendable(self, request: ModelRequest) -> ModelRequest:
+        """The request without its output schema, if the provider cannot take one beside tools."""
+        return replace(request, output=None) if request.tools and self.tools_displace_schema else request
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        return type(self), (self._provider, self.name, self.settings, self.policy)
+
+
+class ThreadedModel(ProviderModel):
+    """A model whose work blocks inside another library. It works on a thread, so that the caller can stop waiting."""
+
+    @abstractmethod
+    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal) -> Items:
+        """Yield deltas and then the reply. Once `stop` is set, the generator is closed at its next delta."""
+
+    def _items(self, request: ModelRequest, options: CallOptions, streaming: bool) -> Items:
+        items: queue.SimpleQueue[_Delivery] = queue.SimpleQueue()
+        with self._working(request, options, streaming, items.put) as seconds_left:
+            item = None
+            while not isinstance(item, Reply):
+                yield (item := _checked(items.get(timeout=seconds_left())))
+
+    async def _items_async(self, request: ModelRequest, options: CallOptions, streaming: bool) -> AsyncItems:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        items: asyncio.Queue[_Delivery] = asyncio.Queue()
+
+        def deliver(item: _Delivery) -> None:
+            with suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(items.put_nowait, item)
+
+        with self._working(request, options, streaming, deliver) as seconds_left:
+            item = None
+            while not isinstance(item, Reply):
+                async with asyncio.timeout(seconds_left()):
+                    item = _checked(await items.get())
+                yield item
+
+    @contextmanager
+    def _working(
+        self, request: ModelRequest, options: CallOptions, streaming: bool, deliver: Callable[[_Delivery], object]
+    ) -> Iterator[Callable[[], float]]:
+        """Run `generate` on a thread until the block ends. The block gets a function that gives the seconds left."""
+        stop = CancelSignal()
+        items = self.generate(request, streaming, stop)
+        deadline = time.monotonic() + options.seconds
+
+        def seconds_left() -> float:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            return min(left, threading.TIMEOUT_MAX)
+
+        def cancel() -> None:
+            stop.set()
+            deliver(ModelError(f"The call to {self.id} was cancelled."))
+
+        try:
+            with options.cancel.calling(cancel):
+                threading.Thread(target=_work, args=(items, stop, deliver), name=self.id, daemon=True).start()
+                yield seconds_left
+        except (TimeoutError, queue.Empty):
+            message = f"{self.id} had not finished its reply after {options.seconds:.1f} seconds."
+            raise ModelError(message, code=ErrorCode.LLM_TIMEOUT, retryable=True) from None
+        finally:
+            stop.set()
+
+
+def _work(items: Items, stop: CancelSignal, deliver: Callable[[_Delivery], object]) -> None:
+    try:
+        with closing(items):
+            for item in items:
+                if stop.is_set():
+                    return
+                deliver(item)
+    except BaseException as error:  # A panic in Rust is not an Exception.
+        deliver(error)
+
+
+def _checked(item: _Delivery) -> Delta | Reply:
+    if isinstance(item, BaseException):
+        raise item
+    return item

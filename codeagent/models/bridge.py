@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import replace
 from queue import SimpleQueue
 from types import SimpleNamespace
@@ -11,18 +11,17 @@ from typing import Any
 
 from codeagent.core.background import on_background_loop
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import AgentError, ConfigurationError
-from codeagent.core.model import Delta, ModelRequest, Reply
-from codeagent.core.text import clip, printable
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, ModelError
+from codeagent.core.model import ModelRequest
 from codeagent.core.usage import Usage
+from codeagent.models.base import Items, ThreadedModel
 from codeagent.models.dialects import Json, chat, present
-from codeagent.models.failures import classify, failure
+from codeagent.models.endpoint import safe_excerpt
 from codeagent.models.prices import price
-from codeagent.models.service import redacted
-from codeagent.models.threaded import ThreadedModel
+from codeagent.models.receiver import classify, failure
 
-# The rest of instructor's clients take and give the shapes of Chat Completions.
-_OWN_SHAPES = ("anthropic", "bedrock", "cohere", "gemini", "generative-ai", "google", "vertexai", "xai")
+# These vendors' clients do not speak Chat Completions, as instructor's other clients do.
+_TEXT_ONLY_VENDORS = ("anthropic", "bedrock", "cohere", "gemini", "generative-ai", "google", "vertexai", "xai")
 _PRICE_TABLES = {"azure_openai": "azure", "bedrock": "aws", "vertexai": "google", "xai": "x-ai"}
 
 
@@ -39,9 +38,7 @@ class InstructorModel(ThreadedModel):
         table = _PRICE_TABLES.get(self._vendor, self._vendor)
         return price(table, self.name.partition("/")[2], usage, self.settings.extra_body)
 
-    def generate(
-        self, request: ModelRequest, streaming: bool, stop: CancelSignal
-    ) -> Generator[Delta | Reply, None, None]:
+    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal) -> Items:
         """The async client runs on the background loop, because only a task can be stopped in mid-request."""
         client = self._connect()
         events: SimpleQueue[Json | None] = SimpleQueue()
@@ -70,7 +67,7 @@ class InstructorModel(ThreadedModel):
                 options = present(api_key=key, base_url=settings.base_url)
                 client: Any = instructor.from_provider(self.name, async_client=True, **options)
             except Exception as error:
-                raise ConfigurationError(f"{self.id} cannot be used: {self._safe(error)}") from None
+                raise ConfigurationError(f"{self.id} cannot be used: {self._excerpt(error)}") from None
             for name, value in (("max_retries", 0), ("timeout", settings.timeout)):
                 if hasattr(client.client, name):
                     setattr(client.client, name, value)
@@ -79,11 +76,11 @@ class InstructorModel(ThreadedModel):
 
     async def _call(self, client: Any, request: ModelRequest, streaming: bool, deliver: Callable[[Json], None]) -> None:
         # Vendors differ too much in their schema modes, so the prompt alone describes the output.
-        streaming = streaming and self._vendor not in _OWN_SHAPES and self._vendor != "mistral"
+        streaming = streaming and self._vendor not in _TEXT_ONLY_VENDORS and self._vendor != "mistral"
         body = chat.encode(self.name, replace(request, output=None), self.settings, streaming).body
         del body["model"]
         body |= present(extra_body=dict(self.settings.extra_body))
-        if self._vendor in _OWN_SHAPES:
+        if self._vendor in _TEXT_ONLY_VENDORS:
             deliver(await self._call_for_text(client, body))
         elif streaming:
             async with await client.create(response_model=None, **body) as chunks:
@@ -93,7 +90,7 @@ class InstructorModel(ThreadedModel):
             deliver((await client.create(response_model=None, **body)).model_dump())
 
     async def _call_for_text(self, client: Any, body: Json) -> Json:
-        """Instructor reads such a vendor's reply only into a model, so this asks for one that holds the text."""
+        """Instructor reads these vendors' replies only into a pydantic model, so ask for one that holds the text."""
         from instructor.core import IncompleteOutputException
         from pydantic import create_model
 
@@ -112,17 +109,18 @@ class InstructorModel(ThreadedModel):
             return error
         while not hasattr(error, "status_code") and error.__cause__:
             error = error.__cause__
-        message = f"{self.id} failed: {self._safe(error)}"
+        message = f"{self.id} failed: {self._excerpt(error)}"
         if isinstance(error, TypeError):
             return ConfigurationError(message)
+        if "Timeout" in type(error).__name__:  # The SDKs' timeout errors share no base class.
+            return ModelError(message, code=ErrorCode.LLM_TIMEOUT, retryable=True)
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         headers = getattr(getattr(error, "response", None), "headers", None) or {}
         return failure(message, classify(status if isinstance(status, int) else 200, str(error)), headers, str(error))
 
-    def _safe(self, error: BaseException) -> str:
+    def _excerpt(self, error: BaseException) -> str:
         keys = [value.strip() for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN"))]
-        text = redacted(str(error) or type(error).__name__, [*keys, (self.settings.api_key or "").strip()])
-        return printable(clip(text, 600))
+        return safe_excerpt(str(error) or type(error).__name__, [*keys, (self.settings.api_key or "").strip()], 600)
 
 
 def _token_counts(raw: Any) -> Json:

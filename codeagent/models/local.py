@@ -1,41 +1,59 @@
-"""A model in this process, run by mistralrs."""
+"""A model that mistralrs runs in this process. Its weights are downloaded once, and loaded once per process."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Generator
-from contextlib import closing
+import os
+import sys
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, ModelError
+from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, ModelError, needs_extra
 from codeagent.core.messages import Image
-from codeagent.core.model import Delta, ModelRequest, Reply
+from codeagent.core.model import ModelRequest
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
 from codeagent.models import schemas
+from codeagent.models.base import Items, ThreadedModel
 from codeagent.models.dialects import Json, chat, function_tool, present
-from codeagent.models.engine import Engine, load_engine
-from codeagent.models.failures import ReportedFailure
-from codeagent.models.threaded import ThreadedModel
+from codeagent.models.receiver import ReportedFailure
 
 DEFAULT_MAX_TOKENS = 1024
+_DOWNLOADED_FILES: dict[str, Any] = {
+    "allow_patterns": ["*.json", "*.jinja", "*.safetensors"],
+    "ignore_patterns": ["*/*"],
+}
+_SMALL_WEIGHTS = 10**9  # In bytes. Larger weights are quantised.
+
+
+@dataclass(frozen=True, slots=True)
+class _Engine:
+    runner: Any
+    chat_template: str
+
+
+_lock = threading.Lock()
+_engines: dict[str, _Engine] = {}
+_loading_pid: int | None = None
 
 
 class LocalModel(ThreadedModel):
     def load(self) -> None:
         """Download and load the weights now, so that the first run does not spend its time limit on that."""
-        load_engine(self.name)
+        _load_engine(self.name)
 
     def cost(self, usage: Usage) -> float:
         return 0.0
 
-    def generate(
-        self, request: ModelRequest, streaming: bool, stop: CancelSignal
-    ) -> Generator[Delta | Reply, None, None]:
+    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal) -> Items:
         if any(isinstance(part, Image) for message in request.messages for part in message.parts):
             raise InputError(f"{self.id} reads text only. For images, use a vision model on Ollama or at a vendor.")
-        engine = load_engine(self.name)
+        engine = _load_engine(self.name)
         if request.tools and "tools" not in engine.chat_template:
             raise ConfigurationError(f"{self.id} would never see the tools: its chat template has no place for them.")
         if stop.is_set():
@@ -52,8 +70,8 @@ class LocalModel(ThreadedModel):
             raise self._failure(str(error), engine) from None
         yield reply
 
-    def _events(self, engine: Engine, request: ModelRequest) -> Generator[Json, None, None]:
-        """The engine stops generating when its stream is dropped, so no traceback may keep that alive."""
+    def _events(self, engine: _Engine, request: ModelRequest) -> Generator[Json, None, None]:
+        """The engine stops only when its stream is dropped, so `del` keeps a traceback from holding on to it."""
         chunks = engine.runner.send_chat_completion_request(self._engine_request(engine, request))
         try:
             for chunk in chunks:
@@ -61,7 +79,7 @@ class LocalModel(ThreadedModel):
         finally:
             del chunks
 
-    def _engine_request(self, engine: Engine, request: ModelRequest) -> Any:
+    def _engine_request(self, engine: _Engine, request: ModelRequest) -> Any:
         import mistralrs
 
         settings = self.settings
@@ -71,7 +89,7 @@ class LocalModel(ThreadedModel):
             messages=[_plain_turn(turn, engine) for turn in chat.encode_messages(request)],
             stream=True,
             max_tokens=settings.max_tokens or DEFAULT_MAX_TOKENS,
-            temperature=settings.temperature_for(request) or 0.0,  # The engine's own 1.0 makes small models babble.
+            temperature=settings.temperature_for(request) or 0.0,  # Small models ramble at the default of 1.0.
             top_p=settings.top_p,
             stop_seqs=settings.stop,
             reasoning_effort=settings.reasoning_effort,
@@ -82,7 +100,7 @@ class LocalModel(ThreadedModel):
         )
         return mistralrs.ChatCompletionRequest(**fields)
 
-    def _failure(self, reason: str, engine: Engine) -> ModelError:
+    def _failure(self, reason: str, engine: _Engine) -> ModelError:
         if "sequence length is greater" in reason:
             return ModelError(
                 f"The prompt is longer than the {engine.runner.max_sequence_length():,} tokens that {self.id} can "
@@ -92,13 +110,13 @@ class LocalModel(ThreadedModel):
         return ModelError(f"{self.id} failed: {clip(reason, 600)}", code=ErrorCode.LLM_BAD_REQUEST)
 
 
-def _plain_turn(turn: Json, engine: Engine) -> dict[str, str]:
+def _plain_turn(turn: Json, engine: _Engine) -> dict[str, str]:
     """The engine gives the template only a role and a text, so earlier calls are written into the text."""
     form = "<tool_call>\n{}\n</tool_call>" if "<tool_call>" in engine.chat_template else "{}"
     functions = [call["function"] for call in turn.get("tool_calls", ())]
     calls = [form.format(f'{{"name": "{each["name"]}", "arguments": {each["arguments"]}}}') for each in functions]
     text = "\n".join(filter(None, [turn["content"], *calls]))
-    return {"role": turn["role"], "content": text.encode(errors="replace").decode()}  # No halves of surrogate pairs.
+    return {"role": turn["role"], "content": text.encode(errors="replace").decode()}  # Rust refuses lone surrogates.
 
 
 def _as_event(chunk: Any) -> Json:
@@ -118,3 +136,88 @@ def _as_event(chunk: Any) -> Json:
         "prompt_tokens_details": {"cached_tokens": getattr(usage.prompt_tokens_details, "cached_tokens", 0)},
     }
     return {"choices": [{"delta": delta, "finish_reason": choice.finish_reason}], "usage": counts}
+
+
+def _load_engine(name: str) -> _Engine:
+    """The engine for a hub name or a folder."""
+    global _loading_pid
+    _loading_pid = _loading_pid or os.getpid()
+    if _loading_pid != os.getpid():  # A fork loses the engine's threads, and even a new engine would wait for them.
+        raise ConfigurationError(
+            "A local model cannot run in a process that was forked after one was loaded. "
+            'Make the first call after forking, or start workers with the "spawn" method.'
+        )
+    with _lock:
+        if name not in _engines:
+            _engines[name] = _start(name)
+        return _engines[name]
+
+
+def _start(name: str) -> _Engine:
+    with needs_extra("local", "A local model"):
+        with _logging_off():
+            import mistralrs
+        folder = weights_folder(name)
+    # On a CPU, plain floats read a prompt three times as fast as 8-bit weights do, but take four times the memory.
+    small = sum(path.stat().st_size for path in folder.glob("*.safetensors")) <= _SMALL_WEIGHTS
+    dtype = mistralrs.ModelDType.F32 if small else mistralrs.ModelDType.Auto
+    which: Any = mistralrs.Which.Plain(model_id=str(folder), dtype=dtype)
+    try:
+        runner = mistralrs.Runner(which=which, in_situ_quant=None if small else "Q8_0")
+    except ValueError as error:
+        raise ConfigurationError(f"The model in {folder} cannot be loaded: {clip(str(error), 600)}") from None
+    return _Engine(runner, _chat_template(folder))
+
+
+@contextmanager
+def _logging_off() -> Iterator[None]:
+    """Keep mistralrs from logging on the program's stdout. It reads its log level once, as it is imported."""
+    before = os.environ.get("RUST_LOG")
+    os.environ["RUST_LOG"] = "off"
+    try:
+        yield
+    finally:
+        del os.environ["RUST_LOG"]
+        if before is not None:
+            os.environ["RUST_LOG"] = before
+
+
+def _chat_template(folder: Path) -> str:
+    for path in folder.glob("chat_template.j*"):
+        return path.read_text(encoding="utf-8")
+    config = folder / "tokenizer_config.json"
+    return str(json.loads(config.read_bytes()).get("chat_template", "")) if config.exists() else ""
+
+
+def weights_folder(name: str) -> Path:
+    """The folder that `name` is, or the one that holds its download."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if not _is_complete(folder):
+            raise ConfigurationError(
+                f"{folder} does not hold a whole model: config.json, tokenizer.json, *.safetensors."
+            )
+        return folder
+    if folder.is_absolute() or folder.exists() or name.startswith("."):
+        raise ConfigurationError(f"{folder} is not a folder. Name the folder that holds the model's config.json.")
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        if _is_complete(folder := Path(snapshot_download(name, local_files_only=True, **_DOWNLOADED_FILES))):
+            return folder
+    print(f"Downloading {name} from Hugging Face. This happens once.", file=sys.stderr)
+    try:
+        folder = Path(snapshot_download(name, **_DOWNLOADED_FILES))
+    except Exception as error:  # The hub's client lets the errors of its HTTP library through.
+        reason = clip(str(error), 400)
+        raise ConfigurationError(f"{name!r} is not a folder, and could not be downloaded: {reason}") from None
+    if not _is_complete(folder):
+        raise ConfigurationError(f"{name} has no safetensors weights or no tokenizer.json. Run GGUF files on Ollama.")
+    return folder
+
+
+def _is_complete(folder: Path) -> bool:
+    """An interrupted download leaves a folder with only some of the files."""
+    weights = [path.stem for path in folder.glob("*.safetensors")]
+    shard_total = weights[0].partition("-of-")[2] if weights else ""
+    expected = int(shard_total) if shard_total.isdigit() else 1
+    return len(weights) >= expected and all((folder / name).exists() for name in ("config.json", "tokenizer.json"))

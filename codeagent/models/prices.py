@@ -50,7 +50,7 @@ def _calculate(
 
 @cache
 def load_prices_meanwhile() -> None:
-    """Loading the tables takes longer than the rest of start-up, so it happens while the first reply is awaited."""
+    """Load the tables on a thread while the first reply is awaited, since they take longer than all of start-up."""
     loader = threading.Thread(target=price, args=("openai", "", Usage(input_tokens=1), {}), name="codeagent-prices")
     loader.start()
     if hasattr(os, "register_at_fork"):

@@ -13,8 +13,7 @@ from codeagent.core.gate import CallPolicy
 from codeagent.core.model import Model
 from codeagent.core.usage import Usage
 from codeagent.models.base import ProviderModel
-from codeagent.models.providers import PROVIDERS, Provider
-from codeagent.models.settings import Settings
+from codeagent.models.providers import PROVIDERS, Provider, Settings
 
 DEFAULT_LOCAL_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 
@@ -88,12 +87,12 @@ def model_identity(model: Model) -> list[Any]:
 
     Stored evaluation keys are made from it, so it must not change. It raises if the address or the key is missing.
     """
-    from codeagent.models.service import Service
+    from codeagent.models.endpoint import Endpoint
 
     settings, provider = getattr(model, "settings", None), PROVIDERS.get(model.provider)
     if not isinstance(settings, Settings) or provider is None:
         return [model.id]
-    address = Service(provider, settings).address() if provider.dialect else None
+    address = Endpoint(provider, settings).address() if provider.dialect else None
     return [model.id, repr(settings), address.origin + address.path if address else settings.base_url]
 
 
@@ -112,7 +111,7 @@ def provider_statuses() -> list[ProviderStatus]:
 
 
 def _status(provider: Provider) -> tuple[bool, str]:
-    from codeagent.models.service import Service
+    from codeagent.models.endpoint import Endpoint
 
     if provider.name == "local":
         installed = find_spec("mistralrs") is not None
@@ -120,7 +119,7 @@ def _status(provider: Provider) -> tuple[bool, str]:
     if provider.name == "instructor":
         return False, "needs the chosen vendor's own package and key"
     try:
-        address = Service(provider, Settings()).address()
+        address = Endpoint(provider, Settings()).address()
     except ConfigurationError as error:
         return False, error.message
     if provider.name == "ollama":
@@ -132,6 +131,8 @@ def _status(provider: Provider) -> tuple[bool, str]:
 
 
 class NoModel(Model):
+    """Stands in where no model was chosen, and raises only if it is called."""
+
     provider, name = "none", "none"
 
     def __init__(self, how_to_choose: str) -> None:
@@ -147,6 +148,7 @@ class NoModel(Model):
 
 
 def model_if_chosen(model: Model | str | None) -> Model:
+    """Like `get_model`, but a `NoModel` when `model` is None and the environment names no usable one."""
     try:
         return get_model(model)
     except ConfigurationError as error:

@@ -3,26 +3,28 @@
 Only the shape is sent. Bounds, lengths and patterns are left to validation, because a decoder that enforces them
 turns an honest 150 into a 15 that passes. An object that names its properties is closed to others. A schema whose
 values would otherwise be narrowed is not sent at all: the prompt describes the type in any case.
+
+The input is an `Envelope`'s schema: an object, in draft 2020-12, whose references all point into `$defs`.
 """
 
 from __future__ import annotations
 
 import json
 import math
-import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
 
 from codeagent.core.model import ModelRequest
 
 Schema = dict[str, Any]
 
+NAME = "answer"  # OpenAI's APIs require a name for the schema.
+_DEFINITIONS = "#/$defs/"
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
-# Beside `properties`, each of these can bring in properties that closing the object would shut out.
-_COMPOSING = {"$ref", "allOf", "anyOf", "oneOf", "then", "else", "dependencies", "dependentSchemas"}
+# Keywords that can add properties to an object, so that it cannot safely be closed.
+_COMPOSING = {"$ref", "allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,6 @@ class Rules:
     open_values: bool = False
     recursion: bool = False
     optional_properties: bool = True
-    with_tools: bool = False
     max_depth: int = 32
     budgets: tuple[tuple[str, int], ...] = (("properties", 1000), ("enum values", 1000))
 
@@ -40,24 +41,19 @@ class Rules:
 OPENAI = Rules(
     recursion=True,
     optional_properties=False,
-    with_tools=True,
     max_depth=10,
     budgets=(("properties", 5000), ("enum values", 1000), ("characters", 120_000), ("long enum characters", 15_000)),
 )
-ANTHROPIC = Rules(with_tools=True, budgets=(("optional", 24), ("unions", 16)))
+ANTHROPIC = Rules(budgets=(("optional", 24), ("unions", 16)))
 GEMINI = Rules(open_values=True)
 GRAMMAR = Rules(open_values=True, recursion=True)  # Ollama, llama.cpp, vLLM and mistralrs.
 
 
 def native_schema(request: ModelRequest, rules: Rules) -> Schema | None:
     """The schema to send with the request, if any. It is shared, so it must not be changed."""
-    if request.output is None or (request.tools and not rules.with_tools):
+    if request.output is None:
         return None
     return _converted(json.dumps(request.output.schema, default=str), rules)
-
-
-def schema_name(request: ModelRequest) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", request.output.name if request.output else "")[:64] or "output"
 
 
 @lru_cache(maxsize=512)
@@ -81,54 +77,49 @@ class _Converter:
     def __init__(self, root: Schema, rules: Rules) -> None:
         self._root = root
         self._rules = rules
-        self._names: dict[str, str] = {}
         self._definitions: dict[str, Schema] = {}
         self._used: Counter[str] = Counter()
 
     def convert(self) -> Schema:
-        schema = self._node(self._root, 0)
-        if "$ref" in schema:
-            schema = self._definitions[schema["$ref"].rpartition("/")[2]]
+        schema = self._node(self._root)
         _require(schema.get("type") == "object")
         self._measure(schema, depth=1, inside={})
         _require(all(self._used[name] <= budget for name, budget in self._rules.budgets))
         return {**schema, "$defs": self._definitions} if self._definitions else schema
 
-    def _node(self, node: Any, level: int) -> Schema:
+    def _node(self, node: Any) -> Schema:
         if not isinstance(node, dict):
             return self._anything()
-        own_id = node.get("$id", node.get("id"))
-        _require(level == 0 or not isinstance(own_id, str) or '"$ref"' not in json.dumps(node))  # It moves the base.
         _require(not (_COMPOSING & node.keys() and "properties" in node))
-        shape = self._shape(node, level + 1)
+        shape = self._shape(node)
         if isinstance(node.get("description"), str) and "$ref" not in shape:
             return {**shape, "description": node["description"]}
         return shape
 
-    def _shape(self, node: Schema, level: int) -> Schema:
+    def _shape(self, node: Schema) -> Schema:
         if "$ref" in node:
-            return self._reference(node["$ref"], level)
+            return self._reference(node["$ref"])
         if "const" in node or "enum" in node:
             return self._choices([node["const"]] if "const" in node else node["enum"])
         if "allOf" in node:
             _require(len(node["allOf"]) == 1 and len(_COMPOSING & node.keys()) == 1)
-            return self._node(node["allOf"][0], level)
+            return self._node(node["allOf"][0])
         if branches := node.get("anyOf") or node.get("oneOf"):
             _require(len(_COMPOSING & node.keys()) == 1)
-            return _union([self._node(branch, level) for branch in branches])
-        if not (kinds := node.get("type", "object" if node is self._root else None)):
+            return _union([self._node(branch) for branch in branches])
+        if not (kinds := node.get("type")):
             return self._anything()
-        return _union([self._typed(kind, node, level) for kind in (kinds if isinstance(kinds, list) else [kinds])])
+        return _union([self._typed(kind, node) for kind in (kinds if isinstance(kinds, list) else [kinds])])
 
     def _anything(self) -> Schema:
         _require(self._rules.open_values)
         return {}
 
-    def _typed(self, kind: object, node: Schema, level: int) -> Schema:
+    def _typed(self, kind: object, node: Schema) -> Schema:
         if kind == "object":
-            return self._object(node, level)
+            return self._object(node)
         if kind == "array":
-            return {"type": "array", "items": self._items(node, level)}
+            return {"type": "array", "items": self._items(node)}
         _require(kind in _SCALARS.values())
         return {"type": kind, "format": "date"} if kind == "string" and node.get("format") == "date" else {"type": kind}
 
@@ -144,22 +135,20 @@ class _Converter:
             ]
         )
 
-    def _items(self, node: Schema, level: int) -> Schema:
+    def _items(self, node: Schema) -> Schema:
         leading, rest = node.get("prefixItems", []), node.get("items", True)
-        if isinstance(rest, list):  # The spelling of a tuple before draft 2020.
-            leading, rest = rest, node.get("additionalItems", True)
         has_rest = rest is not False and node.get("maxItems", math.inf) > len(leading)
-        return _union([self._node(item, level) for item in ([*leading, rest] if has_rest else leading)])
+        return _union([self._node(item) for item in ([*leading, rest] if has_rest else leading)])
 
-    def _object(self, node: Schema, level: int) -> Schema:
+    def _object(self, node: Schema) -> Schema:
         declared, required = node.get("properties", {}), node.get("required", [])
         _require(isinstance(required, list) and not node.get("patternProperties") and not _COMPOSING & node.keys())
         names_all = declared and set(required) <= declared.keys() and not node.get("unevaluatedProperties")
         others = node.get("additionalProperties", not names_all or node.get("minProperties", 0) > len(declared))
         if others is not False:
             _require(self._rules.open_values)
-            others = self._node(others, level) or True
-        properties = {name: self._node(value, level) for name, value in declared.items()}
+            others = self._node(others) or True
+        properties = {name: self._node(value) for name, value in declared.items()}
         if not self._rules.optional_properties:
             properties = {
                 name: value if name in required else _union([value, {"type": "null"}])
@@ -169,35 +158,25 @@ class _Converter:
         required = [name for name in properties if name in required]
         return {"type": "object", "properties": properties, "required": required, "additionalProperties": others}
 
-    def _reference(self, pointer: object, level: int) -> Schema:
-        """Whatever is pointed at moves to a top-level definition, the one place that every dialect looks."""
-        if not isinstance(pointer, str) or not (pointer == "#" or pointer.startswith("#/")):
-            raise _Inexpressible
-        if pointer not in self._names:
-            stem = re.sub(r"\W", "", pointer.rpartition("/")[2], flags=re.ASCII) or "Root"
-            name = self._names[pointer] = f"{stem}_{len(self._names)}"
-            target = self._resolve(pointer)
-            self._definitions[name] = self._node(target, 0 if target is self._root else level)
-        return {"$ref": f"#/$defs/{self._names[pointer]}"}
-
-    def _resolve(self, pointer: str) -> Any:
-        target: Any = self._root
-        try:
-            for step in unquote(pointer).split("/")[1:]:
-                target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, ValueError, TypeError):
-            raise _Inexpressible from None
-        return target
+    def _reference(self, pointer: object) -> Schema:
+        name = str(pointer).removeprefix(_DEFINITIONS)
+        _require(name in self._root.get("$defs", ()))
+        if name not in self._definitions:
+            self._definitions[name] = {}  # Reserved first, since a definition may refer to itself.
+            self._definitions[name] = self._node(self._root["$defs"][name])
+        return {"$ref": _DEFINITIONS + name}
 
     def _measure(self, schema: Schema, depth: int, inside: dict[str, int]) -> None:
-        """Count a definition at each use, as a provider that expands references would."""
+        """Add up what the budgets cap. A definition counts at each use, as for a provider that expands references."""
         self._used["nodes"] += 1
         _require(self._used["nodes"] <= 20_000)
         if reference := schema.get("$ref"):
             if reference in inside:
                 _require(self._rules.recursion and inside[reference] < depth)
             else:
-                self._measure(self._definitions[reference.rpartition("/")[2]], depth, {**inside, reference: depth})
+                self._measure(
+                    self._definitions[reference.removeprefix(_DEFINITIONS)], depth, {**inside, reference: depth}
+                )
             return
         properties, values = schema.get("properties", {}), schema.get("enum", [])
         characters = sum(len(str(word)) for word in (*properties, *values))

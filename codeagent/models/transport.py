@@ -1,24 +1,44 @@
-"""One HTTP exchange, blocking or async. Redirects are never followed, so a key goes to one address only."""
+"""HTTP exchanges, blocking or async, over connections that all models in the process share.
+
+Redirects are never followed, so a key goes to one address only. httpcore2 speaks the protocol, with two parts replaced:
+
+- Its pool looks at every connection twice for each request, which is most of the work with hundreds in flight. So each
+  connection has a pool of its own, which still reconnects and speaks to proxies, and `_IdleConnections` keeps them.
+- Its timeouts apply to each read, so a trickling server could hold a call for ever, and a blocked read cannot be
+  interrupted. So each connection is its own network backend, which obeys the `_Clock` of the call that is using it.
+  Writes wait for the next read, so that the head and body of a request leave together.
+"""
 
 from __future__ import annotations
 
+import asyncio
+import atexit
+import math
+import os
+import socket
 import ssl
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
-from contextlib import aclosing, contextmanager
-from typing import Protocol, TypeVar
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, Generic, Protocol, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import httpcore2
 
-from codeagent.core.errors import ErrorCode, ModelError
+from codeagent.core.cancel import CancelSignal
+from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
 from codeagent.core.model import CallOptions
-from codeagent.core.text import clip, printable
-from codeagent.models.connections import blocking_connections, loop_connections
-from codeagent.models.service import HttpRequest
-from codeagent.models.sockets import AsyncioSocket, BlockingSocket, Clock
+from codeagent.models.endpoint import Address, HttpRequest, safe_excerpt
 
 T_co = TypeVar("T_co", covariant=True)
 
+CONNECT_SECONDS = 10.0
+IDLE_SECONDS = 30.0
+_WRITE_BYTES = 2**18
 _NETWORK_ERRORS = (
     OSError,
     httpcore2.NetworkError,
@@ -40,24 +60,24 @@ class Receiver(Protocol[T_co]):
 
 
 def exchange(request: HttpRequest, receiver: Receiver[T_co], options: CallOptions) -> Generator[T_co, None, None]:
-    """Send the request and give what the receiver makes of the reply. Closing the generator hangs up."""
-    connection = blocking_connections.take(request.address)
-    with _supervised(connection.socket, request, options):
+    """Send the request and yield the receiver's results. Closing the generator closes the connection."""
+    connection = _blocking_connections.take(request.address)
+    with _supervised(connection, request, options):
         response = connection.pool.handle_request(_outgoing(request))
         receiver.begin(response.status, _headers(response))
         for chunk in response.iter_stream():
             yield from receiver.feed(chunk)
         response.close()
-    blocking_connections.put_back(request.address, connection)
+    _blocking_connections.put_back(request.address, connection)
     yield from receiver.end()
 
 
 async def exchange_async(
     request: HttpRequest, receiver: Receiver[T_co], options: CallOptions
 ) -> AsyncGenerator[T_co, None]:
-    connections = await loop_connections()
+    connections = await _loop_connections()
     connection = connections.take(request.address)
-    with _supervised(connection.socket, request, options):
+    with _supervised(connection, request, options):
         response = await connection.pool.handle_async_request(_outgoing(request))
         receiver.begin(response.status, _headers(response))
         async with aclosing(response.aiter_stream()) as chunks:
@@ -71,18 +91,20 @@ async def exchange_async(
 
 
 @contextmanager
-def _supervised(socket: BlockingSocket | AsyncioSocket, request: HttpRequest, options: CallOptions) -> Iterator[None]:
-    """Hold the block to the call's deadline and cancel signal, and hang up unless it ends well."""
+def _supervised(
+    connection: _Connection | _AsyncConnection, request: HttpRequest, options: CallOptions
+) -> Iterator[None]:
+    """Apply the call's deadline and cancel signal to the block, and close the connection if the block fails."""
     started = time.monotonic()
     seconds = options.seconds if request.streaming else min(options.seconds, request.timeout)
-    socket.clock = Clock(started + seconds, request.timeout, options.cancel)
+    connection.clock = _Clock(started + seconds, request.timeout, options.cancel)
     try:
-        with options.cancel.calling(socket.interrupt):
+        with options.cancel.calling(connection.interrupt):
             yield
         if options.cancel.is_set():
             raise ConnectionAbortedError
     except BaseException as error:
-        socket.close()
+        connection.close()
         if not isinstance(error, _NETWORK_ERRORS):
             raise
         if options.cancel.is_set():
@@ -95,7 +117,7 @@ def _network_failure(error: Exception, request: HttpRequest, waited: float) -> M
     if isinstance(error, TimeoutError | httpcore2.TimeoutException):
         message = f"{origin} had not finished its reply after {waited:.1f} seconds."
         return ModelError(message, code=ErrorCode.LLM_TIMEOUT, retryable=True)
-    reason = printable(clip(request.redact(str(error)), 300)) or type(error).__name__
+    reason = safe_excerpt(str(error), request.secrets, 300) or type(error).__name__
     if isinstance(error, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY_FAILED" in reason:
         return ModelError(f"The certificate of {origin} is not trusted: {reason}. SSL_CERT_FILE can name your own CA.")
     return ModelError(f"The connection to {origin} failed: {reason}. Is the server running there?", retryable=True)
@@ -116,3 +138,216 @@ def _outgoing(request: HttpRequest) -> httpcore2.Request:
 
 def _headers(response: httpcore2.Response) -> dict[str, str]:
     return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
+
+
+@dataclass(frozen=True, slots=True)
+class _Clock:
+    deadline: float
+    longest_silence: float
+    cancel: CancelSignal
+
+    def allowance(self) -> float:
+        """How long the next network operation may take."""
+        left = self.deadline - time.monotonic()
+        if left <= 0 or self.cancel.is_set():
+            raise TimeoutError
+        return min(left, self.longest_silence, 86400.0)
+
+
+class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
+    clock: _Clock
+    _stream: httpcore2.NetworkStream | None = None
+    _unsent = b""
+
+    def __init__(self, address: Address) -> None:
+        self.pool = httpcore2.ConnectionPool(network_backend=self, **_route(address))
+
+    def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
+        self._stream = httpcore2.SyncBackend().connect_tcp(host, port, min(self.clock.allowance(), CONNECT_SECONDS))
+        _keep_alive(self._stream.get_extra_info("socket"))
+        return self
+
+    def start_tls(
+        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
+    ) -> httpcore2.NetworkStream:
+        self._stream = self._open.start_tls(ssl_context, server_hostname, min(self.clock.allowance(), CONNECT_SECONDS))
+        return self
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        unsent, self._unsent = self._unsent, b""
+        with suppress(httpcore2.WriteError):  # A server that stops reading may have sent an error to read.
+            for start in range(0, len(unsent), _WRITE_BYTES):
+                self._open.write(unsent[start : start + _WRITE_BYTES], self.clock.allowance())
+        return self._open.read(max_bytes, self.clock.allowance())
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self._unsent += buffer
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._open.get_extra_info(info)
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+
+    def interrupt(self) -> None:
+        if self._stream is not None:
+            with suppress(OSError):  # Not SSLSocket.shutdown, which would drop state that a reader is using.
+                socket.socket.shutdown(self._stream.get_extra_info("socket"), socket.SHUT_RDWR)
+
+    @property
+    def _open(self) -> httpcore2.NetworkStream:
+        assert self._stream is not None
+        return self._stream
+
+
+class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStream):
+    clock: _Clock
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter | None = None
+    _unsent = b""
+
+    def __init__(self, address: Address) -> None:
+        self.pool = httpcore2.AsyncConnectionPool(network_backend=self, **_route(address))
+        self._loop = asyncio.get_running_loop()
+
+    async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
+        async with asyncio.timeout(min(self.clock.allowance(), CONNECT_SECONDS)):
+            self._reader, self._writer = await asyncio.open_connection(host, port)
+        _keep_alive(self._writer.get_extra_info("socket"))
+        return self
+
+    async def start_tls(
+        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
+    ) -> httpcore2.AsyncNetworkStream:
+        async with asyncio.timeout(min(self.clock.allowance(), CONNECT_SECONDS)):
+            await self._open.start_tls(ssl_context, server_hostname=server_hostname)
+        return self
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        async with asyncio.timeout(self.clock.allowance()):
+            unsent, self._unsent = self._unsent, b""
+            if unsent:
+                self._open.write(unsent)  # The body is in memory already, so draining would save nothing.
+            return await self._reader.read(max_bytes)
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self._unsent += buffer
+
+    def get_extra_info(self, info: str) -> Any:
+        if info == "is_readable":
+            return self._reader.at_eof() or self._open.is_closing()
+        return self._open.get_extra_info(info)
+
+    async def aclose(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._writer is not None:
+            with suppress(RuntimeError):  # The loop has been closed.
+                self._writer.transport.abort()
+
+    def interrupt(self) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self.close)
+
+    @property
+    def _open(self) -> asyncio.StreamWriter:
+        assert self._writer is not None
+        return self._writer
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    """Keep routers from forgetting a connection while a model thinks in silence for minutes."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if option := getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE", None):
+        connection.setsockopt(socket.IPPROTO_TCP, option, 60)
+
+
+C = TypeVar("C", _Connection, _AsyncConnection)
+
+
+class _IdleConnections(Generic[C]):
+    """Safe between threads without a lock, since each step is one operation on a dict or a deque."""
+
+    def __init__(self, kind: type[C]) -> None:
+        self._kind: type[C] = kind
+        self._idle: dict[str, deque[tuple[float, C]]] = {}
+
+    def take(self, address: Address) -> C:
+        with suppress(KeyError, IndexError):
+            since, connection = self._idle[address.origin].pop()
+            if time.monotonic() - since < IDLE_SECONDS:
+                return connection
+            connection.close()
+        return self._kind(address)
+
+    def put_back(self, address: Address, connection: C) -> None:
+        now = time.monotonic()
+        self._idle.setdefault(address.origin, deque()).append((now, connection))
+        self.close_idle_since(now - IDLE_SECONDS)
+
+    def close_idle_since(self, moment: float = math.inf) -> None:
+        for waiting in list(self._idle.values()):
+            with suppress(IndexError):
+                while waiting and waiting[0][0] < moment:
+                    waiting.popleft()[1].close()
+
+
+_blocking_connections = _IdleConnections(_Connection)
+_by_loop: dict[asyncio.AbstractEventLoop, tuple[_IdleConnections[_AsyncConnection], object]] = {}
+
+
+async def _loop_connections() -> _IdleConnections[_AsyncConnection]:
+    loop = asyncio.get_running_loop()
+    if loop not in _by_loop:
+        for closed in [other for other in list(_by_loop) if other.is_closed()]:
+            _by_loop.pop(closed, None)
+        connections = _IdleConnections(_AsyncConnection)
+        closer = _close_with_loop(connections)
+        _by_loop[loop] = connections, closer
+        await anext(closer)
+    return _by_loop[loop][0]
+
+
+async def _close_with_loop(connections: _IdleConnections[_AsyncConnection]) -> AsyncGenerator[None, None]:
+    """Close the connections as their loop shuts down. A loop has no hook for that, but closes async generators."""
+    try:
+        yield
+    finally:
+        connections.close_idle_since()
+
+
+def _route(address: Address) -> dict[str, Any]:
+    sources = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    return {"ssl_context": _tls_context(*sources) if address.scheme == "https" else None, "proxy": _proxy(address)}
+
+
+@cache
+def _tls_context(*_cache_key: str | None) -> ssl.SSLContext:
+    try:
+        return httpcore2.default_ssl_context()
+    except OSError as error:
+        raise ConfigurationError(f"The certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be read: {error}") from None
+
+
+def _proxy(address: Address) -> httpcore2.Proxy | None:
+    names = (f"{address.scheme}_proxy", "all_proxy")
+    url = next(filter(None, (os.environ.get(name) or os.environ.get(name.upper()) for name in names)), None)
+    if url is None or address.host in ("localhost", "127.0.0.1", "::1"):
+        return None
+    from urllib.request import proxy_bypass
+
+    if proxy_bypass(address.authority):
+        return None
+    parts = urlsplit(url if "://" in url else f"http://{url}")
+    if parts.scheme.startswith("socks") and find_spec("socksio") is None:
+        raise ConfigurationError("The environment names a SOCKS proxy, which needs: pip install socksio")
+    login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+    return httpcore2.Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth=login)
+
+
+atexit.register(_blocking_connections.close_idle_since)
+if hasattr(os, "register_at_fork"):
+    # Two processes on one connection would read each other's replies. Closing the child's copy leaves the parent's.
+    os.register_at_fork(after_in_child=_blocking_connections.close_idle_since)

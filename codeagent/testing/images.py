@@ -1,4 +1,4 @@
-"""An image model that draws what it is told to."""
+"""An image model that gives the images that a test chose for it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from codeagent.core.actions import Steps
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.gate import CallPolicy
 from codeagent.core.model import CallOptions
-from codeagent.models.images.model import Drawing, ImageModel, ImageRequest
+from codeagent.models.images import Drawing, ImageModel, ImageRequest
 
 if TYPE_CHECKING:
     import PIL.Image

@@ -6,7 +6,7 @@ import json
 import os
 import threading
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +17,11 @@ from pydantic import BaseModel, TypeAdapter
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.jsonable import json_digest
 from codeagent.core.messages import ToolResult
-from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
+from codeagent.core.model import CallOptions, Model, ModelRequest, Reply
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
-from codeagent.testing.scripted import in_pieces
+from codeagent.models import get_model
+from codeagent.testing.scripted import WholeReplyModel
 
 RECORD_VARIABLE = "CODEAGENT_RECORD"
 
@@ -29,8 +30,8 @@ _lock = threading.Lock()
 
 
 class _Exchange(BaseModel):
-    request: str  # A digest. `asked` is only for those who read the file.
-    asked: str
+    request: str  # The request's digest.
+    asked: str  # Its last message, only for people who read the file.
     reply: Reply
 
 
@@ -40,7 +41,7 @@ class _Recording(BaseModel):
     exchanges: list[_Exchange] = []
 
 
-class RecordedModel(Model):
+class RecordedModel(WholeReplyModel):
     """Replays the replies in the JSON file `path`. Tools and code really run.
 
     If the file does not exist, or `$CODEAGENT_RECORD` is 1, it calls `model` and writes the file. Otherwise `model` is
@@ -63,13 +64,6 @@ class RecordedModel(Model):
             return self._keep(request, await self._real.complete_async(request, options))
         return self._find(request)
 
-    def stream(self, request: ModelRequest, options: CallOptions) -> Generator[Delta | Reply, None, None]:
-        yield from in_pieces(self.complete(request, options))
-
-    async def stream_async(self, request: ModelRequest, options: CallOptions) -> AsyncGenerator[Delta | Reply, None]:
-        for piece in in_pieces(await self.complete_async(request, options)):
-            yield piece
-
     def cost(self, usage: Usage) -> float | None:
         """Recorded replies carry their own cost, so here it only matters whether the model had a price."""
         if self.is_recording:
@@ -78,8 +72,6 @@ class RecordedModel(Model):
 
     @cached_property
     def _real(self) -> Model:
-        from codeagent.models import get_model
-
         return get_model(self._source() if callable(self._source) else self._source)
 
     def _keep(self, request: ModelRequest, reply: Reply) -> Reply:
@@ -92,7 +84,7 @@ class RecordedModel(Model):
         return reply
 
     def _find(self, request: ModelRequest) -> Reply:
-        """By content and not by order, so that parallel calls replay. Equal requests get their replies in turn."""
+        """Find a reply by its request, so that parallel calls replay. Equal requests get their replies in turn."""
         key = _digest(request)
         replies = [each.reply for each in self._recording.exchanges if each.request == key]
         with _lock:

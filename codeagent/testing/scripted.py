@@ -1,4 +1,4 @@
-"""A model that says what it is told to."""
+"""A model that gives the replies that a test wrote for it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,21 @@ Line = str | Message | Reply | Exception
 Script = Iterable[Line] | Callable[[ModelRequest], Line]
 
 
-class ScriptedModel(Model):
+class WholeReplyModel(Model):
+    """A model that has each reply whole, and streams it by cutting it into pieces."""
+
+    async def complete_async(self, request: ModelRequest, options: CallOptions) -> Reply:
+        return self.complete(request, options)
+
+    def stream(self, request: ModelRequest, options: CallOptions) -> Generator[Delta | Reply, None, None]:
+        yield from _in_pieces(self.complete(request, options))
+
+    async def stream_async(self, request: ModelRequest, options: CallOptions) -> AsyncGenerator[Delta | Reply, None]:
+        for piece in _in_pieces(await self.complete_async(request, options)):
+            yield piece
+
+
+class ScriptedModel(WholeReplyModel):
     """Answers with `replies` in order, and keeps what it was asked in `requests`.
 
     A reply is a string, a `Message`, a whole `Reply`, or an exception to raise. In place of the list, a function can
@@ -44,16 +58,6 @@ class ScriptedModel(Model):
         message = Message.assistant(line) if isinstance(line, str) else line
         return Reply(message, "stop", Usage(_tokens(request.messages), _tokens([message])), self.id)
 
-    async def complete_async(self, request: ModelRequest, options: CallOptions) -> Reply:
-        return self.complete(request, options)
-
-    def stream(self, request: ModelRequest, options: CallOptions) -> Generator[Delta | Reply, None, None]:
-        yield from in_pieces(self.complete(request, options))
-
-    async def stream_async(self, request: ModelRequest, options: CallOptions) -> AsyncGenerator[Delta | Reply, None]:
-        for piece in self.stream(request, options):
-            yield piece
-
     def _next_line(self, request: ModelRequest) -> Line:
         if callable(self._script):
             return self._script(request)
@@ -71,7 +75,7 @@ def calls(*tool_calls: tuple[str, dict[str, Any]]) -> Message:
     return Message.assistant(*parts)
 
 
-def in_pieces(reply: Reply) -> Generator[Delta | Reply, None, None]:
+def _in_pieces(reply: Reply) -> Generator[Delta | Reply, None, None]:
     yield from (Delta(part.text, reasoning=True) for part in reply.message.parts if isinstance(part, Reasoning))
     text = reply.text
     for start in range(0, len(text), CHARACTERS_PER_TOKEN):

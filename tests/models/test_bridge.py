@@ -37,6 +37,12 @@ def test_a_fault_is_retryable_and_the_sdk_does_not_retry_it(call, fault):
     assert len(server.requests) == 1
 
 
+def test_the_timeout_option_reaches_the_sdk(call):
+    with ModelServer(Stall()) as server, pytest.raises(ModelError, match="Timeout") as caught:
+        call(bridged(server, timeout=0.1))
+    assert (caught.value.code, caught.value.retryable) == (ErrorCode.LLM_TIMEOUT, True)
+
+
 def test_keys_stay_where_they_belong(monkeypatch):
     monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
     with ModelServer(Status(401, {"error": f"Wrong key {KEY}"})) as server, pytest.raises(ModelError) as caught:

@@ -12,8 +12,8 @@ from codeagent.core.messages import Message, Reasoning, ToolResult
 from codeagent.core.model import ModelRequest
 from codeagent.core.usage import Usage
 from codeagent.models.dialects import anthropic, chat, gemini, ollama, responses
+from codeagent.models.endpoint import HttpRequest, parse_address
 from codeagent.models.receiver import JsonReceiver
-from codeagent.models.service import HttpRequest, parse_address
 from tests.models.calling import CITY, HELLO, WEATHER, complete, stream
 from tests.support import model_replies
 from tests.support.model_replies import SIGNATURE, Say

@@ -8,10 +8,9 @@ import pytest
 from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
 from codeagent.core.usage import Usage
 from codeagent.models import get_model, provider_statuses
-from codeagent.models.providers import PROVIDERS
+from codeagent.models.endpoint import Endpoint
+from codeagent.models.providers import PROVIDERS, Settings
 from codeagent.models.registry import model_identity
-from codeagent.models.service import Service
-from codeagent.models.settings import Settings
 from codeagent.testing import ScriptedModel
 from tests.models.calling import complete
 from tests.support.model_server import ModelServer, Status
@@ -73,7 +72,7 @@ print({"httpcore2", "httpx2", "genai_prices", "instructor", "mistralrs", "huggin
 )
 def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, expected):
     monkeypatch.setenv("OLLAMA_HOST", host)
-    address = Service(PROVIDERS["ollama"], Settings()).address()
+    address = Endpoint(PROVIDERS["ollama"], Settings()).address()
     assert address.origin + address.path == expected
 
 
@@ -81,7 +80,7 @@ def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, expected):
 def test_a_key_from_the_environment_goes_to_its_vendor_only(monkeypatch, vendor):
     provider = PROVIDERS[vendor]
     with pytest.raises(ConfigurationError, match=provider.key_variables[0]):
-        Service(provider, Settings()).address()
+        Endpoint(provider, Settings()).address()
     monkeypatch.setenv(provider.key_variables[0], f"{KEY}\n")
     with ModelServer() as own, ModelServer(Status(401)) as other:
         monkeypatch.setitem(PROVIDERS, vendor, replace(provider, url=own.url))

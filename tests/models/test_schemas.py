@@ -1,14 +1,19 @@
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from enum import Enum
+from functools import cache
 from typing import Any, Literal
 
 import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, create_model
 
+from codeagent.core.errors import ConfigurationError
 from codeagent.core.model import OutputSchema
 from codeagent.models import schemas
+from codeagent.typed import output_type
+from codeagent.typed.envelope import envelope_of
 from tests.models.calling import HELLO
 from tests.support.cases import needs_cases, read_cases
 
@@ -36,6 +41,10 @@ def convert(schema, dialect):
     return schemas.native_schema(replace(HELLO, output=OutputSchema("x", schema)), RULES[dialect])
 
 
+def enveloped(kind):
+    return envelope_of(output_type(kind)).schema.schema
+
+
 def holding(kind, count=1, default=...):
     return create_model("Holder", **{f"field{n}": (kind, default) for n in range(count)}).model_json_schema()
 
@@ -47,7 +56,7 @@ def holding(kind, count=1, default=...):
         (holding(dict[str, int]), "gemini grammar"),
         (holding(Any), "gemini grammar"),
         (holding(list), "gemini grammar"),
-        (Tree.model_json_schema(), "openai grammar"),
+        (enveloped(Tree), "openai grammar"),
         (holding(int | None, 17), "openai gemini grammar"),
         (holding(int, 25, default=0), "openai gemini grammar"),
         (holding(Literal[tuple(range(1001))]), "anthropic"),
@@ -68,6 +77,20 @@ def test_bounds_are_left_to_validation_but_the_shape_is_enforced(dialect):
     assert validator.is_valid(order)
     for wrong in ({"count": "many"}, {"colour": "blue"}, {"kind": 2}, {"pair": [None]}, {"other": 1}):
         assert not validator.is_valid(order | wrong)
+
+
+@pytest.mark.parametrize("dialect", RULES)
+def test_an_old_drafts_tuples_and_references_are_enforced(dialect):
+    old = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "type": "array",
+        "items": [{"$ref": "#/definitions/a~1b"}, {"type": "string"}],
+        "additionalItems": False,
+        "definitions": {"a/b": {"type": "integer"}},
+    }
+    validator = Draft202012Validator(convert(enveloped(old), dialect))
+    assert validator.is_valid({"answer": [1, "a"]})
+    assert not validator.is_valid({"answer": [1, None]})
 
 
 def test_references_that_multiply_fall_back():
@@ -107,10 +130,19 @@ def as_written(value, schema, root):
     return value
 
 
+@cache
+def real_schemas():
+    usable = []
+    for case in read_cases("schemas.jsonl"):
+        with suppress(ConfigurationError):
+            usable.append((case, enveloped(case["schema"])))
+    return usable
+
+
 @needs_cases
 @pytest.mark.parametrize("dialect", RULES)
 def test_every_real_schema_converts_or_falls_back_and_refuses_no_valid_value(dialect):
-    converted = [(case, schema) for case in read_cases("schemas.jsonl") if (schema := convert(case["schema"], dialect))]
+    converted = [(case, schema) for case, whole in real_schemas() if (schema := convert(whole, dialect))]
     assert len(converted) > 200
     for case, schema in converted:
         for node in nodes(schema):
@@ -123,4 +155,5 @@ def test_every_real_schema_converts_or_falls_back_and_refuses_no_valid_value(dia
                 assert node.get("required", []) == list(node.get("properties", ()))
         validator = Draft202012Validator(schema)
         for test in case["tests"]:
-            assert not test["valid"] or validator.is_valid(as_written(test["data"], schema, schema)), case["path"]
+            reply = {"answer": test["data"]}
+            assert not test["valid"] or validator.is_valid(as_written(reply, schema, schema)), case["path"]

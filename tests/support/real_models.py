@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from codeagent.core.errors import ConfigurationError
-from codeagent.models.engine import weights_folder
+from codeagent.models.local import weights_folder
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "codeagent-ci"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolResult
 from codeagent.core.model import Delta, Finish, ModelRequest, Reply, ToolSpec
 from codeagent.core.usage import Usage
-from codeagent.models.settings import Settings
+from codeagent.models.providers import Settings
 
 Json = dict[str, Any]
 
@@ -50,7 +50,7 @@ class ReplyDecoder(ABC):
         return Reply(Message("assistant", tuple(self.parts())), self.finish, self.usage, string(self.model))
 
     def gather(self, text: str | None, *, reasoning: bool = False) -> Iterable[Delta]:
-        """Keep a piece of text for `gathered`, and give its delta."""
+        """Keep a piece of text for `gathered`, and return its delta."""
         if not text:
             return ()
         (self._reasoning if reasoning else self._text).append(string(text))
@@ -64,7 +64,7 @@ class ReplyDecoder(ABC):
 
 
 def present(**fields: Any) -> Json:
-    """The fields that have something to say."""
+    """The fields that are not None, an empty list or an empty dict."""
     return {name: value for name, value in fields.items() if value is not None and value != [] and value != {}}
 
 
@@ -78,8 +78,19 @@ def count(fields: Json | None, name: str) -> int:
     return max(int((fields or {}).get(name) or 0), 0)
 
 
+def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage:
+    """OpenAI's two APIs report usage alike, but for the names of the two totals."""
+    return Usage(
+        input_tokens=count(usage, input_key),
+        output_tokens=count(usage, output_key),
+        cached_tokens=count(usage.get(f"{input_key}_details"), "cached_tokens"),
+        cache_write_tokens=count(usage.get(f"{input_key}_details"), "cache_write_tokens"),
+        reasoning_tokens=count(usage.get(f"{output_key}_details"), "reasoning_tokens"),
+    )
+
+
 def native(part: Part, dialect: str) -> Any:
-    """What that dialect asked to have sent back with the part, if the part came from it."""
+    """The provider's own data that must go back with the part, if the part came from that dialect."""
     return None if isinstance(part, ToolResult) or not part.native else part.native.get(dialect)
 
 
@@ -91,18 +102,21 @@ def system_text(request: ModelRequest) -> str | None:
     return "\n\n".join(message.text for message in request.messages if message.role == "system") or None
 
 
+def declaration(tool: ToolSpec, schema_key: str = "parameters") -> Json:
+    return {"name": tool.name, "description": tool.description, schema_key: tool.parameters}
+
+
 def function_tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": declaration(tool)}
 
 
 def result_text(result: ToolResult) -> str:
-    """For dialects that have no mark for a failed tool."""
+    """A tool's result as text, for dialects that have no field to mark a failure."""
     return f"Error: {result.content}" if result.is_error else result.content
 
 
 def arguments_object(arguments: str) -> Json:
-    """For dialects that replay a call's arguments as an object. The call's result has told the model if they broke."""
+    """A call's arguments as an object. Malformed ones become empty: the call's result has already reported them."""
     try:
         parsed = json.loads(arguments, parse_constant=str)
     except (ValueError, RecursionError):
@@ -126,7 +140,7 @@ def whole_deltas(parts: Iterable[Part]) -> Iterable[Delta]:
 
 
 def alternating_turns(request: ModelRequest, encode: Callable[[Part], Json | None]) -> list[tuple[str, list[Json]]]:
-    """For dialects with two roles that take turns, none of them empty. Tool results are the user's."""
+    """The messages as non-empty turns that alternate between user and assistant. Tool results count as the user's."""
     turns: list[tuple[str, list[Json]]] = []
     for message in request.messages:
         role = "assistant" if message.role == "assistant" else "user"

@@ -18,18 +18,19 @@ from codeagent.models.dialects import (
     arguments_object,
     arguments_text,
     count,
+    declaration,
     native,
     present,
     string,
     system_text,
     whole_deltas,
 )
-from codeagent.models.failures import ReportedFailure
-from codeagent.models.settings import Settings
+from codeagent.models.providers import Settings
+from codeagent.models.receiver import ReportedFailure
 
 VERSION = "2026-10-21"
-VERSION_WITH_SAMPLING = "2023-06-01"  # The last that takes temperature and top_p, on the models that have them.
-DEFAULT_MAX_TOKENS = 16_384  # The API requires a figure, and thinking counts toward it.
+VERSION_WITH_SAMPLING = "2023-06-01"  # The last API version that takes temperature and top_p.
+DEFAULT_MAX_TOKENS = 16_384  # The API requires a limit, and thinking counts toward it.
 
 _DIALECT = "anthropic"
 _CACHED = {"type": "ephemeral"}
@@ -57,10 +58,7 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         messages=turns,
         # Writing to the cache costs extra, so the messages go there only when a further turn is likely.
         cache_control=_CACHED if request.tools or len(turns) > 1 else None,
-        tools=[
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
-        ],
+        tools=[declaration(tool, "input_schema") for tool in request.tools],
         stop_sequences=settings.stop,
         thinking=settings.reasoning_effort and {"type": "adaptive" if effort else "disabled"},
         output_config=present(effort=effort, format=schema and {"type": "json_schema", "schema": schema}),
@@ -101,23 +99,23 @@ class Decoder(ReplyDecoder):
     def feed(self, event: Json) -> Iterable[Delta]:
         match event["type"]:
             case "message":
-                self._note(event, event.get("usage"))
+                self._update(event, event.get("usage"))
                 self._blocks = dict(enumerate(event["content"]))
                 self._close()
                 yield from whole_deltas(self.parts())
             case "message_start":
-                self._note(event["message"], event["message"].get("usage"))
+                self._update(event["message"], event["message"].get("usage"))
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
                 yield from whole_deltas([_part(event["content_block"])])
             case "content_block_delta":
                 yield from self._extend(event["index"], event["delta"])
             case "message_delta":
-                self._note(event["delta"], event.get("usage"))
+                self._update(event["delta"], event.get("usage"))
             case "message_stop":
                 self._close()
 
-    def _note(self, message: Json, usage: Json | None) -> None:
+    def _update(self, message: Json, usage: Json | None) -> None:
         self.model = message.get("model") or self.model
         self._stop_reason = message.get("stop_reason") or self._stop_reason
         self._counts |= present(**usage or {})

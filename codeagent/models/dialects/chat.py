@@ -7,32 +7,31 @@ from dataclasses import dataclass, field
 
 from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from codeagent.core.model import Delta, Finish, ModelRequest
-from codeagent.core.usage import Usage
 from codeagent.models import schemas
 from codeagent.models.dialects import (
     Encoded,
     Json,
     ReplyDecoder,
     arguments_text,
-    count,
     data_url,
     function_tool,
     native,
     new_call_id,
+    openai_usage,
     present,
     result_text,
     string,
     system_text,
 )
-from codeagent.models.failures import ReportedFailure
-from codeagent.models.settings import Settings
+from codeagent.models.providers import Settings
+from codeagent.models.receiver import ReportedFailure
 
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("content_filter", "safety", "recitation"), "filtered"),
     "refusal": "refusal",
 }
-_FAILED = ("error", "abort", "canceled", "insufficient_system_resource")
+_FAILED_FINISHES = ("error", "abort", "canceled", "insufficient_system_resource")
 
 
 def encode(model: str, request: ModelRequest, settings: Settings, streaming: bool) -> Encoded:
@@ -48,8 +47,7 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         reasoning_effort=settings.reasoning_effort,
     )
     if schema := schemas.native_schema(request, schemas.GRAMMAR):
-        json_schema = {"name": schemas.schema_name(request), "schema": schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": {"name": schemas.NAME, "schema": schema}}
     if streaming:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return Encoded("/chat/completions", body)
@@ -117,12 +115,12 @@ class Decoder(ReplyDecoder):
     def feed(self, event: Json) -> Iterable[Delta]:
         self.model = event.get("model") or self.model
         if usage := event.get("usage"):
-            self.usage = _usage(usage)
+            self.usage = openai_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in (event.get("choices") or ())[:1]:
             whole = choice.get("message")
             yield from self._read(choice.get("delta") or whole or {}, streamed=not whole)
-            reason = string(choice.get("finish_reason") or "").lower()  # Gateways pass on their vendors' words.
-            if reason in _FAILED:
+            reason = string(choice.get("finish_reason") or "").lower()  # Gateways pass on any vendor's spelling.
+            if reason in _FAILED_FINISHES:
                 raise ReportedFailure({"error": f"The server gave up on the reply ({reason})."})
             if reason or whole:
                 self.finish = "refusal" if self._refused else _FINISHES.get(reason, "stop")
@@ -143,7 +141,7 @@ class Decoder(ReplyDecoder):
             self._read_call(piece, streamed)
 
     def _read_call(self, piece: Json, streamed: bool) -> None:
-        # Some servers leave out the index, or give every call the same one; a new id is a new call all the same.
+        # Some servers leave out the index, or give every call the same one; a new id still starts a new call.
         call = self._call_at.get(piece.get("index")) if streamed else None
         if call is None or (piece.get("id") and piece["id"] != call.id):
             call = self._call_at[piece.get("index")] = _Call(piece.get("id"))
@@ -160,13 +158,3 @@ class Decoder(ReplyDecoder):
         for call in self._calls:
             replay = {"chat": {"extra_content": call.extra_content}} if call.extra_content else None
             yield ToolCall(string(call.id or new_call_id()), string(call.name), "".join(call.arguments) or "{}", replay)
-
-
-def _usage(usage: Json) -> Usage:
-    return Usage(
-        input_tokens=count(usage, "prompt_tokens"),
-        output_tokens=count(usage, "completion_tokens"),
-        cached_tokens=count(usage.get("prompt_tokens_details"), "cached_tokens"),
-        cache_write_tokens=count(usage.get("prompt_tokens_details"), "cache_write_tokens"),
-        reasoning_tokens=count(usage.get("completion_tokens_details"), "reasoning_tokens"),
-    )

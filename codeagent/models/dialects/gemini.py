@@ -17,17 +17,18 @@ from codeagent.models.dialects import (
     arguments_object,
     arguments_text,
     count,
+    declaration,
     native,
     new_call_id,
     present,
     string,
     system_text,
 )
-from codeagent.models.failures import ReportedFailure
-from codeagent.models.settings import Settings
+from codeagent.models.providers import Settings
+from codeagent.models.receiver import ReportedFailure
 
 _DIALECT = "gemini"
-_FOREIGN_CALL = {"thoughtSignature": "skip_thought_signature_validator"}
+_FOREIGN_CALL = {"thoughtSignature": "skip_thought_signature_validator"}  # For a call that another model made.
 _FILTERS = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII ESCALATION PUP_LIMITED_DISABLED MODEL_ARMOR"
 _FINISHES: dict[str, Finish] = {
     "STOP": "stop",
@@ -43,10 +44,7 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
     calls = (call for message in request.messages for call in message.tool_calls)
     ids = {call.id: call.id for call in calls if (native(call, _DIALECT) or {}).get("hasId")}
     turns = alternating_turns(request, lambda part: _encode_part(part, ids))
-    declarations = [
-        {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
-        for tool in request.tools
-    ]
+    declarations = [declaration(tool, "parametersJsonSchema") for tool in request.tools]
     body = present(
         systemInstruction=system and {"parts": [{"text": system}]},
         contents=[{"role": "model" if role == "assistant" else role, "parts": parts} for role, parts in turns],
@@ -62,12 +60,9 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
             responseJsonSchema=schema,
         ),
     )
-    return Encoded(model_path(model, "streamGenerateContent?alt=sse" if streaming else "generateContent"), body)
-
-
-def model_path(model: str, method: str) -> str:
+    method = "streamGenerateContent?alt=sse" if streaming else "generateContent"
     version = "v1beta" if model.endswith("-latest") else "v1"
-    return f"/{version}/models/{quote(model.removeprefix('models/'), safe='')}:{method}"
+    return Encoded(f"/{version}/models/{quote(model.removeprefix('models/'), safe='')}:{method}", body)
 
 
 def _thinking(effort: str | None) -> Json | None:
@@ -114,7 +109,7 @@ class Decoder(ReplyDecoder):
                 self.finish = _finish(reason, candidate.get("finishMessage", ""))
 
     def _add(self, part: Json) -> None:
-        """Pieces of one text join up, until a signature closes it."""
+        """Add a part. A piece of text joins the text before it, unless that already has its signature."""
         last = self._parts[-1] if self._parts else {}
         continues = "text" in last and "thoughtSignature" not in last and last.get("thought") == part.get("thought")
         if "text" not in part:

@@ -1,4 +1,4 @@
-"""Ollama's own /api/chat. Its Chat Completions endpoint drops the oldest messages of a long prompt without a word."""
+"""Ollama's own /api/chat. Its Chat Completions endpoint silently drops the oldest messages of a long prompt."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from codeagent.models.dialects import (
     result_text,
     string,
 )
-from codeagent.models.settings import Settings
+from codeagent.models.providers import Settings
 
 
 def encode(model: str, request: ModelRequest, settings: Settings, streaming: bool) -> Encoded:

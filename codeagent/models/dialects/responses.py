@@ -6,24 +6,23 @@ from collections.abc import Iterable, Iterator
 
 from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from codeagent.core.model import Delta, Finish, ModelRequest
-from codeagent.core.usage import Usage
 from codeagent.models import schemas
 from codeagent.models.dialects import (
     Encoded,
     Json,
     ReplyDecoder,
-    count,
     data_url,
-    function_tool,
+    declaration,
     native,
+    openai_usage,
     present,
     result_text,
     string,
     system_text,
     whole_deltas,
 )
-from codeagent.models.failures import ReportedFailure
-from codeagent.models.settings import Settings
+from codeagent.models.providers import Settings
+from codeagent.models.receiver import ReportedFailure
 
 _DIALECT = "responses"
 _TEXT_EVENTS = ("response.output_text.delta", "response.refusal.delta")
@@ -36,7 +35,7 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         model=model,
         instructions=system_text(request),
         input=[item for message in request.messages if message.role != "system" for item in _items(message)],
-        tools=[{"type": "function", **function_tool(tool)["function"], "strict": False} for tool in request.tools],
+        tools=[{"type": "function", **declaration(tool), "strict": False} for tool in request.tools],
         store=False,
         include=None if model.startswith(("gpt-3", "gpt-4")) else ["reasoning.encrypted_content"],
         temperature=settings.temperature_for(request),
@@ -46,15 +45,14 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         stream=streaming or None,
     )
     if schema := schemas.native_schema(request, schemas.OPENAI):
-        name = schemas.schema_name(request)
-        body["text"] = {"format": {"type": "json_schema", "name": name, "schema": schema, "strict": True}}
+        body["text"] = {"format": {"type": "json_schema", "name": schemas.NAME, "schema": schema, "strict": True}}
     return Encoded("/responses", body)
 
 
 def _items(message: Message) -> Iterator[Json]:
     if message.role == "assistant":
         items = [item for part in message.parts if (item := _assistant_item(part))]
-        while items and items[-1].get("type") == "reasoning":  # Refused without the item that it led to.
+        while items and items[-1].get("type") == "reasoning":  # The API refuses reasoning that nothing follows.
             items.pop()
         yield from items
         return
@@ -107,14 +105,7 @@ class Decoder(ReplyDecoder):
             self._items = output
         self.model = response.get("model") or self.model
         self.finish = self._finish(response)
-        usage = response.get("usage") or {}
-        self.usage = Usage(
-            input_tokens=count(usage, "input_tokens"),
-            output_tokens=count(usage, "output_tokens"),
-            cached_tokens=count(usage.get("input_tokens_details"), "cached_tokens"),
-            cache_write_tokens=count(usage.get("input_tokens_details"), "cache_write_tokens"),
-            reasoning_tokens=count(usage.get("output_tokens_details"), "reasoning_tokens"),
-        )
+        self.usage = openai_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
 
     def _finish(self, response: Json) -> Finish:
         if response["status"] == "incomplete":

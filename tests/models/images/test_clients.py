@@ -11,8 +11,7 @@ from codeagent import Limits
 from codeagent.agents.images.generation import ImageGenerationAgent
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.images.processing import ImageProcessingAgent
-from codeagent.models.images import get_image_model
-from codeagent.models.images.dialects import openai_size
+from codeagent.models.images import get_image_model, openai_size
 from codeagent.testing import ScriptedModel
 from tests.support.images import BLUE, RED, ImageServer, b64, gemini_drawing, images_sent, openai_drawing, saved, solid
 from tests.support.model_server import HTML, Stall, Status

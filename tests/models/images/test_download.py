@@ -3,8 +3,8 @@ import socket
 import pytest
 
 from codeagent.agents.images.generation import ImageGenerationAgent
-from codeagent.models.images import download
-from codeagent.models.images.download import is_public
+from codeagent.models import download
+from codeagent.models.download import is_public
 from codeagent.testing import ScriptedModel
 from tests.support.images import RED, ImageServer, b64, openai_drawing, png_file, saved, solid
 from tests.support.model_server import Stall, Status, Trickle

@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from codeagent.core.errors import ConfigurationError
-from codeagent.models.providers import Provider
-from codeagent.models.settings import Settings
+from codeagent.core.text import clip, printable
+from codeagent.models.providers import Provider, Settings
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SHORTEST_SECRET = 6  # Hiding a placeholder key such as "x" would only garble messages.
@@ -40,7 +40,7 @@ class Address:
 
 @dataclass(frozen=True, slots=True)
 class HttpRequest:
-    """`timeout` is for the whole reply, or if `streaming` for each silence. `secrets` are kept out of errors."""
+    """`timeout` is for the whole reply or, when `streaming`, for each silence. `secrets` are kept out of errors."""
 
     address: Address
     target: str = field(repr=False)
@@ -52,20 +52,18 @@ class HttpRequest:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     key_advice: str = ""
 
-    def redact(self, text: str) -> str:
-        return redacted(text, self.secrets)
 
-
-def redacted(text: str, secrets: Iterable[str]) -> str:
+def safe_excerpt(text: str, secrets: Iterable[str], limit: int) -> str:
+    """Outside text made fit for an error message: short, printable and free of secrets."""
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
             for spelling in (secret, secret.replace("/", "\\/"), quote(secret, safe="")):  # As in JSON and in a URL.
                 text = text.replace(spelling, "[hidden]")
-    return text
+    return printable(clip(text, limit))
 
 
-class Service:
-    """Builds one provider's requests. The environment is read at each call, so no key from it is ever kept."""
+class Endpoint:
+    """Builds the requests to a provider's server. It reads the environment at each call, and keeps no key from it."""
 
     def __init__(self, provider: Provider, settings: Settings) -> None:
         self._provider = provider
@@ -105,6 +103,7 @@ class Service:
         )
 
     def _destination(self) -> tuple[Address, str]:
+        """The address and the key for it. A key from the environment goes only to the provider's own address."""
         provider = self._provider
         named_url = os.environ.get(provider.url_variable or "") or provider.url
         address = self._given_address or (self._parse(named_url) if named_url else None)
@@ -156,7 +155,7 @@ def parse_address(url: str) -> Address:
 
 
 def _ollama_address(url: str) -> Address:
-    """Ollama's own tools take a bare host, and its users often copy the address of its /v1 endpoint."""
+    """Accept a bare host, as Ollama's own tools do, and an address that ends in /v1 or /api."""
     if "://" not in url:
         host, slash, path = url.strip().partition("/")
         host = f"127.0.0.1{host}" if host.startswith(":") else host
@@ -180,7 +179,7 @@ def _json_bytes(body: dict[str, Any]) -> bytes:
 
     with suppress(ValueError):
         return to_json(body, inf_nan_mode="null")
-    try:  # Slower, but it can write half of a surrogate pair, as in a file name that is not UTF-8.
+    try:  # json is slower, but it can write half of a surrogate pair, as in a file name that is not UTF-8.
         return json.dumps(body, allow_nan=False).encode()
     except (TypeError, ValueError) as error:
         raise ConfigurationError(f"A schema or extra_body holds a value that JSON cannot: {error}") from None

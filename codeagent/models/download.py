@@ -1,4 +1,4 @@
-"""Fetching the URL in a reply. The server chose it, so it gets no key and may not lead into the private network."""
+"""Downloading the image at a URL that a server chose. The request carries no key and may not reach a private host."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from codeagent.core.actions import Io, Steps, TimedOut
 from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
 from codeagent.core.model import CallOptions
 from codeagent.core.text import clip, printable
-from codeagent.models.service import Address, HttpRequest, parse_address
+from codeagent.models.endpoint import Address, HttpRequest, parse_address
 from codeagent.models.transport import Receiver, exchange, exchange_async
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def download(url: str, server: Address, timeout: float, options: CallOptions) ->
     deadline = time.monotonic() + min(timeout, options.seconds, LONGEST_DOWNLOAD)
     base = f"{server.origin}{server.path}/"
     for _ in range(1 + MOST_REDIRECTS):
-        base, address = _located(base, url)
+        base, address = _absolute_url(base, url)
         try:
             route = yield from Io(partial(_route, address, server), seconds=deadline - time.monotonic())
         except TimedOut:
@@ -48,7 +48,7 @@ def download(url: str, server: Address, timeout: float, options: CallOptions) ->
         request = HttpRequest(
             route, target, {"host": address.authority}, b"", deadline - time.monotonic(), method="GET"
         )
-        result = yield from send(request, _File(address.origin), options)
+        result = yield from send(request, _FileReceiver(address.origin), options)
         if isinstance(result, bytes):
             return result
         url = result
@@ -66,7 +66,7 @@ def is_public(ip: str) -> bool:
     return address.is_global and not address.is_multicast and not address.is_reserved
 
 
-def _located(base: str, url: str) -> tuple[str, Address]:
+def _absolute_url(base: str, url: str) -> tuple[str, Address]:
     try:
         whole = urljoin(base, url)
         return whole, parse_address(whole)
@@ -75,7 +75,7 @@ def _located(base: str, url: str) -> tuple[str, Address]:
 
 
 def _route(address: Address, server: Address) -> Address:
-    """Where to connect, if that is allowed."""
+    """The address to connect to. Raises if it is private and is not the model's own server."""
     if address.origin == server.origin:
         return address
     ips = _resolve(address)
@@ -90,7 +90,7 @@ def _route(address: Address, server: Address) -> Address:
 
 
 def _resolve(address: Address) -> list[str]:
-    """IPv4 first, which nearly every host can reach."""
+    """The host's IP addresses, IPv4 first, since nearly every machine can reach those."""
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     except (OSError, ValueError):
@@ -100,12 +100,12 @@ def _resolve(address: Address) -> list[str]:
 
 
 def _refusal(why: str, *, retryable: bool = False) -> ModelError:
-    """It never holds the whole URL, whose query may be a signature."""
+    """The error never shows the whole URL, whose query may hold a signature."""
     message = f"The image was not fetched: its URL {printable(clip(why, 500))}."
     return ModelError(message, code=ErrorCode.LLM_BAD_REPLY, retryable=retryable)
 
 
-class _File:
+class _FileReceiver:
     """Receives a file's bytes, or the URL that it is redirected to."""
 
     def __init__(self, origin: str) -> None:
