@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 
 from codeagent.agents.options import AgentOptions, reject_unknown
 from codeagent.config import parts
-from codeagent.config.document import Document, Section, nearest
+from codeagent.config.document import Document, Section, hint
 from codeagent.config.kinds import file_model_for
 from codeagent.config.parts import Count, FileContext, ModelName, RunLimits, Sampling, Seconds, Size, Url
 from codeagent.core.errors import ConfigurationError
@@ -67,7 +67,7 @@ class Builder:
         declared = self.file.variables
         for name in self.override.variables:
             if name not in declared.names:
-                problem = f"{self.document.path} has no such variable. {nearest(name, declared.names)}"
+                problem = f"{self.document.path} has no such variable. {hint(name, declared.names)}"
                 self.project.document.mistake(("agents", self.name, "variables", name), problem)
         self.project.document.check()
         values = {**declared.optional, **self.override.variables, **given}
@@ -77,7 +77,7 @@ class Builder:
                 self.document.mistake(("variables", "required", index), problem)
         for name, value in given.items():
             if name not in declared.names:
-                problem = f"A value was given for {name}, which is not a variable. {nearest(name, declared.names)}"
+                problem = f"A value was given for {name}, which is not a variable. {hint(name, declared.names)}"
                 self.document.mistake(("variables",), problem)
             elif not isinstance(value, str):
                 self.document.mistake(("variables",), f"The value of {name} must be text, not {type(value).__name__}.")
@@ -116,7 +116,7 @@ class Builder:
 
 def _known_provider(name: str) -> str:
     if name not in PROVIDERS:
-        raise ValueError(f"Unknown provider. {nearest(name, PROVIDERS)}")
+        raise ValueError(f"Unknown provider. {hint(name, PROVIDERS)}")
     return name
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -22,7 +21,9 @@ from pydantic import (
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from codeagent.core.errors import ConfigurationError, InputError
-from codeagent.core.text import clip, printable
+from codeagent.core.text import nearest_names, printable
+from codeagent.typed.problems import Path as Location
+from codeagent.typed.problems import located, problems_in
 
 MAX_BYTES = 500_000
 MAX_DEPTH = 64
@@ -45,8 +46,6 @@ _PLAIN_WORDS = {
     "float_parsing": "Expected a number.",
 }
 
-Location = tuple[str | int, ...]
-
 
 class Unquoted(str):
     """A value without quotes. It stays as written until the format says whether it is text, a number or a flag."""
@@ -67,8 +66,7 @@ class Document:
 
     def mistake(self, location: Location, message: str) -> None:
         known = next((location[:end] for end in range(len(location), 0, -1) if location[:end] in self._lines), ())
-        name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).removeprefix(".")
-        self._mistakes.append((self._lines.get(known, 1), f"{clip(name, 200)}: {message}" if name else message))
+        self._mistakes.append((self._lines.get(known, 1), located(location, message)))
 
     @contextmanager
     def at(self, *location: str | int) -> Iterator[None]:
@@ -209,8 +207,8 @@ class Section(BaseModel):
         try:
             section = cls.model_validate(document.data, context=context)
         except ValidationError as error:
-            for each in error.errors():
-                document.mistake(each["loc"], each["msg"])
+            for problem in problems_in(error):
+                document.mistake(problem.path, problem.message)
             raise document.error() from None
         document.check()
         return section
@@ -223,7 +221,7 @@ class Section(BaseModel):
     @classmethod
     def explain_unknown(cls, key: str) -> str:
         is_secret = SECRET_NAME.search(key) and closest(key, cls.model_fields) in (None, "api_key_env")
-        return KEY_IN_FILE if is_secret else f"Unknown key. {nearest(key, cls.model_fields)}"
+        return KEY_IN_FILE if is_secret else f"Unknown key. {hint(key, cls.model_fields)}"
 
     @model_validator(mode="wrap")
     @classmethod
@@ -259,10 +257,11 @@ def _mistake(message: str) -> PydanticCustomError:
 
 
 def closest(name: str, known: Collection[str]) -> str | None:
-    return next(iter(get_close_matches(name[:100].lower(), known, n=1, cutoff=0.65)), None)
+    return next(iter(nearest_names(name, known, cutoff=0.65)), None)
 
 
-def nearest(name: str, known: Collection[str]) -> str:
+def hint(name: str, known: Collection[str]) -> str:
+    """A sentence for an unknown name: the closest known one, or else all of them."""
     if match := closest(name, known):
         return f"Did you mean {match!r}?"
     return f"Choose from: {', '.join(known)}." if known else "There are none."

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field, ValidationInfo, field_validator
 
 from codeagent.config import parts
-from codeagent.config.document import Document, Section, closest, nearest
+from codeagent.config.document import Document, Section, closest, hint
 from codeagent.config.parts import Count, ModelName, RunLimits, Sampling, Size, Version
 from codeagent.core.errors import ConfigurationError, InputError
 
@@ -54,7 +54,7 @@ class AgentFile(Section):
     @classmethod
     def _known_kind(cls, kind: Any) -> Any:
         if str(kind) not in KINDS:
-            raise ValueError(f"Unknown kind. {nearest(str(kind), KINDS)}")
+            raise ValueError(f"Unknown kind. {hint(str(kind), KINDS)}")
         return str(kind)
 
     @field_validator("prompt")
@@ -63,14 +63,14 @@ class AgentFile(Section):
         if "variables" not in info.data:
             return prompt
         used, declared = parts.variables_in(prompt), info.data["variables"].names
-        hints = {name: closest(name, declared) for name in used[:100] if name not in declared}
+        meant = {name: closest(name, declared) for name in used[:100] if name not in declared}
         problems = [
             f"{{{{{name}}}}} is not listed under `variables`. "
-            + (f"Did you mean {hint!r}?" if hint else "List it, or write \\{{ for the braces themselves.")
-            for name, hint in hints.items()
+            + (f"Did you mean {match!r}?" if match else "List it, or write \\{{ for the braces themselves.")
+            for name, match in meant.items()
         ]
         problems += [
-            f"It does not use the variable {name}." for name in declared if name not in (*used, *hints.values())
+            f"It does not use the variable {name}." for name in declared if name not in (*used, *meant.values())
         ]
         if problems:
             raise ValueError(" ".join(problems))
@@ -203,7 +203,7 @@ class ProxyFile(AgentFile):
         for index, call in enumerate(self.examples):
             with document.at("examples", index):
                 if (method := methods.get(call.method)) is None:
-                    raise ConfigurationError(f"There is no method {call.method}. {nearest(call.method, methods)}")
+                    raise ConfigurationError(f"There is no method {call.method}. {hint(call.method, methods)}")
                 bound = method.signature.bind_partial()
                 bound.arguments.update(method.check(call.arguments))
                 agent.add_example(call.output, methodcaller(call.method, *bound.args, **bound.kwargs))

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from codeagent.config.document import KEY_IN_FILE, SECRET_NAME, Document, Section, nearest, read_text, resolved
+from codeagent.config.document import KEY_IN_FILE, SECRET_NAME, Document, Section, hint, read_text, resolved
 from codeagent.config.imports import load_object
 from codeagent.config.runtimes import RuntimeKind, runtime_named
 from codeagent.config.schemas import as_json, as_schema, load_schema
@@ -40,7 +40,7 @@ class FileContext:
 def _known_model(name: str, context: FileContext) -> str:
     prefix, known = name.partition(":")[0].strip(), [*context.backends, *PROVIDERS]
     if prefix not in known and prefix.lower() not in PROVIDERS:
-        raise ConfigurationError(f"A model is written provider:name or backend:name. {nearest(prefix, known)}")
+        raise ConfigurationError(f"A model is written provider:name or backend:name. {hint(prefix, known)}")
     return f"local:{context.folder / name.removeprefix('local:')}" if name.startswith("local:.") else name
 
 
@@ -291,17 +291,22 @@ def offer_skills(skills: Sequence[Skill], how_to_read: str | None) -> tuple[str,
     """What the skills add to the prompt and to the tools. If the model cannot read one, the prompt has all in full."""
     if how_to_read is None:
         return "\n\n".join(f"Skill {each.name} ({each.description}):\n{each.text}" for each in skills), []
-    texts = {each.name: each.text for each in skills}
-
-    def load_skill(name: str) -> str:
-        """Read the instructions of a skill."""
-        if name not in texts:
-            raise ToolError(f"There is no such skill. {nearest(name, texts)}")
-        return texts[name]
-
     advice = f"If one of these skills fits the task, first {how_to_read}, and follow it."
     listing = "\n".join([advice, *(f"- {each.name}: {each.description}" for each in skills)])
-    return listing, [Tool(load_skill, side_effects=False)]
+    return listing, [Tool(_SkillReader({each.name: each.text for each in skills}).load_skill, side_effects=False)]
+
+
+@dataclass(frozen=True, eq=False)
+class _SkillReader:
+    """A class and not a closure, so that the agent can be pickled."""
+
+    texts: Mapping[str, str]
+
+    def load_skill(self, name: str) -> str:
+        """Read the instructions of a skill."""
+        if name not in self.texts:
+            raise ToolError(f"There is no such skill. {hint(name, self.texts)}")
+        return self.texts[name]
 
 
 def from_environment(variable: str) -> str:

@@ -90,7 +90,8 @@ def run(app: FastAPI, listener: socket.socket, max_body_bytes: int | None = None
         log_config=None,
         access_log=False,
         server_header=False,
-        ws_max_size=2 * (max_body_bytes or MOST_BYTES_WITH_IMAGES),  # Room to explain a refusal, not just close.
+        # uvicorn closes the socket without a reason, so its limit is above the router's, which gives one.
+        ws_max_size=2 * (max_body_bytes or MOST_BYTES_WITH_IMAGES),
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )

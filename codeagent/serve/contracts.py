@@ -127,25 +127,16 @@ class MethodContract:
     def __init__(self, method: Method, agents_for: Callable[[str], Mapping[str, MethodAgent]]) -> None:
         self._method = method
         self._agents_for = agents_for
-        # Numbered, since a parameter may be called `schema` or `_id`, and a pydantic field may not.
-        self._parameters = {f"field_{n}": each for n, each in enumerate(method.parameters.visible.parameters.values())}
-        fields: dict[str, Any] = {
-            field: (
-                Annotated[each.annotation, Field(alias=each.name)],
-                ... if each.default is each.empty else each.default,
-            )
-            for field, each in self._parameters.items()
-        }
-        self.request: type[ClientMessage] = create_model(f"{method.name}_arguments", __base__=ClientMessage, **fields)
+        self.request = method.parameters.as_model(f"{method.name}_arguments", ClientMessage)
         self.reply, self._dump = _typed(method.output)
 
     async def call_for(self, request: ClientMessage, scope: str) -> Call:
-        declared = self._method.signature.parameters
-        arguments = Arguments(  # This type is not validated again, so the user's validators run once.
-            (each.name, getattr(request, field))
-            for field, each in self._parameters.items()
-            if field in request.model_fields_set or declared[each.name].default is not ...
-        )
+        parameters = self._method.parameters
+        # `Arguments` are not validated again, so the user's validators run once.
+        arguments = Arguments(parameters.arguments_in(request))
+        for name, each in parameters.visible.parameters.items():
+            if arguments[name] is each.default and self._method.signature.parameters[name].default is ...:
+                del arguments[name]
         agent = self._agents_for(scope)[self._method.name]
         return Call(agent, arguments, lambda response, _: self._dump(response.unwrap()), scope)
 

@@ -23,6 +23,7 @@ from codeagent.core.events import Event, Finished
 from codeagent.core.response import Response
 from codeagent.core.run import Approver, new_id
 from codeagent.core.text import clip, printable
+from codeagent.typed.problems import describe_problems
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -102,12 +103,6 @@ def invalid(message: str) -> Failure:
     return Failure(422, Code.INVALID_INPUT, message)
 
 
-def _malformed(error: ValidationError) -> Failure:
-    problems = error.errors(include_url=False, include_input=False)[:MOST_PROBLEMS_SHOWN]
-    lines = (f"{clip('.'.join(map(str, each['loc'])), 200) or 'body'}: {clip(each['msg'], 200)}" for each in problems)
-    return invalid("; ".join(lines))
-
-
 def failure_of(error: Exception, run_id: str | None = None) -> Failure:
     """Log the whole error, and give what the client may see of it."""
     if isinstance(error, Failure):
@@ -174,7 +169,7 @@ class Admission:
             try:
                 return model.model_validate_json(body, strict=True)
             except ValidationError as error:
-                raise _malformed(error) from None
+                raise invalid(describe_problems(error, whole="body", most=MOST_PROBLEMS_SHOWN)) from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import socket
 import sys
 from pathlib import Path
@@ -65,6 +66,12 @@ def test_tools_and_skills_are_read_when_the_model_asks():
     assert "30 days" in second and "'shipped'" in second
 
 
+def test_an_agent_with_skills_can_be_pickled(tmp_path):
+    write(tmp_path / "sums.md", "Add them.")
+    agent = load_agent(write(tmp_path / "a.yaml", f"{CHAT}skills: [sums.md]"), model="ollama:x")
+    assert pickle.loads(pickle.dumps(agent)).tools[0]("sums") == "Add them."
+
+
 def test_an_mcp_server_starts_beside_the_file(tmp_path):
     write(tmp_path / "server.py", (ROOT / "tests/support/mcp_server.py").read_text())
     file = write(
@@ -117,6 +124,7 @@ MISTAKES = [
     (CHAT + "prompt: null", "Expected text"),
     (CHAT + "---\n" + CHAT, "second YAML document"),
     (CHAT + "prompt: Hi {{nme}}\nvariables: {required: [name]}", "Did you mean 'name'"),
+    (CHAT + "prompt: Hi {{usr}}\nvariables: {required: [USER]}", "Did you mean 'USER'"),
     (CHAT + "prompt: Hi {{name}}\nvariables: {required: [name]}", "name has no value"),
     (CHAT + "prompt: Hi {{name.upper()}}", "not listed"),
     (CHAT + "variables: {required: [name]}", "does not use the variable name"),

@@ -51,6 +51,14 @@ def test_a_client_chooses_nothing_but_the_input():
         assert client.post("/run", json={"input": turns}).json()["output"] == "x x"
 
 
+def test_a_refusal_names_the_place_and_not_the_value():
+    with mounted(ChatAgent(recalling())) as client:
+        wrong_role = client.post("/run", json={"input": [{"role": "canary", "content": "x"}]}).json()["error"]
+        not_json = client.post("/run", content=b"{", headers=JSON).json()["error"]
+    assert "input.turns[0].role: " in wrong_role["message"] and "canary" not in wrong_role["message"]
+    assert not_json["message"].startswith("body: ")
+
+
 def test_bad_bodies_are_refused():
     with mounted(ChatAgent(recalling()), max_body_bytes=5000) as client:
         for path in ("/run", "/ag-ui"):
