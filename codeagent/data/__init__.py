@@ -1,4 +1,4 @@
-"""Reading and writing the files that analysts have. pandas is imported at first use."""
+"""Reading and writing table files. pandas is imported at first use."""
 
 from codeagent.data.inputs import Inputs, Origin, load_inputs, reload_inputs
 from codeagent.data.options import ReadOptions

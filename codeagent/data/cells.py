@@ -1,4 +1,4 @@
-"""What a cell's text can mean, and the column of text that every format is brought to."""
+"""Columns of text, which is how most formats are first read, and the numbers or dates that such a column can mean."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from codeagent.core.text import clip
 
-# What pandas takes for missing, less "NA" and "None", which are also a country and a word.
+# pandas' markers of a missing value, except "NA" and "None": those are also a country and a word.
 MISSING_IN_TEXT = ("#N/A", "#NA", "<NA>", "N/A", "n/a", "NULL", "null", "NaN", "nan")
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
 _PLACEHOLDERS = (
@@ -43,6 +43,41 @@ NO_TEXT = pa.scalar(None, pa.large_string())
 NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,．，'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
 
+EXACT_IN_FLOAT = 2**53
+_GROUP_MARKS = "'’ \u00a0\u202f"
+_ZERO_ZERO, _AFTER_ZERO_NINE = pa.array(["00", "0:"], pa.large_string())
+_CURRENCY = re.compile("[$€£¥₹]")
+_DIGITS = {
+    ".": rf"(?:\d+|[1-9]\d{{0,2}}(?:[,{_GROUP_MARKS}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+",
+    ",": rf"(?:\d+|[1-9]\d{{0,2}}(?:[.{_GROUP_MARKS}]\d{{3}})+)(?:,\d+)?|,\d+",
+}
+# Digits before an exponent are never grouped.
+_NUMBER_PATTERNS = {
+    mark: rf"[-+]?(?:{digits}|(?:\d+[{mark}]?\d*|[{mark}]\d+)[eE][-+]?\d+|(?i:inf|infinity))"
+    for mark, digits in _DIGITS.items()
+}
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, None)}
+_TIME = (
+    r"(?:(?:T|,?\s+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d{0,3})?)?"
+    r"\s*(?P<half>[AP]M)?)?"
+)
+_DAY, _MONTH, _YEAR = r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<m>[a-z]{3,9})\.?", r"(?P<y>\d{4}|\d\d)"
+_DATE_PATTERNS = [
+    re.compile(date + _TIME, re.IGNORECASE | re.ASCII)
+    for date in (
+        r"(?P<y>[12]\d{3})(?P<gap>[-/.])(?P<m>\d\d?)(?P=gap)(?P<d>\d\d?)",
+        r"(?P<a>\d\d?)(?P<gap>[-/.])(?P<b>\d\d?)(?P=gap)(?P<c>[12]\d{3})",
+        r"(?P<a>\d\d?)(?P<gap>[-/])(?P<b>\d\d?)(?P=gap)(?P<c>\d\d)",
+        r"(?P<a>\d\d)\.(?P<b>\d\d)\.(?P<c>\d\d)",  # Padded only, since 1.2.10 is a version.
+        rf"{_DAY}\.?[-/ ]*{_MONTH},?[-/ ]*{_YEAR}",
+        rf"{_MONTH}[- ]+{_DAY},?[- ]+{_YEAR}",
+        rf"(?P<y>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}",
+    )
+]
+_WITH_OFFSET = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+(Z|[-+]\d\d:?\d\d)")
+
 
 @dataclass(frozen=True)
 class Column:
@@ -50,7 +85,7 @@ class Column:
     cells: pa.ChunkedArray
     """Trimmed text, null where empty."""
     holds_floats: bool = False
-    """The format stored real numbers here, so a point in the text is a decimal point."""
+    """The file stored these cells as floats, so a point in their text is a decimal point."""
 
 
 def text_array(cells: Sequence[str | None]) -> pa.ChunkedArray:
@@ -58,14 +93,14 @@ def text_array(cells: Sequence[str | None]) -> pa.ChunkedArray:
 
 
 def as_text(value: Any) -> str | None:
-    """A typed cell, spelled so that reading it back loses nothing."""
+    """A typed cell as text from which the same value can be read back."""
     if value is None or isinstance(value, str):
         return value
     return value.isoformat(" ") if isinstance(value, datetime) else str(value)
 
 
 def byte_range(cells: pa.ChunkedArray) -> tuple[int, int]:
-    """Bounds on the bytes of a column. They rule out whole passes over it at a hundredth of their cost."""
+    """The lowest and highest byte in a column. They cost a hundredth of a pass over it, and often rule one out."""
     parts = [part for chunk in cells.chunks if len(chunk) and (part := _bytes_of(chunk)).size]
     return min((part.min() for part in parts), default=255), max((part.max() for part in parts), default=0)
 
@@ -127,3 +162,130 @@ def looks_numeric(text: str) -> bool:
 
 def quoted(text: str) -> str:
     return repr(clip(text, 80))
+
+
+def _plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The column as numbers, if all are in the plain form that programs write. Codes such as 007 are not numbers."""
+    if (integers := cast(cells, pa.int64())) is not None:
+        hexadecimal = byte_range(cells)[1] > ord("9") and not all_match(cells, r"-?\d+")  # Arrow accepts 0x1F.
+        return None if hexadecimal or _holds_codes(cells) else integers
+    floats = cast(cells, pa.float64())
+    if floats is None or _holds_codes(cells):
+        return None
+    if byte_range(cells)[1] == ord("E") and all_match(cells, r"\d+(?:E\d+)?"):
+        return None  # Codes such as 12E3. A program would write the number as 1.2E+04.
+    low, high = pc.min_max(floats).as_py().values()
+    if -EXACT_IN_FLOAT < low <= high < EXACT_IN_FLOAT:
+        return floats
+    return None if all_match(cells, r"[-+]?\d+") or not anywhere(pc.is_finite(floats)) else floats
+
+
+def number_readings(cells: pa.ChunkedArray, *, trust_points: bool) -> dict[str, pa.ChunkedArray]:
+    """The column's values by each decimal mark that fits all of it. The key is "" if the mark makes no difference."""
+    plain = _plain_numbers(cells)
+    if plain is not None:
+        if pa.types.is_integer(plain.type):
+            return {"": plain}
+        if trust_points or not all_match(cells, _NUMBER_PATTERNS[","]):
+            return {".": plain}
+    sample = first_values(cells, 8)
+    if not any(map(looks_numeric, sample)):
+        return {}
+    cells = _plain_signs(cells, sample[0])
+    readings = {mark: values for mark in _NUMBER_PATTERNS if (values := _numbers_with_mark(cells, mark)) is not None}
+    if len(readings) == 2 and readings["."].equals(readings[","]):
+        return {"": readings["."]}
+    return readings
+
+
+def _holds_codes(cells: pa.ChunkedArray) -> bool:
+    """Whether a cell has a leading zero, or the plus of a telephone number."""
+    padded = pc.and_(pc.greater_equal(cells, _ZERO_ZERO), pc.less(cells, _AFTER_ZERO_NINE))  # Quicker than a pattern.
+    return anywhere(padded) or (byte_range(cells)[0] <= ord("+") and anywhere(matches(cells, r"\+\d{8,}")))
+
+
+def _has_no_decoration(cells: pa.ChunkedArray) -> bool:
+    """Whether the cells are free of spaces, brackets, currency signs and apostrophes."""
+    lowest, highest = byte_range(cells)
+    return lowest >= ord("+") and highest <= LAST_ASCII
+
+
+def _plain_signs(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
+    """Drop the column's one currency sign, and write (5), 5- and the typographic minus as -5."""
+    if _has_no_decoration(cells) and not anywhere(pc.ends_with(cells, "-")):
+        return cells
+    if currency := _CURRENCY.search(first):
+        cells = pc.replace_substring_regex(cells, rf"[ {_GROUP_MARKS}]*[{currency[0]}][ {_GROUP_MARKS}]*", "")
+        cells = pc.replace_substring_regex(cells, "^-$", "0")  # The accounting format shows zero as $ -.
+    if not anywhere(pc.match_substring_regex(cells, "^[(−]|-$|[０-９]")):
+        return cells
+    if all_match(cells, "[-+−().,0-9０-９．，－]+"):
+        cells = pc.utf8_normalize(cells, "NFKC")
+    return pc.replace_substring_regex(cells, r"^(?:\((.+)\)|(.+)-|−(.+))$", r"-\1\2\3")
+
+
+def _numbers_with_mark(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | None:
+    if not all_match(cells, _NUMBER_PATTERNS[mark]):
+        return None
+    cells = pc.replace_substring(cells, "," if mark == "." else ".", "")
+    if not _has_no_decoration(cells) and anywhere(pc.match_substring_regex(cells, f"[{_GROUP_MARKS}]")):
+        if anywhere(pc.starts_with(cells, "+")):
+            return None
+        cells = pc.replace_substring_regex(cells, f"[{_GROUP_MARKS}]", "")
+    return _plain_numbers(pc.replace_substring(cells, ",", ".") if mark == "," else cells)
+
+
+def looks_like_date(text: str) -> bool:
+    return _date_parts(text) is not None or _WITH_OFFSET.fullmatch(text) is not None
+
+
+def date_readings(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
+    """The column's values by each date order that fits all of it. The key is "" if the order makes no difference."""
+    first = first_values(cells, 1)[0]
+    if not looks_like_date(first):
+        return {}
+    if (stamps := _iso_timestamps(cells, first)) is not None:
+        return {"": stamps}
+    distinct = pc.unique(cells).drop_null()
+    parts = [_date_parts(text) for text in distinct.to_pylist()]
+    found = [part for part in parts if part]
+    if len(found) < len(parts):
+        return {}
+    positions = pc.index_in(cells, distinct)
+    readings = {}
+    for order in ("dmy", "mdy", "ymd") if any("a" in part for part in found) else ("",):
+        try:
+            readings[order] = pc.take(
+                pa.array([_datetime_from(part, order) for part in found], pa.timestamp("us")), positions
+            )
+        except (ValueError, KeyError):
+            continue
+    values = list(readings.values())
+    return {"": values[0]} if len(values) > 1 and all(values[0].equals(other) for other in values[1:]) else readings
+
+
+def _iso_timestamps(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray | None:
+    zone = None
+    if offset := _WITH_OFFSET.fullmatch(first):
+        shared = offset[1] != "Z" and everywhere(pc.ends_with(cells, offset[1]))
+        zone = f"{offset[1][:3]}:{offset[1][-2:]}" if shared else "UTC"
+    stamps = cast(cells, pa.timestamp("us", zone))
+    return cast(cells, pa.timestamp("ns", zone)) if stamps is None else stamps
+
+
+def _date_parts(text: str) -> dict[str, str] | None:
+    return next((found.groupdict("") for spelling in _DATE_PATTERNS if (found := spelling.fullmatch(text))), None)
+
+
+def _datetime_from(part: dict[str, str], order: str) -> datetime:
+    date = dict(zip(order, (part["a"], part["b"], part["c"]), strict=True)) if "a" in part else part
+    year, hour = int(date["y"]), int(part["hour"] or 0)
+    if len(date["y"]) == 1 or (part["half"] and hour > 12):
+        raise ValueError("not a date")
+    if len(date["y"]) == 2:
+        year += 1900 if year >= 69 else 2000  # As POSIX and pandas do.
+    if part["half"]:
+        hour = hour % 12 + (12 if part["half"].upper() == "PM" else 0)
+    month = int(date["m"]) if date["m"].isdigit() else _MONTHS[date["m"].lower()]
+    minute, second, microsecond = int(part["minute"] or 0), int(part["second"] or 0), part["fraction"].ljust(6, "0")
+    return datetime(year, month, int(date["d"]), hour, minute, second, int(microsecond))

@@ -16,9 +16,16 @@ import pyarrow.compute as pc
 
 from codeagent.core.errors import InputError
 from codeagent.data import cells as text
-from codeagent.data.cells import Column, anywhere, first_values, quoted
-from codeagent.data.dates import date_readings, looks_like_date
-from codeagent.data.numbers import EXACT_IN_FLOAT, number_readings
+from codeagent.data.cells import (
+    EXACT_IN_FLOAT,
+    Column,
+    anywhere,
+    date_readings,
+    first_values,
+    looks_like_date,
+    number_readings,
+    quoted,
+)
 from codeagent.data.options import ReadOptions, spell_option
 
 _ROWS_WORTH_THREADS = 20_000
@@ -30,14 +37,14 @@ _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
 class Table:
     frame: pd.DataFrame
     options: ReadOptions
-    """As resolved."""
+    """The given options, with those that were worked out from the file."""
     notes: list[str] = field(default_factory=list)
-    """What was left out, or left as text. For the user: they quote cells."""
+    """What was left out, or left as text. For the user only, since they quote cells."""
 
 
 @dataclass(frozen=True)
 class _Readings:
-    """All that a column could be, by the value of the option that would decide it."""
+    """The possible values of a column, by the setting of the option that chooses among them."""
 
     column: Column
     option: str
@@ -56,13 +63,13 @@ def build_table(columns: list[Column], options: ReadOptions) -> Table:
     for readings in found:
         values = _choose(readings, options, resolved)
         arrays[readings.column.name] = to_pandas(_clean_text(readings.column.cells) if values is None else values)
-        if doubt := _text_doubt(readings.column) if values is None else _serial_doubt(readings.column, values):
-            notes.append(f"Column {quoted(readings.column.name)} {doubt}.")
+        if note := _why_text(readings.column) if values is None else _serial_date_note(readings.column, values):
+            notes.append(f"Column {quoted(readings.column.name)} {note}.")
     return Table(pd.DataFrame(arrays, copy=False), resolved, notes)
 
 
 def to_pandas(values: pa.ChunkedArray) -> Any:
-    """The type that pandas would give, unless that would round an integer or make booleans objects."""
+    """Convert as pandas does, but use a nullable type where it would round integers or turn booleans into objects."""
     if pa.types.is_large_string(values.type):
         return pd.StringDtype(na_value=float("nan")).__from_arrow__(values)
     if values.null_count and pa.types.is_boolean(values.type):
@@ -73,7 +80,7 @@ def to_pandas(values: pa.ChunkedArray) -> Any:
             return pd.Int64Dtype().__from_arrow__(values)
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return values.to_pandas().array.copy()
-    # One copy, which pandas may write to. Arrow's own joining would need a second.
+    # This gives a writable array with one copy. Joining the chunks in Arrow would take two.
     return np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks] or [values.to_numpy()])
 
 
@@ -110,7 +117,7 @@ def _typed(column: Column, cells: pa.ChunkedArray, first: str) -> _Readings:
 
 
 def _resolve(found: list[_Readings], options: ReadOptions) -> ReadOptions:
-    """Let the columns that have one reading settle the others, where they agree."""
+    """Set `decimal` and `date_order` from the columns that have only one reading, if those agree."""
     settled: dict[str, Any] = {}
     for option in ("decimal", "date_order"):
         concerned = [each for each in found if each.option == option and not each.column.holds_floats]
@@ -157,7 +164,7 @@ def _choices(readings: _Readings) -> str:
 
 
 def _clean_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text that looks the same compares the same: accents are composed and no-break spaces are spaces."""
+    """Compose accents and replace no-break spaces, so that text that looks the same is equal."""
     cells = text.without(cells, text.MISSING_IN_TEXT)
     if text.byte_range(cells)[1] <= text.LAST_ASCII:
         return cells
@@ -170,7 +177,7 @@ def plain_letters(cell: str) -> str:
     return unicodedata.normalize("NFC", cell).replace("\u00a0", " ")
 
 
-def _text_doubt(column: Column) -> str | None:
+def _why_text(column: Column) -> str | None:
     """Why a column that looks like numbers or dates is text."""
     sample = [value for value in first_values(column.cells, 20) if value not in text.MISSING]
     if sample and all(map(looks_like_date, sample)):
@@ -191,7 +198,7 @@ def _text_doubt(column: Column) -> str | None:
     return None
 
 
-def _serial_doubt(column: Column, values: pa.ChunkedArray) -> str | None:
+def _serial_date_note(column: Column, values: pa.ChunkedArray) -> str | None:
     if not re.search(
         r"(\b|_)(date|datum|day|fecha|time|timestamp|created|updated|due)(\b|_)", column.name, re.IGNORECASE
     ) or pa.types.is_temporal(values.type):

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin."""
+"""Reading CSV, TSV and other delimited text."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from codeagent.data.columns import Table
 from codeagent.data.grid import Grid, columns_of, read_grid, unique_names
 from codeagent.data.options import ReadOptions, spell_option
 
-_SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also stand in names and numbers.
+_SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also occur in names and numbers.
 _SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
-_GUARD = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
+_ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 _HEAD = 32_000
 _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
@@ -41,19 +41,19 @@ def read_delimited(text: bytes, options: ReadOptions) -> Table:
     separator = options.separator or (declared[1].decode() if declared else _find_separator(head))
     grid = _regular_grid(text, head, separator) or _irregular_grid(text.decode(), separator)
     table = read_grid(grid, replace(options, separator=separator))
-    is_guarded = b"'" in text and re.search(_GUARD, text.decode())
-    return replace(table, frame=_unguarded(table.frame)) if is_guarded else table
+    has_escapes = b"'" in text and re.search(_ESCAPED_FORMULA, text.decode())
+    return replace(table, frame=_unescaped(table.frame)) if has_escapes else table
 
 
-def _unguarded(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without the apostrophe that exports, ours too, put before text that a spreadsheet would take for a formula."""
+def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
+    """Remove the apostrophe that exporters, `write_table` included, put before text that looks like a formula."""
     texts = {
-        name: cells.str.replace(f"^{_GUARD}", r"\1", regex=True)
+        name: cells.str.replace(f"^{_ESCAPED_FORMULA}", r"\1", regex=True)
         for name, cells in frame.items()
         if cells.dtype == "str"
     }
     frame[list(texts)] = pd.DataFrame(texts)
-    return frame.set_axis(unique_names(re.sub(f"^{_GUARD}", r"\1", name) for name in frame), axis=1)
+    return frame.set_axis(unique_names(re.sub(f"^{_ESCAPED_FORMULA}", r"\1", name) for name in frame), axis=1)
 
 
 def _widths(head: str, separator: str) -> list[int]:
@@ -62,7 +62,7 @@ def _widths(head: str, separator: str) -> list[int]:
 
 
 def _find_separator(head: str) -> str:
-    """The one that splits the most rows, and the most evenly."""
+    """The separator that splits the most rows, and splits them most evenly."""
     scores = {}
     for separator in filter(head.__contains__, _SEPARATORS):
         widths = _widths(head, separator)
@@ -73,7 +73,7 @@ def _find_separator(head: str) -> str:
 
 
 def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
-    """Arrow's reader, which is the fast one, for a file whose every line is one row of the same width."""
+    """Read with Arrow, which is fast. None unless every line is one row, and all rows have the same width."""
     if f'{separator} "' in head or not (widths := _widths(head, separator)):
         return None
     names = [str(index) for index in range(widths[0])]
@@ -88,7 +88,7 @@ def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
         return None
     if b'"' not in text:
         return Grid(table.columns)
-    # Arrow lets an open quote swallow the lines after it.
+    # Arrow accepts an unclosed quote and joins the lines after it, so compare the numbers of rows and lines.
     line_end = b"\n" if "\n" in head else b"\r"
     lines = text.count(line_end) + (not text.endswith(line_end))
     last_line = text[text.rfind(line_end, 0, -1) + 1 :]

@@ -33,7 +33,7 @@ def is_tabular(value: Any) -> bool:
 
 
 def narrowed(cells: Any) -> Any:
-    """A column of objects in the type that they share. pandas alone would round integers that have a gap among them."""
+    """Give a column of objects the type that they share. pandas alone would round integers beside a missing value."""
     kind = cells.dropna().infer_objects().dtype.kind
     return cells.astype("Int64" if kind == "i" else "UInt64") if kind in "iu" else cells.infer_objects()
 

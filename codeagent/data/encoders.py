@@ -5,18 +5,18 @@ from __future__ import annotations
 import dataclasses
 import io
 import json
-import math
 import re
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
+from codeagent.core.jsonable import jsonable
 from codeagent.data.cells import FORMULA_SIGN
 from codeagent.data.grid import unique_names
 
@@ -28,22 +28,22 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _SHEET_DIGITS = 1_048_576, 16_384
 def encode(value: Any, suffix: str) -> bytes:
     """Raises `ValueError` for what the format cannot hold."""
     if suffix == ".json":
-        return f"{json.dumps(_plain(value), ensure_ascii=False, indent=2)}\n".encode()
+        return to_json(jsonable(value), indent=2) + b"\n"  # json.dumps is several times slower when it indents.
     frame = as_frame(value)
     if suffix == ".jsonl":
-        return "".join(f"{_ENCODER.encode(record)}\n" for record in _records(frame)).encode()
+        return _json_lines(frame)
     if suffix == ".parquet":
         return _parquet(frame)
     return _excel(frame) if suffix == ".xlsx" else _delimited(frame, "\t" if suffix == ".tsv" else ",")
 
 
 def as_frame(value: Any) -> pd.DataFrame:
-    """A table with distinct text for names, and with an index that means something as its first columns."""
+    """The value as a table with unique text for column names. An index of labels becomes its first columns."""
     frame = _frame(value)
     names = [" ".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
     index = frame.index
     row_numbers = index.names == [None] and (index.dtype.kind in "iu" or index.empty)
-    # A Series' integer labels, other than 0, 1, 2, are often keys; a DataFrame's are what a filter left.
+    # A Series' integer labels, other than 0, 1, 2, are often keys; a DataFrame's are row numbers left by a filter.
     keyed = isinstance(value, pd.Series) and not index.equals(pd.RangeIndex(len(index)))
     if row_numbers and not keyed:
         return frame.set_axis(unique_names(names), axis=1).reset_index(drop=True)
@@ -94,40 +94,30 @@ def _unwrapped(value: Any) -> Any:
     return list(value) if isinstance(value, tuple | set | frozenset | pd.Index) else value
 
 
-def _plain(value: Any) -> Any:
-    """As JSON data, with null for what is missing."""
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
-    if isinstance(value, date):
-        return None if value is pd.NaT else value.isoformat()
-    value = _unwrapped(value)
-    if isinstance(value, pd.DataFrame | pd.Series):
-        return _records(as_frame(value))
-    if isinstance(value, Mapping):
-        return dict(zip(unique_names(str(_plain(key)) for key in value), map(_plain, value.values()), strict=True))
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    if pd.isna(value) is True:
+def _json_lines(frame: pd.DataFrame) -> bytes:
+    names, columns = list(frame), [map(jsonable, cells.tolist()) for _, cells in frame.items()]
+    return b"".join(to_json(dict(zip(names, row, strict=True))) + b"\n" for row in zip(*columns, strict=True))
+
+
+def _cell_data(cell: Any) -> Any:
+    """A cell as JSON data, but with bytes as text, a duration in its shortest form, and `str` of what is not data."""
+    if isinstance(cell, bytes | timedelta):
+        return to_jsonable_python(cell)
+    if isinstance(cell, complex) and pd.isna(cell):
         return None
-    if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
-        return _plain(value.item())
-    return to_jsonable_python(value, fallback=str)
-
-
-def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    names, columns = list(frame), [map(_plain, cells.tolist()) for _, cells in frame.items()]
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    try:
+        return jsonable(cell)
+    except ValueError:
+        return str(cell)
 
 
 def _text(value: Any) -> str | None:
-    plain = _plain(value)
-    return plain if plain is None or isinstance(plain, str) else _ENCODER.encode(plain)
+    data = value if isinstance(value, str) else _cell_data(value)
+    return data if data is None or isinstance(data, str) else _ENCODER.encode(data)
 
 
-def _inert(cell: Any) -> Any:
-    """A leading apostrophe is how a spreadsheet is told that a cell is text."""
+def _escaped_if_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(cell, int | float | Decimal | np.number | np.bool_ | date):
         return cell
     text = _text(cell)
@@ -137,8 +127,8 @@ def _inert(cell: Any) -> Any:
 def _delimited(frame: pd.DataFrame, separator: str) -> bytes:
     texts = {name: cells for name, cells in frame.items() if cells.dtype.kind not in "iufbM"}
     for name, cells in texts.items():
-        frame[name] = pd.Series(list(map(_inert, cells.tolist())), dtype=object)
-    header = list(map(_inert, frame.columns))
+        frame[name] = pd.Series(list(map(_escaped_if_formula, cells.tolist())), dtype=object)
+    header = list(map(_escaped_if_formula, frame.columns))
     # With "\n" alone, Python leaves a carriage return unquoted, and a new row would start there.
     text: str = frame.to_csv(sep=separator, index=False, header=header, lineterminator="\r\n")
     return text.encode()
@@ -183,11 +173,12 @@ def _excel(frame: pd.DataFrame) -> bytes:
 
 
 def _sheet_value(cell: Any) -> Any:
-    """What a sheet would change (long integers, time zones, days before March 1900) goes in as text."""
+    """A value that a sheet would change (a long integer, a time zone, a day before March 1900) becomes text."""
     if isinstance(cell, date) and cell is not pd.NaT:
         fits = getattr(cell, "tzinfo", None) is None and (cell.year, cell.month) >= (1900, 3)
         return cell if fits else cell.isoformat()
-    value = _plain(float(cell) if isinstance(cell, Decimal) and len(cell.as_tuple().digits) <= _SHEET_DIGITS else cell)
+    is_short_decimal = isinstance(cell, Decimal) and len(cell.as_tuple().digits) <= _SHEET_DIGITS
+    value = _cell_data(float(cell) if is_short_decimal else cell)
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**_SHEET_DIGITS):
         return value
     text = _text(value)

@@ -28,7 +28,7 @@ class Origin:
 
     file: str
     options: ReadOptions
-    """As resolved. `options.sheet` is the sheet or table."""
+    """With those that were worked out from the file. `options.sheet` is the sheet or table."""
     as_path: bool = False
     """The symbol is the file's path, not a DataFrame."""
 
@@ -55,7 +55,7 @@ class Inputs:
     read_code: dict[str, str] = field(default_factory=dict)
     """The expression that reads each `Path`."""
     read_as: dict[str, str] = field(default_factory=dict)
-    """The variable that `reading_code` reads each `Path` into, and that its description speaks of."""
+    """The variable that `reading_code` reads each `Path` into, and that its description names."""
     notes: list[str] = field(default_factory=list)
     """What was left out or left as text. For the user only: they quote cells."""
     bytes_in_memory: int = 0
@@ -67,14 +67,14 @@ class Inputs:
 
     @property
     def reading_code(self) -> str:
-        """To run in the sandbox before any other code."""
+        """The code that reads every `Path`. It runs in the sandbox before any other."""
         lines = [f"{self.read_as[name]} = {code}{READING_MARK}" for name, code in self.read_code.items()]
         imports = ["import pandas as pd", *["import sqlite3"] * any("= sqlite3." in line for line in lines)]
         return "\n".join([*imports, *lines]) if lines else ""
 
     @property
     def memory_mb(self) -> int:
-        """A sandbox allowance that fits the data."""
+        """A memory limit for the sandbox that fits the data."""
         return _BASE_MEMORY_MB + _COPIES_IN_MEMORY * self.bytes_in_memory // 2**20
 
     @property
@@ -103,7 +103,7 @@ def load_inputs(sources: Iterable[str | Path], options: ReadOptions | None = Non
 def reload_inputs(
     origins: Mapping[str, Origin], sources: Iterable[str | Path], options: ReadOptions | None = None
 ) -> Inputs:
-    """New files under the names of earlier ones, read in the same way but for the `options` that are set."""
+    """Read new files under the names of earlier ones, and with their options, except for those set in `options`."""
     inputs = Inputs()
     files = _pair(list(dict.fromkeys(origin.file for origin in origins.values())), _files(sources, inputs.notes))
     piped = as_source(STDIN) if STDIN in files.values() else None
@@ -144,7 +144,7 @@ def _in_folder(folder: Path, notes: list[str]) -> list[str]:
 
 
 def _pair(old: list[str], new: list[str]) -> dict[str, str]:
-    """By file name, then by the name without its digits (sales_03.csv, sales_04.csv), then in order."""
+    """Match old files to new by name, then by name without digits (sales_03.csv, sales_04.csv), then in order."""
     if len(old) != len(new):
         raise InputError(f"Give {len(old)} file(s), in place of {', '.join(old)}; got {len(new)}.")
     pairs: dict[str, str] = {}
@@ -208,7 +208,7 @@ def _add(inputs: Inputs, name: str, found: _Found, *, was_path: bool = False) ->
     if found.large or was_path:
         from codeagent.data.large import LargeFile
 
-        # Where pandas would misread the successor of a large file, the table itself stands in for its path.
+        # If pandas would misread the file that replaces a large one, the symbol holds the table instead of a path.
         inputs.read_code[name] = found.large.code(name) if found.large else name
         lone_name = "df" if None in frames else "database"
         taken = {*inputs.symbols, *inputs.read_as.values()}

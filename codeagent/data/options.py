@@ -1,4 +1,4 @@
-"""What a user can say about a file where the file does not say it itself."""
+"""The options for reading a file, and the formats that are known by their suffix."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from codeagent.core.errors import InputError
 
-Decimal = Literal[".", ","]
+DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
 FORMATS = {
@@ -23,13 +23,13 @@ FORMATS = {
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """Each field left at `None` is worked out from the file; where that has two answers, reading stops and asks."""
+    """A field left at `None` is worked out from the file. If the file is ambiguous, reading raises `InputError`."""
 
     encoding: str | None = None
     """Of a text file. UTF-8, with or without a byte-order mark, unless named."""
     separator: str | None = None
     """One character, or "tab"."""
-    decimal: Decimal | None = None
+    decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     header_row: int | None = None
     """The row with the column names, counted from 1 as a spreadsheet does; 0 if there is none."""

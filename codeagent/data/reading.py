@@ -1,4 +1,4 @@
-"""One file to one table."""
+"""`read_table`: one file as one DataFrame."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
 
 
 def as_source(file: str | Path) -> Path | bytes:
-    """A pipe can be read only once, so it is read here."""
+    """The file's path; or the bytes of standard input or a pipe, since those can be read only once."""
     if file == STDIN:
         return sys.stdin.buffer.read()
     path = Path(file).expanduser()

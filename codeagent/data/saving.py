@@ -1,4 +1,4 @@
-"""Writing files without overwriting any, and without leaving half of one."""
+"""Writing files so that none is overwritten unasked, or left half written."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def check_free(path: str | Path) -> Path:
 
 def write_file(path: str | Path, data: bytes, *, overwrite: bool = False) -> Path:
     path = Path(path).expanduser()
-    return _publish(data, path.parent, [path.name], overwrite=overwrite)
+    return _write_atomically(data, path.parent, [path.name], overwrite=overwrite)
 
 
 def write_table(value: Any, path: str | Path) -> Path:
@@ -56,10 +56,10 @@ def save_new(folder: str | Path, name: str, data: bytes) -> Path:
     if not named or not Path(os.path.realpath(target.parent)).is_relative_to(os.path.realpath(folder)):
         raise InputError(f"{name!r} is not the name of a file within {folder}.")
     numbered = (f"{target.stem}-{number}{target.suffix}" for number in count(2))
-    return _publish(data, target.parent, chain([target.name], numbered))
+    return _write_atomically(data, target.parent, chain([target.name], numbered))
 
 
-def _publish(data: bytes, folder: Path, names: Iterable[str], *, overwrite: bool = False) -> Path:
+def _write_atomically(data: bytes, folder: Path, names: Iterable[str], *, overwrite: bool = False) -> Path:
     """Write under a hidden name, claim the first free one of `names`, and move the whole file there."""
     draft, path = folder / f".{os.urandom(8).hex()}.part", folder
     try:

@@ -60,6 +60,11 @@ def test_a_schema_is_enforced(rides, schema):
     }
 
 
+def test_out_holds_the_same_json_as_stdout(rides):
+    ended = codeagent("ask", "Q", rides, "--json", "--out", "a.json", replies=["df.groupby('city').price.sum()"])
+    assert json.loads(ended.out) == json.loads(Path("a.json").read_text()) == {"Lima": 2.5, "Oslo": 9.5}
+
+
 def test_a_table_prints_as_a_table(rides):
     ended = codeagent("ask", "Q", rides, replies=["df.assign(price=[1234567.5, None, 3])"])
     assert ended.out.partition("Answer:\n")[2].splitlines() == [

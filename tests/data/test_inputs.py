@@ -128,7 +128,7 @@ def as_the_sandbox_has_it(inputs):
 @pytest.fixture
 def sparse_samples(monkeypatch, every_file_is_large):
     for name, size in {"_HEAD_BYTES": 300, "_WINDOW_BYTES": 200, "_WINDOWS": 1, "_BLOCK_BYTES": 2000}.items():
-        monkeypatch.setattr(f"codeagent.data.sampling.{name}", size)
+        monkeypatch.setattr(f"codeagent.data.large.{name}", size)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,14 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
 from pandas.testing import assert_frame_equal
 from python_calamine import CalamineWorkbook
 
 from codeagent.core.errors import InputError
+from codeagent.core.jsonable import jsonable
 from codeagent.data import read_table, save_new, write_table
+from tests.support.tables import frames
 
 SUFFIXES = [".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl"]
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "{=1}", "a\r=1", "<r>&</r>", "https://example.com"]
@@ -72,12 +75,55 @@ def test_results_of_mixed_types_can_be_written(tmp_path, suffix):
     frame = pd.DataFrame({"k": ["x", "y"], "v": [1, 5], "at": pd.to_datetime(["2025-01-01", None], utc=True)})
     extras = frame.assign(span=pd.Timedelta("1h"), month=pd.Period("2025-01"), ratio=np.inf)
     for number, value in enumerate([frame.describe(include="all"), pd.cut(frame.v, 2).value_counts(), extras]):
-        assert len(read_table(write_table(value, tmp_path / f"{number}{suffix}"))) == len(value)
+        path = write_table(value, tmp_path / f"{number}{suffix}")
+        is_one_object = suffix == ".json" and isinstance(value, pd.Series)
+        assert len(json.loads(path.read_bytes()) if is_one_object else read_table(path)) == len(value)
 
 
 def test_json_keeps_a_values_own_shape(tmp_path):
     path = write_table({"mean": np.float64("nan"), "n": np.int64(2), 3: (1,)}, tmp_path / "out.json")
     assert json.loads(path.read_bytes()) == {"mean": None, "n": 2, "3": [1]}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pd.Series({"Oslo": 1.5, "Lima": None}),
+        pd.Series([1, 2], name="n"),
+        pd.Series([1, 2], ["a", "a"]),
+        pd.DataFrame({"k": ["x"], "v": [1]}).groupby("k").agg(["min"]),
+        pd.DataFrame([[1, 2]], columns=["a", "a"]),
+        {(1, "é"): np.array([1e-7, 1e22, np.inf]), "long": 10**30, "text": "\x1b\u2028"},
+        [Town("Rome", 3), Decimal("1.50"), b"\xff", pd.Timedelta("1h"), pd.Timestamp("2025-01-31", tz="UTC"), pd.NaT],
+        None,
+    ],
+)
+def test_a_json_file_holds_the_json_form_of_any_value(tmp_path, value):
+    assert json.loads(write_table(value, tmp_path / "out.json").read_bytes()) == jsonable(value)
+
+
+@given(frames())
+def test_a_json_file_holds_the_json_form_of_any_table(tmp_path_factory, frame):
+    path = write_table(frame, tmp_path_factory.mktemp("json") / "out.json")
+    assert json.loads(path.read_bytes()) == jsonable(frame)
+
+
+@pytest.mark.parametrize("value", [object(), {1: "a", "1": "b"}, "\ud800"])
+def test_what_has_no_json_form_is_refused(tmp_path, value):
+    with pytest.raises(InputError, match="Cannot write"):
+        write_table(value, tmp_path / "out.json")
+    assert not any(tmp_path.iterdir())
+
+
+def test_json_lines_spell_cells_as_json_does(tmp_path):
+    frame = pd.DataFrame({"bytes": [b"\xff"], "span": pd.Timedelta("1h"), "gap": np.nan})
+    assert [json.loads(write_table(frame, tmp_path / "out.jsonl").read_bytes())] == jsonable(frame)
+
+
+def test_a_csv_cell_that_is_not_a_number_is_readable_text(tmp_path):
+    row = [b"abc", pd.Timedelta("1h"), pd.Period("2025-01"), complex("nan"), slice(1)]
+    texts = ["abc", "PT1H", "2025-01", "", "slice(None, 1, None)"]
+    assert csv_rows(write_table([row], tmp_path / "out.csv"))[1] == texts
 
 
 def test_no_csv_cell_is_a_formula(tmp_path):

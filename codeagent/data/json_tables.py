@@ -1,4 +1,4 @@
-"""JSON and JSON Lines."""
+"""Reading tables from JSON and JSON Lines."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _nested_records(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]
 
 
 def _records_of_mapping(document: dict[str, Any]) -> list[Any]:
-    """Columns as lists, columns by row number (pandas' default), records by key, or one record."""
+    """The records of an object that holds column lists, columns by row number, records by key, or one record."""
     values = list(document.values())
     if _is_list_of(values, list) and len(set(map(len, values))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
