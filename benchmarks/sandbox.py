@@ -12,7 +12,7 @@ import pydantic_monty
 
 from benchmarks.measure import CASES, compare, median_ms, report
 from codeagent.sandbox import LandlockRuntime
-from codeagent_guest.warming import ENVIRONMENT
+from codeagent.sandbox.worker import GUEST_ENVIRONMENT
 from tests.support.cases import ordinary_programs
 
 DICT_LOOP = """
@@ -47,7 +47,7 @@ print((time.perf_counter() - started) / 200 * 1000)
 
 
 def bare_fork_ms(code):
-    return float(subprocess.check_output([sys.executable, "-c", BARE_FORKS, code], env=ENVIRONMENT))
+    return float(subprocess.check_output([sys.executable, "-c", BARE_FORKS, code], env=GUEST_ENVIRONMENT))
 
 
 def run(runtime, code, symbols=None):

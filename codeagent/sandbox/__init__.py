@@ -5,7 +5,7 @@ from codeagent.sandbox.default import default_runtime
 from codeagent.sandbox.docker.runtime import DockerRuntime
 from codeagent.sandbox.landlock import LandlockRuntime
 from codeagent.sandbox.limits import SandboxLimits
-from codeagent.sandbox.restricted import RestrictedPythonRuntime
+from codeagent.sandbox.restricted.runtime import RestrictedPythonRuntime
 from codeagent.sandbox.runtime import Runtime
 from codeagent.sandbox.sandbox import Sandbox
 from codeagent.sandbox.symbols import expose

@@ -8,11 +8,11 @@ from codeagent.sandbox.docker.runtime import DockerRuntime
 from codeagent.sandbox.landlock import LandlockRuntime
 from codeagent.sandbox.runtime import Runtime
 
-_choices: list[Runtime] = [LandlockRuntime(), DockerRuntime()]  # They start nothing until they are used.
+_choices: list[Runtime] = [LandlockRuntime(), DockerRuntime()]  # A runtime starts no process until it is used.
 
 
 def default_runtime() -> Runtime:
-    """One shared runtime that isolates for real. Raises `SandboxError` rather than settle for less."""
+    """The shared Landlock runtime, or else the Docker one. Raises `SandboxError` if neither can run here."""
     global _choices
     problems = []
     for runtime in _choices:
@@ -28,7 +28,7 @@ def default_runtime() -> Runtime:
 
 
 def warm_up_default(*libraries: str) -> None:
-    """`default_runtime().warm_up(...)`, without the wait to learn which runtime that is."""
+    """Like `default_runtime().warm_up(...)`, but it does not wait to learn which runtime can run here."""
     likely = _choices[0]
     likely.warm_up(*libraries)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,20 +15,19 @@ from codeagent.sandbox.worker import Worker
 
 if TYPE_CHECKING:
     if sys.platform == "linux":
-        from codeagent.sandbox.forked.template import Template
+        from codeagent.sandbox.forked import TemplateClient
     else:
-        Template = Any
+        TemplateClient = Any
 
 
 class LandlockRuntime(Runtime):
     """Each sandbox is a fresh fork of a warm template, confined by Landlock and seccomp. Needs Linux 5.13 or later."""
 
-    _dialect = "codeagent_guest.executor:Dialect"
+    _dialect = "codeagent_guest.executor:PythonDialect"
 
     def __init__(self, *, limits: SandboxLimits | None = None) -> None:
         super().__init__(limits=limits)
-        self._templates: dict[tuple[str, ...], Template] = {}
-        self._lock = threading.Lock()
+        self._templates: dict[tuple[str, ...], TemplateClient] = {}
 
     @property
     def libraries(self) -> Mapping[str, str]:
@@ -38,7 +36,7 @@ class LandlockRuntime(Runtime):
     def _start(self) -> None:
         templates = self._templates.copy()
         if not any(template.is_ready for template in templates.values()):
-            self._template(next(iter(templates), ())).wait_until_ready()  # Any one will do as the proof.
+            self._template(next(iter(templates), ())).wait_until_ready()  # Any template proves confinement.
 
     def _warm_up(self, preloads: tuple[str, ...]) -> None:
         self._template(preloads)
@@ -47,7 +45,7 @@ class LandlockRuntime(Runtime):
         if not wait:
             template = self._templates.get(preloads)
             return template.take(wait=False) if template else None
-        # A template that has died is found out by asking it, and replaced by asking again.
+        # A dead template is noticed only when `take` fails. The second try starts a new one.
         for _ in range(2):
             worker: Worker | None = self._template(preloads).take(wait=True)
             if worker:
@@ -60,19 +58,19 @@ class LandlockRuntime(Runtime):
         for template in templates.values():
             template.close()
 
-    def _template(self, preloads: tuple[str, ...]) -> Template:
+    def _template(self, preloads: tuple[str, ...]) -> TemplateClient:
         if sys.platform == "linux":
-            from codeagent.sandbox.forked.template import Template
+            from codeagent.sandbox.forked import TemplateClient
         else:
             raise SandboxError(f"LandlockRuntime needs Linux, and this is {sys.platform}. Use DockerRuntime.")
 
         with self._lock:
             template = self._templates.get(preloads)
             if template is None or template.is_closed:
-                template = self._templates[preloads] = Template(self.limits, preloads, self._dialect)
+                template = self._templates[preloads] = TemplateClient(self.limits, preloads, self._dialect)
             return template
 
     def _forget_parent(self) -> None:
         for template in self._templates.values():
             template.disown()
-        self._templates, self._lock = {}, threading.Lock()
+        self._templates = {}

@@ -30,7 +30,7 @@ _TABLE_TAG = re.compile(rb'\{"\$":\["(?:np|pd)\.')
 
 
 def preloads_for(code: str, symbols: bytes) -> tuple[str, ...]:
-    """The guest's groups of libraries. A wrong guess costs only time: the code can still import the rest."""
+    """The groups of libraries to preload. A wrong guess costs only time: the code can still import the rest."""
     imported = {name for names in _IMPORT.findall(code) for name in re.findall(r"\w+", names)}
     if _TABLE_TAG.search(symbols):
         imported.add("pandas")

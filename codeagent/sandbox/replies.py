@@ -1,7 +1,8 @@
-"""A guest's frames as plain data. Nothing in them is trusted: whatever is out of shape raises `Malformed`."""
+"""What a guest sends, as plain data. None of it is trusted: whatever is out of shape raises `Malformed`."""
 
 from __future__ import annotations
 
+import codecs
 import mimetypes
 import re
 from collections.abc import Container
@@ -18,8 +19,10 @@ _GUEST_CODES = (ErrorCode.SANDBOX_EXECUTION_FAILED, ErrorCode.SANDBOX_OOM, Error
 # Characters that steer a terminal, or that some file system reads as more than a name.
 _UNSAFE_IN_NAMES = re.compile('[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\\\\:*?"<>|]')
 
+_LONG_LINE = 4096
 
-def host_call(message: Any, offered: Container[str]) -> HostCall:
+
+def read_host_call(message: Any, offered: Container[str]) -> HostCall:
     match message:
         case [str(name), list(args), dict(kwargs)] if all(isinstance(key, str) for key in kwargs):
             if name not in offered:
@@ -28,12 +31,12 @@ def host_call(message: Any, offered: Container[str]) -> HostCall:
     raise Malformed("a host call is out of shape")
 
 
-def execution(message: Any, stdout: str) -> Execution:
+def read_execution(message: Any, stdout: str) -> Execution:
     match message:
         case [value, bool(assigned), str(preview), list(files), None]:
-            return Execution(value, stdout, _artifacts(files), None, assigned, clip(preview, _MAX_TEXT))
+            return Execution(value, stdout, tuple(map(_artifact, files)), None, assigned, clip(preview, _MAX_TEXT))
         case [None, False, "", list(files), list(failure)]:
-            return Execution(None, stdout, _artifacts(files), _error(failure))
+            return Execution(None, stdout, tuple(map(_artifact, files)), _error(failure))
     raise Malformed("a result is out of shape")
 
 
@@ -47,12 +50,8 @@ def _error(failure: list[Any]) -> ExecutionError:
 
 
 def _text(text: str) -> str:
-    """Lone surrogates would break whoever encodes this next."""
+    """Clip the text and escape its lone surrogates, which UTF-8 cannot encode."""
     return clip(text, _MAX_TEXT).encode("utf-8", "backslashreplace").decode()
-
-
-def _artifacts(files: list[Any]) -> tuple[Artifact, ...]:
-    return tuple(map(_artifact, files))
 
 
 def _artifact(file: Any) -> Artifact:
@@ -73,3 +72,39 @@ def _media_types() -> mimetypes.MimeTypes:
     table.add_type("text/markdown", ".md")
     table.add_type("image/webp", ".webp")
     return table
+
+
+class Printed:
+    """Keeps the head and the tail of the output, and hands out its first `limit` characters as they come."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._head = ""
+        self._tail = ""
+        self._length = 0
+        self._handed_out = 0
+
+    def add(self, data: bytes | bytearray) -> None:
+        text = self._decoder.decode(data)
+        self._length += len(text)
+        room = self._limit - len(self._head)
+        self._head += text[:room]
+        self._tail += text[room:]
+        if len(self._tail) > 2 * self._limit:
+            self._tail = self._tail[-self._limit :]
+
+    def take_new(self, *, whole_lines: bool) -> str:
+        """The text that has not been handed out yet."""
+        text = self._head[self._handed_out :]
+        if whole_lines and len(text) < _LONG_LINE:
+            text = text[: text.rfind("\n") + 1]
+        self._handed_out += len(text)
+        return text
+
+    def whole(self) -> str:
+        if self._length <= self._limit:
+            return self._head
+        half = self._limit // 2
+        kept = self._head + self._tail
+        return f"{kept[:half]} ...[{self._length - 2 * half:,} characters left out]... {kept[len(kept) - half :]}"

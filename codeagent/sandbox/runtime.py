@@ -1,4 +1,4 @@
-"""What all runtimes share."""
+"""The base class of runtimes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Self
 from weakref import WeakSet, ref
@@ -35,6 +36,7 @@ class Runtime(ABC):
             )
         self.limits = limits or SandboxLimits()
         self._sandboxes: set[ref[Sandbox]] = set()  # Unlike a WeakSet, it can be copied while other threads add to it.
+        self._lock = threading.Lock()  # For a subclass, to guard the processes that it starts.
         _runtimes.add(self)
 
     @property
@@ -53,7 +55,7 @@ class Runtime(ABC):
             raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
         snapshot = Symbols.of(symbols, self._path_inside)
         self._check_paths(snapshot.paths)
-        sandbox = Sandbox(self, snapshot, seed)
+        sandbox = Sandbox(snapshot, seed, self.limits, self._worker, partial(self._path_outside, snapshot.paths))
         self._start()
         self._sandboxes.add(ref(sandbox, self._sandboxes.discard))
         return sandbox
@@ -65,7 +67,7 @@ class Runtime(ABC):
         return await asyncio.to_thread(self.open, symbols, seed=seed)
 
     def warm_up(self, *libraries: str) -> None:
-        """Get ready, in the background, for code that imports these. The first sandbox reports any fault."""
+        """Preload these libraries in the background. If that fails, opening the first sandbox raises the error."""
         with suppress(SandboxError):
             self._warm_up(preloads_of(libraries))
 
@@ -104,14 +106,14 @@ class Runtime(ABC):
         return path
 
     def _path_outside(self, paths: Mapping[str, Path], inside: str) -> PurePosixPath:
-        """What the host calls a path that the code has sent."""
+        """The host's name for a path that the code has sent."""
         return PurePosixPath(inside)
 
     def _check_paths(self, paths: Mapping[str, Path]) -> None:  # noqa: B027
         """Raise `ConfigurationError` if these cannot be shared."""
 
     def _forget_parent(self) -> None:  # noqa: B027
-        """Called in a fork of the host, where what this runtime has started is still the parent's."""
+        """Called in a fork of the host, to drop this runtime's processes without ending them: they are the parent's."""
 
     @abstractmethod
     def _start(self) -> None:
@@ -119,7 +121,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def _worker(self, preloads: tuple[str, ...], paths: Mapping[str, Path], *, wait: bool) -> Worker | None:
-        """A worker that has run nothing, in which `paths` exist. Without `wait`, None rather than block."""
+        """A worker that has run nothing, in which `paths` exist. Without `wait`, None if none is ready."""
 
     @abstractmethod
     def _stop(self) -> None: ...
@@ -127,6 +129,7 @@ class Runtime(ABC):
 
 def _after_fork() -> None:
     for runtime in _runtimes:
+        runtime._lock = threading.Lock()
         runtime._forget_parent()
 
 

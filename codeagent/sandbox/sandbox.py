@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Self
+from pathlib import PurePosixPath
+from typing import Self
 
 from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.execution import CallOutcome, Execution, ExecutionError, HostCall, Output, Progress
-from codeagent.sandbox import replies
 from codeagent.sandbox.libraries import preloads_for
-from codeagent.sandbox.limits import MB
-from codeagent.sandbox.printed import Printed
+from codeagent.sandbox.limits import MB, SandboxLimits, Watch
+from codeagent.sandbox.replies import Printed, read_execution, read_host_call
 from codeagent.sandbox.symbols import Symbols
 from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, NotData, TooLarge, dumps_for_guest, loads
-from codeagent.sandbox.watchdog import Watch
-from codeagent.sandbox.worker import Outgoing, crashed, over_limit
-from codeagent_guest.wire.frames import FrameReader, Kind, frame
-
-if TYPE_CHECKING:
-    from codeagent.sandbox.runtime import Runtime
+from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit
+from codeagent_guest.wire.frames import FrameKind, FrameReader, frame
 
 _SLOW_TO_DECODE = 2**18
 _ROOM_FOR_AN_ERROR = 2**17
@@ -33,11 +29,18 @@ class Sandbox:
     It runs one piece of code at a time. The worker is chosen at the first run, by the libraries that are needed.
     """
 
-    def __init__(self, runtime: Runtime, symbols: Symbols, seed: int | None) -> None:
-        self._runtime = runtime
-        self._limits = runtime.limits
+    def __init__(
+        self,
+        symbols: Symbols,
+        seed: int | None,
+        limits: SandboxLimits,
+        new_worker: Callable[..., Worker | None],
+        path_outside: Callable[[str], PurePosixPath],
+    ) -> None:
+        self._new_worker = new_worker
+        self._limits = limits
         self._functions = symbols.functions
-        self._path_outside = partial(runtime._path_outside, symbols.paths)
+        self._path_outside = path_outside
         self._symbols: Symbols | None = symbols
         self._preloads: tuple[str, ...] = ()
         self._watch: Watch | None = None
@@ -48,11 +51,11 @@ class Sandbox:
         self._incoming = FrameReader(self._max_bytes + _ROOM_FOR_AN_ERROR)
         self._outgoing: Outgoing = deque()
         settings = {"paths": list(symbols.paths), "seed": seed, "result_bytes": self._max_bytes}
-        self._queue(Kind.OPEN, dumps_for_guest(settings | {"functions": list(symbols.functions)}))
-        self._queue(Kind.SYMBOLS, symbols.data)
+        self._queue(FrameKind.OPEN, dumps_for_guest(settings | {"functions": list(symbols.functions)}))
+        self._queue(FrameKind.SYMBOLS, symbols.data)
 
     def run(self, code: str) -> Execution:
-        """Whatever the code does, this returns. It raises only if no worker can be started."""
+        """Failures of the code are returned, not raised. This raises only if no worker can be started."""
         self.start(code)
         try:
             while not isinstance(progress := self.advance(), Execution):
@@ -81,11 +84,11 @@ class Sandbox:
             self._ending, self._running = crashed("It belongs to the process that this one was forked from."), False
         if self._running and not self._ending:
             raise ConfigurationError("This sandbox is still running other code. Wait for that, or open another.")
-        if ending := self._ending or (self._watch and self._watch.verdict):
+        if ending := self._ending or (self._watch and self._watch.kill_reason):
             self._end(ending)
             self._ending = replace(ending, message=_already_ended(ending.message), traceback="", line=None)
         else:
-            self._queue(Kind.RUN, dumps_for_guest([code, variable, preview]))
+            self._queue(FrameKind.RUN, dumps_for_guest([code, variable, preview]))
         if self._symbols:
             self._preloads = preloads_for(code, self._symbols.data)
         self._running, self._awaits_answer = True, False
@@ -131,7 +134,7 @@ class Sandbox:
             reason = error if isinstance(error, NotData) else f"reading it raised {type(error).__name__}"
             message = f"The host function ran, but its result cannot enter the sandbox: {reason}."
             payload = dumps_for_guest([None, "TypeError", message])
-        self._queue(Kind.ANSWER, payload)
+        self._queue(FrameKind.ANSWER, payload)
 
     def close(self) -> None:
         """Kill the code and delete its folder. Any thread may call this, at any time."""
@@ -149,17 +152,17 @@ class Sandbox:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    def _queue(self, kind: Kind, payload: bytes) -> None:
+    def _queue(self, kind: FrameKind, payload: bytes) -> None:
         self._outgoing.extend(map(memoryview, frame(kind, payload)))
 
     def _acquire(self, *, wait: bool) -> bool:
         symbols = self._symbols
-        worker = self._runtime._worker(self._preloads, symbols.paths, wait=wait) if symbols else None
+        worker = self._new_worker(self._preloads, symbols.paths, wait=wait) if symbols else None
         if worker is None:
             return False
         self._symbols, self._watch = None, Watch(worker, self._limits)
         weakref.finalize(self, self._watch.close)
-        if self._ending:  # Closed in the meantime.
+        if self._ending:  # Another thread closed the sandbox while the worker was starting.
             self._watch.close()
         return True
 
@@ -167,7 +170,7 @@ class Sandbox:
         if data:
             self._incoming.feed(data)
         elif self._watch:
-            self._end(self._watch.verdict or self._ending or self._watch.worker.cause_of_death())
+            self._end(self._watch.kill_reason or self._ending or self._watch.worker.cause_of_death())
 
     def _end(self, reason: ExecutionError) -> None:
         self._ending = self._ending or reason
@@ -179,12 +182,12 @@ class Sandbox:
         return self._incoming.holds_frame_over(_SLOW_TO_DECODE)
 
     def _progress(self) -> Progress | None:
-        """What the frames received so far amount to, or None if it takes more."""
+        """The next output, host call or result in the frames received, or None if more bytes are needed."""
         if not self._running or self._awaits_answer:
             raise ConfigurationError("There is nothing to advance: start some code, or answer the open host call.")
         try:
             kind = None if self._ending else self._take_output()
-            if text := self._printed.news(whole_lines=kind is None and not self._ending):
+            if text := self._printed.take_new(whole_lines=kind is None and not self._ending):
                 return Output(text)
             if not self._ending:
                 return self._reply(kind) if kind else None
@@ -195,31 +198,31 @@ class Sandbox:
         self._running, self._outgoing, self._incoming = False, deque(), FrameReader(0)
         return Execution(stdout=self._printed.whole(), error=self._ending)
 
-    def _take_output(self) -> Kind | None:
-        """Returns the kind of the frame that follows the output."""
+    def _take_output(self) -> FrameKind | None:
+        """Move the leading OUTPUT frames to `_printed`, and return the kind of the frame after them."""
         output = bytearray()
         try:
-            while (kind := self._incoming.peek()) is Kind.OUTPUT:
+            while (kind := self._incoming.peek()) is FrameKind.OUTPUT:
                 output += self._incoming.pop()
         finally:
             self._printed.add(output)
         return kind
 
-    def _reply(self, kind: Kind) -> Progress | None:
+    def _reply(self, kind: FrameKind) -> Progress | None:
         assert self._watch
-        if kind not in (Kind.CALL, Kind.DONE):
+        if kind not in (FrameKind.CALL, FrameKind.DONE):
             raise Malformed(f"only the host sends {kind.name}")
-        if self._outgoing and kind is Kind.CALL:
+        if self._outgoing and kind is FrameKind.CALL:
             raise Malformed("it made a host call before reading what it had been sent")
         self._watch.pause()
         message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM, path=self._path_outside)
-        if kind is Kind.DONE:
+        if kind is FrameKind.DONE:
             self._watch.reset()
-            return self._finish(replies.execution(message, self._printed.whole()))
-        if self._watch.verdict:  # The code is dead, so its last wish is not carried out.
-            self._end(self._watch.verdict)
+            return self._finish(read_execution(message, self._printed.whole()))
+        if self._watch.kill_reason:  # The worker was killed at a limit, so the call that it sent is not made.
+            self._end(self._watch.kill_reason)
             return self._progress()
-        call = replies.host_call(message, self._functions)
+        call = read_host_call(message, self._functions)
         self._awaits_answer = True
         return call
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SymbolKind = Literal["data", "path", "function", "object"]
 
-# Such objects look like data, and offering their methods would let the code write files on the host.
+# These packages' objects look like data, and offering their methods would let the code write files on the host.
 _DATA_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "scipy", "matplotlib", "xarray", "dask")
 _DATA_PROTOCOLS = ("__array__", "__dataframe__", "__arrow_c_stream__")
 
@@ -141,7 +141,7 @@ def _tool(function: Any, name: str) -> Tool[..., Any]:
 
 
 def _with_shared_paths(name: str, value: Any, share: Callable[[Path], PurePath]) -> Any:
-    """Share a path, or a list or dict of nothing but paths. One that merely sits in other data stays closed."""
+    """Share a path, or a list or dict of nothing but paths. A path inside other data is not made readable."""
     if isinstance(value, Path):
         if not (value.is_file() or value.is_dir()):
             raise ConfigurationError(f"The symbol {name!r} names {value.absolute()}, which is not a file or a folder.")
@@ -157,7 +157,7 @@ def _encoded(values: dict[str, Any]) -> bytes:
     try:
         return dumps_for_guest(values)
     except NotData as error:
-        if len(values) > 1:  # Find out which one.
+        if len(values) > 1:  # Encode each alone, so that the error names the right symbol.
             for name, value in values.items():
                 _encoded({name: value})
         raise ConfigurationError(

@@ -1,13 +1,23 @@
-"""A process that runs the guest, as a sandbox sees it: a byte channel that can be watched and killed."""
+"""A process that runs the guest: how it is started, and the byte channel through which a sandbox drives it."""
 
 from __future__ import annotations
 
+import json
+import os
+import sys
 from abc import ABC, abstractmethod
 from collections import deque
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import codeagent_guest
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import ExecutionError
-from codeagent_guest.usage import Usage
+from codeagent.sandbox.libraries import package_folders
+from codeagent_guest.resources import ResourceUsage
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 Outgoing = deque[memoryview]
 
@@ -15,7 +25,27 @@ GUEST_ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # So that rerunning code iterates its sets in the same order.
     "LANG": "C.UTF-8",
     "MALLOC_ARENA_MAX": "1",  # Each further arena would reserve 64 MB of the memory limit.
+    # Each of these libraries would otherwise start threads, or reserve address space by the gigabyte.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "JOBLIB_MULTIPROCESSING": "0",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MPLBACKEND": "Agg",
 }
+
+# The guest's parent folder may be the user's project, so it is on the path only for the one import.
+_BOOTSTRAP = """\
+import importlib, json, sys
+settings = json.loads(sys.argv.pop())
+sys.path.append(settings["guest"])
+import codeagent_guest
+sys.path[-1:] = settings["packages"]
+importlib.import_module(settings["module"]).main(settings)
+"""
+
+_INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "TZ")
 
 
 class Worker(ABC):
@@ -36,10 +66,10 @@ class Worker(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Kill it and free all it holds, without waiting."""
+        """Kill the worker and free all it holds, without waiting."""
 
-    def usage(self) -> Usage | None:
-        """For the limits that the host has to enforce itself."""
+    def usage(self) -> ResourceUsage | None:
+        """What the worker is using now, for the limits that the host enforces. None if unknown."""
         return None
 
     def cause_of_death(self) -> ExecutionError:
@@ -53,3 +83,19 @@ def crashed(message: str) -> ExecutionError:
 
 def over_limit(message: str) -> ExecutionError:
     return ExecutionError(ErrorCode.SANDBOX_LIMIT_EXCEEDED, "LimitExceeded", message)
+
+
+def start_guest(module: str, settings: dict[str, Any], **options: Any) -> Popen[bytes]:
+    """A new Python, with nothing of the host's, that calls `main(settings)` in that module. `options` are Popen's."""
+    from subprocess import DEVNULL, Popen
+
+    locations = {
+        "module": f"codeagent_guest.{module}",
+        "guest": str(Path(codeagent_guest.__file__).parents[1]),
+        "packages": package_folders(),
+    }
+    # -S and -P keep .pth files and the current folder, and so the user's project, off the path.
+    command = [sys.executable, "-S", "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings | locations)]
+    environment = GUEST_ENVIRONMENT | {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # In a session of its own, it leaves Ctrl-C at the terminal for the host to handle.
+    return Popen(command, stderr=DEVNULL, env=environment, start_new_session=True, **options)

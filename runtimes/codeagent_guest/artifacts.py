@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from codeagent_guest.failures import ResultTooLarge
+from codeagent_guest.descriptions import ResultTooLarge
 from codeagent_guest.figures import changed_figures
 
 SCRATCH = ".scratch"  # The code's home and temporary folder, inside its working folder.
@@ -71,7 +71,7 @@ class Artifacts:
 
 
 def _flush_open_files() -> None:
-    """As Python does when it exits. A file that the code never closed would otherwise lack its end."""
+    """Flush as Python does at exit, since a file that the code never closed would be cut short."""
     writers = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
     for file in [each for each in gc.get_objects() if issubclass(type(each), writers)]:
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Runs pieces of code, one after another, in one namespace."""
+"""Runs pieces of code, one after another, in one namespace, and tells whether each assigned a given variable."""
 
 from __future__ import annotations
 
@@ -11,15 +11,20 @@ from itertools import takewhile
 from types import CodeType, ModuleType
 from typing import Any
 
-from codeagent_guest.assignment import MARK, MarkAssignments, call
-from codeagent_guest.failures import step_filename
+from codeagent_guest.descriptions import step_filename
 
 _KEEP = "<value>"
 _UNSET = object()
 _RESERVE_BYTES = 2**22
 
+MARK = "<assigned>"  # No source text can spell this name.
 
-class Dialect:
+_MUTATORS = frozenset(
+    {"add", "append", "clear", "discard", "extend", "insert", "remove", "reverse", "setdefault", "sort", "update"}
+)
+
+
+class PythonDialect:
     """Plain Python. A subclass can put another compiler and other builtins in its place."""
 
     def compile(self, tree: ast.Module, filename: str) -> CodeType:
@@ -33,7 +38,7 @@ class Dialect:
         return vars(builtins)
 
     def finish(self) -> None:
-        """Called when code has ended cleanly. Raising makes it a failure after all."""
+        """Called when the code has ended cleanly. If this raises, the step fails."""
 
 
 def _declare_loop_variables(tree: ast.Module) -> None:
@@ -53,7 +58,7 @@ def _must_come_first(statement: ast.stmt) -> bool:
 
 
 class Executor:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: PythonDialect) -> None:
         self._dialect = dialect
         self._steps = 0
         self._last: Any = None
@@ -96,11 +101,11 @@ class Executor:
         linecache.cache[self.filename] = (len(code), None, lines, self.filename)
         tree = ast.parse(code, self.filename)
         final = tree.body[-1] if tree.body else None
-        # Where the global is unset, its presence afterwards is proof enough, but a function may run in a later step.
+        # An unset global can be seen to appear, so it needs marks only if a function might assign it in a later step.
         if variable and variable in code and (variable in self.namespace or "global" in code):
             MarkAssignments(variable).visit(tree)
         if isinstance(final, ast.Expr):
-            final.value = call(_KEEP, final, final.value)
+            final.value = hook_call(_KEEP, final, final.value)
         return self._dialect.compile(tree, self.filename)
 
     def _mark(self, value: Any = None) -> Any:
@@ -109,3 +114,70 @@ class Executor:
 
     def _keep(self, value: Any) -> None:
         self._last = value
+
+
+def hook_call(name: str, at: ast.AST, *arguments: ast.expr) -> ast.Call:
+    """A call of one of the executor's hooks, placed where `at` is."""
+    function = ast.copy_location(ast.Name(name, ast.Load()), at)
+    return ast.copy_location(ast.Call(function, list(arguments), []), at)
+
+
+class MarkAssignments(ast.NodeTransformer):
+    """Calls `MARK` wherever the global is bound or changed in place. Comparing values misses a second `result = 3`."""
+
+    def __init__(self, variable: str) -> None:
+        self._variable = variable
+        self._is_global = True
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
+            outer, self._is_global = self._is_global, self._declares_global(node)
+            self.generic_visit(node)
+            self._is_global = outer
+            return node
+        if isinstance(node, ast.expr) and not self._has_walrus(node):
+            return node  # Long expressions nest more deeply than this visitor could recurse.
+        self.generic_visit(node)
+        return self._marked(node) if self._is_global else node
+
+    def _marked(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Assign(targets) | ast.Delete(targets) if any(map(self._is_target, targets)):
+                return [node, self._statement(node)]
+            case ast.AugAssign(target) | ast.AnnAssign(target, value=ast.expr()) if self._is_target(target):
+                return [node, self._statement(node)]
+            case ast.For(target, body=body) if self._is_target(target):
+                body.insert(0, self._statement(node))
+            case ast.With(items, body) if any(self._is_target(item.optional_vars) for item in items):
+                body.insert(0, self._statement(node))
+            case ast.NamedExpr(target) if self._is_target(target):
+                return hook_call(MARK, node, node)
+            case ast.Expr(ast.Call(ast.Attribute(owner, method), keywords=keywords)) if self._is_target(owner):
+                if method in _MUTATORS or any(keyword.arg == "inplace" for keyword in keywords):
+                    node.value = hook_call(MARK, node, node.value)
+        return node
+
+    def _statement(self, at: ast.AST) -> ast.stmt:
+        return ast.copy_location(ast.Expr(hook_call(MARK, at)), at)
+
+    def _is_target(self, node: ast.expr | None) -> bool:
+        match node:
+            case ast.Name(name):
+                return name == self._variable
+            case ast.Tuple(parts) | ast.List(parts):
+                return any(map(self._is_target, parts))
+            case ast.Subscript(owner) | ast.Attribute(owner) | ast.Starred(owner):
+                return self._is_target(owner)
+        return False
+
+    def _has_walrus(self, node: ast.expr) -> bool:
+        return any(isinstance(part, ast.NamedExpr) and self._is_target(part.target) for part in ast.walk(node))
+
+    def _declares_global(self, scope: ast.AST) -> bool:
+        for node in ast.iter_child_nodes(scope):
+            if isinstance(node, ast.Global) and self._variable in node.names:
+                return True
+            nested_scope = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr)
+            if not nested_scope and self._declares_global(node):
+                return True
+        return False

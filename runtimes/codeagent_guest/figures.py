@@ -11,7 +11,7 @@ from functools import wraps
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from codeagent_guest.importing import when_imported
+from codeagent_guest.libraries import when_imported
 
 # Each PNG file, with the figure that it shows. It is up to date for as long as the figure is not `stale`.
 _saved: WeakValueDictionary[str, Any] = WeakValueDictionary()
@@ -19,7 +19,7 @@ _checksums: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
 def changed_figures(files: Container[str]) -> Iterator[bytes]:
-    """`files` are the real paths of those that leave the sandbox."""
+    """`files` holds the real paths of the files that leave the sandbox."""
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot is None or not pyplot.get_fignums():
         return
@@ -32,7 +32,7 @@ def changed_figures(files: Container[str]) -> Iterator[bytes]:
         try:
             figure.savefig(image, format="png", bbox_inches="tight")
         except Exception:
-            pyplot.close(figure)  # Or it would fail every later step too.
+            pyplot.close(figure)  # Left open, the figure would fail every later step too.
             raise
         if _checksums.get(figure) != (checksum := zlib.crc32(image.getvalue())):
             _checksums[figure] = checksum
@@ -41,7 +41,7 @@ def changed_figures(files: Container[str]) -> Iterator[bytes]:
 
 
 def _files_showing(figure: Any) -> list[str]:
-    """Forgets those that are out of date."""
+    """The saved PNG files that show the figure as it is now. If it has changed, they are forgotten."""
     paths = [path for path, shown in _saved.items() if shown is figure]
     if not figure.stale:
         return paths

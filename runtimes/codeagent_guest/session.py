@@ -1,4 +1,4 @@
-"""One sandbox's life, on any pair of byte streams and any platform: take the symbols, then run step after step."""
+"""Serves one sandbox, on any pair of byte streams and any platform: take the symbols, then run step after step."""
 
 from __future__ import annotations
 
@@ -11,28 +11,26 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from codeagent_guest.artifacts import Artifacts
-from codeagent_guest.executor import Dialect, Executor
-from codeagent_guest.failures import ResultTooLarge, describe_failure
-from codeagent_guest.link import Link
-from codeagent_guest.output import Output
-from codeagent_guest.previews import preview
-from codeagent_guest.seeding import seed_generators
+from codeagent_guest.descriptions import ResultTooLarge, describe_failure, preview
+from codeagent_guest.executor import Executor, PythonDialect
+from codeagent_guest.libraries import seed_generators
+from codeagent_guest.link import Link, OutputStream
 from codeagent_guest.symbols import host_failure, read_value, stubs
 from codeagent_guest.wire.encode import encode
-from codeagent_guest.wire.frames import Kind
+from codeagent_guest.wire.frames import FrameKind
 from codeagent_guest.wire.types import NotData
 
-# Made ahead, for when there is no memory left to say so.
+# Encoded ahead, since there may be no memory left to do it.
 _OUT_OF_MEMORY = encode([None, False, "", [], ["SANDBOX_OOM", "MemoryError", "", "", None]])
 
 
-class Session:
+class GuestSession:
     """The current directory is the working folder. `native_output` gives, without blocking, what C code printed."""
 
-    def __init__(self, link: Link, dialect: Dialect, native_output: BinaryIO | None = None) -> None:
+    def __init__(self, link: Link, dialect: PythonDialect, native_output: BinaryIO | None = None) -> None:
         self._link = link
         self._executor = Executor(dialect)
-        self._output = Output(partial(link.send, Kind.OUTPUT))
+        self._output = OutputStream(partial(link.send, FrameKind.OUTPUT))
         self._folder = os.getcwd()
         self._native_output = native_output or io.BytesIO()
         self._streams = io.StringIO(), self._output.as_text(), self._output.as_text()
@@ -48,11 +46,11 @@ class Session:
                     reply = self._step(*read_value(self._link.receive()))
                     self._output.write(self._native_output.read() or b"")
                     self._output.drain()
-                    self._link.send(Kind.DONE, reply)
+                    self._link.send(FrameKind.DONE, reply)
             except MemoryError:
-                self._link.send(Kind.DONE, _OUT_OF_MEMORY)
+                self._link.send(FrameKind.DONE, _OUT_OF_MEMORY)
             except ValueError as error:  # A symbol needs a library that is missing here.
-                self._link.send(Kind.DONE, self._failed(error, []))
+                self._link.send(FrameKind.DONE, self._failed(error, []))
 
     def _open(self, settings: dict[str, Any]) -> None:
         self._max_bytes: int = settings["result_bytes"]
@@ -66,7 +64,7 @@ class Session:
         sys.stdin, sys.stdout, sys.stderr = self._streams
         artifacts = None
         try:
-            with self._link.open_for_questions():
+            with self._link.allowing_calls():
                 last, assigned = self._executor.run(code, variable)
                 text = preview(last) if wants_preview and last is not None else ""
             value = self._executor.namespace[variable or ""] if assigned else None if wants_preview else last
@@ -87,7 +85,7 @@ class Session:
         except NotData as error:
             raise TypeError(f"{name}() runs on the host and takes only data, but {error}") from None
         self._output.drain()
-        value, error_type, message = read_value(self._link.ask(self._within_limit(call, f"The call of {name}()")))
+        value, error_type, message = read_value(self._link.call_host(self._within_limit(call, f"The call of {name}()")))
         if error_type is not None:
             raise host_failure(error_type, message)
         return value
@@ -105,7 +103,7 @@ def _encode_result(value: Any, rest: list[Any]) -> bytes:
         return encode([value, *rest], summarise=preview)
     except MemoryError:
         raise
-    except Exception:  # It contains itself, or its own methods fail. The code still ran.
+    except Exception:  # The value contains itself, or its methods fail. The step still succeeded.
         return encode([_Unsendable(type(value).__name__, preview(value)), *rest], opaque=_Unsendable)
 
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import builtins
-import dataclasses
-import keyword
 from collections.abc import Callable
-from enum import Enum, IntEnum, StrEnum
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from codeagent_guest.wire.decode import decode
-from codeagent_guest.wire.types import Builder, Record
+from codeagent_guest.wire.decode import decode, stand_in_builders
+from codeagent_guest.wire.types import Builder
 
 CallHost = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -46,7 +43,7 @@ def _stub(name: str, call_host: CallHost) -> Callable[..., Any]:
 
 
 def host_failure(name: str, message: str) -> Exception:
-    """The built-in exception of that name, or else an exception that goes by it."""
+    """The built-in exception of that name, or else an exception of a new class with that name."""
     builtin = getattr(builtins, name, None)
     if not (isinstance(builtin, type) and issubclass(builtin, Exception)):
         return _exception_class(name, Exception)(message)
@@ -61,38 +58,7 @@ def _exception_class(name: str, base: type) -> type[Exception]:
     return type(name, (base,), {"__module__": "builtins"})
 
 
-def _record(name: str, keys: dict[str, str], attributes: dict[str, Any]) -> Record:
-    record = object.__new__(_record_class(name, tuple(keys.items())))
-    vars(record).update(attributes)
-    return record
-
-
-@cache
-def _record_class(name: str, keys: tuple[tuple[str, str], ...]) -> type[Record]:
-    """A real dataclass, so that `asdict`, `replace` and `pd.DataFrame(records)` work."""
-    fields = [field for field, _ in keys if field.isidentifier() and not keyword.iskeyword(field)]
-    # Without a default of its own, a field would take a method of Record as one.
-    declared = [(field, Any, dataclasses.field(default=None)) for field in fields]
-    return dataclasses.make_dataclass(
-        name, declared, bases=(Record,), namespace={"_keys": dict(keys)}, unsafe_hash=True
-    )
-
-
-_members: dict[tuple[str, str, str], Any] = {}
-
-
-def _member(class_name: str, base: str, name: str, value: Any) -> Any:
-    """An enum member with the same name and value. Its class knows of no other members."""
-    key = class_name, name, repr(value)
-    if key not in _members:
-        kind: Any = {"str": StrEnum, "int": IntEnum}.get(base, Enum)
-        _members[key] = kind(class_name, {name: value})[name]
-    return _members[key]
-
-
-_BUILDERS = {
+_BUILDERS = stand_in_builders(max_classes=None) | {
     "path": Builder(Path, (str,)),
-    "record": Builder(_record, (str, dict, dict)),
-    "enum": Builder(_member, (str, str, str, object)),
     "opaque": Builder(lambda _, text: text, (str, str)),
 }

@@ -5,22 +5,11 @@ import io
 import sys
 from contextlib import suppress
 
-from codeagent_guest.executor import Dialect
+from codeagent_guest.executor import PythonDialect
 from codeagent_guest.link import Link
-from codeagent_guest.session import Session
+from codeagent_guest.session import GuestSession
 from codeagent_guest.wire.encode import encode
-from codeagent_guest.wire.frames import Kind, frame
-
-# Each of these would otherwise start threads or reserve address space by the gigabyte.
-ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "JOBLIB_MULTIPROCESSING": "0",
-    "JE_ARROW_MALLOC_CONF": "background_thread:false",
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "MPLBACKEND": "Agg",
-}
+from codeagent_guest.wire.frames import FrameKind, frame
 
 _COMMON = ("bisect", "copy", "csv", "hashlib", "heapq", "statistics", "string", "textwrap", "_strptime")
 
@@ -56,22 +45,22 @@ def warm(groups: list[str]) -> None:
             exec(_EXERCISES[group], {})
 
 
-def _conversation(code: str) -> bytes:
+def _host_frames(code: str) -> bytes:
     messages = {
-        Kind.OPEN: {"paths": [], "seed": None, "result_bytes": 10_000, "functions": ["f"]},
-        Kind.SYMBOLS: {"a": [1]},
-        Kind.RUN: [code, "result", False],
+        FrameKind.OPEN: {"paths": [], "seed": None, "result_bytes": 10_000, "functions": ["f"]},
+        FrameKind.SYMBOLS: {"a": [1]},
+        FrameKind.RUN: [code, "result", False],
     }
     return b"".join(piece for kind, value in messages.items() for piece in frame(kind, encode(value)))
 
 
-_PLAIN_REHEARSAL = _conversation("result = a[0] + 1\nprint(result)\nresult")
-_TABLE_REHEARSAL = _conversation(
+_PLAIN_REHEARSAL = _host_frames("result = a[0] + 1\nprint(result)\nresult")
+_TABLE_REHEARSAL = _host_frames(
     "import pandas as pd\npd.DataFrame({'k': ['a', 'b'], 'n': [1, 2]}).groupby('k')['n'].sum().to_dict()"
 )
 
 
-def rehearse(dialect: Dialect) -> None:
-    """Serve a made-up session. In a fork, that takes the page faults which the real one would have to wait for."""
-    conversation = _TABLE_REHEARSAL if "pandas" in sys.modules else _PLAIN_REHEARSAL
-    Session(Link(io.BytesIO(conversation), io.BytesIO()), dialect).serve(lambda _: None)
+def rehearse(dialect: PythonDialect) -> None:
+    """Serve a made-up session. In an idle fork, this copies the memory pages that the real one will write to."""
+    frames = _TABLE_REHEARSAL if "pandas" in sys.modules else _PLAIN_REHEARSAL
+    GuestSession(Link(io.BytesIO(frames), io.BytesIO()), dialect).serve(lambda _: None)

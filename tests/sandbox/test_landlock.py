@@ -294,8 +294,7 @@ def verdict(program, architecture, number, *arguments):
     ("machine", "read", "clone", "execve", "connect"), [("x86_64", 0, 56, 59, 42), ("aarch64", 63, 220, 221, 203)]
 )
 def test_the_filter_allows_its_list_and_nothing_else(machine, read, clone, execve, connect):
-    from codeagent_guest.linux.seccomp import ARCHITECTURES, build_filter
-    from codeagent_guest.linux.syscalls import GUARDED, HARMLESS
+    from codeagent_guest.linux.seccomp import ARCHITECTURES, GUARDED, HARMLESS, build_filter
 
     program, (column, architecture) = build_filter(machine), ARCHITECTURES[machine]
     harmless, guarded = ({numbers[column] for numbers in table.values()} - {None} for table in (HARMLESS, GUARDED))

@@ -12,7 +12,7 @@ from codeagent.core.errors import ErrorCode
 from codeagent.sandbox import Runtime
 from codeagent.sandbox.values import dumps
 from codeagent.sandbox.worker import Worker
-from codeagent_guest.wire.frames import Kind, frame
+from codeagent_guest.wire.frames import FrameKind, frame
 from tests.support import tables
 from tests.support.runtimes import run
 
@@ -53,7 +53,7 @@ def message(kind, value):
 
 
 def done(files=(), error=None):
-    return message(Kind.DONE, [None, False, "", list(files), error])
+    return message(FrameKind.DONE, [None, False, "", list(files), error])
 
 
 @pytest.mark.parametrize(
@@ -61,10 +61,10 @@ def done(files=(), error=None):
     [
         b"\xff" * 20,
         done()[:-1],
-        message(Kind.RUN, ["1", None, False]),
-        message(Kind.DONE, [1]),
-        message(Kind.CALL, ["unknown", [], {}]),
-        message(Kind.CALL, ["f", [], {1: 2}]),
+        message(FrameKind.RUN, ["1", None, False]),
+        message(FrameKind.DONE, [1]),
+        message(FrameKind.CALL, ["unknown", [], {}]),
+        message(FrameKind.CALL, ["f", [], {1: 2}]),
         done(error=["LLM_BILLING", "E", "", "", None]),
         *(done([[name, b""]]) for name in ("../up", "/root", "a//b", "", "a/.")),
     ],
@@ -77,18 +77,20 @@ def test_a_broken_reply_ends_the_sandbox(reply):
 
 
 def test_an_oversized_frame_is_refused_by_its_header():
-    worker = Scripted(struct.pack("<BQ", Kind.DONE, 2**40), b"never read")
+    worker = Scripted(struct.pack("<BQ", FrameKind.DONE, 2**40), b"never read")
     assert run(OneWorker(worker), "1").error.code == ErrorCode.SANDBOX_LIMIT_EXCEEDED
     assert worker.chunks == [b"never read"]
 
 
 def test_frames_may_arrive_a_byte_at_a_time():
-    stream = b"".join([*frame(Kind.OUTPUT, b"\xc3"), *frame(Kind.OUTPUT, b"\xa9"), done([["a\\b.csv", b"x"]])])
+    stream = b"".join(
+        [*frame(FrameKind.OUTPUT, b"\xc3"), *frame(FrameKind.OUTPUT, b"\xa9"), done([["a\\b.csv", b"x"]])]
+    )
     result = run(OneWorker(Scripted(*(bytes([byte]) for byte in stream))), "1")
     assert (result.stdout, result.artifacts[0].name, result.artifacts[0].media_type) == ("é", "a_b.csv", "text/csv")
 
 
-@given(st.lists(st.binary(min_size=1) | st.builds(message, st.sampled_from(Kind), tables.values), max_size=3))
+@given(st.lists(st.binary(min_size=1) | st.builds(message, st.sampled_from(FrameKind), tables.values), max_size=3))
 def test_any_stream_without_a_result_gives_an_error(chunks):
     error = run(OneWorker(Scripted(*chunks)), "1").error
     assert error.code in (ErrorCode.SANDBOX_CRASHED, ErrorCode.SANDBOX_LIMIT_EXCEEDED)
@@ -96,16 +98,16 @@ def test_any_stream_without_a_result_gives_an_error(chunks):
 
 GUEST_ON_PIPES = """
 import sys
-from codeagent_guest.executor import Dialect
+from codeagent_guest.executor import PythonDialect
 from codeagent_guest.link import Link
-from codeagent_guest.session import Session
+from codeagent_guest.session import GuestSession
 
-class Tiny(Dialect):
+class Tiny(PythonDialect):
     def builtins(self):
         return {"print": print}
 
 reader, writer = open(0, "rb", closefd=False), open(1, "wb", closefd=False)
-Session(Link(reader, writer), Tiny()).serve(lambda paths: None)
+GuestSession(Link(reader, writer), Tiny()).serve(lambda paths: None)
 """
 
 

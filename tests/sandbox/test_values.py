@@ -1,5 +1,6 @@
 """The value format: round trips, the stored form, and bytes from a hostile guest."""
 
+import enum
 import json
 import random
 import struct
@@ -21,8 +22,8 @@ from hypothesis import given
 from PIL import Image
 
 from codeagent.core.execution import Opaque
-from codeagent.sandbox.values import Malformed, NotData, TooLarge, dumps, loads
-from codeagent_guest.wire import columns
+from codeagent.sandbox import stored_values
+from codeagent.sandbox.values import Malformed, NotData, TooLarge, dumps, dumps_for_guest, loads
 from tests.support import tables
 
 FIXTURE = Path(__file__).parent / "fixtures" / "values-v1.bin"
@@ -115,7 +116,7 @@ def test_dateutils_zones_keep_their_wall_clock():
 
 def test_text_columns_arrive_where_pyarrow_is_missing(monkeypatch):
     data = dumps(FRAME.text)
-    monkeypatch.setattr(columns, "_HAS_ARROW", False)
+    monkeypatch.setattr("codeagent_guest.wire.tables._HAS_ARROW", False)
     assert loads(data).fillna("missing").tolist() == ["é", "missing"]
 
 
@@ -209,3 +210,10 @@ def test_mutated_bytes_give_a_value_or_a_clean_error():
             loads(data, max_items=100_000)
             accepted += 1
     assert 300 < accepted < 5700
+
+
+def test_stored_members_of_enums_with_one_name_keep_their_own_base():
+    members = [base("Level", {"LOW": 1}).LOW for base in (enum.Enum, enum.IntEnum)]
+    plain, numeric = stored_values.loads(dumps_for_guest(members))
+    assert (isinstance(plain, int), isinstance(numeric, int)) == (False, True)
+    assert stored_values.loads(dumps_for_guest(members[0])) is plain

@@ -1,4 +1,4 @@
-"""One container, and the threads that talk to its relay. Nothing that the relay says is trusted."""
+"""A runtime's containers, and the threads that talk to the relay in each. Nothing that a relay says is trusted."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import json
 import struct
 import threading
 import zipfile
+from collections import defaultdict, deque
 from contextlib import ExitStack, closing, suppress
 from functools import cache
 from pathlib import Path
@@ -16,16 +17,16 @@ from queue import SimpleQueue
 import codeagent_guest
 from codeagent.core.errors import SandboxError
 from codeagent.core.text import printable
-from codeagent.sandbox.docker.engine import Engine, Stream
-from codeagent.sandbox.docker.worker import PATIENCE_SECONDS, ContainerWorker
+from codeagent.sandbox.docker.engine import DockerEngine, Stream
+from codeagent.sandbox.docker.worker import TIMEOUT_SECONDS, ContainerWorker, Copy
 from codeagent.sandbox.libraries import libraries_among
 from codeagent.sandbox.limits import MB
 from codeagent.sandbox.worker import crashed
-from codeagent_guest.container.messages import CHUNK, HEADER, HOME, Message, Splitter
+from codeagent_guest.container.messages import CHUNK, HEADER, HOME, MessageKind, Splitter
 
 _ENGINE_FRAME, _STDOUT = struct.Struct(">BxxxI"), 1
 
-# It reads no further than the archive: what follows is for the relay.
+# This reads only the guest's archive from standard input, and leaves the rest for the relay.
 _BOOTSTRAP = f"""\
 import io, json, os, sys, zipfile
 if sys.version_info < (3, 11):
@@ -39,20 +40,23 @@ from codeagent_guest.container.relay import main
 main(json.loads(sys.argv[2]))
 """
 
+SHARED_CAPACITY = 16  # Sandboxes in a shared container. Its caps are sized for this many.
+_SPARES = 2
+
 
 class Container:
-    """Starts in the background. With more than one place, it serves only workers whose confinement is proved."""
+    """A container that starts in the background. With a capacity over one, it serves only confined workers."""
 
-    def __init__(self, engine: Engine, image: str, places: int) -> None:
+    def __init__(self, engine: DockerEngine, image: str, capacity: int) -> None:
         self.workers: dict[int, ContainerWorker] = {}
         self.libraries: dict[str, str] = {}
         self.confines = False
         self._engine = engine
-        self._places = places
+        self._capacity = capacity
         self._numbers = itertools.count(1)
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._streams: list[Stream] = []
-        self._greeted = threading.Event()
+        self._is_ready = threading.Event()
         self._ending: str | None = None
         self._errors = b""
         self._thread = threading.Thread(target=self._run, args=(image,), name="codeagent-container", daemon=True)
@@ -60,15 +64,15 @@ class Container:
 
     @property
     def has_room(self) -> bool:
-        return not self._ending and len(self.workers) < self._places
+        return not self._ending and len(self.workers) < self._capacity
 
     @property
     def is_gone(self) -> bool:
         return not self._thread.is_alive()
 
     def wait_until_ready(self) -> None:
-        if not self._greeted.wait(PATIENCE_SECONDS):
-            self.close(f"The container did not answer within {PATIENCE_SECONDS} seconds.")
+        if not self._is_ready.wait(TIMEOUT_SECONDS):
+            self.close(f"The container did not answer within {TIMEOUT_SECONDS} seconds.")
         if self._ending:
             raise SandboxError(self._ending)
 
@@ -76,16 +80,16 @@ class Container:
         number = next(self._numbers)
         worker = ContainerWorker(number, self._outbox.put, lambda: self._release(number), self._engine.limits)
         self.workers[number] = worker
-        worker.send(Message.OPEN, " ".join(preloads).encode())
+        worker.send(MessageKind.OPEN, " ".join(preloads).encode())
         if self._ending:
             worker.end(crashed(self._ending))
         return worker
 
     def close(self, reason: str = "The sandbox's runtime was closed.") -> None:
-        """End its workers and have it removed, without waiting."""
+        """End the workers and have the container removed, without waiting."""
         self._ending = self._ending or reason
         self._outbox.put(None)
-        self._greeted.set()
+        self._is_ready.set()
         for worker in self.workers.copy().values():
             worker.end(crashed(self._ending))
 
@@ -100,13 +104,13 @@ class Container:
 
     def _release(self, number: int) -> None:
         self.workers.pop(number, None)
-        if self._places == 1:
+        if self._capacity == 1:
             self.close()
 
     def _run(self, image: str) -> None:
         with ExitStack() as stack:
             try:
-                container = self._engine.create(image, self._command(), self._places)
+                container = self._engine.create(image, self._command(), self._capacity)
                 stack.callback(self._engine.remove, container)
                 for names in (["stdin"], ["stdout", "stderr"]):  # Before the start, or the first bytes could be lost.
                     self._streams.append(stack.enter_context(closing(self._engine.attach(container, *names))))
@@ -121,16 +125,16 @@ class Container:
 
     def _command(self) -> list[str]:
         settings = {
-            "alone_in_container": self._places == 1,
-            "dialect": "codeagent_guest.executor:Dialect",
-            "requirements": self._engine.recipe.packages,
+            "alone_in_container": self._capacity == 1,
+            "dialect": "codeagent_guest.executor:PythonDialect",
+            "requirements": self._engine.spec.packages,
             "memory_bytes": self._engine.limits.memory_mb * MB,
             "disk_bytes": self._engine.limits.disk_mb * MB,
         }
         return ["python3", "-c", _BOOTSTRAP, str(len(_guest_archive())), json.dumps(settings)]
 
     def _write(self, container: str) -> None:
-        with suppress(Exception):  # The reader finds out why.
+        with suppress(Exception):  # The reading thread reports the failure.
             self._streams[0].socket.sendall(_guest_archive())
             while None not in (batch := [self._outbox.get() for _ in range(self._outbox.qsize() or 1)]):
                 self._streams[0].socket.sendall(b"".join(filter(None, batch)))
@@ -145,8 +149,8 @@ class Container:
                     self._errors = (self._errors + piece)[-1000:]
                     continue
                 for kind, number, payload in messages.feed(piece):
-                    if kind == Message.HELLO and not self._greeted.is_set():
-                        self._greet(*json.loads(payload))
+                    if kind == MessageKind.HELLO and not self._is_ready.is_set():
+                        self._take_hello(*json.loads(payload))
                     elif worker := self.workers.get(number):
                         worker.receive(kind, payload)
 
@@ -155,14 +159,14 @@ class Container:
             return bytes(self._streams[1].socket.recv(CHUNK))
         return b""
 
-    def _greet(self, confines: object, metadata_folders: list[str], added: dict[str, str]) -> None:
+    def _take_hello(self, confines: object, metadata_folders: list[str], added: dict[str, str]) -> None:
         self.confines, self.libraries = confines is True, libraries_among(metadata_folders) | added
-        self._greeted.set()
+        self._is_ready.set()
 
     def _why_it_stopped(self) -> str:
         if not self._engine.answers():
             return "The Docker engine stopped or restarted, and the sandbox's container with it."
-        if self._greeted.is_set():
+        if self._is_ready.is_set():
             return "The sandbox's container was killed."
         return f"The container stopped as it started. {printable(self._errors.decode(errors='replace'))}".strip()
 
@@ -174,3 +178,86 @@ def _guest_archive() -> bytes:
         for path in package.rglob("*.py"):
             files.write(path, path.relative_to(package.parent))
     return archive.getvalue()
+
+
+class ContainerPool:
+    """Sandboxes share containers if the first one proves its confinement. Otherwise each gets one, started ahead."""
+
+    def __init__(self, engine: DockerEngine) -> None:
+        self._engine = engine
+        self._lock = threading.Lock()
+        self._containers: list[Container] = []
+        self._spares: defaultdict[tuple[str, ...], deque[ContainerWorker]] = defaultdict(deque)
+        self._is_closed = False
+        try:
+            first = self._launch(SHARED_CAPACITY)
+            engine.remove_abandoned()
+            first.wait_until_ready()
+        except BaseException:
+            self.close()
+            raise
+        self.libraries, self.shares_containers = first.libraries, first.confines
+        if not self.shares_containers:
+            first.close()
+
+    def worker(self, preloads: tuple[str, ...], copies: list[Copy]) -> ContainerWorker:
+        # A dead container is noticed only when its worker does not answer. The next try starts a new one.
+        for _ in range(3):
+            with self._lock:
+                worker = (
+                    self._in_shared_container(preloads) if self.shares_containers else self._in_own_container(preloads)
+                )
+            try:
+                if worker.copy_in(copies):
+                    self._start_spares(preloads)
+                    return worker
+            except BaseException:
+                worker.close()
+                raise
+            worker.close()
+            self._drop_spares()
+        raise SandboxError(f"No sandbox could be started. {worker.cause_of_death().message}", retryable=True)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        for container in self._containers:
+            container.close()
+        for container in self._containers:
+            container.wait_until_gone()
+        self._engine.close()
+
+    def disown(self) -> None:
+        for container in self._containers:
+            container.disown()
+
+    def _in_shared_container(self, preloads: tuple[str, ...]) -> ContainerWorker:
+        with_room = [container for container in self._containers if container.has_room]
+        for container in with_room[2:]:  # These are left over from a burst of sandboxes.
+            if not container.workers:
+                container.close()
+        return (with_room[0] if with_room else self._launch(SHARED_CAPACITY)).open(preloads)
+
+    def _in_own_container(self, preloads: tuple[str, ...]) -> ContainerWorker:
+        spares = self._spares[preloads]
+        return spares.popleft() if spares else self._launch(1).open(preloads)
+
+    def _start_spares(self, preloads: tuple[str, ...]) -> None:
+        if not self.shares_containers:
+            with self._lock:
+                while len(self._spares[preloads]) < _SPARES:
+                    self._spares[preloads].append(self._launch(1).open(preloads))
+
+    def _drop_spares(self) -> None:
+        """Whatever ended one container, such as a restart of the engine, has probably ended the spares too."""
+        with self._lock:
+            while self._spares:
+                for spare in self._spares.popitem()[1]:
+                    spare.close()
+
+    def _launch(self, capacity: int) -> Container:
+        if self._is_closed:
+            raise SandboxError("The runtime was closed while a sandbox was starting.", retryable=True)
+        container = Container(self._engine, self._engine.obtain_image(), capacity)
+        self._containers = [*(each for each in self._containers if not each.is_gone), container]
+        return container

@@ -1,18 +1,23 @@
-"""All that is asked of the Docker engine, and the settings that lock a container down."""
+"""All that is asked of the Docker engine: images, and containers with the settings that lock them down."""
 
 from __future__ import annotations
 
+import hashlib
+import io
+import json
 import os
+import sys
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import docker
 
 from codeagent.core.errors import SandboxError
 from codeagent.core.text import clip, printable
-from codeagent.sandbox.docker.images import Recipe
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.worker import GUEST_ENVIRONMENT
 from codeagent_guest.container.messages import HOME
@@ -23,6 +28,15 @@ _NOBODY = 65534
 _ABANDONED_SECONDS = 600
 # Room for the relay, the templates, and what a sandbox takes before the watchdog stops it.
 _SPARE_MB, _SPARE_MB_EACH, _SPARE_PROCESSES_EACH = 512, 64, 32
+
+_SHIPPED = ("data", "slim")
+_PROGRESS = ("Step ", "Collecting ", "Processing ", "Installing ", "Pulling from ", "Pull complete")
+
+
+class ImageSpec(NamedTuple):
+    image: str
+    packages: tuple[str, ...]
+    build_args: dict[str, str]
 
 
 class Stream:
@@ -48,12 +62,12 @@ class Stream:
         self._response.close()
 
 
-class Engine:
+class DockerEngine:
     def __init__(
-        self, address: str | None, recipe: Recipe, limits: SandboxLimits, cpus: float, oci_runtime: str | None
+        self, address: str | None, spec: ImageSpec, limits: SandboxLimits, cpus: float, oci_runtime: str | None
     ) -> None:
         self.limits = limits
-        self.recipe = recipe
+        self.spec = spec
         self._oci_runtime = oci_runtime
         with _reporting(
             f"No Docker engine answers{f' at {address}' if address else ''}. Start one, or set DOCKER_HOST"
@@ -68,14 +82,20 @@ class Engine:
 
     def has_image(self) -> bool:
         with _reporting("The Docker engine could not list its images"):
-            return self.recipe.has_base(self._api)
+            return self._exists(self._base_name())
 
     def obtain_image(self) -> str:
-        with _reporting(f"The Docker engine could not provide the image {self.recipe.image}"):
-            return self.recipe.obtain(self._api)
+        """The image's name. What is built is tagged by a digest of its inputs, and so built once."""
+        with _reporting(f"The Docker engine could not provide the image {self.spec.image}"):
+            if not self._exists(base := self._base_name()):
+                if self.spec.image in _SHIPPED:
+                    self._build(base, path=str(_dockerfiles() / self.spec.image))
+                else:
+                    _follow(f"Pulling the image {base}", self._api.pull(base, stream=True, decode=True))
+            return self._with_packages(base) if self.spec.packages else base
 
-    def create(self, image: str, command: list[str], places: int) -> str:
-        """A container with room for `places` sandboxes. The engine closes its input when the attached host goes."""
+    def create(self, image: str, command: list[str], capacity: int) -> str:
+        """A container with room for `capacity` sandboxes. The engine closes its input when the attached host goes."""
         with _reporting("The Docker engine could not create a container"):
             container = self._api.create_container(
                 image,
@@ -88,7 +108,7 @@ class Engine:
                 labels=[LABEL],
                 healthcheck={"test": ["NONE"]},
                 stop_signal="SIGKILL",
-                host_config=self._host_config(places),
+                host_config=self._host_config(capacity),
             )
         return str(container["Id"])
 
@@ -97,7 +117,7 @@ class Engine:
             return Stream(self._api, container, *names)
 
     def start(self, container: str) -> None:
-        with _reporting(f"A container of {self.recipe.image} could not start. It needs python3, 3.11 or later"):
+        with _reporting(f"A container of {self.spec.image} could not start. It needs python3, 3.11 or later"):
             self._api.start(container)
 
     def remove(self, container: str) -> None:
@@ -105,11 +125,11 @@ class Engine:
         with suppress(docker.errors.DockerException, OSError):
             try:
                 self._api.remove_container(container, v=True, force=True)
-            except docker.errors.APIError:  # It has stopped, and the engine is already at it.
+            except docker.errors.APIError:  # The container has stopped, and the engine is already removing it.
                 self._api.wait(container, timeout=self._api.timeout, condition="removed")
 
     def remove_abandoned(self) -> None:
-        """A host that died between creating a container and starting it has left an entry, though no process."""
+        """Remove containers that were created but never started, because their host died in between."""
         with suppress(docker.errors.DockerException, OSError):
             for container in self._api.containers(all=True, filters={"label": LABEL, "status": "created"}):
                 if container["Created"] < time.time() - _ABANDONED_SECONDS:
@@ -123,10 +143,39 @@ class Engine:
     def close(self) -> None:
         self._api.close()
 
-    def _host_config(self, places: int) -> Any:
+    def _base_name(self) -> str:
+        if (name := self.spec.image) not in _SHIPPED:
+            return name
+        return self._tag(name, [file.read_bytes() for file in sorted((_dockerfiles() / name).iterdir())])
+
+    def _with_packages(self, base: str) -> str:
+        install = ["python3", "-m", "pip", "install", "--no-cache-dir", *sorted(self.spec.packages)]
+        declarations = "".join(f"ARG {name}\n" for name in self.spec.build_args)
+        # RUN is given a JSON list, so that no shell reads the requirements.
+        dockerfile = f"FROM {base}\n{declarations}USER 0\nRUN {json.dumps(install)}\n".encode()
+        tag = self._tag("packages", [dockerfile, self._api.inspect_image(base)["Id"].encode()])
+        if not self._exists(tag):
+            self._build(tag, fileobj=io.BytesIO(dockerfile))
+        return tag
+
+    def _tag(self, name: str, inputs: list[bytes]) -> str:
+        digest = hashlib.sha256(repr([inputs, sorted(self.spec.build_args.items())]).encode()).hexdigest()
+        return f"codeagent-{name}:{digest[:16]}"
+
+    def _exists(self, image: str) -> bool:
+        with suppress(docker.errors.NotFound):
+            return bool(self._api.inspect_image(image))
+        return False
+
+    def _build(self, tag: str, **source: Any) -> None:
+        arguments = dict(self.spec.build_args)
+        events = self._api.build(tag=tag, buildargs=arguments, rm=True, forcerm=True, decode=True, **source)
+        _follow(f"Building the sandbox image {tag}", events)
+
+    def _host_config(self, capacity: int) -> Any:
         # Each sandbox has its own files and its copies of shared paths, and the kernel counts both as memory.
-        scratch_mb = places * (2 * self.limits.disk_mb + _SPARE_MB_EACH)
-        memory = (_SPARE_MB + places * self.limits.memory_mb + scratch_mb) * MB
+        scratch_mb = capacity * (2 * self.limits.disk_mb + _SPARE_MB_EACH)
+        memory = (_SPARE_MB + capacity * self.limits.memory_mb + scratch_mb) * MB
         return self._api.create_host_config(
             network_mode="none",
             ipc_mode="none",
@@ -137,7 +186,7 @@ class Engine:
             mem_limit=memory,
             memswap_limit=memory,
             nano_cpus=int(self._cpus * 1e9),
-            pids_limit=min(places * (self.limits.threads + _SPARE_PROCESSES_EACH), 2**22),
+            pids_limit=min(capacity * (self.limits.threads + _SPARE_PROCESSES_EACH), 2**22),
             init=False,  # As the first process, the relay cannot be stopped from inside.
             auto_remove=True,
             log_config={"type": "none"},  # The output is users' data.
@@ -154,3 +203,23 @@ def _reporting(problem: str) -> Iterator[None]:
     except Exception as error:  # Each of the SDK's transports has errors of its own.
         detail = getattr(error, "explanation", None) or error
         raise SandboxError(f"{problem}. ({printable(clip(str(detail), 600))})") from error
+
+
+def _dockerfiles() -> Path:
+    """The shipped images' folder: in the wheel, or else at the top of the checkout."""
+    here = Path(__file__).parent
+    return here / "dockerfiles" if (here / "dockerfiles").is_dir() else here.parents[2] / "images"
+
+
+def _follow(work: str, events: Iterable[dict[str, Any]]) -> None:
+    """Show the main steps on standard error, and raise with the last of the log if the work fails."""
+    print(f"{work}. This happens once, and can take a few minutes.", file=sys.stderr)
+    log: deque[str] = deque(maxlen=8)
+    for event in events:
+        if "error" in event:
+            raise SandboxError(printable("\n".join([f"{work} failed: {event['error']}", *log])))
+        text = (event.get("stream") or event.get("status") or "").replace("\x1b[91m", "").replace("\x1b[0m", "")
+        for line in filter(str.strip, text.splitlines()):
+            log.append(line[:300])
+            if line.startswith(_PROGRESS):
+                print(f"  {printable(line[:100])}", file=sys.stderr)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -11,15 +10,15 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import TYPE_CHECKING
 
 from codeagent.core.errors import ConfigurationError
-from codeagent.sandbox.docker.copies import list_copies
+from codeagent.sandbox.docker.worker import list_copies
 from codeagent.sandbox.limits import SandboxLimits
 from codeagent.sandbox.runtime import Runtime
 from codeagent.sandbox.worker import Worker
 from codeagent_guest.container.messages import COPIES
 
 if TYPE_CHECKING:
-    from codeagent.sandbox.docker.engine import Engine
-    from codeagent.sandbox.docker.fleet import Fleet
+    from codeagent.sandbox.docker.container import ContainerPool
+    from codeagent.sandbox.docker.engine import DockerEngine
 
 
 class DockerRuntime(Runtime):
@@ -49,8 +48,7 @@ class DockerRuntime(Runtime):
         self.cpus = cpus
         self.oci_runtime = oci_runtime
         self.engine = engine
-        self._fleet: Fleet | None = None
-        self._lock = threading.Lock()
+        self._pool: ContainerPool | None = None
 
     @property
     def libraries(self) -> Mapping[str, str]:
@@ -86,36 +84,35 @@ class DockerRuntime(Runtime):
         list_copies(paths, self.limits.disk_mb)
 
     def _worker(self, preloads: tuple[str, ...], paths: Mapping[str, Path], *, wait: bool) -> Worker | None:
-        # Only an answer from the container shows that it is still there, and that takes waiting.
+        # Checking that the container is alive takes a round trip, so no worker can be had without waiting.
         return self._started().worker(preloads, list_copies(paths, self.limits.disk_mb)) if wait else None
 
     def _stop(self) -> None:
         with self._lock:
-            fleet, self._fleet = self._fleet, None
-            if fleet:
-                self._close_fleet()
+            pool, self._pool = self._pool, None
+            if pool:
+                self._close_pool()
 
     def _forget_parent(self) -> None:
-        if self._fleet:
-            self._close_fleet.detach()
-            self._fleet.disown()
-        self._fleet, self._lock = None, threading.Lock()
+        if self._pool:
+            self._close_pool.detach()
+            self._pool.disown()
+        self._pool = None
 
-    def _engine(self) -> Engine:
-        from codeagent.sandbox.docker.engine import Engine
-        from codeagent.sandbox.docker.images import Recipe
+    def _engine(self) -> DockerEngine:
+        from codeagent.sandbox.docker.engine import DockerEngine, ImageSpec
 
-        recipe = Recipe(self.image, self.packages, self.build_args)
-        return Engine(self.engine, recipe, self.limits, self.cpus, self.oci_runtime)
+        spec = ImageSpec(self.image, self.packages, self.build_args)
+        return DockerEngine(self.engine, spec, self.limits, self.cpus, self.oci_runtime)
 
-    def _started(self) -> Fleet:
-        from codeagent.sandbox.docker.fleet import Fleet
+    def _started(self) -> ContainerPool:
+        from codeagent.sandbox.docker.container import ContainerPool
 
         with self._lock:
-            if self._fleet is None:
-                self._fleet = Fleet(self._engine())
-                self._close_fleet = weakref.finalize(self, self._fleet.close)
-            return self._fleet
+            if self._pool is None:
+                self._pool = ContainerPool(self._engine())
+                self._close_pool = weakref.finalize(self, self._pool.close)
+            return self._pool
 
 
 def _check(image: object, packages: object, build_args: object, cpus: object) -> None:

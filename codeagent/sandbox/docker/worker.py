@@ -1,23 +1,25 @@
-"""A worker at the other end of one channel of a container's relay."""
+"""A worker at the other end of one channel of a container's relay, and the copying of shared paths to it."""
 
 from __future__ import annotations
 
 import json
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
-from codeagent.core.errors import ErrorCode
+from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.execution import ExecutionError
 from codeagent.core.text import clip, printable
-from codeagent.sandbox.docker.copies import Copy
-from codeagent.sandbox.limits import SandboxLimits
+from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.worker import Outgoing, Worker, crashed
-from codeagent_guest.container.messages import CHUNK, WINDOW, Message, Window, pack
-from codeagent_guest.usage import Usage
+from codeagent_guest.container.messages import CHUNK, WINDOW, FlowControl, MessageKind, pack
+from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 _WAKE_SECONDS = 0.2  # On Windows, Ctrl-C does not interrupt a wait.
 
 
@@ -33,21 +35,21 @@ class ContainerWorker(Worker):
         self._limits = limits
         self._changed = threading.Condition()
         self._wake_task: Callable[[], object] | None = None
-        self._window = Window()
+        self._flow = FlowControl()
         self._inbox = bytearray()
-        self._usage: Usage | None = None
+        self._usage: ResourceUsage | None = None
         self._ending: ExecutionError | None = None
         self._has_echoed = False
         self._is_closed = False
 
-    def prepare(self, copies: list[Copy]) -> bool:
+    def copy_in(self, copies: list[Copy]) -> bool:
         """Copy the shared paths in, and wait until the worker is there. False if it has ended instead."""
         for copy in copies:
             for payload in copy.payloads():
-                if not self._wait_for(lambda: self._window.credit > 0):
+                if not self._wait_for(lambda: self._flow.credit > 0):
                     return False
                 self._spend(copy.kind, payload)
-        self.send(Message.ECHO)
+        self.send(MessageKind.ECHO)
         return self._wait_for(lambda: self._has_echoed)
 
     def exchange(self, outgoing: Outgoing) -> bytes:
@@ -72,20 +74,20 @@ class ContainerWorker(Worker):
 
     def close(self) -> None:
         with self._changed:
-            self.send(Message.CLOSE)
+            self.send(MessageKind.CLOSE)
             self._is_closed = True
             self.end(crashed("The sandbox was closed."))
         self._release()
 
     kill = close
 
-    def usage(self) -> Usage | None:
+    def usage(self) -> ResourceUsage | None:
         return self._usage
 
     def cause_of_death(self) -> ExecutionError:
         return self._ending or super().cause_of_death()
 
-    def send(self, kind: Message, payload: bytes | memoryview = b"") -> None:
+    def send(self, kind: MessageKind, payload: bytes | memoryview = b"") -> None:
         with self._changed:
             if not self._is_closed:
                 self._post(pack(kind, self._number, payload))
@@ -93,17 +95,17 @@ class ContainerWorker(Worker):
     def receive(self, kind: int, payload: bytes) -> None:
         """Raises if the relay breaks the protocol."""
         with self._changed:
-            if kind == Message.USAGE:
+            if kind == MessageKind.USAGE:
                 threads, disk_bytes, cpu_seconds = json.loads(payload)
-                self._usage = Usage(int(threads), int(disk_bytes), float(cpu_seconds))
+                self._usage = ResourceUsage(int(threads), int(disk_bytes), float(cpu_seconds))
                 return
-            if kind == Message.DATA and len(self._inbox) < WINDOW:
+            if kind == MessageKind.DATA and len(self._inbox) < WINDOW:
                 self._inbox += b"" if self._ending else payload
-            elif kind == Message.TAKEN and self._window.credit + CHUNK <= WINDOW:
-                self._window.credit += CHUNK
-            elif kind == Message.ECHO:
+            elif kind == MessageKind.TAKEN and self._flow.credit + CHUNK <= WINDOW:
+                self._flow.credit += CHUNK
+            elif kind == MessageKind.ECHO:
                 self._has_echoed = True
-            elif kind == Message.ENDED:
+            elif kind == MessageKind.ENDED:
                 self.end(self._reported_ending(*json.loads(payload)))
             else:
                 raise ValueError(f"a message of kind {kind} is out of turn")
@@ -125,26 +127,26 @@ class ContainerWorker(Worker):
         with self._changed:
             if self._ending:
                 outgoing.clear()
-            while outgoing and self._window.credit > 0:
-                self._spend(Message.DATA, outgoing[0][:CHUNK])
+            while outgoing and self._flow.credit > 0:
+                self._spend(MessageKind.DATA, outgoing[0][:CHUNK])
                 if rest := outgoing.popleft()[CHUNK:]:
                     outgoing.appendleft(rest)
             data, self._inbox = bytes(self._inbox), bytearray()
-            for _ in range(self._window.take(len(data))):
-                self.send(Message.TAKEN)
+            for _ in range(self._flow.take(len(data))):
+                self.send(MessageKind.TAKEN)
             return data if data or self._ending else None
 
-    def _spend(self, kind: Message, payload: bytes | memoryview) -> None:
+    def _spend(self, kind: MessageKind, payload: bytes | memoryview) -> None:
         with self._changed:
-            self._window.credit -= len(payload)
+            self._flow.credit -= len(payload)
             self.send(kind, payload)
 
     def _wait_for(self, condition: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         with self._changed:
             while not self._changed.wait_for(lambda: self._ending or condition(), _WAKE_SECONDS):
                 if time.monotonic() > deadline:
-                    self.end(crashed(f"The container did not answer within {PATIENCE_SECONDS} seconds."))
+                    self.end(crashed(f"The container did not answer within {TIMEOUT_SECONDS} seconds."))
             return not self._ending
 
     def _notify(self) -> None:
@@ -152,3 +154,60 @@ class ContainerWorker(Worker):
         if wake := self._wake_task:
             with suppress(RuntimeError):  # The task's loop has closed.
                 wake()
+
+
+class Copy(NamedTuple):
+    """One shared file, folder or link, as the messages that make it in the container."""
+
+    kind: MessageKind
+    inside: str
+    source: Path
+    size: int = 0
+
+    def payloads(self) -> Iterator[bytes]:
+        start = os.fsencode(self.inside) + b"\0"
+        if self.kind is not MessageKind.FILE:
+            yield start + (os.fsencode(self.source.as_posix()) if self.kind is MessageKind.LINK else b"")
+            return
+        try:
+            with self.source.open("rb") as file:
+                # A file that grows meanwhile is cut at the size that was held against the limit.
+                for offset in range(0, self.size or 1, CHUNK):
+                    yield start + file.read(min(CHUNK, self.size - offset))
+        except OSError as error:
+            raise _unreadable(error) from error
+
+
+def list_copies(paths: Mapping[str, Path], disk_mb: int) -> list[Copy]:
+    """`paths` maps each place in the container to the file or folder that goes there."""
+    copies, total = [], 0
+    try:
+        for inside, path in paths.items():
+            for copy in _walk(inside, path.resolve()):
+                if (total := total + max(copy.size, ENTRY_BYTES)) > disk_mb * MB:
+                    raise ConfigurationError(
+                        f"Shared paths are copied into the container, and with {path} they take more than "
+                        f"{disk_mb:,} MB. Share less, or raise SandboxLimits(disk_mb=...)."
+                    )
+                copies.append(copy)
+    except OSError as error:
+        raise _unreadable(error) from error
+    return copies
+
+
+def _walk(inside: str, root: Path) -> Iterator[Copy]:
+    """Leaves out links that lead outside `root`, and whatever is neither a file nor a folder."""
+    pending = [(inside, root)]
+    for place, path in pending:
+        if (target := Path(os.path.realpath(path))) != path:  # Unlike `is_symlink`, this also sees Windows' junctions.
+            if target.is_relative_to(root):
+                yield Copy(MessageKind.LINK, place, Path(os.path.relpath(target, path.parent)))
+        elif path.is_dir():
+            yield Copy(MessageKind.FOLDER, place, path)
+            pending += [(f"{place}/{child.name}", child) for child in path.iterdir()]
+        elif path.is_file() or path is root:
+            yield Copy(MessageKind.FILE, place, path, path.stat().st_size)
+
+
+def _unreadable(error: OSError) -> ConfigurationError:
+    return ConfigurationError(f"A shared path cannot be copied into the container: {error}.")

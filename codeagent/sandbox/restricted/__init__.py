@@ -1,5 +1,1 @@
-"""The runtime that restricts the language too."""
-
-from codeagent.sandbox.restricted.runtime import RestrictedPythonRuntime
-
-__all__ = ["RestrictedPythonRuntime"]
+"""The host's side of RestrictedPythonRuntime, which also restricts the language."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-import threading
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -40,7 +39,7 @@ class RestrictedPythonRuntime(Runtime):
     """Code may use only vetted syntax, attributes and imports. `imports` adds modules or names, which go unchecked.
 
     Where the kernel has Landlock, the worker is confined as in `LandlockRuntime`. Elsewhere, or with `confined=False`,
-    it is a plain process, and the policy is the only wall. `confined=True` fails rather than settle for that.
+    it is a plain process, and the policy is the only guard. `confined=True` raises where Landlock is missing.
     """
 
     def __init__(
@@ -54,7 +53,6 @@ class RestrictedPythonRuntime(Runtime):
             ["codeagent_guest.restricted.dialect:RestrictedDialect", *_ONLY_WHEN_CONFINED, *self.imports]
         )
         self._spawner: Spawner | None = None
-        self._lock = threading.Lock()
         if confined is None and sys.platform == "linux" and not self.is_confined:
             warnings.warn("This kernel has no Landlock, so only the language policy holds the code.", stacklevel=2)
 
@@ -109,7 +107,7 @@ class RestrictedPythonRuntime(Runtime):
     def _forget_parent(self) -> None:
         if self._spawner:
             self._spawner.disown()
-        self._spawner, self._lock = None, threading.Lock()
+        self._spawner = None
 
     def _spawning(self) -> Spawner:
         from codeagent.sandbox.restricted.spawning import Spawner
@@ -136,7 +134,7 @@ def _checked(imports: Iterable[str]) -> tuple[str, ...]:
 
 @cache
 def _kernel_has_landlock() -> bool:
-    """Asked of the kernel itself, so that a passing failure to start a template never lowers the wall."""
+    """Asks the kernel, so that a template which fails to start never leads to running unconfined."""
     import ctypes
 
     if sys.platform != "linux":

@@ -3,34 +3,32 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import tempfile
 import threading
 import time
 import weakref
 from contextlib import suppress
+from subprocess import PIPE, Popen
 from typing import Any
 
 from codeagent.core.errors import SandboxError
-from codeagent.sandbox.launching import guest_command, guest_environment
-from codeagent.sandbox.limits import ENTRY_BYTES, MB, SandboxLimits
-from codeagent.sandbox.worker import Outgoing, Worker
-from codeagent_guest.folders import remove_folder
-from codeagent_guest.usage import Usage
+from codeagent.sandbox.limits import MB, SandboxLimits
+from codeagent.sandbox.worker import Outgoing, Worker, start_guest
+from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage, remove_folder
 
 _READ_BYTES = 2**18
-_LOOK_SECONDS = 0.1
+_MEASURE_SECONDS = 0.1
 
 
 class Spawner:
-    """Starts each worker one turn ahead. Its keeper process clears up after them if the host dies."""
+    """Keeps one spare worker started. A keeper process kills the workers and removes their folders if the host dies."""
 
     def __init__(self, limits: SandboxLimits, policy: dict[str, Any]) -> None:
         self._settings = policy | {"memory_bytes": limits.memory_mb * MB, "disk_bytes": limits.disk_mb * MB}
         self._lock = threading.Lock()
         self._root = os.path.realpath(_new_folder(None))
         self._keeper = _spawn("keeper", {"root": self._root}, os.path.dirname(self._root))
-        self._dismiss = weakref.finalize(self, _dismiss, self._keeper)
+        self._stop = weakref.finalize(self, _stop, self._keeper)
         self._spare = self._new_worker()
         if not self._spare.has_started():
             self.close()
@@ -51,11 +49,11 @@ class Spawner:
 
     def close(self) -> None:
         self._spare.close()
-        self._dismiss()
+        self._stop()
 
     def disown(self) -> None:
         """Let go of what was inherited through a fork, so that the keeper still notices the parent's death."""
-        self._dismiss.detach()
+        self._stop.detach()
         _close_pipes(self._keeper)
 
     def _new_worker(self) -> SpawnedWorker:
@@ -63,19 +61,19 @@ class Spawner:
 
 
 class SpawnedWorker(Worker):
-    def __init__(self, keeper: subprocess.Popen[bytes], folder: str, settings: dict[str, Any]) -> None:
+    def __init__(self, keeper: Popen[bytes], folder: str, settings: dict[str, Any]) -> None:
         self._folder = folder
         self._process = _spawn("worker", settings, folder)
-        _tell(keeper, self._process.pid)
+        _notify_keeper(keeper, self._process.pid)
         self._in_use = threading.RLock()
-        self._greeted = False
-        self._next_look = 0.0
+        self._has_reported = False
+        self._next_measurement = 0.0
         self._release = weakref.finalize(self, _release, self._process, keeper, folder, os.getpid())
 
     def has_started(self) -> bool:
         assert self._process.stdout
-        self._greeted = self._greeted or bool(self._process.stdout.read(1))
-        return self._greeted and self._process.poll() is None
+        self._has_reported = self._has_reported or bool(self._process.stdout.read(1))
+        return self._has_reported and self._process.poll() is None
 
     def exchange(self, outgoing: Outgoing) -> bytes:
         """The guest reads all that it is sent before it says much, so writing first cannot deadlock."""
@@ -86,7 +84,7 @@ class SpawnedWorker(Worker):
                     sent = self._process.stdin.write(outgoing[0])
                     if rest := outgoing.popleft()[sent:]:
                         outgoing.appendleft(rest)
-            except (OSError, ValueError):  # It has ended, but may have left a last message.
+            except (OSError, ValueError):  # The worker has ended, but may have left a last message.
                 outgoing.clear()
             return b"" if self._process.stdout.closed else self._process.stdout.read(_READ_BYTES)
 
@@ -98,11 +96,11 @@ class SpawnedWorker(Worker):
         with self._in_use:  # A descriptor that is being read must stay open, or its number could pass to another file.
             self._release()
 
-    def usage(self) -> Usage | None:
-        if time.monotonic() < self._next_look:
+    def usage(self) -> ResourceUsage | None:
+        if time.monotonic() < self._next_measurement:
             return None
-        self._next_look = time.monotonic() + _LOOK_SECONDS
-        return Usage(threads=1, disk_bytes=_size_of(self._folder), cpu_seconds=0)
+        self._next_measurement = time.monotonic() + _MEASURE_SECONDS
+        return ResourceUsage(threads=1, disk_bytes=_size_of(self._folder), cpu_seconds=0)
 
 
 def _new_folder(parent: str | None) -> str:
@@ -112,42 +110,33 @@ def _new_folder(parent: str | None) -> str:
         raise SandboxError(f"The sandbox's folder could not be made: {error}") from error
 
 
-def _spawn(program: str, settings: dict[str, Any], folder: str) -> subprocess.Popen[bytes]:
+def _spawn(program: str, settings: dict[str, Any], folder: str) -> Popen[bytes]:
     try:
-        return subprocess.Popen(
-            guest_command(f"restricted.{program}", settings),
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            cwd=folder,
-            env=guest_environment(),
-            start_new_session=True,
-        )
+        return start_guest(f"restricted.{program}", settings, bufsize=0, stdin=PIPE, stdout=PIPE, cwd=folder)
     except OSError as error:
         raise SandboxError(f"The sandbox could not start: {error}") from error
 
 
-def _tell(keeper: subprocess.Popen[bytes], number: int) -> None:
+def _notify_keeper(keeper: Popen[bytes], number: int) -> None:
     assert keeper.stdin
-    with suppress(OSError, ValueError):  # It has been dismissed.
+    with suppress(OSError, ValueError):  # The keeper has been stopped.
         keeper.stdin.write(b"%d\n" % number)
 
 
-def _release(process: subprocess.Popen[bytes], keeper: subprocess.Popen[bytes], folder: str, owner: int) -> None:
+def _release(process: Popen[bytes], keeper: Popen[bytes], folder: str, owner: int) -> None:
     if os.getpid() == owner:  # A fork of the host runs the finalizers too.
         process.kill()
-        _tell(keeper, -process.pid)
-        _dismiss(process)
+        _notify_keeper(keeper, -process.pid)
+        _stop(process)
         remove_folder(folder)
 
 
-def _dismiss(process: subprocess.Popen[bytes]) -> None:
+def _stop(process: Popen[bytes]) -> None:
     _close_pipes(process)
     process.wait()
 
 
-def _close_pipes(process: subprocess.Popen[bytes]) -> None:
+def _close_pipes(process: Popen[bytes]) -> None:
     for pipe in filter(None, (process.stdin, process.stdout)):
         pipe.close()
 

@@ -17,7 +17,7 @@ CHUNK = 2**18
 WINDOW = 4 * CHUNK
 
 
-class Message(IntEnum):
+class MessageKind(IntEnum):
     # From the host.
     OPEN = 1  # The groups of libraries to preload, separated by spaces.
     FOLDER = 2  # A path and a null byte.
@@ -34,7 +34,7 @@ class Message(IntEnum):
     ENDED = 11  # [whether for lack of memory, a sentence]
 
 
-def pack(kind: Message, channel: int, payload: bytes | memoryview = b"") -> bytes:
+def pack(kind: MessageKind, channel: int, payload: bytes | memoryview = b"") -> bytes:
     return HEADER.pack(kind, channel, len(payload)) + payload
 
 
@@ -59,8 +59,8 @@ class Splitter:
             yield *fields, payload
 
 
-class Window:
-    """One side's account of a channel."""
+class FlowControl:
+    """How many more bytes one side may send on a channel, and how many it has yet to acknowledge."""
 
     def __init__(self) -> None:
         self.credit = WINDOW

@@ -10,111 +10,223 @@ import asyncio
 import json
 import os
 import re
+import select
 import signal
+import socket
+import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 # ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
 assert sys.platform == "linux"
 
-from codeagent_guest.container.messages import CHUNK, COPIES, HEADER, Message, Splitter, Window, pack
-from codeagent_guest.container.packages import metadata_folders, modules_of
-from codeagent_guest.container.templates import Fork, Templates
-from codeagent_guest.folders import remove_folder
+from codeagent_guest.container.messages import CHUNK, COPIES, HEADER, HOME, FlowControl, MessageKind, Splitter, pack
 from codeagent_guest.linux import kernel
-from codeagent_guest.linux.meter import Meter, describe_exit, exit_code
+from codeagent_guest.linux.meter import UsageMeter, describe_exit, exit_code
+from codeagent_guest.resources import remove_folder
 
-if sys.platform != "linux":
-    raise ImportError("This module runs only inside a Linux container.")
+_BOOTSTRAP = f"""\
+import json, sys
+sys.path.insert(0, "{HOME}/guest")
+from codeagent_guest.linux.template import main
+main(json.loads(sys.argv.pop()))
+"""
 
 _SPARES = 2
 _METER_SECONDS = 0.025
 _MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")  # cgroup v2 and v1
 
 
+class WorkerHandle(NamedTuple):
+    template: AsyncTemplateClient
+    pid: int
+    channel: socket.socket
+
+    @property
+    def folder(self) -> str:
+        return os.path.join(self.template.root, str(self.pid))
+
+    def release(self) -> None:
+        self.channel.close()
+        self.template.send(b"release %d" % self.pid)
+
+
+class AsyncTemplateClient:
+    """Starts a template process in the container, and takes workers from it. `linux.template` gives the protocol."""
+
+    def __init__(self, settings: dict[str, Any], spares: int) -> None:
+        self.root = tempfile.mkdtemp(dir=HOME)
+        self._spares = spares
+        self._lock = asyncio.Lock()
+        self._is_ready = False
+        self.has_died = False
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            command = [sys.executable, "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings | {"root": self.root})]
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+
+    async def wait_until_ready(self) -> None:
+        """Raises `OSError` with the template's reason if it cannot serve."""
+        async with self._lock:
+            if self._is_ready:
+                return
+            first_message, _ = await self._receive()
+            if first_message != b"ready":
+                raise self._died(first_message.decode(errors="replace"))
+            self._is_ready = True
+            for _spare in range(self._spares):
+                self.send(b"fork")
+
+    async def take(self) -> WorkerHandle:
+        await self.wait_until_ready()
+        async with self._lock:
+            for _ in range(self._spares + 2):  # Something may have killed the spares, or the template.
+                self.send(b"fork")
+                message, descriptors = await self._receive()
+                if not descriptors:
+                    raise OSError(message.decode())
+                worker = WorkerHandle(self, int(message), socket.socket(fileno=descriptors[0]))
+                if not _has_data(worker.channel):  # A new worker sends nothing, so data means that it has died.
+                    return worker
+                worker.release()
+        raise OSError("its workers die as they start")
+
+    def send(self, message: bytes) -> None:
+        with suppress(OSError):  # The next `take` notices if the template has died.
+            self._control.send(message)
+
+    async def _receive(self) -> tuple[bytes, list[int]]:
+        # A dead template's spares are still on offer, and may look alive for a moment.
+        if not self.has_died and not (self._is_ready and self._process.poll() is not None):
+            await _readable(self._control)
+            with suppress(OSError):
+                message, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)
+                if message:
+                    return message, descriptors
+        raise self._died("its template process ended")
+
+    def _died(self, reason: str) -> OSError:
+        self.has_died = True
+        self._control.close()
+        remove_folder(self.root)
+        return OSError(reason)
+
+
+class TemplatePool:
+    """A template for each set of preloaded libraries, started when it is first asked for."""
+
+    def __init__(self, settings: dict[str, Any], spares: int) -> None:
+        self._settings = settings
+        self._spares = spares
+        self._templates: dict[tuple[str, ...], AsyncTemplateClient] = {}
+
+    def __getitem__(self, preloads: tuple[str, ...]) -> AsyncTemplateClient:
+        if preloads not in self._templates or self._templates[preloads].has_died:
+            self._templates[preloads] = AsyncTemplateClient(self._settings | {"warm": preloads}, self._spares)
+        return self._templates[preloads]
+
+
+def _has_data(connection: socket.socket) -> bool:
+    return bool(select.select([connection], [], [], 0)[0])
+
+
+async def _readable(connection: socket.socket) -> None:
+    if _has_data(connection):
+        return
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(connection)
+
+
 class Channel:
     """One sandbox. Cancelling `task` kills its worker and removes its files."""
 
-    def __init__(self, number: int, templates: Templates, preloads: tuple[str, ...]) -> None:
+    def __init__(self, number: int, templates: TemplatePool, preloads: tuple[str, ...]) -> None:
         self._number = number
         self._requests: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
-        self._window = Window()
+        self._flow = FlowControl()
         self._credited = asyncio.Event()
         self._copies: set[Path] = set()
         self.task = asyncio.create_task(self._serve(templates, preloads))
 
     def receive(self, kind: int, payload: bytes) -> None:
-        if kind == Message.TAKEN:
-            self._window.credit += CHUNK
+        if kind == MessageKind.TAKEN:
+            self._flow.credit += CHUNK
             self._credited.set()
         else:
             self._requests.put_nowait((kind, payload))
 
-    async def _serve(self, templates: Templates, preloads: tuple[str, ...]) -> None:
+    async def _serve(self, templates: TemplatePool, preloads: tuple[str, ...]) -> None:
         try:
-            await self._attend(await templates[preloads].take())
+            await self._carry(await templates[preloads].take())
         except Exception as error:
-            _report(Message.ENDED, self._number, [False, f"The container could not run a worker: {error!r}."])
+            _report(MessageKind.ENDED, self._number, [False, f"The container could not run a worker: {error!r}."])
 
-    async def _attend(self, fork: Fork) -> None:
-        fork.channel.setblocking(False)
+    async def _carry(self, worker: WorkerHandle) -> None:
+        worker.channel.setblocking(False)
         try:
             async with asyncio.TaskGroup() as tasks:
                 for work in (self._feed, self._forward, self._measure):
-                    tasks.create_task(work(fork))
+                    tasks.create_task(work(worker))
         finally:
-            fork.release()
+            worker.release()
             for folder in self._copies:
                 remove_folder(str(folder))
 
-    async def _feed(self, fork: Fork) -> None:
+    async def _feed(self, worker: WorkerHandle) -> None:
         while True:
             kind, payload = await self._requests.get()
-            if kind == Message.DATA:
-                with suppress(OSError):  # It has ended, but may have left a last message.
-                    await asyncio.get_running_loop().sock_sendall(fork.channel, payload)
-            elif kind == Message.ECHO:
-                _send(Message.ECHO, self._number)
+            if kind == MessageKind.DATA:
+                with suppress(OSError):  # The worker has ended, but may have left a last message.
+                    await asyncio.get_running_loop().sock_sendall(worker.channel, payload)
+            elif kind == MessageKind.ECHO:
+                _send(MessageKind.ECHO, self._number)
             else:
                 self._store(kind, payload)
-            for _ in range(self._window.take(len(payload))):
-                _send(Message.TAKEN, self._number)
+            for _ in range(self._flow.take(len(payload))):
+                _send(MessageKind.TAKEN, self._number)
 
     def _store(self, kind: int, payload: bytes) -> None:
         name, _, content = payload.partition(b"\0")
         path = Path(os.fsdecode(name))
         self._copies.add(Path(COPIES, path.relative_to(COPIES).parts[0]))
         try:
-            (path if kind == Message.FOLDER else path.parent).mkdir(parents=True, exist_ok=True)
-            if kind == Message.LINK:
+            (path if kind == MessageKind.FOLDER else path.parent).mkdir(parents=True, exist_ok=True)
+            if kind == MessageKind.LINK:
                 path.symlink_to(os.fsdecode(content))
-            elif kind == Message.FILE:
+            elif kind == MessageKind.FILE:
                 with path.open("ab") as file:
                     file.write(content)
         except OSError as error:
-            _report(Message.ENDED, self._number, [False, f"A shared path could not be copied in: {error}."])
+            _report(MessageKind.ENDED, self._number, [False, f"A shared path could not be copied in: {error}."])
 
-    async def _forward(self, fork: Fork) -> None:
+    async def _forward(self, worker: WorkerHandle) -> None:
         loop, kills_before = asyncio.get_running_loop(), _memory_kills()
         with suppress(OSError):
-            while data := await loop.sock_recv(fork.channel, CHUNK):
-                _send(Message.DATA, self._number, data)
-                self._window.credit -= len(data)
-                while self._window.credit <= 0:
+            while data := await loop.sock_recv(worker.channel, CHUNK):
+                _send(MessageKind.DATA, self._number, data)
+                self._flow.credit -= len(data)
+                while self._flow.credit <= 0:
                     self._credited.clear()
                     await self._credited.wait()
-        code = exit_code(fork.pid)
+        code = exit_code(worker.pid)
         out_of_memory = code == -signal.SIGKILL and _memory_kills() > kills_before
-        _report(Message.ENDED, self._number, [out_of_memory, describe_exit(code)])
+        _report(MessageKind.ENDED, self._number, [out_of_memory, describe_exit(code)])
 
-    async def _measure(self, fork: Fork) -> None:
-        meter, reported = Meter(fork.pid, fork.folder), None
+    async def _measure(self, worker: WorkerHandle) -> None:
+        meter, reported = UsageMeter(worker.pid, worker.folder), None
         while True:
             await asyncio.sleep(_METER_SECONDS)
             if (usage := meter.read()) and usage != reported:
-                _report(Message.USAGE, self._number, reported := usage)
+                _report(MessageKind.USAGE, self._number, reported := usage)
 
 
 def main(settings: dict[str, Any]) -> None:
@@ -126,25 +238,25 @@ def main(settings: dict[str, Any]) -> None:
 
 async def _serve(settings: dict[str, Any]) -> None:
     is_shared = not settings["alone_in_container"]
-    templates = Templates(settings, _SPARES if is_shared else 0)
+    templates = TemplatePool(settings, _SPARES if is_shared else 0)
     splitter, channels = Splitter(HEADER), dict[int, Channel]()
 
     def read_input() -> None:
         for kind, number, payload in splitter.feed(os.read(0, CHUNK) or os._exit(0)):
-            if kind == Message.OPEN:
+            if kind == MessageKind.OPEN:
                 channels[number] = Channel(number, templates, tuple(payload.decode().split()))
-            elif kind == Message.CLOSE:
+            elif kind == MessageKind.CLOSE:
                 channels.pop(number).task.cancel()
             else:
                 channels[number].receive(kind, payload)
 
     asyncio.get_running_loop().add_reader(0, read_input)
     confines = is_shared and await _can_confine(templates)
-    _report(Message.HELLO, 0, [confines, metadata_folders(), modules_of(settings["requirements"])])
+    _report(MessageKind.HELLO, 0, [confines, _metadata_folders(), _modules_of(settings["requirements"])])
     await asyncio.Event().wait()
 
 
-async def _can_confine(templates: Templates) -> bool:
+async def _can_confine(templates: TemplatePool) -> bool:
     try:
         await templates[()].wait_until_ready()
     except OSError:
@@ -161,12 +273,30 @@ def _memory_kills() -> int:
     return 0
 
 
-def _send(kind: Message, number: int, payload: bytes = b"") -> None:
+def _send(kind: MessageKind, number: int, payload: bytes = b"") -> None:
     """The host always reads, so this waits only briefly."""
     message = memoryview(pack(kind, number, payload))
     while message:
         message = message[os.write(1, message) :]
 
 
-def _report(kind: Message, number: int, value: Any) -> None:
+def _report(kind: MessageKind, number: int, value: Any) -> None:
     _send(kind, number, json.dumps(value).encode())
+
+
+def _metadata_folders() -> list[str]:
+    """They tell the host what is installed, with nothing imported."""
+    return [name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder) if "-info" in name]
+
+
+def _modules_of(requirements: list[str]) -> dict[str, str]:
+    """The import names that these pip requirements provide, with their versions."""
+    modules: dict[str, str] = {}
+    for requirement in requirements:
+        from importlib import metadata  # Slow to import, and seldom needed.
+
+        with suppress(metadata.PackageNotFoundError):  # The requirement is a URL, or its marker did not apply.
+            package = metadata.distribution(re.split(r"[^\w.-]", requirement)[0])
+            names = (re.fullmatch(r"([A-Za-z]\w*)(/__init__)?\.py", str(file)) for file in package.files or ())
+            modules |= dict.fromkeys([name[1] for name in names if name], package.version)
+    return modules

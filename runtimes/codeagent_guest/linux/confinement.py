@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import codeagent_guest
-from codeagent_guest.linux import kernel, landlock, seccomp
+from codeagent_guest.linux import kernel, seccomp
 
 assert sys.platform == "linux"
 
@@ -28,7 +28,7 @@ _SYSTEM_PATHS = (
 
 
 class ResourceLimits:
-    """No confinement, and so only for a worker that has a container to itself."""
+    """Resource limits with no confinement: only for a worker that has a container to itself."""
 
     def __init__(self, memory_bytes: int, disk_bytes: int) -> None:
         self._memory_bytes = memory_bytes
@@ -56,7 +56,7 @@ class ResourceLimits:
 
 
 class Confinement(ResourceLimits):
-    """Worked out once in the template, and applied in each fork in two stages."""
+    """Landlock and seccomp. Worked out once in the template, and applied in each fork by `prepare` and `complete`."""
 
     def __init__(self, memory_bytes: int, disk_bytes: int) -> None:
         machine = os.uname().machine
@@ -70,14 +70,14 @@ class Confinement(ResourceLimits):
 
     def prepare(self, folder: str) -> None:
         """All that can be done before the host says which paths to share."""
-        self._ruleset = landlock.Ruleset()
+        self._ruleset = kernel.LandlockRuleset()
         for path in self._readable:
-            self._ruleset.allow(path, landlock.READ)
-        self._ruleset.allow(folder, landlock.WRITE)
-        # scikit-learn reads it. The rule lasts only while /proc keeps the entry, hence the open descriptor.
+            self._ruleset.allow(path, kernel.READ)
+        self._ruleset.allow(folder, kernel.WRITE)
+        # scikit-learn reads this file. An open descriptor keeps its /proc entry, and so the rule, in place.
         os.open(_OWN_MAPS, os.O_PATH)
-        self._ruleset.allow(_OWN_MAPS, landlock.READ)
-        self._ruleset.allow(os.devnull, landlock.WRITE)
+        self._ruleset.allow(_OWN_MAPS, kernel.READ)
+        self._ruleset.allow(os.devnull, kernel.WRITE)
         super().prepare(folder)
         kernel.forbid_new_privileges()
         seccomp.install(self._filter)
@@ -87,7 +87,7 @@ class Confinement(ResourceLimits):
         if kernel.thread_count() != 1:
             raise OSError("a second thread is running, and would stay unconfined")
         for path in shared:
-            self._ruleset.allow(path, landlock.READ)
+            self._ruleset.allow(path, kernel.READ)
         self._ruleset.enforce()
         kernel.drop_capabilities(keep_reading=self._libraries_are_foreign or _belong_to_others(shared))
 
@@ -150,7 +150,7 @@ def _belong_to_others(paths: list[str]) -> bool:
 
 
 def _skipped_within(folder: str, change: Callable[..., None]) -> Callable[..., None]:
-    """The filter cannot tell whose mode or times are being set, and `shutil.copy` should work inside the folder."""
+    """Make `change` do nothing inside the folder. seccomp denies it on every path, which would break `shutil.copy`."""
 
     def skipped(path: Any, *args: Any, **kwargs: Any) -> None:
         if isinstance(path, int) or not Path(os.fsdecode(path)).resolve(strict=True).is_relative_to(folder):

@@ -1,13 +1,15 @@
-"""Raw system calls, and the per-process settings that need them."""
+"""Raw system calls, and what needs them: per-process settings, and Landlock's rules on which files may be opened."""
 
 import ctypes
 import os
 import signal
+import stat
 import struct
 import sys
 from contextlib import suppress
 
 assert sys.platform == "linux"
+
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
@@ -18,6 +20,16 @@ _PR_SET_NO_NEW_PRIVS = 38
 _MADV_COLLAPSE, _HUGE_PAGE = 25, 2**21
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH = 1 << 1, 1 << 2
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # The same on every architecture.
+_PATH_BENEATH = 1
+
+_WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(1, 6))
+_MAKE_DIR, _MAKE_REG, _MAKE_SYM, _REFER, _TRUNCATE = (1 << bit for bit in (7, 8, 12, 13, 14))
+_FILE_RIGHTS = _WRITE_FILE | _READ_FILE | _TRUNCATE
+
+READ = _READ_FILE | _READ_DIR
+WRITE = READ | _WRITE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _REFER | _TRUNCATE
 
 
 def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
@@ -59,7 +71,7 @@ def thread_count() -> int:
 
 
 def use_huge_pages() -> None:
-    """From Linux 6.1 on. A fork and its exit then handle the heap 2 MB at a time. A write still copies 4 KB."""
+    """Put the heap in 2 MB pages (Linux 6.1 on), which speeds up a fork and its exit. A write still copies 4 KB."""
     with open("/proc/self/maps") as maps:
         regions = [line.split() for line in maps]
     for addresses, rights, _, _, inode, *_ in regions:
@@ -68,3 +80,29 @@ def use_huge_pages() -> None:
             for page in range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE):
                 with suppress(OSError):
                     call("madvise", page, _HUGE_PAGE, _MADV_COLLAPSE)
+
+
+class LandlockRuleset:
+    """Denies everything that this kernel's Landlock can deny, but for what `allow` is told."""
+
+    def __init__(self) -> None:
+        abi = call("syscall", _CREATE_RULESET, None, 0, 1)  # Raises where the kernel has no Landlock.
+        self._handled = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
+        tcp, signals_and_abstract_sockets = 3 if abi >= 4 else 0, 3 if abi >= 6 else 0
+        attributes = struct.pack("QQQ", self._handled, tcp, signals_and_abstract_sockets)
+        self._descriptor = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+
+    def allow(self, path: str, rights: int) -> None:
+        """A path that is missing, or out of this user's reach, needs no rule."""
+        with suppress(FileNotFoundError, PermissionError, NotADirectoryError):
+            target = os.open(path, os.O_PATH)
+            try:
+                rights &= self._handled if stat.S_ISDIR(os.fstat(target).st_mode) else self._handled & _FILE_RIGHTS
+                call("syscall", _ADD_RULE, self._descriptor, _PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
+            finally:
+                os.close(target)
+
+    def enforce(self) -> None:
+        """Restricts the calling thread and the threads it starts later."""
+        call("syscall", _RESTRICT_SELF, self._descriptor, 0)
+        os.close(self._descriptor)

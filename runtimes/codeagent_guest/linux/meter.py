@@ -10,39 +10,38 @@ import sys
 import time
 from contextlib import suppress
 
-from codeagent_guest.usage import Usage
+from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage
 
 assert sys.platform == "linux"
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _STATE, _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 0, 11, 12, 17, 49
-_ENTRY_BYTES = 4096  # What even an empty file costs, so that the limit also bounds their number.
 _MAX_ENTRIES = 10_000
 _IDLE_SECONDS = 0.5
 _UNMEASURABLE = 2**63
 
 
-class Meter:
+class UsageMeter:
     def __init__(self, pid: int, folder: str) -> None:
         self._pid = pid
         self._folder = folder
-        self._last: Usage | None = None
-        self._next_look = 0.0
-        self._was_headless = False
+        self._last: ResourceUsage | None = None
+        self._next_measurement = 0.0
+        self._main_thread_had_ended = False
 
-    def read(self) -> Usage | None:
+    def read(self) -> ResourceUsage | None:
         if not (status := _status(self._pid)):
             return None
         threads = int(status[_THREADS])
         cpu_seconds = (int(status[_USER_TIME]) + int(status[_SYSTEM_TIME])) / _TICKS_PER_SECOND
-        # Filling a disk takes processor time, so an idle worker's folder needs only a rare look.
-        if self._last and self._last.cpu_seconds == cpu_seconds and time.monotonic() < self._next_look:
+        # Filling a disk takes processor time, so an idle worker's folder is measured less often.
+        if self._last and self._last.cpu_seconds == cpu_seconds and time.monotonic() < self._next_measurement:
             return self._last._replace(threads=threads)
-        self._next_look = time.monotonic() + _IDLE_SECONDS
+        self._next_measurement = time.monotonic() + _IDLE_SECONDS
         # Once the first thread has gone and left others running, /proc no longer shows the process's files.
-        hidden = status[_STATE] == b"Z" and threads > 1 and self._was_headless
-        self._was_headless = status[_STATE] == b"Z"
-        self._last = Usage(threads, _UNMEASURABLE if hidden else self._disk_bytes(), cpu_seconds)
+        hidden = status[_STATE] == b"Z" and threads > 1 and self._main_thread_had_ended
+        self._main_thread_had_ended = status[_STATE] == b"Z"
+        self._last = ResourceUsage(threads, _UNMEASURABLE if hidden else self._disk_bytes(), cpu_seconds)
         return self._last
 
     def _disk_bytes(self) -> int:
@@ -50,7 +49,7 @@ class Meter:
         for measure in (self._listed_bytes, self._deleted_bytes):
             try:
                 total += measure()
-            except OSError as error:  # Mostly, the worker has just ended.
+            except OSError as error:  # Usually this means that the worker has just ended.
                 total += _UNMEASURABLE if error.errno == errno.ENAMETOOLONG else 0
         return total
 
@@ -64,7 +63,7 @@ class Meter:
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
                     with suppress(FileNotFoundError):
-                        total += max(entry.stat(follow_symlinks=False).st_size, _ENTRY_BYTES)
+                        total += max(entry.stat(follow_symlinks=False).st_size, ENTRY_BYTES)
         return total
 
     def _deleted_bytes(self) -> int:

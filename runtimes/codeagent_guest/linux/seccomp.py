@@ -14,7 +14,6 @@ import termios
 assert sys.platform == "linux"
 
 from codeagent_guest.linux.kernel import call
-from codeagent_guest.linux.syscalls import GUARDED, HARMLESS
 
 # For each machine: its column in the tables of numbers, and its audit identifier.
 ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
@@ -28,10 +27,151 @@ _THREAD = 0x10D00  # CLONE_VM, CLONE_FILES, CLONE_SIGHAND and CLONE_THREAD
 _NAMESPACES = 0x7E020000
 
 Instruction = tuple[int, int, int, int]
-Program = list[Instruction]
+Instructions = list[Instruction]
+
+# System call numbers, as (x86-64, aarch64). `None` means that the architecture has no such call.
+# The harmless ones act only on the process itself, on its descriptors, or on paths that Landlock checks.
+HARMLESS: dict[str, tuple[int, int | None]] = {
+    "read": (0, 63),
+    "write": (1, 64),
+    "readv": (19, 65),
+    "writev": (20, 66),
+    "pread64": (17, 67),
+    "pwrite64": (18, 68),
+    "lseek": (8, 62),
+    "close": (3, 57),
+    "close_range": (436, 436),
+    "dup": (32, 23),
+    "dup2": (33, None),
+    "dup3": (292, 24),
+    "pipe": (22, None),
+    "pipe2": (293, 59),
+    "sendfile": (40, 71),
+    "fsync": (74, 82),
+    "fdatasync": (75, 83),
+    "ftruncate": (77, 46),
+    "flock": (73, 32),
+    "fadvise64": (221, 223),
+    "stat": (4, None),
+    "lstat": (6, None),
+    "fstat": (5, 80),
+    "newfstatat": (262, 79),
+    "statx": (332, 291),
+    "statfs": (137, 43),
+    "fstatfs": (138, 44),
+    "access": (21, None),
+    "faccessat": (269, 48),
+    "faccessat2": (439, 439),
+    "readlink": (89, None),
+    "readlinkat": (267, 78),
+    "getdents": (78, None),
+    "getdents64": (217, 61),
+    "getcwd": (79, 17),
+    "chdir": (80, 49),
+    "fchdir": (81, 50),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
+    "rmdir": (84, None),
+    "link": (86, None),
+    "linkat": (265, 37),
+    "symlink": (88, None),
+    "symlinkat": (266, 36),
+    "munmap": (11, 215),
+    "mremap": (25, 216),
+    "mprotect": (10, 226),
+    "madvise": (28, 233),
+    "msync": (26, 227),
+    "brk": (12, 214),
+    "membarrier": (324, 283),
+    "futex": (202, 98),
+    "set_robust_list": (273, 99),
+    "set_tid_address": (218, 96),
+    "rseq": (334, 293),
+    "sched_yield": (24, 124),
+    "sched_getaffinity": (204, 123),
+    "getcpu": (309, 168),
+    "exit": (60, 93),
+    "exit_group": (231, 94),
+    "restart_syscall": (219, 128),
+    "rt_sigaction": (13, 134),
+    "rt_sigprocmask": (14, 135),
+    "rt_sigreturn": (15, 139),
+    "rt_sigpending": (127, 136),
+    "rt_sigsuspend": (130, 133),
+    "rt_sigtimedwait": (128, 137),
+    "sigaltstack": (131, 132),
+    "alarm": (37, None),
+    "setitimer": (38, 103),
+    "getitimer": (36, 102),
+    "pause": (34, None),
+    "poll": (7, None),
+    "ppoll": (271, 73),
+    "select": (23, None),
+    "pselect6": (270, 72),
+    "epoll_create1": (291, 20),
+    "epoll_ctl": (233, 21),
+    "epoll_wait": (232, None),
+    "epoll_pwait": (281, 22),
+    "eventfd2": (290, 19),
+    "sendto": (44, 206),
+    "recvfrom": (45, 207),
+    "shutdown": (48, 210),
+    "getsockname": (51, 204),
+    "getpeername": (52, 205),
+    "getsockopt": (55, 209),
+    "clock_gettime": (228, 113),
+    "clock_getres": (229, 114),
+    "clock_nanosleep": (230, 115),
+    "nanosleep": (35, 101),
+    "gettimeofday": (96, 169),
+    "time": (201, None),
+    "times": (100, 153),
+    "getrusage": (98, 165),
+    "getrlimit": (97, 163),
+    "getrandom": (318, 278),
+    "uname": (63, 160),
+    "sysinfo": (99, 179),
+    "getpid": (39, 172),
+    "getppid": (110, 173),
+    "gettid": (186, 178),
+    "getuid": (102, 174),
+    "geteuid": (107, 175),
+    "getgid": (104, 176),
+    "getegid": (108, 177),
+    "getgroups": (115, 158),
+    "capget": (125, 90),
+    "capset": (126, 91),
+    "landlock_add_rule": (445, 445),
+    "landlock_restrict_self": (446, 446),
+}
+
+# The filter has a rule of its own for each of these.
+GUARDED: dict[str, tuple[int, int | None]] = {
+    "mmap": (9, 222),
+    "open": (2, None),
+    "openat": (257, 56),
+    "mkdir": (83, None),
+    "mkdirat": (258, 34),
+    "umask": (95, 166),
+    "clone": (56, 220),
+    "kill": (62, 129),
+    "tgkill": (234, 131),
+    "prlimit64": (302, 261),
+    "socketpair": (53, 199),
+    "fcntl": (72, 25),
+    "ioctl": (16, 29),
+    "clone3": (435, 435),
+    "openat2": (437, 437),
+    "listxattr": (194, 11),
+    "llistxattr": (195, 12),
+    "flistxattr": (196, 13),
+}
 
 
-def _verdict(action: int) -> Program:
+def _verdict(action: int) -> Instructions:
     return [(_RETURN, 0, 0, action)]
 
 
@@ -39,15 +179,15 @@ _ALLOWED, _DENIED = _verdict(_ALLOW), _verdict(_FAIL | errno.EPERM)
 
 
 def _when(
-    argument: int, values: list[int], then: Program = _ALLOWED, otherwise: Program = _DENIED, mask: int = 0
-) -> Program:
+    argument: int, values: list[int], then: Instructions = _ALLOWED, otherwise: Instructions = _DENIED, mask: int = 0
+) -> Instructions:
     """Branch on the low 32 bits of an argument, which is all that the kernel reads of those tested here."""
     load = [(_LOAD, 0, 0, _ARGUMENTS + 8 * argument), *([(_AND, 0, 0, mask)] if mask else [])]
     tests = [(_IF_EQUAL, len(values) - 1 - at + len(otherwise), 0, value) for at, value in enumerate(values)]
     return [*load, *tests, *otherwise, *then]
 
 
-def _rules() -> dict[str, Program]:
+def _rules() -> dict[str, Instructions]:
     # Before Landlock's third version, opening for reading with O_TRUNC empties any file that can be read.
     truncating = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE]
     # Not F_SETOWN, which signals other processes, nor leases and pipe sizes.
@@ -62,7 +202,7 @@ def _rules() -> dict[str, Program]:
         "mkdir": _when(1, [0o700], mask=0o700),
         "mkdirat": _when(2, [0o700], mask=0o700),
         "umask": _when(0, [0], mask=0o700),
-        # Shared anonymous memory stays allocated while one page of it is mapped, out of the memory limit's sight.
+        # Shared anonymous memory stays allocated while one page of it is mapped, and escapes the memory limit.
         "mmap": _when(3, [shared_anonymous], _verdict(_FAIL | errno.ENOMEM), _ALLOWED, mask=shared_anonymous),
         "clone": _when(0, [_THREAD], mask=_THREAD | _NAMESPACES),
         "kill": _when(0, [_OWN_PID]),
@@ -72,13 +212,13 @@ def _rules() -> dict[str, Program]:
         "socketpair": _when(0, [socket.AF_UNIX], _when(1, [socket.SOCK_STREAM], mask=0xF)),
         "fcntl": _when(1, controls + locks),
         "ioctl": _when(1, requests, otherwise=_verdict(_FAIL | errno.ENOTTY)),
-        # Their arguments are out of a filter's sight. On ENOSYS, the C library falls back to the older call.
+        # A filter cannot read these calls' arguments. On ENOSYS, the C library falls back to the older call.
         **dict.fromkeys(["clone3", "openat2"], _verdict(_FAIL | errno.ENOSYS)),
         **dict.fromkeys(["listxattr", "llistxattr", "flistxattr"], _verdict(_FAIL | errno.ENOTSUP)),
     }
 
 
-def _search(spans: list[tuple[int, Program]]) -> Program:
+def _search(spans: list[tuple[int, Instructions]]) -> Instructions:
     """A binary search for the span that holds the call's number. The kernel installs a shallow filter faster."""
     if len(spans) == 1:
         return spans[0][1]
@@ -91,7 +231,7 @@ def build_filter(machine: str) -> bytes:
     column, audit_identifier = ARCHITECTURES[machine]
     rules = {numbers[column]: _ALLOWED for numbers in HARMLESS.values()}
     rules |= {GUARDED[name][column]: rule for name, rule in _rules().items()}
-    spans: list[tuple[int, Program]] = []
+    spans: list[tuple[int, Instructions]] = []
     for number in range(512):  # The last span is a denial, and takes in every higher number, x32's too.
         rule = rules.get(number, _DENIED)
         if not spans or spans[-1][1] != rule:

@@ -18,26 +18,30 @@ import socket
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO, NoReturn
 
 # ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
 assert sys.platform == "linux"
 
 from codeagent_guest.artifacts import SCRATCH
-from codeagent_guest.executor import Dialect
-from codeagent_guest.folders import remove_folder
+from codeagent_guest.executor import PythonDialect
+from codeagent_guest.libraries import reseed_after_fork
+from codeagent_guest.link import Link
 from codeagent_guest.linux import kernel
 from codeagent_guest.linux.confinement import Confinement, ResourceLimits
-from codeagent_guest.linux.worker import run_worker, use_scratch
-from codeagent_guest.warming import ENVIRONMENT, rehearse, warm
+from codeagent_guest.resources import remove_folder
+from codeagent_guest.session import GuestSession
+from codeagent_guest.warming import rehearse, warm
 
 _REAP_SECONDS = 0.005
 
+_CHANNEL = 3
 
-class Template:
-    """Forks confined workers and clears up after them, whatever carries their sockets to the host."""
 
-    def __init__(self, settings: dict[str, Any], dialect: Dialect) -> None:
+class TemplateServer:
+    """Forks confined workers, and clears up after them."""
+
+    def __init__(self, settings: dict[str, Any], dialect: PythonDialect) -> None:
         """Raises `OSError` unless confinement is proved to work."""
         self._root: str = settings["root"]
         self._dialect = dialect
@@ -48,14 +52,13 @@ class Template:
         scratch = os.path.join(self._root, SCRATCH)
         os.mkdir(scratch)
         os.chdir(scratch)
-        use_scratch(scratch)
-        os.environ.update(ENVIRONMENT)
+        _use_scratch(scratch)
         kind = ResourceLimits if settings.get("alone_in_container") else Confinement
         self._confinement = kind(settings["memory_bytes"], settings["disk_bytes"])
         self._confinement.prove(self._root)
 
     def load(self, groups: list[str]) -> None:
-        gc.disable()  # Nearly all that imports make is kept.
+        gc.disable()  # Imports make little garbage, so collecting would only cost time.
         warm(groups)
         for _ in range(10):  # Enough for the interpreter to specialise its code, which writes to it.
             rehearse(self._dialect)
@@ -70,7 +73,7 @@ class Template:
         template_pid = os.getpid()
         with theirs:
             if (pid := os.fork()) == 0:
-                run_worker(theirs.fileno(), self._root, template_pid, self._confinement, self._dialect)
+                _run_worker(theirs.fileno(), self._root, template_pid, self._confinement, self._dialect)
         self._workers.add(pid)
         return pid, ours
 
@@ -103,11 +106,11 @@ def main(settings: dict[str, Any]) -> None:
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A host that ignores it would pass that on.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the host ignores this signal, that is inherited.
     os.umask(0o077)
     try:
         dialect, *arguments = settings["dialect"].split()
-        template = Template(settings, pkgutil.resolve_name(dialect)(*arguments))
+        template = TemplateServer(settings, pkgutil.resolve_name(dialect)(*arguments))
     except Exception as error:
         control.send(f"{error}".encode()[:1000] or repr(error).encode())
     else:
@@ -118,7 +121,7 @@ def main(settings: dict[str, Any]) -> None:
     os._exit(0)  # The host is waiting, and unloading the libraries is slow.
 
 
-def _serve(control: socket.socket, template: Template, groups: list[str]) -> None:
+def _serve(control: socket.socket, template: TemplateServer, groups: list[str]) -> None:
     try:
         control.send(b"ready")
         template.load(groups)
@@ -136,7 +139,7 @@ def _serve(control: socket.socket, template: Template, groups: list[str]) -> Non
         template.close()
 
 
-def _hand_over_worker(control: socket.socket, template: Template) -> None:
+def _hand_over_worker(control: socket.socket, template: TemplateServer) -> None:
     try:
         pid, channel = template.fork()
     except OSError as error:  # The machine is out of processes or memory. Running sandboxes should go on.
@@ -144,3 +147,53 @@ def _hand_over_worker(control: socket.socket, template: Template) -> None:
         return
     with channel:
         socket.send_fds(control, [b"%d" % pid], [channel.fileno()])
+
+
+def _run_worker(
+    channel: int, root: str, template_pid: int, confinement: ResourceLimits, dialect: PythonDialect
+) -> NoReturn:
+    """In a fork: close every descriptor but the socket `channel`, confine to `root/PID`, and serve one sandbox."""
+    try:
+        kernel.die_with_parent()  # This follows the forking thread, which is the template's only one.
+        if os.getppid() == template_pid:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _keep_only(channel)
+            confinement.prepare(_enter_folder(root))
+            reseed_after_fork()
+            if not select.select([_CHANNEL], [], [], 0)[0]:
+                rehearse(dialect)
+            with open(_CHANNEL, "rb") as reader, open(_CHANNEL, "wb", closefd=False) as writer:
+                GuestSession(Link(reader, writer), dialect, _capture_descriptors()).serve(confinement.complete)
+    finally:
+        os._exit(1)
+
+
+def _keep_only(channel: int) -> None:
+    """Descriptors 0 to 2 are already the null device."""
+    os.dup2(channel, _CHANNEL)
+    os.closerange(_CHANNEL + 1, os.sysconf("SC_OPEN_MAX"))
+
+
+def _capture_descriptors() -> BinaryIO:
+    """Point descriptors 1 and 2 at a pipe, which drops what it cannot hold until the step ends."""
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    os.dup2(writer, 1)
+    os.dup2(writer, 2)
+    return open(reader, "rb", 0)
+
+
+def _enter_folder(root: str) -> str:
+    folder = os.path.join(root, str(os.getpid()))
+    os.mkdir(folder)
+    os.chdir(folder)
+    os.mkdir(SCRATCH)
+    _use_scratch(os.path.join(folder, SCRATCH))
+    with suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
+        score.write(b"1000")  # If the machine runs out of memory, this process goes before the host.
+    return folder
+
+
+def _use_scratch(folder: str) -> None:
+    os.environ.update(HOME=folder, TMPDIR=folder)
+    if tempfile := sys.modules.get("tempfile"):
+        tempfile.tempdir = folder  # type: ignore[attr-defined]

@@ -1,23 +1,32 @@
 """Which attributes code may read and write.
 
 Most names are harmless on any object, and compile to plain look-ups. The rest work only on the code's own objects.
+Ownership is read from the type's real members, since a metaclass could lie about them.
 """
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from string import Formatter
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, WrapperDescriptorType
-from typing import Any
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    GenericAlias,
+    MethodType,
+    MethodWrapperType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any, Generic, Protocol
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
 from codeagent_guest.restricted.imports import View
-from codeagent_guest.restricted.ownership import ancestors, is_class, is_own, is_own_class, owns_attribute
-from codeagent_guest.restricted.refusals import Refused, refusal
+from codeagent_guest.restricted.vetted import Refused, refusal
+from codeagent_guest.wire.types import Record
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or"
 _PROTOCOLS = """
@@ -37,7 +46,7 @@ _HARMLESS = frozenset(
     + ["_member_map_", "_member_names_", "_name_", "_value_", "_value2member_map_"]
 )
 _FORMATTING = frozenset({"format", "format_map"})
-_LEADING_OUT = {
+_ESCAPE_ROUTES = {
     *INSPECT_ATTRIBUTES,  # Frames and code.
     "obj",  # On an AttributeError, whatever a library was looking at.
     "fget",  # Some of pathlib's are real attrgetters.
@@ -49,9 +58,12 @@ _ALWAYS_WRITABLE = frozenset({"__cause__", "__context__", "__suppress_context__"
 _NEVER_WRITABLE = frozenset({"__class__", "__bases__", "__code__"})
 _MISSING: Any = object()
 
+ancestors: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+members: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__
+
 
 def is_free_to_read(name: str) -> bool:
-    return name in _HARMLESS or not (name.startswith("_") or name in _LEADING_OUT or name in _FORMATTING)
+    return name in _HARMLESS or not (name.startswith("_") or name in _ESCAPE_ROUTES or name in _FORMATTING)
 
 
 def is_free_to_write(name: str) -> bool:
@@ -102,7 +114,7 @@ def guard(target: Any) -> Any:
 
 
 def guard_private(target: Any) -> Any:
-    """For a name that is no dunder. An object that inherits from no library has only the code's own."""
+    """`guard` for a `_private` name. An object whose classes are all the code's own needs no guard."""
     kind = type(target)
     if type(kind) is type:  # Another metaclass could claim to equal a class in the set.
         if kind in _wholly_own:
@@ -113,7 +125,7 @@ def guard_private(target: Any) -> Any:
 
 
 def _exact(name: str) -> str:
-    """A subclass of str could show the policy one name and Python another."""
+    """The name as a plain str, since a subclass could show the policy one name and Python another."""
     if not issubclass(type(name), str):
         raise TypeError(f"attribute name must be string, not {type(name).__name__!r}")
     return str.__str__(name)
@@ -134,7 +146,7 @@ def _vetted(target: Any, name: str, value: Any) -> Any:
         return _checked_accessor(value)
     if name == "__subclasses__" and is_class(target) and is_own(target):
         return lambda: type.__subclasses__(target)
-    raise _not_yours("read", target, name)
+    raise _attribute_refusal("read", target, name)
 
 
 def _is_own_function(value: Any) -> bool:
@@ -146,10 +158,10 @@ def _writable(target: Any, name: str) -> str:
     name = _exact(name)
     if is_free_to_write(name) or (is_own(target) and name not in _NEVER_WRITABLE):
         return name
-    raise _not_yours("changed", target, name)
+    raise _attribute_refusal("changed", target, name)
 
 
-def _not_yours(verb: str, target: Any, name: str) -> Refused:
+def _attribute_refusal(verb: str, target: Any, name: str) -> Refused:
     return refusal(
         f"The attribute {name!r} of a {type(target).__name__} cannot be {verb} here: it is internal to Python or to a "
         "library. Use public attributes and methods, attributes that your own classes define, or [name] for a column."
@@ -165,7 +177,7 @@ def _checked_accessor(method: Any) -> Callable[..., Any]:
 
 
 def _checked_formatter(method: Any) -> Any:
-    """Judged by what the look-up gave, since an alias or a subclass can hand out str's own method."""
+    """Checks the method found and not its owner, since an alias or a subclass can hand out str's own `format`."""
     if method is str.format or method is str.format_map:
         return lambda text, /, *args, **kwargs: _checked_formatter(method.__get__(text))(*args, **kwargs)
     is_bound = type(method) is BuiltinMethodType and issubclass(type(method.__self__), str)
@@ -187,3 +199,45 @@ def guarded_field(template: str) -> str | None:
     except ValueError:  # Formatting stops at the same place, with its own message.
         pass
     return None
+
+
+def module_of(kind: type) -> str:
+    name = members(kind).get("__module__")
+    return name if type(name) is str else "builtins"
+
+
+def is_own_class(kind: type) -> bool:
+    return module_of(kind) == "__main__"
+
+
+def is_class(target: object) -> bool:
+    return issubclass(type(target), type)
+
+
+def is_alias(target: object) -> bool:
+    """Whether the object passes look-ups on to another, as `list[int]` does, or is some other part of a type hint."""
+    kind = type(target)
+    bases: tuple[object, ...] = tuple(base for base in ancestors(kind) if module_of(base) == "typing")
+    return issubclass(kind, (GenericAlias, super)) or any(
+        base is not Generic and base is not Protocol for base in bases
+    )
+
+
+def is_own(target: Any) -> bool:
+    """Whether the code made the object. The host's records count too, as they hold only data."""
+    kind = type(target)
+    if kind is FunctionType:
+        return bool(target.__globals__.get("__name__") == "__main__")
+    if is_class(target):
+        return is_own_class(target)
+    return (is_own_class(kind) or issubclass(kind, (Record, SimpleNamespace))) and not is_alias(target)
+
+
+def owns_attribute(target: Any, name: str) -> bool:
+    """Whether the object is the code's own, and the attribute is not inherited from a class that is not."""
+    if type(target) is super:
+        target = target.__self_class__  # type: ignore[attr-defined]
+    if not is_own(target):
+        return False
+    classes = ancestors(type(target)) + (ancestors(target) if is_class(target) else ())
+    return not any(name in members(kind) and not is_own_class(kind) for kind in classes)

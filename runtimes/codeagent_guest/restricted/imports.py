@@ -8,8 +8,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from codeagent_guest.restricted.refusals import refusal
-from codeagent_guest.restricted.vetted import VETTED
+from codeagent_guest.restricted.vetted import VETTED, refusal
 
 
 class View(ModuleType):
@@ -52,7 +51,7 @@ class Imports:
         if name not in self._views:
             module = importlib.import_module(name)
             self._views[name] = view = View(name, module.__doc__)
-            # Not in the class, which the code can reach and could call with any module's name.
+            # These are set on the instance, since the code can reach the class and could pass it any module's name.
             vars(view).update(
                 __getattr__=partial(self._member, name, module),
                 __dir__=partial(self._names, name),
@@ -82,7 +81,7 @@ class Imports:
         elif not (self._is_trusted(path) or name == "__version__" or name in self._names(home)):
             raise refusal(f"{path} cannot be used here. Of {home}, use only: {', '.join(self._names(home))}.")
         value = self._substitutes.get(path, value)
-        if home != "sys":  # Its streams change.
+        if home != "sys":  # Not cached for sys, whose streams change.
             vars(self._views[home])[name] = value
         return value
 

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from codeagent_guest.folders import remove_folder
+from codeagent_guest.resources import remove_folder
 
 
 def main(settings: dict[str, Any]) -> None:

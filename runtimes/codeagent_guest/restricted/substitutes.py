@@ -12,15 +12,22 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from codeagent_guest.restricted.attributes import is_free_to_read, read, write
-from codeagent_guest.restricted.ownership import is_alias, is_own, module_of, owns_attribute
-from codeagent_guest.restricted.refusals import refusal
+from codeagent_guest.restricted.attributes import (
+    is_alias,
+    is_free_to_read,
+    is_own,
+    module_of,
+    owns_attribute,
+    read,
+    write,
+)
+from codeagent_guest.restricted.vetted import refusal
 
 _UNTRUSTED = {*sys.stdlib_module_names, "__main__", "codeagent_guest", "RestrictedPython"}
 
 
 def substitutes(execute: Callable[..., None]) -> dict[str, Any]:
-    """By dotted name. `execute` stands for `exec`, and compiles by the policy."""
+    """Each substitute by its dotted name. `execute` replaces `exec`, and compiles under the policy."""
     copying = runpy.run_module("copy", {"getattr": _read_for_copying, "setattr": write}, "copy")
     records = _rebound_module(
         dataclasses,
@@ -30,7 +37,7 @@ def substitutes(execute: Callable[..., None]) -> dict[str, Any]:
         copy=SimpleNamespace(**copying),
         builtins=SimpleNamespace(object=object),
     )
-    _mend_enum()
+    _guard_enum()
     return {
         **{f"copy.{name}": copying[name] for name in ("copy", "deepcopy")},
         **{f"dataclasses.{name}": records[name] for name in ("asdict", "astuple", "dataclass", "replace")},
@@ -43,8 +50,8 @@ def substitutes(execute: Callable[..., None]) -> dict[str, Any]:
     }
 
 
-def _mend_enum() -> None:
-    """Its properties read an attribute by a name that the code can change, and its reducers hand out `getattr`."""
+def _guard_enum() -> None:
+    """enum's properties read an attribute by a name that the code can change, and its reducers return `getattr`."""
 
     def set_unless_reducer(target: Any, name: str, value: Any) -> None:
         if name != "__reduce_ex__":
@@ -116,7 +123,7 @@ def _check_state(original: Any, state: Any) -> None:
 
 
 def _is_of_trusted_library(target: Any) -> bool:
-    """Such a package is loaded only if the user or the kernel's confinement vouches for it."""
+    """A third-party package is loaded only if the user has allowed it, or the kernel confines the worker."""
     module = module_of(kind := type(target))
     is_genuine = getattr(sys.modules.get(module), kind.__name__, None) is kind  # A class can claim any module.
     return is_genuine and module.partition(".")[0] not in _UNTRUSTED
@@ -175,7 +182,7 @@ class cached_property:
 
 
 def _redirecting(stream: str) -> Callable[[Any], Any]:
-    """A subclass of the original could name any attribute of `sys`."""
+    """Replaces `redirect_stdout` or `redirect_stderr`, whose subclasses could set any attribute of `sys`."""
 
     @contextlib.contextmanager
     def redirect(target: Any) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""What code may import."""
+"""The modules and built-in functions that code may use, and the exception that refuses anything else."""
 
 # Each module's vetted names. A star is its whole documented interface, for modules that only compute.
 VETTED = {
@@ -87,3 +87,27 @@ WITHHELD = {
     **dict.fromkeys(["globals", "locals"], _NO_SCOPES),
     **dict.fromkeys(["breakpoint", "help"], "Print what you want to see."),
 }
+
+_refusals: list[BaseException] = []
+
+
+class Refused(BaseException):
+    """The policy's refusal. The step fails even if the code catches it, as its result could differ from CPython's."""
+
+    __module__ = "builtins"
+
+
+def refusal(message: str) -> Refused:
+    refused = Refused(message)
+    if not _refusals:
+        _refusals.append(refused)
+    return refused
+
+
+def forget_refusals() -> None:
+    _refusals.clear()
+
+
+def raise_if_refused() -> None:
+    if _refusals:
+        raise _refusals.pop()

@@ -1,1 +1,1 @@
-"""The wire format: the only part of the guest that the host imports."""
+"""The wire format, which the host imports too."""

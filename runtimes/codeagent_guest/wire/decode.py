@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import json
+import keyword
 from collections import Counter, OrderedDict, deque
 from collections.abc import Mapping
-from functools import cache
+from enum import Enum, IntEnum, StrEnum
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
 from codeagent_guest.wire import scalars
 from codeagent_guest.wire.keys import HashingBudget
-from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, Builder, Malformed, NamedRow, TooLarge
+from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, Builder, Malformed, NamedRow, Record, TooLarge
 
 _MAX_JSON_DEPTH = 3 * MAX_DEPTH + 10  # A tagged container is three levels of JSON.
 _SIMPLIFY = bytes.maketrans(b"123456789{}:", b"000000000[],")
@@ -38,6 +41,19 @@ def decode(data: bytes | bytearray, builders: Mapping[str, Builder], max_items: 
         raise Malformed(f"{type(error).__name__}: {str(error)[:200]}") from error
 
 
+def stand_in_builders(max_classes: int | None) -> dict[str, Builder]:
+    """For what `encode` writes with `keep_classes`. These make classes, so they are never for a guest's bytes."""
+    record_class = lru_cache(max_classes)(_record_class)
+
+    def record(name: str, keys: dict[str, str], attributes: dict[str, Any]) -> Record:
+        computed = tuple(each for each in attributes if each not in keys) if len(attributes) > len(keys) else ()
+        made = object.__new__(record_class(name, tuple(keys.items()), computed))
+        vars(made).update(attributes)
+        return made
+
+    return {"record": Builder(record, (str, dict, dict)), "enum": Builder(_member, (str, str, str, object))}
+
+
 class _Decoder:
     def __init__(self, binary: memoryview, builders: Mapping[str, Builder], max_items: int | None) -> None:
         self._binary = binary
@@ -48,13 +64,13 @@ class _Decoder:
 
     def read(self, text: bytes) -> Any:
         if self._max_items is not None:
-            self._survey(text)
+            self._check_outline(text)
         value = json.JSONDecoder(object_hook=self._object).decode(text.decode("utf-8", "surrogatepass"))
         if self._binary:
             raise Malformed("there are bytes after the value")
         return value
 
-    def _survey(self, text: bytes) -> None:
+    def _check_outline(self, text: bytes) -> None:
         """Refuse what the JSON parser would choke on, by the brackets, commas and digits outside strings."""
         outline = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SIMPLIFY, _IRRELEVANT)
         self._spend(outline.count(b'"') // 4)
@@ -129,6 +145,28 @@ def _row(names: list[Any], items: list[Any]) -> NamedRow:
     row = NamedRow(items)
     row._fields = tuple(names)
     return row
+
+
+def _record_class(name: str, pairs: tuple[tuple[str, str], ...], computed: tuple[str, ...]) -> type[Record]:
+    """A real dataclass, so that `asdict`, `replace` and `pd.DataFrame(records)` work."""
+    keys = dict(pairs)
+    fields = [field for field in keys if field.isidentifier() and not keyword.iskeyword(field)]
+    # Without a default of its own, a field would take a method of Record as one.
+    declared = [(field, Any, dataclasses.field(default=None)) for field in fields]
+    namespace = {"_keys": keys, "model_computed_fields": computed}
+    return dataclasses.make_dataclass(name, declared, bases=(Record,), namespace=namespace, unsafe_hash=True)
+
+
+_members: dict[tuple[str, ...], Any] = {}
+
+
+def _member(class_name: str, base: str, name: str, value: Any) -> Any:
+    """An enum member with the same name and value. Its class knows of no other members."""
+    key = class_name, base, name, repr(value)
+    if key not in _members:
+        kind: Any = {"str": StrEnum, "int": IntEnum}.get(base, Enum)
+        _members[key] = kind(class_name, {name: value})[name]
+    return _members[key]
 
 
 _BUILDERS = scalars.BUILDERS | {

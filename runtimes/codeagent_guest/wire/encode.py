@@ -166,7 +166,7 @@ def _is_record(value: Any) -> bool:
 
 
 def _is_bulky(value: Any) -> bool:
-    """Such a value always has an encoding, and describing it may copy all of it."""
+    """A frame, array or image always has an encoding, and describing it may copy all of it."""
     return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for module, name in _BULKY)
 
 

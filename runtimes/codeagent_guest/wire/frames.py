@@ -12,7 +12,7 @@ from codeagent_guest.wire.types import Malformed, TooLarge
 HEADER = struct.Struct("<BQ")
 
 
-class Kind(IntEnum):
+class FrameKind(IntEnum):
     OPEN = 1  # {paths, seed, result_bytes, functions}
     SYMBOLS = 2  # {name: value}
     RUN = 3  # [code, variable, preview]
@@ -22,7 +22,7 @@ class Kind(IntEnum):
     DONE = 7  # [value, assigned, preview, [[name, bytes]], None or [code, type, message, traceback, line]]
 
 
-def frame(kind: Kind, payload: bytes) -> list[bytes]:
+def frame(kind: FrameKind, payload: bytes) -> list[bytes]:
     """The pieces to write. A small frame is one piece, and a large one is not copied."""
     header = HEADER.pack(kind, len(payload))
     return [header + payload] if len(payload) < 65536 else [header, payload]
@@ -43,16 +43,16 @@ class FrameReader:
     def feed(self, data: bytes) -> None:
         self._buffer += data
 
-    def peek(self) -> Kind | None:
+    def peek(self) -> FrameKind | None:
         """The kind of the next frame, once all of it is here."""
         if len(self._buffer) < HEADER.size:
             return None
         kind, size = HEADER.unpack_from(self._buffer)
-        if not Kind.OPEN <= kind <= Kind.DONE:
+        if not FrameKind.OPEN <= kind <= FrameKind.DONE:
             raise Malformed(f"there is no frame of kind {kind}")
         if size > self._max_bytes:
             raise TooLarge(f"a frame of {size:,} bytes is over the limit of {self._max_bytes:,}")
-        return Kind(kind) if len(self._buffer) >= HEADER.size + size else None
+        return FrameKind(kind) if len(self._buffer) >= HEADER.size + size else None
 
     def pop(self) -> bytearray:
         """The payload of the frame that `peek` announced."""

@@ -35,7 +35,7 @@ def _compares_quickly(key: Any, in_set: bool = False) -> bool:
 
 
 class HashingBudget:
-    """Distinct hashes can still share a probe sequence, which only the clock shows."""
+    """Limits the time spent inserting keys, since distinct hashes can still share a probe sequence."""
 
     def __init__(self) -> None:
         self._seconds = 0.5

@@ -69,7 +69,7 @@ class Record:
         return {name: _dumped(_values_of(self)[name]) for name in self._keys}
 
 
-# Unlike `vars`, it takes only a record. Restricted code could call the methods above on any object.
+# Unlike `vars`, this takes only a record. Restricted code could call the methods above on any object.
 _values_of = vars(Record)["__dict__"].__get__
 
 

@@ -18,8 +18,8 @@ import pytest
 
 from codeagent.core.errors import ErrorCode, SandboxError
 from codeagent.sandbox import DockerRuntime, SandboxLimits
+from codeagent.sandbox.docker.container import SHARED_CAPACITY
 from codeagent.sandbox.docker.engine import LABEL
-from codeagent.sandbox.docker.fleet import PLACES
 from tests.support.docker_engine import NO_LANDLOCK, ROOT_IMAGE, Engine, docker_runtime
 from tests.support.runtimes import run, value_of, wait_until
 
@@ -61,7 +61,7 @@ def test_sandboxes_share_a_container_only_where_they_are_confined(shared, alone,
 
 def test_a_container_of_ones_own_was_started_ahead(alone, client):
     value_of(alone, "1")
-    wait_until(lambda: all(container._greeted.is_set() for container in alone._fleet._containers))
+    wait_until(lambda: all(container._is_ready.is_set() for container in alone._pool._containers))
     ahead = {container["Id"][:12] for container in client.api.containers()}
     assert value_of(alone, CONTAINER) in ahead
 
@@ -262,7 +262,7 @@ def test_a_forked_host_gets_its_own_container_and_leaves_its_parents_alone(share
 
 
 def test_a_burst_spills_into_more_containers_and_waits_without_a_thread_each(client):
-    count = 2 * PLACES + 1
+    count = 2 * SHARED_CAPACITY + 1
 
     async def main(runtime):
         everyone = asyncio.Barrier(count)

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from codeagent.sandbox import SandboxLimits
 from codeagent.sandbox.docker.worker import ContainerWorker
-from codeagent_guest.container.messages import CHUNK, HEADER, Message, Splitter, pack
+from codeagent_guest.container.messages import CHUNK, HEADER, MessageKind, Splitter, pack
 
 
-@given(st.lists(st.tuples(st.sampled_from(Message), st.integers(0, 2**40), st.binary())), st.integers(1, 40))
+@given(st.lists(st.tuples(st.sampled_from(MessageKind), st.integers(0, 2**40), st.binary())), st.integers(1, 40))
 def test_messages_survive_any_cutting(messages, step):
     stream, splitter = b"".join(pack(*message) for message in messages), Splitter(HEADER)
     pieces = [stream[at : at + step] for at in range(0, len(stream), step)]
@@ -18,17 +18,17 @@ def test_messages_survive_any_cutting(messages, step):
 
 def test_an_oversized_message_is_refused_by_its_header():
     with pytest.raises(ValueError, match="too large"):
-        list(Splitter(HEADER).feed(HEADER.pack(Message.DATA, 1, 2**31)))
+        list(Splitter(HEADER).feed(HEADER.pack(MessageKind.DATA, 1, 2**31)))
 
 
 @pytest.mark.parametrize(
     "messages",
     [
-        [(Message.DATA, bytes(CHUNK))] * 5,
-        [(Message.TAKEN, b"")],
-        [(Message.USAGE, b'["many", 0, 0]')],
-        [(Message.ENDED, b"[]")],
-        [(Message.OPEN, b"")],
+        [(MessageKind.DATA, bytes(CHUNK))] * 5,
+        [(MessageKind.TAKEN, b"")],
+        [(MessageKind.USAGE, b'["many", 0, 0]')],
+        [(MessageKind.ENDED, b"[]")],
+        [(MessageKind.OPEN, b"")],
     ],
     ids=["past its window", "false credit", "usage", "ending", "the host's message"],
 )

@@ -15,8 +15,7 @@ from contextlib import suppress
 
 from codeagent_guest.restricted.attributes import read
 from codeagent_guest.restricted.dialect import RestrictedDialect
-from codeagent_guest.restricted.refusals import Refused
-from codeagent_guest.restricted.vetted import VETTED
+from codeagent_guest.restricted.vetted import VETTED, Refused
 from codeagent_guest.symbols import read_value, stubs
 from codeagent_guest.wire.encode import encode
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from codeagent_guest.restricted.policy import Policy
+from codeagent_guest.restricted.dialect import Policy
 from tests.support.runtimes import run, value_of
 
 PRELUDE = """

@@ -7,7 +7,7 @@ ELSEWHERE = """
 import importlib, os, pkgutil, select, signal, socket, sys
 import builtins, codeagent, codeagent_guest
 
-LINUX_ONLY = ("codeagent.sandbox.forked", "codeagent.sandbox.socket_worker", "codeagent_guest.linux")
+LINUX_ONLY = ("codeagent.sandbox.forked", "codeagent_guest.linux")
 real_import = builtins.__import__
 
 def blocking_import(name, scope=None, *rest, **named):

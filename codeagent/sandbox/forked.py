@@ -1,4 +1,4 @@
-"""Starts a template process and takes workers from it. The guest's `linux.template` describes the conversation."""
+"""Workers forked from a template process on this Linux machine. The guest's `linux.template` gives the protocol."""
 
 from __future__ import annotations
 
@@ -11,37 +11,45 @@ import sys
 import tempfile
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 # ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
 assert sys.platform == "linux"
 
 from codeagent.core.errors import SandboxError
 from codeagent.core.execution import ExecutionError
-from codeagent.sandbox.launching import guest_command, guest_environment
 from codeagent.sandbox.limits import MB, SandboxLimits
-from codeagent.sandbox.socket_worker import SocketWorker
-from codeagent.sandbox.worker import crashed
-from codeagent_guest.folders import remove_folder
-from codeagent_guest.linux.meter import Meter, describe_exit, exit_code
-from codeagent_guest.usage import Usage
+from codeagent.sandbox.worker import Outgoing, Worker, crashed, start_guest
+from codeagent_guest.linux.meter import UsageMeter, describe_exit, exit_code
+from codeagent_guest.resources import ResourceUsage, remove_folder
 
 _SPARES = 3
+_READ_BYTES = 2**18
 _SEND_BUFFER_BYTES = 2**20  # With the usual 200 kB, a table crosses in many turns, each waiting for the worker.
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
-class Template:
+class TemplateClient:
+    """Starts a template process, and takes workers from it."""
+
     def __init__(self, limits: SandboxLimits, preloads: tuple[str, ...], dialect: str) -> None:
         self.is_ready = False
         self._taken: list[None] = []  # A count that needs no lock, so that a finalizer can change it.
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._control.setblocking(True)  # Whatever default timeout the application has set.
+        self._control.setblocking(True)  # This overrides any default timeout that the application has set.
         theirs.setblocking(True)
         try:
             self.root = os.path.realpath(tempfile.mkdtemp(prefix="codeagent-"))
-            self._process = _spawn(theirs, self.root, limits, preloads, dialect)
+            settings = {
+                "root": self.root,
+                "warm": preloads,
+                "dialect": dialect,
+                "memory_bytes": limits.memory_mb * MB,
+                "disk_bytes": limits.disk_mb * MB,
+            }
+            self._process = start_guest("linux.template", settings, stdin=theirs, stdout=subprocess.DEVNULL, cwd="/")
         except OSError as error:
             self._control.close()
             raise SandboxError(f"The sandbox could not start: {error}") from error
@@ -61,16 +69,16 @@ class Template:
         with self._lock:
             if self.is_ready:
                 return
-            greeting, _ = self._receive(_PATIENCE_SECONDS)
-            if greeting != b"ready":
+            first_message, _ = self._receive(_TIMEOUT_SECONDS)
+            if first_message != b"ready":
                 self.close()
-                reason = greeting.decode(errors="replace") or "its template process ended or hung"
+                reason = first_message.decode(errors="replace") or "its template process ended or hung"
                 raise SandboxError(
                     f"LandlockRuntime cannot run here: {reason}. It needs Linux 5.13 or later with Landlock enabled, "
                     "on x86-64 or aarch64. Elsewhere, use DockerRuntime."
                 )
             self._taken += [None] * _SPARES
-            self.restock()
+            self.replace_taken()
             self.is_ready = True
 
     def take(self, *, wait: bool) -> ForkedWorker | None:
@@ -89,26 +97,26 @@ class Template:
         finally:
             self._lock.release()
 
-    def restock(self) -> None:
-        """Replace the workers taken. This waits for the next `take` or close, as a fork would slow a short run."""
+    def replace_taken(self) -> None:
+        """Called at the next `take`, or when a worker closes, since forking at once would slow a short run."""
         with suppress(IndexError):
             while True:
                 self._taken.pop()
-                self.tell(b"fork")
+                self.send(b"fork")
 
-    def tell(self, message: bytes) -> None:
-        with suppress(OSError):  # The next `take` finds out that it has died.
+    def send(self, message: bytes) -> None:
+        with suppress(OSError):  # The next `take` notices if the template has died.
             self._control.send(message, socket.MSG_NOSIGNAL)
 
     def disown(self) -> None:
         """Let go of a template that was inherited through a fork, and leave it running."""
         self.close.detach()
         self._control.close()
-        self._process.poll()  # It is no child of this process, so this marks it as gone.
+        self._process.poll()  # The template is no child of this process, so this marks it as ended.
 
     def _next_worker(self, wait: bool) -> ForkedWorker | None:
-        self.restock()
-        message, descriptors = self._receive(_PATIENCE_SECONDS if wait else 0)
+        self.replace_taken()
+        message, descriptors = self._receive(_TIMEOUT_SECONDS if wait else 0)
         if not (message and self.is_alive and os.path.isdir(self.root)):
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -118,7 +126,7 @@ class Template:
         self._taken.append(None)
         if not descriptors:
             if message.isdigit():
-                self.tell(b"release " + message)
+                self.send(b"release " + message)
             reason = "this process has too many open files" if message.isdigit() else message.decode()
             raise SandboxError(f"No sandbox could be started: {reason}.", retryable=True)
         return ForkedWorker(self, int(message), socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptors[0]))
@@ -135,63 +143,107 @@ class Template:
         return b"", []
 
 
-class ForkedWorker(SocketWorker):
-    def __init__(self, template: Template, pid: int, channel: socket.socket) -> None:
-        super().__init__(channel)
+class ForkedWorker(Worker):
+    """A worker at the other end of a socket. Waiting on it takes no thread."""
+
+    def __init__(self, template: TemplateClient, pid: int, channel: socket.socket) -> None:
+        channel.setblocking(False)
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+        self._channel = channel
+        self._in_use = threading.Lock()
         self._template = template
         self._pid = pid
-        self._meter = Meter(pid, os.path.join(template.root, str(pid)))
+        self._meter = UsageMeter(pid, os.path.join(template.root, str(pid)))
         self._holding_pid = threading.RLock()
         self._released = False
 
     def is_waiting(self) -> bool:
-        """A new worker is silent, so anything to read means that it has died."""
+        """A new worker sends nothing, so a readable socket means that it has died."""
         poller = select.poll()
         poller.register(self._channel, select.POLLIN)
         return not poller.poll(0)
 
+    def exchange(self, outgoing: Outgoing) -> bytes:
+        with self._using_channel():
+            while (data := self._transfer(outgoing)) is None:
+                poller = select.poll()
+                poller.register(self._channel, select.POLLIN | (select.POLLOUT if outgoing else 0))
+                poller.poll()
+            return data
+
+    async def exchange_async(self, outgoing: Outgoing) -> bytes:
+        import asyncio
+
+        await asyncio.sleep(0)  # A worker that never stops talking must not starve other tasks.
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        with self._using_channel():
+            while (data := self._transfer(outgoing)) is None:
+                descriptor = self._channel.fileno()
+                ready.clear()
+                loop.add_reader(descriptor, ready.set)
+                if outgoing:
+                    loop.add_writer(descriptor, ready.set)
+                try:
+                    await ready.wait()
+                finally:
+                    loop.remove_reader(descriptor)
+                    loop.remove_writer(descriptor)
+            return data
+
     def kill(self) -> None:
-        # Until it is released, a living template keeps the pid from passing to another process.
+        # The template reaps a worker only after its release, so until then no other process can have this pid.
         with self._holding_pid, suppress(ProcessLookupError):
             if not self._released and self._template.is_alive:
                 os.kill(self._pid, signal.SIGKILL)
-        super().kill()
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         with self._holding_pid:
             if not self._released:
-                super().close()
+                self.kill()
                 self._released = True
-                self._template.tell(b"release %d" % self._pid)
-                self._template.restock()
+                self._close_if_unused()
+                self._template.send(b"release %d" % self._pid)
+                self._template.replace_taken()
 
-    def usage(self) -> Usage | None:
+    def usage(self) -> ResourceUsage | None:
         return self._meter.read()
 
     def cause_of_death(self) -> ExecutionError:
         return crashed(describe_exit(exit_code(self._pid)))
 
+    def _transfer(self, outgoing: Outgoing) -> bytes | None:
+        """Send and receive what can be without waiting."""
+        try:
+            while outgoing:
+                sent = self._channel.send(outgoing[0], socket.MSG_NOSIGNAL)
+                if rest := outgoing.popleft()[sent:]:
+                    outgoing.appendleft(rest)
+        except BlockingIOError:
+            pass
+        except OSError:  # The worker has ended, but may have left a last message.
+            outgoing.clear()
+        try:
+            return self._channel.recv(_READ_BYTES)
+        except BlockingIOError:
+            return None
+        except OSError:
+            return b""
 
-def _spawn(
-    control: socket.socket, root: str, limits: SandboxLimits, preloads: tuple[str, ...], dialect: str
-) -> subprocess.Popen[bytes]:
-    settings = {
-        "root": root,
-        "warm": preloads,
-        "dialect": dialect,
-        "memory_bytes": limits.memory_mb * MB,
-        "disk_bytes": limits.disk_mb * MB,
-    }
-    return subprocess.Popen(
-        guest_command("linux.template", settings),
-        stdin=control.fileno(),
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        env=guest_environment(),
-        start_new_session=True,  # Ctrl-C at the terminal is for the host to handle.
-    )
+    @contextmanager
+    def _using_channel(self) -> Iterator[None]:
+        """A descriptor that is being waited on must stay open, or its number could pass to another file."""
+        try:
+            with self._in_use:
+                yield
+        finally:
+            self._close_if_unused()
+
+    def _close_if_unused(self) -> None:
+        if self._released and self._in_use.acquire(blocking=False):
+            self._channel.close()
+            self._in_use.release()
 
 
 def _shut_down(process: subprocess.Popen[bytes], control: socket.socket, root: str) -> None:

@@ -1,8 +1,10 @@
-"""Acting on a library without being the one to import it."""
+"""Acting on a library only once it has been imported, as in seeding NumPy's random generator."""
 
 from __future__ import annotations
 
 import importlib.util
+import os
+import random
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -37,3 +39,14 @@ class _Finder:
 
         spec.loader.exec_module = execute_and_act
         return spec  # type: ignore[no-any-return]
+
+
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    when_imported("numpy.random", lambda module: module.seed(seed % 2**32))
+
+
+def reseed_after_fork() -> None:
+    """Otherwise every fork would draw its template's numbers from NumPy. `random` reseeds itself."""
+    if module := sys.modules.get("numpy.random"):
+        module.seed(memoryview(os.urandom(32)).cast("I").tolist())  # Quicker than leaving the entropy to NumPy.

@@ -1,7 +1,18 @@
-"""Removing a folder that hostile code has filled."""
+"""What a worker uses and leaves behind. The host imports this too."""
 
 import os
 from contextlib import suppress
+from typing import NamedTuple
+
+ENTRY_BYTES = 4096  # What even an empty file costs, so that the disk limit also bounds the number of files.
+
+
+class ResourceUsage(NamedTuple):
+    """What the kernel's resource limits do not cap, and so the host must watch."""
+
+    threads: int
+    disk_bytes: int
+    cpu_seconds: float
 
 
 def remove_folder(root: str) -> None:

@@ -1,1 +1,0 @@
-"""The host's side of workers forked from a template on this Linux machine."""
