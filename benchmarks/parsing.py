@@ -2,7 +2,6 @@
 
 import json
 import logging
-import runpy
 import statistics
 import time
 from collections import Counter
@@ -16,7 +15,7 @@ from pydantic_ai import Agent, PromptedOutput
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
-from benchmarks.measure import CASES, compare, median_ms, read_cases, report
+from benchmarks.measure import compare, median_ms, read_cases, report
 from codeagent import ParsedAgent, ParseError, parse
 from codeagent.core.messages import Message
 from codeagent.core.model import ModelRequest
@@ -24,8 +23,8 @@ from codeagent.models import schemas
 from codeagent.testing import ScriptedModel
 from codeagent.typed import output_type, parse_with_repairs
 from codeagent.typed.envelope import envelope_of
+from tests.typed.fixtures.reply_types import TYPES, read_replies
 
-TYPES = runpy.run_path(str(CASES / "reply_types.py"))["TYPES"]
 DIALECTS = {
     "OpenAI": schemas.OPENAI,
     "Anthropic": schemas.ANTHROPIC,
@@ -135,7 +134,7 @@ def stream(text, target):
 
 if __name__ == "__main__":
     logging.disable()  # instructor logs every failure.
-    all_replies = read_cases("replies.jsonl")
+    all_replies = read_replies()
     replies("Replies", all_replies)
     # The peers ask for lists and unions inside wrappers of their own, which these replies do not use.
     replies("Replies for plain models", [case for case in all_replies if isinstance(TYPES[case["type"]], type)])

@@ -53,7 +53,9 @@ def input_types(kind: Any) -> dict[str, Any]:
         aliases = getattr(field.validation_alias, "choices", [field.validation_alias or name])
         for alias in [*aliases, name] if by_name else aliases:
             key, *deeper = getattr(alias, "path", [alias])
-            types[key] = types.get(key, Any) if deeper else field.rebuild_annotation()
+            if deeper:  # A schema shows a field with an alias path under its own name.
+                types.setdefault(key, Any)
+            types[name if deeper else key] = field.rebuild_annotation()
     return types
 
 

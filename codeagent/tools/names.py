@@ -24,7 +24,7 @@ def identifier(name: str) -> str:
 
 
 def identifiers(names: Iterable[str], prefix: str = "") -> dict[str, str]:
-    """Each of the names under an identifier of its own. One that needs no change keeps its spelling."""
+    """A distinct identifier for each name, mapped to that name. A name that is valid already keeps its spelling."""
     names = list(dict.fromkeys(names))
     unchanged = {prefix + name for name in names}
     originals: dict[str, str] = {}

@@ -1,8 +1,9 @@
-"""A function's parameters: described for a model, and checked against what it sends."""
+"""A function's signature and docstring as a schema for a model, and the checking of the arguments that it sends."""
 
 from __future__ import annotations
 
 import inspect
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -23,13 +24,21 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
+# Parameter sections are cut out by pattern, because docstring_parser drops unknown sections such as "Note:".
+_PARAMETER_SECTION = re.compile(
+    r"^(?:Args|Arguments|Parameters|Params):\n(?:[ \t].*\n|\n)*"  # Google
+    r"|^Parameters\n-{3,}\n(?:(?!.+\n-{3,}\n).*\n)*"  # NumPy
+    r"|^:(?:param|type) .*\n(?:[ \t].*\n)*",  # Sphinx
+    re.MULTILINE,
+)
+
 
 class _AnyTypes(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
 
 class Parameters(ABC):
-    """`visible` is the signature that callers see."""
+    """What a tool takes. `visible` is the signature that callers see."""
 
     name: str
     visible: inspect.Signature
@@ -69,7 +78,7 @@ class FunctionParameters(Parameters):
 
     def validate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         args, kwargs = list(args), dict(kwargs)
-        if hidden := self._hidden & kwargs.keys():  # Or else `**kwargs` would let it through.
+        if hidden := self._hidden & kwargs.keys():  # Otherwise `**kwargs` would accept it.
             raise self.invalid(f"got an unexpected keyword argument {min(hidden)!r}")
         # A model can pass arguments by name only.
         for parameter in list(self.visible.parameters.values())[len(args) :]:
@@ -108,7 +117,7 @@ class FunctionParameters(Parameters):
         }
 
     def _checked(self, arguments: dict[str, Any]) -> BaseModel:
-        """A sandbox's paths are pure. A parameter that refuses one gets its text, which code could also send."""
+        """Paths arrive from a sandbox as `PurePath`. Where a parameter refuses one, its text is tried instead."""
         try:
             return self._model.model_validate(arguments)
         except ValidationError as error:
@@ -189,3 +198,15 @@ def _as_text(value: Any, identities: set[int]) -> Any:
 def _is_context(annotation: Any) -> bool:
     options = (annotation, *get_args(annotation)) if get_origin(annotation) is not RunContext else (annotation,)
     return any((get_origin(option) or option) is RunContext for option in options)
+
+
+def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """The description of the function, and that of each parameter."""
+    rest, sections = _PARAMETER_SECTION.subn("", docstring + "\n")
+    if not sections:
+        return docstring, {}
+    import docstring_parser
+
+    parameters = docstring_parser.parse(docstring).params
+    descriptions = {each.arg_name: each.description for each in parameters if each.description}
+    return (rest.strip() if descriptions else docstring), descriptions

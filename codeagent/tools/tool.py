@@ -21,8 +21,7 @@ from codeagent.core.execution import CallOutcome
 from codeagent.core.jsonable import jsonable_for_a_model, library_of
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import Run, RunContext
-from codeagent.tools.docstring import split_docstring
-from codeagent.tools.signature import FunctionParameters, Parameters, without_partial
+from codeagent.tools.signature import FunctionParameters, Parameters, split_docstring, without_partial
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,7 +38,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 class Tool(Generic[P, T]):
-    """Calling it calls the function as it is.
+    """A function with the settings of a tool. Calling it directly calls the function, with no checks.
 
     `timeout` is in seconds. `requires_approval` is a flag, or a predicate on the validated arguments by name.
     A tool counts as having `side_effects` unless told otherwise, so a resumed run never calls it a second time.
@@ -77,13 +76,13 @@ class Tool(Generic[P, T]):
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., T]:
-        """So that `@tool` also decorates methods."""
+        """Binds the instance, so that `@tool` also works on methods."""
         if instance is None or not inspect.isfunction(self.function):
             return self
         return Tool(partial(self.function, instance), **self.options)
 
     def __getstate__(self) -> dict[str, Any]:
-        _make_findable(without_partial(self.function))
+        _make_picklable(without_partial(self.function))
         return {name: value for name, value in vars(self).items() if name not in ("parameters", "spec")}
 
     def __repr__(self) -> str:
@@ -95,7 +94,7 @@ class Tool(Generic[P, T]):
 
     @property
     def signature(self) -> inspect.Signature:
-        """As its callers see it."""
+        """The signature without the parameters that a caller cannot set."""
         return self.parameters.visible
 
     @cached_property
@@ -134,14 +133,14 @@ class Tool(Generic[P, T]):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
     ) -> CallOutcome:
         """Call it with untrusted arguments, outside any run."""
-        return sync_driver.finish(self._unattended(args, kwargs, context))
+        return sync_driver.finish(self._call_outside_a_run(args, kwargs, context))
 
     async def call_async(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
     ) -> CallOutcome:
-        return await async_driver.finish(self._unattended(args, kwargs, context))
+        return await async_driver.finish(self._call_outside_a_run(args, kwargs, context))
 
-    def _unattended(
+    def _call_outside_a_run(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None
     ) -> Steps[CallOutcome]:
         try:
@@ -167,7 +166,7 @@ class Toolset(ABC):
 
     @abstractmethod
     def tool(self, spec: ToolSpec) -> Tool[..., Any]:
-        """Does no I/O, so that a replay needs no server."""
+        """The tool for a listed spec. This does no I/O, so that a replay needs no server."""
 
 
 @overload
@@ -213,8 +212,8 @@ def denial(name: str) -> CallOutcome:
     return CallOutcome(error_type="PermissionError", error_message=f"This call of {name} was not approved.")
 
 
-def _make_findable(function: Callable[..., Any]) -> None:
-    """Pickle looks a function up by its name, which `@tool` took over. It is now at `name.function`."""
+def _make_picklable(function: Callable[..., Any]) -> None:
+    """Pickle finds a function by its name, where `@tool` has put the Tool. Point it to `name.function` instead."""
     if inspect.isfunction(function):
         module: Any = sys.modules.get(function.__module__)
         holder = reduce(lambda owner, name: getattr(owner, name, None), function.__qualname__.split("."), module)

@@ -1,20 +1,29 @@
-"""Brings JSON data into the shape of a type: keys, wrappers and spellings change, and the data does not."""
+"""Repairs JSON data to fit a type: its keys, its wrappers, and how numbers, dates and choices are spelt.
+
+A repair is made only where there is a single reading, so the data itself never changes.
+"""
 
 from __future__ import annotations
 
+import math
 import re
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from codeagent.core.text import nearest_names
 from codeagent.typed.lenient import MAX_DEPTH, Number
 from codeagent.typed.problems import Path, Problem, brief, located
-from codeagent.typed.scalars import NULL_WORDS, Unclear, respell
-from codeagent.typed.shape import ArrayShape, ObjectShape, Shape, fold_key
-from codeagent.typed.wrappers import (
-    beside_schema,
-    concerns,
+from codeagent.typed.shape import (
+    ArrayShape,
+    ObjectShape,
+    Shape,
+    data_in_schema_echo,
     echoes_schema,
     embedded_json,
+    fold_key,
+    is_attempt_at,
     is_remark,
     shares_keys,
     wrapper_key,
@@ -23,6 +32,26 @@ from codeagent.typed.wrappers import (
 _SEVERAL_ITEMS = re.compile(r"[,;|\n\[{]|\sand\s")
 _WORD = re.compile(r"[^\W_]{3,}")
 _MAX_PROBLEMS = 50
+
+_NULL_WORDS = frozenset({"", "null", "none", "nil", "n/a"})
+
+_TRUTH = {"true": True, "yes": True, "false": False, "no": False, "1": True, "0": False}
+_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[\s_\\-]++(?=\w)|(?<=\d)[\s_-]++(?=[^\W\d_])")
+_ENUM_CLASS = re.compile(r"[A-Z][a-z]\w*+\.(?=[A-Z_]++\Z)")
+_CURRENCY = r"[$£€¥₹₩]|US\$|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|"
+_MONEY = re.compile(rf"(?P<sign>[-+]?)(?P<before>{_CURRENCY}) ?(?P<digits>.*?) ?(?P<after>{_CURRENCY})", re.DOTALL)
+_PLAIN_NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
+_GROUPED = re.compile(r"(-?[1-9][0-9]{0,2}([,._' \u00a0\u202f])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
+_DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
+_TWO_READINGS = re.compile(r"-?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b(?: of)?|,")
+_CLOCK = re.compile(
+    r"(.+?)(?: at |[ T])(\d\d?(?::\d\d){1,2}(?: ?[AP]M)?|\d\d? ?[AP]M)( ?(?:UTC|GMT|Z))?", re.IGNORECASE
+)
+_DAY_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
+_CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p", "%I:%M:%S%p")
+_LONGEST_SPELLING = 200
 
 
 class Aligner:
@@ -36,7 +65,7 @@ class Aligner:
 
     @property
     def must_use_every_key(self) -> bool:
-        """Else, if the meant member of a union is invalid, pydantic takes another one and drops the keys left over."""
+        """True after a union: if the intended member is invalid, pydantic would pick another and drop spare keys."""
         return self._chose_member and not self._kept_unknown
 
     def align(self, value: Any, shape: Shape, path: Path = ()) -> Any:
@@ -60,7 +89,7 @@ class Aligner:
         if len(shape.objects) == 1 and value.keys() == shape.objects[0].fields.keys() and "properties" not in value:
             return self._fields(value, shape.objects[0], path)
         if echoes_schema(value, shape):
-            if data := beside_schema(value, shape):
+            if data := data_in_schema_echo(value, shape):
                 self._note(path, "removed the schema from the data")
                 return self.align(data, shape, path)
             self._refuse(path, "This is the schema; give the data that it describes")
@@ -131,7 +160,7 @@ class Aligner:
             len(value) == 1
             and not shape.preprocessed
             and value not in [[{}], *shape.choices]
-            and concerns(value[0], shape)
+            and is_attempt_at(value[0], shape)
         ):
             self._note(path, "took the only item of a list")
             return self.align(value[0], shape, path)
@@ -146,9 +175,9 @@ class Aligner:
                 self._note(path, "put a single item in a list")
                 return self._from_list([value], shape, path)
         try:
-            respelt = respell(value, shape)
-        except Unclear as doubt:
-            self._refuse(path, str(doubt), value)
+            respelt = _respell_scalar(value, shape)
+        except AmbiguousValue as error:
+            self._refuse(path, str(error), value)
             return value
         if type(respelt) is not type(value) or respelt != value:
             self._note(path, f"read {brief(value)} as {brief(respelt)}")
@@ -175,7 +204,7 @@ def _likeness(value: dict[str, Any], option: ObjectShape) -> tuple[int, bool, in
 
 
 def _fit(value: list[Any], array: ArrayShape) -> int:
-    return sum(_could_hold(array.items, item) + concerns(item, array.items) for item in value)
+    return sum(_could_hold(array.items, item) + is_attempt_at(item, array.items) for item in value)
 
 
 def _could_hold(shape: Shape, value: Any) -> bool:
@@ -186,8 +215,10 @@ def _could_hold(shape: Shape, value: Any) -> bool:
     if type(value) in shape.plain_types or value in shape.choices:
         return True
     try:
-        return isinstance(value, str) and ((shape.has_dates and value[:1].isdigit()) or respell(value, shape) != value)
-    except Unclear:
+        return isinstance(value, str) and (
+            (shape.has_dates and value[:1].isdigit()) or _respell_scalar(value, shape) != value
+        )
+    except AmbiguousValue:
         return True
 
 
@@ -207,7 +238,7 @@ def _may_stand_for(key: str, value: Any, name: str, field: Shape) -> bool:
         return True
     if isinstance(value, dict) and fold_key(name) in map(fold_key, value):
         return True
-    if isinstance(value, str) and field.free_text:  # Any text fits, which says little. Null at least looks like a gap.
+    if isinstance(value, str) and field.free_text:  # Any text fits, so refuse only if the gap would not show as null.
         return not field.nullable
     return _could_hold(field, value) or (isinstance(value, str) and fold_key(value) == fold_key(name))
 
@@ -218,6 +249,129 @@ def _is_doubled_list(value: list[Any], shape: Shape) -> bool:
 
 def _is_single_item(text: str, shape: Shape) -> bool:
     only_lists = len(shape.arrays) == 1 and shape.types <= {"array", "null"} and not shape.choices
-    if not only_lists or text.strip().lower() in NULL_WORDS or _SEVERAL_ITEMS.search(text):
+    if not only_lists or text.strip().lower() in _NULL_WORDS or _SEVERAL_ITEMS.search(text):
         return False
     return not shape.arrays[0].leading and shape.arrays[0].items.has_scalars
+
+
+class AmbiguousValue(Exception):
+    """The value has no single reading, though pydantic would accept it."""
+
+
+def _respell_scalar(value: Any, shape: Shape) -> Any:
+    """The scalar as the shape spells it. One that cannot be read is returned unchanged, for validation to refuse."""
+    if isinstance(value, bool):
+        if not any(value is choice for choice in shape.choices):
+            raise AmbiguousValue("A truth value does not belong here")
+        return value
+    if value is not None and not shape.preprocessed:
+        value = _from_text(value, shape) if isinstance(value, str) else _from_number(value, shape)
+    if "number" in shape.types and not _is_finite(value):
+        raise AmbiguousValue("Input should be a finite number")
+    return value
+
+
+def _is_finite(value: Any) -> bool:
+    try:
+        return math.isfinite(float(value))
+    except OverflowError:
+        return False
+    except (TypeError, ValueError):  # Not a number, which validation will report.
+        return True
+
+
+def _from_number(value: int | Number, shape: Shape) -> Any:
+    text = value.text if isinstance(value, Number) else str(value)
+    if "number" in shape.types or value in shape.choices:
+        return value
+    if "integer" in shape.types:
+        return _whole(_digits(text, whole=True) or text)
+    if text in shape.text_choices or (shape.free_text and shape.types <= {"string", "null"}):
+        return text
+    if shape.formats & {"date", "date-time", "time", "duration"}:
+        raise AmbiguousValue("Input should be an ISO 8601 string, not a number")
+    return _TRUTH.get(text, value) if "boolean" in shape.types and not shape.free_text else value
+
+
+def _whole(text: str) -> int:
+    with suppress(InvalidOperation):
+        if (exact := Decimal(text)) == exact.to_integral_value():
+            return int(exact)
+    raise AmbiguousValue("Input should be a whole number")
+
+
+def _from_text(value: str, shape: Shape) -> Any:
+    text = value.strip()
+    if len(chosen := [choice for choice in shape.text_choices if _fold(choice) == _fold(text)]) == 1:
+        return chosen[0]
+    if shape.nullable and text.lower() in _NULL_WORDS and not chosen:
+        return None
+    if len(text) > _LONGEST_SPELLING:
+        return value
+    takes_numbers = shape.types & {"integer", "number"} or any(type(c) in (int, float) for c in shape.choices)
+    if takes_numbers and (digits := _digits(text, whole="number" not in shape.types)):
+        if "decimal" in shape.formats:
+            return digits
+        if "number" not in shape.types and not shape.choices:
+            return _whole(digits)
+        return int(digits) if digits.lstrip("-").isdigit() else float(digits)
+    if "boolean" in shape.types and text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
+    return _date(text, shape) or value if shape.has_dates else value
+
+
+def _fold(choice: str) -> str:
+    """The choice without case or word breaks. Marks that carry meaning stay, as in "A-", "C++" and "1-2"."""
+    if prefix := _ENUM_CLASS.match(choice):
+        choice = choice[prefix.end() :]
+    return _WORD_BREAK.sub("", choice).removesuffix(".").casefold()
+
+
+def _digits(text: str, *, whole: bool) -> str | None:
+    """The number with a decimal point, and with no grouping or currency sign."""
+    money = _MONEY.fullmatch(text.replace("−", "-"))
+    assert money
+    digits, currency = money["sign"].strip("+") + money["digits"], money["before"] + money["after"]
+    if mark := _TWO_READINGS.fullmatch(digits):
+        if mark[1] == "," and (whole or money["before"] in ("$", "£")):
+            return digits.replace(",", "")
+        if mark[1] == "," or whole or currency:
+            raise AmbiguousValue("The mark could be a decimal point or group thousands; write a plain JSON number")
+    if _PLAIN_NUMBER.fullmatch(digits):
+        return digits
+    if grouped := _GROUPED.fullmatch(digits):
+        return grouped[1].replace(grouped[2], "") + (f".{grouped[3]}" if grouped[3] else "")
+    return digits.replace(",", ".") if _DECIMAL_COMMA.fullmatch(digits) else None
+
+
+def _date(text: str, shape: Shape) -> str | None:
+    if _PLAIN_NUMBER.fullmatch(text.removeprefix("+").removesuffix(".")):
+        raise AmbiguousValue("Input should be an ISO 8601 date, not a number")
+    clock = _CLOCK.fullmatch(text)
+    if clock and "date-time" in shape.formats:
+        if _ISO_DAY.match(text) and not text.upper().endswith(("M", "UTC", "GMT")) and clock[2][2] == ":":
+            return None
+        day, times = _day(clock[1]), _readings(clock[2].replace(" ", ""), _CLOCK_FORMATS)
+        return f"{day}T{times.pop().time()}{'Z' if clock[3] else ''}" if day and times else None
+    day = _day(text)
+    if day and "date" not in shape.formats:
+        raise AmbiguousValue("The time of day is missing; write YYYY-MM-DDTHH:MM:SS")
+    return day.isoformat() if day else None
+
+
+def _day(text: str) -> date | None:
+    if _ISO_DAY.fullmatch(text):
+        with suppress(ValueError):
+            return date.fromisoformat(text)
+    days = _readings(" ".join(re.split(r"[\s./-]+", _ORDINAL.sub("", text))), _DAY_FORMATS)
+    if len(days) > 1:
+        raise AmbiguousValue("The day and the month could be either way round; write YYYY-MM-DD")
+    return days.pop().date() if days else None
+
+
+def _readings(text: str, formats: tuple[str, ...]) -> set[datetime]:
+    readings = set()
+    for spelling in formats:
+        with suppress(ValueError):
+            readings.add(datetime.strptime(text, spelling))
+    return readings

@@ -1,4 +1,4 @@
-"""From what code computed (NumPy scalars, Series, frames) to the caller's type. Shapes change; data never does."""
+"""Converts what code computed (NumPy scalars, Series, frames) to the caller's type, without changing any data."""
 
 from __future__ import annotations
 
@@ -46,6 +46,7 @@ def convert(value: Any, output: OutputType[T]) -> T:
 
 
 def require_present(value: Any, path: str = "result") -> None:
+    """Raises `ParseError` for NaN, NaT and NA."""
     if value is not None and is_missing(value):
         raise ParseError(f"{path} is {value}: a missing value, which often comes from a filter that matches no rows.")
 
@@ -107,7 +108,7 @@ def _notes(annotation: Any) -> list[Any]:
 
 
 class _AnyFloat:
-    """A float declared with `allow_inf_nan=True`."""
+    """Stands for a float declared with `allow_inf_nan=True`."""
 
 
 def _shape_as_one_of(value: Any, options: tuple[Any, ...], path: str) -> Any:
@@ -159,7 +160,7 @@ def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
 
 
 def _from_numpy(scalar: Any) -> Any:
-    """As Python objects, nanosecond times would be bare integers."""
+    """The Python scalar. Times are cut to microseconds first, since `item` gives nanoseconds as a bare integer."""
     return (
         scalar.astype(scalar.dtype.str.replace("[ns]", "[us]")).item() if scalar.dtype.kind in "mM" else scalar.item()
     )
@@ -180,7 +181,7 @@ def _shape_record(value: Any, kind: type, fields: dict[str, Any], path: str) -> 
         value = _rows(value, path)[0]
     elif _is_series(value):
         value = _unique(value.items(), path)
-    elif hasattr(value, "_asdict"):  # By name: as a tuple it would be matched by position.
+    elif hasattr(value, "_asdict"):  # A named tuple's fields are matched by name, not by position.
         value = value._asdict()
     elif issubclass(kind, tuple) and isinstance(value, abc.Sized) and not isinstance(value, abc.Mapping):
         return _shape_sequence(value, tuple, tuple(fields.values())[: len(value)], path)

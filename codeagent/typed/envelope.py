@@ -16,8 +16,7 @@ from codeagent.core.model import OutputSchema
 from codeagent.core.text import clip, printable
 from codeagent.typed.output import OutputType
 from codeagent.typed.parser import Parsed, fit, read_reply
-from codeagent.typed.shape import fold_key
-from codeagent.typed.wrappers import concerns, is_remark
+from codeagent.typed.shape import fold_key, is_attempt_at, is_remark
 
 T = TypeVar("T")
 
@@ -36,7 +35,7 @@ class Envelope(Generic[T]):
         self.schema = OutputSchema(ANSWER, self._schema())
 
     def write(self, value: T) -> str:
-        """The reply that gives this value."""
+        """The reply that a model should write for this value."""
         return json.dumps({ANSWER: self.output.dump(value)}, ensure_ascii=False)
 
     def read(self, text: str) -> Parsed[T]:
@@ -49,10 +48,10 @@ class Envelope(Generic[T]):
     def _is_attempt(self, data: Any) -> bool:
         if isinstance(data, dict) and (ANSWER in data or self.no_answer_key in data):
             return True
-        return concerns(data, self.output.shape)
+        return is_attempt_at(data, self.output.shape)
 
     def _open(self, data: Any) -> Parsed[Any]:
-        """A `NoAnswer` is returned, not raised, so that it can be the rival of an answer in the same reply."""
+        """A `NoAnswer` is returned, not raised, so that a reply that also holds an answer can be refused."""
         if refusal := self._no_answer(data):
             return Parsed(refusal, json_data=refusal)
         if not isinstance(data, dict):
@@ -73,12 +72,12 @@ class Envelope(Generic[T]):
     def _may_be_own_key(self, content: Any) -> bool:
         """Whether "answer" may be a key of the bare value, as opposed to the envelope of an invalid one."""
         places = [o.fields.get(ANSWER) if o.fields else o.others for o in self.output.shape.objects]
-        is_attempt = content is None or (isinstance(content, dict) and concerns(content, self.output.shape))
+        is_attempt = content is None or (isinstance(content, dict) and is_attempt_at(content, self.output.shape))
         return any(places) and not is_attempt
 
     def _bare(self, data: dict[str, Any]) -> Parsed[T]:
         parsed = fit(self.output, data)
-        if not concerns(data, self.output.shape):  # A raw schema that requires nothing takes any object.
+        if not is_attempt_at(data, self.output.shape):  # A raw schema that requires nothing takes any object.
             raise ParseError(f'The reply is not of the form {{"{ANSWER}": ...}} and has none of the fields.')
         return parsed
 

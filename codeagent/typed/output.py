@@ -38,7 +38,7 @@ class OutputType(ABC, Generic[T]):
 
     @abstractmethod
     def validate_json(self, text: str | bytes, *, every_key: bool = False) -> T:
-        """The same for JSON text, in which a date, say, can only be a string. `every_key` lets none be dropped."""
+        """The same for JSON text, in which a date, say, can only be a string. `every_key` refuses unknown keys."""
 
     @abstractmethod
     def dump(self, value: T) -> Any:
@@ -101,21 +101,23 @@ class _PythonType(OutputType[T]):
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
             self._adapter.rebuild()  # Raises for a name that is not defined.
-            self.json_schema = self.normal_schema = self._adapter.json_schema(schema_generator=ModelSchema)
+            generator = ModelSchema()
+            self.json_schema = self.normal_schema = generator.generate(self._adapter.core_schema)
         except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0].rstrip(".")
             raise ConfigurationError(
                 f"{self.name} cannot be used as a type: {cause}. Use a pydantic model, a dataclass, a TypedDict, "
                 "an enum, a built-in type such as list[str], or a JSON Schema as a dict."
             ) from error
+        self._by_name = generator.has_alias_paths or None  # The schema then asks for a field by its own name.
 
     def validate(self, value: object) -> T:
         with self._reporting():
-            return self._adapter.validate_python(value)
+            return self._adapter.validate_python(value, by_name=self._by_name)
 
     def validate_json(self, text: str | bytes, *, every_key: bool = False) -> T:
         with self._reporting():
-            return self._adapter.validate_json(text, extra="forbid" if every_key else None)
+            return self._adapter.validate_json(text, extra="forbid" if every_key else None, by_name=self._by_name)
 
     def dump(self, value: T) -> Any:
         return self._adapter.dump_python(value, mode="json", by_alias=True)

@@ -13,18 +13,16 @@ from typing import Any, Generic, TypeVar, overload
 
 from codeagent.core.errors import ParseError
 from codeagent.typed.align import Aligner
-from codeagent.typed.lenient import Reader, strict_json
+from codeagent.typed.lenient import CutOff, Malformed, Reader, strict_json
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.problems import brief, mismatch
-from codeagent.typed.quoting import CutOff, Malformed
 from codeagent.typed.scan import CUT_OFF, Found, require_finished_reasoning, scan, without_reasoning
-from codeagent.typed.shape import Shape
-from codeagent.typed.wrappers import concerns, echoes_schema, is_stray, is_template
+from codeagent.typed.shape import Shape, echoes_schema, is_attempt_at, is_irrelevant, is_template
 
 T = TypeVar("T")
 
 MAX_CHARACTERS = 2_000_000
-_MAX_STRAYS = 8
+_MAX_INVALID_VALUES = 8
 
 _LOOKS_LIKE_JSON = re.compile(r"""\A\s*+(?:```(?:json)?\s*+)?(?:\{|\[\s*+["'{\[])|\{\s*+["']?(?:no_)?answer""", re.I)
 _FENCE = re.compile(r"```(\w*+)[ \t\r]*+\n(.*?)```", re.DOTALL)
@@ -37,7 +35,7 @@ class Parsed(Generic[T]):
 
     value: T
     repairs: tuple[str, ...] = ()
-    json_data: Any = field(default=None, repr=False, compare=False)  # What was validated.
+    json_data: Any = field(default=None, repr=False, compare=False)  # The repaired JSON that was validated.
 
 
 @overload
@@ -56,7 +54,7 @@ def parse_with_repairs(text: str, target: object) -> Parsed[Any]: ...
 def parse_with_repairs(text: str, target: object) -> Parsed[Any]:
     """Like `parse`, and says what was mended."""
     output = output_type(target)
-    return read_reply(text, output.shape, partial(fit, output), partial(concerns, shape=output.shape))
+    return read_reply(text, output.shape, partial(fit, output), partial(is_attempt_at, shape=output.shape))
 
 
 def read_reply(
@@ -75,7 +73,7 @@ def read_reply(
         return read_value(value)
     (first, parsed), *others = _readings(attempts, shape, read_value)
     for other, reading in others:
-        if not _same(reading, parsed):
+        if reading.value != parsed.value and reading.json_data != parsed.json_data:
             raise ParseError(f"The reply holds rival answers, {brief(first.value)} and {brief(other.value)}; give one.")
     return replace(parsed, repairs=first.repairs + parsed.repairs)
 
@@ -83,7 +81,7 @@ def read_reply(
 def _readings(
     attempts: list[Found], shape: Shape, read_value: Callable[[Any], Parsed[T]]
 ) -> list[tuple[Found, Parsed[T]]]:
-    """The valid attempts. An invalid one is an error, unless it is beside the point."""
+    """The valid attempts. An invalid one is an error, unless `is_irrelevant` excuses it."""
     valid: list[tuple[Found, Parsed[T]]] = []
     invalid: list[tuple[Found, ParseError, bool]] = []
     for one in attempts:
@@ -93,10 +91,10 @@ def _readings(
             valid.append((one, read_value(one.value)))
         except ParseError as error:
             invalid.append((one, error, not valid))
-            if len(invalid) > _MAX_STRAYS:
+            if len(invalid) > _MAX_INVALID_VALUES:
                 raise invalid[0][1] from None
     for one, failure, precedes in invalid:
-        if not valid or not is_stray(one.value, valid[0][0].value, shape, precedes=precedes):
+        if not valid or not is_irrelevant(one.value, valid[0][0].value, shape, precedes=precedes):
             raise failure
     return valid
 
@@ -105,7 +103,7 @@ def fit(output: OutputType[T], data: Any) -> Parsed[T]:
     """JSON data as the type, after the repairs that the type calls for."""
     is_raw = output.annotation is None
     if is_raw and not (isinstance(data, dict) and echoes_schema(data, output.shape)):
-        with suppress(ParseError):  # A schema fills in no defaults, so what it accepts has lost nothing.
+        with suppress(ParseError):  # A raw schema drops no keys, so data that it accepts needs no repair.
             return Parsed(output.validate_json(json.dumps(data)), (), data)
     if is_template(data) and all(option.fields for option in output.shape.objects):
         raise ParseError(f"The reply is a template with no data in it: {brief(data)}")
@@ -115,10 +113,6 @@ def fit(output: OutputType[T], data: Any) -> Parsed[T]:
         raise mismatch(output.name, aligner.problems)
     value = output.validate_json(json.dumps(aligned), every_key=aligner.must_use_every_key)
     return Parsed(value, tuple(aligner.repairs), aligned)
-
-
-def _same(one: Parsed[T], other: Parsed[T]) -> bool:
-    return bool(one.value == other.value or one.json_data == other.json_data)
 
 
 def _attempts(text: str, shape: Shape, is_attempt: Callable[[Any], bool]) -> list[Found]:

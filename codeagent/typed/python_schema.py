@@ -1,5 +1,6 @@
 """The JSON Schemas of a Python type: one for the model, and one with hints for repairs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -9,7 +10,7 @@ from codeagent.typed.shape import PREPROCESSED, SYNONYMS, Schema
 
 
 class UntitledSchema(GenerateJsonSchema):
-    """A title that repeats the field's name only costs tokens."""
+    """Leaves out the titles of fields, which repeat their names and cost tokens."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
@@ -18,6 +19,17 @@ class UntitledSchema(GenerateJsonSchema):
 
 
 class ModelSchema(UntitledSchema):
+    """The schema that a model is shown, in the order of declaration.
+
+    pydantic shows a field that is read from an `AliasPath` under its own name. `has_alias_paths` says if any was met.
+    """
+
+    has_alias_paths = False
+
+    def generate_inner(self, schema: Any) -> Schema:
+        self.has_alias_paths |= any(len(path) > 1 for path in _alias_paths(schema))
+        return super().generate_inner(schema)
+
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
 
@@ -39,10 +51,30 @@ class RepairSchema(ModelSchema):
         return {"type": "number", "format": "decimal"}
 
     def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> Schema:
-        synonyms = {}
-        for name, field in schema["fields"].items():
-            alias = field.get("validation_alias", [])
-            paths = [[alias]] if isinstance(alias, str) else alias
-            if names := [path[0] for path in paths if isinstance(path, list) and len(path) == 1]:
-                synonyms[names[0]] = [name, *names[1:]]
-        return {**super().model_fields_schema(schema), SYNONYMS: synonyms}
+        return _with_aliases(super().model_fields_schema(schema), schema["fields"])
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
+        return _with_aliases(super().typed_dict_schema(schema), schema["fields"])
+
+    def dataclass_args_schema(self, schema: core_schema.DataclassArgsSchema) -> Schema:
+        return _with_aliases(super().dataclass_args_schema(schema), {each["name"]: each for each in schema["fields"]})
+
+
+def _with_aliases(record: Schema, fields: Mapping[str, Any]) -> Schema:
+    """The record's schema with its fields' other names, and with a property for each key that starts an alias path."""
+    synonyms: Schema = {}
+    path_starts: Schema = {}
+    for name, field in fields.items():
+        paths = _alias_paths(field)
+        if names := [path[0] for path in paths if len(path) == 1]:
+            synonyms[names[0]] = [name, *names[1:]]
+        path_starts |= {path[0]: {PREPROCESSED: True} for path in paths if len(path) > 1}
+    return {**record, "properties": record["properties"] | path_starts, SYNONYMS: synonyms}
+
+
+def _alias_paths(field: Mapping[str, Any]) -> list[list[Any]]:
+    """pydantic gives a field's alias as a name, a path or a list of paths."""
+    alias = field.get("validation_alias") or []
+    if isinstance(alias, str):
+        return [[alias]]
+    return [alias] if alias and not isinstance(alias[0], list) else alias

@@ -1,4 +1,4 @@
-"""An output type rebuilt from a script's record, where the user's classes are not at hand."""
+"""An output type rebuilt from a script's record, without the user's classes."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ def recorded_type(name: str | None, schema: dict[str, Any]) -> OutputType[Any]:
     with suppress(ConfigurationError):
         if (plain := code_output_type(type_named(name))).json_schema == schema:
             return plain
-    return _StandIn(name, schema)
+    return _RebuiltType(name, schema)
 
 
-class _StandIn(OutputType[Any]):
-    """Shapes frames and dates as the classes did, and gives plain data that has passed their schema."""
+class _RebuiltType(OutputType[Any]):
+    """Converts tables and dates as the original type did, and gives plain data that is valid under its schema."""
 
     def __init__(self, name: str, schema: dict[str, Any]) -> None:
         self._schema = output_type(schema)
@@ -40,4 +40,4 @@ class _StandIn(OutputType[Any]):
         return self._schema.dump(value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _StandIn, (self.name, self.json_schema)
+        return _RebuiltType, (self.name, self.json_schema)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from codeagent.core.errors import ParseError
-from codeagent.typed.lenient import Placeholder, Reader, strict_json
+from codeagent.typed.lenient import CutOff, Malformed, Placeholder, Reader, strict_json
 from codeagent.typed.problems import brief
-from codeagent.typed.quoting import CutOff, Malformed
 from codeagent.typed.shape import Shape
 
 _TAG = r"(?:(?:seed:)?think|thinking|thought|thoughts|reasoning|reflection|analysis|scratchpad)"
@@ -18,7 +17,7 @@ REASONING_START = re.compile(rf"<{_TAG}>|\[THINK\]|◁think▷|<\|begin_of_thoug
 REASONING_END = re.compile(
     rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final(?:<\|message\|>)?", re.IGNORECASE
 )
-_LANDMARK = re.compile(rf"(?P<start>{REASONING_START.pattern})|(?P<end>{REASONING_END.pattern})|[{{}}\[\]]", re.I)
+_TAG_OR_BRACKET = re.compile(rf"(?P<start>{REASONING_START.pattern})|(?P<end>{REASONING_END.pattern})|[{{}}\[\]]", re.I)
 # Some chat templates open the reasoning themselves, so the reply only closes it.
 _LONE_REASONING_END = re.compile(rf'(?:{REASONING_END.pattern})[ \t\r]*+(?:\n|\Z|(?=```|\{{"\w))', re.IGNORECASE)
 _LEADING_REASONING = re.compile(rf"\s*+(?:{REASONING_START.pattern})", re.IGNORECASE)
@@ -26,13 +25,13 @@ _CLOSED_FENCE = r"```(?>[\s\S]*?```)(?!\w)"  # Backticks with a label after them
 _ONE_LINE_STRING = r'(?<![\w\\])"[^"\\\n]*+(?:\\.[^"\\\n]*+)*"(?!\w)'
 _BRACKET = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*"?|[{}\[\]]', re.DOTALL)
 _KEY_BEFORE = re.compile(r'"\s*:\s*\Z')
-_CARRIES_ON = re.compile(r"""\s*+,\s*+(?:\Z|["'][^"'\n]*+(?:\Z|["']\s*+:))""")
-_TAKEN_BACK = re.compile(
+_MORE_FIELDS = re.compile(r"""\s*+,\s*+(?:\Z|["'][^"'\n]*+(?:\Z|["']\s*+:))""")
+_RETRACTION = re.compile(
     r"^[ \t*]*+(?:wait|no,|actually,|correction|oops|scratch that|hmm+|on second thought)(?!\w)"
     r"|\b(?:I made (?:a mistake|an error)|my mistake|let me (?:correct|fix|redo|try again)|the above (?:is|was) wrong)",
     re.IGNORECASE | re.MULTILINE,
 )
-_PROMISES_MORE = re.compile(r"(?::\s*+(?:```)?|```json|\A[\s,]*+(?:\.\.\.|…))\s*+\Z", re.IGNORECASE)
+_ANNOUNCES_MORE = re.compile(r"(?::\s*+(?:```)?|```json|\A[\s,]*+(?:\.\.\.|…))\s*+\Z", re.IGNORECASE)
 _BETWEEN_ITEMS = re.compile(r"\s*+(?:,|[-*]|\d++[.)]|```\s*+```(?:json)?)?\s*+")
 _SENTENCE = re.compile(r'\s*+(?:```\s*+)?[A-Z][a-z]*+[:,]? [a-z][^"]*+')
 _BLANK_REST = re.compile(r"\s*+\Z")
@@ -45,7 +44,10 @@ CUT_OFF = "The reply is cut off: it ends before the JSON does."
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """An `aside`, such as the citation in "see [2]", can cast doubt on an answer but cannot be one."""
+    """A value in a reply. An `aside`, such as the citation in "see [2]", can contradict an answer but cannot be one.
+
+    `follows_directly` means that only a separator stands between this value and the one before.
+    """
 
     value: Any
     repairs: tuple[str, ...] = ()
@@ -54,7 +56,7 @@ class Found:
 
 
 def scan(text: str, shape: Shape) -> list[Found]:
-    """Every value in the text. One that is broken or cut off may have been the answer, so it is an error."""
+    """Every object and list in the text. A broken or cut-off one raises `ParseError`, as it may be the answer."""
     if fence := _FENCED.match(text):
         with suppress(ValueError):
             return [Found(strict_json(text[fence.end() :].rstrip().removesuffix("```")), ("removed a code fence",))]
@@ -70,7 +72,7 @@ def scan(text: str, shape: Shape) -> list[Found]:
 
 
 def without_reasoning(text: str) -> str:
-    """A reply, be it JSON, code or prose, without the model's reasoning. Empty if it starts with some that never ends.
+    """A reply, be it JSON, code or prose, without the model's reasoning. Empty if the reasoning never ends.
 
     A tag inside a code fence or a quoted string is content, and neither opens nor closes reasoning.
     """
@@ -91,6 +93,7 @@ def without_reasoning(text: str) -> str:
 
 
 def require_finished_reasoning(text: str) -> None:
+    """Raises `ParseError` if the text starts with reasoning that never ends."""
     if start := _LEADING_REASONING.match(text):
         _reasoning_end(text, start.end())
 
@@ -120,7 +123,7 @@ class _Scanner:
         self._prose_brackets: list[int] = []
 
     def run(self) -> list[Found]:
-        while mark := _LANDMARK.search(self._text, self._position):
+        while mark := _TAG_OR_BRACKET.search(self._text, self._position):
             self._position = mark.end()
             if mark["start"]:
                 self._position = _reasoning_end(self._text, mark.end())
@@ -141,16 +144,16 @@ class _Scanner:
         except CutOff:
             raise ParseError(CUT_OFF) from None
         except Malformed as fault:
-            if reader.committed:
-                self._pass_over(start, fault)
+            if reader.is_data:
+                self._skip_broken(start, fault)
             else:
                 self._prose_brackets.append(start)
                 self._position = fault.position
         else:
             self._keep(value, start, reader)
 
-    def _pass_over(self, start: int, fault: Malformed) -> None:
-        """Broken JSON is harmless as a template that comes before the answer, or if it is about something else."""
+    def _skip_broken(self, start: int, fault: Malformed) -> None:
+        """Skip broken JSON that is a template before the answer, or names no field of the type. Refuse any other."""
         end = self._closing_of(start)
         is_template = isinstance(fault, Placeholder) and not self._answer_end
         if end is None or end < fault.position or (not is_template and self._shape.is_named_in(self._text[start:end])):
@@ -159,7 +162,7 @@ class _Scanner:
 
     def _keep(self, value: Any, start: int, reader: Reader) -> None:
         before, end = self._text[self._prose_start : start], reader.position
-        if _KEY_BEFORE.search(before[-40:]) or _CARRIES_ON.match(self._text, end):
+        if _KEY_BEFORE.search(before[-40:]) or _MORE_FIELDS.match(self._text, end):
             raise self._broken("this is only a part of the JSON", start)
         repairs = list(reader.repairs)
         if self._prose_start or before.strip() or not _BLANK_REST.match(self._text, end):
@@ -176,7 +179,7 @@ class _Scanner:
             return True
         if value and not (isinstance(value, list) and len(value) == 1 and isinstance(value[0], int)):
             return False
-        lead = lead.strip(" \t`*")  # What is left is `{}`, `[]` or the like of `[2]`, which sentences use too.
+        lead = lead.strip(" \t`*")  # Only `{}`, `[]` and the like of `[2]` get here, and prose uses those too.
         starts_line = not lead and (bool(line_break) or self._prose_start == 0)
         return not (lead.endswith((":", ">", "json")) or (starts_line and _LINE_END.match(self._text, end)))
 
@@ -199,7 +202,7 @@ class _Scanner:
         return None
 
     def _check_tail(self, tail: str) -> None:
-        if _TAKEN_BACK.search(tail) or _PROMISES_MORE.search(tail):
+        if _RETRACTION.search(tail) or _ANNOUNCES_MORE.search(tail):
             raise ParseError(f"The reply takes its answer back or is cut off: it ends with {brief(tail.strip())}.")
 
     def _broken(self, problem: str, at: int) -> ParseError:

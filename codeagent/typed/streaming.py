@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from pydantic import BaseModel, create_model
 from pydantic_core import from_json
 
-from codeagent.core.errors import ParseError
+from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Event, ListItem, PartialObject, Retry
+from codeagent.core.records import field_types, is_model_class
 from codeagent.typed.align import Aligner
 from codeagent.typed.envelope import ANSWER, Envelope
 from codeagent.typed.lenient import strict_json
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.parser import MAX_CHARACTERS, Parsed, fit
-from codeagent.typed.partials import as_partial, ends_in_free_text
 from codeagent.typed.scan import REASONING_END, REASONING_START
+from codeagent.typed.shape import Shape
 
-# A partial object costs a parse of all the text so far, so the next is due when that has grown by this share.
-_GROWTH = 1 / 24
+# Each partial object costs a parse of all the text so far, so the text must grow by this share before the next.
+_GROWTH_BETWEEN_PARTIALS = 1 / 24
 _OPENING = re.compile(r"[ \t]*(?:```(?:json)?[ \t]*)?(?=[{\[])")
 _SYNTAX = re.compile(r'[\\"{}\[\],]')
 _ENVELOPE = re.compile(rf'\{{\s*"{ANSWER}"\s*:\s*')
-_TAG_ROOM = 16
+_LONGEST_TAG = 16
 
 
 class ReplyWatcher:
-    """Follows one reply. It understands well-formed JSON only; `finish` makes up for what it missed."""
+    """Follows one reply. It reads only well-formed JSON, and `finish` emits the items that it missed."""
 
     def __init__(self, envelope: Envelope[Any]) -> None:
         self._envelope = envelope
@@ -51,8 +55,8 @@ class ReplyWatcher:
         for item in self._splitter.feed(text):
             yield from self._item(item)
         if self._length >= self._next_partial_at or self._splitter.closed:
-            self._next_partial_at = self._length * (1 + _GROWTH)
-            with suppress(Exception):  # A preview must not end the run. What is wrong shows when the reply is parsed.
+            self._next_partial_at = self._length * (1 + _GROWTH_BETWEEN_PARTIALS)
+            with suppress(Exception):  # A preview must not end the run. The final parse reports any fault.
                 yield from self._partial()
 
     def finish(self, final: Parsed[Any]) -> Iterator[Event]:
@@ -86,14 +90,14 @@ class ReplyWatcher:
             text = text.rstrip("0123456789.+-")  # 12 may be the start of 1200.
         shape = self._envelope.output.shape
         data = self._data(text, "trailing-strings")
-        if self._splitter.in_string and not ends_in_free_text(data, shape):
+        if self._splitter.in_string and not _ends_in_free_text(data, shape):
             data = self._data(text, "on")  # Half of a date or of a choice is of no use.
         if isinstance(data, dict) and (self._envelope.no_answer_key in data or not shape.objects):
             return
         if data and data != self._last_data:
             self._last_data = data
             aligned = Aligner(keep_unknown=True).align(data, shape)
-            yield PartialObject(as_partial(aligned, self._envelope.output))
+            yield PartialObject(_as_partial(aligned, self._envelope.output))
 
     def _data(self, text: str, partial: Literal["on", "trailing-strings"]) -> Any:
         data = from_json(text, allow_partial=partial)
@@ -142,7 +146,7 @@ class _Preamble:
                 at = line_end
             else:
                 rest = self._line[at:]
-                self._line = rest if len(rest) <= 2 * _TAG_ROOM else "…" + rest[-_TAG_ROOM:]
+                self._line = rest if len(rest) <= 2 * _LONGEST_TAG else "…" + rest[-_LONGEST_TAG:]
                 return ""
 
 
@@ -193,3 +197,63 @@ class _ItemSplitter:
     def _take(self, last_piece: str) -> str:
         text, self._pending = "".join([*self._pending, last_piece]), []
         return text.strip()
+
+
+def _as_partial(data: Any, output: OutputType[Any]) -> Any:
+    """Pydantic models become instances, also in a list, a dict or beside None. Other types stay plain data."""
+    if (holder := _holder(output)) is None:
+        return data
+    unclosed = json.dumps({"value": data}).rstrip("}]")  # instructor would validate a closed object as complete.
+    *_, partial = holder.model_from_chunks([unclosed])
+    return _typed(partial.value, output.annotation)
+
+
+def _ends_in_free_text(data: Any, shape: Shape) -> bool:
+    """Whether the place of the last scalar in the data takes any string."""
+    places = {shape}
+    while data and isinstance(data, dict | list):
+        if isinstance(data, list):
+            data, places = data[-1], {array.items for place in places for array in place.arrays}
+        else:
+            key = next(reversed(data))
+            options = [option for place in places for option in place.objects]
+            fields = {option.fields[name] for option in options if (name := option.field_for(key))}
+            data, places = data[key], fields or {option.others for option in options}
+    return any(place.free_text for place in places)
+
+
+@lru_cache(maxsize=128)
+def _holder(output: OutputType[Any]) -> Any:
+    """instructor's `Partial` of a model whose one field is the value, or None if the type holds no model."""
+    annotation = output.annotation
+    if not any(map(is_model_class, (annotation, *get_args(annotation)))):
+        return None
+    from instructor import Partial
+
+    return Partial[create_model("Holder", value=(annotation, ...))]
+
+
+def _typed(value: Any, annotation: Any) -> Any:
+    """Validate what instructor leaves raw in an unfinished object: dates, decimals, enums and members of unions."""
+    if isinstance(value, BaseModel):
+        for name, field_type in field_types(type(value)).items():
+            vars(value)[name] = _typed(getattr(value, name), field_type)
+    elif isinstance(value, list | dict) and (item_type := _type_of_items(annotation)):
+        keys: list[Any] = list(value if isinstance(value, dict) else range(len(value)))
+        for key in keys:
+            if key == keys[-1] or not isinstance(value[key], BaseModel):  # instructor validates finished models.
+                value[key] = _typed(value[key], item_type)
+    elif type(value) in (str, list, dict) and annotation is not str:
+        with suppress(ParseError, ConfigurationError):
+            return output_type(annotation).validate(value)
+    return value
+
+
+def _type_of_items(annotation: Any) -> Any:
+    """That of a list's items or a dict's values, also if it is optional. None for any other type."""
+    origin, arguments = get_origin(annotation), [each for each in get_args(annotation) if each is not NoneType]
+    if origin is Annotated or (origin in (Union, UnionType) and len(arguments) == 1):
+        return _type_of_items(arguments[0])
+    if arguments and origin in (list, tuple, Sequence):
+        return arguments[0] if len(arguments) == 1 or arguments[1] is ... else None
+    return arguments[-1] if arguments and origin in (dict, Mapping) else None

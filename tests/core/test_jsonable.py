@@ -1,10 +1,14 @@
 import base64
 import io
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy
 from PIL import Image
 from pydantic import BaseModel
 
@@ -53,3 +57,25 @@ def test_an_image_becomes_a_png():
 def test_infinity_is_not_mistaken_for_a_missing_value():
     infinite = [float("inf"), np.float32("-inf"), Mean(item=float("inf")), {float("inf")}, float("nan")]
     assert jsonable(infinite) == ["inf", "-inf", {"item": "inf"}, ["inf"], None]
+
+
+def test_the_rows_of_a_database_keep_their_column_names():
+    query, rows = "select 'rope' as item, 4 as units", [{"item": "rope", "units": 4}]
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        assert jsonable(database.execute(query).fetchall()) == rows
+        with pytest.raises(ValueError, match="two keys"):
+            jsonable(database.execute("select 1 as n, 2 as n").fetchall())
+    with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as connection:
+        assert jsonable(connection.exec_driver_sql(query).all()) == rows
+
+
+def test_any_sequence_is_a_list():
+    assert jsonable([range(2), (Decimal("NaN"), Decimal("1.10"))]) == [[0, 1], [None, "1.10"]]
+
+
+def test_a_caller_may_convert_some_parts_itself():
+    def sort_sets(value):
+        return sorted(value) if isinstance(value, set) else NotImplemented
+
+    assert jsonable({1: [Box({"b", "a"}), b"a"]}, sort_sets) == {"1": [{"item": ["a", "b"]}, "YQ=="]}

@@ -1,18 +1,18 @@
 import json
-import runpy
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from codeagent.core.errors import ParseError
 from codeagent.typed import output_type, parse, parse_with_repairs
 from codeagent.typed.lenient import MAX_DEPTH
 from codeagent.typed.parser import MAX_CHARACTERS
-from tests.support.cases import CASES, needs_cases, read_cases
 from tests.support.output_types import Book, Cat, Dog, Pair, Payment, Point, Query, Say, Shelf, Size, Tree, Wait
+from tests.typed.fixtures.reply_types import TYPES, read_replies
 
 EMMA = '{"title": "Emma", "pages": 474}'
 DUNE = '{"title": "Dune", "pages": 412}'
@@ -342,13 +342,33 @@ def test_errors_are_bounded_and_printable():
     assert "\x1b" not in str(caught.value)
 
 
-@needs_cases
-def test_the_outside_replies():
-    types = runpy.run_path(str(CASES / "reply_types.py"))["TYPES"]
-    for case in read_cases("replies.jsonl"):
-        output = output_type(types[case["type"]])
+def test_flawed_replies_are_read_rightly_or_refused():
+    cases = read_replies()
+    assert len(cases) == 60
+    for case in cases:
+        output = output_type(TYPES[case["type"]])
         try:
             got = output.dump(parse(case["reply"], output))
         except ParseError:
             got = None
         assert got == case["expect"] or (got is None and case.get("refusal_ok")), case["id"]
+
+
+class Shop(BaseModel):
+    town: str = Field(validation_alias=AliasPath("address", "town"))
+    phone: str = Field("", validation_alias=AliasChoices("tel", AliasPath("phones", 0)))
+
+
+@dataclass
+class Depot:
+    town: Annotated[str, Field(validation_alias=AliasPath("address", "town"))]
+    phone: Annotated[str, Field(validation_alias=AliasChoices("tel", AliasPath("phones", 0)))] = ""
+
+
+@pytest.mark.parametrize("kind", [Shop, Depot])
+@pytest.mark.parametrize(
+    "reply", ['{"address": {"town": "Bergen"}, "phones": ["55"]}', '{"town": "Bergen", "tel": "55"}']
+)
+def test_a_field_with_an_alias_path_is_read_from_the_path_or_as_the_schema_shows_it(kind, reply):
+    assert list(output_type(kind).json_schema["properties"]) == ["town", "tel"]
+    assert vars(parse(reply, kind)) == {"town": "Bergen", "phone": "55"}

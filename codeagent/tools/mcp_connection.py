@@ -1,4 +1,4 @@
-"""One process's connection to an MCP server. Its coroutines run on the background loop."""
+"""One process's connection to an MCP server, over stdio or HTTP. Its coroutines run on the background loop."""
 
 from __future__ import annotations
 
@@ -7,15 +7,29 @@ import atexit
 import contextvars
 import copy
 import os
-from collections.abc import Callable
+import shlex
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent import futures
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
-from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
+import httpx2
+from mcp import (
+    Client,
+    ConnectionClosedError,
+    MCPError,
+    SessionNotFoundError,
+    StdioServerParameters,
+    stdio_client,
+    types,
+)
+from mcp.client.streamable_http import streamable_http_client
 
 from codeagent.core.background import on_background_loop
-from codeagent.core.errors import ToolError
+from codeagent.core.errors import ConfigurationError, ToolError
 
 SECONDS_TO_ANSWER = 120.0  # To start and list its tools. A command such as `npx` may first download the server.
 SECONDS_TO_CLOSE = 10.0
@@ -24,6 +38,9 @@ MOST_PAGES = 1000
 Opener = Callable[[], AbstractAsyncContextManager[Client]]
 
 _open: set[Connection] = set()
+
+SECONDS_TO_CONNECT = 30.0
+LARGEST_MESSAGE = 64 * 2**20
 
 
 class Connection:
@@ -35,7 +52,7 @@ class Connection:
         self._pid = os.getpid()
         self._listing: asyncio.Task[list[types.Tool] | ToolError] | None = None
         self._held: _HeldClient | None = None
-        self._tools: list[types.Tool] | None = None  # None until the server has shown that it is there.
+        self._tools: list[types.Tool] | None = None  # None until a listing succeeds, and after the server is lost.
 
     async def list_tools(self) -> list[types.Tool]:
         """Runs that ask at the same time share one request, which goes on if one of them is cancelled."""
@@ -64,14 +81,14 @@ class Connection:
             raise ToolError(error.message) from None
 
     def begin_closing(self) -> futures.Future[None] | None:
-        """From any thread. A forked process leaves its parent's server alone."""
-        return on_background_loop(self._shut) if self._held and self._pid == os.getpid() else None
+        """Start to close, from any thread. A forked process does not close its parent's connection."""
+        return on_background_loop(self._stop_and_drop) if self._held and self._pid == os.getpid() else None
 
     def close(self) -> None:
         if closing := self.begin_closing():
             futures.wait([closing], SECONDS_TO_CLOSE)
 
-    async def _shut(self) -> None:
+    async def _stop_and_drop(self) -> None:
         if self._listing:
             self._listing.cancel()
         await self._drop()
@@ -86,7 +103,7 @@ class Connection:
         return self._tools
 
     async def _list_or_reconnect(self) -> list[types.Tool]:
-        """Listing has no effect, so it also serves to find out that the server is gone."""
+        """List the tools, and reconnect if that fails. Listing has no side effects, so it is safe to repeat."""
         if self._held:
             try:
                 return await _all_tools(await self._held.client())
@@ -125,7 +142,7 @@ class _HeldClient:
         await asyncio.wait([self._task])
 
     async def _hold(self, opener: Opener) -> str:
-        """Gives the reason why the client is no longer there."""
+        """Keep the client open until it is released or fails, and return the reason why it ended."""
         try:
             async with opener() as client:
                 self._client.set_result(client)
@@ -159,3 +176,56 @@ def _reason(error: BaseException) -> str:
 @atexit.register
 def _close_all() -> None:
     futures.wait([closing for each in list(_open) if (closing := each.begin_closing())], SECONDS_TO_CLOSE)
+
+
+def opener_for(
+    target: str | Sequence[str | os.PathLike[str]],
+    headers: Mapping[str, str],
+    env: Mapping[str, str],
+    cwd: str | os.PathLike[str] | None,
+) -> tuple[str, Opener]:
+    """A label for the server, and how to connect. A URL's path or a command's arguments may hold a secret, so the
+    label has neither."""
+    for name, value in (*headers.items(), *env.items()):
+        if not isinstance(value, str) or (name in headers and not (value.isascii() and value.isprintable())):
+            raise ConfigurationError(f"The value of {name!r} for an MCP server must be text; a header's, one line.")
+    if isinstance(target, str) and target.lower().startswith(("http://", "https://")):
+        if env or cwd:
+            raise ConfigurationError("env= and cwd= are for an MCP server started by a command, not one at a URL.")
+        host = urlsplit(target).netloc.rpartition("@")[2]
+        return f"MCP server at {host}", partial(_over_http, target, {k: v.strip() for k, v in headers.items()})
+    if headers:
+        raise ConfigurationError("headers= are for an MCP server at a URL that starts with http:// or https://.")
+    command = shlex.split(target, posix=os.name == "posix") if isinstance(target, str) else list(map(str, target))
+    if not command:
+        raise ConfigurationError('An MCP server needs a URL, or a command such as ["python", "server.py"].')
+    label = f"MCP server {os.path.basename(command[0])}"
+    return label, partial(_over_stdio, command, dict(env), str(cwd) if cwd else None)
+
+
+def _over_stdio(command: list[str], env: dict[str, str], cwd: str | None) -> Client:
+    parameters = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=cwd)
+    # A child process needs a real file, which the stderr of a notebook or a test runner may not be.
+    return Client(stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr), cache=None)
+
+
+@asynccontextmanager
+async def _over_http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]:
+    timeout = httpx2.Timeout(None, connect=SECONDS_TO_CONNECT)  # Each call has a timeout of its own.
+    refusals: list[int] = []
+
+    async def note_refusal(response: httpx2.Response) -> None:  # The SDK's error leaves out the status.
+        if response.status_code in (401, 403):
+            refusals.append(response.status_code)
+
+    async with httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note_refusal]}) as http:
+        transport = streamable_http_client(
+            url, http_client=http, max_sse_event_size=LARGEST_MESSAGE, keep_open_on_network_error=True
+        )
+        try:
+            async with Client(transport, cache=None) as client:
+                yield client
+        except Exception:
+            if refusals:
+                raise PermissionError(f"it answered HTTP {refusals[-1]}. Check the credentials in headers=.") from None
+            raise
