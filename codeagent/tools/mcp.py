@@ -22,6 +22,7 @@ from codeagent.core.run import RunContext
 from codeagent.tools.names import identifiers
 from codeagent.tools.signature import Parameters
 from codeagent.tools.tool import Tool, ToolOptions, Toolset, checked_timeout
+from codeagent.typed.output import output_type
 from codeagent.typed.type_names import annotation_of
 
 if TYPE_CHECKING:
@@ -192,10 +193,8 @@ class SchemaParameters(Parameters):
 
     @cached_property
     def _check(self) -> Callable[[object], object]:
-        from codeagent.typed.raw_schema import SchemaType
-
         try:
-            return SchemaType(self._schema | {"title": "set of arguments"}).validate
+            return output_type(self._schema | {"title": "set of arguments"}).validate
         except ConfigurationError as error:
             log.warning("Only its server can check the arguments of %s. %s", self.name, error.message)
             return lambda _: None

@@ -10,11 +10,11 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar, get_args, overload
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import SchemaError
+from pydantic_core import SchemaError, from_json
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.typed.describe import describe_schema
-from codeagent.typed.problems import mismatch, problems_in
+from codeagent.typed.problems import Problem, mismatch, problems_in
 from codeagent.typed.python_schema import ModelSchema, RepairSchema
 from codeagent.typed.shape import Shape, Shapes
 
@@ -89,9 +89,31 @@ def _from_annotation(annotation: Hashable) -> OutputType[Any]:
 
 @lru_cache(maxsize=128)
 def _from_schema(text: str) -> OutputType[Any]:
-    from codeagent.typed.raw_schema import SchemaType
+    return _SchemaType(json.loads(text))
 
-    return SchemaType(json.loads(text))
+
+class _SchemaType(OutputType[Any]):
+    def __init__(self, schema: dict[str, Any]) -> None:
+        from codeagent.typed.raw_schema import RawSchema
+
+        self._schema = RawSchema(schema)
+        self.annotation = None
+        self.name = schema.get("title") or "answer"
+        self.json_schema, self.normal_schema = schema, self._schema.normal_schema
+
+    def validate(self, value: object) -> Any:
+        self._schema.check(value, self.name)
+        return value
+
+    def validate_json(self, text: str | bytes, *, every_key: bool = False) -> Any:
+        try:
+            value = from_json(text, allow_inf_nan=False)
+        except ValueError as error:
+            raise mismatch(self.name, [Problem((), f"Invalid JSON: {error}")]) from None
+        return self.validate(value)
+
+    def dump(self, value: Any) -> Any:
+        return json.loads(json.dumps(value))
 
 
 class _PythonType(OutputType[T]):

@@ -1,24 +1,20 @@
-"""An output type given as a JSON Schema of any draft. Importing this module imports jsonschema, which is slow."""
+"""Checks values against a JSON Schema of any draft. Importing this module imports jsonschema, which is slow."""
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, FormatChecker, ValidationError
+from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, FormatChecker
 from jsonschema.exceptions import SchemaError, best_match
 from jsonschema.validators import validator_for
 from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
-from pydantic_core import from_json
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, specification_with
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.text import clip
-from codeagent.typed.output import OutputType
 from codeagent.typed.problems import Problem, brief, located, mismatch
 from codeagent.typed.shape import Schema, definition_name
 
@@ -52,10 +48,8 @@ def _names_a_type(value: object) -> bool:
     return (value.get("type") if isinstance(value, dict) else value) in _TYPE_WORDS
 
 
-class SchemaType(OutputType[Any]):
+class RawSchema:
     def __init__(self, schema: dict[str, Any]) -> None:
-        self.annotation = None
-        self.json_schema = schema
         draft = _draft_of(schema)
         self.normal_schema = _normalize(schema, draft)
         if not self.normal_schema and any(map(_names_a_type, schema.values())):
@@ -65,30 +59,15 @@ class SchemaType(OutputType[Any]):
             )
         # An empty registry: without one, jsonschema downloads whatever a `$ref` names.
         self._validator = draft(schema, format_checker=_FORMATS, registry=Registry())
-        self.name = schema.get("title") or "answer"
 
-    def validate(self, value: object) -> Any:
+    def check(self, value: object, name: str) -> None:
+        """Raises a `ParseError` that calls the schema `name`."""
         try:
             if not self._validator.is_valid(value):
-                raise mismatch(self.name, self._problems(value))
+                causes = (best_match([error]) for error in self._validator.iter_errors(value))
+                raise mismatch(name, (Problem(tuple(cause.absolute_path), cause.message) for cause in causes))
         except RecursionError:
-            raise mismatch(self.name, [Problem((), "Input is nested too deeply to be checked")]) from None
-        return value
-
-    def validate_json(self, text: str | bytes, *, every_key: bool = False) -> Any:
-        try:
-            value = from_json(text, allow_inf_nan=False)
-        except ValueError as error:
-            raise mismatch(self.name, [Problem((), f"Invalid JSON: {error}")]) from None
-        return self.validate(value)
-
-    def dump(self, value: Any) -> Any:
-        return json.loads(json.dumps(value))
-
-    def _problems(self, value: object) -> Iterator[Problem]:
-        for error in self._validator.iter_errors(value):
-            cause: ValidationError = best_match([error])
-            yield Problem(tuple(cause.absolute_path), cause.message)
+            raise mismatch(name, [Problem((), "Input is nested too deeply to be checked")]) from None
 
 
 def _draft_of(schema: dict[str, Any]) -> Any:

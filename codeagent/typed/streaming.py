@@ -240,9 +240,8 @@ def _typed(value: Any, annotation: Any) -> Any:
             vars(value)[name] = _typed(getattr(value, name), field_type)
     elif isinstance(value, list | dict) and (item_type := _type_of_items(annotation)):
         keys: list[Any] = list(value if isinstance(value, dict) else range(len(value)))
-        for key in keys:
-            if key == keys[-1] or not isinstance(value[key], BaseModel):  # instructor validates finished models.
-                value[key] = _typed(value[key], item_type)
+        for key in keys[-1:] if is_model_class(item_type) else keys:  # instructor validates the finished models.
+            value[key] = _typed(value[key], item_type)
     elif type(value) in (str, list, dict) and annotation is not str:
         with suppress(ParseError, ConfigurationError):
             return output_type(annotation).validate(value)
