@@ -1,12 +1,12 @@
 from .agents.base import BaseAgent as BaseAgent
 from .agents.chat import ChatAgent as ChatAgent
 from .agents.code.agent import CodeAgent as CodeAgent
+from .agents.code.attempts import CodeStatus as CodeStatus
 from .agents.code.conversation import Conversation as Conversation
 from .agents.code.program import Program as Program
-from .agents.code.request import CodeRequest as CodeRequest
 from .agents.code.result import CodeFailed as CodeFailed
 from .agents.code.result import CodeResult as CodeResult
-from .agents.code.result import CodeStatus as CodeStatus
+from .agents.code.settings import CodeRequest as CodeRequest
 from .agents.describer import Describer as Describer
 from .agents.images.generation import ImageGenerationAgent as ImageGenerationAgent
 from .agents.images.input import ImageAndText as ImageAndText

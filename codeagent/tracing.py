@@ -17,7 +17,7 @@ from codeagent.core.execution import CallOutcome, Execution
 from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import Image, Message, Part, ToolCall, ToolResult
 from codeagent.core.model import Reply
-from codeagent.core.run import Perform, Run, Step
+from codeagent.core.run import Perform, Run, RunLog, Step
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
 
@@ -55,7 +55,7 @@ class OpenTelemetry:
             "gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=[2**n / 100 for n in range(14)]
         )
         # Steps move between threads and tasks, and pause inside a stream's consumer, so no span is left current.
-        self._agent_contexts: dict[Run, context.Context] = {}
+        self._agent_contexts: dict[RunLog, context.Context] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(OpenTelemetry, content=self.content), ()
@@ -75,11 +75,11 @@ class OpenTelemetry:
     def _agent(self, run: Run, step: Step, perform: Perform) -> Steps[Any]:
         attributes = {"gen_ai.agent.name": run.agent, **_model_attributes(run, "main")}
         with self._span("invoke_agent", run.agent, step, attributes) as span:
-            self._agent_contexts[run] = span.context
+            self._agent_contexts[run.log] = span.context
             try:
                 return (yield from perform(step))
             finally:
-                del self._agent_contexts[run]
+                del self._agent_contexts[run.log]
                 # Not under gen_ai.usage, which backends add up over all spans.
                 span.set(_usage_attributes("codeagent", run.budget.usage))
 
@@ -89,7 +89,7 @@ class OpenTelemetry:
             "gen_ai.request.stream": step.run.session.streaming,
             "gen_ai.output.type": "json" if call.request.output else "text",
         }
-        with self._span("chat", step.run.models[call.role].name, step, attributes) as span:
+        with self._span("chat", step.run.model(call.role).name, step, attributes) as span:
             span.set_content("gen_ai.input.messages", lambda: _messages(call.request.messages))
             reply: Reply = yield from _inside(span.context, perform(step))
             finish = "tool_call" if reply.message.tool_calls else reply.finish
@@ -102,7 +102,7 @@ class OpenTelemetry:
             return reply
 
     def _tool(self, call: CallTool, step: Step, perform: Perform) -> Steps[CallOutcome]:
-        call_id = next((use.id for use in reversed(step.run.tool_uses) if use.kwargs is call.kwargs), None)
+        call_id = next((use.id for use in reversed(step.run.log.tool_uses) if use.kwargs is call.kwargs), None)
         attributes = {"gen_ai.tool.name": call.name, "gen_ai.tool.type": "function", "gen_ai.tool.call.id": call_id}
         with self._span("execute_tool", call.name, step, attributes) as span:
             span.set_content("gen_ai.tool.call.arguments", lambda: dict(enumerate(call.args)) | call.kwargs)
@@ -125,7 +125,7 @@ class OpenTelemetry:
     @contextmanager
     def _span(self, operation: str, subject: str, step: Step, attributes: Attributes) -> Iterator[_Span]:
         session = step.run.session
-        parent = self._agent_contexts.get(step.run)  # None at the top, where the caller's span is the parent.
+        parent = self._agent_contexts.get(step.run.log)  # None at the top, where the caller's span is the parent.
         attributes = attributes | {
             "gen_ai.operation.name": operation,
             "codeagent.run_id": session.run_id,
@@ -220,7 +220,9 @@ def _known(attributes: Attributes) -> Attributes:
 
 
 def _model_attributes(run: Run, role: str) -> Attributes:
-    model = run.models[role]
+    if role not in run.models:
+        return {}
+    model = run.model(role)
     return {"gen_ai.provider.name": _PROVIDERS.get(model.provider, model.provider), "gen_ai.request.model": model.name}
 
 

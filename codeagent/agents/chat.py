@@ -17,6 +17,8 @@ from codeagent.core.run import Run
 class ChatAgent(BaseAgent[TextInput, str]):
     """`examples` are pairs of a user's turn and the wanted reply."""
 
+    needs_model = True
+
     def __init__(
         self,
         model: Model | str | None = None,

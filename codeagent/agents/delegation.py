@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Protocol, Unpack
 
-from codeagent.agents.base import BaseAgent
-from codeagent.agents.code.result import CodeFailed
-from codeagent.agents.images.response import ImageResponse
 from codeagent.core.effects import CallTool, Compute, Flow
-from codeagent.core.errors import ConfigurationError, NoAnswer, ParseError, ReplyCutOff, ReplyRefused, ToolError
+from codeagent.core.errors import AgentError, ConfigurationError, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.run import Run
 from codeagent.core.text import clip
@@ -19,10 +16,23 @@ from codeagent.tools.tool import Tool, ToolOptions, result_text
 LONGEST_DESCRIPTION = 500
 
 
+class Delegable(Protocol):
+    """What a tool needs of an agent."""
+
+    name: str
+    prompt: str
+
+    def answer(self, input: Any, /) -> Any: ...
+
+    def subflow(self, input: Any, parent: Run, /) -> Flow[Any]: ...
+
+    def plain_value(self, result: Any, /) -> Any: ...
+
+
 class AgentTool(Tool[[str], Any]):
     """Within a run the agent is a child flow, so it shares the run's limits, journal and stream."""
 
-    def __init__(self, agent: BaseAgent[Any, Any], **options: Unpack[ToolOptions]) -> None:
+    def __init__(self, agent: Delegable, **options: Unpack[ToolOptions]) -> None:
         options["name"] = options.get("name") or identifier(agent.name)
         described = f"Hand a task to {agent.name}. {clip(agent.prompt, LONGEST_DESCRIPTION)}".strip()
         options["description"] = options.get("description") or described
@@ -41,15 +51,14 @@ class AgentTool(Tool[[str], Any]):
         task = self.input_of(call)
         try:
             value = self.agent.plain_value((yield from self.agent.subflow(task, run)))
-        except (NoAnswer, ParseError, ReplyCutOff, ReplyRefused) as error:
-            # The calling model can act on these. A spent limit or a failed provider ends the whole run.
-            raise ToolError(error.message) from error
-        except CodeFailed as error:  # Its text may quote data that is to be kept from models.
-            raise ToolError(f"The code that {self.agent.name} wrote kept failing ({error.code}).") from error
-        if isinstance(value, ImageResponse):  # A model gets its text form later, and the user finds the image here.
+        except AgentError as error:
+            if (told := error.for_calling_model(self.agent.name)) is None:
+                raise
+            raise ToolError(told) from error
+        if hasattr(type(value), "as_picture"):  # A model gets its text form later, and the user finds the image here.
             return CallOutcome((yield from Compute(value.as_picture)))
         return CallOutcome(result_text(value, self.name) if call.as_text else value)
 
 
-def _answer(agent: BaseAgent[Any, Any], task: str) -> Any:
+def _answer(agent: Delegable, task: str) -> Any:
     return agent.plain_value(agent.answer(task))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.limits import Limits
-from codeagent.core.run import Session
 
 if TYPE_CHECKING:
-    from os import PathLike
+    from concurrent.futures import Executor
 
     from codeagent.agents.describer import Describer
     from codeagent.core.events import Event
@@ -61,11 +60,44 @@ class RunOptions(ResumeOptions, total=False):
     run_id: str | None
 
 
-@dataclass(slots=True)
-class ThreadSession(Session):
-    """The session of a run that was given `thread=`."""
+class ResumeChoices(ResumeOptions, total=False):
+    """For calls that were in flight: `results` says by step what they gave, and the steps in `rerun` are made again."""
 
-    thread: str = ""
+    results: Mapping[str, Any]
+    rerun: Collection[str]
+
+
+class ForkOptions(ResumeOptions, total=False):
+    """`input` replaces the run's input, and `result` what the tool at the fork's step gave."""
+
+    input: Any
+    result: Any
+
+
+class BatchOptions(RunOptions, total=False):
+    """`progress` shows a bar on stderr, by default only on a terminal. With a store, `batch` names the batch, and
+    running it again under that name reuses its results."""
+
+    concurrency: int
+    progress: bool | None
+    executor: Executor | None
+    batch: str | None
+
+
+def as_store(store: Store | str | PathLike[str] | None) -> Store | None:
+    if store is None:
+        return None
+    from codeagent.store import Store
+
+    if not isinstance(store, Store | str | PathLike):
+        raise ConfigurationError(f"store= takes a Store, a path or a URL, not a {type(store).__name__}.")
+    return store if isinstance(store, Store) else Store(store)
+
+
+def checked_count(name: str, count: int) -> int:
+    if type(count) is not int or count < 0:
+        raise ConfigurationError(f"{name}={count!r} is not a count; give a whole number, 0 or more.")
+    return count
 
 
 def reject_unknown(options: Mapping[str, object], known: type, owner: str) -> None:

@@ -10,8 +10,8 @@ from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.describer import Describer
 from codeagent.agents.dialogue import TextInput, converse
-from codeagent.agents.options import AgentOptions
-from codeagent.core.effects import Emit, Flow
+from codeagent.agents.options import AgentOptions, checked_count
+from codeagent.core.effects import Emit, Flow, Within
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Retry
 from codeagent.core.jsonable import jsonable
@@ -60,12 +60,6 @@ def example_reply(output: OutputType[T], value: object) -> Message:
         raise ConfigurationError(f"An example's result does not fit its type. {error}") from None
 
 
-def checked_retries(retries: int) -> int:
-    if type(retries) is not int or retries < 0:
-        raise ConfigurationError(f"retries must be a whole number, 0 or more; got {retries!r}.")
-    return retries
-
-
 def ask_typed(
     run: Run,
     output: OutputType[T],
@@ -83,10 +77,9 @@ def ask_typed(
     try:
         return (yield from asking.until_valid(role, retries, temperature))
     except ParseError as error:
-        fallback = run.models.get("fallback")
-        if fallback is None or fallback is run.models[role]:
+        if not run.has_fallback_for(role):
             raise
-        yield from Emit(Retry(f"{error.message}\nTrying {fallback.id}.", reset=True))
+        yield from Emit(Retry(f"{error.message}\nTrying {run.model('fallback').id}.", reset=True))
     asking.forget_bad_replies()
     return (yield from asking.until_valid("fallback", retries, temperature))
 
@@ -104,32 +97,25 @@ class _Asking(Generic[T]):
     ) -> Flow[ParsedResponse[T]]:
         for attempt in range(retries):
             try:
-                return (yield from self._attempt(role, temperature(attempt)))
+                return (yield from self._attempt(self._run, role, temperature(attempt)))
             except ParseError as error:
                 yield from Emit(Retry(error.message, reset=True))
                 self._messages.append(Message.user(prompts.PARSED_RETRY.format(problems=error.message)))
                 self._mistakes += self._messages[-2:]
-        model, tools = self._run.models[role], self._run.tools
+        run, model = self._run, self._run.model(role)
         if retries and isinstance(model, ProviderModel) and model.tools_displace_schema:
-            self._run.tools = {}  # On the last try, the right shape matters more than another tool call.
-        try:
-            return (yield from self._attempt(role, temperature(retries)))
-        finally:
-            self._run.tools = tools
+            run = run.child(tools={})  # On the last try, the right shape matters more than another tool call.
+        return (yield from self._attempt(run, role, temperature(retries)))
 
     def forget_bad_replies(self) -> None:
         """Tool calls and their results stay, so that the next model does not repeat their effects."""
         mistakes = set(map(id, self._mistakes))
         self._messages[:] = [message for message in self._messages[:-1] if id(message) not in mistakes]
 
-    def _attempt(self, role: str, temperature: float | None) -> Flow[ParsedResponse[T]]:
-        run, self._watcher = self._run, None
-        run.new_watcher = self._new_watcher
-        try:
-            schema = self._envelope.schema
-            reply = yield from converse(run, self._messages, role=role, output=schema, temperature=temperature)
-        finally:
-            run.new_watcher = None
+    def _attempt(self, run: Run, role: str, temperature: float | None) -> Flow[ParsedResponse[T]]:
+        self._watcher = None
+        asking = converse(run, self._messages, role=role, output=self._envelope.schema, temperature=temperature)
+        reply = yield from Within(run.child(new_watcher=self._new_watcher), asking) if run.session.streaming else asking
         parsed = self._envelope.read(reply.text)
         if run.session.streaming:
             for event in (self._watcher or self._new_watcher()).finish(parsed):
@@ -140,8 +126,6 @@ class _Asking(Generic[T]):
         self._watcher = ReplyWatcher(self._envelope)
         return self._watcher
 
-
-__all__ = ["BaseParsedAgent", "ParsedAgent", "ParsedOptions", "ParsedResponse"]
 
 I = TypeVar("I")  # noqa: E741
 
@@ -156,6 +140,8 @@ class ParsedOptions(AgentOptions, total=False):
 
 class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
     """A `ParsedAgent` for any kind of input. A subclass writes `input_messages`."""
+
+    needs_model = True
 
     def __init__(
         self,
@@ -173,7 +159,7 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
         super().__init__(model, **options)
         if single_stage and (parser_model or parser_prompt):
             raise ConfigurationError("parser_model and parser_prompt are for the second stage: add single_stage=False.")
-        self.retries = checked_retries(retries)
+        self.retries = checked_count("retries", retries)
         self.single_stage = single_stage
         self.parser_model = None if parser_model is None else get_model(parser_model)
         self._examples = tuple(
@@ -190,9 +176,8 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
     def example_messages(self) -> Sequence[Message]:
         return self._examples if self.single_stage else ()
 
-    def prepare(self, run: Run) -> None:
-        if self.parser_model:
-            run.models["parser"] = self.parser_model
+    def models_by_role(self) -> dict[str, Model | None]:
+        return super().models_by_role() | {"parser": self.parser_model}
 
     def plain_value(self, result: ParsedResponse[T]) -> T:
         return result.obj
@@ -201,7 +186,7 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
         if self.single_stage:
             return (yield from ask_typed(run, self.output, messages, retries=self.retries))
         draft = (yield from converse(run, messages)).text
-        run.tools = {}  # The second stage only rewrites the first one's answer.
+        run = run.child(tools={})  # The second stage only rewrites the first one's answer.
         messages = [Message.system(self._parser_instructions), *self._examples, Message.user(draft)]
         role = "parser" if self.parser_model else "main"
         response = yield from ask_typed(run, self.output, messages, retries=self.retries, role=role)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import re
 import reprlib
@@ -13,9 +12,8 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
-from pydantic import BaseModel
-
 from codeagent.core.jsonable import has_labels, library_of
+from codeagent.core.records import field_types, field_values, hidden_fields, is_record
 from codeagent.core.text import clip
 from codeagent.sandbox.symbols import host_functions, symbol_kind
 from codeagent.tools import Tool
@@ -41,6 +39,17 @@ def describe_symbol(name: str, value: Any, *, private: bool) -> str:
         case "path":
             return f"{name}: {_path(value, private)}"
     return f"{name}: {_data(value, private)}"
+
+
+def row_counts(value: Any, depth: int = 3) -> list[int]:
+    """The lengths of the tables that the description of `value` may state."""
+    if library_of(value) == "pandas":
+        return [len(value)] if type(value).__name__ == "DataFrame" else []
+    parts = field_values(value) if is_record(value) else value
+    if not (depth and isinstance(parts, Mapping | list | tuple)):
+        return []
+    members = islice(parts.values() if isinstance(parts, Mapping) else parts, MOST_MEMBERS if depth < 3 else None)
+    return [count for member in members for count in row_counts(member, depth - 1)]
 
 
 def _function(name: str, tool: Tool[..., Any], private: bool) -> str:
@@ -69,19 +78,11 @@ def _records_in(annotations: list[Any], depth: int = 3) -> list[str]:
     """The fields of the classes that a function takes and returns."""
     found = []
     for kind in annotations if depth else ():
-        fields = _field_types(kind)
+        fields = field_types(kind)
         if fields:
             found.append(f"{kind.__name__} has {', '.join(f'{n}: {_type_name(t)}' for n, t in fields.items())}")
         found += _records_in([*fields.values(), *get_args(kind)], depth - 1)
     return found
-
-
-def _field_types(kind: Any) -> dict[str, Any]:
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
-        return {name: field.annotation for name, field in kind.model_fields.items()}
-    if hasattr(kind, "__total__") or (isinstance(kind, type) and issubclass(kind, tuple)):  # TypedDict, named tuple.
-        return dict.fromkeys(getattr(kind, "_fields", ()), Any) | inspect.get_annotations(kind)
-    return {field.name: field.type for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else {}
 
 
 def _path(path: Path, private: bool) -> str:
@@ -109,29 +110,19 @@ def _data(value: Any, private: bool, depth: int = 2) -> str:
         )
     if library_of(value) == "PIL":
         return f"PIL image, mode {value.mode}" + ("" if private else f", size {value.size}")
-    if depth and (names := list(islice(_field_types(type(value)), MOST_MEMBERS))):
-        hidden = _hidden_fields(value)
+    if depth and (names := list(islice(field_types(type(value)), MOST_MEMBERS))):
+        hidden = hidden_fields(value)
         fields = (f".{name}: {_data(getattr(value, name), private or name in hidden, depth - 1)}" for name in names)
         return f"{kind} with ({'; '.join(fields)})"
     if isinstance(value, Mapping | list | tuple | set | frozenset) and value:
         return _container(value, private, depth)
-    return kind if private or _field_types(type(value)) else f"{kind} = {_short.repr(value)}"
-
-
-def _hidden_fields(record: Any) -> set[str]:
-    if isinstance(record, BaseModel):
-        return {name for name, field in type(record).model_fields.items() if not field.repr}
-    return (
-        {field.name for field in dataclasses.fields(record) if not field.repr}
-        if dataclasses.is_dataclass(record)
-        else set()
-    )
+    return kind if private or field_types(type(value)) else f"{kind} = {_short.repr(value)}"
 
 
 def _container(value: Any, private: bool, depth: int) -> str:
     text = f"{type(value).__name__}{_size(value, 'items', private)}"
     first = next(iter(value.values() if isinstance(value, Mapping) else value))
-    if not private and library_of(first) != "pandas" and not _field_types(type(first)):
+    if not private and library_of(first) != "pandas" and not field_types(type(first)):
         return f"{text} = {clip(_short.repr(value), 600)}"
     if isinstance(value, Mapping):
         key = next(iter(value))

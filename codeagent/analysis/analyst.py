@@ -6,20 +6,21 @@ import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from typing_extensions import TypeVar
 
 from codeagent.agents.code.agent import CodeAgent
-from codeagent.agents.code.request import CodeRequest
 from codeagent.agents.code.result import CodeResult
+from codeagent.agents.code.settings import CodeRequest, CodeSettings
 from codeagent.agents.dialogue import TextInput
-from codeagent.analysis.source import read_while_starting
+from codeagent.analysis.source import Source, open_source
 from codeagent.core.effects import Flow
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
-from codeagent.data import Inputs, ReadOptions, ReadWarning, load_inputs
+from codeagent.core.text import paragraphs
+from codeagent.data import ReadOptions, ReadWarning, load_inputs
 from codeagent.models import get_model
 from codeagent.models.local import LocalModel
 from codeagent.sandbox import Runtime
@@ -28,7 +29,7 @@ T = TypeVar("T", default=Any)
 
 
 class Analyst(CodeAgent[T]):
-    """Each table in `files` is read now and becomes a symbol, unless `inputs` that are already read are given.
+    """Each table in `files` is read now and becomes a symbol, unless a `source` that is already read is given.
 
     The other `settings` are those of `CodeAgent`. A large file is read in the sandbox, before the model's code runs.
     """
@@ -39,32 +40,36 @@ class Analyst(CodeAgent[T]):
         model: Model | str | None = None,
         runtime: Runtime | None = None,
         read_options: ReadOptions | None = None,
-        inputs: Inputs | None = None,
+        source: Source | None = None,
         **settings: Any,
     ) -> None:
         model = get_model(model)
-        if inputs is None:
-            inputs, runtime = read_while_starting(partial(load_inputs, files, read_options), files, runtime)
-        self.inputs = inputs
-        settings["symbols"] = inputs.symbols | dict(settings.get("symbols") or {})
-        settings["prompt"] = "\n\n".join(filter(None, [settings.get("prompt"), *inputs.descriptions.values()]))
+        if source is None:
+            source, runtime = open_source(partial(load_inputs, files, read_options), files, runtime)
+        self.source = source
+        self.inputs = source.inputs
+        settings["symbols"] = {**source.symbols, **(settings.get("symbols") or {})}
+        settings["prompt"] = paragraphs(settings.get("prompt"), source.description)
         super().__init__(model, runtime=runtime, **settings)
 
-    # The model is told of a large file's table, and not of its path.
+    def replace(self, **settings: Any) -> Self:
+        """The files are read again only for other `read_options`."""
+        kept = {} if "read_options" in settings else {"source": self.source, "runtime": self.runtime}
+        return super().replace(**{"source": None} | kept | settings)
+
+    def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
+        return replace(super().settings_for(input), setup=self.source.setup)
 
     def instructions(self, run: Run) -> str:
-        symbols = {name: value for name, value in run.symbols.items() if name not in self.inputs.read_as}
-        return super().instructions(replace(run, symbols=symbols))
+        return super().instructions(run.child(symbols=self.source.plain(run.symbols)))
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
-        symbols = {self.inputs.read_as.get(name, name): value for name, value in run.symbols.items()}
-        return super().input_messages(input, replace(run, symbols=symbols))
+        variables = {self.source.variable(name): value for name, value in run.symbols.items()}
+        return super().input_messages(input, run.child(symbols=variables))
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
-        request = input if isinstance(input, CodeRequest) else CodeRequest(input)
-        prefix = "\n".join(filter(None, [self.inputs.reading_code, self.settings.for_input(input).code_prefix]))
-        result = yield from super().flow(replace(request, code_prefix=prefix), messages, run)
-        program = replace(result.program, origins=self.inputs.origins, columns=self.inputs.columns)
+        result = yield from super().flow(input, messages, run)
+        program = replace(result.program, origins=self.inputs.origins, columns=self.source.profile)
         return replace(result, files=self.inputs.file_names, notes=tuple(self.inputs.notes), _program=program)
 
 

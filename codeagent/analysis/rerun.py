@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import ast
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from codeagent.agents.code.columns import Columns, columns_of, count_changes
+from codeagent.agents.code.attempts import CodeStatus
+from codeagent.agents.code.columns import Columns, column_changes, columns_of, count_changes
+from codeagent.agents.code.language import PYTHON
 from codeagent.agents.code.program import Program
-from codeagent.agents.code.result import CodeResult, CodeStatus, fenced
+from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.syntax import parse_quietly
-from codeagent.analysis.source import read_while_starting
+from codeagent.analysis.source import Source, open_source
 from codeagent.core.errors import AgentError, ErrorCode, InputError
-from codeagent.core.jsonable import jsonable, library_of
 from codeagent.core.text import clip
 from codeagent.data import Inputs, Origin, ReadOptions, reload_inputs
-from codeagent.data.inputs import READING_MARK
-from codeagent.sandbox.values import dumps
+from codeagent.sandbox import default_runtime
+from codeagent.typed.equality import same_value
 
 _LAYOUT = dict.fromkeys(("separator", "decimal", "header_row"))
 _FORGOTTEN: list[dict[str, Any]] = [{}, {"header_row": None}, _LAYOUT, _LAYOUT | {"date_order": None}]
@@ -39,7 +39,7 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
             program = replace(program, code=program.code.replace(f"{attempt.code}\n\n", "", 1))
     loaded = Program.from_script(program.script, runtime=program.runtime)
     again = replace(loaded, output=program.output).run(**program.data)
-    if again.error or not _same(again.answer, result.answer):
+    if again.error or not same_value(again.answer, result.answer):
         outcome = again.error.message if again.error else f"It gave {clip(repr(again.answer), 200)}."
         raise AgentError(
             f"The script was not saved, because it did not give the same answer in a fresh sandbox. {outcome}",
@@ -48,21 +48,29 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
     return program
 
 
-def read_for(
+def with_new_files(
     program: Program[Any], files: Sequence[str | Path], options: ReadOptions | None = None
-) -> tuple[Program[Any], Inputs]:
-    """`files`, or else the recorded ones, read as the program's were; and the program with limits that fit them."""
-    origins = program.origins or {name: Origin(name, ReadOptions()) for name in program.table_columns}
+) -> tuple[Program[Any], Source]:
+    """Read `files`, or else the recorded ones, as the program's were. The program gets their set-up and room."""
+    origins = program.origins or {name: Origin(name, ReadOptions()) for name in program.columns}
     if not files and origins and not program.origins:
         raise InputError(f"The script records no file. Name one for each of: {', '.join(origins)}.")
     files = files or list(dict.fromkeys(origin.file for origin in origins.values()))
-    read = partial(_read_alike, origins, program.table_columns, files, options)
-    inputs, runtime = read_while_starting(read, files, program.runtime)
-    code = program.code
-    for line in inputs.reading_code.split("\n"):
-        old_line = rf"(?m)^{re.escape(line.partition(' = ')[0])} = .*{re.escape(READING_MARK)}$"
-        code = re.sub(old_line, line.replace("\\", "\\\\"), code)
-    return replace(program, code=code, runtime=runtime), inputs
+    read = partial(_read_alike, origins, program.columns, files, options)
+    source, runtime = open_source(read, files, program.runtime)
+    code = program.code.replace(program.setup, source.setup, 1) if program.setup else program.code
+    return replace(program, code=code, setup=program.setup and source.setup, runtime=runtime), source
+
+
+def harmless_changes(program: Program[Any], source: Source) -> list[str]:
+    """What has changed since the program was written, and does not stop it from running."""
+    changes = column_changes(program.code, program.columns, source.profile)
+    now = (program.runtime or default_runtime()).libraries
+    return [f"{change.text} The script does not name it." for change in changes if not change.matters] + [
+        f"The script was written with {name} {version}, and runs with {now[name]}."
+        for name, version in program.libraries.items()
+        if now.get(name, version).split(".")[:2] != version.split(".")[:2]
+    ]
 
 
 def repair_request(failed: CodeResult[Any], *, private: bool) -> str:
@@ -70,9 +78,8 @@ def repair_request(failed: CodeResult[Any], *, private: bool) -> str:
     program, error = failed.program, failed.error
     assert error
     cause = error.message if not private or error.code is ErrorCode.INVALID_INPUT else "It failed."
-    code = "\n".join(line for line in program.code.split("\n") if not line.endswith(READING_MARK))
     return (
-        f"{program.question}\n\nThis script answered that for earlier data:\n{fenced(code.strip(), 'python')}\n"
+        f"{program.question}\n\nThis script answered that for earlier data:\n{PYTHON.fenced(program.analysis)}\n"
         f"On the present data: {clip(cause, 2000)}\nWrite the whole script again, changing as little as you can."
     )
 
@@ -114,12 +121,3 @@ def _only_looks(code: str) -> bool:
         return False
     called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
     return all(getattr(function, "attr", getattr(function, "id", "")) in _INSPECTIONS for function in called)
-
-
-def _same(left: Any, right: Any) -> bool:
-    if library_of(left) == "pandas" and hasattr(left, "equals"):
-        return bool(left.equals(right))
-    try:
-        return bool(jsonable(left) == jsonable(right))
-    except ValueError:
-        return dumps(left) == dumps(right)

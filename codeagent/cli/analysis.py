@@ -18,7 +18,7 @@ from codeagent.core.errors import AgentError, InputError
 if TYPE_CHECKING:
     from codeagent.agents.code.program import Program
     from codeagent.agents.code.result import CodeResult
-    from codeagent.data import Inputs
+    from codeagent.analysis.source import Source
 
 _EXIT_WORDS = ("exit", "quit", "/exit", "/quit")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -120,7 +120,7 @@ def chat(
         stderr.note(note)
     o.load_if_local(analyst.model)
     for name, origin in analyst.inputs.origins.items():
-        stderr.print(f"{analyst.inputs.read_as.get(name, name)}: {origin.file} {origin.options.sheet or ''}", "dim")
+        stderr.print(f"{analyst.source.variable(name)}: {origin.file} {origin.options.sheet or ''}", "dim")
     is_typed, status = sys.stdin.isatty(), 0
     with analyst.conversation() as conversation:
         for question in _typed_questions() if is_typed else _piped_questions():
@@ -180,7 +180,7 @@ def rerun(
     sandboxes = sandbox.started_for(files or [str(script)])
 
     from codeagent.agents.code.program import Program
-    from codeagent.analysis.rerun import read_for
+    from codeagent.analysis.rerun import harmless_changes, with_new_files
     from codeagent.cli.answers import deliver
     from codeagent.data import check_destination
 
@@ -188,13 +188,13 @@ def rerun(
         check_destination(out)
     console = stderr if as_json else stdout
     program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
-    program, inputs = read_for(program, files, reader.chosen())
-    for note in [*inputs.notes, *program.differences(inputs)]:
+    program, source = with_new_files(program, files, reader.chosen())
+    for note in [*source.inputs.notes, *harmless_changes(program, source)]:
         stderr.note(note)
-    result = program.run_on(inputs)
+    result = program.run_on(source.symbols, source.profile)
     if result.error and repair:
         stderr.print(f"{result.error.message}\n", "yellow")
-        result = _repaired(result, inputs, script, console, model=model.chosen(), private=private)
+        result = _repaired(result, source, script, console, model=model.chosen(), private=private)
     elif result.error or result.answer is result.value:  # Otherwise the output is the answer, printed below.
         _show_output(result.stdout, console)
     if result.error:
@@ -210,7 +210,7 @@ def _show_output(text: str, console: Console) -> None:
 
 
 def _repaired(
-    failed: CodeResult[Any], inputs: Inputs, script: Path, console: Console, **settings: Any
+    failed: CodeResult[Any], source: Source, script: Path, console: Console, **settings: Any
 ) -> CodeResult[Any]:
     from codeagent.analysis.analyst import Analyst
     from codeagent.analysis.rerun import checked_program, repair_request
@@ -218,7 +218,7 @@ def _repaired(
     from codeagent.data import save_new
 
     old = failed.program
-    analyst = Analyst(inputs=inputs, runtime=old.runtime, output_type=old.output, reusable=True, **settings)
+    analyst = Analyst(source=source, runtime=old.runtime, output_type=old.output, reusable=True, **settings)
     o.load_if_local(analyst.model)
     result = follow(analyst.stream(repair_request(failed, private=analyst.private)), console).unwrap()
     new = checked_program(result, mends=old)

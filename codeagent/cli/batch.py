@@ -35,7 +35,7 @@ def extract(
     encoding: o.Encoding = None,
 ) -> None:
     """Read a typed value from each file, and write a line of JSON for each."""
-    from codeagent.agents.batch.workers import FATAL_TO_ALL
+    from codeagent.batch import FATAL_TO_ALL
     from codeagent.cli.extractor import Extractor
 
     if (output_type := o.chosen_type(type_name, schema)) is None:

@@ -105,7 +105,7 @@ def mcp(
     reader: o.ReaderOptions,
 ) -> None:
     """Serve the sandbox to an MCP client, over stdin and stdout."""
-    from codeagent.analysis.source import read_while_starting
+    from codeagent.analysis.source import open_source
     from codeagent.data import load_inputs
     from codeagent.data.reading import STDIN
 
@@ -116,8 +116,8 @@ def mcp(
         from codeagent.serve.mcp import sandbox_server
 
     options, chosen = reader.chosen(), sandbox.chosen()
-    inputs, fitted = read_while_starting(partial(load_inputs, files, options), files, chosen)
-    for note in inputs.notes:
+    source, fitted = open_source(partial(load_inputs, files, options), files, chosen)
+    for note in source.inputs.notes:
         stderr.note(note)
     with fitted or chosen as sandboxes:
-        sandbox_server(sandboxes, inputs).run("stdio")
+        sandbox_server(sandboxes, source).run("stdio")

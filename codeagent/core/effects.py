@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from codeagent.core.events import Event
 from codeagent.core.execution import CallOutcome, Execution, HostCall
@@ -38,6 +38,7 @@ class CallModel(Effect[Reply]):
 
     request: ModelRequest
     role: str = "main"
+    is_dialogue: ClassVar[bool] = True  # Whether the request and its reply belong in a thread.
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,47 +68,35 @@ class AskApproval(Effect[bool]):
 
 
 @dataclass(frozen=True, slots=True)
-class OpenSandbox(Effect[None]):
-    """Replace the run's sandbox with a fresh one."""
+class OpenSandbox(Effect[str]):
+    """Open a sandbox with the run's runtime and symbols. Gives its handle, by which later effects name it."""
 
     seed: int
 
 
 @dataclass(frozen=True, slots=True)
 class RunCode(Effect[Execution | HostCall]):
-    """With `quiet`, what the code prints is not announced: it is being rerun, and was heard the first time."""
+    """With `quiet`, what the code prints is not announced, because it was when the code first ran."""
 
     code: str
     variable: str | None = None
     preview: bool = False
     quiet: bool = False
+    sandbox: str = field(kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
 class ContinueCode(Effect[Execution | HostCall]):
-    """Answer the open host call."""
+    """Answer the host call that the sandbox's code waits for."""
 
     outcome: CallOutcome
     quiet: bool = False
+    sandbox: str = field(kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
 class Wait(Effect[None]):
     seconds: float
-
-
-@dataclass(frozen=True, slots=True)
-class Emit(Effect[None]):
-    """It takes no place in the numbering of steps, so a run has the same steps whether or not it is streamed."""
-
-    event: Event
-
-
-@dataclass(frozen=True, slots=True)
-class Compute(Effect[T]):
-    """Slow work that is to be kept off an event loop. Like `Emit` it is no step, so a replay does it again."""
-
-    work: Callable[[], T]
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,3 +112,35 @@ class Delegate(Effect[T]):
 
     run: Run
     flow: Flow[T]
+
+
+# The effects below are not steps: they get no path, and no interceptor, span or journal sees them.
+
+
+@dataclass(frozen=True, slots=True)
+class Emit(Effect[None]):
+    """Announce an event."""
+
+    event: Event
+
+
+@dataclass(frozen=True, slots=True)
+class Compute(Effect[T]):
+    """Do slow, pure work off the event loop. A replay does it again."""
+
+    work: Callable[[], T]
+
+
+@dataclass(frozen=True, slots=True)
+class Within(Effect[T]):
+    """Go through `flow` with a variant of the run, such as one with other tools. Its steps count as the caller's."""
+
+    run: Run
+    flow: Flow[T]
+
+
+@dataclass(frozen=True, slots=True)
+class CloseSandbox(Effect[None]):
+    """Close a sandbox before the run ends, which closes all that are left."""
+
+    sandbox: str

@@ -4,55 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+
+from codeagent.core.error_codes import ErrorCode as ErrorCode
 
 if TYPE_CHECKING:
     from codeagent.core.response import Response
-    from codeagent.store.records import StepRecord
-
-
-class ErrorCode(StrEnum):
-    CONFIGURATION_ERROR = "CONFIGURATION_ERROR"
-    INVALID_INPUT = "INVALID_INPUT"
-    VALIDATION_ERROR = "VALIDATION_ERROR"
-    NO_ANSWER = "NO_ANSWER"
-
-    LLM_AUTHENTICATION_FAILED = "LLM_AUTHENTICATION_FAILED"
-    LLM_BILLING = "LLM_BILLING"
-    LLM_BAD_REQUEST = "LLM_BAD_REQUEST"
-    LLM_BAD_REPLY = "LLM_BAD_REPLY"
-    LLM_RATE_LIMITED = "LLM_RATE_LIMITED"
-    LLM_UNAVAILABLE = "LLM_UNAVAILABLE"
-    LLM_TIMEOUT = "LLM_TIMEOUT"
-    LLM_CONTEXT_LENGTH_EXCEEDED = "LLM_CONTEXT_LENGTH_EXCEEDED"
-    LLM_CONTENT_FILTERED = "LLM_CONTENT_FILTERED"
-    LLM_REFUSED = "LLM_REFUSED"
-    LLM_REPLY_CUT_OFF = "LLM_REPLY_CUT_OFF"
-
-    SANDBOX_UNAVAILABLE = "SANDBOX_UNAVAILABLE"
-    SANDBOX_TIMEOUT = "SANDBOX_TIMEOUT"
-    SANDBOX_OOM = "SANDBOX_OOM"
-    SANDBOX_LIMIT_EXCEEDED = "SANDBOX_LIMIT_EXCEEDED"
-    SANDBOX_CRASHED = "SANDBOX_CRASHED"
-    SANDBOX_EXECUTION_FAILED = "SANDBOX_EXECUTION_FAILED"
-
-    TOOL_INVALID_ARGS = "TOOL_INVALID_ARGS"
-    TOOL_EXECUTION_FAILED = "TOOL_EXECUTION_FAILED"
-    TOOL_TIMEOUT = "TOOL_TIMEOUT"
-    APPROVAL_DENIED = "APPROVAL_DENIED"
-
-    AGENT_MAX_ITERATIONS = "AGENT_MAX_ITERATIONS"
-    AGENT_LIMIT_EXCEEDED = "AGENT_LIMIT_EXCEEDED"
-    AGENT_TIMEOUT = "AGENT_TIMEOUT"
-    UNEXPECTED_ERROR = "UNEXPECTED_ERROR"
-
-    APPROVAL_PENDING = "APPROVAL_PENDING"
-    TOOL_OUTCOME_UNKNOWN = "TOOL_OUTCOME_UNKNOWN"
-    RUN_NOT_FOUND = "RUN_NOT_FOUND"
-    RUN_CONFLICT = "RUN_CONFLICT"
-    RUN_DIVERGED = "RUN_DIVERGED"
-    STORE_UNAVAILABLE = "STORE_UNAVAILABLE"
 
 
 class AgentError(Exception):
@@ -73,6 +30,10 @@ class AgentError(Exception):
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take other arguments, so unpickling must not go through __init__.
         return _blank, (type(self), self.args), self.__dict__
+
+    def for_calling_model(self, agent: str) -> str | None:
+        """What a model is told when `agent`, used as its tool, fails with this. None ends the model's run too."""
+        return self.message if isinstance(self, NoAnswer | ParseError | ReplyCutOff | ReplyRefused) else None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -155,12 +116,25 @@ class StoreError(AgentError):
     code = ErrorCode.STORE_UNAVAILABLE
 
 
+class PendingStep(Protocol):
+    """A step that waits for a decision, as the store records it."""
+
+    @property
+    def step(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def effect(self) -> dict[str, Any]: ...
+    @property
+    def asked(self) -> str: ...
+
+
 class RunPaused(AgentError):
     """The run waits for a decision on each step in `pending`: an approval, or a call whose outcome is unknown."""
 
     code = ErrorCode.APPROVAL_PENDING
 
-    def __init__(self, message: str, pending: tuple[StepRecord, ...] = (), *, code: ErrorCode | None = None) -> None:
+    def __init__(self, message: str, pending: tuple[PendingStep, ...] = (), *, code: ErrorCode | None = None) -> None:
         super().__init__(message, code=code)
         self.pending = pending
 

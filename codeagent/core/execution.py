@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from codeagent.core.errors import ErrorCode
+from codeagent.core.error_codes import ErrorCode
+from codeagent.core.text import clip
+
+_brief = reprlib.Repr()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,16 @@ class HostCall:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    def __str__(self) -> str:
+        arguments = [*map(_brief.repr, self.args), *(f"{key}={_brief.repr(each)}" for key, each in self.kwargs.items())]
+        return f"{self.name}({clip(', '.join(arguments), 300)})"
+
+    def with_outcome(self, outcome: CallOutcome | None) -> str:
+        """The call and what it gave, in a line for a model."""
+        if outcome is None or outcome.error_type:
+            return f"{self} -> {'timed out' if outcome else 'was cut short'}, with unknown effect"
+        return f"{self} -> {_brief.repr(outcome.value)}"
+
 
 @dataclass(frozen=True, slots=True)
 class CallOutcome:
@@ -69,6 +83,10 @@ class CallOutcome:
     value: Any = None
     error_type: str | None = None
     error_message: str = ""
+
+    @property
+    def may_have_taken_effect(self) -> bool:
+        return self.error_type in (None, "TimeoutError")
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,11 +32,11 @@ class CallPolicy:
 
     def __post_init__(self) -> None:
         for name in ("retries", "backoff", "breaker_seconds"):
-            if getattr(self, name) < 0:
-                raise ConfigurationError(f"{name}={getattr(self, name)} is negative; use 0 or more.")
+            if not (isinstance(value := getattr(self, name), int | float) and value >= 0):
+                raise ConfigurationError(f"{name}={value!r} is negative or no number; use 0 or more.")
         for name in ("concurrency", "requests_per_minute", "breaker_failures"):
-            if (value := getattr(self, name)) is not None and value <= 0:
-                raise ConfigurationError(f"{name}={value} would allow no call; use a positive number.")
+            if (value := getattr(self, name)) is not None and not (isinstance(value, int | float) and value > 0):
+                raise ConfigurationError(f"{name}={value!r} would allow no call; use a positive number.")
 
     def retry_delay(self, error: AgentError, attempts_made: int) -> float | None:
         """How long to wait before the next attempt, or None if there should be none."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+import itertools
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, singledispatch
@@ -15,6 +16,7 @@ from codeagent.core.effects import (
     AskApproval,
     CallModel,
     CallTool,
+    CloseSandbox,
     Compute,
     ContinueCode,
     Delegate,
@@ -26,20 +28,23 @@ from codeagent.core.effects import (
     Parallel,
     RunCode,
     Wait,
+    Within,
 )
-from codeagent.core.errors import ConfigurationError
+from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.model import Reply, ToolSpec
+from codeagent.core.response import ToolUse
 from codeagent.core.run import Perform, Run, RunContext, Step
 
 T = TypeVar("T")
 
 
-def interpret(flow: Flow[T], run: Run, parent_path: str = "") -> Steps[T]:
+def interpret(flow: Flow[T], run: Run, parent_path: str = "", numbers: Iterator[int] | None = None) -> Steps[T]:
+    """`numbers` are the last parts of the paths that the flow's steps get."""
     prefix = parent_path and f"{parent_path}/"
+    numbers = numbers or itertools.count(1)
     resume: Callable[[Any], Effect[Any]] = flow.send
     value: Any = None
-    count = 0
     try:
         while True:
             try:
@@ -53,9 +58,12 @@ def interpret(flow: Flow[T], run: Run, parent_path: str = "") -> Steps[T]:
             try:
                 if isinstance(effect, Compute):
                     value = yield from Io(effect.work)
+                elif isinstance(effect, Within):
+                    value = yield from interpret(effect.flow, effect.run, parent_path, numbers)
+                elif isinstance(effect, CloseSandbox):
+                    run.sandboxes.close(effect.sandbox)
                 else:
-                    count += 1
-                    value = yield from take_step(Step(f"{prefix}{count}", effect, run))
+                    value = yield from take_step(Step(f"{prefix}{next(numbers)}", effect, run))
             except Exception as error:
                 resume, value = flow.throw, error
     finally:
@@ -64,23 +72,40 @@ def interpret(flow: Flow[T], run: Run, parent_path: str = "") -> Steps[T]:
 
 def take_step(step: Step) -> Steps[Any]:
     """Accounts are kept outside the layers, so a replayed run has the same spend and transcript as a live one."""
-    run, effect = step.run, step.effect
     inner: Perform = _perform_step
-    for layer in reversed(run.layers):
+    for layer in reversed(step.run.layers):
         inner = partial(_through, layer, inner)
-    run.budget.check_time()
-    if isinstance(effect, CallTool):
-        run.budget.take_call("tool_calls")
-    if not isinstance(effect, CallModel):
-        return (yield from inner(step))
+    step.run.budget.check_time()
+    if isinstance(step.effect, CallModel):
+        return _counted_model_call(step.effect, step, inner)
+    return _counted_tool_call(step.effect, step, inner) if isinstance(step.effect, CallTool) else inner(step)
+
+
+def _counted_model_call(call: CallModel, step: Step, inner: Perform) -> Steps[Reply]:
+    run = step.run
     run.budget.check_spend(more_to_come=True)
     run.budget.take_call("model_calls")
-    run.note_request(effect.request.messages)
+    run.log.note_request(call)
     reply: Reply = yield from inner(step)
-    run.note_reply(reply)
+    run.log.note_reply(call, reply)
     run.budget.spend(reply.usage)
     run.budget.check_spend(more_to_come=False)
     return reply
+
+
+def _counted_tool_call(call: CallTool, step: Step, inner: Perform) -> Steps[CallOutcome]:
+    run = step.run
+    run.budget.take_call("tool_calls")
+    use = ToolUse(step.path, call.name, call.args, call.kwargs)
+    if run.has_side_effects(call.name):
+        run.session.side_effects.append(use)  # Logged first, since the run may end during the call.
+    try:
+        outcome: CallOutcome = yield from inner(step)
+    except ToolError as refusal:
+        use.outcome = CallOutcome(error_type="ToolError", error_message=refusal.message)
+        raise
+    use.outcome = outcome
+    return outcome
 
 
 def _through(layer: Callable[[Step, Perform], Steps[Any]], inner: Perform, step: Step) -> Steps[Any]:
@@ -93,14 +118,14 @@ def _perform_step(step: Step) -> Steps[Any]:
 
 @singledispatch
 def perform(effect: object, step: Step) -> Steps[Any]:
-    """Really do it. Other packages register effects of their own here."""
+    """Do what the effect asks for. Other packages register effects of their own here."""
     raise TypeError(f"The flow of {step.run.agent} yielded {effect!r}, which is not an effect.")
 
 
 perform.register(CallModel, model_calls.call_model)
 perform.register(OpenSandbox, sandbox_calls.open_sandbox)
 perform.register(RunCode, sandbox_calls.run_code)
-perform.register(ContinueCode, sandbox_calls.continue_code)
+perform.register(ContinueCode, sandbox_calls.run_code)
 
 
 @perform.register(Parallel)
@@ -114,8 +139,8 @@ def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
     try:
         return (yield from interpret(effect.flow, effect.run, step.path))
     finally:
-        if not effect.run.sandbox.kept:
-            effect.run.sandbox.close()
+        if not effect.run.sandboxes.kept:
+            effect.run.sandboxes.close_all()
 
 
 @perform.register(CallTool)

@@ -75,7 +75,7 @@ def _object(pairs: Iterable[tuple[Any, Any]], special: Callable[[Any], Any] | No
 
 
 def _key(key: Any) -> str:
-    return ", ".join(map(_key, key)) if isinstance(key, tuple) else str(jsonable(key))
+    return ", ".join(filter(None, map(_key, key))) if isinstance(key, tuple) else str(jsonable(key))
 
 
 def _from_library(value: Any) -> Any:
@@ -119,7 +119,8 @@ def _records(frame: Any) -> Any:
     if has_labels(frame):
         frame = frame.reset_index(allow_duplicates=True)
     columns = [_key(column) for column in frame.columns]
-    rows = [jsonable(row) for row in frame.itertuples(index=False, name=None)]
+    cells = [map(jsonable, column.tolist()) for _, column in frame.items()]
+    rows = list(map(list, zip(*cells, strict=True))) if cells else [[]] * len(frame)
     if len(set(columns)) < len(columns):
         return {"columns": columns, "rows": rows}
     return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -58,7 +58,7 @@ Part = Text | Image | Reasoning | ToolCall | ToolResult
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn. A `tool` message holds the results of all the calls in the turn before it."""
+    """A `tool` message holds the results of all the calls in the message before it."""
 
     role: Role
     parts: tuple[Part, ...]
@@ -82,6 +82,15 @@ class Message:
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+
+def with_text(messages: list[Message], before: str, after: str) -> list[Message]:
+    """Put text around the last message, and not beside it: some chat templates refuse two user messages in a row."""
+    last = messages[-1]
+    parts = (Text(before), *last.parts, Text(after))
+    if all(isinstance(part, Text) for part in parts):
+        parts = (Text(before + last.text + after),)
+    return [*messages[:-1], Message(last.role, tuple(part for part in parts if part != Text("")))]
 
 
 def _parts(content: tuple[str | Part, ...]) -> tuple[Part, ...]:

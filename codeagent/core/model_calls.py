@@ -21,14 +21,14 @@ T = TypeVar("T")
 
 def call_model(effect: CallModel, step: Step) -> Steps[Reply]:
     run = step.run
-    model, fallback = run.models[effect.role], run.models.get("fallback")
+    model, fallback = run.model(effect.role), run.models.get("fallback")
     try:
         return (yield from _ask(model, effect.request, run))
     except ModelError as error:
         if fallback is None or fallback is model:
             raise
         yield from run.announce(Retry(f"{error.message} Trying {fallback.id}.", reset=True))
-        run.models[effect.role] = fallback  # The rest of the run need not wait for the same failures.
+        run.log.failed_roles.add(effect.role)
         return (yield from _ask(fallback, effect.request, run))
 
 

@@ -27,7 +27,10 @@ class ToolUse:
 
 @dataclass(frozen=True, slots=True)
 class Response(Generic[R]):
-    """`model` is the one that answered, and `duration` is in seconds. `usage` includes sub-agents."""
+    """`model` is the one that answered, and `duration` is in seconds. `usage` includes sub-agents.
+
+    A `reused` response comes from the store: nothing was called for it, and its `usage` was spent earlier.
+    """
 
     content: R | None = None
     error: AgentError | None = None
@@ -37,6 +40,7 @@ class Response(Generic[R]):
     duration: float = 0.0
     model: str = ""
     run_id: str = ""
+    reused: bool = field(default=False, compare=False)
 
     @property
     def success(self) -> bool:

@@ -1,29 +1,33 @@
-"""The state of a run. Agents keep none, so all of it is here."""
+"""A run: what its effects refer to, which cannot change, and the log of what it has done."""
 
 from __future__ import annotations
 
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Any, Generic, Protocol, TypeVar
 
 from codeagent.core.actions import Publish, Steps, wait_for
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.effects import AskApproval, Effect
+from codeagent.core.effects import AskApproval, CallModel, CallTool, Effect, Flow
+from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
-from codeagent.core.execution import SandboxSource, SteppedSandbox
+from codeagent.core.execution import CallOutcome, HostCall, SandboxSource, SteppedSandbox
+from codeagent.core.history import History
 from codeagent.core.limits import Budget
 from codeagent.core.messages import Message
-from codeagent.core.model import Model, Reply
+from codeagent.core.model import Model, Reply, ToolSpec
 from codeagent.core.response import ToolUse
-
-if TYPE_CHECKING:
-    from codeagent.tools import Tool, Toolset
 
 C = TypeVar("C")
 
 Approver = Callable[[AskApproval], bool | Awaitable[bool]]
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +40,7 @@ class RunContext(Generic[C]):
 
     context: C
     cancel: CancelSignal = field(default_factory=CancelSignal)
-    idempotency_key: str = field(default_factory=lambda: new_id())
+    idempotency_key: str = field(default_factory=new_id)
     run_id: str = ""
     scope: str | None = None
 
@@ -52,67 +56,154 @@ class Step:
 
 Perform = Callable[[Step], Steps[Any]]
 Layer = Callable[[Step, Perform], Steps[Any]]  # Wraps the performing of every step: the journal, tracing.
-Watcher = Callable[[str], Iterable[Event]]  # Fed one reply's text piece by piece, it gives further events.
+Watcher = Callable[[str], Iterable[Event]]  # Is fed one reply's text piece by piece, and gives further events.
 
 
-def new_id() -> str:
-    return os.urandom(16).hex()
+class RunTool(Protocol):
+    """What a run needs of a `Tool`."""
+
+    name: str
+    side_effects: bool
+
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]: ...
+
+    def arguments_to_approve(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None: ...
+
+    def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]: ...
+
+    def invoke(self, call: CallTool, context: RunContext[Any], seconds: float | None) -> Steps[CallOutcome]: ...
 
 
-@dataclass(slots=True)
+class RunToolset(Protocol):
+    """What a run needs of a `Toolset`."""
+
+    def list_tools(self, seconds: float | None) -> Steps[tuple[ToolSpec, ...]]: ...
+
+    def tool(self, spec: ToolSpec) -> RunTool: ...
+
+
+@dataclass(frozen=True, slots=True)
 class Session:
-    """What an agent's run shares with the runs of its sub-agents."""
+    """What an agent's run shares with the runs of its sub-agents.
+
+    `side_effects` logs the calls that may have changed something. `seed` is set in a fork, to that of its source.
+    """
 
     run_id: str = field(default_factory=new_id)
     cancel: CancelSignal = field(default_factory=CancelSignal)
     streaming: bool = False
     context: Any = None
     scope: str | None = None
+    thread: str | None = None
     correlation_id: str | None = None
-    seed: int | None = None  # A fork has that of its source.
+    seed: int | None = None
+    side_effects: list[ToolUse] = field(default_factory=list)
 
-
-@dataclass(slots=True)
-class SandboxSlot:
-    """A run's sandbox. It is closed with the run unless it is `kept`, as a conversation's is."""
-
-    current: SteppedSandbox | None = None
-    kept: bool = False
-
-    def close(self) -> None:
-        sandbox, self.current = self.current, None
-        if sandbox:
-            sandbox.close()
+    def effects_in_words(self) -> tuple[str, ...]:
+        made = (use for use in self.side_effects if use.outcome is None or use.outcome.may_have_taken_effect)
+        return tuple(HostCall(use.name, use.args, use.kwargs).with_outcome(use.outcome) for use in made)
 
 
 @dataclass(slots=True, eq=False)
-class Run:
-    """One agent's part in a session: what its effects refer to, and what it has done so far."""
-
-    session: Session
-    agent: str
-    models: dict[str, Model]
-    budget: Budget
-    depth: int = 0
-    temperature: float | None = None
-    layers: Sequence[Layer] = ()
-    listeners: Sequence[Callable[[Event], object]] = ()
-    approver: Approver | None = None
-    tools: dict[str, Tool[..., Any]] = field(default_factory=dict)
-    toolsets: Sequence[Toolset] = ()
-    runtime: SandboxSource | None = None
-    symbols: Mapping[str, Any] = field(default_factory=dict)
-    sandbox: SandboxSlot = field(default_factory=SandboxSlot)
-    new_watcher: Callable[[], Watcher] | None = None
-    history: Sequence[Message] = ()
+class RunLog:
+    """What one agent's run has done so far. `last_exchange` is its latest request, followed by the reply."""
 
     transcript: list[Message] = field(default_factory=list)
     last_exchange: tuple[Message, ...] = ()
     answered_by: str = ""
     tool_uses: list[ToolUse] = field(default_factory=list)
+    failed_roles: set[str] = field(default_factory=set)
+    is_replayed: bool = False
+
+    def note_request(self, call: CallModel) -> None:
+        """Add what is new to the transcript. A request that starts afresh is added whole."""
+        messages, known = call.request.messages, len(self.last_exchange)
+        self.transcript += messages[known:] if messages[:known] == self.last_exchange else messages
+        if call.is_dialogue:
+            self.last_exchange = messages
+
+    def note_reply(self, call: CallModel, reply: Reply) -> None:
+        self.transcript.append(reply.message)
+        self.answered_by = reply.model
+        if call.is_dialogue:
+            self.last_exchange += (reply.message,)
+
+
+@dataclass(slots=True)
+class Sandboxes:
+    """The open sandboxes by handle. They are closed when the run ends, unless they are `kept` for another run."""
+
+    open: dict[str, SteppedSandbox] = field(default_factory=dict)
+    kept: bool = False
+
+    def add(self, path: str, sandbox: SteppedSandbox) -> str:
+        """The handle is the path of the step that made the sandbox, marked if an earlier run left one there."""
+        while self.open.setdefault(path, sandbox) is not sandbox:
+            path += "'"
+        return path
+
+    def close(self, handle: str) -> None:
+        if sandbox := self.open.pop(handle, None):
+            sandbox.close()
+
+    def close_all(self) -> None:
+        for handle in list(self.open):
+            self.close(handle)
+
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_NO_HISTORY = History()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Run:
+    """One agent's part in a session. A flow that needs other tools, say, makes a `child` and yields `Within` it.
+
+    `models` are by role. `state` is what the caller keeps from one run to the next, such as a conversation's workspace.
+    """
+
+    session: Session
+    agent: str
+    budget: Budget
+    models: Mapping[str, Model] = field(default_factory=lambda: _NOTHING)
+    depth: int = 0
+    temperature: float | None = None
+    layers: Sequence[Layer] = ()
+    listeners: Sequence[Callable[[Event], object]] = ()
+    approver: Approver | None = None
+    tools: Mapping[str, RunTool] = field(default_factory=lambda: _NOTHING)
+    toolsets: Sequence[RunToolset] = ()
+    runtime: SandboxSource | None = None
+    symbols: Mapping[str, Any] = field(default_factory=lambda: _NOTHING)
+    new_watcher: Callable[[], Watcher] | None = None
+    history: History = _NO_HISTORY
+    state: object = None
+    sandboxes: Sandboxes = field(default_factory=Sandboxes)
+    log: RunLog = field(default_factory=RunLog)
+
+    def child(self, **changes: Any) -> Run:
+        """The same run with these fields changed. It shares the budget, the log and the sandboxes."""
+        return replace(self, **{name: _read_only(value) for name, value in changes.items()})
+
+    def model(self, role: str = "main") -> Model:
+        """The fallback model takes over a role whose own model has failed, for the rest of the run."""
+        if role not in self.models:
+            raise ConfigurationError(
+                f'No model was chosen for {self.agent}. Pass model="provider:name", or set CODEAGENT_MODEL.'
+            )
+        return self.models["fallback" if role in self.log.failed_roles else role]
+
+    def has_fallback_for(self, role: str) -> bool:
+        return "fallback" in self.models and self.models["fallback"] is not self.model(role)
+
+    def has_side_effects(self, tool: str) -> bool:
+        return tool not in self.tools or self.tools[tool].side_effects
 
     @property
-    def heard(self) -> bool:
+    def is_observed(self) -> bool:
         return self.session.streaming or bool(self.listeners)
 
     def announce(self, event: Event) -> Steps[None]:
@@ -124,13 +215,6 @@ class Run:
         if self.session.streaming:
             yield Publish(event)
 
-    def note_request(self, messages: tuple[Message, ...]) -> None:
-        """Add what is new to the transcript. A request that starts afresh is added whole."""
-        known = len(self.last_exchange)
-        self.transcript += messages[known:] if messages[:known] == self.last_exchange else messages
-        self.last_exchange = messages
 
-    def note_reply(self, reply: Reply) -> None:
-        self.transcript.append(reply.message)
-        self.last_exchange += (reply.message,)
-        self.answered_by = reply.model
+def _read_only(value: Any) -> Any:
+    return MappingProxyType(value) if type(value) is dict else value

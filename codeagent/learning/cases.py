@@ -1,18 +1,26 @@
-"""Questions with known answers, and the file that holds them."""
+"""Questions with known answers, the file that holds them, and whether an answer is the expected one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from codeagent.core.errors import AgentError, InputError, ParseError
-from codeagent.core.text import clip
-from codeagent.learning.matching import matches
+from codeagent.core.jsonable import jsonable
 from codeagent.typed.convert import code_output_type, convert
+from codeagent.typed.equality import same_value
+from codeagent.typed.problems import describe_problems
 from codeagent.typed.type_names import type_named
+
+# A float must be within both. So two decimals will do for a mean, but a large total may not lose a row.
+_RELATIVE, _ABSOLUTE = Fraction(1, 10_000), Fraction(5, 1000)
+_NOISE = Fraction(1, 10**12)
 
 _Text = Annotated[str, Field(pattern=r"\S")]
 
@@ -82,9 +90,10 @@ def _row(line: str) -> _Row:
     try:
         return _Row.model_validate_json(line)
     except ValidationError as error:
-        problems = (": ".join(map(str, [*each["loc"][:1], each["msg"]])) for each in error.errors())
         keys = ", ".join(_Row.model_fields)
-        raise InputError(f"{clip('; '.join(problems), 500)}. A case is one JSON object with the keys {keys}.") from None
+        raise InputError(
+            f"{describe_problems(error, whole='The line')}. A case is one JSON object with the keys {keys}."
+        ) from None
 
 
 def _expected(expect: Any, kind: str) -> Any:
@@ -97,3 +106,38 @@ def _expected(expect: Any, kind: str) -> Any:
         return convert(expect, code_output_type(annotation))
     except ParseError as error:
         raise InputError(f"`expect` is no {kind}, so no answer could be right. {error.message}") from None
+
+
+def matches(value: Any, expected: Any, tolerance: float | None = None) -> bool:
+    """`tolerance` is how far any number in it may be off."""
+    return same_value(value, expected, partial(_leaves_match, tolerance=tolerance), as_json=True)
+
+
+def _leaves_match(value: Any, expected: Any, tolerance: float | None) -> bool:
+    if isinstance(value, bool) or isinstance(expected, bool):
+        return value is expected
+    match value, expected:
+        case int() | float() | Decimal(), int() | float() | Decimal():
+            return _is_close(value, expected, tolerance)
+        case str(), str():
+            return bool(value.strip() == expected.strip())
+    return bool(value == expected or (isinstance(expected, str) and _as_json(value) == expected))
+
+
+def _is_close(value: float | Decimal, expected: float | Decimal, tolerance: float | None) -> bool:
+    try:
+        gap, size = abs(Fraction(value) - Fraction(expected)), abs(Fraction(expected))
+    except (ValueError, OverflowError):  # Not a number, or infinite.
+        return False
+    noise = 0 if isinstance(value, int) and isinstance(expected, int) else _NOISE * (size or 1)
+    if tolerance is not None:
+        return gap <= Fraction(tolerance) + noise
+    return gap <= noise + (0 if isinstance(expected, int) else min(_RELATIVE * size, _ABSOLUTE))
+
+
+def _as_json(value: Any) -> Any:
+    """A date inside an untyped list or dict can only be expected as text."""
+    try:
+        return jsonable(value)
+    except ValueError:
+        return None

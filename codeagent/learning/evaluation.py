@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from codeagent.agents.batch.workers import FATAL_TO_ALL, Job
-from codeagent.agents.code.result import CodeFailed, CodeResult
+from codeagent.agents.code.result import CodeFailed
 from codeagent.analysis.analyst import Analyst
+from codeagent.batch import FATAL_TO_ALL, Batch, Job, check_concurrency
+from codeagent.core.actions import Io, Steps
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, InputError, ModelError
+from codeagent.core.errors import AgentError, ErrorCode, ModelError
 from codeagent.core.model import Model
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
@@ -47,8 +47,7 @@ def evaluate(
 
     `on_case` hears of each case as it ends. The other `settings` are those of `Analyst`.
     """
-    if not isinstance(concurrency, int) or concurrency < 1:
-        raise ConfigurationError(f"concurrency={concurrency!r} would run nothing; give a whole number, 1 or more.")
+    check_concurrency(concurrency)
     listed, model = read_cases(cases, tables), get_model(model)
     file = None if results is None else ResultsFile(results)
     keys = keys_of(listed, model, settings) if file else map(str, range(len(listed)))
@@ -56,11 +55,19 @@ def evaluate(
     outcomes: dict[str, Outcome] = {key: replace(earlier[key], id=by_key[key].id) for key in by_key if key in earlier}
     for key, outcome in outcomes.items():
         on_case(by_key[key], outcome)
-    reused, waiting = len(outcomes), {key: case for key, case in by_key.items() if key not in outcomes}
-    with closing(_Examiner(model, settings, file).as_they_end(waiting, concurrency)) as ended:
-        for key, outcome in ended:
-            outcomes[key] = outcome
-            on_case(by_key[key], outcome)
+    reused = len(outcomes)
+    # Cases on one table go together, so that it is read once.
+    waiting = sorted(
+        (key for key in by_key if key not in outcomes), key=lambda key: (by_key[key].tables, by_key[key].type)
+    )
+    examiner = _Examiner(by_key, model, settings, file)
+    with closing(Batch(Job(examiner.steps), waiting, concurrency, in_order=False, run_id_of=str).responses()) as ended:
+        for response in ended:
+            key, error = response.run_id, response.error
+            if error and error.code in FATAL_TO_ALL:
+                raise error
+            outcomes[key] = error or response.unwrap()
+            on_case(by_key[key], outcomes[key])
     in_order = [(case, outcomes[key]) for key, case in by_key.items()]
     return Scoreboard(
         tuple(outcome for _, outcome in in_order if isinstance(outcome, Score)),
@@ -70,46 +77,38 @@ def evaluate(
 
 
 class _Examiner:
-    def __init__(self, model: Model, settings: Mapping[str, Any], file: ResultsFile | None) -> None:
+    def __init__(
+        self, cases: Mapping[str, Case], model: Model, settings: Mapping[str, Any], file: ResultsFile | None
+    ) -> None:
+        self._cases = cases
         self._model = model
         self._settings = settings
         self._file = file
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._analyst = lru_cache(maxsize=4)(self._new_analyst)
 
-    def as_they_end(self, cases: Mapping[str, Case], concurrency: int) -> Generator[tuple[str, Outcome], None, None]:
-        """Cases on one table go together, so that it is read once. Closing the generator cancels what is running."""
-        signals = {key: CancelSignal() for key in sorted(cases, key=lambda key: (cases[key].tables, cases[key].type))}
-        pool = ThreadPoolExecutor(concurrency)
-        try:
-            futures = {pool.submit(self._examine, key, cases[key], cancel): key for key, cancel in signals.items()}
-            for future in as_completed(futures):
-                yield futures[future], future.result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for cancel in signals.values():
-                cancel.set()
-            pool.shutdown()
-
-    def _examine(self, key: str, case: Case, cancel: CancelSignal) -> Outcome:
-        try:
-            with self._reading:
-                analyst = self._analyst(case.tables, case.type)
-        except InputError as unreadable:
-            return unreadable
-        response: Response[CodeResult[Any]] = Job(analyst, {}).run(case.question, new_id(), cancel)
+    def steps(self, key: str, run_id: str, cancel: CancelSignal) -> Steps[Response[Score]]:
+        """The case's score. A fault that is not the model's is raised, and so is the case's failed response."""
+        case = self._cases[key]
+        analyst = yield from Io(partial(self._analyst_for, case))
+        response = yield from analyst.batch_steps({}, case.question, new_id(), cancel)
         error = response.error
-        if error and error.code in FATAL_TO_ALL:
+        if error and (error.code in FATAL_TO_ALL or not _is_the_models_fault(error)):
             raise error
-        if error and not _is_the_models_fault(error):
-            return error
         result = error.result if isinstance(error, CodeFailed) else response.content
-        plain = replace(response, content=response.content and response.content.value)
+        plain: Response[Any] = replace(response, content=response.content and response.content.value)
         score = Score.of(case, plain, result.code if result else "")
+        yield from Io(partial(self._keep, key, score))
+        return Response(score, run_id=run_id)
+
+    def _keep(self, key: str, score: Score) -> None:
         if self._file:
             with self._writing:
                 self._file.add(key, score)
-        return score
+
+    def _analyst_for(self, case: Case) -> Analyst[Any]:
+        with self._reading:
+            return self._analyst(case.tables, case.type)
 
     def _new_analyst(self, tables: tuple[Path, ...], kind: str) -> Analyst[Any]:
         analyst = Analyst(*tables, model=self._model, output_type=type_named(kind), **self._settings)

@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from codeagent.agents.batch.digests import digest
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.model import Model
+from codeagent.identity import fingerprint
 from codeagent.learning.cases import Case
 from codeagent.learning.scores import Score
 from codeagent.models.registry import model_identity
@@ -79,10 +80,18 @@ def _settings_identity(settings: Mapping[str, Any]) -> dict[str, Any]:
     identity = {}
     for name in settings.keys() - _OBSERVERS:
         try:
-            identity[name] = digest(settings[name]).hex()
+            identity[name] = fingerprint(settings[name], _function_parts).hex()
         except Exception as error:  # Pickling may raise anything.
             raise ConfigurationError(f"{name}= cannot be compared with that of earlier results ({error}).") from None
     return identity
+
+
+def _function_parts(function: FunctionType | MethodType) -> list[Any]:
+    """A function's code and what it holds. What it reads from globals counts as the outside world."""
+    if isinstance(function, MethodType):
+        return [function.__func__, function.__self__]
+    held = [cell.cell_contents for cell in function.__closure__ or () if cell.cell_contents is not function]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, held]
 
 
 def _content(table: Path) -> list[tuple[str, str]]:

@@ -5,11 +5,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from codeagent.core.execution import Opaque
-from codeagent_guest.wire.decode import decode
+from codeagent_guest.wire.decode import decode, stand_in_builders
 from codeagent_guest.wire.encode import encode
 from codeagent_guest.wire.types import Builder, Malformed, NamedRow, NotData, TooLarge
 
-__all__ = ["Malformed", "NamedRow", "NotData", "TooLarge", "dumps", "dumps_for_guest", "loads"]
+__all__ = ["Malformed", "NamedRow", "NotData", "TooLarge", "dumps", "dumps_for_guest", "loads", "loads_for_guest"]
 
 BYTES_PER_ITEM = 16  # A sandbox may send one item for every so many bytes of its limit.
 
@@ -18,6 +18,7 @@ BUILDERS = {
     "path": Builder(PurePosixPath, (str,), lambda text: 8 + text.count("/")),
     "opaque": Builder(Opaque, (str, str)),
 }
+_GUEST_BUILDERS = BUILDERS | stand_in_builders(max_classes=256)
 
 
 def dumps(value: Any) -> bytes:
@@ -35,3 +36,8 @@ def loads(
 ) -> Any:
     """Any bytes give a value or `Malformed`, in time and memory bounded by their length and `max_items`."""
     return decode(data, BUILDERS | {"path": BUILDERS["path"]._replace(build=path)}, max_items)
+
+
+def loads_for_guest(data: bytes) -> Any:
+    """Reads what `dumps_for_guest` wrote. A record or an enum comes back as a stand-in with its name and fields."""
+    return decode(data, _GUEST_BUILDERS, max_items=2**28)

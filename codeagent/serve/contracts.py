@@ -14,7 +14,8 @@ from pydantic_core import core_schema
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.chat import ChatAgent
 from codeagent.agents.code.agent import CodeAgent
-from codeagent.agents.code.result import CodeResult, CodeStatus
+from codeagent.agents.code.attempts import CodeStatus
+from codeagent.agents.code.result import CodeResult
 from codeagent.agents.images.generation import ImageGenerationAgent
 from codeagent.agents.images.input import ImageAndText, ImageInputAgent
 from codeagent.agents.images.processing import ImageProcessingAgent

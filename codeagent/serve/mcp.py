@@ -14,10 +14,10 @@ from mcp.server.mcpserver import MCPServer
 from pydantic import Field
 
 from codeagent.agents.symbol_descriptions import describe_symbol
+from codeagent.analysis.source import Source
 from codeagent.core.errors import AgentError, ErrorCode
 from codeagent.core.execution import Artifact, Execution
 from codeagent.core.text import clip, printable
-from codeagent.data.inputs import Inputs
 from codeagent.sandbox import Runtime, Sandbox
 
 LONGEST_TEXT = 30_000
@@ -29,9 +29,9 @@ _RESTARTED = "Variables from earlier calls are gone. The data and the first impo
 _CANCELLED = f"An earlier call was cancelled, so this one ran in a new sandbox. {_RESTARTED}"
 
 
-def sandbox_server(runtime: Runtime, inputs: Inputs) -> MCPServer:
+def sandbox_server(runtime: Runtime, source: Source) -> MCPServer:
     """One client's server: all its calls share one sandbox."""
-    notebook = _Notebook(runtime, inputs)
+    notebook = _Notebook(runtime, source)
     server = MCPServer("codeagent", log_level="WARNING")
 
     async def run_python(code: Annotated[str, Field(description="Python source.")]) -> types.CallToolResult:
@@ -46,11 +46,11 @@ def sandbox_server(runtime: Runtime, inputs: Inputs) -> MCPServer:
 
 
 class _Notebook:
-    """A sandbox that is replaced when it has ended, with word of that to the model."""
+    """A sandbox that is replaced when it has ended. The model is told of each replacement."""
 
-    def __init__(self, runtime: Runtime, inputs: Inputs) -> None:
+    def __init__(self, runtime: Runtime, source: Source) -> None:
         self._runtime = runtime
-        self._inputs = inputs
+        self._source = source
         self._imports = "; ".join(f"import {each}" for name, each in _IMPORTS.items() if name in runtime.libraries)
         self._sandbox: Sandbox | None = None
         self._was_cancelled = False
@@ -58,6 +58,7 @@ class _Notebook:
 
     def describe(self) -> str:
         libraries = ", ".join(f"{name} {version}" for name, version in self._runtime.libraries.items())
+        plain = self._source.plain(self._source.symbols)
         lines = [
             "Run Python in a sandbox, as in a notebook: variables last from one call to the next. Gives what the code "
             "prints, a short form of its last expression, its open matplotlib figures, and the files that it writes.",
@@ -65,9 +66,9 @@ class _Notebook:
             libraries and f"Installed: {libraries}.",
             self._runtime.advice,
             self._imports and f"Already run: {self._imports}",
-            "Variables that hold the user's data:" if self._inputs.symbols else "",
-            *(describe_symbol(name, value, private=False) for name, value in self._inputs.symbols.items()),
-            *self._inputs.descriptions.values(),
+            "Variables that hold the user's data:" if self._source.symbols else "",
+            *(describe_symbol(name, value, private=False) for name, value in plain.items()),
+            self._source.description,
         ]
         return "\n".join(filter(None, lines))
 
@@ -90,9 +91,9 @@ class _Notebook:
 
     async def _execute(self, code: str) -> Execution:
         if self._sandbox is None:
-            self._sandbox = await self._runtime.open_async(self._inputs.symbols)
+            self._sandbox = await self._runtime.open_async(self._source.symbols)
             try:
-                ready = await self._sandbox.run_async(self._imports)
+                ready = await self._sandbox.run_async(f"{self._imports}\n{self._source.setup}")
             except AgentError:
                 self._discard()
                 raise

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
@@ -20,6 +19,7 @@ from codeagent.core.jsonable import json_digest
 from codeagent.core.messages import Message
 from codeagent.core.text import clip
 from codeagent.store.records import Json
+from codeagent.typed.equality import same_value
 
 DEEPEST_PLAIN_VALUE = 20
 _CONFIG = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
@@ -114,16 +114,15 @@ class Codec:
 
     def same(self, left: Any, right: Any) -> bool:
         """Whether two pieces of JSON stand for the same data."""
-        if left == right:
-            return True
-        if _is_tagged(left) and _is_tagged(right):
-            with suppress(ValueError, TypeError):  # Tables have no truth value; sets have no fixed order.
-                return left["$tagged"] == right["$tagged"] or bool(self.unpack(left) == self.unpack(right))
-        elif isinstance(left, dict) and isinstance(right, dict):
-            return left.keys() == right.keys() and all(self.same(left[key], right[key]) for key in left)
-        elif isinstance(left, list) and isinstance(right, list):
-            return len(left) == len(right) and all(map(self.same, left, right))
-        return False
+        return left == right or same_value(self._unpacked(left), self._unpacked(right))
+
+    def _unpacked(self, data: Any) -> Any:
+        """Equal values may differ in their bytes, as sets have no fixed order."""
+        if _is_tagged(data):
+            return data["$tagged"] and self.unpack(data)
+        if isinstance(data, dict):
+            return {key: self._unpacked(each) for key, each in data.items()}
+        return list(map(self._unpacked, data)) if isinstance(data, list) else data
 
     def _request(self, effect: CallModel) -> Json:
         """Digests of the whole request, and the messages that the journal does not hold yet."""

@@ -10,7 +10,16 @@ from functools import partial
 from typing import Any, NoReturn
 
 from codeagent.core.actions import Io, Steps
-from codeagent.core.effects import AskApproval, CallModel, ContinueCode, Delegate, OpenSandbox, Parallel, RunCode
+from codeagent.core.effects import (
+    AskApproval,
+    CallModel,
+    CallTool,
+    ContinueCode,
+    Delegate,
+    OpenSandbox,
+    Parallel,
+    RunCode,
+)
 from codeagent.core.errors import (
     AgentError,
     ConfigurationError,
@@ -160,15 +169,15 @@ class Recorder(Journal):
                 return (yield from self._perform(step, perform, recorded, is_written=True))
             self._wait_for(recorded)
         result = yield from self._recall(step, recorded.outcome)
-        if isinstance(step.effect, OpenSandbox | RunCode | ContinueCode):
+        if isinstance(step.effect, OpenSandbox):
+            return (yield from perform(step))
+        if isinstance(step.effect, RunCode | ContinueCode):
             self._require_alike(step, result, (yield from perform(step)))
         return result
 
     def _record(self, step: Step, perform: Perform, record: StepRecord) -> Steps[Any]:
         # Written first, so that after a crash it is known that the call may have taken effect.
-        is_risky = record.kind == "CallTool" and getattr(
-            step.run.tools.get(record.effect["name"]), "side_effects", True
-        )
+        is_risky = isinstance(step.effect, CallTool) and step.run.has_side_effects(step.effect.name)
         if is_risky:
             yield from self._write(record, is_written=False)
         return (yield from self._perform(step, perform, record, is_written=is_risky))
@@ -202,9 +211,9 @@ class Recorder(Journal):
         numbers = path.split("/")
         return tuple(depth for depth in range(1, len(numbers)) if "/".join(numbers[:depth]) in self._parallel)
 
-    def _require_alike(self, step: Step, then: Execution | HostCall | None, now: Execution | HostCall | None) -> None:
+    def _require_alike(self, step: Step, then: Execution | HostCall, now: Execution | HostCall) -> None:
         """The flow gets the recorded result, since output may hold a time or an address. It must still be true."""
-        if then is None or (isinstance(then, Execution) and then.error):
+        if isinstance(then, Execution) and then.error:
             return
         if isinstance(then, Execution) and isinstance(now, Execution) and not now.error:
             return

@@ -19,9 +19,8 @@ from codeagent.core.errors import ErrorCode, StoreError
 from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
 from codeagent.store.database import Database
-from codeagent.store.keys import checked, scope_key
 from codeagent.store.records import Json, RunRecord, RunStatus, StepRecord
-from codeagent.store.tables import runs, steps, threads
+from codeagent.store.tables import checked, runs, scope_key, steps, threads
 
 RENEWALS_PER_LEASE = 5
 

@@ -12,9 +12,9 @@ from codeagent.core.background import in_thread
 from codeagent.core.errors import ConfigurationError, ErrorCode, StoreError
 from codeagent.core.messages import Message
 from codeagent.store.database import Database, parse_url
-from codeagent.store.keys import checked
 from codeagent.store.records import Difference, RunRecord, RunStatus, StepRecord, ThreadRecord
 from codeagent.store.runs import Runs
+from codeagent.store.tables import checked
 from codeagent.store.threads import Threads
 
 P = ParamSpec("P")
@@ -69,7 +69,7 @@ class Store:
 
     def messages(self, thread: str, *, scope: str | None = None) -> list[Message]:
         key = self.thread_rows.find(thread, scope)
-        return [] if key is None else self.thread_rows.read(key)
+        return [] if key is None else list(self.thread_rows.read(key).messages)
 
     def delete_thread(self, thread: str, *, scope: str | None = None) -> bool:
         """Its runs go with it, since their journals hold the same words. False if there was no such thread."""
@@ -146,4 +146,5 @@ def _alike(left: StepRecord | None, right: StepRecord | None) -> bool:
 def _substance(step: StepRecord) -> Any:
     if step.kind == "CallModel":
         return step.kind, step.asked, step.answered
-    return (step.kind,) if step.kind == "OpenSandbox" else (step.kind, step.effect, step.outcome)
+    effect = {name: value for name, value in step.effect.items() if name != "sandbox"}
+    return (step.kind,) if step.kind == "OpenSandbox" else (step.kind, effect, step.outcome)

@@ -1,8 +1,11 @@
-"""The tables as they are at `REVISION`. A change here needs a new file in migrations/versions."""
+"""The tables as they are at `REVISION`, and the names that key them. A change to a table needs a new migration."""
 
 from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text, UniqueConstraint
 
-REVISION = "1"
+from codeagent.core.errors import InputError
+from codeagent.core.text import clip
+
+REVISION = "2"
 VERSION_TABLE = "codeagent_version"
 
 metadata = MetaData()
@@ -30,6 +33,7 @@ turns = Table(
     Column("number", Integer, primary_key=True),
     Column("tokens", Integer, nullable=False),
     Column("messages", Text, nullable=False),
+    Column("facts", Text),  # The other fields of the `Turn`, if it has any.
 )
 
 runs = Table(
@@ -62,3 +66,19 @@ steps = Table(
     Column("effect", Text, nullable=False),
     Column("outcome", Text),
 )
+
+
+LONGEST_NAME = 255
+
+
+def checked(name: str, what: str) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable()):
+        raise InputError(
+            f"{what}={clip(repr(name), 80)} cannot be used. Give a string of 1 to {LONGEST_NAME} printable characters."
+        )
+    return name
+
+
+def scope_key(scope: str | None) -> str:
+    """An empty scope is refused, so that a missing tenant's name cannot reach what was stored without one."""
+    return "" if scope is None else checked(scope, "scope")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 from pydantic_core import from_json
 
@@ -14,16 +14,18 @@ from codeagent.core.events import ToolCalled, ToolReturned
 from codeagent.core.execution import CallOutcome
 from codeagent.core.messages import Message, ToolCall, ToolResult
 from codeagent.core.response import ToolUse
-from codeagent.core.run import Run
+from codeagent.core.run import Run, RunTool
 from codeagent.core.text import clip
 from codeagent.tools.names import is_portable
-from codeagent.tools.tool import Tool, Toolset, denial, failure, result_text
+from codeagent.tools.tool import denial, failure, result_text
+
+T = TypeVar("T", bound=RunTool)
 
 LONGEST_RESULT = 100_000
 
 
-def by_name(tools: Iterable[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
-    named: dict[str, Tool[..., Any]] = {}
+def by_name(tools: Iterable[T]) -> dict[str, T]:
+    named: dict[str, T] = {}
     for tool in tools:
         if not is_portable(tool.name):
             raise ConfigurationError(
@@ -37,10 +39,11 @@ def by_name(tools: Iterable[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
     return named
 
 
-def load_toolsets(run: Run, toolsets: Sequence[Toolset]) -> Flow[None]:
-    for position, toolset in enumerate(toolsets):
+def with_toolsets_loaded(run: Run) -> Flow[Run]:
+    for position, toolset in enumerate(run.toolsets):
         specs = yield from ListTools(position)
-        run.tools = by_name([*run.tools.values(), *map(toolset.tool, specs)])
+        run = run.child(tools=by_name([*run.tools.values(), *map(toolset.tool, specs)]))
+    return run
 
 
 def answer_tool_calls(run: Run, calls: Sequence[ToolCall]) -> Flow[Message]:
@@ -49,24 +52,24 @@ def answer_tool_calls(run: Run, calls: Sequence[ToolCall]) -> Flow[Message]:
     # Approvals come first and one at a time: with two questions open, a person's "yes" could go to the wrong one.
     for call in calls:
         use, refusal = _read_call(call)
-        run.tool_uses.append(use)
         verdict = yield from _vet(run, use, refusal)
         flows.append(_carry_out(run, use, verdict, as_text=True))
     outcomes = yield from Parallel(flows)
     return Message("tool", tuple(map(_as_result, calls, outcomes)))
 
 
-def use_tool(run: Run, use: ToolUse, *, as_text: bool = False, refusal: str | None = None) -> Flow[CallOutcome]:
+def use_tool(run: Run, use: ToolUse) -> Flow[CallOutcome]:
     """Approve, run and announce one call. A failure is an outcome, to be shown to whoever made the call."""
-    verdict = yield from _vet(run, use, refusal)
-    return (yield from _carry_out(run, use, verdict, as_text=as_text))
+    verdict = yield from _vet(run, use, None)
+    return (yield from _carry_out(run, use, verdict, as_text=False))
 
 
-def _vet(run: Run, use: ToolUse, refusal: str | None) -> Flow[Tool[..., Any] | CallOutcome]:
+def _vet(run: Run, use: ToolUse, refusal: str | None) -> Flow[RunTool | CallOutcome]:
     """The tool to run, or the outcome of a call that may not run."""
-    if run.heard:
+    run.log.tool_uses.append(use)
+    if run.is_observed:
         yield Emit(ToolCalled(replace(use)))
-    tool: Tool[..., Any] | None = run.tools.get(use.name)
+    tool = run.tools.get(use.name)
     if refusal or tool is None:
         unknown = f"There is no tool {clip(use.name, 80)!r}. The tools are: {', '.join(run.tools) or 'none'}."
         return failure(ToolError(refusal or unknown), use.name)
@@ -77,13 +80,13 @@ def _vet(run: Run, use: ToolUse, refusal: str | None) -> Flow[Tool[..., Any] | C
     return tool if arguments is None or (yield from AskApproval(use.name, arguments)) else denial(use.name)
 
 
-def _carry_out(run: Run, use: ToolUse, verdict: Tool[..., Any] | CallOutcome, *, as_text: bool) -> Flow[CallOutcome]:
+def _carry_out(run: Run, use: ToolUse, verdict: RunTool | CallOutcome, *, as_text: bool) -> Flow[CallOutcome]:
     try:
         call = CallTool(use.name, use.args, use.kwargs, as_text)
-        use.outcome = (yield from verdict.flow(call, run)) if isinstance(verdict, Tool) else verdict
+        use.outcome = verdict if isinstance(verdict, CallOutcome) else (yield from verdict.flow(call, run))
     except ToolError as error:
         use.outcome = failure(error, use.name)
-    if run.heard:
+    if run.is_observed:
         yield Emit(ToolReturned(use))
     return use.outcome
 

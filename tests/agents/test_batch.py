@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codeagent import ChatAgent, ConfigurationError, ErrorCode, InputError, Limits
-from codeagent.agents.batch.methods import READ_AHEAD
+from codeagent.batch import READ_AHEAD
 from codeagent.testing import ScriptedModel, calls
 from tests.support.drivers import DRIVERS
 from tests.support.model_server import PATIENCE, ModelServer, Stall

@@ -76,7 +76,7 @@ def test_a_dask_cluster_loses_nothing_when_a_worker_is_killed(dask, make, tmp_pa
 
 def test_with_a_store_a_killed_workers_tool_call_is_reported_and_not_repeated(dask, tmp_path):
     agent = chat_agent(store=Store(f"sqlite:///{tmp_path}/runs.db", lease_seconds=1))
-    before, killed, after = agent.run_many(["a", "die", "b"], executor=dask, concurrency=1, context=tmp_path)
+    before, killed, after = agent.run_many(["a", "die", "b"], executor=dask, concurrency=1, context=tmp_path, batch="x")
     assert killed.error.code == ErrorCode.TOOL_OUTCOME_UNKNOWN
-    here = agent.run_many(["a", "b"], context=tmp_path)  # Had they run again, they would name this process.
+    here = agent.run_many(["a", "b"], context=tmp_path, batch="x")  # Run again, they would name this process.
     assert [response.unwrap() for response in here] == [before.content, after.content]

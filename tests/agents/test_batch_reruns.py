@@ -5,14 +5,13 @@ import sys
 import threading
 from contextlib import closing
 from dataclasses import make_dataclass
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from codeagent import ChatAgent, CodeAgent, ConfigurationError, Limits, ModelError, ParsedAgent, get_model, tool
-from codeagent.agents.batch.identity import RunIds
+from codeagent import ChatAgent, CodeAgent, Limits, ModelError, ParsedAgent, get_model, tool
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel, calls
 
@@ -32,13 +31,22 @@ def test_a_rerun_does_only_what_failed_or_is_new(driver, store):
         return ModelError("Down.") if text in broken else text.upper()
 
     broken, first, second = {"b"}, ScriptedModel(reply), ScriptedModel(reply)
-    before = driver.call(ChatAgent(first, store=store), "run_many", ["a", "b", "a", "c"])
+    before = driver.call(ChatAgent(first, store=store), "run_many", ["a", "b", "a", "c"], batch="x")
     assert asked(first) == ["a", "a", "b", "c"]
     broken.clear()
-    after = driver.call(ChatAgent(second, store=store), "run_many", ["new", "c", "a", "b", "a", "a"])
+    after = driver.call(ChatAgent(second, store=store), "run_many", ["new", "c", "a", "b", "a", "a"], batch="x")
     assert [response.content for response in after] == ["NEW", "C", "A", "B", "A", "A"]
     assert asked(second) == ["a", "b", "new"]
     assert after[1].run_id == before[3].run_id
+    assert [response.reused for response in after] == [False, True, True, False, True, False]
+    assert not any(response.reused for response in before)
+
+
+def test_a_batch_with_no_name_reuses_nothing(driver, store):
+    owed = iter([100, 0])
+    agent = ChatAgent(relaying("balance"), tools=[tool(lambda: next(owed), name="balance")], store=store)
+    nights = [driver.call(agent, "run_many", ["What is owed?"])[0] for _ in range(2)]
+    assert [(each.content, each.reused) for each in nights] == [("100", False), ("0", False)]
 
 
 def test_a_rerun_of_a_code_agent_sees_that_the_table_changed(store):
@@ -47,55 +55,17 @@ def test_a_rerun_of_a_code_agent_sees_that_the_table_changed(store):
 
     def total(last):  # The change is too deep in the table for the prompt to show it.
         table = pd.DataFrame({"x": [*range(100), last, 0]})
-        return agent.run_many(["Sum?"], symbols={"df": table})[0].unwrap().value
+        return agent.run_many(["Sum?"], symbols={"df": table}, batch="x")[0].unwrap().value
 
     assert ([total(1), total(1), total(2)], len(model.requests)) == ([4951, 4951, 4952], 2)
 
 
-def test_a_context_that_cannot_be_compared_needs_a_named_batch(store):
+def test_a_context_that_cannot_be_compared_counts_by_its_type(store):
     model = ScriptedModel(lambda _: "Hi")
     agent = ChatAgent(model, store=store)
-    with pytest.raises(ConfigurationError, match=r"its context cannot be compared.*batch="):
-        agent.run_many(["a"], context=threading.Lock())
     for name in ("monday", "monday", "tuesday"):
         assert agent.run_many(["a"], context=threading.Lock(), batch=name)[0].content == "Hi"
     assert len(model.requests) == 2
-
-
-def lookup_for(tenant):
-    def lookup():
-        return tenant
-
-    return lookup
-
-
-class Crm:
-    def __init__(self, tenant, connection=None):
-        self.tenant, self.connection, self.lock = tenant, connection, threading.Lock()
-        self.again = self.lookup
-
-    def lookup(self):
-        return self.tenant
-
-    def __call__(self):
-        return self.tenant.upper()
-
-
-def from_script(rate=1, helper="rate"):
-    source = f"rate = {rate}\ndef helper(): return [{helper} for _ in 'a'] or price()\ndef price(): return helper()"
-    exec(source, names := {"__name__": "script"})
-    return names["price"]
-
-
-def logged(function):
-    return wraps(function)(lambda: function())
-
-
-def tools_that_differ():
-    for tenant in "ab":
-        yield from (Crm(tenant).lookup, Crm(tenant), partial(Crm.lookup, self=Crm(tenant)), logged(lookup_for(tenant)))
-        yield from (lookup_for({"tenant": tenant}), lookup_for(Path(tenant)), lambda *, tenant=tenant: tenant)
-    yield from (from_script(), from_script(rate=2), from_script(helper="-rate"))
 
 
 def variants():
@@ -105,27 +75,28 @@ def variants():
         ChatAgent(model),
         ChatAgent(ScriptedModel([], name="other")),
         *(ChatAgent(get_model("compatible:m", base_url=f"http://127.0.0.1:{port}/v1")) for port in (1, 2)),
-        *(ChatAgent(model, tools=[tool(each, name="held")]) for each in tools_that_differ()),
+        *(ChatAgent(model, tools=[tool(print, name=name)]) for name in "fg"),
         ChatAgent(model, prompt="Be brief."),
         ChatAgent(model, temperature=0.5),
         ChatAgent(model, examples=[("a", "b")]),
-        *(ChatAgent(model, tools=[lookup_for(tenant)]) for tenant in "ab"),
-        *(ChatAgent(model, tools=[tool(rule, name="f")]) for rule in (lambda: 1, lambda: 2)),
-        *(ChatAgent(model, tools=[ChatAgent(model, temperature=heat).as_tool()]) for heat in (0, 1)),
         *(ParsedAgent(make_dataclass("Row", [("x", kind)]), model=model) for kind in (int, str)),
         *(CodeAgent(model, code_prefix=prefix) for prefix in ("", "import re")),
         *(CodeAgent(model, symbols={"df": pd.DataFrame({"x": [x], "y": ["text"]})}) for x in (1, 2)),
     ]
     options = [
         *({"context": value} for value in (1, True, "1", {"a", "b", "c"}, {"a", "b"})),
-        *({"symbols": {"f": lookup_for(tenant)}} for tenant in "ab"),
+        *({"symbols": {"x": value}} for value in "ab"),
         {"scope": "acme"},
     ]
     return [(agent, {}) for agent in agents] + [(agents[0], each) for each in options]
 
 
+def ids_for(agent, options):
+    return agent.replace(store=":memory:")._batch_ids("name", options)
+
+
 def ids_of(variants):
-    return [RunIds(agent, options, None)("input") for agent, options in variants]
+    return [ids_for(agent, options)("input") for agent, options in variants]
 
 
 def test_whatever_determines_a_result_changes_its_id_and_ids_are_the_same_in_another_process():
@@ -157,7 +128,7 @@ def test_what_tools_write_to_a_folder_in_the_context_leaves_the_id_alone(tmp_pat
 def test_a_changed_file_is_a_new_input(tmp_path):
     def ids(text):
         (tmp_path / "a.txt").write_text(text)
-        return {RunIds(ChatAgent(ScriptedModel([])), {}, None)(path) for path in (tmp_path, tmp_path / "a.txt")}
+        return {ids_for(ChatAgent(ScriptedModel([])), {})(path) for path in (tmp_path, tmp_path / "a.txt")}
 
     assert len(ids("one") | ids("three")) == 4
 
@@ -172,32 +143,20 @@ def relaying(name):
     return ScriptedModel(reply)
 
 
-def test_a_tool_that_holds_a_connection_needs_a_named_batch_and_still_keeps_tenants_apart(store):
-    model = relaying("lookup")
-    with closing(sqlite3.connect(":memory:")) as connection:
-        agents = [ChatAgent(model, tools=[Crm(tenant, connection).lookup], store=store) for tenant in "aba"]
-        with pytest.raises(ConfigurationError, match=r"its tools cannot be compared.*batch="):
-            agents[0].run_many(["Who?"])
-        assert [agent.run_many(["Who?"], batch="monday")[0].content for agent in agents] == ["a", "b", "a"]
-    assert len(model.requests) == 4
+def test_what_a_tool_holds_or_changes_is_no_reason_to_run_again_but_another_scope_is(driver, store):
+    log = []
 
-
-def test_what_a_tool_changes_in_itself_is_no_reason_to_run_again_but_what_the_user_changes_is(driver, store):
-    log, prices, count = [], {"tea": 3}, 0
-
-    def price():
-        nonlocal count
-        count += 1
+    def price(connection):
         log.append("tea")
-        return prices["tea"]
+        return len(log)
 
-    def batch(*inputs):
-        agent = ChatAgent(relaying("price"), tools=[price], store=store)
-        return [response.content for response in driver.call(agent, "run_many", inputs)]
+    def batch(*inputs, scope="acme"):
+        with closing(sqlite3.connect(":memory:")) as connection:
+            agent = ChatAgent(relaying("price"), tools=[partial(price, connection)], store=store)
+            return [each.content for each in driver.call(agent, "run_many", inputs, batch="x", scope=scope)]
 
-    assert (batch("a"), batch("a", "b"), batch("b", "a"), count) == (["3"], ["3", "3"], ["3", "3"], 2)
-    prices["tea"] = 4
-    assert batch("a") == ["4"]
+    assert (batch("a"), batch("a", "b"), batch("b", "a")) == (["1"], ["1", "2"], ["2", "1"])
+    assert batch("a", scope="globex") == ["3"]
 
 
 def test_a_batch_in_a_thread_sees_its_new_turns(store):

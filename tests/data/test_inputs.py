@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from codeagent.analysis.source import read_while_starting, start_for
+from codeagent.analysis.source import open_source, start_for
 from codeagent.core.errors import InputError
 from codeagent.data import Inputs, Origin, ReadOptions, load_inputs, read_table, reload_inputs
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
@@ -198,7 +198,7 @@ def test_the_runtime_that_starts_early_is_the_one_that_fits(tmp_path, monkeypatc
 
     def fitted(bytes_in_memory):
         inputs = Inputs({"data_path": path}, bytes_in_memory=bytes_in_memory)
-        runtime = read_while_starting(lambda: inputs, [path], given)[1]
+        runtime = open_source(lambda: inputs, [path], given)[1]
         assert runtime.limits.memory_mb >= inputs.memory_mb and runtime.limits.seconds == 5
         return runtime
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from codeagent import InputError
 from codeagent.learning import read_cases
-from codeagent.learning.matching import matches
+from codeagent.learning.cases import matches
 from tests.support.cases import CASES, needs_cases
 
 

@@ -11,7 +11,7 @@ import time
 import pytest
 from PIL import Image
 
-from codeagent.agents.code.syntax import syntax_error
+from codeagent.agents.code.language import PYTHON
 from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.execution import CallOutcome, Execution, HostCall, Opaque, Output
 from tests.support.cases import CASES, needs_cases, ordinary_programs
@@ -245,7 +245,7 @@ def test_figures_saved_come_once_where_matplotlib_is_imported_late(runtime):
 
 @pytest.mark.parametrize("code", ["await f()", "async for x in f(): pass", "[x async for x in f()]"])
 def test_top_level_await_fails_as_in_a_script_and_as_the_host_foresees(runtime, code):
-    error, foreseen = run(runtime, code).error, syntax_error(code)
+    error, foreseen = run(runtime, code).error, PYTHON.syntax_error(code)
     assert (error.type, error.line) == (foreseen.type, foreseen.line) == ("SyntaxError", 1)
 
 

@@ -22,8 +22,7 @@ from hypothesis import given
 from PIL import Image
 
 from codeagent.core.execution import Opaque
-from codeagent.sandbox import stored_values
-from codeagent.sandbox.values import Malformed, NotData, TooLarge, dumps, dumps_for_guest, loads
+from codeagent.sandbox.values import Malformed, NotData, TooLarge, dumps, dumps_for_guest, loads, loads_for_guest
 from tests.support import tables
 
 FIXTURE = Path(__file__).parent / "fixtures" / "values-v1.bin"
@@ -214,6 +213,6 @@ def test_mutated_bytes_give_a_value_or_a_clean_error():
 
 def test_stored_members_of_enums_with_one_name_keep_their_own_base():
     members = [base("Level", {"LOW": 1}).LOW for base in (enum.Enum, enum.IntEnum)]
-    plain, numeric = stored_values.loads(dumps_for_guest(members))
+    plain, numeric = loads_for_guest(dumps_for_guest(members))
     assert (isinstance(plain, int), isinstance(numeric, int)) == (False, True)
-    assert stored_values.loads(dumps_for_guest(members[0])) is plain
+    assert loads_for_guest(dumps_for_guest(members[0])) is plain

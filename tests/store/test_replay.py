@@ -119,8 +119,10 @@ def test_a_run_id_is_run_once(store, driver):
 
 
 def test_a_batch_skips_what_is_done(store):
-    first = ChatAgent(ScriptedModel(["A", ModelError("Down.")]), store=store).run_many(["a", "b"], concurrency=1)
-    second = ChatAgent(ScriptedModel(["B"]), store=store).run_many(["a", "b"], concurrency=1)
+    first = ChatAgent(ScriptedModel(["A", ModelError("Down.")]), store=store).run_many(
+        ["a", "b"], concurrency=1, batch="x"
+    )
+    second = ChatAgent(ScriptedModel(["B"]), store=store).run_many(["a", "b"], concurrency=1, batch="x")
     assert [each.content for each in first + second] == ["A", None, "A", "B"]
 
 

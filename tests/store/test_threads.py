@@ -5,8 +5,8 @@ import pytest
 
 from codeagent import ChatAgent, ConfigurationError, ErrorCode, Message, ModelError, ParsedAgent
 from codeagent.core.errors import StoreError
+from codeagent.core.history import Turn, estimate_tokens
 from codeagent.store import Store, pause
-from codeagent.store.threads import estimate_tokens
 from codeagent.testing import ScriptedModel, calls
 from codeagent.tools import tool
 
@@ -80,7 +80,9 @@ def test_a_long_thread_is_shown_from_its_end(store):
     key = store.thread_rows.open("t", None)
     with store.database.transaction() as connection:
         for number in range(400):
-            store.thread_rows.add_turn(connection, key, [Message.user(f"{number:<126}"), Message.assistant("." * 126)])
+            store.thread_rows.add_turn(
+                connection, key, Turn((Message.user(f"{number:<126}"), Message.assistant("." * 126)))
+            )
     shown = ChatAgent(ScriptedModel([]), store=store).chat_messages("Next.", thread="t")
     # Each turn counts as 100 tokens, and a little under 16,000 are free.
     assert [int(text) for text in texts(shown[:-1:2])] == list(range(241, 400))

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from codeagent.agents.base import BaseAgent
-from codeagent.agents.code.conversation import Conversation, Memory, thread_turn
-from codeagent.agents.code.program import Program
+from codeagent.agents.code.conversation import Conversation
 from codeagent.agents.code.prompt import as_task, system_prompt
-from codeagent.agents.code.request import CodeApprover, CodeOptions, CodeRequest, CodeSettings
 from codeagent.agents.code.result import CodeResult
-from codeagent.agents.code.task import Task
-from codeagent.agents.code.workspace import Workspace, offer_symbols, seed_of
+from codeagent.agents.code.settings import CodeApprover, CodeOptions, CodeRequest, CodeSettings
+from codeagent.agents.code.task import AnswerCheck, Task, require_reusable
+from codeagent.agents.code.workspace import Workspace, seed_of, with_sandbox
 from codeagent.agents.dialogue import TextInput, to_messages
-from codeagent.agents.images.figures import figure_parts
-from codeagent.agents.options import AgentOptions, RunOptions, ThreadSession, check_form
+from codeagent.agents.options import AgentOptions, RunOptions, check_form
 from codeagent.core.effects import AskApproval, Flow
-from codeagent.core.errors import ConfigurationError, ErrorCode, ParseError
-from codeagent.core.execution import Execution
-from codeagent.core.messages import Message, Part
+from codeagent.core.errors import ConfigurationError
+from codeagent.core.history import Turn
+from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Approver, Run
 from codeagent.sandbox import Runtime, default_runtime
@@ -41,6 +40,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     With `reusable`, an answer that is typed in, and not computed from the symbols, goes back to the model.
     """
 
+    needs_model = True
     opens_slowly = True
 
     @overload
@@ -81,55 +81,61 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
             raise ConfigurationError(f"runtime={runtime!r} is not a runtime. Give one as in runtime=DockerRuntime().")
         self.symbols = dict(symbols or {})
         self.runtime = runtime
-        self.code_interceptor = code_interceptor
-        self.eval_format = eval_format
         self.approve = approve
         self.private = private
         self.reusable = reusable
-        self.show_figures = show_figures and not private
-        if self.show_figures and self.output is None:
-            raise ConfigurationError(
-                "show_figures needs an output_type: without one, the first clean run ends the task."
-            )
-        self.settings = CodeSettings(code_prefix or "", fix_iterations, fix_retries, auto_evaluate)
+        self.settings = CodeSettings(
+            output=self.output,
+            runtime=runtime,
+            prompt=self.prompt,
+            code_interceptor=code_interceptor,
+            eval_format=eval_format,
+            needs_approval=bool(approve),
+            private=private,
+            show_figures=show_figures and not private,
+            code_prefix=code_prefix or "",
+            fix_iterations=fix_iterations,
+            fix_retries=fix_retries,
+            auto_evaluate=auto_evaluate,
+        )
 
     def conversation(self, **options: Unpack[RunOptions]) -> Conversation[T]:
         """Questions that share variables and history. The options apply to each."""
-        return Conversation(self, **options)
+        return Conversation(self, self.private, **options)
 
-    def prepare(self, run: Run) -> None:
-        run.symbols = {**self.symbols, **run.symbols}
+    def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
+        return self.settings.for_request(input) if isinstance(input, CodeRequest) else self.settings
+
+    def answer_checks(self) -> Sequence[AnswerCheck]:
+        """What an answer of the right type must pass as well."""
+        return [require_reusable] if self.reusable else []
+
+    def deciding_settings(self) -> dict[str, Any]:
+        return super().deciding_settings() | {"settings": replace(self.settings, runtime=None, needs_approval=False)}
+
+    def complete_run(self, run: Run) -> Run:
         if callable(self.approve):
-            run.approver = partial(_route_approval, self.approve, run.approver)
-
-    def equip(self, run: Run) -> None:
-        run.runtime = self.runtime or default_runtime()
-        offer_symbols(run, run.symbols)
+            run = run.child(approver=partial(_route_approval, self.approve, run.approver))
+        return with_sandbox(run, self.runtime or default_runtime(), run.symbols)
 
     def instructions(self, run: Run) -> str:
-        return system_prompt(self, run)
+        return system_prompt(self.settings, self.describer, run)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         messages = to_messages(input.messages if isinstance(input, CodeRequest) else input)
-        return as_task(messages, self, run, self.settings.for_input(input).code_prefix)
+        return as_task(messages, self.settings_for(input), run)
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
         asked = input.messages if isinstance(input, CodeRequest) else input
         question = asked if isinstance(asked, str) else messages[-1].text
-        task = partial(Task, self, run, self.settings.for_input(input), question, messages)
-        if isinstance(run.sandbox, Memory):
-            return run.sandbox.turn(task)
-        alone = task(Workspace(seed_of(run)))
-        return thread_turn(alone) if isinstance(run.session, ThreadSession) and not run.depth else alone.solve()
+        if not isinstance(workspace := run.state, Workspace):
+            workspace = Workspace(seed_of(run))
+            for turn in run.history.turns:
+                workspace.numbers.shown(turn.answer)
+        return Task(self.settings_for(input), self.answer_checks(), run, workspace, question, messages).solve()
 
-    def review(self, program: Program[T], value: T, run: Run) -> Flow[None]:
-        """A subclass may check an answer further. A `ParseError` sends its message back to the model."""
-        if self.reusable and (reason := program.why_typed_in):
-            raise ParseError(f"{reason} Compute it, so that it holds for other data.", code=ErrorCode.LLM_BAD_REPLY)
-        yield from ()
-
-    def figures_to_show(self, execution: Execution, run: Run) -> Sequence[Part]:
-        return figure_parts(execution.artifacts, run) if self.show_figures else ()
+    def turn(self, asked: list[Message], result: CodeResult[T], run: Run) -> Turn:
+        return result.as_turn(super().turn(asked, result, run), private=self.private)
 
     def plain_value(self, result: CodeResult[T]) -> T:
         return result.value

@@ -1,4 +1,4 @@
-"""Finds the code in a model's reply."""
+"""Finds the Python code in a model's reply."""
 
 from __future__ import annotations
 
@@ -10,13 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from codeagent.agents.code.syntax import names_bound, names_changed, names_read, parse_quietly
+from codeagent.typed.scan import without_reasoning
 
 _FENCE = re.compile(r"^(?P<before>[^`~\n]*?)(?P<fence>`{3,}+|~{3,}+)(?P<label>[^`\n]*+)$")
 _PYTHON_LABEL = re.compile(r"\{?(python|py|ipython)\d?\b.*|tool_code", re.IGNORECASE)
 _ONE_LINE_BLOCK = re.compile(r"```(?:python|py)[ \t]++([^\n]+?)```", re.IGNORECASE)
-_REASONING_TAGS = "think|thinking|reasoning"
-_LEADING_REASONING = re.compile(rf"(\s*+<({_REASONING_TAGS})>.*?(</({_REASONING_TAGS})>|\Z))+", re.I | re.DOTALL)
-_BARE_REASONING_END = re.compile(rf"</({_REASONING_TAGS})>[ \t]*+($|(?=```))", re.IGNORECASE | re.MULTILINE)
 _STRING_OR_COMMENT = re.compile(r'''"""|\'\'\'|\\.|["'#]''')
 _NOTEBOOK_SET_UP = re.compile(r"^(%matplotlib|[%!]pip install)\b.*\n?", re.MULTILINE)
 _INCIDENTAL = ("import ", "from ", "print(", "#")
@@ -29,7 +27,7 @@ class _Block:
 
 
 class _Piece:
-    """A block, with its `lines` spelt one way and the `gist` of them by which to know it inside another."""
+    """A block's `lines`, spelt as `ast.unparse` does. Its `gist` leaves out imports, prints and comments."""
 
     def __init__(self, code: str) -> None:
         self.code = code
@@ -43,7 +41,7 @@ class _Piece:
         return (self.gist or self.lines) <= other.lines
 
     def quotes(self, other: _Piece) -> bool:
-        """An explanation may also quote lines from within a loop or a function."""
+        """Indentation is ignored, since an explanation may quote lines from within a loop or a function."""
         return set(map(str.strip, self.gist or self.lines)) <= set(map(str.strip, other.lines))
 
 
@@ -57,14 +55,6 @@ def find_code(reply: str) -> str | None:
         return "\n\n".join(_without_drafts(pieces)) if len(pieces) > 1 else pieces[0]
     bare = reply.strip().strip("`")
     return bare if _does_something(bare) else None
-
-
-def without_reasoning(reply: str) -> str:
-    if reasoning := _LEADING_REASONING.match(reply):
-        return reply[reasoning.end() :]
-    # Some chat templates open the block themselves, so the reply holds only its end.
-    end = _BARE_REASONING_END.search(reply)
-    return reply[end.end() :] if end and reply.count("```", 0, end.start()) % 2 == 0 else reply
 
 
 def _python_blocks(reply: str) -> Iterator[_Block]:
@@ -126,7 +116,7 @@ def _does_something(code: str) -> bool:
 
 
 def _without_drafts(blocks: Iterable[str]) -> list[str]:
-    """Blocks are the steps of one script. What a reply says twice must not run twice, nor imagined output at all."""
+    """Blocks are the steps of one script. Drop those that another repeats or replaces, and imagined output."""
     kept: list[_Piece] = []
     for piece in map(_Piece, blocks):
         if kept and piece.tree and (last := kept[-1].tree):

@@ -6,11 +6,11 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 from codeagent.agents.code.syntax import names_read, parse_quietly
 from codeagent.core.jsonable import library_of
+from codeagent.core.text import nearest_names
 
 Columns = Mapping[str, Mapping[str, str]]  # The type of each column of each table.
 
@@ -111,9 +111,8 @@ def _names_columns(key: ast.expr) -> bool:
 
 def _change(table: str, column: str, before: Mapping[str, str], now: Mapping[str, str]) -> str:
     if column not in now:
-        added = {name.lower(): name for name in now if name not in before}
-        nearest = get_close_matches(column.lower(), added, n=1)
-        return f"{table} has no column {column!r}" + (f" (it has {added[nearest[0]]!r})." if nearest else ".")
+        nearest = nearest_names(column, (name for name in now if name not in before))
+        return f"{table} has no column {column!r}" + (f" (it has {nearest[0]!r})." if nearest else ".")
     old, new = _kind(before[column]), _kind(now[column])
     return f"The column {column!r} of {table} held {old} and now holds {new}." if old and new and old != new else ""
 

@@ -4,119 +4,46 @@ from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from collections.abc import AsyncGenerator, Generator
+from dataclasses import replace
+from typing import Generic, Self, TypeVar, Unpack
 
-from codeagent.agents.code.blocks import find_code
-from codeagent.agents.code.prompt import with_text
-from codeagent.agents.code.request import CodeRequest
-from codeagent.agents.code.result import CodeResult, CodeStatus, fenced
-from codeagent.agents.code.task import Task
+from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.attempts import fenced
+from codeagent.agents.code.result import CodeResult
+from codeagent.agents.code.settings import CodeRequest
 from codeagent.agents.code.workspace import Workspace
 from codeagent.agents.dialogue import TextInput
 from codeagent.agents.options import RunOptions
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.effects import Flow
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
-from codeagent.core.messages import Message, Text
+from codeagent.core.history import BYTES_PER_TOKEN, History, Turn, room_for_history
+from codeagent.core.messages import Message
 from codeagent.core.response import Response
-from codeagent.core.run import Run, SandboxSlot
+from codeagent.core.run import Run, Sandboxes
 from codeagent.core.text import clip
-
-if TYPE_CHECKING:
-    from codeagent.agents.code.agent import CodeAgent
 
 T = TypeVar("T")
 
 Question = TextInput | CodeRequest
 
-MOST_HISTORY = 16_000  # Characters, as are the next three.
-MOST_OF_A_TEXT, MOST_OF_AN_ANSWER, MOST_OF_NAMES = 3000, 1000, 1500
-_IT_GAVE = "\nIt gave:\n"
-
-
-def what_it_gave(result: CodeResult[Any], private: bool) -> str:
-    """Follows a turn's code in the history, so that the next question can refer to the answer."""
-    is_shown = result.status is CodeStatus.SUCCESS and not private
-    return f"{_IT_GAVE}{clip(str(result.answer), MOST_OF_AN_ANSWER)}" if is_shown else ""
-
-
-def thread_turn(task: Task[T]) -> Flow[CodeResult[T]]:
-    """One question of a stored thread, which keeps the run's last exchange."""
-    run = task.run
-    for message in run.history:
-        task.workspace.numbers.shown(message.text.partition(_IT_GAVE)[2])
-    result = yield from task.solve()
-    if outcome := what_it_gave(result, task.agent.private):
-        *earlier, reply = run.last_exchange
-        run.last_exchange = (*earlier, replace(reply, parts=(*reply.parts, Text(outcome))))
-    return result
-
-
-@dataclass(slots=True)
-class Memory(SandboxSlot):
-    """What lasts from one question to the next: the sandbox, the steps that made its state, and the history."""
-
-    workspace: Workspace = field(default_factory=lambda: Workspace(secrets.randbits(32)))
-    _history: list[Message] = field(default_factory=list)
-    _is_trimmed: bool = False
-    _busy: threading.Lock = field(default_factory=threading.Lock)
-
-    def history(self) -> list[Message]:
-        if not self._is_trimmed:
-            return list(self._history)
-        names = clip(", ".join(sorted(self.workspace.defined_names())), MOST_OF_NAMES)
-        return [*with_text(self._history[:1], f"Earlier code defined: {names}\n\n", ""), *self._history[1:]]
-
-    def turn(self, new_task: Callable[[Workspace], Task[T]]) -> Flow[CodeResult[T]]:
-        """One question. However it ends without an answer, it leaves nothing behind."""
-        if not self.kept:
-            raise ConfigurationError("This conversation is closed. Start another with agent.conversation().")
-        if not self._busy.acquire(blocking=False):
-            raise ConfigurationError(
-                "This conversation is still on another question. Wait for it, or close its stream."
-            )
-        step_count = len(self.workspace.steps)
-        try:
-            task = new_task(self.workspace)
-            result = yield from task.solve()
-            self._remember(task.question, result, task.agent.private)
-            step_count = len(self.workspace.steps)
-            return result
-        finally:
-            self.workspace.settle(step_count)
-            self._busy.release()
-
-    def _remember(self, question: str, result: CodeResult[Any], private: bool) -> None:
-        kept = {step.code for step in self.workspace.steps}
-        # From the replies: what a code_interceptor added is not for the model.
-        pieces = [each.reply for each in result.attempts[:-1] if each.code in kept and not each.error]
-        code = "\n".join(find_code(reply) or "" for reply in [*pieces, result.attempts[-1].reply])
-        outcome = what_it_gave(result, private)
-        self.workspace.numbers.shown(outcome)
-        said = fenced(clip(code, MOST_OF_A_TEXT), "python") + outcome
-        self._history += [Message.user(clip(question, MOST_OF_A_TEXT)), Message.assistant(said)]
-        if self._size() > MOST_HISTORY:
-            # Half goes at once, so that a provider's cache of the prompt serves many questions between trims.
-            while self._size() > MOST_HISTORY // 2:
-                del self._history[:2]
-            self._is_trimmed = True
-
-    def _size(self) -> int:
-        return sum(len(message.text) for message in self._history)
+MOST_HISTORY, MOST_OF_A_TEXT, MOST_OF_NAMES = 16_000, 3000, 1500  # Characters.
 
 
 class Conversation(Generic[T]):
     """Get one from `CodeAgent.conversation`. It takes one question at a time, and each is a run with its own limits."""
 
-    def __init__(self, agent: CodeAgent[T], **options: Unpack[RunOptions]) -> None:
+    def __init__(self, agent: BaseAgent[Question, CodeResult[T]], private: bool, **options: Unpack[RunOptions]) -> None:
         self.agent = agent
+        self.history = History()
+        self._private = private
         self._options = options
-        self._memory = Memory(kept=True)
+        self._workspace = Workspace(secrets.randbits(32))
+        self._sandboxes = Sandboxes(kept=True)
+        self._busy = threading.Lock()
 
     def ask(self, question: Question, **options: Unpack[RunOptions]) -> CodeResult[T]:
         """The result; a failure is raised."""
@@ -140,8 +67,8 @@ class Conversation(Generic[T]):
         return async_driver.stream(*self._start(question, options, streaming=True))
 
     def close(self) -> None:
-        self._memory.kept = False
-        self._memory.close()
+        self._sandboxes.kept = False
+        self._sandboxes.close_all()
 
     def __enter__(self) -> Self:
         return self
@@ -163,8 +90,38 @@ class Conversation(Generic[T]):
         if (options := self._options | options).get("thread") is not None:
             raise ConfigurationError("A conversation keeps its own history, so it takes no thread=.")
         run = self.agent.new_run(options, streaming=streaming)
-        return self._steps(question, run), run.session.cancel
+        return self.agent.response_to(self._answer(question, run), run), run.session.cancel
 
-    def _steps(self, question: Question, run: Run) -> Steps[Response[CodeResult[T]]]:
-        run.sandbox, run.history = self._memory, self._memory.history()
-        return (yield from self.agent.steps(question, run))
+    def _answer(self, question: Question, run: Run) -> Steps[CodeResult[T]]:
+        """A question that ends without an answer leaves no variables and no turn."""
+        if not self._sandboxes.kept:
+            raise ConfigurationError("This conversation is closed. Start another with agent.conversation().")
+        if not self._busy.acquire(blocking=False):
+            raise ConfigurationError(
+                "This conversation is still on another question. Wait for it, or close its stream."
+            )
+        cell_count = len(self._workspace.cells)
+        try:
+            run = run.child(history=self.history, state=self._workspace, sandboxes=self._sandboxes)
+            result = yield from self.agent.stored_steps(question, run)
+            self._remember(result, run)
+            cell_count = len(self._workspace.cells)
+            return result
+        finally:
+            self._workspace.settle(cell_count)
+            self._busy.release()
+
+    def _remember(self, result: CodeResult[T], run: Run) -> None:
+        code = fenced(clip(result.written, MOST_OF_A_TEXT), result.language)
+        messages = Message.user(clip(result.question, MOST_OF_A_TEXT)), Message.assistant(code)
+        turn = result.as_turn(Turn(messages, effects=run.session.effects_in_words()), private=self._private)
+        self._workspace.numbers.shown(turn.answer)
+        history = replace(self.history, turns=(*self.history.turns, turn))
+        room = min(MOST_HISTORY // BYTES_PER_TOKEN, room_for_history(run.models.values()))
+        if history.tokens > room:
+            # Half goes at once, so that a provider's cache of the prompt serves many questions between trims.
+            names = clip(", ".join(sorted(self._workspace.names)), MOST_OF_NAMES)
+            history = replace(
+                history.latest(max(room // 2, min(turn.tokens, room))), preface=f"Earlier code defined: {names}"
+            )
+        self.history = history

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, cast
-
-from pydantic import BaseModel
+from dataclasses import dataclass
+from typing import Any
 
 from codeagent.core.errors import ToolError
 from codeagent.core.execution import CallOutcome, HostCall
+from codeagent.core.run import RunTool
 from codeagent.sandbox.values import NotData, dumps
-from codeagent.tools import Tool
+from codeagent.typed.equality import value_key
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -21,38 +20,36 @@ class CallRecord:
     call: HostCall
     outcome: CallOutcome
 
-    @property
-    def may_have_taken_effect(self) -> bool:
-        return self.outcome.error_type in (None, "TimeoutError")
-
 
 class Ledger:
-    """Serves one piece of code from the `owed` records. What it does not claim stays owed to the next."""
+    """Answers one piece of code from the calls of `discarded` code. Those that it does not repeat pass to the next."""
 
-    def __init__(self, owed: Iterable[CallRecord], tools: Mapping[str, Tool[..., Any]]) -> None:
-        self._owed = list(owed)
+    def __init__(self, discarded: Iterable[CallRecord], tools: Mapping[str, RunTool]) -> None:
+        self._discarded = list(discarded)
         self._tools = tools
         self._claimed: set[int] = set()
         self._furthest_by_name: dict[str, int] = {}
         self._world_changed = False
         self._positions: defaultdict[Hashable, deque[int]] = defaultdict(deque)
-        for position, record in enumerate(self._owed):
+        for position, record in enumerate(self._discarded):
             for identity in self._identities(record.call):
                 self._positions[identity].append(position)
 
     def claim(self, call: HostCall) -> CallOutcome | None:
         """The recorded outcome of the same call, or None if this one is to be made."""
-        if not self._owed:
+        if not self._discarded:
             return None
         has_effects = self._tools[call.name].side_effects
         position = self._first_unclaimed(call)
         if position is None:
             self._world_changed |= has_effects
             if has_effects:
-                self._furthest_by_name[call.name] = len(self._owed)  # A new call comes after all the recorded ones.
+                self._furthest_by_name[call.name] = len(
+                    self._discarded
+                )  # A new call comes after all the recorded ones.
             return None
         overtaken_by = [name for name, at in self._furthest_by_name.items() if at > position and name != call.name]
-        if not has_effects and (overtaken_by or self._world_changed or self._owed[position].outcome.error_type):
+        if not has_effects and (overtaken_by or self._world_changed or self._discarded[position].outcome.error_type):
             return None  # Its recorded result is stale or missing, and reading again is harmless.
         if overtaken_by:
             # To make it again could charge twice, and its recorded result could be stale.
@@ -64,14 +61,14 @@ class Ledger:
         self._claimed.add(position)
         if has_effects:
             self._furthest_by_name[call.name] = max(position, self._furthest_by_name.get(call.name, 0))
-        return self._owed[position].outcome
+        return self._discarded[position].outcome
 
     def unclaimed(self) -> list[CallRecord]:
-        return [record for position, record in enumerate(self._owed) if position not in self._claimed]
+        return [record for position, record in enumerate(self._discarded) if position not in self._claimed]
 
     def after_failure(self, made: Iterable[CallRecord]) -> list[CallRecord]:
-        """All that is owed once this code, which really made the calls `made`, is thrown away as well."""
-        return [*self._owed, *(record for record in made if record.may_have_taken_effect)]
+        """The discarded calls once this code, which really made the calls `made`, is discarded as well."""
+        return [*self._discarded, *(record for record in made if record.outcome.may_have_taken_effect)]
 
     def _first_unclaimed(self, call: HostCall) -> int | None:
         queues = [self._positions[identity] for identity in self._identities(call)]
@@ -84,7 +81,7 @@ class Ledger:
         """As written, since validation may draw a new id; and as validated, since `pay(5)` is `pay(amount="5")`."""
         identities = [_as_written(call)]
         with suppress(ToolError, NotData):
-            identities.append((call.name, _comparable(self._tools[call.name].bind(call.args, call.kwargs))))
+            identities.append((call.name, _key(self._tools[call.name].bind(call.args, call.kwargs))))
         return identities
 
 
@@ -109,23 +106,8 @@ class Recording:
 
 
 def _as_written(call: HostCall) -> Hashable:
-    return call.name, _comparable(call.args), _comparable(call.kwargs)
+    return call.name, _key(call.args), _key(call.kwargs)
 
 
-def _comparable(value: Any) -> Hashable:
-    """Equal for equal data, and for nothing else. As JSON, all secrets would be alike, and infinity would be None."""
-    if isinstance(value, BaseModel):
-        value = {name: item for name, item in value if name in value.model_fields_set}
-    elif is_dataclass(type(value)):
-        value = {each.name: getattr(value, each.name) for each in fields(value)}
-    if isinstance(value, Mapping):
-        return Mapping, frozenset((key, _comparable(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(map(_comparable, value))
-    if isinstance(value, set):
-        return frozenset(value)
-    with suppress(TypeError):
-        hash(value)
-        if value == value and not isinstance(value, bool):  # NaN equals nothing, and True equals 1.
-            return cast("Hashable", value)
-    return dumps(value)
+def _key(value: Any) -> Hashable:
+    return value_key(value, dumps)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
+from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.columns import Columns, column_changes, columns_of
-from codeagent.agents.code.result import Attempt, CodeResult, CodeStatus
+from codeagent.agents.code.provenance import why_typed_in
+from codeagent.agents.code.result import CodeResult
+from codeagent.agents.code.script import Script, from_text, to_text
 from codeagent.agents.code.syntax import names_read, parse_quietly
-from codeagent.agents.code.typed_in import why_typed_in
-from codeagent.agents.code.workspace import Workspace, offer_symbols
+from codeagent.agents.code.workspace import Workspace, with_sandbox
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
 from codeagent.core.effects import Delegate, Flow
@@ -20,7 +22,6 @@ from codeagent.core.execution import Execution, ExecutionError
 from codeagent.core.interpreter import take_step
 from codeagent.core.limits import Budget, Limits
 from codeagent.core.run import Run, Session, Step
-from codeagent.data import Inputs, Origin
 from codeagent.data.saving import write_file
 from codeagent.sandbox import Runtime, default_runtime
 from codeagent.sandbox.symbols import symbol_kind
@@ -44,32 +45,19 @@ def wrong_result(error: ParseError) -> ExecutionError:
     return ExecutionError(error.code, "WrongResult", error.message)
 
 
-@dataclass(frozen=True)
-class Program(Generic[T]):
-    """A script, the names of its `inputs`, and its output type.
+def data_among(symbols: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in symbols.items() if symbol_kind(value) in ("data", "path")}
 
-    It keeps the `data` it was written for, but no host function: those have effects, so each run is handed them.
-    Without `reads_result`, the answer is the script's last expression. `copied` are the numbers that the model took
-    from the data's output. `origins`, `columns` and `libraries` say what it was written for.
+
+@dataclass(frozen=True)
+class Program(Script[T]):
+    """A script that can run. It keeps the `data` that it was written for.
+
+    It keeps no host function: those have effects, so each run is handed them.
     """
 
-    code: str
-    inputs: tuple[str, ...] = ()
-    output: OutputType[T] | None = None
     data: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     runtime: Runtime | None = field(default=None, repr=False, compare=False)
-    seed: int = 0
-    reads_result: bool = True
-    question: str = ""
-    copied: frozenset[float] = field(default=frozenset(), repr=False)
-    origins: Mapping[str, Origin] = field(default_factory=dict, repr=False, compare=False)
-    columns: Columns = field(default_factory=dict, repr=False, compare=False)
-    libraries: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
-
-    @classmethod
-    def written_for(cls, symbols: Mapping[str, Any], code: str, **settings: Any) -> Program[Any]:
-        data = {name: value for name, value in symbols.items() if symbol_kind(value) in ("data", "path")}
-        return cls(code, tuple(symbols), data=data, **settings)
 
     @classmethod
     def load(cls, path: str | Path, output_type: Any = None, *, runtime: Runtime | None = None) -> Program[Any]:
@@ -81,10 +69,8 @@ class Program(Generic[T]):
 
     @classmethod
     def from_script(cls, text: str, output_type: Any = None, *, runtime: Runtime | None = None) -> Program[Any]:
-        from codeagent.agents.code.script import from_script
-
         chosen: dict[str, Any] = {} if output_type is None else {"output": code_output_type(output_type)}
-        return cls(**from_script(text) | chosen, runtime=runtime)
+        return cls(**from_text(text) | chosen, runtime=runtime)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> Path:
         """Write it as a readable script. The data is not saved."""
@@ -92,78 +78,64 @@ class Program(Generic[T]):
 
     @property
     def script(self) -> str:
-        from codeagent.agents.code.script import to_script
-
-        return to_script(self, self.libraries or self._runtime.libraries)
-
-    @property
-    def table_columns(self) -> Columns:
-        return {**columns_of(self.data), **self.columns}
+        return to_text(replace(self, columns=self._columns, libraries=self.libraries or self._runtime.libraries))
 
     @property
     def why_typed_in(self) -> str:
         """Empty if the answer is computed from the inputs, and so holds for other data too."""
         return why_typed_in(self.code, self.inputs, self.copied, reads_result=self.reads_result)
 
-    def differences(self, inputs: Inputs) -> list[str]:
-        """What has changed since it was written, and does not stop it from running."""
-        changes = column_changes(self.code, self.table_columns, inputs.columns)
-        now = self._runtime.libraries
-        return [f"{change.text} The script does not name it." for change in changes if not change.matters] + [
-            f"The script was written with {name} {version}, and runs with {now[name]}."
-            for name, version in self.libraries.items()
-            if now.get(name, version).split(".")[:2] != version.split(".")[:2]
-        ]
-
     def run(self, /, **symbols: Any) -> CodeResult[T]:
         """Run it in a fresh sandbox. If it fails, the result's status says so and reading its `value` raises.
 
         Given data, it fails without running if its answer is typed in, or a column that it uses is gone or retyped.
         """
-        return self.run_on(Inputs(symbols, columns=columns_of(symbols)))
+        return self.run_on(symbols, columns_of(symbols))
 
-    def run_on(self, inputs: Inputs) -> CodeResult[T]:
-        """The same, for files that have been read."""
+    def run_on(self, symbols: Mapping[str, Any], columns: Columns) -> CodeResult[T]:
+        """The same, given the columns: a symbol that is the path of a large file does not show its own."""
         session = Session()
-        return sync_driver.finish(self._steps(inputs, session), session.cancel)
+        return sync_driver.finish(self._steps(symbols, columns, session), session.cancel)
 
     async def run_async(self, /, **symbols: Any) -> CodeResult[T]:
         session = Session()
-        inputs = Inputs(symbols, columns=columns_of(symbols))
-        return await async_driver.finish(self._steps(inputs, session), session.cancel)
+        return await async_driver.finish(self._steps(symbols, columns_of(symbols), session), session.cancel)
 
     def subflow(self, symbols: Mapping[str, Any], parent: Run) -> Flow[CodeResult[T]]:
         """Run it as a part of an agent's flow, with no check of the inputs."""
-        run = Run(parent.session, parent.agent, {}, parent.budget, parent.depth + 1, layers=parent.layers)
-        return (yield from Delegate(run, self._flow(symbols, run)))
+        run = Run(parent.session, parent.agent, parent.budget, depth=parent.depth + 1, layers=parent.layers)
+        return (yield from self._delegated(self._complete(symbols), run))
 
     @property
     def _runtime(self) -> Runtime:
         return self.runtime or default_runtime()
 
-    def _steps(self, inputs: Inputs, session: Session) -> Steps[CodeResult[T]]:
-        self._complete(inputs.symbols)
-        if refusal := self._refusal(inputs):
+    @property
+    def _columns(self) -> Columns:
+        return {**columns_of(self.data), **self.columns}
+
+    def _steps(self, given: Mapping[str, Any], columns: Columns, session: Session) -> Steps[CodeResult[T]]:
+        symbols = self._complete(given)
+        # Any data counts as new, since even the very same object may have been changed in place.
+        if data_among(given) and (refusal := self._refusal(columns)):
             return self._result(Execution(error=refusal))
-        run = Run(session, "Program", {}, Budget(Limits()))
-        result: CodeResult[T] = yield from take_step(Step("", Delegate(run, self._flow(inputs.symbols, run)), run))
+        run = Run(session, "Program", Budget(Limits()))
+        result: CodeResult[T] = yield from take_step(Step("", self._delegated(symbols, run), run))
         return result
 
-    def _refusal(self, inputs: Inputs) -> ExecutionError | None:
-        # Even the very same object may have been changed in place.
-        if not any(symbol_kind(value) in ("data", "path") for value in inputs.symbols.values()):
-            return None
-        changes = column_changes(self.code, self.table_columns, inputs.columns)
-        if texts := [change.text for change in changes if change.matters]:
+    def _refusal(self, columns: Columns) -> ExecutionError | None:
+        if texts := [change.text for change in column_changes(self.code, self._columns, columns) if change.matters]:
             return ExecutionError(ErrorCode.INVALID_INPUT, "ChangedColumns", " ".join(texts))
         if reason := self.why_typed_in:
             advice = "It would be wrong for new data. Ask again with reusable=True, or --save."
             return ExecutionError(ErrorCode.VALIDATION_ERROR, "TypedIn", f"{reason} {advice}")
         return None
 
-    def _flow(self, symbols: Mapping[str, Any], run: Run) -> Flow[CodeResult[T]]:
-        run.runtime = self._runtime
-        offer_symbols(run, self._complete(symbols))
+    def _delegated(self, symbols: Mapping[str, Any], run: Run) -> Delegate[CodeResult[T]]:
+        run = with_sandbox(run, self._runtime, symbols)
+        return Delegate(run, self._flow(run))
+
+    def _flow(self, run: Run) -> Flow[CodeResult[T]]:
         variable = "result" if self.reads_result else None
         return self._result((yield from Workspace(self.seed).try_code(run, self.code, variable=variable)))
 

@@ -1,68 +1,157 @@
-"""A CodeAgent's prompt. What changes least comes first, so that providers can cache it."""
+"""What a CodeAgent's model is told. In private mode, this is where values are kept from it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import builtins
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from codeagent.agents import prompts
-from codeagent.agents.code.result import fenced
-from codeagent.agents.code.syntax import names_bound, parse_quietly
-from codeagent.core.messages import Message, Text
+from codeagent.agents.code.attempts import Attempt
+from codeagent.agents.code.language import language_of
+from codeagent.agents.code.ledger import CallRecord
+from codeagent.agents.code.provenance import ShownNumbers
+from codeagent.agents.code.settings import CodeSettings
+from codeagent.agents.describer import Describer
+from codeagent.core.errors import ErrorCode
+from codeagent.core.execution import Execution, ExecutionError
+from codeagent.core.jsonable import library_of
+from codeagent.core.messages import Message, with_text
 from codeagent.core.run import Run
-from codeagent.core.text import paragraphs
+from codeagent.core.text import clip, nearest_names, paragraphs
 
-if TYPE_CHECKING:
-    from codeagent.agents.code.agent import CodeAgent
+MOST_OUTPUT = 4000
+MOST_TRACEBACK = 2000
+MOST_CALLS_LISTED = 20
+MOST_TASK = 400
+
+# Faults that the host found in the reply itself, so their text holds nothing of the data.
+_ABOUT_THE_REPLY = (ErrorCode.LLM_BAD_REPLY, ErrorCode.LLM_REPLY_CUT_OFF, ErrorCode.AGENT_MAX_ITERATIONS)
 
 
-def system_prompt(agent: CodeAgent[Any], run: Run) -> str:
+def system_prompt(settings: CodeSettings, describer: Describer, run: Run) -> str:
+    """What changes least comes first, so that providers can cache it."""
     assert run.runtime
-    language = run.runtime.language
-    rules = [prompts.CODE.format(language=language.capitalize(), label=language.lower())]
-    wanted = {
-        prompts.CODE_LOOK: agent.output and not agent.private,
-        prompts.CODE_PRIVATE: agent.private,
-        prompts.CODE_FIGURES: agent.show_figures,
-        prompts.CODE_EVAL_FORMAT: agent.eval_format,
+    output, private = settings.output, settings.private
+    rules = {
+        language_of(run).instructions: True,
+        prompts.CODE_LOOK: output and not private,
+        prompts.CODE_PRIVATE: private,
+        prompts.CODE_FIGURES: settings.show_figures,
+        prompts.CODE_EVAL_FORMAT: settings.eval_format,
         prompts.CODE_NO_ANSWER: True,
     }
-    rules += [rule for rule, applies in wanted.items() if applies]
-    symbols = [
-        agent.describer.describe_symbol(name, value, private=agent.private) for name, value in run.symbols.items()
-    ]
+    form = ""
+    if output and output.annotation not in (int, float, str, bool):
+        form = f"`result` must be {output.name} (a dict will do for an object):\n{describer.describe_type(output)}"
+    symbols = [describer.describe_symbol(name, value, private=private) for name, value in run.symbols.items()]
     variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
-    return paragraphs(" ".join(rules), run.runtime.advice, agent.prompt, _output_form(agent), variables)
+    applying = " ".join(rule for rule, applies in rules.items() if applies)
+    return paragraphs(applying, run.runtime.advice, settings.prompt, form, variables)
 
 
-def as_task(messages: list[Message], agent: CodeAgent[Any], run: Run, prefix: str) -> list[Message]:
+def as_task(messages: list[Message], settings: CodeSettings, run: Run) -> list[Message]:
     """Small models heed only what stands next to the task, so the essentials are said there again."""
     names = ", ".join(f"`{name}`" for name in run.symbols) if len(run.symbols) <= 3 else "what is loaded"
     lead = f"Using {names}, write code to answer: " if names else "Write code to answer: "
-    kind = f" ({agent.output.name})" if agent.output else ""
-    return with_text(messages, _prefix_note(prefix, agent.private) + lead, f"\nAssign the answer{kind} to `result`.")
+    kind = f" ({settings.output.name})" if settings.output else ""
+    return with_text(messages, _prefix_note(settings, run) + lead, f"\nAssign the answer{kind} to `result`.")
 
 
-def with_text(messages: list[Message], before: str, after: str) -> list[Message]:
-    """The text joins the last turn, since some chat templates refuse two turns of the user in a row."""
-    last = messages[-1]
-    parts = (Text(before), *last.parts, Text(after))
-    if all(isinstance(part, Text) for part in parts):
-        parts = (Text(before + last.text + after),)
-    return [*messages[:-1], Message(last.role, tuple(part for part in parts if part != Text("")))]
-
-
-def _prefix_note(prefix: str, private: bool) -> str:
+def _prefix_note(settings: CodeSettings, run: Run) -> str:
     """The prefix may change from run to run, so it goes with the task and not in the system prompt."""
-    if not prefix:
+    if not (prefix := settings.code_prefix):
         return ""
-    if not private:
-        return f"This code runs first, so do not repeat it:\n{fenced(prefix, 'python')}\n\n"
-    tree = parse_quietly(prefix)
-    return f"These are already defined too: {', '.join(sorted(names_bound(tree) if tree else ()))}\n\n"
+    if settings.private:
+        return f"These are already defined too: {', '.join(sorted(language_of(run).names_defined(prefix)))}\n\n"
+    return f"This code runs first, so do not repeat it:\n{language_of(run).fenced(prefix)}\n\n"
 
 
-def _output_form(agent: CodeAgent[Any]) -> str:
-    if agent.output is None or agent.output.annotation in (int, float, str, bool):
-        return ""
-    described = agent.describer.describe_type(agent.output)
-    return f"`result` must be {agent.output.name} (a dict will do for an object):\n{described}"
+@dataclass(frozen=True, slots=True)
+class Feedback:
+    """What the model is told about its code. `numbers` learns of each piece of the data's output that this quotes."""
+
+    task: str
+    settings: CodeSettings
+    run: Run
+    numbers: ShownNumbers
+
+    def on_look(self, execution: Execution) -> str:
+        if self.settings.private:
+            seen = "The code ran. The data is private, so you cannot see any output."
+        else:
+            shown = clip("\n".join(filter(None, [execution.stdout.rstrip(), execution.preview])), MOST_OUTPUT)
+            self.numbers.shown(shown)
+            seen = f"Output:\n{shown}" if shown else "The code ran and printed nothing."
+        return paragraphs(seen, f"`result` is not set yet. {clip(self.task, MOST_TASK)}")
+
+    def on_failure(self, attempt: Attempt, discarded: Sequence[CallRecord]) -> str:
+        assert attempt.error
+        printed = "" if self.settings.private else clip(attempt.stdout.rstrip(), MOST_OUTPUT // 2)
+        if not self.settings.private:
+            results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
+            self.numbers.shown("\n".join([printed, clip(attempt.error.message, MOST_TRACEBACK), *results]))
+        return paragraphs(
+            printed and f"Output:\n{printed}",
+            self._cause(attempt.error, attempt),
+            self._calls(discarded),
+            f"Nothing of that code was kept; try a different way. {clip(self.task, MOST_TASK)}",
+        )
+
+    def on_start(self, attempts: Sequence[Attempt], discarded: Sequence[CallRecord]) -> str:
+        """Given the very same prompt again, a model that samples greedily would make the very same mistakes."""
+        if not attempts or not (error := attempts[-1].error):
+            return self._calls(discarded)
+        cause = self._cause(replace(error, traceback=""), attempts[-1])
+        return paragraphs(f"An earlier try failed, so take care. {cause}", self._calls(discarded))
+
+    def _calls(self, discarded: Sequence[CallRecord]) -> str:
+        if not discarded:
+            return ""
+        lines = [
+            f"{record.call.name}(...)" if self.settings.private else record.call.with_outcome(record.outcome)
+            for record in discarded[:MOST_CALLS_LISTED]
+        ]
+        if len(discarded) > MOST_CALLS_LISTED:
+            lines.append(f"and {len(discarded) - MOST_CALLS_LISTED} more")
+        lead = "These calls already took effect. Made again in this order, they give the same results and do nothing:"
+        return "\n".join([lead, *lines])
+
+    def _cause(self, error: ExecutionError, attempt: Attempt) -> str:
+        if error.code in _ABOUT_THE_REPLY:
+            return error.message
+        if self.settings.private:
+            return self._private_cause(error, attempt)
+        if error.code == ErrorCode.VALIDATION_ERROR:
+            return f"The answer was refused: {clip(error.message, MOST_TRACEBACK)}"
+        traceback = clip(error.traceback.rstrip() or f"{error.type}: {error.message}", MOST_TRACEBACK)
+        return f"The code failed:\n{traceback}\n{self._hint(error)}".rstrip()
+
+    def _hint(self, error: ExecutionError) -> str:
+        if error.type in ("FileNotFoundError", "NameError") and self.run.symbols:
+            return f"Use what is already loaded: {clip(', '.join(self.run.symbols), 400)}."
+        if error.type == "ModuleNotFoundError" and self.run.runtime:
+            return (
+                f"Nothing can be installed. The data libraries here: {', '.join(self.run.runtime.libraries) or 'none'}."
+            )
+        if error.type != "KeyError":
+            return ""
+        tables = [value for value in self.run.symbols.values() if library_of(value) == "pandas"]
+        columns = [name for table in tables for name in getattr(table, "columns", ())]
+        nearest = nearest_names(error.message.strip("'"), columns, most=3, cutoff=0.5)
+        return f"The nearest columns: {', '.join(map(repr, nearest))}." if nearest else ""
+
+    def _private_cause(self, error: ExecutionError, attempt: Attempt) -> str:
+        if error.code == ErrorCode.VALIDATION_ERROR:
+            wanted = self.settings.output.name if self.settings.output else "data"
+            return f"`result` was refused. It must be {wanted}, with no missing value."
+        if error.code != ErrorCode.SANDBOX_EXECUTION_FAILED:
+            return f"The code was stopped: {error.code}."
+        if error.type == "StateLost":
+            return "Your earlier code ran differently a second time, so what it made is gone."
+        # Code can raise a class that it named after a value, so only a name known beforehand is passed on.
+        kind = error.type if hasattr(builtins, error.type) or error.type in attempt.reply else "an exception"
+        source = dict(enumerate(attempt.code.split("\n"), 1)).get(error.line or 0, "").strip()
+        is_the_models = source and source in attempt.reply  # A code_interceptor may have put values in.
+        return f"The code raised {kind}" + (f" at line {error.line}: {source}" if is_the_models else ".")

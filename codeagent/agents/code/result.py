@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from codeagent.agents.code.attempts import Account, CodeStatus, fenced
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
-from codeagent.core.execution import Artifact, ExecutionError, Opaque
+from codeagent.core.execution import Opaque
+from codeagent.core.history import Turn
 from codeagent.core.jsonable import jsonable
+from codeagent.core.messages import Text
 from codeagent.core.text import clip
-from codeagent.core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -20,43 +20,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-
-class CodeStatus(StrEnum):
-    CODING = "CODING"  # Written, and not the answer: only compiled, or a look at the data.
-    CORRECTING = "CORRECTING"  # Failed, and went back to the model.
-    SUCCESS = "SUCCESS"  # Ran, and gave the answer.
-    FAILURE = "FAILURE"  # Failed, with no attempt left.
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """One reply of the model and what came of it. `code` is empty if the reply held none that could run."""
-
-    status: CodeStatus
-    reply: str
-    code: str = ""
-    stdout: str = ""
-    error: ExecutionError | None = None
+MOST_OF_AN_ANSWER = 1000  # Characters that a later question is shown.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class CodeResult(Generic[T]):
-    """`code` is one script that gives `value` again; `stdout` and `artifacts` are that script's.
+class CodeResult(Account, Generic[T]):
+    """`code` gives `value` again. `written` is the part of it that the model wrote for this question."""
 
-    The fields from `question` on are for a report: `files` were read with these `notes`, and `duration` is in seconds.
-    """
-
-    status: CodeStatus
-    code: str
-    attempts: tuple[Attempt, ...]
-    stdout: str = ""
-    artifacts: tuple[Artifact, ...] = ()
-    question: str = field(default="", kw_only=True, compare=False)
-    files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
-    notes: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
-    model: str = field(default="", kw_only=True, compare=False)
-    usage: Usage = field(default=NO_USAGE, kw_only=True, compare=False)
-    duration: float = field(default=0.0, kw_only=True, compare=False)
+    language: str = field(default="python", kw_only=True, compare=False)
+    written: str = field(default="", kw_only=True, compare=False)
     _value: T | None = field(default=None, kw_only=True)
     _program: Program[T] | None = field(default=None, kw_only=True)
 
@@ -88,14 +60,19 @@ class CodeResult(Generic[T]):
             raise CodeFailed(self)
         return self._program
 
-    @property
-    def error(self) -> ExecutionError | None:
-        return self.attempts[-1].error
+    def as_turn(self, turn: Turn, *, private: bool) -> Turn:
+        """`turn` with this code, and with the answer after its last reply so that the next question can refer to it."""
+        if private or self.status is not CodeStatus.SUCCESS:
+            return replace(turn, code=self.written)
+        answer = clip(str(self.answer), MOST_OF_AN_ANSWER)
+        *earlier, reply = turn.messages
+        reply = replace(reply, parts=(*reply.parts, Text(f"\nIt gave:\n{answer}")))
+        return replace(turn, messages=(*earlier, reply), code=self.written, answer=answer)
 
     @property
     def rendered_response(self) -> str:
         """The code, its output and its value or error, as Markdown."""
-        sections = [fenced(self.code, "python")] if self.code else []
+        sections = [fenced(self.code, self.language)] if self.code else []
         if self.stdout:
             sections.append(f"Output:\n{fenced(self.stdout.rstrip())}")
         if self.error:
@@ -134,18 +111,13 @@ class CodeFailed(AgentError):
     """No code gave the answer. `code` is that of the last failure, and `result.attempts` holds them all."""
 
     def __init__(self, result: CodeResult[Any]) -> None:
-        error, count = result.error, len(result.attempts)
-        cause = f"{error.type}: {clip(error.message, 1000)}" if error else "unknown"
-        lead = f"The code still failed after {count} attempts. The last failure:" if count > 1 else "The code failed."
-        super().__init__(f"{lead} {cause}", code=error.code if error else ErrorCode.SANDBOX_EXECUTION_FAILED)
+        super().__init__(result.failure, code=result.error.code if result.error else ErrorCode.SANDBOX_EXECUTION_FAILED)
         self.result = result
+
+    def for_calling_model(self, agent: str) -> str:
+        """The message may quote data that is to be kept from models."""
+        return f"The code that {agent} wrote kept failing ({self.code})."
 
 
 def _holds_opaque(value: Any) -> bool:
     return any(map(_holds_opaque, value)) if isinstance(value, list | tuple) else isinstance(value, Opaque)
-
-
-def fenced(text: str, label: str = "") -> str:
-    """A Markdown block that the text cannot break out of."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{label}\n{text}\n{fence}"

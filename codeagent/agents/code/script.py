@@ -1,4 +1,6 @@
-"""A `Program` as a Python file. It is parsed and never imported: the analysis in it runs only in a sandbox.
+"""A script with what it was written for, and its form as a Python file.
+
+The file is parsed and never imported: the analysis in it runs only in a sandbox.
 
 From the top: the question as a comment, the lines that read the inputs, the marker, the analysis, and the record.
 """
@@ -11,18 +13,22 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, field
+from itertools import takewhile
+from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel
+from pydantic import ConfigDict, TypeAdapter
 
+from codeagent.agents.code.columns import Columns
 from codeagent.agents.code.syntax import names_read, parse, parse_quietly
 from codeagent.core.errors import InputError
 from codeagent.core.text import printable
 from codeagent.data import Origin, ReadOptions
+from codeagent.data.inputs import READING_MARK
+from codeagent.typed.output import OutputType
 from codeagent.typed.recorded_type import recorded_type
 
-if TYPE_CHECKING:
-    from codeagent.agents.code.program import Program
+T = TypeVar("T")
 
 FORMAT = 1
 MARKER = "# ---- The analysis. You may edit it. ----"
@@ -31,7 +37,36 @@ FOOTER = "print(result)"
 _SEEDING = ("import random", "import numpy.random", "random.seed({})", "numpy.random.seed({})")
 
 
-class _Record(BaseModel, extra="forbid"):
+@dataclass(frozen=True)
+class Script(Generic[T]):
+    """`code` reads the symbols named in `inputs`, and begins with `setup`, the lines that load large files.
+
+    Without `reads_result`, the answer is its last expression. `copied` are the numbers that the model took from the
+    data's output. `origins`, `columns` and `libraries` say what it was written for.
+    """
+
+    code: str
+    inputs: tuple[str, ...] = ()
+    output: OutputType[T] | None = None
+    seed: int = 0
+    reads_result: bool = True
+    question: str = ""
+    setup: str = field(default="", repr=False)
+    copied: frozenset[float] = field(default=frozenset(), repr=False)
+    origins: Mapping[str, Origin] = field(default_factory=dict, repr=False, compare=False)
+    columns: Columns = field(default_factory=dict, repr=False, compare=False)
+    libraries: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def analysis(self) -> str:
+        """The code without its set-up."""
+        return self.code.replace(self.setup, "", 1).strip("\n")
+
+
+@dataclass
+class _Record:
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
     format: int
     question: str
     inputs: list[str]
@@ -45,28 +80,30 @@ class _Record(BaseModel, extra="forbid"):
     columns: dict[str, dict[str, str]]
 
 
-def to_script(program: Program[Any], libraries: Mapping[str, str]) -> str:
-    code, reads_result = _naming_its_answer(program.code, program.reads_result)
+def to_text(script: Script[Any]) -> str:
+    code, reads_result = _naming_its_answer(script.code, script.reads_result)
     lines = code.split("\n")
     future = [line for line in lines if line.startswith("from __future__ import ")]
-    output = program.output
+    output = script.output
     record = _Record(
         format=FORMAT,
-        question=program.question,
-        inputs=list(program.inputs),
+        question=script.question,
+        inputs=list(script.inputs),
         type=output.name if output and output.annotation is not None else None,
         json_schema=output.json_schema if output else None,
         reads_result=reads_result,
-        seed=program.seed,
-        copied_numbers=sorted(program.copied),
-        libraries={name: version for name, version in libraries.items() if name in ("pandas", "numpy") or name in code},
-        large_files={name: origin.options.to_dict() for name, origin in program.origins.items() if origin.as_path},
-        columns={name: dict(columns) for name, columns in program.table_columns.items()},
+        seed=script.seed,
+        copied_numbers=sorted(script.copied),
+        libraries={
+            name: version for name, version in script.libraries.items() if name in ("pandas", "numpy") or name in code
+        },
+        large_files={name: origin.options.to_dict() for name, origin in script.origins.items() if origin.as_path},
+        columns={name: dict(columns) for name, columns in script.columns.items()},
     )
     parts = [
-        "\n".join(_introduction(program)),
+        "\n".join(_introduction(script)),
         "\n".join(future),
-        *_preamble(program),
+        *_preamble(script),
         "\n".join([MARKER, *(line for line in lines if line not in future)]).rstrip(),
         FOOTER if reads_result else "",
         "\n".join([RECORD_MARKER, *(f"# {line}" for line in _record_lines(record))]),
@@ -74,8 +111,8 @@ def to_script(program: Program[Any], libraries: Mapping[str, str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def from_script(text: str) -> dict[str, Any]:
-    """The fields of a `Program`. Raises `InputError`, or `SyntaxError` for the part above the marker."""
+def from_text(text: str) -> dict[str, Any]:
+    """The fields of a `Script`. Raises `InputError`, or `SyntaxError` for the part above the marker."""
     head, marker, rest = text.partition(f"\n{MARKER}\n")
     body, record_marker, tail = rest.rpartition(f"\n{RECORD_MARKER}\n")
     if not marker or not record_marker:
@@ -84,8 +121,10 @@ def from_script(text: str) -> dict[str, Any]:
     statements = parse(head).body
     future = [ast.unparse(each) for each in statements if getattr(each, "module", None) == "__future__"]
     code = body.strip("\n").removesuffix(f"\n{FOOTER}") if record.reads_result else body
+    setup, analysis = _split_setup(code.strip("\n"))
     return {
-        "code": "\n".join([*future, code.strip("\n")]),
+        "code": "\n".join([*future, *setup, *analysis]),
+        "setup": "\n".join(setup),
         "inputs": tuple(record.inputs),
         "output": None if record.json_schema is None else recorded_type(record.type, record.json_schema),
         "seed": record.seed,
@@ -98,23 +137,32 @@ def from_script(text: str) -> dict[str, Any]:
     }
 
 
-def _introduction(program: Program[Any]) -> Iterator[str]:
+def _split_setup(code: str) -> tuple[list[str], list[str]]:
+    """In the file, a line that loads a large file ends in `READING_MARK`, and the imports that it needs come first."""
+    lines = code.split("\n")
+    if not (loading := [line for line in lines if line.endswith(READING_MARK)]):
+        return [], lines
+    imports = list(takewhile(lambda line: line.startswith("import "), lines))
+    return [*imports, *loading], [line for line in lines[len(imports) :] if line not in loading]
+
+
+def _introduction(script: Script[Any]) -> Iterator[str]:
     # Python obeys "coding: NAME" in a comment on the first two lines, so the question starts on the third.
     yield from ("# Written by a model and saved by codeagent.", "#")
-    for line in textwrap.wrap(printable(" ".join(program.question.split())), 100):
+    for line in textwrap.wrap(printable(" ".join(script.question.split())), 100):
         yield f"# Question: {line}"
     yield "#"
     yield "# `codeagent rerun THIS_FILE NEW_DATA` runs it in a sandbox and checks the columns and the answer."
-    if given := [name for name in program.inputs if name not in program.origins]:
+    if given := [name for name in script.inputs if name not in script.origins]:
         yield f"# From Python: Program.load(THIS_FILE).run({', '.join(f'{name}=...' for name in given)})."
     else:
         yield "# `python THIS_FILE` runs it on the files below with no sandbox, so read it first."
 
 
-def _preamble(program: Program[Any]) -> list[str]:
-    origins = program.origins
-    is_random = bool(origins and re.search("random|sample|shuffle|sklearn|scipy|seaborn", program.code))
-    seeding = [line.format(program.seed) for line in _SEEDING] if is_random else []
+def _preamble(script: Script[Any]) -> list[str]:
+    origins = script.origins
+    is_random = bool(origins and re.search("random|sample|shuffle|sklearn|scipy|seaborn", script.code))
+    seeding = [line.format(script.seed) for line in _SEEDING] if is_random else []
     imports = [
         *seeding[:2],
         *["from pathlib import Path"] * any(origin.as_path for origin in origins.values()),
@@ -162,7 +210,7 @@ def _naming_its_answer(code: str, reads_result: bool) -> tuple[str, bool]:
 
 def _record_lines(record: _Record) -> list[str]:
     """JSON with a field on each line. It is ASCII, so no name in it can end a comment."""
-    fields = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in record.model_dump().items()]
+    fields = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in asdict(record).items()]
     return ["{", *",\n".join(fields).split("\n"), "}"]
 
 
@@ -171,7 +219,7 @@ def _read_record(comment: str) -> _Record:
         data = json.loads(re.sub("(?m)^#", "", comment))
         if isinstance(data, dict) and data.get("format") != FORMAT:
             raise InputError(f"It has format {data.get('format')!r}, and this codeagent reads {FORMAT}. Upgrade it.")
-        return _Record.model_validate(data)
+        return TypeAdapter(_Record).validate_python(data)
     except (ValueError, RecursionError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"The record at its end is damaged, or has code after it ({cause}).") from None

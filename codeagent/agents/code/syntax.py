@@ -1,22 +1,11 @@
-"""What can be told about code without running it."""
+"""What can be told about Python code without running it."""
 
 from __future__ import annotations
 
 import ast
-import builtins
-import traceback
 import warnings
-from collections.abc import Iterable
 
-from codeagent.core.errors import ErrorCode
-from codeagent.core.execution import ExecutionError
-
-_TAKEN_FOR_GRANTED = {
-    "pd": "import pandas as pd",
-    "np": "import numpy as np",
-    "plt": "import matplotlib.pyplot as plt",
-    "NoAnswer": "class NoAnswer(Exception): ...",
-}
+_MUTATORS = {"add", "append", "extend", "insert", "setdefault", "update"}
 
 
 def parse_quietly(code: str) -> ast.Module | None:
@@ -52,43 +41,19 @@ def names_bound(tree: ast.AST) -> set[str]:
     return names
 
 
-def names_changed(tree: ast.AST) -> set[str]:
-    """Bound, or visibly changed in place."""
-    names = names_bound(tree)
+def names_mutated(tree: ast.AST) -> set[str]:
+    """The names whose objects the code visibly changes in place."""
+    names: set[str] = set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-            names |= names_read(node.value)
-        elif isinstance(node, ast.Call) and any(keyword.arg == "inplace" for keyword in node.keywords):
-            names |= names_read(node.func)
+        match node:
+            case ast.Subscript(value=target, ctx=ctx) | ast.Attribute(value=target, ctx=ctx):
+                if not isinstance(ctx, ast.Load):
+                    names |= names_read(target)
+            case ast.Call(ast.Attribute(target, method), _, keywords):
+                if method in _MUTATORS or any(keyword.arg == "inplace" for keyword in keywords):
+                    names |= names_read(target)
     return names
 
 
-def with_missing_names(code: str, defined: set[str], record_types: Iterable[str] = ()) -> str:
-    """Define what the code takes for granted, so that it is a whole script. For the output's classes a dict will do."""
-    tree = parse_quietly(code)
-    if tree is None or "__future__" in code:
-        return code
-    unbound = names_read(tree) - names_bound(tree) - defined - set(dir(builtins))
-    definitions = _TAKEN_FOR_GRANTED | {name: f"{name} = dict" for name in record_types}
-    return "\n".join([*(line for name, line in definitions.items() if name in unbound), code])
-
-
-def as_one_script(pieces: Iterable[str]) -> str:
-    """Pieces that ran one after another, as one script. Only its first lines may import from `__future__`."""
-    pieces = list(pieces)
-    if len(pieces) == 1:
-        return pieces[0]
-    lines = "\n\n".join(pieces).split("\n")
-    return "\n".join(sorted(lines, key=lambda line: not line.startswith("from __future__ import ")))
-
-
-def syntax_error(code: str) -> ExecutionError | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # The compiler finds more than the parser does, such as `return` outside a function.
-            compile(parse(code), "<code>", "exec", dont_inherit=True)
-    except (SyntaxError, RecursionError) as error:
-        text = "".join(traceback.format_exception_only(error))
-        line = getattr(error, "lineno", None)
-        return ExecutionError(ErrorCode.SANDBOX_EXECUTION_FAILED, type(error).__name__, str(error), text, line)
-    return None
+def names_changed(tree: ast.AST) -> set[str]:
+    return names_bound(tree) | names_mutated(tree)

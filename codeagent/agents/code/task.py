@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from codeagent.agents.code.blocks import find_code
-from codeagent.agents.code.feedback import Feedback
-from codeagent.agents.code.program import Program, answer_of, wrong_result
-from codeagent.agents.code.prompt import with_text
-from codeagent.agents.code.request import CodeSettings
-from codeagent.agents.code.result import Attempt, CodeFailed, CodeResult, CodeStatus
-from codeagent.agents.code.syntax import syntax_error, with_missing_names
+from codeagent.agents.code.attempts import Attempt, CodeStatus
+from codeagent.agents.code.language import language_of
+from codeagent.agents.code.program import Program, answer_of, data_among, wrong_result
+from codeagent.agents.code.prompt import Feedback
+from codeagent.agents.code.result import CodeFailed, CodeResult
+from codeagent.agents.code.settings import CodeSettings
 from codeagent.agents.code.workspace import Workspace
 from codeagent.agents.dialogue import require_whole
+from codeagent.agents.images.figures import figure_parts
+from codeagent.agents.symbol_descriptions import row_counts
 from codeagent.core.effects import AskApproval, CallModel, Compute, Emit, Flow
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, NoAnswer, ParseError
 from codeagent.core.events import Retry
 from codeagent.core.execution import Execution, ExecutionError
-from codeagent.core.messages import Message
+from codeagent.core.messages import Message, with_text
 from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.run import Run
-from codeagent.typed.output import OutputType
-
-if TYPE_CHECKING:
-    from codeagent.agents.code.agent import CodeAgent
 
 T = TypeVar("T")
+
+# Is given a program and the value that it gave. It raises a `ParseError` to send its message back to the model.
+AnswerCheck = Callable[[Program[Any], Any, Run], Flow[None]]
 
 MOST_LOOKS = 8
 
@@ -37,45 +38,52 @@ CUT_OFF = ExecutionError(
     "ReplyCutOff",
     "The reply was cut off at the token limit. Write shorter code, and no prose.",
 )
-NO_CODE = ExecutionError(ErrorCode.LLM_BAD_REPLY, "NoCode", "The reply held no code. Write it in a ```python block.")
 NO_RESULT = ExecutionError(
     ErrorCode.AGENT_MAX_ITERATIONS, "NoResult", "The code assigned nothing to `result`. End it with `result = ...`."
 )
 
 
+def require_reusable(program: Program[Any], value: Any, run: Run) -> Flow[None]:
+    if reason := program.why_typed_in:
+        raise ParseError(f"{reason} Compute it, so that it holds for other data.", code=ErrorCode.LLM_BAD_REPLY)
+    yield from ()
+
+
 class Task(Generic[T]):
     def __init__(
         self,
-        agent: CodeAgent[T],
-        run: Run,
         settings: CodeSettings,
+        checks: Sequence[AnswerCheck],
+        run: Run,
+        workspace: Workspace,
         question: str,
         opening: list[Message],
-        workspace: Workspace,
     ) -> None:
-        self.agent = agent
-        self.run = run
         self.settings = settings
+        self.checks = checks
+        self.run = run
         self.workspace = workspace
         self.question = question
         self.opening = opening
-        self.feedback = Feedback(opening[-1].text, agent.output, run, agent.private)
+        self.language = language_of(run)
+        self.prefix = "\n".join(filter(None, [settings.setup, settings.code_prefix]))
+        self.feedback = Feedback(opening[-1].text, settings, run, workspace.numbers)
         self.attempts: list[Attempt] = []
-        self._looks: list[str] = []
+        self._looks: list[Attempt] = []  # Those of the present try.
         self._started = time.monotonic()
-        workspace.numbers.asked(f"{agent.prompt}\n{settings.code_prefix}\n{opening[-1].text}")
-        workspace.numbers.described(opening[0].text)
+        workspace.numbers.asked(f"{settings.prompt}\n{self.prefix}\n{opening[-1].text}")
+        workspace.numbers.described(opening[0].text, row_counts(run.symbols))
 
     def solve(self) -> Flow[CodeResult[T]]:
         """Try, start over `fix_retries` times, and then do all that again on the fallback model."""
         yield from self._run_prefix()
-        baseline = len(self.workspace.steps)
+        baseline = len(self.workspace.cells)
         for role in ("main", "fallback"):
-            for _ in range(1 + self.settings.fix_retries if self._is_untried(role) else 0):
+            for _ in range(1 + self.settings.fix_retries if role == "main" or self.run.has_fallback_for("main") else 0):
                 if self.attempts:
-                    yield Emit(Retry(f"Starting over with {self.run.models[role].id}."))
+                    yield Emit(Retry(f"Starting over with {self.run.model(role).id}."))
                     self.workspace.rewind(baseline)
-                note = self.feedback.on_start(self.attempts, self.workspace.owed)
+                note = self.feedback.on_start(self.attempts, self.workspace.discarded_calls)
                 if result := (yield from self._try(role, with_text(self.opening, "", note and f"\n\n{note}"))):
                     return self._for_report(result)
         self.workspace.rewind(baseline)
@@ -84,7 +92,8 @@ class Task(Generic[T]):
 
     def _for_report(self, result: CodeResult[T]) -> CodeResult[T]:
         run, duration = self.run, time.monotonic() - self._started
-        return replace(result, question=self.question, model=run.answered_by, usage=run.budget.usage, duration=duration)
+        spend: dict[str, Any] = {"model": run.log.answered_by, "usage": run.budget.usage, "duration": duration}
+        return replace(result, question=self.question, language=self.language.name, **spend)
 
     def _try(self, role: str, messages: list[Message]) -> Flow[CodeResult[T] | None]:
         """One conversation: looks at the data and up to `fix_iterations` fixes."""
@@ -96,15 +105,15 @@ class Task(Generic[T]):
             if isinstance(outcome, CodeResult):
                 return outcome
             if isinstance(outcome, Execution):
-                figures = yield from Compute(partial(self.agent.figures_to_show, outcome, self.run))
+                show = partial(figure_parts, outcome.artifacts, messages, self.run.models.values())
+                figures = (yield from Compute(show)) if self.settings.show_figures else []
                 response = Message.user(self.feedback.on_look(outcome), *figures)
             elif fixes_left:
                 fixes_left -= 1
                 yield Emit(Retry(f"{outcome.type}: {outcome.message}"))
-                response = Message.user(self.feedback.on_failure(self.attempts[-1], self.workspace.owed))
+                response = Message.user(self.feedback.on_failure(self.attempts[-1], self.workspace.discarded_calls))
             else:
                 return None
-            self.workspace.numbers.shown(response.text)
             messages += [reply.message if reply.text.strip() else Message.assistant("(no reply)"), response]
 
     def _act_on(self, reply: Reply) -> Flow[CodeResult[T] | Execution | ExecutionError]:
@@ -114,48 +123,48 @@ class Task(Generic[T]):
         require_whole(reply)
         code = self._code_in(reply)
         if code is None:
-            return self._failed(reply, "", NO_CODE)
-        if error := syntax_error(code):
+            advice = f"The reply held no code. Write it in a ```{self.language.name} block."
+            return self._failed(reply, "", ExecutionError(ErrorCode.LLM_BAD_REPLY, "NoCode", advice))
+        if error := self.language.syntax_error(code):
             return self._failed(reply, code, error)
         self.workspace.numbers.written(code)
         if not self.settings.auto_evaluate:
             return self._compiled(reply, code)
         yield from self._require_approval(code)
         yield from self._run_prefix()  # Again, if a rollback lost it.
-        execution = yield from self.workspace.try_code(self.run, code, preview=self.agent.output is not None)
+        execution = yield from self.workspace.try_code(self.run, code, preview=self.settings.output is not None)
         if execution.error and execution.error.type == "NoAnswer":
             raise NoAnswer(execution.error.message or "it gave no reason.")
         if execution.error:
             return self._failed(reply, code, execution.error, execution.stdout)
-        if self.agent.output and not execution.assigned:
+        if self.settings.output and not execution.assigned:
             return self._looked(reply, code, execution)
         try:
-            value = yield from Compute(partial(answer_of, execution, self.agent.output))
+            value = yield from Compute(partial(answer_of, execution, self.settings.output))
             program = self._program(code, reads_result=execution.assigned)
-            yield from self.agent.review(program, value, self.run)
+            for check in self.checks:
+                yield from check(program, value, self.run)
         except ParseError as refusal:
             return self._failed(reply, code, wrong_result(refusal), execution.stdout)
         return self._succeeded(reply, code, execution, value, program)
 
     def _code_in(self, reply: Reply) -> str | None:
-        code = find_code(reply.text)
+        code, interceptor = self.language.find_code(reply.text), self.settings.code_interceptor
         if code is None:
             return None
-        code = with_missing_names(
-            code, {*self.run.symbols, *self.workspace.defined_names()}, _records(self.agent.output)
-        )
-        rewritten: object = self.agent.code_interceptor(code) if self.agent.code_interceptor else code
+        code = self.language.completed(code, {*self.run.symbols, *self.workspace.names}, self.settings.output)
+        rewritten: object = interceptor(code) if interceptor else code
         if not isinstance(rewritten, str):
             raise ConfigurationError(f"code_interceptor must return the code, and gave a {type(rewritten).__name__}.")
         return rewritten
 
     def _require_approval(self, code: str) -> Flow[None]:
-        if self.agent.approve and not (yield from AskApproval(code=code)):
+        if self.settings.needs_approval and not (yield from AskApproval(code=code)):
             raise AgentError("The code was not approved, so it did not run.", code=ErrorCode.APPROVAL_DENIED)
 
     def _run_prefix(self) -> Flow[None]:
-        prefix = self.settings.code_prefix
-        if not prefix or not self.settings.auto_evaluate or any(step.code == prefix for step in self.workspace.steps):
+        prefix = self.prefix
+        if not prefix or not self.settings.auto_evaluate or any(cell.code == prefix for cell in self.workspace.cells):
             return
         if error := (yield from self.workspace.try_code(self.run, prefix, preview=True, variable=None)).error:
             raise ConfigurationError(
@@ -163,58 +172,58 @@ class Task(Generic[T]):
             )
         self.workspace.keep()
 
-    def _is_untried(self, role: str) -> bool:
-        models = self.run.models
-        return role == "main" or models.get(role, models["main"]) is not models["main"]
-
     def _failed(self, reply: Reply, code: str, error: ExecutionError, stdout: str = "") -> ExecutionError:
         self.attempts.append(Attempt(CodeStatus.CORRECTING, reply.text, code, stdout, error))
         return error
 
     def _looked(self, reply: Reply, code: str, execution: Execution) -> Execution | ExecutionError:
-        if code in self._looks or len(self._looks) == MOST_LOOKS:
+        if any(look.code == code for look in self._looks) or len(self._looks) == MOST_LOOKS:
             return self._failed(reply, code, NO_RESULT, execution.stdout)
-        self._looks.append(code)
         self.workspace.keep()
-        self.attempts.append(Attempt(CodeStatus.CODING, reply.text, code, execution.stdout))
+        self._looks.append(Attempt(CodeStatus.CODING, reply.text, code, execution.stdout))
+        self.attempts.append(self._looks[-1])
         return execution
 
     def _compiled(self, reply: Reply, code: str) -> CodeResult[T]:
         self.attempts.append(Attempt(CodeStatus.CODING, reply.text, code))
-        program = self._program(*filter(None, [self.settings.code_prefix]), code, reads_result=True)
-        return CodeResult(CodeStatus.CODING, program.code, tuple(self.attempts), _program=program)
+        program = self._program(*filter(None, [self.prefix]), code, reads_result=True)
+        return CodeResult(
+            CodeStatus.CODING, program.code, tuple(self.attempts), written=self._written(), _program=program
+        )
 
     def _succeeded(
         self, reply: Reply, code: str, execution: Execution, value: Any, program: Program[T]
     ) -> CodeResult[T]:
         self.workspace.keep()
         self.attempts.append(Attempt(CodeStatus.SUCCESS, reply.text, code, execution.stdout))
-        steps = self.workspace.steps  # Those of earlier tasks have no output left.
-        artifacts = {artifact.name: artifact for step in steps for artifact in step.artifacts}
-        stdout = "".join(step.stdout for step in steps)
+        cells = self.workspace.cells  # Those of earlier tasks have no output left.
+        artifacts = {artifact.name: artifact for cell in cells for artifact in cell.artifacts}
+        stdout = "".join(cell.stdout for cell in cells)
         return CodeResult(
             CodeStatus.SUCCESS,
             program.code,
             tuple(self.attempts),
             stdout,
             tuple(artifacts.values()),
+            written=self._written(),
             _value=value,
             _program=program,
         )
 
+    def _written(self) -> str:
+        """Taken from the replies, since what a code_interceptor added is not for the model."""
+        return "\n".join(self.language.find_code(each.reply) or "" for each in (*self._looks, self.attempts[-1]))
+
     def _program(self, *code: str, reads_result: bool) -> Program[T]:
-        return Program.written_for(
-            self.run.symbols,
-            self.workspace.script(*code),
-            output=self.agent.output,
-            runtime=self.agent.runtime,
+        return Program(
+            self.language.join([*(cell.code for cell in self.workspace.cells), *code]),
+            tuple(self.run.symbols),
+            self.settings.output,
             seed=self.workspace.seed,
             reads_result=reads_result,
             question=self.question,
+            setup=self.settings.setup,
             copied=frozenset(self.workspace.numbers.copied),
+            data=data_among(self.run.symbols),
+            runtime=self.settings.runtime,
         )
-
-
-def _records(output: OutputType[Any] | None) -> list[str]:
-    schemas = {output.name: output.json_schema, **output.json_schema.get("$defs", {})} if output else {}
-    return [name for name, schema in schemas.items() if isinstance(schema, dict) and "properties" in schema]

@@ -32,6 +32,7 @@ class GenerateImage(CallModel):
     """A model call like any other to limits, tracing and the journal. Its one message holds the prompt and images."""
 
     size: Size | None = None
+    is_dialogue = False  # Language models refuse an image as a reply of their own.
 
 
 def draw(
@@ -41,7 +42,6 @@ def draw(
     prompt = yield from _write_prompt(run, messages, _image_model(run))
     reply = yield from GenerateImage(ModelRequest((Message.user(*images, prompt),)), ROLE, size)
     require_whole(reply)
-    run.last_exchange = tuple(messages)  # What a thread keeps: language models refuse an image as their own turn.
     return ImageResponse(prompt, True, base64.b64decode(image_parts([reply.message])[-1].base64), size)
 
 

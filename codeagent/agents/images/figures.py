@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from codeagent.agents.images.encoding import BYTES_PER_REQUEST, encode_image, image_parts, strictest_limits
 from codeagent.core.errors import InputError
 from codeagent.core.execution import Artifact
-from codeagent.core.messages import Part, Text
-from codeagent.core.run import Run
+from codeagent.core.messages import Message, Part, Text
+from codeagent.core.model import Model
 from codeagent.core.text import clip
 from codeagent.models import ImageLimits
 
@@ -18,12 +18,12 @@ MOST_PER_CONVERSATION = 12
 MOST_PIXELS = 16_000_000
 
 
-def figure_parts(artifacts: Sequence[Artifact], run: Run) -> list[Part]:
+def figure_parts(artifacts: Sequence[Artifact], earlier: Sequence[Message], models: Iterable[Model]) -> list[Part]:
     """Each PNG among the artifacts, after its name. The model is told of those that it does not get."""
     figures = [artifact for artifact in artifacts if artifact.media_type == "image/png"]
-    limits = strictest_limits(run.models.values())
+    limits = strictest_limits(models)
     limits = replace(limits, max_bytes=min(limits.max_bytes, BYTES_PER_REQUEST // MOST_PER_CONVERSATION))
-    room = min(limits.max_count, MOST_PER_CONVERSATION) - len(image_parts(run.last_exchange))
+    room = min(limits.max_count, MOST_PER_CONVERSATION) - len(image_parts(earlier))
     shown = figures[: max(min(room, MOST_PER_STEP), 0)]
     parts = [part for figure in shown for part in _labelled(figure, limits)]
     if len(shown) < len(figures):

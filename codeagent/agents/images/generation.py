@@ -26,6 +26,8 @@ class ImageGenerationAgent(BaseAgent[TextInput, ImageResponse]):
     The image is `width` x `height`. If the model has no such size, its nearest is scaled and trimmed to that.
     """
 
+    needs_model = True
+
     def __init__(
         self,
         model: Model | str | None = None,
@@ -42,8 +44,8 @@ class ImageGenerationAgent(BaseAgent[TextInput, ImageResponse]):
         self.width = width
         self.height = height
 
-    def prepare(self, run: Run) -> None:
-        run.models[ROLE] = self.image_model
+    def models_by_role(self) -> dict[str, Model | None]:
+        return super().models_by_role() | {ROLE: self.image_model}
 
     def instructions(self, run: Run) -> str:
         limit = self.image_model.max_prompt_length

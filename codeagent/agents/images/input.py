@@ -44,6 +44,7 @@ ImageInput = ImageAndText | str | Sequence[ImageAndText | str]
 class ImageInputAgent(BaseAgent[ImageInput, R]):
     """An agent whose input becomes one turn, with each image ahead of its text."""
 
+    needs_model = True
     opens_slowly = True
 
     def input_messages(self, input: ImageInput, run: Run) -> list[Message]:

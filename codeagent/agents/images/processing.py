@@ -37,9 +37,8 @@ class ImageProcessingAgent(ImageInputAgent[ImageResponse]):
         super().__init__(model, **options)
         self.image_model = None if image_model is None else get_image_model(image_model)
 
-    def prepare(self, run: Run) -> None:
-        if self.image_model:
-            run.models[ROLE] = self.image_model
+    def models_by_role(self) -> dict[str, Model | None]:
+        return super().models_by_role() | {ROLE: self.image_model}
 
     def instructions(self, run: Run) -> str:
         task = prompts.IMAGE_EDIT.format(limit=self.image_model.max_prompt_length) if self.image_model else ""

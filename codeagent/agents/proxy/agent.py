@@ -7,9 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
-from codeagent.agents.durable import as_store
-from codeagent.agents.options import AgentOptions, reject_unknown
-from codeagent.agents.parsed import checked_retries
+from codeagent.agents.options import AgentOptions, as_store, checked_count, reject_unknown
 from codeagent.agents.proxy.calling import as_function
 from codeagent.agents.proxy.examples import Example, record_example
 from codeagent.agents.proxy.history import History
@@ -46,7 +44,7 @@ class ProxyAgent(Generic[P]):
         reject_unknown(options, AgentOptions, "ProxyAgent")
         self.interface = Interface(protocol, stateful=stateful)
         self.model = model_if_chosen(model)
-        self.retries = checked_retries(retries)
+        self.retries = checked_count("retries", retries)
         self.stateful = stateful
         self.name = options.get("name") or self.interface.name
         self._options: AgentOptions = {**options, "store": as_store(options.get("store"))}

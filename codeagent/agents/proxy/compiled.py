@@ -12,6 +12,7 @@ from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeFailed
+from codeagent.agents.code.task import AnswerCheck
 from codeagent.agents.options import AgentOptions
 from codeagent.agents.proxy.checks import distinct, fault, split
 from codeagent.agents.proxy.examples import Example
@@ -88,7 +89,10 @@ class Compiler(CodeAgent[Any]):
     def instructions(self, run: Run) -> str:
         return "\n\n".join(filter(None, [prompts.PROXY_COMPILE, self.prompt]))
 
-    def review(self, program: Program[Any], value: Any, run: Run) -> Flow[None]:
+    def answer_checks(self) -> Sequence[AnswerCheck]:
+        return [self._pass_examples]
+
+    def _pass_examples(self, program: Program[Any], value: Any, run: Run) -> Flow[None]:
         candidate = self._program(program.code)
         for number, example in enumerate([*self._shown, *self._held_back]):
             outcome = yield from candidate.subflow(_symbols(self._method, example.arguments), run)

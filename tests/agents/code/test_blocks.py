@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeagent.agents.code.blocks import find_code
-from codeagent.agents.code.syntax import as_one_script, with_missing_names
+from codeagent.agents.code.language import PYTHON
 
 FENCED_STRING = 'doc = """\n```python\nx = 1\n```\n"""\nresult = len(doc)'
 
@@ -108,12 +108,12 @@ def test_any_reply_gives_code_or_none(reply):
 
 
 def test_usual_imports_are_added_only_when_missing():
-    assert with_missing_names("result = np.e", set()) == "import numpy as np\nresult = np.e"
-    assert with_missing_names("result = np.e", {"np"}) == "result = np.e"
-    assert with_missing_names("pd = 1\nresult = pd", set()) == "pd = 1\nresult = pd"
+    assert PYTHON.completed("result = np.e", set(), None) == "import numpy as np\nresult = np.e"
+    assert PYTHON.completed("result = np.e", {"np"}, None) == "result = np.e"
+    assert PYTHON.completed("pd = 1\nresult = pd", set(), None) == "pd = 1\nresult = pd"
 
 
 def test_a_later_future_import_still_compiles_as_one_script():
-    script = as_one_script(["a = 1", "from __future__ import annotations\nb: nothing = a"])
+    script = PYTHON.join(["a = 1", "from __future__ import annotations\nb: nothing = a"])
     exec(script, scope := {})
     assert scope["b"] == 1

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from codeagent import CodeAgent, CodeFailed, InputError, Program
 from codeagent.agents.code.script import MARKER
-from codeagent.analysis.rerun import read_for
+from codeagent.analysis.rerun import with_new_files
 from codeagent.data import Origin, ReadOptions
 from tests.support.cases import ordinary_programs
 from tests.support.code import told, writes
@@ -36,9 +36,9 @@ def program_of(df, *replies, question="Q", **settings):
 
 def test_format_1_still_loads(tmp_path):
     (tmp_path / "new.csv").write_text("day;city;price\n01/04/2026;Oslo;1,5\n02/04/2026;Oslo;2\n")
-    program, inputs = read_for(Program.load(FIXTURE), [tmp_path / "new.csv"])
+    program, source = with_new_files(Program.load(FIXTURE), [tmp_path / "new.csv"])
     assert program.question == "What was paid in each month?"
-    assert program.run_on(inputs).value == {"4": 3.5}
+    assert program.run_on(source.symbols, source.profile).value == {"4": 3.5}
 
 
 def test_a_loaded_program_keeps_its_type(driver, df, tmp_path):

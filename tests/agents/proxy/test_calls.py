@@ -126,7 +126,7 @@ def test_a_path_is_only_a_name_and_infinity_is_not_null():
         (lambda p: p.anything(object()), "cannot be written as JSON"),
         (lambda p: p.anything({1: "a", "1": "b"}), "two keys"),
         (lambda p: p.anything(iter("ab")), "pass a list"),
-        (lambda p: p.nested([["x"]]), "rows.0.0"),
+        (lambda p: p.nested([["x"]]), r"rows\[0\]\[0\]"),
         (lambda p: p.look("photo.png"), "photo"),
         (lambda p: asyncio.run(p.mood_async()), "missing"),
     ],

@@ -1,22 +1,25 @@
-"""An answer of any type, as bounded blocks of text, tables and pictures."""
+"""An answer of any type and the files made with it, as bounded blocks of text, tables and pictures."""
 
 from __future__ import annotations
 
+import base64
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
-from codeagent.agents.code.report.figures import data_uri
+from codeagent.core.errors import InputError
+from codeagent.core.execution import Artifact
 from codeagent.core.jsonable import library_of
+from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip
 from codeagent.data.display import cell_texts, is_tabular, narrowed, plain_text
 
 MOST_ROWS, MOST_COLUMNS, MOST_OF_A_CELL, MOST_PARTS = 200, 40, 300, 12
+MOST_FIGURES, MOST_FIGURE_BYTES, MOST_NAMES = 20, 10_000_000, 50
+_MOST_PIXELS = 25_000_000
 _LONGEST_HEADLINE, _LONGEST_SIDE = 60, 2000
 _MOST_OF_AN_ARRAY = 1000  # Past this, NumPy itself writes only the ends.
 
@@ -44,9 +47,7 @@ def blocks_of(answer: Any) -> list[Block]:
 
 
 def _fields_of(value: Any) -> Any:
-    if is_dataclass(value) and not isinstance(value, type):
-        return {each.name: getattr(value, each.name) for each in fields(value)}
-    return dict(value) if isinstance(value, BaseModel) else value
+    return field_values(value) if is_record(value) else value
 
 
 def _block(value: Any, title: str = "") -> Block:
@@ -102,3 +103,42 @@ def _clipped(rows: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
 def _left_out(rows: int, columns: int) -> str:
     sizes = {"rows": (rows, MOST_ROWS), "columns": (columns, MOST_COLUMNS)}
     return " and ".join(f"{size - most:,} of {size:,} {name}" for name, (size, most) in sizes.items() if size > most)
+
+
+@dataclass
+class SortedArtifacts:
+    """Figures are addresses by name. `unnamed` counts the files past those that are `listed`."""
+
+    figures: dict[str, str] = field(default_factory=dict)
+    listed: list[Artifact] = field(default_factory=list)
+    unnamed: int = 0
+
+
+def sort_artifacts(artifacts: Sequence[Artifact]) -> SortedArtifacts:
+    """Only a PNG goes into a report: any other kind may carry markup or a script."""
+    found, room = SortedArtifacts(), MOST_FIGURE_BYTES
+    for artifact in artifacts:
+        if len(found.figures) < MOST_FIGURES and len(artifact.data) <= room and _is_png(artifact):
+            found.figures[artifact.name] = data_uri(artifact.data)
+            room -= len(artifact.data)
+        elif len(found.listed) < MOST_NAMES:
+            found.listed.append(artifact)
+        else:
+            found.unnamed += 1
+    return found
+
+
+def data_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _is_png(artifact: Artifact) -> bool:
+    if artifact.media_type != "image/png":
+        return False
+    from codeagent.agents.images.pixels import untrusted_png
+
+    try:
+        untrusted_png(artifact.data, _MOST_PIXELS)
+    except InputError:
+        return False
+    return True

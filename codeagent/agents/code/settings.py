@@ -7,9 +7,10 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from codeagent.agents.dialogue import TextInput
-from codeagent.agents.options import AgentOptions
+from codeagent.agents.options import AgentOptions, checked_count
 from codeagent.core.errors import ConfigurationError
 from codeagent.sandbox import Runtime
+from codeagent.typed.output import OutputType
 
 CodeApprover = Callable[[str], bool | Awaitable[bool]]
 
@@ -40,20 +41,34 @@ class CodeRequest:
     auto_evaluate: bool | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class CodeSettings:
+    """All that decides how one task goes. `setup` runs before `code_prefix`, and the model is not shown it."""
+
+    output: OutputType[Any] | None
+    runtime: Runtime | None
+    prompt: str
+    code_interceptor: Callable[[str], str] | None
+    eval_format: bool
+    needs_approval: bool
+    private: bool
+    show_figures: bool
     code_prefix: str
     fix_iterations: int
     fix_retries: int
     auto_evaluate: bool
+    setup: str = ""
 
     def __post_init__(self) -> None:
-        for name in ("fix_iterations", "fix_retries"):
-            if not isinstance(count := getattr(self, name), int) or count < 0:
-                raise ConfigurationError(f"{name}={count!r} is not a count; give a whole number, 0 or more.")
+        checked_count("fix_iterations", self.fix_iterations)
+        checked_count("fix_retries", self.fix_retries)
+        if self.show_figures and self.output is None:
+            raise ConfigurationError(
+                "show_figures needs an output_type: without one, the first clean run ends the task."
+            )
 
-    def for_input(self, input: object) -> CodeSettings:
-        if not isinstance(input, CodeRequest):
-            return self
-        given: dict[str, Any] = {each.name: getattr(input, each.name) for each in fields(self)}
-        return replace(self, **{name: value for name, value in given.items() if value is not None})
+    def for_request(self, request: CodeRequest) -> CodeSettings:
+        given: dict[str, Any] = {each.name: getattr(request, each.name) for each in fields(request)}
+        return replace(
+            self, **{name: value for name, value in given.items() if value is not None and name != "messages"}
+        )

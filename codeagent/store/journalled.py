@@ -6,31 +6,30 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from types import MappingProxyType
+from typing import Any, Generic, Protocol, TypeVar
 
-from codeagent.agents.base import BaseAgent
-from codeagent.agents.batch.digests import digest
-from codeagent.agents.dialogue import to_messages
-from codeagent.agents.options import ThreadSession
 from codeagent.core.actions import Io, Steps, sleep
 from codeagent.core.errors import AgentError, ErrorCode, InputError, RunPaused, StoreError
+from codeagent.core.history import History, Turn, Window, room_for_history
 from codeagent.core.messages import Message
 from codeagent.core.run import Layer, Run
 from codeagent.core.text import clip
-from codeagent.sandbox import stored_values, values
+from codeagent.identity import fingerprint
+from codeagent.sandbox import values
 from codeagent.sandbox.symbols import symbol_kind
-from codeagent.store import Store, rewind
-from codeagent.store.codec import Codec, error_to_json, from_json, to_json, type_argument
+from codeagent.store import rewind
+from codeagent.store.codec import Codec, error_to_json, from_json, to_json
 from codeagent.store.journal import Journal, Recorder, Replayer
-from codeagent.store.overflow import ForgetOnOverflow
 from codeagent.store.records import Json, RunStatus, StepRecord
 from codeagent.store.runs import Lease, StoredRun
-from codeagent.store.threads import Window, estimate_tokens
+from codeagent.store.store import Store
+from codeagent.store.threads import ForgetOnOverflow
 
 I = TypeVar("I")  # noqa: E741
+I_contra = TypeVar("I_contra", contravariant=True)
 R = TypeVar("R")
 
-ASSUMED_CONTEXT_WINDOW = 32_000
 LONGEST_TITLE = 200
 POLLS_PER_LEASE = 40
 
@@ -40,7 +39,7 @@ class Opening:
     """What a run starts from. The input is in `input` if JSON gives it back exactly, and else in `asked`.
 
     `messages` are those given to `respond`, `window` is the part of its thread that the run is shown, and `seed` is
-    that of the run which it was forked from. `data` is a digest of the symbols that the sandbox gets copies of.
+    that of the run which it was forked from. `data` is a fingerprint of the symbols that the sandbox gets copies of.
     """
 
     input: Any = None
@@ -51,19 +50,38 @@ class Opening:
     data: str | None = None
 
 
+class Journallable(Protocol[I_contra, R]):
+    """What a stored run needs of its agent. `BaseAgent` explains each member."""
+
+    name: str
+    prompt: str
+    tracing: Layer | None
+
+    def example_messages(self) -> Sequence[Message]: ...
+
+    def input_messages(self, input: I_contra, run: Run) -> list[Message]: ...
+
+    def input_from(self, messages: list[Message]) -> Any: ...
+
+    def turn(self, asked: list[Message], result: R, run: Run) -> Turn: ...
+
+    def result_steps(
+        self, input: I_contra, run: Run, messages: Sequence[Message] | None, asked: list[Message] | None
+    ) -> Steps[R]: ...
+
+
 class JournalledRun(Generic[I, R]):
-    def __init__(self, agent: BaseAgent[I, R], store: Store, run: Run) -> None:
+    def __init__(self, agent: Journallable[I, R], input_type: Any, store: Store, run: Run) -> None:
         self._agent = agent
+        self._input_type = input_type
         self._run = run
-        self._run_id, self._scope = run.session.run_id, run.session.scope
+        self._run_id, self._scope, self._thread_name = run.session.run_id, run.session.scope, run.session.thread
         self._runs, self._threads, self._database = store.run_rows, store.thread_rows, store.database
-        self._codec = Codec(values.dumps_for_guest, stored_values.loads)
-        self._input_type = type_argument(type(agent), BaseAgent)
-        self._thread_name = run.session.thread if isinstance(run.session, ThreadSession) else None
+        self._codec = Codec(values.dumps_for_guest, values.loads_for_guest)
 
     # The four ways to begin.
 
-    def start(self, input: I, messages: Sequence[Message] | None) -> Steps[R]:
+    def start(self, input: I, messages: list[Message] | None) -> Steps[R]:
         lease, opening, thread = yield from Io(partial(self._create, input, messages))
         if lease:
             return (yield from self._live(lease, input, opening, thread, adds_turn=True))
@@ -81,7 +99,7 @@ class JournalledRun(Generic[I, R]):
         stored = yield from self._get(self._run_id)
         return (yield from self._replay(stored, self._input_of(from_json(stored.opening, Opening))))
 
-    def resume(self, results: Mapping[str, Any], rerun: Collection[str]) -> Steps[R]:
+    def resume(self, results: Mapping[str, Any] = MappingProxyType({}), rerun: Collection[str] = ()) -> Steps[R]:
         stored = yield from self._get(self._run_id)
         if results or rerun:
             steps = yield from Io(partial(self._runs.steps, stored.key))
@@ -90,7 +108,7 @@ class JournalledRun(Generic[I, R]):
                 raise InputError(f"No call is in flight at step {step!r}. In flight: {', '.join(in_flight) or 'none'}.")
         return (yield from self._go_on(stored, self._input_of(from_json(stored.opening, Opening)), results, rerun))
 
-    def fork(self, source_id: str, path: str, changes: Mapping[str, Any]) -> Steps[R]:
+    def fork(self, source_id: str, path: str, **changes: Any) -> Steps[R]:
         source = yield from self._get(source_id)
         steps = yield from Io(partial(self._runs.steps, source.key))
         kept = rewind.before(steps, path)
@@ -107,9 +125,9 @@ class JournalledRun(Generic[I, R]):
         assert lease, "a fork has a new id"
         return (yield from self._live(lease, input, opening, source.thread, kept, adds_turn=False))
 
-    def history_for(self, input: I) -> list[Message]:
+    def history_for(self, input: I) -> History:
         thread = self._threads.find(self._thread_name or "", self._scope)
-        return [] if thread is None else self._threads.read(thread, self._window(thread, input))
+        return History() if thread is None else self._threads.read(thread, self._window(thread, input))
 
     # The opening.
 
@@ -130,28 +148,26 @@ class JournalledRun(Generic[I, R]):
                 f"The run's input, {clip(repr(opening.input), 200)}, is not one for {self._agent.name}."
             ) from None
 
-    def _data_digest(self) -> str | None:
+    def _data_fingerprint(self) -> str | None:
         data = {
             name: value for name, value in sorted(self._run.symbols.items()) if symbol_kind(value) in ("data", "path")
         }
         with suppress(Exception):  # What cannot be walked is not data, and the sandbox will say so.
-            return digest(data).hex() if data else None
+            return fingerprint(data).hex() if data else None
         return None
 
     def _window(self, thread: int, input: I, asked: list[Message] | None = None) -> Window:
-        """Half of the context is left for the instructions, the tools' traffic and the reply."""
-        size = min(model.context_window or ASSUMED_CONTEXT_WINDOW for model in self._run.models.values())
         agent = self._agent
         asked = asked or agent.input_messages(input, self._run)
         fixed = [Message.system(agent.prompt), *agent.example_messages(), *asked]
-        return self._threads.window(thread, size // 2 - estimate_tokens(fixed))
+        return self._threads.window(thread, room_for_history(self._run.models.values(), fixed))
 
-    def _create(self, input: I, messages: Sequence[Message] | None) -> tuple[Lease | None, Opening, int | None]:
-        opening = replace(self._opening_of(input), messages=None if messages is None else to_messages(messages))
+    def _create(self, input: I, messages: list[Message] | None) -> tuple[Lease | None, Opening, int | None]:
+        opening = replace(self._opening_of(input), messages=messages)
         thread = None if self._thread_name is None else self._threads.open(self._thread_name, self._scope)
         if thread is not None and opening.messages is None:
             opening = replace(opening, window=self._window(thread, input, opening.asked))
-        opening = replace(opening, data=self._data_digest())
+        opening = replace(opening, data=self._data_fingerprint())
         return self._insert(input, opening, thread, None, []), opening, thread
 
     def _insert(
@@ -167,7 +183,7 @@ class JournalledRun(Generic[I, R]):
         return Io(partial(self._runs.get, run_id, self._scope))
 
     def _go_on(self, stored: StoredRun, input: I, results: Mapping[str, Any], rerun: Collection[str]) -> Steps[R]:
-        """A lease either runs out, and is taken, or is seen to be renewed, which shows that its holder lives."""
+        """Wait for the lease to run out, and take it. If it is renewed meanwhile, its holder is still alive."""
         while stored.record.status != "succeeded":
             if lease := (yield from Io(partial(self._runs.claim, stored))):
                 kept = yield from Io(partial(self._reopen, lease, stored, results, rerun))
@@ -195,9 +211,11 @@ class JournalledRun(Generic[I, R]):
     # The run itself.
 
     def _replay(self, stored: StoredRun, input: I) -> Steps[R]:
+        self._run.log.is_replayed = True
         journal = Replayer(stored.record, (yield from Io(partial(self._runs.steps, stored.key))), self._codec)
         opening = from_json(stored.opening, Opening)
-        return (yield from self._through(journal, input, opening, stored.thread))
+        run = yield from self._journalled(journal, opening, stored.thread)
+        return (yield from self._through(journal, input, opening, run))
 
     def _live(
         self,
@@ -212,28 +230,33 @@ class JournalledRun(Generic[I, R]):
         journal = Recorder(self._runs, lease, kept, self._codec)
         with self._runs.renewing(lease):
             try:
-                result = yield from self._through(journal, input, opening, thread)
+                run = yield from self._journalled(journal, opening, thread)
+                result = yield from self._through(journal, input, opening, run)
             except GeneratorExit:
                 raise
             except BaseException as error:
                 with suppress(StoreError):  # The first error is the one to tell, and the lease runs out by itself.
                     yield from Io(partial(self._end, lease, *_ending(error)))
                 raise
-            turn = (thread, self._turn(input, opening)) if thread is not None and adds_turn else None
+            turn = None
+            if thread is not None and adds_turn:
+                turn = thread, self._agent.turn(opening.asked or self._agent.input_messages(input, run), result, run)
             yield from Io(partial(self._end, lease, "succeeded", None, turn))
         return result
 
-    def _through(self, journal: Journal, input: I, opening: Opening, thread: int | None) -> Steps[R]:
-        run = self._run
-        run.session.seed = opening.seed
+    def _journalled(self, journal: Journal, opening: Opening, thread: int | None) -> Steps[Run]:
+        """The run with the journal among its layers, and with the history and seed that it was started with."""
+        run, history = self._run, self._run.history
         # Tracing goes inside, so that a step which the journal answers is not counted as a call and its tokens.
         tracing = [layer for layer in run.layers if layer is self._agent.tracing]
         outer: list[Layer] = [*(layer for layer in run.layers if layer not in tracing), journal]
         if thread is not None and opening.window:
-            run.history = yield from Io(partial(self._threads.read, thread, opening.window))
-            self._codec.note_history(run.history)
-            outer.append(ForgetOnOverflow(run.history))
-        run.layers = [*outer, *tracing]
+            history = yield from Io(partial(self._threads.read, thread, opening.window))
+            self._codec.note_history(history.messages)
+            outer.append(ForgetOnOverflow(history))
+        return run.child(session=replace(run.session, seed=opening.seed), layers=(*outer, *tracing), history=history)
+
+    def _through(self, journal: Journal, input: I, opening: Opening, run: Run) -> Steps[R]:
         try:
             result = yield from self._agent.result_steps(input, run, opening.messages, opening.asked)
         except RunPaused:
@@ -242,19 +265,7 @@ class JournalledRun(Generic[I, R]):
         journal.check_end()
         return result
 
-    def _turn(self, input: I, opening: Opening) -> list[Message]:
-        """The input and what followed it; or only the last reply, if the flow went on in another conversation."""
-        run = self._run
-        asked, exchange = opening.asked or self._agent.input_messages(input, run), list(run.last_exchange)
-        end = len(self._agent.example_messages()) + len(run.history) + len(asked)
-        # A system prompt moves it on by one.
-        start = next((at for at in (end + 1, end) if exchange[at - len(asked) : at] == asked), -1)
-        turn = [message for message in (*asked, *exchange[start:]) if message.role != "system"]
-        return turn[:-1] if turn and turn[-1].tool_calls else turn
-
-    def _end(
-        self, lease: Lease, status: RunStatus, error: Json | None, turn: tuple[int, list[Message]] | None = None
-    ) -> None:
+    def _end(self, lease: Lease, status: RunStatus, error: Json | None, turn: tuple[int, Turn] | None = None) -> None:
         """One transaction, so that a thread gets each run's turn exactly once."""
         with self._database.transaction() if turn else self._database.connect() as connection:
             if turn:

@@ -1,0 +1,105 @@
+"""Whether a run is the same as an earlier one: fingerprints of what determines a result.
+
+They are equal in every process for values that were built alike, and are stored, so their bytes must not change.
+Pickle only walks the values here: nothing is kept or loaded.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import sqlite3
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from codeagent.core.model import Model
+from codeagent.models.registry import model_identity
+from codeagent.tools import Tool
+from codeagent.typed import OutputType
+
+FunctionParts = Callable[[FunctionType | MethodType], Any]
+
+
+def fingerprint(
+    value: Any, function_parts: FunctionParts = lambda function: function.__qualname__, *, reads_paths: bool = True
+) -> bytes:
+    """`function_parts` gives what stands for a function. With `reads_paths`, a path stands for its files' state."""
+    hasher = hashlib.blake2b(digest_size=16)
+    walker = _Walker(SimpleNamespace(write=hasher.update), protocol=5)
+    walker.fast = True  # Or else the bytes would depend on which equal values are the same object.
+    walker.function_parts, walker.reads_paths = function_parts, reads_paths
+    walker.dump(value)
+    return hasher.digest()
+
+
+class _Walker(pickle.Pickler):
+    function_parts: FunctionParts
+    reads_paths: bool
+
+    def persistent_id(self, value: Any) -> Any:
+        """What stands for a value whose pickle would say too much or too little."""
+        match value:
+            case str() | int() | float() | None:
+                return None
+            case set() | frozenset():
+                return sorted(map(self._fingerprint, value))
+            case Path() if self.reads_paths:
+                return [str(value), *map(_file_state, [value, *sorted(value.rglob("*"))])]
+            case Model():
+                return model_identity(value)
+            case Tool():
+                return [value.name, value.description, self._fingerprint(value.function)]
+            case FunctionType() | MethodType():
+                return self._fingerprint(self.function_parts(value))
+            case CodeType():
+                return [value.co_name, value.co_code, value.co_consts, value.co_names]
+            case OutputType():
+                return [value.annotation, value.describe()]
+            case type():
+                return value.__qualname__
+            case ModuleType():
+                return value.__name__
+        is_agent = hasattr(type(value), "deciding_settings")
+        return [type(value), self._fingerprint(value.deciding_settings())] if is_agent else None
+
+    def _fingerprint(self, value: Any) -> bytes:
+        return fingerprint(value, self.function_parts, reads_paths=self.reads_paths)
+
+
+def _file_state(path: Path) -> tuple[str, int, int] | None:
+    return (path.name, path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+class BatchIds:
+    """Gives each input of a named batch the run id that it gets whenever that batch is run.
+
+    Equal inputs are separate runs, told apart by their order.
+    """
+
+    def __init__(self, shared: Mapping[str, Any], context: Any) -> None:
+        # Only tools use the context, so a path in it is a place where they may write, and not data that was given.
+        parts = {label: _or_outline(value, reads_paths=True) for label, value in shared.items()}
+        self._shared = fingerprint([parts, _or_outline(context, reads_paths=False)])
+        # A nameless database moves to a temporary file as it grows, which keeps memory flat.
+        self._seen = sqlite3.connect("", check_same_thread=False)
+        self._seen.execute("CREATE TABLE seen (input BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+        weakref.finalize(self, self._seen.close)
+
+    def __call__(self, input: Any) -> str:
+        key = fingerprint(input)
+        self._seen.execute("INSERT INTO seen VALUES (?, 1) ON CONFLICT (input) DO UPDATE SET times = times + 1", [key])
+        (times,) = self._seen.execute("SELECT times FROM seen WHERE input = ?", [key]).fetchone()
+        return fingerprint((self._shared, key, times)).hex()
+
+
+def _or_outline(value: Any, *, reads_paths: bool) -> bytes:
+    """A value that cannot be walked, such as a connection, counts by its type and its plain members."""
+    try:
+        return fingerprint(value, reads_paths=reads_paths)
+    except Exception:
+        members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        plain = [(str(key), each) for key, each in members.items() if isinstance(each, str | int)]
+        return fingerprint([type(value), plain])
