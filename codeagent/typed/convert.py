@@ -19,8 +19,8 @@ from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
 from codeagent.core.records import input_types
 from codeagent.core.text import nearest_names
-from codeagent.typed.output import OutputType, output_type
-from codeagent.typed.type_names import PYTHON_TYPES
+from codeagent.typed.output import OutputType, SchemaType, output_type
+from codeagent.typed.type_names import PYTHON_TYPES, annotation_of, type_named
 
 T = TypeVar("T")
 
@@ -32,6 +32,31 @@ _TIMES = (date, datetime, time, timedelta)
 def code_output_type(target: object) -> OutputType[Any]:
     """As `output_type`, but admitting frames, series, arrays and images, which code can return and JSON cannot."""
     return output_type(_admit_objects(target))
+
+
+def recorded_type(name: str | None, schema: dict[str, Any]) -> OutputType[Any]:
+    """A script's output type, without the user's classes. `name` is None if the schema was given as such."""
+    if name is None:
+        return output_type(schema)
+    with suppress(ConfigurationError):
+        if (plain := code_output_type(type_named(name))).json_schema == schema:
+            return plain
+    return _RebuiltType(name, schema)
+
+
+class _RebuiltType(SchemaType):
+    """Converts tables and dates as the original type did, and gives plain data that is valid under its schema."""
+
+    def __init__(self, name: str, schema: dict[str, Any]) -> None:
+        super().__init__(schema)
+        self.name, self.annotation = name, annotation_of(schema, schema.get("$defs", {}))
+        self._shaped = output_type(self.annotation)
+
+    def validate(self, value: object) -> Any:
+        return super().validate(self._shaped.dump(self._shaped.validate(value)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _RebuiltType, (self.name, self.json_schema)
 
 
 def convert(value: Any, output: OutputType[T]) -> T:

@@ -1,7 +1,6 @@
 """Whether two values are the same, be they plain data, records, arrays or tables."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from typing import Any, cast
@@ -15,12 +14,6 @@ def exactly_equal(left: Any, right: Any) -> bool:
     if is_missing(left) or is_missing(right):
         return is_missing(left) and is_missing(right) and (left is None) == (right is None)
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
-
-
-def nearly_equal(left: Any, right: Any) -> bool:
-    """As `exactly_equal`, except that two floats may differ by rounding."""
-    are_floats = isinstance(left, float) and isinstance(right, float)
-    return (are_floats and math.isclose(left, right, rel_tol=1e-9)) or exactly_equal(left, right)
 
 
 def same_value(

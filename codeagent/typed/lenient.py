@@ -85,6 +85,15 @@ def strict_json(text: str) -> Any:
     return value
 
 
+def lenient_json(text: str) -> Any:
+    """The value that is all of the text. Other text raises `Malformed` or `CutOff`."""
+    reader = Reader(text)
+    value = reader.value()
+    if reader.position < len(text):
+        raise Malformed("expected the end", reader.position)
+    return value
+
+
 class Reader:
     """Reads from `position` on. `is_data` turns true once the text is clearly JSON, and not a bracket in prose."""
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar, get_args, overload
 
@@ -89,10 +88,10 @@ def _from_annotation(annotation: Hashable) -> OutputType[Any]:
 
 @lru_cache(maxsize=128)
 def _from_schema(text: str) -> OutputType[Any]:
-    return _SchemaType(json.loads(text))
+    return SchemaType(json.loads(text))
 
 
-class _SchemaType(OutputType[Any]):
+class SchemaType(OutputType[Any]):
     def __init__(self, schema: dict[str, Any]) -> None:
         from codeagent.typed.raw_schema import RawSchema
 
@@ -110,7 +109,8 @@ class _SchemaType(OutputType[Any]):
             value = from_json(text, allow_inf_nan=False)
         except ValueError as error:
             raise mismatch(self.name, [Problem((), f"Invalid JSON: {error}")]) from None
-        return self.validate(value)
+        self._schema.check(value, self.name)
+        return value
 
     def dump(self, value: Any) -> Any:
         return json.loads(json.dumps(value))
@@ -134,12 +134,16 @@ class _PythonType(OutputType[T]):
         self._by_name = generator.has_alias_paths or None  # The schema then asks for a field by its own name.
 
     def validate(self, value: object) -> T:
-        with self._reporting():
+        try:
             return self._adapter.validate_python(value, by_name=self._by_name)
+        except ValidationError as error:
+            raise mismatch(self.name, problems_in(error, with_input=True)) from None
 
     def validate_json(self, text: str | bytes, *, every_key: bool = False) -> T:
-        with self._reporting():
+        try:
             return self._adapter.validate_json(text, extra="forbid" if every_key else None, by_name=self._by_name)
+        except ValidationError as error:
+            raise mismatch(self.name, problems_in(error, with_input=True)) from None
 
     def dump(self, value: T) -> Any:
         return self._adapter.dump_python(value, mode="json", by_alias=True)
@@ -147,13 +151,6 @@ class _PythonType(OutputType[T]):
     @cached_property
     def shape(self) -> Shape:
         return Shapes(self._adapter.json_schema(schema_generator=RepairSchema)).root
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except ValidationError as error:
-            raise mismatch(self.name, problems_in(error, with_input=True)) from None
 
 
 def _name(annotation: Any) -> str:

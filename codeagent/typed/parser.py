@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from codeagent.core.errors import ParseError
 from codeagent.typed.align import Aligner
-from codeagent.typed.lenient import CutOff, Malformed, Reader, strict_json
+from codeagent.typed.lenient import CutOff, Malformed, lenient_json, strict_json
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.problems import brief, mismatch
 from codeagent.typed.scan import CUT_OFF, Found, require_finished_reasoning, scan, without_reasoning
@@ -137,8 +137,7 @@ def _attempts(text: str, shape: Shape, is_attempt: Callable[[Any], bool]) -> lis
 
 
 def _are_items(found: list[Found], shape: Shape) -> bool:
-    items = [option for array in shape.arrays for option in array.items.objects]
-    return not shape.objects and all(any(any(map(item.field_for, one.value)) for item in items) for one in found)
+    return not shape.objects and all(any(shape.has_field(key) for key in one.value) for one in found)
 
 
 def _scalar(text: str, shape: Shape) -> Found:
@@ -148,9 +147,13 @@ def _scalar(text: str, shape: Shape) -> Found:
         require_finished_reasoning(text)
         raise ParseError("The reply is empty.")
     body = _undecorated(body, shape)
-    if body not in shape.text_choices:
-        with suppress(Malformed):
-            value = _whole_value(body)
+    if body not in shape.text_choices and not body.startswith(("{", "[", "(")):
+        try:
+            value = lenient_json(body)
+        except (CutOff, Malformed):
+            if body.startswith('"') and body.count('"') == 1:
+                raise ParseError(CUT_OFF) from None
+        else:
             if isinstance(value, str) or not shape.takes_prose or (value is None and shape.nullable):
                 return Found(value, ("read a bare value",))
     if not shape.has_scalars or (shape.free_text and not shape.takes_prose):
@@ -166,19 +169,3 @@ def _undecorated(body: str, shape: Shape) -> str:
         return body
     label = _LABEL.match(body)
     return body[label.end() if label else 0 :].removesuffix(".").strip(" *`\n")
-
-
-def _whole_value(body: str) -> Any:
-    """The string, number, truth value or null that is all of the text."""
-    reader = Reader(body)
-    if body.startswith(("{", "[", "(")):
-        raise Malformed("expected a scalar", 0)
-    try:
-        value = reader.value()
-    except CutOff:
-        if body.startswith('"') and body.count('"') == 1:
-            raise ParseError(CUT_OFF) from None
-        raise Malformed("expected a value", 0) from None
-    if reader.position < len(body):
-        raise Malformed("expected the end", reader.position)
-    return value

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from codeagent.core.errors import ParseError
-from codeagent.typed.lenient import CutOff, Malformed, Reader
+from codeagent.typed.lenient import CutOff, Malformed, lenient_json
 
 Schema = dict[str, Any]
 
@@ -121,6 +121,9 @@ class Shape:
         """The objects that this shape allows, alone or in a list."""
         return [*self.objects, *(option for array in self.arrays for option in array.items.objects)]
 
+    def has_field(self, key: str) -> bool:
+        return any(option.field_for(key) for option in self.records)
+
     def is_named_in(self, text: str) -> bool:
         """Whether the text may be about this shape: it names one of its fields, or the shape has none to name."""
         names = [fold_key(name) for option in self.records for name in option.fields]
@@ -211,7 +214,7 @@ def is_irrelevant(value: Any, answer: Any, shape: Shape, *, precedes: bool) -> b
     new_keys = [key for key, part in value.items() if agreed.get(key, ...) != part and (key, part) not in _SUCCESS]
     if not new_keys or not precedes:
         return not new_keys
-    fields = sum(any(option.field_for(key) for option in shape.records) for key in value)
+    fields = sum(map(shape.has_field, value))
     return _holds_only_type_names(value) or 0 < fields < len(value) / 2
 
 
@@ -330,9 +333,7 @@ def embedded_json(text: str) -> Any:
     """The object or list that makes up the whole string, or else the string."""
     body = _FENCE.sub("", text.strip()).strip()
     if body.lstrip('"\\').startswith(("{", "[")):
-        reader = Reader(body)
         with suppress(CutOff, Malformed, ParseError):
-            value = reader.value()
-            if reader.position == len(body):
-                return embedded_json(value) if isinstance(value, str) else value
+            value = lenient_json(body)
+            return embedded_json(value) if isinstance(value, str) else value
     return text

@@ -27,7 +27,7 @@ from codeagent.typed.shape import Shape
 # Each partial object costs a parse of all the text so far, so the text must grow by this share before the next.
 _GROWTH_BETWEEN_PARTIALS = 1 / 24
 _OPENING = re.compile(r"[ \t]*(?:```(?:json)?[ \t]*)?(?=[{\[])")
-_SYNTAX = re.compile(r'[\\"{}\[\],]')
+_SYNTAX = re.compile(r'\\.?|["{}\[\],]', re.DOTALL)
 _ENVELOPE = re.compile(rf'\{{\s*"{ANSWER}"\s*:\s*')
 _LONGEST_TAG = 16
 
@@ -158,41 +158,37 @@ class _ItemSplitter:
         self._depth = 0
         self._list_depth: int | None = None
         self._pending: list[str] = []
-        self._escaped_at = -1
+        self._in_escape = False  # The last piece ended in the backslash of an escape.
 
     def feed(self, text: str) -> Iterator[str]:
         start = 0
-        for mark in _SYNTAX.finditer(text):
-            if self.closed or not self._is_structure(mark[0], mark.start()):
+        marks, self._in_escape = _SYNTAX.finditer(text, self._in_escape), False
+        for mark in marks:
+            sign = mark[0]
+            if sign[0] == "\\":
+                self._in_escape = len(sign) == 1
+            elif sign == '"':
+                self.in_string = not self.in_string
+            elif self.in_string:
                 continue
-            if mark[0] in "{[":
+            elif sign in "{[":
                 self._depth += 1
-                if self._list_depth is None and mark[0] == "[":
+                if self._list_depth is None and sign == "[":
                     before = self._take(text[start : mark.start()])
                     self._list_depth = self._depth if not before or _ENVELOPE.fullmatch(before) else -1
                     start = mark.end()
-                continue
-            if self._depth == self._list_depth:
-                if item := self._take(text[start : mark.start()]):
-                    yield item
-                start = mark.end()
-                if mark[0] != ",":
-                    self._list_depth = -1
-            self._depth -= mark[0] != ","
-            self.closed = self._depth == 0
+            else:
+                if self._depth == self._list_depth:
+                    if item := self._take(text[start : mark.start()]):
+                        yield item
+                    start = mark.end()
+                    if sign != ",":
+                        self._list_depth = -1
+                self._depth -= sign != ","
+                if self._depth == 0:
+                    self.closed = True
+                    return
         self._pending.append(text[start:])
-        self._escaped_at = 0 if self._escaped_at == len(text) else -1
-
-    def _is_structure(self, character: str, at: int) -> bool:
-        if at == self._escaped_at:
-            return False
-        if character == "\\":
-            self._escaped_at = at + 1
-        elif character == '"':
-            self.in_string = not self.in_string
-        else:
-            return not self.in_string
-        return False
 
     def _take(self, last_piece: str) -> str:
         text, self._pending = "".join([*self._pending, last_piece]), []

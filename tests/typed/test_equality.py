@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -7,11 +8,16 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from codeagent.sandbox.values import dumps
-from codeagent.typed.equality import nearly_equal, same_value, value_key
+from codeagent.typed.equality import exactly_equal, same_value, value_key
 
 NAN = float("nan")
 SALES = pd.DataFrame({"city": ["Porto", "Faro", None], "total": [1.0, 0.3, NAN]})
 TIMES = np.array(["2024-01-02", "NaT"], "datetime64[ns]")
+
+
+def nearly_equal(left, right):
+    are_floats = isinstance(left, float) and isinstance(right, float)
+    return (are_floats and math.isclose(left, right)) or exactly_equal(left, right)
 
 
 @dataclass

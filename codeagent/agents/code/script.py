@@ -25,8 +25,8 @@ from codeagent.core.errors import InputError
 from codeagent.core.text import printable
 from codeagent.data import Origin, ReadOptions
 from codeagent.data.inputs import READING_MARK
+from codeagent.typed.convert import recorded_type
 from codeagent.typed.output import OutputType
-from codeagent.typed.recorded_type import recorded_type
 
 T = TypeVar("T")
 
