@@ -12,7 +12,7 @@ import pydantic_monty
 
 from benchmarks.measure import CASES, compare, median_ms, report
 from codeagent.sandbox import LandlockRuntime
-from codeagent.sandbox.worker import GUEST_ENVIRONMENT
+from codeagent.sandbox.libraries import GUEST_ENVIRONMENT
 from tests.support.cases import ordinary_programs
 
 DICT_LOOP = """

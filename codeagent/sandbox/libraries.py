@@ -19,6 +19,20 @@ _NOTABLE = {
     "pillow": "PIL",
 }
 
+GUEST_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",  # So that rerunning code iterates its sets in the same order.
+    "LANG": "C.UTF-8",
+    "MALLOC_ARENA_MAX": "1",  # Each further arena would reserve 64 MB of the memory limit.
+    # Each of these libraries would otherwise start threads, or reserve address space by the gigabyte.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "JOBLIB_MULTIPROCESSING": "0",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MPLBACKEND": "Agg",
+}
+
 _METADATA = re.compile(r"(\w+)-([\w.+!]{1,40})(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _IMPORT = re.compile(r"\b(?:import|from)[ \t]+(\w[\w \t,.]*)")
 _PRELOADED_FOR = {

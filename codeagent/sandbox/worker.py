@@ -13,27 +13,13 @@ from typing import TYPE_CHECKING, Any
 import codeagent_guest
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import ExecutionError
-from codeagent.sandbox.libraries import package_folders
+from codeagent.sandbox.libraries import GUEST_ENVIRONMENT, package_folders
 from codeagent_guest.resources import ResourceUsage
 
 if TYPE_CHECKING:
     from subprocess import Popen
 
 Outgoing = deque[memoryview]
-
-GUEST_ENVIRONMENT = {
-    "PYTHONHASHSEED": "0",  # So that rerunning code iterates its sets in the same order.
-    "LANG": "C.UTF-8",
-    "MALLOC_ARENA_MAX": "1",  # Each further arena would reserve 64 MB of the memory limit.
-    # Each of these libraries would otherwise start threads, or reserve address space by the gigabyte.
-    "OPENBLAS_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "JOBLIB_MULTIPROCESSING": "0",
-    "JE_ARROW_MALLOC_CONF": "background_thread:false",
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "MPLBACKEND": "Agg",
-}
 
 # The guest's parent folder may be the user's project, so it is on the path only for the one import.
 _BOOTSTRAP = """\

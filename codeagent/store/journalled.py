@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, TypeVar
@@ -39,7 +39,7 @@ class Opening:
     """What a run starts from. The input is in `input` if JSON gives it back exactly, and else in `asked`.
 
     `messages` are those given to `respond`, `window` is the part of its thread that the run is shown, and `seed` is
-    that of the run which it was forked from. `data` is a fingerprint of the symbols that the sandbox gets copies of.
+    that of the run which it was forked from. `symbols` is a fingerprint of the data that the sandbox gets copies of.
     """
 
     input: Any = None
@@ -47,7 +47,8 @@ class Opening:
     messages: list[Message] | None = None
     window: Window | None = None
     seed: int | None = None
-    data: str | None = None
+    symbols: str | None = None
+    data: str | None = field(default=None, compare=False)  # Format 1's fingerprint, which cannot be made again.
 
 
 class Journallable(Protocol[I_contra, R]):
@@ -87,7 +88,7 @@ class JournalledRun(Generic[I, R]):
             return (yield from self._live(lease, input, opening, thread, adds_turn=True))
         stored = yield from self._get(self._run_id)
         recorded = from_json(stored.opening, Opening)
-        recorded = replace(recorded, window=opening.window, data=recorded.data or opening.data)
+        recorded = replace(recorded, window=opening.window, symbols=recorded.symbols or opening.symbols)
         if recorded != opening or stored.record.thread != self._thread_name:
             raise StoreError(
                 f"Run {self._run_id} exists already, with another input, data or thread. Use another run_id.",
@@ -167,7 +168,7 @@ class JournalledRun(Generic[I, R]):
         thread = None if self._thread_name is None else self._threads.open(self._thread_name, self._scope)
         if thread is not None and opening.messages is None:
             opening = replace(opening, window=self._window(thread, input, opening.asked))
-        opening = replace(opening, data=self._data_fingerprint())
+        opening = replace(opening, symbols=self._data_fingerprint())
         return self._insert(input, opening, thread, None, []), opening, thread
 
     def _insert(

@@ -85,3 +85,15 @@ def test_bad_files_stop_it_at_the_start(file, said, capsys):
     printed = capsys.readouterr()
     assert (stop.value.code, printed.out) == (2, "")
     assert said in printed.err
+
+
+def test_a_large_file_is_loaded_as_the_description_says(tmp_path):
+    (sales := tmp_path / "sales.csv").write_text("city,total\n" + f"{'Oslo' * 100},3\n" * 170_000)
+
+    async def session():
+        async with connected(sales) as (client, run):
+            [tool] = (await client.list_tools()).tools
+            assert "`df` is already loaded" in tool.description and "data_path" not in tool.description
+            assert texts(await run("int(df.total.sum())")) == ["510000"]
+
+    asyncio.run(session())

@@ -140,3 +140,15 @@ def test_cases_run_at_once_and_keep_their_order():
     board = score(ScriptedModel(reply), [CASE | {"expect": expect} for expect in (3.0, 4.0, 5.0)], concurrency=3)
     assert [each.verdict for each in board.scores] == ["wrong", "right", "wrong"]
     assert len(RESULTS.read_text().splitlines()) == 3
+
+
+def test_a_function_that_holds_something_else_is_another_setting():
+    def adding(line):
+        return lambda code: f"{line}\n{code}"
+
+    assert [score(writes(TOTAL), code_interceptor=adding(line)).reused for line in ("a = 1", "a = 2") * 2] == [
+        0,
+        0,
+        1,
+        1,
+    ]

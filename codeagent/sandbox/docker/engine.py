@@ -18,8 +18,8 @@ import docker
 
 from codeagent.core.errors import SandboxError
 from codeagent.core.text import clip, printable
+from codeagent.sandbox.libraries import GUEST_ENVIRONMENT
 from codeagent.sandbox.limits import MB, SandboxLimits
-from codeagent.sandbox.worker import GUEST_ENVIRONMENT
 from codeagent_guest.container.messages import HOME
 
 LABEL = "codeagent.sandbox"

@@ -3,7 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from codeagent import Analyst
 from tests.support.cli import coding_server
+from tests.support.code import writes
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 FIGURES = """result = {
@@ -53,3 +55,10 @@ def test_choosing_a_model(tmp_path):
         printed = printed_by("analyst_choose_model.py", server, tmp_path)
     assert printed.startswith("compatible:test: 4 right, 1 wrong, 0 failed")
     assert "got {'Lisbon': 62, 'Porto': 37}" in printed
+
+
+def test_a_replaced_analyst_does_not_read_its_files_again(tmp_path):
+    (path := tmp_path / "rides.csv").write_text("price\n4\n6\n")
+    analyst = Analyst(path, model=writes("result = df.price.sum()"), prompt="Be exact.")
+    path.unlink()
+    assert analyst.replace(output_type=int).answer("Total?").value == 10

@@ -5,6 +5,7 @@ import pytest
 from pydantic import SecretStr
 
 from codeagent import CodeAgent, ConfigurationError, ErrorCode, Limits, RunContext, ToolError, tool
+from codeagent.testing import ScriptedModel
 from tests.support.code import everything_sent, told, writes
 
 
@@ -220,3 +221,11 @@ def test_a_program_runs_on_other_data_and_really_calls_its_functions(driver, ban
     assert driver.call(result.program, "run", bank=bank, df=df.head(1)).value == [2]
     assert bank.charges == [9, 1]
     assert result.program.run(bank=bank, df=df.assign(fare="text")).error.code == ErrorCode.INVALID_INPUT
+
+
+@pytest.mark.parametrize("tags", ["[THINK] [/THINK]", "<thought> </thought>", "<think> </think>"])
+def test_code_drafted_in_reasoning_does_not_run(tags):
+    (start, end), charges = tags.split(), []
+    reply = f"{start}\n```python\ncharge(500)\n```\n{end}\n```python\ncharge(5)\nresult = 1\n```"
+    CodeAgent(ScriptedModel([reply]), symbols={"charge": lambda amount: charges.append(amount)}).answer("Charge 5.")
+    assert charges == [5]
