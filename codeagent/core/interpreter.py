@@ -181,7 +181,7 @@ Interceptor = Callable[[Step], Generator[Effect[Any], Any, Any] | None]
 
 
 def intercept(interceptor: Interceptor, step: Step, perform: Perform) -> Steps[Any]:
-    """As a layer: `partial(intercept, interceptor)`.
+    """Let a user's function see, change or refuse a step. `partial(intercept, interceptor)` is a layer.
 
     The interceptor yields the effect to perform and is sent its result. What it returns takes the result's place,
     unless that is None, which leaves the step as it would have been. It raises to refuse.

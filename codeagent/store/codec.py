@@ -61,7 +61,7 @@ def error_from_json(data: Json) -> AgentError:
     return error
 
 
-class NotData:
+class _Unstored:
     """Stands for a value that could not be stored. A sandbox refuses it, as it refused the original."""
 
 
@@ -110,7 +110,7 @@ class Codec:
     def unpack(self, data: Any) -> Any:
         if not _is_tagged(data):
             return data
-        return NotData() if data["$tagged"] is None else self._loads(base64.b64decode(data["$tagged"]))
+        return _Unstored() if data["$tagged"] is None else self._loads(base64.b64decode(data["$tagged"]))
 
     def same(self, left: Any, right: Any) -> bool:
         """Whether two pieces of JSON stand for the same data."""

@@ -40,7 +40,7 @@ from codeagent.store.runs import Lease, Runs
 
 
 class _PauseWanted(ConfigurationError):
-    """A journal catches it. It reaches the caller only if there is none."""
+    """Raised by `pause`, for the journal to catch. The caller sees this error only if the run has no journal."""
 
 
 def pause(request: object = None) -> NoReturn:

@@ -58,7 +58,7 @@ def count_changes(before: Columns, now: Columns) -> int:
 
 
 def _is_named(column: str, words: str) -> bool:
-    """Also within a string, as in a query. A database's columns come as `table.column`."""
+    """Whether the code names the column, even within a query. A database's columns come as `table.column`."""
     spellings = {column, column.partition(".")[2] or column}
     return any(each in words and re.search(rf"(?<!\w){re.escape(each)}(?!\w)", words) for each in spellings)
 
