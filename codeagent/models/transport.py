@@ -5,7 +5,7 @@ Redirects are never followed, so a key goes to one address only. httpcore2 speak
 - Its pool looks at every connection twice for each request, which is most of the work with hundreds in flight. So each
   connection has a pool of its own, which still reconnects and speaks to proxies, and `_IdleConnections` keeps them.
 - Its timeouts apply to each read, so a trickling server could hold a call for ever, and a blocked read cannot be
-  interrupted. So each connection is its own network backend, which obeys the `_Clock` of the call that is using it.
+  interrupted. So each connection is its own network backend, which obeys the deadline of the call that is using it.
   Writes wait for the next read, so that the head and body of a request leave together.
 """
 
@@ -19,9 +19,8 @@ import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, Generic, Protocol, TypeVar
@@ -29,7 +28,6 @@ from urllib.parse import unquote, urlsplit
 
 import httpcore2
 
-from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
 from codeagent.core.model import CallOptions
 from codeagent.models.endpoint import Address, HttpRequest, safe_excerpt
@@ -97,7 +95,15 @@ def _supervised(
     """Apply the call's deadline and cancel signal to the block, and close the connection if the block fails."""
     started = time.monotonic()
     seconds = options.seconds if request.streaming else min(options.seconds, request.timeout)
-    connection.clock = _Clock(started + seconds, request.timeout, options.cancel)
+
+    def allowance() -> float:
+        """How long the next network operation may take."""
+        left = started + seconds - time.monotonic()
+        if left <= 0 or options.cancel.is_set():
+            raise TimeoutError
+        return min(left, request.timeout, 86400.0)
+
+    connection.allowance = allowance
     try:
         with options.cancel.calling(connection.interrupt):
             yield
@@ -140,71 +146,51 @@ def _headers(response: httpcore2.Response) -> dict[str, str]:
     return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
 
 
-@dataclass(frozen=True, slots=True)
-class _Clock:
-    deadline: float
-    longest_silence: float
-    cancel: CancelSignal
-
-    def allowance(self) -> float:
-        """How long the next network operation may take."""
-        left = self.deadline - time.monotonic()
-        if left <= 0 or self.cancel.is_set():
-            raise TimeoutError
-        return min(left, self.longest_silence, 86400.0)
-
-
 class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
-    clock: _Clock
-    _stream: httpcore2.NetworkStream | None = None
+    allowance: Callable[[], float]
+    _stream: httpcore2.NetworkStream
     _unsent = b""
 
     def __init__(self, address: Address) -> None:
         self.pool = httpcore2.ConnectionPool(network_backend=self, **_route(address))
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
-        self._stream = httpcore2.SyncBackend().connect_tcp(host, port, min(self.clock.allowance(), CONNECT_SECONDS))
+        self._stream = httpcore2.SyncBackend().connect_tcp(host, port, min(self.allowance(), CONNECT_SECONDS))
         _keep_alive(self._stream.get_extra_info("socket"))
         return self
 
     def start_tls(
         self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
     ) -> httpcore2.NetworkStream:
-        self._stream = self._open.start_tls(ssl_context, server_hostname, min(self.clock.allowance(), CONNECT_SECONDS))
+        self._stream = self._stream.start_tls(ssl_context, server_hostname, min(self.allowance(), CONNECT_SECONDS))
         return self
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         unsent, self._unsent = self._unsent, b""
         with suppress(httpcore2.WriteError):  # A server that stops reading may have sent an error to read.
             for start in range(0, len(unsent), _WRITE_BYTES):
-                self._open.write(unsent[start : start + _WRITE_BYTES], self.clock.allowance())
-        return self._open.read(max_bytes, self.clock.allowance())
+                self._stream.write(unsent[start : start + _WRITE_BYTES], self.allowance())
+        return self._stream.read(max_bytes, self.allowance())
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
         self._unsent += buffer
 
     def get_extra_info(self, info: str) -> Any:
-        return self._open.get_extra_info(info)
+        return self._stream.get_extra_info(info)
 
     def close(self) -> None:
-        if self._stream is not None:
+        with suppress(AttributeError):  # It has not connected.
             self._stream.close()
 
     def interrupt(self) -> None:
-        if self._stream is not None:
-            with suppress(OSError):  # Not SSLSocket.shutdown, which would drop state that a reader is using.
-                socket.socket.shutdown(self._stream.get_extra_info("socket"), socket.SHUT_RDWR)
-
-    @property
-    def _open(self) -> httpcore2.NetworkStream:
-        assert self._stream is not None
-        return self._stream
+        with suppress(AttributeError, OSError):  # Not SSLSocket.shutdown, which drops state that a reader is using.
+            socket.socket.shutdown(self._stream.get_extra_info("socket"), socket.SHUT_RDWR)
 
 
 class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStream):
-    clock: _Clock
+    allowance: Callable[[], float]
     _reader: asyncio.StreamReader
-    _writer: asyncio.StreamWriter | None = None
+    _writer: asyncio.StreamWriter
     _unsent = b""
 
     def __init__(self, address: Address) -> None:
@@ -212,7 +198,7 @@ class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStre
         self._loop = asyncio.get_running_loop()
 
     async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
-        async with asyncio.timeout(min(self.clock.allowance(), CONNECT_SECONDS)):
+        async with asyncio.timeout(min(self.allowance(), CONNECT_SECONDS)):
             self._reader, self._writer = await asyncio.open_connection(host, port)
         _keep_alive(self._writer.get_extra_info("socket"))
         return self
@@ -220,15 +206,15 @@ class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStre
     async def start_tls(
         self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
     ) -> httpcore2.AsyncNetworkStream:
-        async with asyncio.timeout(min(self.clock.allowance(), CONNECT_SECONDS)):
-            await self._open.start_tls(ssl_context, server_hostname=server_hostname)
+        async with asyncio.timeout(min(self.allowance(), CONNECT_SECONDS)):
+            await self._writer.start_tls(ssl_context, server_hostname=server_hostname)
         return self
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        async with asyncio.timeout(self.clock.allowance()):
+        async with asyncio.timeout(self.allowance()):
             unsent, self._unsent = self._unsent, b""
             if unsent:
-                self._open.write(unsent)  # The body is in memory already, so draining would save nothing.
+                self._writer.write(unsent)  # The body is in memory already, so draining would save nothing.
             return await self._reader.read(max_bytes)
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
@@ -236,25 +222,19 @@ class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStre
 
     def get_extra_info(self, info: str) -> Any:
         if info == "is_readable":
-            return self._reader.at_eof() or self._open.is_closing()
-        return self._open.get_extra_info(info)
+            return self._reader.at_eof() or self._writer.is_closing()
+        return self._writer.get_extra_info(info)
 
     async def aclose(self) -> None:
         self.close()
 
     def close(self) -> None:
-        if self._writer is not None:
-            with suppress(RuntimeError):  # The loop has been closed.
-                self._writer.transport.abort()
+        with suppress(AttributeError, RuntimeError):  # It has not connected, or the loop has been closed.
+            self._writer.transport.abort()
 
     def interrupt(self) -> None:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self.close)
-
-    @property
-    def _open(self) -> asyncio.StreamWriter:
-        assert self._writer is not None
-        return self._writer
 
 
 def _keep_alive(connection: socket.socket) -> None:
@@ -275,17 +255,13 @@ class _IdleConnections(Generic[C]):
         self._idle: dict[str, deque[tuple[float, C]]] = {}
 
     def take(self, address: Address) -> C:
+        self.close_idle_since(time.monotonic() - IDLE_SECONDS)
         with suppress(KeyError, IndexError):
-            since, connection = self._idle[address.origin].pop()
-            if time.monotonic() - since < IDLE_SECONDS:
-                return connection
-            connection.close()
+            return self._idle[address.origin].pop()[1]
         return self._kind(address)
 
     def put_back(self, address: Address, connection: C) -> None:
-        now = time.monotonic()
-        self._idle.setdefault(address.origin, deque()).append((now, connection))
-        self.close_idle_since(now - IDLE_SECONDS)
+        self._idle.setdefault(address.origin, deque()).append((time.monotonic(), connection))
 
     def close_idle_since(self, moment: float = math.inf) -> None:
         for waiting in list(self._idle.values()):

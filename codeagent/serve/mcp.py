@@ -91,15 +91,13 @@ class _Notebook:
 
     async def _execute(self, code: str) -> Execution:
         if self._sandbox is None:
-            self._sandbox = await self._runtime.open_async(self._source.symbols)
-            try:
-                ready = await self._sandbox.run_async(f"{self._imports}\n{self._source.setup}")
-            except AgentError:
-                self._discard()
-                raise
+            sandbox = await self._runtime.open_async(self._source.symbols)
+            # If `run_async` raises, it has closed the sandbox.
+            ready = await sandbox.run_async(f"{self._imports}\n{self._source.setup}")
             if ready.error:
-                self._discard()
+                sandbox.close()
                 return ready
+            self._sandbox = sandbox
         self._sandbox.start(code, preview=True)
         while not isinstance(progress := await self._sandbox.advance_async(), Execution):
             pass  # What it prints meanwhile is also in the end's `stdout`.

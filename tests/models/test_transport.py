@@ -16,7 +16,7 @@ from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.messages import Message
 from codeagent.core.model import ModelRequest
-from codeagent.models import get_model, receiver
+from codeagent.models import get_model, receiver, transport
 from tests.models.calling import HELLO, complete, complete_async, options, stream, stream_async
 from tests.support.model_server import HTML, Cut, ModelServer, Reset, Stall, Status, Trickle
 
@@ -150,6 +150,15 @@ def test_connections_are_reused_and_one_that_the_server_closed_is_replaced():
     ports = [request.client_port for request in server.requests]
     assert ports[0] == ports[1] != ports[2]
     assert ports[3] == ports[4] != ports[5]
+
+
+def test_a_connection_that_has_been_idle_too_long_is_not_reused(monkeypatch):
+    monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
+    with ModelServer() as server:
+        complete(server.model())
+        complete(server.model())
+    first, second = (request.client_port for request in server.requests)
+    assert first != second
 
 
 def test_threads_and_their_loops_get_their_own_replies():
