@@ -7,7 +7,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -22,6 +22,7 @@ from codeagent.models.providers import Provider, Settings
 Items = Generator[Delta | Reply, None, None]
 AsyncItems = AsyncGenerator[Delta | Reply, None]
 _Delivery = Delta | Reply | BaseException
+Deliver = Callable[[_Delivery], object]
 
 
 class ProviderModel(Model):
@@ -74,15 +75,15 @@ class ThreadedModel(ProviderModel):
     """A model whose work blocks inside another library. It works on a thread, so that the caller can stop waiting."""
 
     @abstractmethod
-    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal) -> Items:
-        """Yield deltas and then the reply. Once `stop` is set, the generator is closed at its next delta."""
+    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal, deliver: Deliver) -> Reply:
+        """Deliver each delta, and return the reply. Once `stop` is set, end soon: the outcome is ignored."""
 
     def _items(self, request: ModelRequest, options: CallOptions, streaming: bool) -> Items:
         items: queue.SimpleQueue[_Delivery] = queue.SimpleQueue()
         with self._working(request, options, streaming, items.put) as seconds_left:
-            item = None
-            while not isinstance(item, Reply):
-                yield (item := _checked(items.get(timeout=seconds_left())))
+            while isinstance(item := items.get(timeout=seconds_left()), Delta):
+                yield item
+        yield _checked(item)
 
     async def _items_async(self, request: ModelRequest, options: CallOptions, streaming: bool) -> AsyncItems:
         import asyncio
@@ -95,19 +96,20 @@ class ThreadedModel(ProviderModel):
                 loop.call_soon_threadsafe(items.put_nowait, item)
 
         with self._working(request, options, streaming, deliver) as seconds_left:
-            item = None
-            while not isinstance(item, Reply):
+            while True:
                 async with asyncio.timeout(seconds_left()):
-                    item = _checked(await items.get())
+                    item = await items.get()
+                if not isinstance(item, Delta):
+                    break
                 yield item
+        yield _checked(item)
 
     @contextmanager
     def _working(
-        self, request: ModelRequest, options: CallOptions, streaming: bool, deliver: Callable[[_Delivery], object]
+        self, request: ModelRequest, options: CallOptions, streaming: bool, deliver: Deliver
     ) -> Iterator[Callable[[], float]]:
         """Run `generate` on a thread until the block ends. The block gets a function that gives the seconds left."""
         stop = CancelSignal()
-        items = self.generate(request, streaming, stop)
         deadline = time.monotonic() + options.seconds
 
         def seconds_left() -> float:
@@ -116,12 +118,18 @@ class ThreadedModel(ProviderModel):
             return min(left, threading.TIMEOUT_MAX)
 
         def cancel() -> None:
-            stop.set()
             deliver(ModelError(f"The call to {self.id} was cancelled."))
+            stop.set()
+
+        def work() -> None:
+            try:
+                deliver(self.generate(request, streaming, stop, deliver))
+            except BaseException as error:  # A panic in Rust is not an Exception.
+                deliver(error)
 
         try:
             with options.cancel.calling(cancel):
-                threading.Thread(target=_work, args=(items, stop, deliver), name=self.id, daemon=True).start()
+                threading.Thread(target=work, name=self.id, daemon=True).start()
                 yield seconds_left
         except (TimeoutError, queue.Empty):
             message = f"{self.id} had not finished its reply after {options.seconds:.1f} seconds."
@@ -130,18 +138,7 @@ class ThreadedModel(ProviderModel):
             stop.set()
 
 
-def _work(items: Items, stop: CancelSignal, deliver: Callable[[_Delivery], object]) -> None:
-    try:
-        with closing(items):
-            for item in items:
-                if stop.is_set():
-                    return
-                deliver(item)
-    except BaseException as error:  # A panic in Rust is not an Exception.
-        deliver(error)
-
-
-def _checked(item: _Delivery) -> Delta | Reply:
+def _checked(item: Reply | BaseException) -> Reply:
     if isinstance(item, BaseException):
         raise item
     return item

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
-from queue import SimpleQueue
 from types import SimpleNamespace
 from typing import Any
 
 from codeagent.core.background import on_background_loop
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, ModelError
-from codeagent.core.model import ModelRequest
+from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.usage import Usage
-from codeagent.models.base import Items, ThreadedModel
+from codeagent.models.base import Deliver, ThreadedModel
 from codeagent.models.dialects import Json, chat, present
 from codeagent.models.endpoint import safe_excerpt
 from codeagent.models.prices import price
@@ -38,23 +36,15 @@ class InstructorModel(ThreadedModel):
         table = _PRICE_TABLES.get(self._vendor, self._vendor)
         return price(table, self.name.partition("/")[2], usage, self.settings.extra_body)
 
-    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal) -> Items:
+    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal, deliver: Deliver) -> Reply:
         """The async client runs on the background loop, because only a task can be stopped in mid-request."""
         client = self._connect()
-        events: SimpleQueue[Json | None] = SimpleQueue()
-        decoder = chat.Decoder(self.name)
-        task = on_background_loop(lambda: self._call(client, request, streaming, events.put))
-        task.add_done_callback(lambda _: events.put(None))
+        task = on_background_loop(lambda: self._call(client, request, streaming, deliver))
         try:
             with stop.calling(task.cancel):
-                for event in iter(events.get, None):
-                    yield from decoder.feed(event)
-            task.result()
-            yield decoder.end()
+                return task.result()
         except Exception as error:
             raise self._failure(error) from None
-        finally:
-            task.cancel()
 
     def _connect(self) -> Any:
         if self._client is None or self._client[0] != os.getpid():
@@ -74,20 +64,22 @@ class InstructorModel(ThreadedModel):
             self._client = os.getpid(), client
         return self._client[1]
 
-    async def _call(self, client: Any, request: ModelRequest, streaming: bool, deliver: Callable[[Json], None]) -> None:
+    async def _call(self, client: Any, request: ModelRequest, streaming: bool, deliver: Deliver) -> Reply:
         # Vendors differ too much in their schema modes, so the prompt alone describes the output.
         streaming = streaming and self._vendor not in _TEXT_ONLY_VENDORS and self._vendor != "mistral"
         body = chat.encode(self.name, replace(request, output=None), self.settings, streaming).body
         del body["model"]
         body |= present(extra_body=dict(self.settings.extra_body))
+        decoder = chat.Decoder(self.name)
         if self._vendor in _TEXT_ONLY_VENDORS:
-            deliver(await self._call_for_text(client, body))
+            decoder.feed_to(deliver, await self._call_for_text(client, body))
         elif streaming:
             async with await client.create(response_model=None, **body) as chunks:
                 async for chunk in chunks:
-                    deliver(chunk.model_dump())
+                    decoder.feed_to(deliver, chunk.model_dump())
         else:
-            deliver((await client.create(response_model=None, **body)).model_dump())
+            decoder.feed_to(deliver, (await client.create(response_model=None, **body)).model_dump())
+        return decoder.end()
 
     async def _call_for_text(self, client: Any, body: Json) -> Json:
         """Instructor reads these vendors' replies only into a pydantic model, so ask for one that holds the text."""

@@ -6,20 +6,22 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from codeagent.core.actions import Cancelled
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, ModelError, needs_extra
 from codeagent.core.messages import Image
-from codeagent.core.model import ModelRequest
+from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
 from codeagent.models import schemas
-from codeagent.models.base import Items, ThreadedModel
+from codeagent.models.base import Deliver, ThreadedModel
 from codeagent.models.dialects import Json, chat, function_tool, present
 from codeagent.models.receiver import ReportedFailure
 
@@ -38,7 +40,6 @@ class _Engine:
 
 
 _lock = threading.Lock()
-_engines: dict[str, _Engine] = {}
 _loading_pid: int | None = None
 
 
@@ -50,34 +51,24 @@ class LocalModel(ThreadedModel):
     def cost(self, usage: Usage) -> float:
         return 0.0
 
-    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal) -> Items:
+    def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal, deliver: Deliver) -> Reply:
         if any(isinstance(part, Image) for message in request.messages for part in message.parts):
             raise InputError(f"{self.id} reads text only. For images, use a vision model on Ollama or at a vendor.")
         engine = _load_engine(self.name)
         if request.tools and "tools" not in engine.chat_template:
             raise ConfigurationError(f"{self.id} would never see the tools: its chat template has no place for them.")
         if stop.is_set():
-            return
+            raise Cancelled
         decoder = chat.Decoder(self.name)
         try:
-            with closing(self._events(engine, request)) as events:
-                for event in events:
-                    yield from decoder.feed(event)
-                    if stop.is_set():
-                        return
-            reply = decoder.end()
+            # The engine stops when its stream is dropped. A variable for the stream would live on in a traceback.
+            for chunk in engine.runner.send_chat_completion_request(self._engine_request(engine, request)):
+                if stop.is_set():
+                    raise Cancelled
+                decoder.feed_to(deliver, _as_event(chunk))
+            return decoder.end()
         except (ValueError, ReportedFailure) as error:
             raise self._failure(str(error), engine) from None
-        yield reply
-
-    def _events(self, engine: _Engine, request: ModelRequest) -> Generator[Json, None, None]:
-        """The engine stops only when its stream is dropped, so `del` keeps a traceback from holding on to it."""
-        chunks = engine.runner.send_chat_completion_request(self._engine_request(engine, request))
-        try:
-            for chunk in chunks:
-                yield _as_event(chunk)
-        finally:
-            del chunks
 
     def _engine_request(self, engine: _Engine, request: ModelRequest) -> Any:
         import mistralrs
@@ -148,11 +139,10 @@ def _load_engine(name: str) -> _Engine:
             'Make the first call after forking, or start workers with the "spawn" method.'
         )
     with _lock:
-        if name not in _engines:
-            _engines[name] = _start(name)
-        return _engines[name]
+        return _start(name)
 
 
+@cache
 def _start(name: str) -> _Engine:
     with needs_extra("local", "A local model"):
         with _logging_off():

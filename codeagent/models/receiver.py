@@ -47,12 +47,11 @@ class ReportedFailure(Exception):
     """A decoder found an error inside a reply whose status was 200."""
 
     def __init__(self, details: dict[str, Any]) -> None:
-        super().__init__()
-        self.details = details
+        super().__init__(json.dumps(details))
 
 
 class Decoder(Protocol[T_co]):
-    """Reads a dialect's events. It may raise `ReportedFailure` or, for a malformed event, any of `_MALFORMED`."""
+    """Reads a dialect's events. `feed` may raise `ReportedFailure`. Bad data raises any of `_MALFORMED`."""
 
     def feed(self, event: Any) -> Iterable[T_co]: ...
 
@@ -82,7 +81,7 @@ class JsonReceiver(Generic[T_co]):
         self._received += len(chunk)
         self._buffer += chunk
         if self.status != 200 and self._received > _LARGEST_ERROR:
-            raise self._reported(bytes(self._buffer))
+            raise self._reported(self._buffer.decode(errors="replace"))
         if self._received > LARGEST_REPLY:
             message = f"{self._model_id} sent more than {LARGEST_REPLY // 2**20} MB in one reply. Set max_tokens."
             raise ModelError(message, code=ErrorCode.LLM_BAD_REPLY)
@@ -95,12 +94,10 @@ class JsonReceiver(Generic[T_co]):
     def end(self) -> Iterable[T_co]:
         rest = bytes(self._buffer)
         if self.status != 200:
-            raise self._reported(rest)
+            raise self._reported(rest.decode(errors="replace"))
         results = [*self._line(rest), *self._line(b"")] if self._by_line else self._decode(rest)
         try:
             return [*results, self._decoder.end()]
-        except ReportedFailure as failure:
-            raise self._reported(failure.details) from None
         except _MALFORMED as error:
             raise self._bad_reply(f"an incomplete reply ({error})") from None
 
@@ -122,13 +119,12 @@ class JsonReceiver(Generic[T_co]):
                 raise ReportedFailure(event)
             return list(self._decoder.feed(event))
         except ReportedFailure as failure:
-            raise self._reported(failure.details) from None
+            raise self._reported(str(failure)) from None
         except _MALFORMED:
             raise self._bad_reply(f"something that is not a reply: {data.decode(errors='replace')!r}") from None
 
-    def _reported(self, details: bytes | dict[str, Any]) -> ModelError:
+    def _reported(self, body: str) -> ModelError:
         request, status = self._request, self.status
-        body = details.decode(errors="replace") if isinstance(details, bytes) else json.dumps(details)
         said = safe_excerpt(_message_in(body), request.secrets, 600).strip() or "(no message)"
         code = classify(status, body)
         advice = _ADVICE.get(code, "")

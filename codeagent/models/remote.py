@@ -6,14 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from importlib import import_module
-from typing import cast
 
 from codeagent.core.errors import ModelError
 from codeagent.core.gate import CallPolicy
 from codeagent.core.model import CallOptions, Delta, ModelRequest, Reply
 from codeagent.core.usage import Usage
 from codeagent.models.base import AsyncItems, Items, ProviderModel
-from codeagent.models.dialects import Dialect
 from codeagent.models.endpoint import Endpoint, HttpRequest
 from codeagent.models.prices import load_prices_meanwhile, price
 from codeagent.models.providers import Provider, Settings
@@ -32,7 +30,7 @@ class RemoteModel(ProviderModel):
         super().__init__(provider, name, settings, policy)
         self._endpoint = Endpoint(provider, settings)
         self._refused_fields: set[str] = set()
-        self._dialect = cast(Dialect, import_module(f"codeagent.models.dialects.{provider.dialect}"))
+        self._dialect = import_module(f"codeagent.models.dialects.{provider.dialect}")
 
     def cost(self, usage: Usage) -> float | None:
         return price(self.provider, self.name, usage, self.settings.extra_body) if self._provider.is_vendor else None

@@ -75,3 +75,10 @@ def test_a_vendor_with_shapes_of_its_own(monkeypatch):
 def test_an_unknown_vendor_names_the_known_ones():
     with pytest.raises(ConfigurationError, match="deepseek"):
         complete(get_model("instructor:nobody/x"))
+
+
+def test_a_reply_that_the_server_gave_up_on_says_so():
+    reply = {"choices": [{"message": {"content": "Half"}, "finish_reason": "insufficient_system_resource"}]}
+    with ModelServer(Status(200, reply)) as server, pytest.raises(ModelError, match="gave up on the reply") as caught:
+        complete(bridged(server))
+    assert caught.value.retryable

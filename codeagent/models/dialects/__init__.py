@@ -6,12 +6,11 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolResult
+from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from codeagent.core.model import Delta, Finish, ModelRequest, Reply, ToolSpec
 from codeagent.core.usage import Usage
-from codeagent.models.providers import Settings
 
 Json = dict[str, Any]
 
@@ -22,12 +21,6 @@ class Encoded(NamedTuple):
     headers: Mapping[str, str] | None = None
 
 
-class Dialect(Protocol):
-    Decoder: type[ReplyDecoder]
-
-    def encode(self, model: str, request: ModelRequest, settings: Settings, streaming: bool) -> Encoded: ...
-
-
 class ReplyDecoder(ABC):
     """Gathers events into a reply. A reply that was not streamed is a single event."""
 
@@ -35,14 +28,16 @@ class ReplyDecoder(ABC):
         self.model = model
         self.finish: Finish | None = None
         self.usage = Usage()
+        self.calls: list[ToolCall] = []
         self._text: list[str] = []
         self._reasoning: list[str] = []
 
     @abstractmethod
     def feed(self, event: Json) -> Iterable[Delta]: ...
 
-    @abstractmethod
-    def parts(self) -> Iterable[Part]: ...
+    def feed_to(self, deliver: Callable[[Delta], object], event: Json) -> None:
+        for delta in self.feed(event):
+            deliver(delta)
 
     def end(self) -> Reply:
         if self.finish is None:
@@ -50,17 +45,18 @@ class ReplyDecoder(ABC):
         return Reply(Message("assistant", tuple(self.parts())), self.finish, self.usage, string(self.model))
 
     def gather(self, text: str | None, *, reasoning: bool = False) -> Iterable[Delta]:
-        """Keep a piece of text for `gathered`, and return its delta."""
+        """Keep a piece of text for `parts`, and return its delta."""
         if not text:
             return ()
         (self._reasoning if reasoning else self._text).append(string(text))
         return (Delta(text, reasoning),)
 
-    def gathered(self) -> Iterable[Part]:
+    def parts(self) -> Iterable[Part]:
         if self._reasoning:
             yield Reasoning("".join(self._reasoning))
         if self._text:
             yield Text("".join(self._text))
+        yield from self.calls
 
 
 def present(**fields: Any) -> Json:

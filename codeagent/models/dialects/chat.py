@@ -107,7 +107,7 @@ class _Call:
 class Decoder(ReplyDecoder):
     def __init__(self, model: str) -> None:
         super().__init__(model)
-        self._calls: list[_Call] = []
+        self._partial_calls: list[_Call] = []
         self._call_at: dict[int | None, _Call] = {}
         self._refused = False
         self._reasoning_field: str | None = None
@@ -145,7 +145,7 @@ class Decoder(ReplyDecoder):
         call = self._call_at.get(piece.get("index")) if streamed else None
         if call is None or (piece.get("id") and piece["id"] != call.id):
             call = self._call_at[piece.get("index")] = _Call(piece.get("id"))
-            self._calls.append(call)
+            self._partial_calls.append(call)
         function = piece.get("function") or {}
         call.name = function.get("name") or call.name
         call.extra_content = piece.get("extra_content") or call.extra_content
@@ -153,8 +153,8 @@ class Decoder(ReplyDecoder):
             call.arguments.append(arguments_text(arguments))
 
     def parts(self) -> Iterable[Part]:
-        for part in self.gathered():
+        for part in super().parts():
             yield Reasoning(part.text, {"chat": self._reasoning_field}) if isinstance(part, Reasoning) else part
-        for call in self._calls:
+        for call in self._partial_calls:
             replay = {"chat": {"extra_content": call.extra_content}} if call.extra_content else None
             yield ToolCall(string(call.id or new_call_id()), string(call.name), "".join(call.arguments) or "{}", replay)

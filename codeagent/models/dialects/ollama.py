@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
 from codeagent.core.model import Delta, ModelRequest
 from codeagent.core.usage import Usage
 from codeagent.models import schemas
@@ -64,20 +64,13 @@ def _turns(message: Message) -> Iterator[Json]:
 
 
 class Decoder(ReplyDecoder):
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
-        self._calls: list[ToolCall] = []
-
     def feed(self, event: Json) -> Iterable[Delta]:
         message = event["message"]
         yield from self.gather(message.get("thinking"), reasoning=True)
         yield from self.gather(message.get("content"))
         for call in message.get("tool_calls") or ():
             name, arguments = string(call["function"]["name"]), arguments_text(call["function"].get("arguments"))
-            self._calls.append(ToolCall(string(call.get("id") or new_call_id()), name, arguments))
+            self.calls.append(ToolCall(string(call.get("id") or new_call_id()), name, arguments))
         if event.get("done"):
             self.finish = "length" if event.get("done_reason") == "length" else "stop"
             self.usage = Usage(count(event, "prompt_eval_count"), count(event, "eval_count"))
-
-    def parts(self) -> Iterable[Part]:
-        return [*self.gathered(), *self._calls]
