@@ -70,7 +70,13 @@ def read_cases(path: str | Path, tables: str | Path | None = None) -> list[Case]
 
 
 def _case(line: str, number: int, folder: Path) -> Case:
-    row = _row(line)
+    try:
+        row = _Row.model_validate_json(line)
+    except ValidationError as error:
+        keys = ", ".join(_Row.model_fields)
+        raise InputError(
+            f"{describe_problems(error, whole='The line')}. A case is one JSON object with the keys {keys}."
+        ) from None
     tables = tuple(folder / name for name in ([row.table] if isinstance(row.table, str) else row.table))
     for table in tables:
         if not table.exists():
@@ -84,16 +90,6 @@ def _case(line: str, number: int, folder: Path) -> Case:
     kind = row.type or type(row.expect).__name__
     label = str(number if row.id is None else row.id)
     return Case(label, row.question, tables, kind, _expected(row.expect, kind), row.tolerance)
-
-
-def _row(line: str) -> _Row:
-    try:
-        return _Row.model_validate_json(line)
-    except ValidationError as error:
-        keys = ", ".join(_Row.model_fields)
-        raise InputError(
-            f"{describe_problems(error, whole='The line')}. A case is one JSON object with the keys {keys}."
-        ) from None
 
 
 def _expected(expect: Any, kind: str) -> Any:

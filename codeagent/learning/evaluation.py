@@ -45,7 +45,7 @@ def evaluate(
 ) -> Scoreboard:
     """Score `model` on a file of cases. Scores are kept in `results` as they come, and reused from there.
 
-    `on_case` hears of each case as it ends. The other `settings` are those of `Analyst`.
+    `on_case` is called as each case ends. The other `settings` are those of `Analyst`.
     """
     check_concurrency(concurrency)
     listed, model = read_cases(cases, tables), get_model(model)
@@ -60,8 +60,16 @@ def evaluate(
     waiting = sorted(
         (key for key in by_key if key not in outcomes), key=lambda key: (by_key[key].tables, by_key[key].type)
     )
-    examiner = _Examiner(by_key, model, settings, file)
-    with closing(Batch(Job(examiner.steps), waiting, concurrency, in_order=False, run_id_of=str).responses()) as ended:
+    analyst_for = _analysts(model, settings)
+
+    def steps(key: str, run_id: str, cancel: CancelSignal) -> Steps[Response[Score]]:
+        analyst = yield from Io(partial(analyst_for, by_key[key]))
+        score = yield from _score(by_key[key], analyst, cancel)
+        if file:
+            yield from Io(partial(file.add, key, score))
+        return Response(score, run_id=run_id)
+
+    with closing(Batch(Job(steps), waiting, concurrency, in_order=False, run_id_of=str).responses()) as ended:
         for response in ended:
             key, error = response.run_id, response.error
             if error and error.code in FATAL_TO_ALL:
@@ -76,45 +84,33 @@ def evaluate(
     )
 
 
-class _Examiner:
-    def __init__(
-        self, cases: Mapping[str, Case], model: Model, settings: Mapping[str, Any], file: ResultsFile | None
-    ) -> None:
-        self._cases = cases
-        self._model = model
-        self._settings = settings
-        self._file = file
-        self._reading, self._writing = threading.Lock(), threading.Lock()
-        self._analyst = lru_cache(maxsize=4)(self._new_analyst)
+def _analysts(model: Model, settings: Mapping[str, Any]) -> Callable[[Case], Analyst[Any]]:
+    """A function that gives a case's analyst. Cases with the same tables and type share one, even across threads."""
+    reading = threading.Lock()
 
-    def steps(self, key: str, run_id: str, cancel: CancelSignal) -> Steps[Response[Score]]:
-        """The case's score. A fault that is not the model's is raised, and so is the case's failed response."""
-        case = self._cases[key]
-        analyst = yield from Io(partial(self._analyst_for, case))
-        response = yield from analyst.batch_steps({}, case.question, new_id(), cancel)
-        error = response.error
-        if error and (error.code in FATAL_TO_ALL or not _is_the_models_fault(error)):
-            raise error
-        result = error.result if isinstance(error, CodeFailed) else response.content
-        plain: Response[Any] = replace(response, content=response.content and response.content.value)
-        score = Score.of(case, plain, result.code if result else "")
-        yield from Io(partial(self._keep, key, score))
-        return Response(score, run_id=run_id)
-
-    def _keep(self, key: str, score: Score) -> None:
-        if self._file:
-            with self._writing:
-                self._file.add(key, score)
-
-    def _analyst_for(self, case: Case) -> Analyst[Any]:
-        with self._reading:
-            return self._analyst(case.tables, case.type)
-
-    def _new_analyst(self, tables: tuple[Path, ...], kind: str) -> Analyst[Any]:
-        analyst = Analyst(*tables, model=self._model, output_type=type_named(kind), **self._settings)
+    @lru_cache(maxsize=4)
+    def new_analyst(tables: tuple[Path, ...], kind: str) -> Analyst[Any]:
+        analyst = Analyst(*tables, model=model, output_type=type_named(kind), **settings)
         for note in analyst.inputs.notes:
             warnings.warn(note, ReadWarning, stacklevel=1)
         return analyst
+
+    def analyst_for(case: Case) -> Analyst[Any]:
+        with reading:
+            return new_analyst(case.tables, case.type)
+
+    return analyst_for
+
+
+def _score(case: Case, analyst: Analyst[Any], cancel: CancelSignal) -> Steps[Score]:
+    """Ask the question. A fault that is not the model's is raised, and the case then has no score."""
+    response = yield from analyst.batch_steps({}, case.question, new_id(), cancel)
+    error = response.error
+    if error and (error.code in FATAL_TO_ALL or not _is_the_models_fault(error)):
+        raise error
+    result = error.result if isinstance(error, CodeFailed) else response.content
+    plain: Response[Any] = replace(response, content=response.content and response.content.value)
+    return Score.of(case, plain, result.code if result else "")
 
 
 def _is_the_models_fault(error: AgentError) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -24,11 +25,13 @@ from codeagent.models.registry import model_identity
 FORMAT = 1
 _OPENING = b'{"codeagent_results": '
 _OBSERVERS = {"on_event", "tracing", "store"}
+_SCORE = TypeAdapter(Score)
 
 
 class ResultsFile:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
+        self._writing = threading.Lock()
 
     def read(self) -> dict[str, Score]:
         """The scores by key. It also makes the file, so that a bad path shows before any case is paid for."""
@@ -42,7 +45,7 @@ class ResultsFile:
 
     def add(self, key: str, score: Score) -> None:
         line = json.dumps({"codeagent_results": FORMAT, "key": key, **jsonable(score)}).encode() + b"\n"
-        with self.path.open("a+b") as file:
+        with self._writing, self.path.open("a+b") as file:
             file.seek(max(file.tell() - 1, 0))
             is_torn = file.read(1) not in (b"", b"\n")
             file.write(b"\n" + line if is_torn else line)
@@ -58,7 +61,7 @@ class ResultsFile:
         if (found := record["codeagent_results"]) != FORMAT:
             raise InputError(f"{self.path} has format {found}, and this codeagent reads {FORMAT}. Upgrade codeagent.")
         try:
-            yield record["key"], _score_type().validate_python(record)
+            yield record["key"], _SCORE.validate_python(record)
         except (KeyError, ValueError):
             raise InputError(f"Line {number} of {self.path} is damaged. Delete it to run its case again.") from None
 
@@ -100,8 +103,3 @@ def _content(table: Path) -> list[tuple[str, str]]:
         with path.open("rb") as file:
             found.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))
     return found
-
-
-@cache
-def _score_type() -> TypeAdapter[Score]:
-    return TypeAdapter(Score)
