@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import sys
+from base64 import b64decode
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -96,30 +97,22 @@ def _deliver(agent: BaseAgent[Any, Any], result: Any, folder: Path, as_json: boo
     from codeagent.agents.code.result import CodeResult
     from codeagent.agents.images.response import ImageResponse
     from codeagent.agents.parsed import BaseParsedAgent
+    from codeagent.cli.answers import deliver
     from codeagent.core.jsonable import jsonable
+    from codeagent.data import save_new
 
     if isinstance(result, CodeResult):
-        from codeagent.cli.answers import deliver
-
         deliver(result, folder=folder, as_json=as_json)
         return
     if isinstance(result, ImageResponse):
-        _save_image(result, folder)
+        if result.generated:
+            stderr.saved(save_new(folder, "image.png", b64decode(result.to_dict()["image"])))
         result = result.text
     value = agent.output.dump(result.obj) if isinstance(agent, BaseParsedAgent) else jsonable(result)
     if isinstance(value, str) and not as_json:
         stdout.print(value)
     else:
         stdout.json(value, indent=2 if stdout.is_terminal else None)
-
-
-def _save_image(result: Any, folder: Path) -> None:
-    from base64 import b64decode
-
-    from codeagent.data import save_new
-
-    if result.generated:
-        stderr.saved(save_new(folder, "image.png", b64decode(result.to_dict()["image"])))
 
 
 def serve(

@@ -16,7 +16,6 @@ from codeagent.cli.console import Console, exit_code, stderr, stdout
 from codeagent.core.errors import AgentError, InputError
 
 if TYPE_CHECKING:
-    from codeagent.agents.code.program import Program
     from codeagent.agents.code.result import CodeResult
     from codeagent.analysis.source import Source
 
@@ -72,8 +71,7 @@ def ask(
         private=private,
         reusable=save is not None,
     )
-    for note in analyst.inputs.notes:
-        stderr.note(note)
+    stderr.note(*analyst.inputs.notes)
     if show_prompt:
         for message in analyst.chat_messages(question):
             stdout.heading(message.role.capitalize())
@@ -116,8 +114,7 @@ def chat(
         read_options=reader.chosen(),
         private=private,
     )
-    for note in analyst.inputs.notes:
-        stderr.note(note)
+    stderr.note(*analyst.inputs.notes)
     o.load_if_local(analyst.model)
     for name, origin in analyst.inputs.origins.items():
         stderr.print(f"{analyst.source.variable(name)}: {origin.file} {origin.options.sheet or ''}", "dim")
@@ -189,29 +186,26 @@ def rerun(
     console = stderr if as_json else stdout
     program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
     program, source = with_new_files(program, files, reader.chosen())
-    for note in [*source.inputs.notes, *harmless_changes(program, source)]:
-        stderr.note(note)
+    stderr.note(*source.inputs.notes, *harmless_changes(program, source))
     result = program.run_on(source.symbols, source.profile)
     if result.error and repair:
         stderr.print(f"{result.error.message}\n", "yellow")
         result = _repaired(result, source, script, console, model=model.chosen(), private=private)
-    elif result.error or result.answer is result.value:  # Otherwise the output is the answer, printed below.
-        _show_output(result.stdout, console)
+    elif result.stdout and (result.error or result.answer is result.value):  # Else the output is the answer, below.
+        console.heading("Output")
+        console.print(f"{result.stdout.rstrip()}\n")
     if result.error:
         cause = result.error.traceback.rstrip() or result.error.message
         raise AgentError(f"{cause}\nWith --repair, a model mends the script.", code=result.error.code)
     deliver(result, folder=folder, as_json=as_json, out=out)
 
 
-def _show_output(text: str, console: Console) -> None:
-    if text:
-        console.heading("Output")
-        console.print(f"{text.rstrip()}\n")
-
-
 def _repaired(
     failed: CodeResult[Any], source: Source, script: Path, console: Console, **settings: Any
 ) -> CodeResult[Any]:
+    """Let a model mend the script, show what it changed, and save the new script beside the old."""
+    from difflib import unified_diff
+
     from codeagent.analysis.analyst import Analyst
     from codeagent.analysis.rerun import checked_program, repair_request
     from codeagent.cli.answers import follow
@@ -222,15 +216,9 @@ def _repaired(
     o.load_if_local(analyst.model)
     result = follow(analyst.stream(repair_request(failed, private=analyst.private)), console).unwrap()
     new = checked_program(result, mends=old)
-    _show_changes(old, new, console)
-    console.saved(save_new(script.parent, f"{script.stem}-repaired.py", new.script.encode()))
-    return result
-
-
-def _show_changes(old: Program[Any], new: Program[Any], console: Console) -> None:
-    from difflib import unified_diff
-
     console.heading("Changes")
     for line in unified_diff(old.code.split("\n"), new.code.split("\n"), "saved", "repaired", lineterm=""):
         console.print(line, _DIFF_STYLES.get(line[:1], ""))
     console.print()
+    console.saved(save_new(script.parent, f"{script.stem}-repaired.py", new.script.encode()))
+    return result

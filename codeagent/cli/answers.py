@@ -10,72 +10,61 @@ from pathlib import Path
 from typing import Any
 
 from codeagent.agents.code.result import CodeResult
-from codeagent.cli.console import Console, shortened, stderr, stdout
+from codeagent.cli.console import Console, aligned, stderr, stdout, width_of
 from codeagent.core.errors import InputError
 from codeagent.core.events import CodeEnded, CodeStarted, Event, Finished, Retry, SandboxOutput, TextDelta
 from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
-from codeagent.core.text import clip, printable
+from codeagent.core.text import clip
+from codeagent.data import save_new, write_table
+from codeagent.data.display import is_tabular, plain_text, text_column
 
 MOST_ROWS, WIDEST_CELL = 40, 60  # In a terminal. A pipe gets everything.
 _LONGEST_REASON = 600
+_ACTIVITY_AFTER = {CodeStarted: "Running", CodeEnded: "Writing code", Retry: "Trying again"}
 
 
 def follow(events: Generator[Event, None, Any], console: Console) -> Response[CodeResult[Any]]:
     """Show each piece of code, what it prints and why it is tried again. The answer is left to the caller."""
-    with closing(events), closing(_Progress(console)) as progress:
+    reply = printed = ""
+    with closing(events), ExitStack() as spinner:
+        show_reply = spinner.enter_context(console.working("Writing code"))
         for event in events:
             if isinstance(event, Finished) and not event.depth:
                 return event.response
-            progress.show(event)
+            if isinstance(event, TextDelta):
+                reply += event.text
+                show_reply(reply)
+            elif isinstance(event, CodeStarted | SandboxOutput | CodeEnded | Retry):
+                spinner.close()
+                printed = _show(event, console, printed)
+                if activity := _ACTIVITY_AFTER.get(type(event)):
+                    reply, show_reply = "", spinner.enter_context(console.working(activity))
     raise AssertionError("every run ends with Finished")
 
 
-class _Progress:
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._spinner = ExitStack()
-        self._printed = ""
-        self._start_spinner("Writing code")
-
-    def show(self, event: Event) -> None:
-        console = self._console
-        match event:
-            case TextDelta(text):
-                self._reply += text
-                self._show_reply(self._reply)
-            case CodeStarted(code):
-                self.close()
-                console.heading("Code")
-                console.code(code)
-                console.print()
-                self._start_spinner("Running")
-            case SandboxOutput(text):
-                self.close()
-                if not self._printed:
-                    console.heading("Output")
-                console.print(text, end="")
-                self._printed = text
-            case CodeEnded(execution):
-                if execution.preview:
-                    self.show(SandboxOutput(f"{execution.preview}\n"))
-                self.close()
-                if self._printed:
-                    console.print("" if self._printed.endswith("\n") else "\n")
-                self._printed = ""
-                self._start_spinner("Writing code")
-            case Retry(reason, delay):
-                self.close()
-                pause = f" Trying again in {delay:.0f} s." if delay >= 1 else ""
-                console.print(f"{clip(reason, _LONGEST_REASON)}{pause}\n", "yellow")
-                self._start_spinner("Trying again")
-
-    def close(self) -> None:
-        self._spinner.close()
-
-    def _start_spinner(self, label: str) -> None:
-        self._reply = ""
-        self._show_reply = self._spinner.enter_context(self._console.working(label))
+def _show(event: Event, console: Console, printed: str) -> str:
+    """Print an event. `printed` is the running code's latest output, and its new value is returned."""
+    match event:
+        case CodeStarted(code):
+            console.heading("Code")
+            console.code(code)
+            console.print()
+        case SandboxOutput(text):
+            if not printed:
+                console.heading("Output")
+            console.print(text, end="")
+            return text
+        case CodeEnded(execution):
+            if execution.preview:
+                printed = _show(SandboxOutput(f"{execution.preview}\n"), console, printed)
+            if printed:
+                console.print("" if printed.endswith("\n") else "\n")
+            return ""
+        case Retry(reason, delay):
+            pause = f" Trying again in {delay:.0f} s." if delay >= 1 else ""
+            console.print(f"{clip(reason, _LONGEST_REASON)}{pause}\n", "yellow")
+    return printed
 
 
 def spend_line(response: Response[Any]) -> str:
@@ -88,9 +77,6 @@ def spend_line(response: Response[Any]) -> str:
 
 def deliver(result: CodeResult[Any], *, folder: Path, as_json: bool = False, out: Path | None = None) -> None:
     """Print the answer, save the code's figures and files, and write the answer to `out`."""
-    from codeagent.data import save_new, write_table
-    from codeagent.data.display import is_tabular, plain_text
-
     answer, console = result.answer, stderr if as_json else stdout
     if as_json:
         stdout.json(_as_json(answer))
@@ -112,7 +98,6 @@ def _as_json(answer: Any) -> Any:
 
 
 def _table(value: Any, for_terminal: bool) -> str:
-    """Not a rich table: that is too slow for all the rows that a pipe gets, and squeezes a wide table's columns."""
     from codeagent.data.encoders import as_frame
 
     frame = as_frame(value)
@@ -127,20 +112,9 @@ def _table(value: Any, for_terminal: bool) -> str:
 
 def _column(name: str, cells: Any, widest: int | None) -> list[str]:
     """A column's name, a rule and its cells, padded to one width. Numbers are aligned to the right."""
-    from rich.cells import cell_len
-
-    from codeagent.data.display import cell_texts, narrowed
-
-    cells = narrowed(cells)
-    texts = [printable(text).replace("\n", "\\n").replace("\t", "\\t") for text in [name, *cell_texts(cells)]]
-    texts = texts if widest is None else [shortened(text, widest) for text in texts]
-    width = max(map(cell_len, texts))
-    padded = [
-        gap + text if cells.dtype.kind in "iuf" else text + gap
-        for text in texts
-        for gap in [" " * (width - cell_len(text))]
-    ]
-    return [padded[0], "-" * width, *padded[1:]]
+    texts, is_numeric = text_column(name, cells)
+    title, *rows = aligned(texts, to_right=is_numeric, widest=widest)
+    return [title, "-" * width_of(title), *rows]
 
 
 def _side_by_side(columns: list[list[str]], room: float) -> list[list[list[str]]]:

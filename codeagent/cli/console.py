@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     import rich.console
 
 _LIVE_LINES = 8
-_UNLIMITED_WIDTH = 1_000_000
 
 
 class Exit(IntEnum):
@@ -70,8 +69,9 @@ class Console:
         self.print("Error: ", "bold red", end="")
         self.print(message)
 
-    def note(self, message: str) -> None:
-        self.print(f"Note: {message}", "yellow")
+    def note(self, *messages: str) -> None:
+        for message in messages:
+            self.print(f"Note: {message}", "yellow")
 
     def json(self, data: Any, *, indent: int | None = None) -> None:
         self._write(json.dumps(data, indent=indent) + "\n")  # As ASCII, so every control character is escaped.
@@ -86,24 +86,9 @@ class Console:
         text.rstrip()
         self._rich().print(text, soft_wrap=True)
 
-    def table(self, rows: Iterable[Sequence[str | tuple[str, str]]], *, wrap: bool = False) -> None:
-        """Print aligned columns. With `wrap`, a terminal gets them fitted to its width and in their styles.
-
-        A cell is a text, or a text and its style.
-        """
-        from rich.table import Table
-        from rich.text import Text
-
-        table = Table.grid(padding=(0, 2))
-        for row in rows:
-            cells = [(cell, "") if isinstance(cell, str) else cell for cell in row]
-            table.add_row(*(Text(printable(text).expandtabs(), style, overflow="fold") for text, style in cells))
-        console = self._rich()
-        if wrap and self.is_terminal:
-            console.print(table)
-            return
-        for line in console.render_lines(table, console.options.update_width(_UNLIMITED_WIDTH), pad=False):
-            self.print("".join(segment.text for segment in line).rstrip())
+    def table(self, rows: Iterable[Sequence[str]]) -> None:
+        for row in zip(*map(aligned, zip(*rows, strict=True)), strict=True):
+            self.print("  ".join(row).rstrip())
 
     @contextmanager
     def working(self, label: str) -> Iterator[Callable[[str], None]]:
@@ -147,12 +132,31 @@ class Console:
             raise SystemExit(Exit.PIPE_CLOSED) from None
 
 
-def shortened(text: str, limit: int) -> str:
+def aligned(cells: Iterable[str], *, to_right: bool = False, widest: int | None = None) -> list[str]:
+    """A column's cells, each on one line and all of one width. rich's tables are too slow to import and to fill."""
+    texts = [printable(cell).replace("\n", "\\n").replace("\t", "\\t") for cell in cells]
+    texts = texts if widest is None else [_shortened(text, widest) for text in texts]
+    widths = list(map(width_of, texts))
+    full = max(widths)
+    gaps = (" " * (full - width) for width in widths)
+    return [gap + text if to_right else text + gap for text, gap in zip(texts, gaps, strict=True)]
+
+
+def width_of(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
 def one_line(text: str, limit: int) -> str:
-    return shortened(" ".join(text.split()), limit)
+    return _shortened(" ".join(text.split()), limit)
 
 
 stdout, stderr = Console("stdout"), Console("stderr")

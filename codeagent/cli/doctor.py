@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from codeagent.cli.console import stdout
 from codeagent.core.errors import AgentError, SandboxError
+from codeagent.core.text import printable
 
 if TYPE_CHECKING:
     from codeagent.sandbox import Runtime
@@ -25,8 +28,7 @@ EXTRAS = {
     "otel": ("opentelemetry",),
     "dask": ("dask", "distributed"),
 }
-_MARKS = {True: ("  yes", "green"), False: ("  no ", "yellow")}
-_NAME_WIDTH = 10  # So that the three tables line up.
+_MARGIN = 18  # The column at which the details start.
 _KERNEL = "no host files, network or programs; time, memory, disk and threads are capped"
 
 
@@ -38,10 +40,13 @@ class Finding(NamedTuple):
 
 def doctor() -> None:
     """Show which sandboxes, models and extras work here, and how to get the rest."""
+    from codeagent.models import provider_statuses
+
     sandboxes = [_tried("landlock", _landlock), _tried("docker", _docker), _tried("restricted", _restricted)]
     default = next((finding.name for finding in sandboxes[:2] if finding.works), None)
     _show(f"Sandboxes (the default: {default or 'none'})", sandboxes)
-    _show("Models (no server was contacted)", _models())
+    providers = {each.name: Finding(each.name, each.configured, each.detail) for each in provider_statuses()}
+    _show("Models (no server was contacted)", [_default_model(providers), *providers.values()])
     _show("Extras", [_extra(name, packages) for name, packages in EXTRAS.items()])
     if default is None:
         raise SandboxError("No sandbox that isolates code can run here. Start Docker, or pass --runtime restricted.")
@@ -49,7 +54,11 @@ def doctor() -> None:
 
 def _show(title: str, findings: list[Finding]) -> None:
     stdout.print(title, "bold cyan")
-    stdout.table([(_MARKS[works], name.ljust(_NAME_WIDTH), detail) for name, works, detail in findings], wrap=True)
+    room = max(shutil.get_terminal_size().columns - _MARGIN, 1) if stdout.is_terminal else sys.maxsize
+    for name, works, detail in findings:
+        lines = [part for line in printable(detail).split("\n") for part in textwrap.wrap(line, room)]
+        stdout.print("  yes " if works else "  no  ", "green" if works else "yellow", end="")
+        stdout.print(f"{name:<12}" + f"\n{' ' * _MARGIN}".join(lines))
     stdout.print()
 
 
@@ -100,13 +109,6 @@ def _restricted() -> str:
         "Time, memory and disk are capped" if sys.platform == "linux" else "Time and disk are capped, but not memory"
     )
     return f"Only a language policy, which is weaker than a kernel's confinement. {capped}.\n{libraries}"
-
-
-def _models() -> list[Finding]:
-    from codeagent.models import provider_statuses
-
-    providers = {each.name: Finding(each.name, each.configured, each.detail) for each in provider_statuses()}
-    return [_default_model(providers), *providers.values()]
 
 
 def _default_model(providers: dict[str, Finding]) -> Finding:

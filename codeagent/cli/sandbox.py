@@ -106,8 +106,7 @@ def mcp(
 ) -> None:
     """Serve the sandbox to an MCP client, over stdin and stdout."""
     from codeagent.analysis.source import open_source
-    from codeagent.data import load_inputs
-    from codeagent.data.reading import STDIN
+    from codeagent.data.inputs import STDIN, load_inputs
 
     files = files or []
     if STDIN in files:
@@ -117,7 +116,6 @@ def mcp(
 
     options, chosen = reader.chosen(), sandbox.chosen()
     source, fitted = open_source(partial(load_inputs, files, options), files, chosen)
-    for note in source.inputs.notes:
-        stderr.note(note)
+    stderr.note(*source.inputs.notes)
     with fitted or chosen as sandboxes:
         sandbox_server(sandboxes, source).run("stdio")

@@ -1,8 +1,7 @@
 """Reading and writing table files. pandas is imported at first use."""
 
-from codeagent.data.inputs import Inputs, Origin, load_inputs, reload_inputs
+from codeagent.data.inputs import Inputs, Origin, ReadWarning, load_inputs, read_table, reload_inputs
 from codeagent.data.options import ReadOptions
-from codeagent.data.reading import ReadWarning, read_table
 from codeagent.data.saving import check_destination, check_free, save_new, write_table
 
 __all__ = [

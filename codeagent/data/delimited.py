@@ -99,8 +99,7 @@ def _irregular_grid(text: str, separator: str) -> Grid:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     rows: list[list[str]] = []
     try:
-        for row in reader:
-            rows.append(row)
+        rows.extend(reader)  # After an error, `rows` holds those before it.
     except csv.Error as error:
         raise InputError(
             f"Row {len(rows) + 1} has a stray or unclosed quote ({error}). "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from codeagent.core.jsonable import jsonable, library_of
 
@@ -32,17 +32,20 @@ def is_tabular(value: Any) -> bool:
     return library_of(value) == "pandas" and hasattr(value, "iloc")
 
 
-def narrowed(cells: Any) -> Any:
-    """Give a column of objects the type that they share. pandas alone would round integers beside a missing value."""
+class TextColumn(NamedTuple):
+    texts: list[str]
+    """The column's name, and then its cells."""
+    is_numeric: bool
+
+
+def text_column(name: str, cells: Any) -> TextColumn:
+    # Objects get the type that they share. pandas alone would round integers beside a missing value.
     kind = cells.dropna().infer_objects().dtype.kind
-    return cells.astype("Int64" if kind == "i" else "UInt64") if kind in "iu" else cells.infer_objects()
-
-
-def cell_texts(cells: Any) -> list[str]:
-    texts = cells.astype(str) if cells.dtype.kind == "M" else cells
+    cells = cells.astype("Int64" if kind == "i" else "UInt64") if kind in "iu" else cells.infer_objects()
     spec = _float_format(cells.dropna().tolist()) if cells.dtype.kind == "f" else None
-    pairs = zip(texts, cells.isna(), strict=True)
-    return ["" if missing else format(cell, spec) if spec else str(cell) for cell, missing in pairs]
+    pairs = zip(cells.astype(str) if cells.dtype.kind == "M" else cells, cells.isna(), strict=True)
+    texts = ["" if missing else format(cell, spec) if spec else str(cell) for cell, missing in pairs]
+    return TextColumn([name, *texts], cells.dtype.kind in "iuf")
 
 
 def _float_format(numbers: list[float]) -> str:

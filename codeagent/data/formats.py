@@ -7,7 +7,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,20 +37,39 @@ _NOTES_NAME = re.compile(r"notes?|read ?me|about|info|cover|instructions", re.IG
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 
 
-@dataclass(frozen=True)
-class Contents:
-    """A reader for each table of a file, by its name in the file (None where it has none)."""
+# A function that reads each table of a file, by the table's name (None where it has none).
+_Readers = dict[str | None, Callable[[ReadOptions], Table]]
 
-    readers: dict[str | None, Callable[[ReadOptions], Table]]
-    notes: list[str] = field(default_factory=list)
 
-    def read(self, sheet: str | None, options: ReadOptions) -> Table:
-        with naming(sheet and f"sheet {sheet!r}"):
-            return self.readers[sheet](replace(options, sheet=sheet))
+def read_tables(
+    source: Path | bytes,
+    options: ReadOptions,
+    notes: list[str],
+    *,
+    only_one: bool = False,
+    any_lone_sheet: bool = False,
+) -> Iterator[Table]:
+    """The tables of a file, or the one that `options.sheet` names. Sheets that are left out are added to `notes`.
+
+    A file with one nameless table ignores `sheet`. With `any_lone_sheet`, so does a file with one sheet: a sheet named
+    March may be named April in the next file.
+    """
+    readers = _readers(source, options, notes)
+    names = list(readers)
+    if not names:
+        raise InputError("It holds no table.")
+    if options.sheet is not None and None not in names and not (any_lone_sheet and len(names) == 1):
+        names = [pick_sheet(list(filter(None, names)), options.sheet)]
+    if only_one and len(names) > 1:
+        listed, example = ", ".join(map(repr, names)), spell_option("sheet", names[0] or "")
+        raise InputError(f"It holds several tables: {listed}. Choose one, as in {example}.")
+    for sheet in names:
+        with errors_prefixed(sheet and f"sheet {sheet!r}"):
+            yield readers[sheet](replace(options, sheet=sheet))
 
 
 @contextmanager
-def naming(place: str | None) -> Iterator[None]:
+def errors_prefixed(place: str | None) -> Iterator[None]:
     """Turn a failure to read into an `InputError` that starts with `place`, the file or sheet."""
     prefix = f"{place}: " if place else ""
     try:
@@ -92,20 +111,6 @@ def as_utf8(data: bytes, options: ReadOptions) -> bytes:
     return data if options.encoding is None and data.isascii() else decode(data, options).encode()
 
 
-def open_contents(source: Path | bytes, options: ReadOptions, *, any_lone_sheet: bool = False) -> Contents:
-    """The tables of a file, or the one that `options.sheet` names. A file with one nameless table ignores `sheet`.
-
-    With `any_lone_sheet`, so does a file with one sheet: a sheet named March may be named April in the next file.
-    """
-    contents = _contents(source, options)
-    if not contents.readers:
-        raise InputError("It holds no table.")
-    if options.sheet is None or None in contents.readers or (any_lone_sheet and len(contents.readers) == 1):
-        return contents
-    sheet = pick_sheet(list(filter(None, contents.readers)), options.sheet)
-    return Contents({sheet: contents.readers[sheet]})
-
-
 def pick_sheet(names: list[str], wanted: str) -> str:
     alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
     if not alike:
@@ -113,40 +118,32 @@ def pick_sheet(names: list[str], wanted: str) -> str:
     return wanted if wanted in alike else alike[0]
 
 
-def _contents(source: Path | bytes, options: ReadOptions) -> Contents:
+def _readers(source: Path | bytes, options: ReadOptions, notes: list[str]) -> _Readers:
     kind = format_of(source)
     if kind == "parquet":
-        return Contents({None: lambda chosen: Table(_read_parquet(source), chosen)})
+        return {None: partial(_read_parquet, source)}
     if kind == "sqlite":
-        return Contents({name: partial(_database_table, source, name) for name in table_names(source)})
+        return {name: partial(read_database_table, source, name) for name in table_names(source)}
+    data = source if isinstance(source, bytes) else source.read_bytes()
     if kind == "workbook":
-        return _workbook(_bytes(source), options)
+        return _sheet_readers(data, options, notes)
     if kind == "delimited":
-        return Contents({None: partial(read_delimited, as_utf8(_bytes(source), options))})
-    found = find_records(decode(_bytes(source), options), lines=kind == "jsonl")
-    return Contents({key: partial(read_records, records) for key, records in found.items()})
+        return {None: partial(read_delimited, as_utf8(data, options))}
+    text = decode(data, options)
+    del data  # Free it first, since parsing takes several times the file's size in memory.
+    return {key: partial(read_records, records) for key, records in find_records(text, lines=kind == "jsonl").items()}
 
 
-def _bytes(source: Path | bytes) -> bytes:
-    return source if isinstance(source, bytes) else source.read_bytes()
-
-
-def _workbook(data: bytes, options: ReadOptions) -> Contents:
-    sheets = _read_sheets(data)
+def _sheet_readers(data: bytes, options: ReadOptions, notes: list[str]) -> _Readers:
+    sheets = _open_sheets(data)
     prose = [name for name, sheet in sheets.items() if _is_prose(sheet)]
     if options.sheet is not None or len(prose) == len(sheets):
         prose = []
-
-    def read(name: str, chosen: ReadOptions) -> Table:
-        return read_grid(_sheet_grid(sheets[name]), chosen)
-
-    return Contents(
-        {name: partial(read, name) for name in sheets if name not in prose},
-        [f"Left out the sheet {name!r}, which holds notes." for name in prose],
-    )
+    notes += [f"Left out the sheet {name!r}, which holds notes." for name in prose]
+    return {name: partial(_read_sheet, sheet) for name, sheet in sheets.items() if name not in prose}
 
 
-def _read_sheets(data: bytes) -> dict[str, CalamineSheet]:
+def _open_sheets(data: bytes) -> dict[str, CalamineSheet]:
     """The sheets that hold anything."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
@@ -175,6 +172,10 @@ def _is_prose(sheet: CalamineSheet) -> bool:
     cells = [row[0] for row in sheet.to_python(nrows=50) if row[0] != ""]
     sentences = sum(isinstance(cell, str) and len(cell.split()) > 4 for cell in cells)
     return _NOTES_NAME.fullmatch(sheet.name.strip()) is not None or sentences * 2 > len(cells)
+
+
+def _read_sheet(sheet: CalamineSheet, options: ReadOptions) -> Table:
+    return read_grid(_sheet_grid(sheet), options)
 
 
 def _sheet_grid(sheet: CalamineSheet) -> Grid:
@@ -206,9 +207,9 @@ def _is_whole(cell: Any) -> bool:
     return type(cell) is float and cell.is_integer() and abs(cell) <= EXACT_IN_FLOAT
 
 
-def _read_parquet(source: Path | bytes) -> pd.DataFrame:
+def _read_parquet(source: Path | bytes, options: ReadOptions) -> Table:
     with open_parquet(source) as file:
-        return parquet_frame(file.read())
+        return Table(parquet_frame(file.read()), options)
 
 
 @contextmanager
@@ -249,19 +250,14 @@ def table_names(source: Path | bytes) -> list[str]:
         return [name for (name,) in database.execute(query)]
 
 
-def read_database_table(source: Path | bytes, name: str, limit: int = -1) -> pd.DataFrame:
+def read_database_table(source: Path | bytes, name: str, options: ReadOptions, limit: int = -1) -> Table:
     escaped = name.replace('"', '""')
     with _open_database(source) as database:
         cursor = database.execute(f'SELECT * FROM "{escaped}" LIMIT ?', (limit,))
         names = [column[0] for column in cursor.description]
         columns = list(zip(*cursor.fetchall(), strict=True)) or [()] * len(names)
-    return pd.DataFrame(
-        {name: _database_column(values) for name, values in zip(names, columns, strict=True)}, copy=False
-    )
-
-
-def _database_table(source: Path | bytes, name: str, options: ReadOptions) -> Table:
-    return Table(read_database_table(source, name), options)
+    typed = {name: _database_column(values) for name, values in zip(names, columns, strict=True)}
+    return Table(pd.DataFrame(typed, copy=False), options)
 
 
 def _database_column(values: tuple[Any, ...]) -> Any:

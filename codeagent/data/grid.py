@@ -86,7 +86,8 @@ def read_grid(grid: Grid, options: ReadOptions) -> Table:
     if start and not any(head[start - 1] if start <= len(head) else ()):
         raise InputError(f"Row {start} is empty, so it cannot be the header. Give another --header-row (header_row=).")
     above = max(start - 1 - has_group_names(head, start - 1), 0)
-    notes = [] if options.header_row else _title_notes(head[:above])
+    titles = [] if options.header_row else list(filter(any, head[:above]))
+    notes = [f"Left out {len(titles)} row(s) above the header, from {quoted_row(titles[0])}."] if titles else []
     stop = _table_end(grid, present, start, notes, is_chosen=bool(options.header_row))
     options = replace(options, header_row=start)
     names: Row = column_names(head, start - 1) if start else [None] * len(grid.columns)
@@ -110,11 +111,6 @@ def _present_mask(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray | None:
     if not columns or any(column.null_count == 0 for column in columns):
         return None
     return reduce(pc.or_, map(pc.is_valid, columns))
-
-
-def _title_notes(rows: list[Row]) -> list[str]:
-    titles = [row for row in rows if any(row)]
-    return [f"Left out {len(titles)} row(s) above the header, from {quoted_row(titles[0])}."] if titles else []
 
 
 def _table_end(grid: Grid, present: Sequence[int], start: int, notes: list[str], *, is_chosen: bool) -> int:

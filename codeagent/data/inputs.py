@@ -1,25 +1,41 @@
-"""Files, folders and standard input as the symbols of a sandbox."""
+"""Reading a file as one DataFrame, or files, folders and standard input as the symbols of a sandbox."""
 
 from __future__ import annotations
 
+import builtins
+import keyword
+import re
+import sys
+import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codeagent.core.errors import InputError, needs_extra
-from codeagent.data.names import symbol_name
+from codeagent.core.text import clip
 from codeagent.data.options import FORMATS, ReadOptions
-from codeagent.data.reading import STDIN, as_source
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from codeagent.data.large import LargeFile
 
+STDIN = "-"
 READING_MARK = "  # Worked out anew for each file."
 LARGE_FILE_BYTES = 64_000_000
 MAX_FILES = 200
 _BASE_MEMORY_MB, _COPIES_IN_MEMORY = 512, 5
 _BASE_SECONDS, _MB_PER_SECOND = 30, 4
+_MOST_DESCRIBED = 9000
+_USUAL = "df dt matplotlib mpl np numpy pa pandas pd plt px pyarrow result scipy seaborn sklearn sm smf sns sp stats"
+_RESERVED = frozenset((*_USUAL.split(), *keyword.kwlist, *dir(builtins), *sys.stdlib_module_names, "exit", "quit"))
+
+
+class ReadWarning(UserWarning):
+    """Rows were left out of a table, or a column that looks like numbers or dates stayed text."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +106,23 @@ class _Found:
     large: LargeFile | None = None
 
 
+def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, JSON, JSON Lines or SQLite file. `options` are the fields of `ReadOptions`.
+
+    Raises `InputError` where the file has more than one reading, naming the option that settles it.
+    """
+    chosen = ReadOptions(**options)
+    notes: list[str] = []
+    with needs_extra("data", "Reading a table"):
+        from codeagent.data.formats import errors_prefixed, read_tables
+
+        with errors_prefixed(str(path)):
+            [table] = read_tables(_as_source(path), chosen, notes, only_one=True)
+    for note in notes + table.notes:
+        warnings.warn(f"{path}: {note}", ReadWarning, stacklevel=2)
+    return table.frame
+
+
 def load_inputs(sources: Iterable[str | Path], options: ReadOptions | None = None) -> Inputs:
     """Every table of every source (a file, a folder, or "-" for standard input), each under a name of its own."""
     inputs = Inputs()
@@ -106,7 +139,7 @@ def reload_inputs(
     """Read new files under the names of earlier ones, and with their options, except for those set in `options`."""
     inputs = Inputs()
     files = _pair(list(dict.fromkeys(origin.file for origin in origins.values())), _files(sources, inputs.notes))
-    piped = as_source(STDIN) if STDIN in files.values() else None
+    piped = _as_source(STDIN) if STDIN in files.values() else None
     for name, origin in origins.items():
         alone = sum(other.file == origin.file for other in origins.values()) == 1
         chosen = ReadOptions(**origin.options.to_dict() | (options.to_dict() if options else {}))
@@ -166,25 +199,31 @@ def _load(
 ) -> Iterator[_Found]:
     """`as_path=None` lets the file's size decide."""
     with needs_extra("data", "Reading a table"):
-        from codeagent.data.formats import format_of, naming, open_contents
-        from codeagent.data.large import parquet_bytes, plan_reading
+        from codeagent.data.formats import errors_prefixed, format_of, read_tables
+        from codeagent.data.large import plan_reading
 
         place = "standard input" if file == STDIN else file
-        with naming(place):
-            source = piped if piped and file == STDIN else as_source(file)
-            if isinstance(source, Path) and as_path is not False:
-                size = parquet_bytes(source) if format_of(source) == "parquet" else source.stat().st_size
-                if (as_path or size > LARGE_FILE_BYTES) and (large := plan_reading(source, options)):
-                    yield _Found(Origin(file, large.options, as_path=True), source.resolve(), [], large)
-                    return
+        with errors_prefixed(place):
+            source = piped if piped and file == STDIN else _as_source(file)
+            limit = -1 if as_path else LARGE_FILE_BYTES
+            if isinstance(source, Path) and as_path is not False and (large := plan_reading(source, options, limit)):
+                yield _Found(Origin(file, large.options, as_path=True), source.resolve(), [], large)
+                return
             if as_path and format_of(source) == "sqlite":
                 raise InputError("It must be a file with no pending log, like the large database that it replaces.")
-            contents = open_contents(source, options, any_lone_sheet=any_lone_sheet)
-            for sheet in contents.readers:
-                table = contents.read(sheet, options)
-                notes = [f"{place}: {note}" for note in contents.notes]
-                notes += [f"{place}{f' ({sheet})' if sheet else ''}: {note}" for note in table.notes]
+            left_out: list[str] = []
+            for table in read_tables(source, options, left_out, any_lone_sheet=any_lone_sheet):
+                sheet = f" ({table.options.sheet})" if table.options.sheet else ""
+                notes = [f"{place}: {note}" for note in left_out] + [f"{place}{sheet}: {note}" for note in table.notes]
                 yield _Found(Origin(file, table.options), table.frame, notes)
+
+
+def _as_source(file: str | Path) -> Path | bytes:
+    """The file's path; or the bytes of standard input or a pipe, since those can be read only once."""
+    if file == STDIN:
+        return sys.stdin.buffer.read()
+    path = Path(file).expanduser()
+    return path.read_bytes() if path.is_fifo() else path
 
 
 def _name(origin: Origin, origins: list[Origin], inputs: Inputs) -> str:
@@ -193,7 +232,21 @@ def _name(origin: Origin, origins: list[Origin], inputs: Inputs) -> str:
     stem, sheet = "stdin" if origin.file == STDIN else Path(origin.file).stem, origin.options.sheet
     files = [other.file for other in origins]
     label = stem if files.count(origin.file) == 1 else str(sheet) if len(set(files)) == 1 else f"{stem} {sheet}"
-    return symbol_name(f"{label} path" if origin.as_path else label, {*inputs.symbols, *inputs.read_as.values()})
+    return _free_name(f"{label} path" if origin.as_path else label, inputs)
+
+
+def _free_name(label: str, inputs: Inputs) -> str:
+    """A variable name that is not in use: `Q1 Sales (final)` becomes `q1_sales_final`."""
+    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", label).casefold())
+    letters = unicodedata.normalize("NFKC", letters)  # As Python does to the identifiers in code.
+    words = "".join(letter if f"a{letter}".isidentifier() else " " for letter in letters.replace("_", " ")).split()
+    name = "_".join(words)[:48].rstrip("_") or "table"
+    if not name.isidentifier():
+        name = f"table_{name}"
+    if name in _RESERVED:
+        name += "_table"
+    taken = {*inputs.symbols, *inputs.read_as.values()}
+    return next(free for number in count(1) if (free := f"{name}_{number}" if number > 1 else name) not in taken)
 
 
 def _add(inputs: Inputs, name: str, found: _Found, *, was_path: bool = False) -> None:
@@ -206,13 +259,19 @@ def _add(inputs: Inputs, name: str, found: _Found, *, was_path: bool = False) ->
         for column, kind in frame.dtypes.items()
     }
     if found.large or was_path:
-        from codeagent.data.large import LargeFile
-
         # If pandas would misread the file that replaces a large one, the symbol holds the table instead of a path.
         inputs.read_code[name] = found.large.code(name) if found.large else name
         lone_name = "df" if None in frames else "database"
-        taken = {*inputs.symbols, *inputs.read_as.values()}
-        inputs.read_as[name] = lone_name if name == "data_path" else symbol_name(name.removesuffix("_path"), taken)
-        large = found.large or LargeFile(frames, str, found.origin.options, 0)
-        inputs.descriptions[name] = large.describe(inputs.read_as[name])
+        inputs.read_as[name] = lone_name if name == "data_path" else _free_name(name.removesuffix("_path"), inputs)
+        inputs.descriptions[name] = _description(inputs.read_as[name], frames)
     inputs.bytes_in_memory += found.large.bytes_in_memory if found.large else int(found.value.memory_usage().sum())
+
+
+def _description(name: str, frames: dict[str | None, pd.DataFrame]) -> str:
+    """For a prompt: names and types, and no cell values."""
+    kind = "pandas DataFrame" if None in frames else f"SQLite database: use pd.read_sql(query, {name})"
+    lines = [f"`{name}` is already loaded. It is a large {kind}."]
+    for table, frame in frames.items():
+        columns = ", ".join(f"{column!r}: {kind}" for column, kind in frame.dtypes.items())
+        lines.append(f"Columns{f' of table {table!r}' if table else ''}: {clip(columns, _MOST_DESCRIBED // 2)}")
+    return clip("\n".join(lines), _MOST_DESCRIBED)

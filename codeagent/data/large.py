@@ -22,7 +22,6 @@ import pandas as pd
 import pyarrow as pa
 
 from codeagent.core.errors import InputError
-from codeagent.core.text import clip
 from codeagent.data.cells import EXACT_IN_FLOAT, MISSING, MISSING_IN_TEXT, everywhere, matches, text_array
 from codeagent.data.delimited import read_delimited
 from codeagent.data.formats import (
@@ -41,7 +40,6 @@ from codeagent.data.options import ReadOptions
 
 _SAMPLE_ROWS, _LARGEST_SAMPLE = 2_000, 2**26
 _JSON_PARSING_OVERHEAD = 4
-_MOST_DESCRIBED = 9000
 
 _HEAD_BYTES, _WINDOW_BYTES, _WINDOWS, _BLOCK_BYTES = 2**19, 2**14, 32, 2**22
 _BLOCKS_AHEAD = 8
@@ -56,21 +54,12 @@ _SPACES = r"\x00-\x20\x85\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205
 
 @dataclass(frozen=True)
 class LargeFile:
-    samples: dict[str | None, pd.DataFrame]
+    samples: dict[Any, pd.DataFrame]
     """The first rows of each table, by name. The name is None except in a database."""
     code: Callable[[str], str]
     """The expression that reads it, given the name of its path."""
     options: ReadOptions
     bytes_in_memory: int
-
-    def describe(self, name: str) -> str:
-        """For a prompt: names and types, and no cell values."""
-        kind = "pandas DataFrame" if None in self.samples else f"SQLite database: use pd.read_sql(query, {name})"
-        lines = [f"`{name}` is already loaded. It is a large {kind}."]
-        for table, sample in self.samples.items():
-            columns = ", ".join(f"{column!r}: {kind}" for column, kind in sample.dtypes.items())
-            lines.append(f"Columns{f' of table {table!r}' if table else ''}: {clip(columns, _MOST_DESCRIBED // 2)}")
-        return clip("\n".join(lines), _MOST_DESCRIBED)
 
 
 @dataclass(frozen=True)
@@ -118,27 +107,20 @@ class _Plan:
         return self.call == other.call and self.frame.dtypes.equals(other.frame.dtypes)
 
 
-def plan_reading(path: Path, options: ReadOptions) -> LargeFile | None:
-    """How the sandbox can read the file. None if no single call gives what `read_table` would."""
-    planners: dict[str, Callable[[Path, ReadOptions], LargeFile | None]] = {
-        "delimited": partial(_plan_text, delimited=True),
-        "jsonl": partial(_plan_text, delimited=False),
-        "parquet": _plan_parquet,
-        "sqlite": _plan_database,
-    }
-    planner = planners.get(format_of(path))
-    try:
-        return planner(path, options) if planner else None
-    except (InputError, UnicodeError):
-        return None  # Reading the whole file may succeed, and otherwise its error has the right row number.
+def plan_reading(path: Path, options: ReadOptions, above_bytes: int) -> LargeFile | None:
+    """How the sandbox can read the file. None if it is small, or if no single call gives what `read_table` would."""
+    kind = format_of(path)
+    # After an error, reading the whole file may succeed, and otherwise its error has the right row number.
+    with suppress(InputError, UnicodeError):
+        if kind == "parquet":  # Its size in memory counts, which can be a hundred times its size on disk.
+            large = _plan_parquet(path, options)
+            return large if large.bytes_in_memory > above_bytes else None
+        if kind in ("sqlite", "delimited", "jsonl") and path.stat().st_size > above_bytes:
+            return _plan_database(path, options) if kind == "sqlite" else _plan_text(path, options, kind == "delimited")
+    return None
 
 
-def parquet_bytes(path: Path) -> int:
-    """The table's size in memory, which can be a hundred times its size on disk."""
-    return _plan_parquet(path, ReadOptions()).bytes_in_memory
-
-
-def _plan_text(path: Path, options: ReadOptions, *, delimited: bool) -> LargeFile | None:
+def _plan_text(path: Path, options: ReadOptions, delimited: bool) -> LargeFile | None:
     """Plan from a sample. A block of rows that needs another call joins the sample, and the check starts again."""
     plan_for = partial(_plan_delimited_sample if delimited else _plan_jsonl_sample, options=options)
     head, rest = _sample_of(path, quoted_lines=delimited)
@@ -239,7 +221,7 @@ def _plan_database(path: Path, options: ReadOptions) -> LargeFile | None:
     def code(name: str) -> str:
         return f'sqlite3.connect({name}.as_uri() + "?mode=ro&immutable=1", uri=True)'
 
-    samples: dict[str | None, pd.DataFrame] = {name: read_database_table(path, name, _SAMPLE_ROWS) for name in names}
+    samples = {name: read_database_table(path, name, options, _SAMPLE_ROWS).frame for name in names}
     return LargeFile(samples, code, replace(options, sheet=options.sheet and names[0]), path.stat().st_size * 2)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -68,21 +69,15 @@ def _write_atomically(data: bytes, folder: Path, names: Iterable[str], *, overwr
             draft.write_bytes(data)
             for name in names:
                 path = folder / name
-                if overwrite or _claim(path):
+                with suppress(FileExistsError):
+                    if not overwrite:
+                        path.touch(exist_ok=False)
                     return draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write to {path} ({error.strerror}).") from error
     raise _exists(path)
-
-
-def _claim(path: Path) -> bool:
-    try:
-        path.touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
 
 
 def _exists(path: Path) -> InputError:

@@ -88,9 +88,9 @@ class CodeResult(Account, Generic[T]):
         return save_report(self, path)
 
     def _repr_html_(self) -> str:
-        from codeagent.agents.code.report import notebook_html
+        from codeagent.agents.code.report import report_html
 
-        return notebook_html(self)
+        return report_html(self, standalone=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, Literal
 
 from codeagent.core.errors import InputError
 from codeagent.core.execution import Artifact
-from codeagent.core.jsonable import library_of
+from codeagent.core.jsonable import jsonable, library_of
 from codeagent.core.records import field_values, is_record
-from codeagent.core.text import clip
-from codeagent.data.display import cell_texts, is_tabular, narrowed, plain_text
+from codeagent.data.display import TextColumn, is_tabular, plain_text, text_column
 
-MOST_ROWS, MOST_COLUMNS, MOST_OF_A_CELL, MOST_PARTS = 200, 40, 300, 12
-MOST_FIGURES, MOST_FIGURE_BYTES, MOST_NAMES = 20, 10_000_000, 50
+MOST_ROWS, MOST_COLUMNS, MOST_PARTS = 200, 40, 12
+MOST_FIGURES, MOST_FIGURE_BYTES = 20, 10_000_000
 _MOST_PIXELS = 25_000_000
 _LONGEST_HEADLINE, _LONGEST_SIDE = 60, 2000
 _MOST_OF_AN_ARRAY = 1000  # Past this, NumPy itself writes only the ends.
@@ -26,13 +23,12 @@ _MOST_OF_AN_ARRAY = 1000  # Past this, NumPy itself writes only the ends.
 
 @dataclass(frozen=True)
 class Block:
-    """`text` is a picture's address. The first of a table's `rows` names the columns."""
+    """`text` is a picture's address. `left_out` says how many rows and columns are not shown."""
 
     kind: Literal["headline", "text", "table", "picture"]
     title: str = ""
     text: str = ""
-    rows: list[tuple[str, ...]] = field(default_factory=list)
-    numeric: list[bool] = field(default_factory=list)
+    columns: Sequence[TextColumn] = ()
     left_out: str = ""
 
 
@@ -52,7 +48,9 @@ def _fields_of(value: Any) -> Any:
 
 def _block(value: Any, title: str = "") -> Block:
     if library_of(value) == "PIL":
-        return Block("picture", title, _picture(value))
+        from codeagent.agents.images.pixels import as_shown
+
+        return Block("picture", title, _data_uri(as_shown(value, _LONGEST_SIDE)))
     if is_tabular(value) and find_spec("pandas"):
         return _table(value, title)
     if isinstance(value, Mapping) and value:
@@ -72,32 +70,20 @@ def _text(value: Any) -> str:
         return f"This {type(value).__name__} is too long to write out."
 
 
-def _picture(image: Any) -> str:
-    from codeagent.agents.images.pixels import as_shown
-
-    as_shown(image, _LONGEST_SIDE).save(png := io.BytesIO(), "PNG")
-    return data_uri(png.getvalue())
-
-
 def _table(value: Any, title: str) -> Block:
     from codeagent.data.encoders import as_frame
 
     frame = as_frame(value[:MOST_ROWS] if isinstance(value, list) else value.head(MOST_ROWS))
-    columns = {name: narrowed(cells) for name, cells in frame.iloc[:, :MOST_COLUMNS].items()}
-    rows = [tuple(columns), *zip(*map(cell_texts, columns.values()), strict=True)]
-    numeric = [cells.dtype.kind in "iuf" for cells in columns.values()]
-    return Block("table", title, "", _clipped(rows), numeric, _left_out(len(value), frame.shape[1]))
+    columns = [text_column(name, cells) for name, cells in frame.iloc[:, :MOST_COLUMNS].items()]
+    return Block("table", title, columns=columns, left_out=_left_out(len(value), frame.shape[1]))
 
 
 def _pairs(value: Mapping[Any, Any], title: str) -> Block:
     shown = dict(islice(value.items(), MOST_ROWS))
-    rows = [("key", "value"), *((str(key), _text(item)) for key, item in shown.items())]
-    numeric = [False, all(isinstance(item, int | float) for item in shown.values())]
-    return Block("table", title, "", _clipped(rows), numeric, _left_out(len(value), 2))
-
-
-def _clipped(rows: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    return [tuple(clip(cell, MOST_OF_A_CELL) for cell in row) for row in rows]
+    is_numeric = all(isinstance(item, int | float) for item in shown.values())
+    keys, values = ["key", *map(str, shown)], ["value", *map(_text, shown.values())]
+    columns = [TextColumn(keys, False), TextColumn(values, is_numeric)]
+    return Block("table", title, columns=columns, left_out=_left_out(len(value), 2))
 
 
 def _left_out(rows: int, columns: int) -> str:
@@ -105,31 +91,22 @@ def _left_out(rows: int, columns: int) -> str:
     return " and ".join(f"{size - most:,} of {size:,} {name}" for name, (size, most) in sizes.items() if size > most)
 
 
-@dataclass
-class SortedArtifacts:
-    """Figures are addresses by name. `unnamed` counts the files past those that are `listed`."""
-
-    figures: dict[str, str] = field(default_factory=dict)
-    listed: list[Artifact] = field(default_factory=list)
-    unnamed: int = 0
-
-
-def sort_artifacts(artifacts: Sequence[Artifact]) -> SortedArtifacts:
-    """Only a PNG goes into a report: any other kind may carry markup or a script."""
-    found, room = SortedArtifacts(), MOST_FIGURE_BYTES
+def figures_and_files(artifacts: Sequence[Artifact]) -> tuple[dict[str, str], list[Artifact]]:
+    """The figures' addresses by name, and the other files. Only a PNG is a figure: other kinds may carry a script."""
+    figures: dict[str, str] = {}
+    files, room = [], MOST_FIGURE_BYTES
     for artifact in artifacts:
-        if len(found.figures) < MOST_FIGURES and len(artifact.data) <= room and _is_png(artifact):
-            found.figures[artifact.name] = data_uri(artifact.data)
+        if len(figures) < MOST_FIGURES and len(artifact.data) <= room and _is_png(artifact):
+            figures[artifact.name] = _data_uri(artifact.data)
             room -= len(artifact.data)
-        elif len(found.listed) < MOST_NAMES:
-            found.listed.append(artifact)
         else:
-            found.unnamed += 1
-    return found
+            files.append(artifact)
+    return figures, files
 
 
-def data_uri(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def _data_uri(picture: Any) -> str:
+    """The address of an image, or of a PNG's bytes."""
+    return f"data:image/png;base64,{jsonable(picture)}"
 
 
 def _is_png(artifact: Artifact) -> bool:
