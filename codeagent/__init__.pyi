@@ -8,11 +8,11 @@ from .agents.code.result import CodeFailed as CodeFailed
 from .agents.code.result import CodeResult as CodeResult
 from .agents.code.settings import CodeRequest as CodeRequest
 from .agents.describer import Describer as Describer
-from .agents.images.generation import ImageGenerationAgent as ImageGenerationAgent
+from .agents.images.drawing import ImageGenerationAgent as ImageGenerationAgent
+from .agents.images.drawing import ImageProcessingAgent as ImageProcessingAgent
 from .agents.images.input import ImageAndText as ImageAndText
+from .agents.images.input import ImageResponse as ImageResponse
 from .agents.images.parsed import ParsedImageAgent as ParsedImageAgent
-from .agents.images.processing import ImageProcessingAgent as ImageProcessingAgent
-from .agents.images.response import ImageResponse as ImageResponse
 from .agents.parsed import ParsedAgent as ParsedAgent
 from .agents.parsed import ParsedResponse as ParsedResponse
 from .agents.proxy.agent import ProxyAgent as ProxyAgent

@@ -95,7 +95,7 @@ def _ask_approval(request: AskApproval) -> bool:
 
 def _deliver(agent: BaseAgent[Any, Any], result: Any, folder: Path, as_json: bool) -> None:
     from codeagent.agents.code.result import CodeResult
-    from codeagent.agents.images.response import ImageResponse
+    from codeagent.agents.images.input import ImageResponse
     from codeagent.agents.parsed import BaseParsedAgent
     from codeagent.cli.answers import deliver
     from codeagent.core.jsonable import jsonable

@@ -217,7 +217,7 @@ class ImageProcessingFile(AgentFile):
     image_model: ModelName | None = None
 
     def make(self, document: Document, options: dict[str, Any]) -> Any:
-        from codeagent.agents.images.processing import ImageProcessingAgent
+        from codeagent.agents.images.drawing import ImageProcessingAgent
 
         return ImageProcessingAgent(**options)
 
@@ -231,7 +231,7 @@ class ImageGenerationFile(AgentFile):
     height: Size = 1024
 
     def make(self, document: Document, options: dict[str, Any]) -> Any:
-        from codeagent.agents.images.generation import ImageGenerationAgent
+        from codeagent.agents.images.drawing import ImageGenerationAgent
 
         return ImageGenerationAgent(width=self.width, height=self.height, **options)
 

@@ -70,7 +70,7 @@ def _in_turn(model: Model, run: Run, attempt: Callable[[CallOptions], Steps[T]])
     slot = model.gate.request_slot()
     try:
         if slot and not slot.done():
-            yield from _wait_for_slot(slot, run)
+            yield from wait_for_slot(slot, run)
         delay = model.gate.reserve_start(within=run.budget.seconds_left())
         if delay is None:
             raise run.budget.out_of_time()
@@ -82,7 +82,7 @@ def _in_turn(model: Model, run: Run, attempt: Callable[[CallOptions], Steps[T]])
             model.gate.release(slot)
 
 
-def _wait_for_slot(slot: Future[None], run: Run) -> Steps[None]:
+def wait_for_slot(slot: Future[None], run: Run) -> Steps[None]:
     seconds = run.budget.seconds_left()
 
     def blocking() -> None:

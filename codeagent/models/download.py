@@ -27,7 +27,7 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 def send(request: HttpRequest, receiver: Receiver[T], options: CallOptions) -> Io[T]:
-    """An exchange that has one result."""
+    """Send a request whose receiver gives one result."""
 
     async def awaitable() -> T:
         return [result async for result in exchange_async(request, receiver, options)].pop()
@@ -85,7 +85,7 @@ def _route(address: Address, server: Address) -> Address:
             f"leads to {address.origin}, a private address other than {server.origin}. "
             'Have the server reply with base64: extra_body={"response_format": "b64_json"}'
         )
-    # A second look-up could give another answer. Over https, the certificate ties the connection to the name.
+    # Connect to the IP that was checked, as a second look-up could differ. Over https, the certificate guards that.
     return address if address.scheme == "https" else replace(address, host=ips[0])
 
 

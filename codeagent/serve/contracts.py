@@ -16,9 +16,8 @@ from codeagent.agents.chat import ChatAgent
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.attempts import CodeStatus
 from codeagent.agents.code.result import CodeResult
-from codeagent.agents.images.generation import ImageGenerationAgent
+from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText, ImageInputAgent
-from codeagent.agents.images.processing import ImageProcessingAgent
 from codeagent.agents.parsed import BaseParsedAgent
 from codeagent.agents.proxy.method import Arguments, Method
 from codeagent.agents.proxy.method_agents import MethodAgent
@@ -132,12 +131,8 @@ class MethodContract:
         self.reply, self._dump = _typed(method.output)
 
     async def call_for(self, request: ClientMessage, scope: str) -> Call:
-        parameters = self._method.parameters
         # `Arguments` are not validated again, so the user's validators run once.
-        arguments = Arguments(parameters.arguments_in(request))
-        for name, each in parameters.visible.parameters.items():
-            if arguments[name] is each.default and self._method.signature.parameters[name].default is ...:
-                del arguments[name]
+        arguments = Arguments.of(self._method.parameters.arguments_in(request))
         agent = self._agents_for(scope)[self._method.name]
         return Call(agent, arguments, lambda response, _: self._dump(response.unwrap()), scope)
 

@@ -1,7 +1,6 @@
 """Test your agents with no key and no network."""
 
-from codeagent.testing.images import ScriptedImageModel
 from codeagent.testing.recorded import RecordedModel
-from codeagent.testing.scripted import ScriptedModel, calls
+from codeagent.testing.scripted import ScriptedImageModel, ScriptedModel, calls
 
 __all__ = ["RecordedModel", "ScriptedImageModel", "ScriptedModel", "calls"]

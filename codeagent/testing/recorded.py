@@ -78,14 +78,16 @@ class RecordedModel(WholeReplyModel):
         if reply.usage.cost is None:
             reply = replace(reply, usage=replace(reply.usage, cost=self._real.cost(reply.usage)))
         with _lock:
-            self._recording.exchanges.append(_Exchange(request=_digest(request), asked=_asked(request), reply=reply))
+            self._recording.exchanges.append(
+                _Exchange(request=_request_key(request), asked=_asked(request), reply=reply)
+            )
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.write_text(json.dumps(self._recording.model_dump(mode="json"), indent=2) + "\n")
         return reply
 
     def _find(self, request: ModelRequest) -> Reply:
         """Find a reply by its request, so that parallel calls replay. Equal requests get their replies in turn."""
-        key = _digest(request)
+        key = _request_key(request)
         replies = [each.reply for each in self._recording.exchanges if each.request == key]
         with _lock:
             turn = self._served[key]
@@ -107,7 +109,7 @@ def _read(path: Path) -> _Recording:
         ) from None
 
 
-def _digest(request: ModelRequest) -> str:
+def _request_key(request: ModelRequest) -> str:
     return json_digest(_REQUEST.dump_python(request, mode="json", exclude_defaults=True))
 
 

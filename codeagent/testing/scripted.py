@@ -1,17 +1,23 @@
-"""A model that gives the replies that a test wrote for it."""
+"""Models that give the replies and images that a test chose for them."""
 
 from __future__ import annotations
 
+import io
 import json
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from codeagent.core.actions import Steps
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.gate import CallPolicy
 from codeagent.core.messages import Message, Reasoning, ToolCall
 from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
 from codeagent.core.usage import Usage
+from codeagent.models.images import Drawing, ImageModel, ImageRequest
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -85,3 +91,43 @@ def _in_pieces(reply: Reply) -> Generator[Delta | Reply, None, None]:
 
 def _tokens(messages: Iterable[Message]) -> int:
     return sum(len(message.text) // CHARACTERS_PER_TOKEN + 1 for message in messages)
+
+
+class ScriptedImageModel(ImageModel):
+    """Answers with `images` in order, and keeps what it was asked in `requests`.
+
+    Each is a PIL image, a file's bytes, the name of a colour to fill the image with, or an exception to raise.
+    """
+
+    provider = "scripted"
+    name = "image-model"
+    policy = CallPolicy(backoff=0)
+
+    def __init__(
+        self,
+        images: Iterable[PIL.Image.Image | bytes | str | Exception],
+        *,
+        max_prompt_length: int = ImageModel.max_prompt_length,
+    ) -> None:
+        self.max_prompt_length = max_prompt_length
+        self.requests: list[ImageRequest] = []
+        self._script = deque([images] if isinstance(images, str) else images)
+
+    def draw(self, request: ImageRequest, options: CallOptions) -> Steps[Drawing]:
+        import PIL.Image
+
+        yield from ()
+        self.requests.append(request)
+        if not self._script:
+            raise ConfigurationError(
+                f"The ScriptedImageModel has no image left for request {len(self.requests)}. Add one to its list."
+            )
+        image = self._script.popleft()
+        if isinstance(image, Exception):
+            raise image
+        if isinstance(image, bytes):
+            return Drawing(image)
+        if isinstance(image, str):
+            image = PIL.Image.new("RGB", request.size or (1024, 1024), image)
+        image.save(file := io.BytesIO(), "png")
+        return Drawing(file.getvalue())

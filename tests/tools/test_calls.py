@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from codeagent import ChatAgent, ErrorCode, Limits, Message, ParsedAgent, RunContext, ToolError, tool
-from codeagent.agents.images.response import ImageResponse
+from codeagent.agents.images.input import ImageResponse
 from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import ToolCall
 from codeagent.testing import ScriptedModel, calls

@@ -16,7 +16,7 @@ from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.settings import CodeSettings
 from codeagent.agents.code.workspace import Workspace
 from codeagent.agents.dialogue import require_whole
-from codeagent.agents.images.figures import figure_parts
+from codeagent.agents.images.encoding import figure_parts
 from codeagent.agents.symbol_descriptions import row_counts
 from codeagent.core.effects import AskApproval, CallModel, Compute, Emit, Flow
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, NoAnswer, ParseError

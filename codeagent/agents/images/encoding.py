@@ -1,4 +1,4 @@
-"""From a caller's image to the `Image` part that a model is sent."""
+"""From a caller's image, or a figure that code drew, to the `Image` part that a model is sent."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from codeagent.core.errors import InputError
-from codeagent.core.messages import Image, Message
+from codeagent.core.execution import Artifact
+from codeagent.core.messages import Image, Message, Part, Text
+from codeagent.core.model import Model
+from codeagent.core.text import clip
 from codeagent.models import DEFAULT_IMAGE_LIMITS, ImageLimits
 
 if TYPE_CHECKING:
@@ -22,10 +25,13 @@ if TYPE_CHECKING:
 ImageSource: TypeAlias = "PIL.Image.Image | bytes | Path"
 
 BYTES_PER_REQUEST = 15_000_000  # As base64 this is 20 MB, which every vendor takes.
+MOST_FIGURES_PER_STEP = 4
+MOST_FIGURES_PER_CONVERSATION = 12
+MOST_FIGURE_PIXELS = 16_000_000
 
 
 def is_pil_image(value: object) -> TypeGuard[PIL.Image.Image]:
-    """Without loading Pillow: if nobody has, there is no such image."""
+    """This does not import Pillow: no value can be a PIL image before Pillow is imported."""
     return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
@@ -34,13 +40,13 @@ def image_parts(messages: Sequence[Message]) -> list[Image]:
 
 
 def strictest_limits(models: Iterable[object]) -> ImageLimits:
-    """What all of these models take, such as `run.models.values()`."""
+    """The limits that satisfy all of these models."""
     each = [astuple(getattr(model, "image_limits", DEFAULT_IMAGE_LIMITS)) for model in models]
     return ImageLimits(*map(min, zip(*each, strict=True)))
 
 
 def encode_images(sources: Sequence[ImageSource], limits: ImageLimits) -> list[Image]:
-    """The images of one request, which share its size."""
+    """Encode the images of one request, each within an equal share of the request's size limit."""
     if len(sources) > limits.max_count:
         raise InputError(
             f"The model takes {limits.max_count} images at most, not {len(sources)}. Send fewer at a time."
@@ -88,3 +94,26 @@ class _CappedFile(io.BytesIO):
         if self.tell() > self._most_bytes:
             raise _Full
         return count
+
+
+def figure_parts(artifacts: Sequence[Artifact], earlier: Sequence[Message], models: Iterable[Model]) -> list[Part]:
+    """The PNG figures that code drew, each after its name, and a note about those that are left out."""
+    figures = [artifact for artifact in artifacts if artifact.media_type == "image/png"]
+    limits = strictest_limits(models)
+    limits = replace(limits, max_bytes=min(limits.max_bytes, BYTES_PER_REQUEST // MOST_FIGURES_PER_CONVERSATION))
+    room = min(limits.max_count, MOST_FIGURES_PER_CONVERSATION) - len(image_parts(earlier))
+    shown = figures[: max(min(room, MOST_FIGURES_PER_STEP), 0)]
+    parts = [part for figure in shown for part in _labelled(figure, limits)]
+    if len(shown) < len(figures):
+        parts.append(Text(f"\n\n{len(figures) - len(shown)} more figures were drawn, too many to show."))
+    return parts
+
+
+def _labelled(figure: Artifact, limits: ImageLimits) -> list[Part]:
+    from codeagent.agents.images.pixels import untrusted_png
+
+    name = clip(figure.name, 100)
+    try:
+        return [Text(f"\n\n{name}:"), encode_image(untrusted_png(figure.data, MOST_FIGURE_PIXELS), limits)]
+    except InputError as error:
+        return [Text(f"\n\n{name} is not shown. {error.message}")]

@@ -1,18 +1,26 @@
-"""The input of the agents that look at images."""
+"""What the image agents take and give, and the base of those that look at images."""
 
 from __future__ import annotations
 
 import base64
+import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.images.encoding import ImageSource, encode_images, is_pil_image, strictest_limits
 from codeagent.core.errors import InputError
+from codeagent.core.jsonable import is_for_a_model
 from codeagent.core.messages import Image, Message, Part, Text
 from codeagent.core.run import Run
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+    from codeagent.models.images import Size
 
 R = TypeVar("R")
 
@@ -28,7 +36,7 @@ class ImageAndText:
         if not isinstance(self.text, str):
             raise InputError(f"ImageAndText takes the text first, then the image; got a {type(self.text).__name__}.")
         if isinstance(self.image, str):
-            # Or text from a stranger could have any file on this machine sent to the model.
+            # If a str named a file, untrusted text could have any file on this machine sent to the model.
             raise InputError("An image cannot be a str. For a file, pass Path(...); for a URL or base64, its bytes.")
         if not (self.image is None or isinstance(self.image, bytes | Path) or is_pil_image(self.image)):
             raise InputError(f"An image is a PIL image, bytes or a Path, not a {type(self.image).__name__}.")
@@ -48,7 +56,16 @@ class ImageInputAgent(BaseAgent[ImageInput, R]):
     opens_slowly = True
 
     def input_messages(self, input: ImageInput, run: Run) -> list[Message]:
-        return [_to_message(input, run)]
+        images = iter(encode_images(images_in(input), strictest_limits(run.models.values())))
+        parts: list[Part] = []
+        for item in _items(input):
+            if item.image is not None:
+                parts.append(next(images))
+            if item.text:
+                parts.append(Text(item.text))
+        if not parts:
+            raise InputError("The input has neither text nor an image. Give ImageAndText(text, image).")
+        return [Message.user(*parts)]
 
     def input_from(self, messages: list[Message]) -> list[ImageAndText]:
         """A store keeps the images only as they were sent."""
@@ -64,22 +81,58 @@ def images_in(input: ImageInput) -> list[ImageSource]:
     return [item.image for item in _items(input) if item.image is not None]
 
 
-def _to_message(input: ImageInput, run: Run) -> Message:
-    images = iter(encode_images(images_in(input), strictest_limits(run.models.values())))
-    parts: list[Part] = []
-    for item in _items(input):
-        if item.image is not None:
-            parts.append(next(images))
-        if item.text:
-            parts.append(Text(item.text))
-    if not parts:
-        raise InputError("The input has neither text nor an image. Give ImageAndText(text, image).")
-    return Message.user(*parts)
-
-
 def _items(input: object) -> list[ImageAndText]:
     items: Sequence[Any] = input if isinstance(input, list | tuple) else [input]
     for item in items:
         if not isinstance(item, ImageAndText | str):
             raise InputError(f"The input holds a {type(item).__name__}. Give ImageAndText(text, image), or a list.")
     return [ImageAndText(item) if isinstance(item, str) else item for item in items]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image agent's answer as a tool's result. Code gets the image, and a model is told only its size."""
+
+    text: str
+    generated: bool
+    image: PIL.Image.Image | None
+
+    def to_dict(self) -> dict[str, Any]:
+        size = self.image and f"{self.image.width} x {self.image.height} pixels, not shown"
+        return {"text": self.text, "generated": self.generated, "image": size}
+
+
+@dataclass(frozen=True)
+class ImageResponse:
+    """`generated` tells whether a model made `image`, or it is the caller's own."""
+
+    text: str
+    generated: bool
+    _source: PIL.Image.Image | bytes | None = field(repr=False)
+    _size: Size | None = field(default=None, repr=False)
+
+    @cached_property
+    def image(self) -> PIL.Image.Image:
+        """The image, which is decoded at first use."""
+        from codeagent.agents.images.pixels import filling, upright
+
+        if self._source is None:
+            raise AttributeError("The input had no image and the model made none, so there is only `text`.")
+        image = upright(self._source) if isinstance(self._source, bytes) else self._source
+        return filling(image, self._size) if self._size else image
+
+    def as_picture(self) -> Picture:
+        return Picture(self.text, self.generated, None if self._source is None else self.image)
+
+    def to_dict(self) -> dict[str, Any]:
+        """`image` is a PNG in base64, at full size and with no metadata."""
+        if is_for_a_model.get():
+            return self.as_picture().to_dict()
+        return {"text": self.text, "generated": self.generated, "image": None if self._source is None else self._png()}
+
+    def _png(self) -> str:
+        from codeagent.agents.images.pixels import as_shown
+
+        image = as_shown(self.image, max(self.image.size), keep_alpha=True)
+        image.save(file := io.BytesIO(), "png", compress_level=1)
+        return base64.b64encode(file.getbuffer()).decode()

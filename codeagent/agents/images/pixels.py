@@ -20,7 +20,7 @@ FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")  # Not all of Pi
 
 _DEEP_GREYS = (255, 4095, 65535)  # Cameras and scanners often fill only 8 or 12 of the 16 bits.
 _NEARLY_WHITE = 230
-_loading = threading.Lock()  # A caller's image may be unread yet, and shared between threads.
+_loading = threading.Lock()  # Pillow loads lazily and not thread-safely, and threads may share a caller's image.
 
 
 def upright(source: Image.Image | bytes | Path, side: int | None = None) -> Image.Image:
@@ -54,7 +54,7 @@ def as_shown(source: Image.Image | bytes | Path, side: int, *, keep_alpha: bool 
 
 
 def untrusted_png(data: bytes, most_pixels: int) -> Image.Image:
-    """Opened as PNG whatever it holds, so that its author cannot choose among the decoders."""
+    """Open the data only as PNG, so that its author cannot choose which decoder runs."""
     with _explained(data):
         image = PngImagePlugin.PngImageFile(io.BytesIO(data))
         _check_size(image, most_pixels)
@@ -110,7 +110,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def _scaled_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns most of a 16-bit image white."""
+    """Scale to 8 bits. Pillow's own conversion clips at 255, which turns most of a 16-bit image white."""
     whites = (1, *_DEEP_GREYS) if image.mode == "F" else _DEEP_GREYS
     image = image.convert("F")
     low, high = cast("tuple[float, float]", image.getextrema())

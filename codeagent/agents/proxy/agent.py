@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import aclosing, closing
+from functools import update_wrapper
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from codeagent.agents.options import AgentOptions, as_store, checked_count, reject_unknown
-from codeagent.agents.proxy.calling import as_function
-from codeagent.agents.proxy.examples import Example, record_example
-from codeagent.agents.proxy.history import History
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import Method
-from codeagent.agents.proxy.method_agents import AskedMethod, MethodAgent
-from codeagent.agents.proxy.metrics import Meter, MethodMetrics
-from codeagent.core.errors import ConfigurationError
+from codeagent.agents.proxy.method import Arguments, Example, Method
+from codeagent.agents.proxy.method_agents import AskedMethod, Meter, MethodAgent, MethodMetrics, PastCalls
+from codeagent.core.errors import ConfigurationError, ParseError
+from codeagent.core.events import Event, Finished, ListItem
 from codeagent.core.model import Model
 from codeagent.models.registry import NoModel, model_if_chosen
 
@@ -61,20 +60,20 @@ class ProxyAgent(Generic[P]):
         return {name: meter.total for name, meter in self._meters.items()}
 
     def create(self, /, *args: Any, **kwargs: Any) -> P:
-        """An object that later changes to this builder do not reach. The arguments go to the class's `__init__`."""
-        functions = {name: as_function(agent) for name, agent in self.method_agents().items()}
+        """A new object, unaffected by later examples or compiling. The arguments go to the class's `__init__`."""
+        functions = {name: _as_function(agent) for name, agent in self.method_agents().items()}
         proxy: P = self.interface.instantiate(functions, *args, **kwargs)
         return proxy
 
     def method_agents(self) -> dict[str, MethodAgent]:
         """The methods of one new object, each as an agent that takes a dict of arguments by name."""
-        history = History() if self.stateful else None
+        history = PastCalls() if self.stateful else None
         methods = self.interface.methods.items()
         return {name: self._compiled.get(name) or self._asked(method, history) for name, method in methods}
 
     def add_example(self, result: object, call: Callable[[P], object]) -> Self:
         """Say what a call should give: `add_example("negative", lambda p: p.mood("It broke"))`."""
-        example = record_example(self.interface, result, call)
+        example = self.interface.example(result, call)
         if example.method.name in self._compiled:
             raise ConfigurationError(f"{example.method.name} is compiled already. Add its examples before compile().")
         self._examples[example.method.name].append(example)
@@ -90,7 +89,7 @@ class ProxyAgent(Generic[P]):
         if self.stateful:
             raise ConfigurationError("A stateful method cannot be compiled: each call would get a fresh sandbox.")
         methods = [self._method(name) for name in method_names or self.interface.methods]
-        # All are built first, so that one with too few examples is refused before any is paid for.
+        # The compilers are built first, so that a method with too few examples is refused before any model call.
         compilers = [
             Compiler(self.interface, each, self._examples[each.name], self.model, runtime, **self._options_of(each))
             for each in methods
@@ -106,7 +105,7 @@ class ProxyAgent(Generic[P]):
             raise ConfigurationError(f"{name!r} is not among the methods that the model implements: {known}.")
         return self.interface.methods[name]
 
-    def _asked(self, method: Method, history: History | None) -> AskedMethod:
+    def _asked(self, method: Method, history: PastCalls | None) -> AskedMethod:
         if isinstance(self.model, NoModel):
             self.model.refuse()
         return AskedMethod(
@@ -122,3 +121,101 @@ class ProxyAgent(Generic[P]):
 
     def _options_of(self, method: Method) -> AgentOptions:
         return {**self._options, "name": f"{self.name}.{method.name}"}
+
+
+def _as_function(agent: MethodAgent) -> Callable[..., Any]:
+    """The agent as a Python method of the declared kind: plain, async, or an iterator of either sort."""
+    method = agent.method
+
+    def plain(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = method.bind(args, kwargs)
+        return _items(agent, arguments) if method.is_iterator else agent.answer(arguments)
+
+    async def coroutine(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        result = await agent.answer_async(method.bind(args, kwargs))
+        return (item for item in result) if method.is_iterator else result
+
+    def async_iterator(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return _AsyncItems(_items_async(agent, method.bind(args, kwargs)))
+
+    function = async_iterator if method.is_async_iterator else coroutine if method.is_coroutine else plain
+    return update_wrapper(function, method.function, updated=())  # Not the stub's `__dict__`: it may say abstract.
+
+
+def _items(agent: MethodAgent, arguments: Arguments) -> Generator[Any, None, None]:
+    if not agent.streams_items:
+        yield from agent.answer(arguments)
+        return
+    items = _ItemFilter(agent)
+    with closing(agent.stream(arguments)) as events:
+        for event in events:
+            yield from items.new_items(event)
+
+
+async def _items_async(agent: MethodAgent, arguments: Arguments) -> AsyncGenerator[Any, None]:
+    if not agent.streams_items:
+        for item in await agent.answer_async(arguments):
+            yield item
+        return
+    items = _ItemFilter(agent)
+    async with aclosing(agent.stream_async(arguments)) as events:
+        async for event in events:
+            for item in items.new_items(event):
+                yield item
+
+
+class _ItemFilter:
+    """Picks the items not yet given out. A retry counts only if it begins with the items that were."""
+
+    def __init__(self, agent: MethodAgent) -> None:
+        self._agent = agent
+        self._given: list[Any] = []  # As JSON data, since the caller may change the items themselves.
+        self._agrees = True
+
+    def new_items(self, event: Event) -> list[Any]:
+        if isinstance(event, ListItem) and event.depth == 0:
+            return [event.value] if self._is_next(event) else []
+        if isinstance(event, Finished) and event.depth == 0:
+            self._confirm(event)
+        return []
+
+    def _is_next(self, item: ListItem) -> bool:
+        data = self._agent.method.output.dump([item.value])
+        self._agrees = self._agrees or item.index == 0
+        if item.index < len(self._given):
+            self._agrees = self._agrees and data == self._given[item.index]
+            return False
+        if self._agrees:
+            self._given.append(data)
+        return self._agrees
+
+    def _confirm(self, end: Finished[list[Any]]) -> None:
+        if len(end.response.unwrap()) == len(self._given) and self._agrees:
+            return
+        self._agent.meter.add(MethodMetrics(failures=1))
+        error = ParseError(
+            f"{self._agent.name} had given {len(self._given)} items when the model changed its answer, so discard "
+            "them. The final list is in this error's `response.content`. To get only final items, return a list."
+        )
+        error.response = end.response
+        raise error
+
+
+class _AsyncItems(AsyncGenerator[Any, None]):
+    """An async iterator that can also be awaited, as type checkers require of an `async def` with no `yield`."""
+
+    def __init__(self, items: AsyncGenerator[Any, None]) -> None:
+        self._items = items
+
+    def __await__(self) -> Generator[None, None, Self]:
+        yield from ()
+        return self
+
+    async def asend(self, value: None) -> Any:
+        return await self._items.asend(value)
+
+    async def athrow(self, *error: Any) -> Any:
+        return await self._items.athrow(*error)
+
+    async def aclose(self) -> None:
+        await self._items.aclose()

@@ -1,9 +1,10 @@
-"""Having a method written as code, and running that code."""
+"""Having a method written as code, checking that code against the examples, and running it."""
 
 from __future__ import annotations
 
 import inspect
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,25 +12,23 @@ from typing import Any, Unpack
 from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.program import Program
-from codeagent.agents.code.result import CodeFailed
+from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.task import AnswerCheck
 from codeagent.agents.options import AgentOptions
-from codeagent.agents.proxy.checks import distinct, fault, split
-from codeagent.agents.proxy.examples import Example
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import Arguments, Method
-from codeagent.agents.proxy.method_agents import MethodAgent
-from codeagent.agents.proxy.metrics import Meter
-from codeagent.agents.proxy.saved import key_of, read_code, write_code
-from codeagent.agents.proxy.wording import as_data, describe_method, write_call
+from codeagent.agents.proxy.method import Arguments, Example, Method, as_data, describe_method, write_call
+from codeagent.agents.proxy.method_agents import Meter, MethodAgent
+from codeagent.agents.proxy.saved import data_hash, key_of, read_code, write_code
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ConfigurationError, InputError, ParseError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
-from codeagent.core.text import paragraphs
+from codeagent.core.text import clip, paragraphs
 from codeagent.sandbox import Runtime
+from codeagent.typed.equality import exactly_equal, same_value
 
+MOST_SHOWN = 10
 _CALL = "arguments_of_this_call"
 
 
@@ -69,11 +68,11 @@ class Compiler(CodeAgent[Any]):
         super().__init__(model, runtime=runtime, **_without_tools(options))
         self._interface = interface
         self._method = method
-        self._examples = distinct(method, examples)
+        self._examples = _distinct(method, examples)
         self._shown, self._held_back = split(self._examples)
 
     def load_or_write(self, directory: Path) -> Program[Any]:
-        path = directory / f"{self._interface.name}.{self._method.name}.py"  # With this dot, nothing can import it.
+        path = directory / f"{self._interface.name}.{self._method.name}.py"  # The dot keeps it from being imported.
         key = key_of(self._interface, self._method, self._examples, self.prompt)
         code = read_code(path, key)
         if code is None:
@@ -87,7 +86,7 @@ class Compiler(CodeAgent[Any]):
         return self._program(code)
 
     def instructions(self, run: Run) -> str:
-        return "\n\n".join(filter(None, [prompts.PROXY_COMPILE, self.prompt]))
+        return paragraphs(prompts.PROXY_COMPILE, self.prompt)
 
     def answer_checks(self) -> Sequence[AnswerCheck]:
         return [self._pass_examples]
@@ -96,8 +95,8 @@ class Compiler(CodeAgent[Any]):
         candidate = self._program(program.code)
         for number, example in enumerate([*self._shown, *self._held_back]):
             outcome = yield from candidate.subflow(_symbols(self._method, example.arguments), run)
-            if problem := fault(example, outcome):
-                # Not even the error is told of a held-back example: code could put the arguments in it.
+            if problem := _fault(example, outcome):
+                # The model is not shown a held-back example's error, since code could put the arguments in it.
                 raise ParseError(problem if number < len(self._shown) else prompts.PROXY_HELD_BACK)
 
     def _written(self) -> str:
@@ -124,7 +123,7 @@ class Compiler(CodeAgent[Any]):
 
     def _first_fault(self, code: str) -> str | None:
         program = self._program(code)
-        faults = (fault(each, program.run(**_symbols(self._method, each.arguments))) for each in self._examples)
+        faults = (_fault(each, program.run(**_symbols(self._method, each.arguments))) for each in self._examples)
         return next(filter(None, faults), None)
 
     def _program(self, code: str) -> Program[Any]:
@@ -135,7 +134,7 @@ class Compiler(CodeAgent[Any]):
 
 
 def _symbols(method: Method, arguments: Arguments) -> dict[str, Any]:
-    """In one symbol, so that a path stays a name and opens no file, and a function is refused and not offered."""
+    """All arguments in one symbol. As symbols of their own, a path would grant its file, and a function be a tool."""
     bound = inspect.BoundArguments(method.signature, arguments)
     return {_CALL: (bound.args, bound.kwargs)}
 
@@ -154,3 +153,60 @@ def _make_folder(directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigurationError(f"The folder {directory} cannot be made: {error}") from None
+
+
+def _distinct(method: Method, examples: Sequence[Example]) -> list[Example]:
+    """The examples without repeats, which would reveal held-back ones. Raises if they are too few to test code."""
+    refusal = f"{method.name} cannot be compiled:"
+    kept: dict[str, Example] = {}
+    for example in examples:
+        first = kept.setdefault(data_hash(example.arguments), example)
+        if not _is_same(first.result, example.result):
+            raise ConfigurationError(f"{refusal} its examples give two results for {_as_call(example)}.")
+    unique = list(kept.values())
+    if len(unique) < 2:
+        raise ConfigurationError(
+            f"{refusal} it needs at least two different examples, one to show and one to hold back, and has "
+            f"{len(unique)}. Use add_example."
+        )
+    if _all_alike(unique):
+        raise ConfigurationError(f"{refusal} all its examples have one result, so a constant would pass. Add another.")
+    return unique
+
+
+def split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """The examples to show, and those to hold back: half or more, whose results differ so that no constant passes."""
+    alternate = range(0, min(len(examples) - 1, 2 * MOST_SHOWN), 2)
+    shown = [examples[number] for number in alternate]
+    held = [each for number, each in enumerate(examples) if number not in alternate]
+    if len(held) > 1 and _all_alike(held):
+        other = next(number for number, each in enumerate(shown) if not _is_same(each.result, held[0].result))
+        shown[other], held[0] = held[0], shown[other]
+    return shown, held
+
+
+def _fault(example: Example, outcome: CodeResult[Any]) -> str | None:
+    if error := outcome.error:
+        return f"{_as_call(example)} failed:\n{clip(error.traceback.rstrip() or error.message, 1500)}"
+    if not _is_same(outcome.value, example.result):
+        return f"{_as_call(example)} gave {clip(repr(outcome.value), 500)}, not {clip(repr(example.result), 500)}."
+    return None
+
+
+def _as_call(example: Example) -> str:
+    arguments = ", ".join(f"{name}={clip(repr(value), 200)}" for name, value in example.arguments.items())
+    return f"{example.method.name}({arguments})"
+
+
+def _is_same(result: Any, other: Any) -> bool:
+    return same_value(result, other, _nearly_equal)
+
+
+def _nearly_equal(left: Any, right: Any) -> bool:
+    """Two floats may differ by rounding."""
+    are_floats = isinstance(left, float) and isinstance(right, float)
+    return (are_floats and math.isclose(left, right, rel_tol=1e-9)) or exactly_equal(left, right)
+
+
+def _all_alike(examples: Sequence[Example]) -> bool:
+    return all(_is_same(each.result, examples[0].result) for each in examples)

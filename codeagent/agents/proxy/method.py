@@ -1,28 +1,37 @@
-"""One method as it was declared: what it takes and what it gives."""
+"""One method: what it takes and gives, and how it and its calls are written for a model."""
 
 from __future__ import annotations
 
 import inspect
+import io
+import json
+import operator
 from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
 from inspect import Parameter
-from types import NoneType
-from typing import Annotated, Any, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import GetPydanticSchema
+from pydantic import BaseModel, GetPydanticSchema
 from pydantic_core import core_schema
 
-from codeagent.agents.proxy.hints import rewritten, type_variables
+from codeagent.agents.describer import Describer
+from codeagent.agents.images.encoding import ImageSource, is_pil_image
+from codeagent.agents.images.input import ImageAndText
 from codeagent.core.errors import ConfigurationError, InputError, ToolError
+from codeagent.core.jsonable import jsonable
+from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip
-from codeagent.tools.signature import FunctionParameters
+from codeagent.tools.signature import FunctionParameters, keyword_only
 from codeagent.typed.output import OutputType, output_type
 
 _ITERATORS = (abc.Iterator, abc.Generator)
 _ASYNC_ITERATORS = (abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable)
 _TAKEN_AS_THEY_ARE = ("PIL.", "pandas.", "numpy.", "codeagent.agents.images.")
 _ANY_INSTANCE = GetPydanticSchema(lambda kind, _: core_schema.is_instance_schema(kind))
-_LEFT_OUT = object()
+_LEFT_OUT = object()  # Stands for the default in `limit: int = ...`, which pydantic would take as required.
 
 
 class ArgumentError(InputError, TypeError):
@@ -30,7 +39,21 @@ class ArgumentError(InputError, TypeError):
 
 
 class Arguments(dict[str, Any]):
-    """Checked arguments by parameter name, with the defaults filled in."""
+    """Checked arguments by parameter name, with the defaults filled in. They are not validated again."""
+
+    @classmethod
+    def of(cls, validated: Mapping[str, Any]) -> Arguments:
+        """From what `Method.parameters` gives, less the parameters that were left out and have no default value."""
+        return cls({name: value for name, value in validated.items() if value is not _LEFT_OUT})
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A call with a known result."""
+
+    method: Method
+    arguments: Arguments
+    result: Any
 
 
 class Method:
@@ -55,7 +78,7 @@ class Method:
         self.output: OutputType[Any] = _output_of(returns)
         by_name = [_by_name(each) for each in self.signature.parameters.values()]
         self.parameter_types = {each.name: output_type(each.annotation) for each in by_name}
-        self.parameters = FunctionParameters(_function_taking(by_name), name)
+        self.parameters = FunctionParameters(inspect.Signature(by_name), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Method, (self.name, self.function, self._hints, self.doc)
@@ -73,13 +96,18 @@ class Method:
         if not isinstance(arguments, Mapping):
             raise self.wrong_call(f"give a dict of arguments by name, not {clip(repr(arguments), 100)}")
         try:
-            checked = self.parameters.validate((), arguments)
+            return Arguments.of(self.parameters.validate((), arguments))
         except ToolError as error:
             raise ArgumentError(error.message) from None
-        return Arguments({name: value for name, value in checked.items() if value is not _LEFT_OUT})
 
     def wrong_call(self, problem: str) -> ArgumentError:
         return ArgumentError(self.parameters.invalid(problem).message)
+
+    @property
+    def may_return_none(self) -> bool:
+        """Whether None is one of several possible results."""
+        schema = self.output.json_schema
+        return not schema or {"type": "null"} in schema.get("anyOf", ()) or None in schema.get("enum", ())
 
     @property
     def outline(self) -> str:
@@ -114,7 +142,7 @@ def _without_awaitable(returns: Any) -> tuple[bool, Any]:
 
 
 def _output_of(returns: Any) -> OutputType[Any]:
-    if variables := type_variables(returns):
+    if variables := _type_variables(returns):
         raise ConfigurationError(
             f"Its result depends on the type variable {variables[0].__name__}, so it cannot be validated. "
             "Give a generic class its type arguments, as in ProxyAgent(Store[User])."
@@ -124,29 +152,98 @@ def _output_of(returns: Any) -> OutputType[Any]:
 
 
 def _eager(annotation: Any) -> Any:
-    """Pydantic checks the items of an iterable only as they are read, and they can be read only once."""
+    """An Iterable as a list: pydantic would check its items only as they are read, and allow one reading."""
     return _as_list(annotation) if _kind(annotation) is abc.Iterable else annotation
 
 
 def _by_name(parameter: Parameter) -> Parameter:
-    annotation: Any = Any if parameter.annotation is parameter.empty else rewritten(parameter.annotation, _admitted)
-    default = _LEFT_OUT if parameter.default is ... else parameter.default  # A Protocol may write `limit: int = ...`.
-    if parameter.kind is Parameter.VAR_POSITIONAL:
-        annotation, default = tuple[annotation, ...], ()
-    elif parameter.kind is Parameter.VAR_KEYWORD:
-        annotation, default = dict[str, annotation], {}
-    return Parameter(parameter.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    default = _LEFT_OUT if parameter.default is ... else parameter.default
+    return keyword_only(parameter.replace(annotation=rewritten(parameter.annotation, _checkable), default=default))
 
 
-def _admitted(kind: Any) -> Any:
-    """Images, tables and iterators have no schema, and can be sent all the same."""
+def _checkable(kind: Any) -> Any:
+    """A parameter's type in a form that pydantic can check. Images, tables and iterators have no schema."""
     if inspect.isclass(kind) and f"{kind.__module__}.".startswith(_TAKEN_AS_THEY_ARE):
         return Annotated[kind, _ANY_INSTANCE]
     return _as_list(kind) if _kind(kind) in _ITERATORS else _eager(kind)
 
 
-def _function_taking(parameters: list[Parameter]) -> Callable[..., None]:
-    def declared() -> None: ...
+def _type_variables(annotation: Any) -> list[TypeVar]:
+    if isinstance(annotation, TypeVar):
+        return [annotation]
+    arguments = get_args(annotation) or open_variables(annotation)
+    return [each for argument in arguments for each in _type_variables(argument)]
 
-    vars(declared)["__signature__"] = inspect.Signature(parameters)
-    return declared
+
+def open_variables(kind: Any) -> tuple[TypeVar, ...]:
+    """To pydantic, `Page[T]` is a class and not an alias with arguments."""
+    return getattr(kind, "__parameters__", ()) if isinstance(kind, type(BaseModel)) else ()
+
+
+def rewritten(annotation: Any, swap: Callable[[Any], Any]) -> Any:
+    """The annotation with `swap` applied to each type in it, from the inside out."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal or not arguments:
+        return swap(annotation)
+    if origin is Annotated:
+        return Annotated[(rewritten(arguments[0], swap), *arguments[1:])]
+    swapped = tuple(rewritten(each, swap) for each in arguments)
+    if swapped != arguments:
+        annotation = reduce(operator.or_, swapped) if origin in (Union, UnionType) else origin[swapped]
+    return swap(annotation)
+
+
+def describe_method(method: Method, describer: Describer) -> str:
+    parameters = (f"{name}: {describer.describe_type(each)}" for name, each in method.parameter_types.items())
+    return "\n".join(filter(None, [f"Method {method.name}{method.outline}", method.doc, *parameters]))
+
+
+def write_call(method: Method, arguments: Arguments) -> tuple[str, list[ImageSource]]:
+    """The call as JSON, and the images that it refers to by number."""
+    images: list[ImageSource] = []
+    try:
+        call = {"method": method.name, "arguments": as_data(arguments, images)}
+    except (ValueError, RecursionError) as error:
+        raise method.wrong_call(str(error)) from None
+    return json.dumps(call, ensure_ascii=False), images
+
+
+def as_data(value: Any, images: list[ImageSource]) -> Any:
+    """The value as JSON data that is the same in every process. Its images are moved to `images`."""
+
+    def special(value: Any) -> Any:
+        if isinstance(value, float):  # Infinity and NaN stay numbers.
+            return value
+        if is_pil_image(value) or _is_image_file(value):
+            return _numbered(value, images)
+        if isinstance(value, ImageAndText):
+            return {"text": value.text, "image": None if value.image is None else _numbered(value.image, images)}
+        if is_record(value):
+            fields = value.model_dump(by_alias=True) if isinstance(value, BaseModel) else field_values(value)
+            return jsonable(fields, special)
+        if isinstance(value, set | frozenset):
+            return sorted((jsonable(item, special) for item in value), key=json.dumps)
+        if isinstance(value, Iterator):  # It may have been read already, and would then be sent as empty.
+            raise ValueError("an iterator is taken only for a parameter annotated as Iterable or Iterator; pass a list")
+        return NotImplemented
+
+    return jsonable(value, special)
+
+
+def _numbered(image: ImageSource, images: list[ImageSource]) -> str:
+    images.append(image)
+    return f"<image {len(images)}>"
+
+
+def _is_image_file(value: object) -> bool:
+    if not isinstance(value, bytes):
+        return False
+    import PIL.Image
+
+    try:
+        PIL.Image.open(io.BytesIO(value), formats=("PNG", "JPEG", "GIF", "WEBP", "TIFF", "AVIF")).close()
+    except PIL.UnidentifiedImageError:
+        return False
+    except Exception:  # A damaged or huge image: the encoder will report it.
+        return True
+    return True

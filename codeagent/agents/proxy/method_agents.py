@@ -1,12 +1,16 @@
-"""Each method is an agent, from its arguments by name to its result."""
+"""Each method as an agent, from its arguments by name to its result, with its metrics."""
 
 from __future__ import annotations
 
+import asyncio
+import operator
+import threading
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
@@ -14,17 +18,15 @@ from codeagent.agents.delegation import AgentTool
 from codeagent.agents.images.encoding import ImageSource, encode_images, strictest_limits
 from codeagent.agents.options import AgentOptions
 from codeagent.agents.parsed import ask_typed, example_reply, reply_instructions
-from codeagent.agents.proxy.examples import Example
-from codeagent.agents.proxy.history import History
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import ArgumentError, Method
-from codeagent.agents.proxy.metrics import Meter, MethodMetrics
-from codeagent.agents.proxy.wording import describe_method, write_call
+from codeagent.agents.proxy.method import ArgumentError, Example, Method, describe_method, write_call
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallTool, Flow
-from codeagent.core.errors import ErrorCode, RunPaused, ToolError
+from codeagent.core.errors import ConfigurationError, ErrorCode, LimitExceeded, RunPaused, ToolError
+from codeagent.core.gate import CallPolicy, Gate
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
+from codeagent.core.model_calls import wait_for_slot
 from codeagent.core.response import Response
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
@@ -33,7 +35,65 @@ from codeagent.tools.signature import Parameters
 from codeagent.typed.envelope import envelope_of
 
 WARMING_PER_RETRY = 0.2
-WARMEST = 1.0  # Some providers take no more.
+WARMEST = 1.0  # Some providers refuse a higher temperature.
+
+
+class MethodMetrics(NamedTuple):
+    """`requests` are calls of the method, and `failures` those that raised, other than to pause.
+
+    `attempts` are the model's replies.
+    """
+
+    requests: int = 0
+    attempts: int = 0
+    failures: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+
+
+class Meter:
+    """The running total of one method's metrics."""
+
+    def __init__(self) -> None:
+        self.total = MethodMetrics()
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type[Meter], tuple[()]]:
+        return Meter, ()  # A copy counts its own calls.
+
+    def add(self, more: MethodMetrics) -> None:
+        with self._lock:
+            self.total = MethodMetrics(*map(operator.add, self.total, more))
+
+
+class PastCalls:
+    """The calls that a stateful object has answered. They run one at a time, so that each sees all before it."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._gate = Gate("history", CallPolicy(concurrency=1))
+        self._threads: list[int] = []  # One for each call that is running or waiting.
+
+    def in_turn(self, steps: Steps[Response[Any]], run: Run) -> Steps[Response[Any]]:
+        slot, thread = self._gate.request_slot(), threading.get_ident()
+        assert slot
+        self._threads.append(thread)
+        try:
+            while not slot.done() and run.budget.seconds_left() > 0:
+                yield from Io(self._refuse_deadlock, partial(asyncio.sleep, 0))  # Only a blocking call can deadlock.
+                with suppress(LimitExceeded):  # The steps report this in their response, before they ask the model.
+                    yield from wait_for_slot(slot, run)
+            return (yield from steps)
+        finally:
+            self._threads.remove(thread)
+            self._gate.release(slot)
+
+    def _refuse_deadlock(self) -> None:
+        if self._threads.count(threading.get_ident()) > 1:
+            raise ConfigurationError(
+                "This thread has an unfinished call of the same stateful object, so this call would wait for "
+                "ever. Let the other finish first."
+            )
 
 
 class MethodAgent(BaseAgent[Mapping[str, Any], Any]):
@@ -93,13 +153,14 @@ class AskedMethod(MethodAgent):
         *,
         examples: Sequence[Example],
         retries: int,
-        history: History | None,
+        history: PastCalls | None,
         **options: Unpack[AgentOptions],
     ) -> None:
         super().__init__(method, meter, model, **options)
         self.retries = retries
         self.history = history
-        self.streams_items = history is None  # An unfinished loop would keep the turn from the calls in its body.
+        # While a stateful call streamed, calls from the body of the loop over its items would wait for ever.
+        self.streams_items = history is None
         self._instructions = self._system_prompt(interface)
         self._examples = [turn for example in examples for turn in self._example_turns(example)]
 
@@ -123,10 +184,11 @@ class AskedMethod(MethodAgent):
         messages: Sequence[Message] | None = None,
         asked: list[Message] | None = None,
     ) -> Steps[Any]:
+        """Only a call with images leaves the event loop. With `opens_slowly`, every call would wait for a thread."""
         if messages is None and asked is None:
             text, images = write_call(self.method, self.method.check(input))
             write = partial(self._message, text, images)
-            asked = [(yield from Io(write)) if images else write()]  # Encoding a photo would hold up an event loop.
+            asked = [(yield from Io(write)) if images else write()]
         return (yield from super().result_steps(input, run, messages, asked))
 
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]:
@@ -137,7 +199,7 @@ class AskedMethod(MethodAgent):
         return parsed.obj
 
     def _temperature(self, attempt: int) -> float | None:
-        """Only one that the user set is raised: some models refuse a request that names any."""
+        """Retries raise the temperature only if the user set one: some models refuse a request that has any."""
         start = self.temperature
         if start is None and self.fallback_model is None:
             start = getattr(getattr(self.model, "settings", None), "temperature", None)
@@ -163,5 +225,5 @@ class AskedMethod(MethodAgent):
         return self._message(note + text, images), example_reply(self.method.output, example.result)
 
     def _message(self, text: str, images: list[ImageSource]) -> Message:
-        models = filter(None, [self.model, self.fallback_model])
+        models = filter(None, self.models_by_role().values())
         return Message.user(text, *(encode_images(images, strictest_limits(models)) if images else ()))

@@ -11,10 +11,8 @@ from types import NoneType
 from typing import Any
 
 from codeagent.agents.images.encoding import ImageSource
-from codeagent.agents.proxy.examples import Example
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import Method
-from codeagent.agents.proxy.wording import as_data
+from codeagent.agents.proxy.method import Example, Method, as_data
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.data.saving import write_file
 
@@ -31,20 +29,20 @@ _SIMPLE = (str, int, float, NoneType)  # Other defaults count through the exampl
 
 
 def key_of(interface: Interface, method: Method, examples: Sequence[Example], prompt: str) -> str:
-    """A digest of all that the code was written from. The order of the examples is no part of it."""
+    """A hash of all that the code was written from. Saved files hold it, so the way it is made must not change."""
     parameters = method.signature.parameters.values()
     written_from = {
         "words": [" ".join(text.split()) for text in (prompt, interface.doc, method.doc)],
         "signature": method.name + method.outline,
         "defaults": {each.name: each.default for each in parameters if isinstance(each.default, _SIMPLE)},
         "types": [_canonical(each.json_schema) for each in (*method.parameter_types.values(), method.output)],
-        "examples": sorted(digest([each.arguments, each.result]) for each in examples),
+        "examples": sorted(data_hash([each.arguments, each.result]) for each in examples),
     }
-    return digest(written_from)
+    return data_hash(written_from)
 
 
 def read_code(path: Path, key: str) -> str | None:
-    """None if there is no such file."""
+    """The code below the header, or None if there is no such file. Raises if the file is stale or damaged."""
     redo = "Delete it to have the code written anew."
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -71,7 +69,8 @@ def write_code(path: Path, key: str, code: str) -> None:
         raise ConfigurationError(f"{error.message} The code was:\n{code}") from None
 
 
-def digest(value: Any) -> str:
+def data_hash(value: Any) -> str:
+    """A hash of the value as a model is sent it, images included."""
     images: list[ImageSource] = []
     hashed = hashlib.sha256(json.dumps(as_data(value, images), sort_keys=True).encode())
     for image in images:
@@ -80,7 +79,7 @@ def digest(value: Any) -> str:
 
 
 def _canonical(schema: Any) -> Any:
-    """Without what varies between processes and Pythons: the order of unions and sets, and a docstring's indent."""
+    """The schema less what varies between processes and Pythons: the order of unions and sets, and indentation."""
     if isinstance(schema, list):
         return [_canonical(each) for each in schema]
     if not isinstance(schema, dict):

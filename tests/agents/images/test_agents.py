@@ -13,14 +13,14 @@ import PIL.Image
 import pytest
 
 from codeagent import ChatAgent, ConfigurationError, InputError, Limits, Message, ModelError, NoAnswer
+from codeagent.agents.base import BaseAgent
 from codeagent.agents.images import encoding
-from codeagent.agents.images.generation import ImageGenerationAgent
+from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.images.parsed import ParsedImageAgent
-from codeagent.agents.images.processing import ImageProcessingAgent
 from codeagent.core.messages import Image
 from codeagent.testing import ScriptedModel
-from codeagent.testing.images import ScriptedImageModel
+from codeagent.testing.scripted import ScriptedImageModel
 from tests.support.images import BLUE, RED, ImageServer, b64, images_sent, openai_drawing, opened, saved, solid
 from tests.support.model_server import HTTP_PROVIDERS, ModelServer
 
@@ -60,6 +60,16 @@ def test_an_image_is_encoded_once_for_all_retries(driver, encoders):
 
 def test_encoding_is_off_the_event_loop(encoders):
     asyncio.run(ImageProcessingAgent(ScriptedModel(["Red."])).answer_async(ImageAndText("Colour?", solid())))
+    assert len(encoders) == 1
+    assert encoders[0] != threading.get_ident()
+
+
+def test_a_sub_agent_encodes_off_the_event_loop(encoders):
+    class Outer(BaseAgent):
+        def flow(self, input, messages, run):
+            return ImageProcessingAgent(ScriptedModel(["Red."])).subflow(ImageAndText(input, solid()), run)
+
+    assert asyncio.run(Outer().answer_async("Colour?")).text == "Red."
     assert len(encoders) == 1
     assert encoders[0] != threading.get_ident()
 

@@ -6,12 +6,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from codeagent import ChatAgent, CodeAgent, ErrorCode, ModelError
-from codeagent.agents.images.generation import ImageGenerationAgent
+from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText
-from codeagent.agents.images.processing import ImageProcessingAgent
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel, calls
-from codeagent.testing.images import ScriptedImageModel
+from codeagent.testing.scripted import ScriptedImageModel
 from codeagent.tracing import OpenTelemetry
 from tests.support.images import BLUE, RED, images_sent, saved, solid
 

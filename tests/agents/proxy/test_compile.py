@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, create_model
 
 from codeagent import ChatAgent, CodeAgent, CodeFailed, ConfigurationError, ErrorCode, Limits, ProxyAgent
-from codeagent.agents.proxy.checks import split
-from codeagent.agents.proxy.examples import Example
+from codeagent.agents.proxy.compiled import split
+from codeagent.agents.proxy.method import Example
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import everything_sent, told, writes
@@ -158,7 +158,7 @@ def variant(doc="The number times itself.", class_doc=None, name="number", takes
     scope = {}
     exec(f"def square(self, {name}={default}): ...", scope)
     scope["square"].__doc__, scope["square"].__annotations__ = doc, {name: takes, "return": gives}
-    return type("Maths", (), {"square": scope["square"], "__doc__": class_doc})
+    return type("Maths", (Protocol,), {"square": scope["square"], "__doc__": class_doc, "__module__": __name__})
 
 
 def with_record(field):

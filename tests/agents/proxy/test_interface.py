@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
-from typing import Generic, Literal, Protocol, TypeVar, overload, runtime_checkable
+from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar, overload, runtime_checkable
 
 import pytest
 from pydantic import BaseModel
 
 from codeagent import ConfigurationError, ProxyAgent
-from codeagent.agents.proxy.stubs import is_stub
+from codeagent.agents.proxy.interface import is_stub
 from tests.support.proxies import answers, sent
 
 K = TypeVar("K")
@@ -49,20 +49,55 @@ def test_type_variables_are_filled_through_inheritance(protocol):
         proxy.get(1)
 
 
-def test_postponed_annotations_find_local_and_nested_types():
-    class Page(BaseModel):
-        number: int
-
-    Side = Literal["left", "right"]
-
+def test_postponed_annotations_find_nested_types():
     class Book(Protocol):
+        Side = Literal["left", "right"]
+
+        class Page(BaseModel):
+            number: int
+
         @dataclass
         class Note:
             text: str
 
         def find(self, note: Note, side: Side) -> Page: ...
 
-    assert ProxyAgent(Book, answers({"number": 4})).create().find(Book.Note("x"), "left") == Page(number=4)
+    assert ProxyAgent(Book, answers({"number": 4})).create().find(Book.Note("x"), "left") == Book.Page(number=4)
+
+
+def test_a_postponed_annotation_cannot_name_a_local_type():
+    Side = Literal["left", "right"]
+
+    class Book(Protocol):
+        def side(self) -> Side: ...
+
+    with pytest.raises(ConfigurationError, match=r"Book.side .* 'Side' is not defined.* top of the module"):
+        ProxyAgent(Book, answers())
+
+
+@pytest.mark.parametrize(
+    "returns", [int | None, Any, object, Literal["a", None], Annotated[Page[int] | None, "A page"]]
+)
+def test_an_empty_method_of_a_class_that_may_return_none_must_be_marked(returns):
+    def empty(self):
+        return None
+
+    def marked(self):
+        raise NotImplementedError
+
+    empty.__annotations__ = marked.__annotations__ = {"return": returns}
+    with pytest.raises(ConfigurationError, match=r"Cache.find .* `raise NotImplementedError`") as caught:
+        ProxyAgent(type("Cache", (), {"find": empty}), answers())
+    assert "`return None` counts as no body" in caught.value.__notes__[0]
+    assert list(ProxyAgent(type("Cache", (), {"find": marked}), answers()).metrics) == ["find"]
+
+
+def test_return_none_in_a_protocol_is_an_empty_body():
+    class Finder(Protocol):
+        def find(self) -> int | None:
+            return None
+
+    assert ProxyAgent(Finder, answers(3)).create().find() == 3
 
 
 def test_a_class_keeps_its_real_methods_and_its_constructor():
@@ -84,7 +119,8 @@ def test_a_class_keeps_its_real_methods_and_its_constructor():
             return self._count(text) + self.bonus
 
         def cached(self, text: str) -> int | None:
-            return None
+            result = None
+            return result  # noqa: RET504
 
     model = answers(2)
     counter = ProxyAgent(Counter, model).create(bonus=10)

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeagent import Limits
-from codeagent.agents.images.generation import ImageGenerationAgent
+from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText
-from codeagent.agents.images.processing import ImageProcessingAgent
 from codeagent.models.images import get_image_model, openai_size
 from codeagent.testing import ScriptedModel
 from tests.support.images import BLUE, RED, ImageServer, b64, gemini_drawing, images_sent, openai_drawing, saved, solid

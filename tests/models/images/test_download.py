@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from codeagent.agents.images.generation import ImageGenerationAgent
+from codeagent.agents.images.drawing import ImageGenerationAgent
 from codeagent.models import download
 from codeagent.models.download import is_public
 from codeagent.testing import ScriptedModel
