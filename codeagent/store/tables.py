@@ -67,6 +67,32 @@ steps = Table(
     Column("outcome", Text),
 )
 
+states = Table(
+    "codeagent_states",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("proxy", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("answered", Integer, nullable=False),
+    Column("tickets", BigInteger, nullable=False),
+    UniqueConstraint("scope", "proxy", "name", name="codeagent_states_name"),
+    sqlite_autoincrement=True,
+)
+
+state_calls = Table(
+    "codeagent_state_calls",
+    metadata,
+    Column("state", _Key, ForeignKey(states.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("ticket", BigInteger, nullable=False),
+    Column("lease_until", Double),  # Set while the call waits or runs.
+    Column("seen", Integer),  # How many answered calls it was shown.
+    Column("messages", Text),  # The call and its result, once it is answered.
+    Index("codeagent_state_calls_queue", "state", "lease_until"),
+)
+
 
 LONGEST_NAME = 255
 

@@ -27,7 +27,7 @@ def shop(store, store_url):
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(Path(codeagent.store.__file__).with_name("migrations")))
         command.upgrade(config, "1")
-        for table in tables.metadata.sorted_tables:
+        for table in (tables.threads, tables.turns, tables.runs, tables.steps):
             rows = [dict(row) for row in old.execute(f"SELECT * FROM {table.name}")]
             connection.execute(sa.table(table.name, *map(sa.column, rows[0])).insert(), rows)
             if "id" in rows[0] and not store.database.is_sqlite:

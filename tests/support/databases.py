@@ -76,4 +76,5 @@ def store(store_url):
         with store.database.connect() as connection:
             connection.execute(tables.runs.delete())
             connection.execute(tables.threads.delete())
+            connection.execute(tables.states.delete())
         yield store

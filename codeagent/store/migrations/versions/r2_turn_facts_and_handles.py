@@ -12,6 +12,7 @@ _ANSWER_LEAD = "\nIt gave:\n"  # In format 1, the last part of a CodeAgent's rep
 
 
 def upgrade() -> None:
+    _add_states()
     op.add_column("codeagent_turns", sa.Column("facts", sa.Text))
     turns = sa.table("codeagent_turns", *map(sa.column, ("thread", "number", "messages", "facts")))
     connection = op.get_bind()
@@ -26,3 +27,30 @@ def upgrade() -> None:
     steps = sa.table("codeagent_steps", *(sa.column(name, sa.Text) for name in ("path", "kind", "outcome")))
     opened = sa.and_(steps.c.kind == "OpenSandbox", steps.c.outcome == json.dumps({"result": None}))
     connection.execute(steps.update().where(opened).values(outcome='{"result": "' + steps.c.path + '"}'))
+
+
+def _add_states() -> None:
+    """The tables that keep the state of a stateful proxy."""
+    key = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+    op.create_table(
+        "codeagent_states",
+        sa.Column("id", key, primary_key=True),
+        sa.Column("scope", sa.Text, nullable=False),
+        sa.Column("proxy", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("answered", sa.Integer, nullable=False),
+        sa.Column("tickets", sa.BigInteger, nullable=False),
+        sa.UniqueConstraint("scope", "proxy", "name", name="codeagent_states_name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "codeagent_state_calls",
+        sa.Column("state", key, sa.ForeignKey("codeagent_states.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("run_id", sa.Text, primary_key=True),
+        sa.Column("path", sa.Text, primary_key=True),
+        sa.Column("ticket", sa.BigInteger, nullable=False),
+        sa.Column("lease_until", sa.Double),
+        sa.Column("seen", sa.Integer),
+        sa.Column("messages", sa.Text),
+    )
+    op.create_index("codeagent_state_calls_queue", "codeagent_state_calls", ["state", "lease_until"])
