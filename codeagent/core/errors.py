@@ -104,6 +104,10 @@ class SandboxError(AgentError):
     code = ErrorCode.SANDBOX_UNAVAILABLE
 
 
+class ForkUnsafe(SandboxError):
+    """A fork of this sandbox would not be a true, independent copy, so none was made."""
+
+
 class LimitExceeded(AgentError):
     """The run used up one of its `Limits`."""
 

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -20,8 +21,8 @@ assert sys.platform == "linux"
 from codeagent.core.errors import SandboxError
 from codeagent.core.execution import ExecutionError
 from codeagent.sandbox.limits import MB, SandboxLimits
-from codeagent.sandbox.worker import Outgoing, Worker, crashed, start_guest
-from codeagent_guest.linux.meter import UsageMeter, describe_exit, exit_code
+from codeagent.sandbox.worker import Outgoing, Worker, crashed, start_guest, unforkable
+from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code
 from codeagent_guest.resources import ResourceUsage, remove_folder
 
 _SPARES = 3
@@ -104,9 +105,10 @@ class TemplateClient:
                 self._taken.pop()
                 self.send(b"fork")
 
-    def send(self, message: bytes) -> None:
+    def send(self, message: bytes, attached: socket.socket | None = None) -> None:
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", attached.fileno()))] if attached else []
         with suppress(OSError):  # The next `take` notices if the template has died.
-            self._control.send(message, socket.MSG_NOSIGNAL)
+            self._control.sendmsg([message], rights, socket.MSG_NOSIGNAL)
 
     def disown(self) -> None:
         """Let go of a template that was inherited through a fork, and leave it running."""
@@ -129,7 +131,9 @@ class TemplateClient:
                 self.send(b"release " + message)
             reason = "this process has too many open files" if message.isdigit() else message.decode()
             raise SandboxError(f"No sandbox could be started: {reason}.", retryable=True)
-        return ForkedWorker(self, int(message), socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptors[0]))
+        return ForkedWorker(
+            self, message.decode(), socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptors[0])
+        )
 
     def _receive(self, seconds: float) -> tuple[bytes, list[int]]:
         with suppress(OSError, ValueError):  # Another thread may close the socket.
@@ -144,24 +148,44 @@ class TemplateClient:
 
 
 class ForkedWorker(Worker):
-    """A worker at the other end of a socket. Waiting on it takes no thread."""
+    """A worker at the other end of a socket. Waiting on it takes no thread. `name` is its pid, or a fork's ticket."""
 
-    def __init__(self, template: TemplateClient, pid: int, channel: socket.socket) -> None:
+    def __init__(self, template: TemplateClient, name: str, channel: socket.socket) -> None:
         channel.setblocking(False)
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._channel = channel
         self._in_use = threading.Lock()
         self._template = template
-        self._pid = pid
-        self._meter = UsageMeter(pid, os.path.join(template.root, str(pid)))
+        self._name = name
+        self._pidfd: int | None = None
+        self._identify(int(name) if name.isdigit() else 0)
         self._holding_pid = threading.RLock()
         self._released = False
 
-    def is_waiting(self) -> bool:
+    def is_waiting(self, seconds: float = 0) -> bool:
         """A new worker sends nothing, so a readable socket means that it has died."""
         poller = select.poll()
         poller.register(self._channel, select.POLLIN)
-        return not poller.poll(0)
+        return not poller.poll(seconds * 1000)
+
+    def expect_fork(self, ticket: int) -> Worker:
+        try:
+            ours, theirs = socket.socketpair()
+        except OSError as error:
+            raise unforkable(f"this process could not make a socket ({error})") from error
+        with theirs:
+            theirs.setblocking(True)
+            self._template.send(f"permit {self._name} f{ticket:x}".encode(), theirs)
+        return ForkedWorker(self._template, f"f{ticket:x}", ours)
+
+    def is_born(self, seconds: float) -> bool:
+        with suppress(OSError):
+            if not self.is_waiting(seconds):
+                message, descriptors, _, _ = socket.recv_fds(self._channel, BIRTH.size, 1)
+                for self._pidfd in descriptors:
+                    os.set_inheritable(self._pidfd, False)
+                    self._identify(*BIRTH.unpack(message))
+        return self._pidfd is not None
 
     def exchange(self, outgoing: Outgoing) -> bytes:
         with self._using_channel():
@@ -191,9 +215,13 @@ class ForkedWorker(Worker):
             return data
 
     def kill(self) -> None:
-        # The template reaps a worker only after its release, so until then no other process can have this pid.
         with self._holding_pid, suppress(ProcessLookupError):
-            if not self._released and self._template.is_alive:
+            if self._pidfd is not None:
+                from codeagent_guest.linux.kernel import kill_process  # It brings in ctypes, which only forks need.
+
+                kill_process(self._pidfd)
+            # The template reaps a worker only after its release, so until then no other process can have this pid.
+            elif self._pid and not self._released and self._template.is_alive:
                 os.kill(self._pid, signal.SIGKILL)
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
@@ -204,14 +232,22 @@ class ForkedWorker(Worker):
                 self.kill()
                 self._released = True
                 self._close_if_unused()
-                self._template.send(b"release %d" % self._pid)
+                if (pidfd := self._pidfd) is not None:
+                    self._pidfd = None
+                    os.close(pidfd)
+                self._template.send(f"release {self._name}".encode())
                 self._template.replace_taken()
 
     def usage(self) -> ResourceUsage | None:
         return self._meter.read()
 
     def cause_of_death(self) -> ExecutionError:
-        return crashed(describe_exit(exit_code(self._pid)))
+        with self._holding_pid:
+            return crashed(describe_exit(exit_code(self._pid, self._pidfd)))
+
+    def _identify(self, pid: int) -> None:
+        self._pid = pid
+        self._meter = UsageMeter(pid, os.path.join(self._template.root, self._name))
 
     def _transfer(self, outgoing: Outgoing) -> bytes | None:
         """Send and receive what can be without waiting."""

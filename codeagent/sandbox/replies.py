@@ -19,6 +19,7 @@ _GUEST_CODES = (ErrorCode.SANDBOX_EXECUTION_FAILED, ErrorCode.SANDBOX_OOM, Error
 # Characters that steer a terminal, or that some file system reads as more than a name.
 _UNSAFE_IN_NAMES = re.compile('[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\\\\:*?"<>|]')
 
+_DIGEST = re.compile("[0-9a-f]{16}")
 _LONG_LINE = 4096
 
 
@@ -38,6 +39,17 @@ def read_execution(message: Any, stdout: str) -> Execution:
         case [None, False, "", list(files), list(failure)]:
             return Execution(None, stdout, tuple(map(_artifact, files)), _error(failure))
     raise Malformed("a result is out of shape")
+
+
+def read_fingerprint(value: Any) -> dict[str, str]:
+    if type(value) is dict and all(_is_digest(*entry) for entry in value.items()):
+        return value
+    raise Malformed("a fingerprint is out of shape")
+
+
+def _is_digest(name: object, digest: object) -> bool:
+    is_name = type(name) is str and (name.isidentifier() or name == "(files)")
+    return is_name and type(digest) is str and bool(_DIGEST.fullmatch(digest))
 
 
 def _error(failure: list[Any]) -> ExecutionError:

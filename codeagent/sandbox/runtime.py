@@ -51,13 +51,12 @@ class Runtime(ABC):
 
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:
         """A fresh sandbox holding `symbols` as they are now. `seed` fixes `random` and NumPy's global generator."""
-        if not isinstance(seed, int | None):
-            raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
         snapshot = Symbols.of(symbols, self._path_inside)
         self._check_paths(snapshot.paths)
-        sandbox = Sandbox(snapshot, seed, self.limits, self._worker, partial(self._path_outside, snapshot.paths))
+        path_outside = partial(self._path_outside, snapshot.paths)
+        sandbox = Sandbox(snapshot, seed, self.limits, self._worker, path_outside, self._register)
         self._start()
-        self._sandboxes.add(ref(sandbox, self._sandboxes.discard))
+        self._register(sandbox)
         return sandbox
 
     async def open_async(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:
@@ -92,6 +91,9 @@ class Runtime(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__getstate__().items())})"
+
+    def _register(self, sandbox: Sandbox) -> None:
+        self._sandboxes.add(ref(sandbox, self._sandboxes.discard))
 
     def _warm_up(self, preloads: tuple[str, ...]) -> None:
         def discard_a_worker() -> None:

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import PurePosixPath
-from typing import Self
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, Self
 
-from codeagent.core.errors import ConfigurationError, ErrorCode
+from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxError
 from codeagent.core.execution import CallOutcome, Execution, ExecutionError, HostCall, Output, Progress
+from codeagent.core.text import clip, printable
 from codeagent.sandbox.libraries import preloads_for
 from codeagent.sandbox.limits import MB, SandboxLimits, Watch
-from codeagent.sandbox.replies import Printed, read_execution, read_host_call
+from codeagent.sandbox.replies import Printed, read_execution, read_fingerprint, read_host_call
 from codeagent.sandbox.symbols import Symbols
 from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, NotData, TooLarge, dumps_for_guest, loads
-from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit
+from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit, unforkable
 from codeagent_guest.wire.frames import FrameKind, FrameReader, frame
 
 _SLOW_TO_DECODE = 2**18
 _ROOM_FOR_AN_ERROR = 2**17
+_CHECK_IN_SECONDS = 10
 
 
 class Sandbox:
@@ -36,8 +40,14 @@ class Sandbox:
         limits: SandboxLimits,
         new_worker: Callable[..., Worker | None],
         path_outside: Callable[[str], PurePosixPath],
+        register: Callable[[Sandbox], None],
     ) -> None:
+        if not isinstance(seed, int | None):
+            raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
         self._new_worker = new_worker
+        self._register = register
+        self._paths = symbols.paths
+        self._asking = threading.RLock()  # Held for a fork or a fingerprint, which any number of threads may ask for.
         self._limits = limits
         self._functions = symbols.functions
         self._path_outside = path_outside
@@ -80,19 +90,8 @@ class Sandbox:
     def start(self, code: str, *, variable: str | None = None, preview: bool = False) -> None:
         if not isinstance(code, str):
             raise TypeError(f"The code must be a str, not a {type(code).__name__}.")
-        if self._watch and self._watch.is_inherited:
-            self._ending, self._running = crashed("It belongs to the process that this one was forked from."), False
-        if self._running and not self._ending:
-            raise ConfigurationError("This sandbox is still running other code. Wait for that, or open another.")
-        if ending := self._ending or (self._watch and self._watch.kill_reason):
-            self._end(ending)
-            self._ending = replace(ending, message=_already_ended(ending.message), traceback="", line=None)
-        else:
-            self._queue(FrameKind.RUN, dumps_for_guest([code, variable, preview]))
-        if self._symbols:
-            self._preloads = preloads_for(code, self._symbols.data)
-        self._running, self._awaits_answer = True, False
-        self._printed = Printed(self._limits.output_chars)
+        with self._turn():
+            self._request(FrameKind.RUN, [code, variable, preview], code)
 
     def advance(self) -> Progress:
         try:
@@ -136,6 +135,43 @@ class Sandbox:
             payload = dumps_for_guest([None, "TypeError", message])
         self._queue(FrameKind.ANSWER, payload)
 
+    def fork(self, *, seed: int | None = None, symbols: Mapping[str, Any] | None = None) -> Sandbox:
+        """A sandbox with the same variables, files, host functions and random state, independent from here on.
+
+        `seed` reseeds it, and `symbols` adds or replaces data and functions. Where it would not be a true copy, this
+        raises `ForkUnsafe`, and this sandbox goes on as it was.
+        """
+        added = Symbols.of(symbols, self._already_shared)
+        fork = Sandbox(added, seed, self._limits, self._new_worker, self._path_outside, self._register)
+        kept = {name: tool for name, tool in self._functions.items() if name.partition(".")[0] not in (symbols or ())}
+        fork._functions, fork._paths = kept | added.functions, self._paths
+        with self._turn():
+            fork._adopt(self._fork_worker())
+        self._register(fork)
+        return fork
+
+    async def fork_async(self, *, seed: int | None = None, symbols: Mapping[str, Any] | None = None) -> Sandbox:
+        from asyncio import to_thread
+
+        # If this is cancelled, the fork is dropped, which closes it. Others may be using the parent, so that goes on.
+        return await to_thread(self.fork, seed=seed, symbols=symbols)
+
+    def fingerprint(self) -> dict[str, str]:
+        """A short hash of each global variable, and of the working folder as "(files)". Equal data hashes alike."""
+        with self._turn():
+            done = self._ask({"fingerprint": self._limits.seconds / 2})
+        try:
+            if not (failure := done.error):
+                return read_fingerprint(done.value)
+        except Malformed as error:
+            self._end(failure := _unreadable(error))
+        raise SandboxError(f"No fingerprint could be taken. {failure.message}")
+
+    async def fingerprint_async(self) -> dict[str, str]:
+        from asyncio import to_thread
+
+        return await to_thread(self.fingerprint)
+
     def close(self) -> None:
         """Kill the code and delete its folder. Any thread may call this, at any time."""
         self._end(crashed("The sandbox was closed."))
@@ -152,19 +188,80 @@ class Sandbox:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
+    def _request(self, kind: FrameKind, message: Any, code: str) -> None:
+        self._check_idle()
+        if ending := self._ending or (self._watch and self._watch.kill_reason):
+            self._end(ending)
+            self._ending = replace(ending, message=_already_ended(ending.message), traceback="", line=None)
+        else:
+            self._queue(kind, dumps_for_guest(message))
+        if self._symbols:
+            self._preloads = preloads_for(code, self._symbols.data)
+        self._running, self._awaits_answer = True, False
+        self._printed = Printed(self._limits.output_chars)
+
+    def _check_idle(self) -> None:
+        if self._running and not self._ending:
+            raise ConfigurationError("This sandbox is still running other code. Wait for that, or open another.")
+
     def _queue(self, kind: FrameKind, payload: bytes) -> None:
         self._outgoing.extend(map(memoryview, frame(kind, payload)))
 
     def _acquire(self, *, wait: bool) -> bool:
         symbols = self._symbols
         worker = self._new_worker(self._preloads, symbols.paths, wait=wait) if symbols else None
-        if worker is None:
-            return False
+        if worker:
+            self._adopt(worker)
+        return worker is not None
+
+    def _adopt(self, worker: Worker) -> None:
         self._symbols, self._watch = None, Watch(worker, self._limits)
         weakref.finalize(self, self._watch.close)
         if self._ending:  # Another thread closed the sandbox while the worker was starting.
             self._watch.close()
-        return True
+
+    def _turn(self) -> threading.RLock:
+        if self._watch and self._watch.is_inherited:
+            self._ending, self._running = crashed("It belongs to the process that this one was forked from."), False
+            self._asking = threading.RLock()
+        return self._asking
+
+    def _ask(self, question: dict[str, Any]) -> Execution:
+        self._request(FrameKind.ASK, question, "")
+        while not isinstance(progress := self.advance(), Execution):
+            if isinstance(progress, HostCall):
+                self._awaits_answer = False
+                self._end(_unreadable("it made a host call between runs"))
+        return progress
+
+    def _fork_worker(self) -> Worker:
+        self._check_idle()
+        if self._symbols:
+            self._preloads = preloads_for("", self._symbols.data)
+            self._acquire(wait=True)
+        if ending := self._ending or (self._watch and self._watch.kill_reason):
+            raise unforkable(f"it has ended. {ending.message}")
+        assert self._watch
+        worker = self._watch.worker.expect_fork(ticket := int.from_bytes(os.urandom(7)))
+        try:
+            done = self._ask({"fork": ticket})
+            if done.error:
+                raise unforkable(f"it has ended. {done.error.message}")
+            if done.value is not None:
+                raise unforkable(printable(clip(done.value if type(done.value) is str else "it refused", 500)))
+            if not worker.is_born(min(_CHECK_IN_SECONDS, self._limits.seconds)):
+                self._end(crashed("Its fork did not check in."))
+                raise unforkable("its fork did not check in, so both were ended")
+        except BaseException:
+            worker.close()
+            raise
+        return worker
+
+    def _already_shared(self, path: Path) -> PurePath:
+        for inside, source in self._paths.items():
+            if source == path:
+                return PurePosixPath(inside)
+        raise unforkable(f"a fork can read no more than its parent, and {path} was not shared with that")
 
     def _receive(self, data: bytes) -> None:
         if data:
@@ -194,7 +291,7 @@ class Sandbox:
         except TooLarge as error:
             self._end(over_limit(f"What the code sent to the host is too large: {error}."))
         except Malformed as error:
-            self._end(crashed(f"The sandbox sent a message that the host cannot read: {error}."))
+            self._end(_unreadable(error))
         self._running, self._outgoing, self._incoming = False, deque(), FrameReader(0)
         return Execution(stdout=self._printed.whole(), error=self._ending)
 
@@ -233,6 +330,10 @@ class Sandbox:
             self._end(error := replace(done.error, message=message.strip()))
             return replace(done, error=error)
         return done
+
+
+def _unreadable(problem: object) -> ExecutionError:
+    return crashed(f"The sandbox sent a message that the host cannot read: {problem}.")
 
 
 def _already_ended(reason: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import codeagent_guest
-from codeagent.core.errors import ErrorCode
+from codeagent.core.errors import ErrorCode, ForkUnsafe
 from codeagent.core.execution import ExecutionError
 from codeagent.sandbox.libraries import GUEST_ENVIRONMENT, package_folders
 from codeagent_guest.resources import ResourceUsage
@@ -54,6 +54,14 @@ class Worker(ABC):
     def close(self) -> None:
         """Kill the worker and free all it holds, without waiting."""
 
+    def expect_fork(self, ticket: int) -> Worker:
+        """Permit one fork. The result is of no use until this worker has been asked to fork and `is_born` is true."""
+        raise unforkable("its runtime does not confine it, so nothing could keep a fork apart from it")
+
+    def is_born(self, seconds: float) -> bool:
+        """For a fork: wait until its process has checked in."""
+        return True
+
     def usage(self) -> ResourceUsage | None:
         """What the worker is using now, for the limits that the host enforces. None if unknown."""
         return None
@@ -65,6 +73,10 @@ class Worker(ABC):
 
 def crashed(message: str) -> ExecutionError:
     return ExecutionError(ErrorCode.SANDBOX_CRASHED, "SandboxCrashed", message)
+
+
+def unforkable(reason: str) -> ForkUnsafe:
+    return ForkUnsafe(f"This sandbox cannot be forked: {reason.rstrip('.')}.")
 
 
 def over_limit(message: str) -> ExecutionError:

@@ -36,6 +36,15 @@ class Artifacts:
             found.append((name, image))
         return found
 
+    def adopt(self, folder: str) -> None:
+        """In a fork: `folder` holds copies of files that have been reported already."""
+        has_moved, self._folder, figures_made = folder != self._folder, folder, self._figures_made
+        self._files = dict(self._listing())
+        if has_moved:  # A figure that was saved in the old folder would count as new.
+            with suppress(Exception):
+                self.collect()
+            self._figures_made = figures_made
+
     def _changed_files(self) -> list[tuple[str, bytes]]:
         before, self._files = self._files, dict(self._listing())
         changed = sorted(name for name, stamp in self._files.items() if before.get(name) != stamp)

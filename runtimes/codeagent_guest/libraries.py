@@ -15,30 +15,39 @@ def when_imported(name: str, action: Callable[[Any], object]) -> None:
     """Call `action` with the module: now if it is loaded, and else as soon as it is."""
     if name in sys.modules:
         action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        return
+    _finder.actions.setdefault(name, []).append(action)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
 
 
 class _Finder:
-    def __init__(self, name: str, action: Callable[[Any], object]) -> None:
-        self._name = name
-        self._action = action
-        self._finding = False
+    def __init__(self) -> None:
+        self.actions: dict[str, list[Callable[[Any], object]]] = {}
+        self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != self._name or self._finding:
+        if name not in self.actions or name in self._finding:
             return None
-        self._finding = True
-        spec: Any = importlib.util.find_spec(name)
-        self._finding = False
+        self._finding.add(name)
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._finding.remove(name)
+        if spec is None or spec.loader is None:
+            return None
         execute = spec.loader.exec_module
 
         def execute_and_act(module: Any) -> None:
             execute(module)
-            self._action(module)
+            for action in self.actions[name]:
+                action(module)
 
         spec.loader.exec_module = execute_and_act
         return spec  # type: ignore[no-any-return]
+
+
+_finder = _Finder()
 
 
 def seed_generators(seed: int) -> None:

@@ -15,6 +15,12 @@ class ResourceUsage(NamedTuple):
     cpu_seconds: float
 
 
+def nest_of(folder: str) -> str:
+    """The folder for a worker's forks. It has this name, and counts against the disk limit, until the first fork."""
+    root, name = os.path.split(folder)
+    return os.path.join(root, f"nest-{name}")
+
+
 def remove_folder(root: str) -> None:
     """Unlike `shutil.rmtree`, this copes with any depth: it moves each subfolder to the top before entering it."""
     folders = [root]

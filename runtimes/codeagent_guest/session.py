@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from codeagent_guest.artifacts import Artifacts
 from codeagent_guest.descriptions import ResultTooLarge, describe_failure, preview
 from codeagent_guest.executor import Executor, PythonDialect
+from codeagent_guest.forks import Forks, Unforkable
 from codeagent_guest.libraries import seed_generators
 from codeagent_guest.link import Link, OutputStream
 from codeagent_guest.symbols import host_failure, read_value, stubs
@@ -22,12 +23,18 @@ from codeagent_guest.wire.types import NotData
 
 # Encoded ahead, since there may be no memory left to do it.
 _OUT_OF_MEMORY = encode([None, False, "", [], ["SANDBOX_OOM", "MemoryError", "", "", None]])
+_NO_DATA = encode({})
 
 
 class GuestSession:
     """The current directory is the working folder. `native_output` gives, without blocking, what C code printed."""
 
-    def __init__(self, link: Link, dialect: PythonDialect, native_output: BinaryIO | None = None) -> None:
+    def __init__(
+        self, link: Link, dialect: PythonDialect, native_output: BinaryIO | None = None, forks: Forks | None = None
+    ) -> None:
+        self._forks = forks or Forks()
+        self._stubs: dict[str, Any] = {}
+        self._additions: list[tuple[dict[str, Any], bytes]] = []
         self._link = link
         self._executor = Executor(dialect)
         self._output = OutputStream(partial(link.send, FrameKind.OUTPUT))
@@ -43,22 +50,67 @@ class GuestSession:
             try:
                 self._open(settings)
                 while True:
-                    reply = self._step(*read_value(self._link.receive()))
+                    if (reply := self._reply(read_value(self._link.receive()))) is None:
+                        continue
                     self._output.write(self._native_output.read() or b"")
                     self._output.drain()
                     self._link.send(FrameKind.DONE, reply)
             except MemoryError:
                 self._link.send(FrameKind.DONE, _OUT_OF_MEMORY)
-            except ValueError as error:  # A symbol needs a library that is missing here.
+            except (ValueError, Unforkable) as error:  # A symbol's library is missing, or a fork got no folder.
                 self._link.send(FrameKind.DONE, self._failed(error, []))
 
     def _open(self, settings: dict[str, Any]) -> None:
         self._max_bytes: int = settings["result_bytes"]
         self._artifacts = Artifacts(self._folder, self._max_bytes)
-        self._executor.namespace.update(read_value(self._link.receive()))
-        self._executor.namespace.update(stubs(settings["functions"], self._call_host))
+        self._shared: list[str] = settings["paths"]
+        self._add(settings, self._link.receive())
+
+    def _add(self, settings: dict[str, Any], data: bytes) -> None:
+        functions = stubs(settings["functions"], self._call_host)
+        self._stubs |= functions
+        self._executor.namespace.update(read_value(data) | functions)
         if settings["seed"] is not None:
             seed_generators(settings["seed"])
+
+    def _reply(self, request: Any) -> bytes | None:
+        match request:
+            case {"fork": ticket}:
+                return self._fork(ticket)
+            case {"fingerprint": seconds}:
+                return _answer(self._fingerprint(seconds))
+        self._settle()
+        return self._step(*request)
+
+    def _fork(self, ticket: int) -> bytes | None:
+        """The parent's reply. In the fork there is none, and the link leads to the fork's own sandbox."""
+        try:
+            if not self._forks.fork(ticket, self._folder):
+                return _answer(None)
+        except Unforkable as reason:
+            return _answer(str(reason))
+        self._additions.append((read_value(self._link.receive()), self._link.receive()))
+        return None
+
+    def _settle(self) -> None:
+        """A fork takes its folder before its symbols: reading those may start threads, which Landlock would miss."""
+        if folder := self._forks.settle():
+            self._folder = folder
+            self._artifacts.adopt(folder)
+        while self._additions:
+            self._add(*self._additions.pop(0))
+
+    def _fingerprint(self, seconds: float) -> dict[str, str]:
+        from codeagent_guest.fingerprint import fingerprint  # Slow to import, where no template has done so.
+
+        if any(data != _NO_DATA or settings["functions"] for settings, data in self._additions):
+            self._settle()
+        variables = {
+            name: value
+            for name, value in self._executor.namespace.items()
+            if name not in self._stubs or self._stubs[name] is not value
+        }
+        return fingerprint(variables, self._forks.files(self._folder), [self._folder, *self._shared], seconds)
 
     def _step(self, code: str, variable: str | None, wants_preview: bool) -> bytes:
         sys.stdin, sys.stdout, sys.stderr = self._streams
@@ -96,6 +148,10 @@ class GuestSession:
                 f"{what} takes {len(payload):,} bytes, and at most {self._max_bytes:,} can leave the sandbox."
             )
         return payload
+
+
+def _answer(value: Any) -> bytes:
+    return encode([value, False, "", [], None])
 
 
 def _encode_result(value: Any, rest: list[Any]) -> bytes:

@@ -4,7 +4,7 @@ import re
 
 _USES_WITHHELD_BUILTINS = r"humaneval|globals\(\)|a_library_too_large"
 _NEEDS_THE_KERNEL = (
-    r"test_confinement\.py|descriptors_are_capped|a_crash_is"
+    r"test_confinement\.py|test_forks\.py|descriptors_are_capped|a_crash_is"
     r"|all_ways_of_printing|deleted files|deep folders"
 )
 _USES_UNVETTED_MODULES = r"""(?x)

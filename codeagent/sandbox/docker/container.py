@@ -10,7 +10,7 @@ import threading
 import zipfile
 from collections import defaultdict, deque
 from contextlib import ExitStack, closing, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -21,7 +21,7 @@ from codeagent.sandbox.docker.engine import DockerEngine, Stream
 from codeagent.sandbox.docker.worker import TIMEOUT_SECONDS, ContainerWorker, Copy
 from codeagent.sandbox.libraries import libraries_among
 from codeagent.sandbox.limits import MB
-from codeagent.sandbox.worker import crashed
+from codeagent.sandbox.worker import crashed, unforkable
 from codeagent_guest.container.messages import CHUNK, HEADER, HOME, MessageKind, Splitter
 
 _ENGINE_FRAME, _STDOUT = struct.Struct(">BxxxI"), 1
@@ -77,13 +77,7 @@ class Container:
             raise SandboxError(self._ending)
 
     def open(self, preloads: tuple[str, ...]) -> ContainerWorker:
-        number = next(self._numbers)
-        worker = ContainerWorker(number, self._outbox.put, lambda: self._release(number), self._engine.limits)
-        self.workers[number] = worker
-        worker.send(MessageKind.OPEN, " ".join(preloads).encode())
-        if self._ending:
-            worker.end(crashed(self._ending))
-        return worker
+        return self._open(MessageKind.OPEN, " ".join(preloads))
 
     def close(self, reason: str = "The sandbox's runtime was closed.") -> None:
         """End the workers and have the container removed, without waiting."""
@@ -101,6 +95,22 @@ class Container:
         """Let go of a container that was inherited through a fork, so that it still ends with its real host."""
         for stream in self._streams:
             stream.close()
+
+    def _open(self, kind: MessageKind, details: str) -> ContainerWorker:
+        number = next(self._numbers)
+        release, open_fork = partial(self._release, number), partial(self._open_fork, number)
+        self.workers[number] = worker = ContainerWorker(
+            number, self._outbox.put, release, open_fork, self._engine.limits
+        )
+        worker.send(kind, details.encode())
+        if self._ending:
+            worker.end(crashed(self._ending))
+        return worker
+
+    def _open_fork(self, parent: int, ticket: int) -> ContainerWorker:
+        if self._capacity == 1:
+            raise unforkable("it has a container to itself, where nothing could keep a fork apart from it")
+        return self._open(MessageKind.FORK, f"{parent} f{ticket:x}")
 
     def _release(self, number: int) -> None:
         self.workers.pop(number, None)

@@ -27,8 +27,14 @@ class ContainerWorker(Worker):
     """`post` queues bytes for the relay and never blocks. The container's reading thread calls `receive`."""
 
     def __init__(
-        self, number: int, post: Callable[[bytes], None], release: Callable[[], None], limits: SandboxLimits
+        self,
+        number: int,
+        post: Callable[[bytes], None],
+        release: Callable[[], None],
+        open_fork: Callable[[int], Worker],
+        limits: SandboxLimits,
     ) -> None:
+        self._open_fork = open_fork
         self._number = number
         self._post = post
         self._release = release
@@ -49,8 +55,14 @@ class ContainerWorker(Worker):
                 if not self._wait_for(lambda: self._flow.credit > 0):
                     return False
                 self._spend(copy.kind, payload)
+        return self.is_born(TIMEOUT_SECONDS)
+
+    def expect_fork(self, ticket: int) -> Worker:
+        return self._open_fork(ticket)
+
+    def is_born(self, seconds: float) -> bool:
         self.send(MessageKind.ECHO)
-        return self._wait_for(lambda: self._has_echoed)
+        return self._wait_for(lambda: self._has_echoed, seconds)
 
     def exchange(self, outgoing: Outgoing) -> bytes:
         with self._changed:
@@ -141,12 +153,12 @@ class ContainerWorker(Worker):
             self._flow.credit -= len(payload)
             self.send(kind, payload)
 
-    def _wait_for(self, condition: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + TIMEOUT_SECONDS
+    def _wait_for(self, condition: Callable[[], bool], seconds: float = TIMEOUT_SECONDS) -> bool:
+        deadline = time.monotonic() + seconds
         with self._changed:
             while not self._changed.wait_for(lambda: self._ending or condition(), _WAKE_SECONDS):
                 if time.monotonic() > deadline:
-                    self.end(crashed(f"The container did not answer within {TIMEOUT_SECONDS} seconds."))
+                    self.end(crashed(f"The container did not answer within {seconds:g} seconds."))
             return not self._ending
 
     def _notify(self) -> None:

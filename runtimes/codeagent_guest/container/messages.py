@@ -24,6 +24,7 @@ class MessageKind(IntEnum):
     FILE = 3  # A path, a null byte, and data to append.
     LINK = 4  # A path, a null byte, and its target.
     CLOSE = 5
+    FORK = 12  # The parent's channel and a ticket, separated by a space. It opens a channel, as OPEN does.
     # Both ways.
     DATA = 6
     TAKEN = 7  # Acknowledges `CHUNK` bytes.

@@ -10,22 +10,27 @@ import asyncio
 import json
 import os
 import re
+import resource
 import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 # ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
 assert sys.platform == "linux"
 
 from codeagent_guest.container.messages import CHUNK, COPIES, HEADER, HOME, FlowControl, MessageKind, Splitter, pack
 from codeagent_guest.linux import kernel
-from codeagent_guest.linux.meter import UsageMeter, describe_exit, exit_code
+from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code
 from codeagent_guest.resources import remove_folder
 
 _BOOTSTRAP = f"""\
@@ -40,18 +45,42 @@ _METER_SECONDS = 0.025
 _MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")  # cgroup v2 and v1
 
 
-class WorkerHandle(NamedTuple):
+@dataclass
+class WorkerHandle:
+    """`name` is a worker's pid, or a fork's ticket. A fork's pid is known once it is `born`."""
+
     template: AsyncTemplateClient
-    pid: int
+    name: str
     channel: socket.socket
+    pid: int = 0
+    pidfd: int | None = None
+    is_released: bool = False
 
     @property
     def folder(self) -> str:
-        return os.path.join(self.template.root, str(self.pid))
+        return os.path.join(self.template.root, self.name)
+
+    def expect_fork(self, name: str) -> WorkerHandle:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.template.send(f"permit {self.name} {name}".encode(), theirs.fileno())
+        return WorkerHandle(self.template, name, ours)
+
+    async def born(self) -> None:
+        await _readable(self.channel)
+        message, (self.pidfd,), _, _ = socket.recv_fds(self.channel, BIRTH.size, 1)
+        (self.pid,) = BIRTH.unpack(message)
 
     def release(self) -> None:
+        if not self.is_released:
+            self.is_released = True
+            self.template.send(f"release {self.name}".encode())
+
+    def close(self) -> None:
+        self.release()
         self.channel.close()
-        self.template.send(b"release %d" % self.pid)
+        if self.pidfd is not None:
+            os.close(self.pidfd)
 
 
 class AsyncTemplateClient:
@@ -90,15 +119,15 @@ class AsyncTemplateClient:
                 message, descriptors = await self._receive()
                 if not descriptors:
                     raise OSError(message.decode())
-                worker = WorkerHandle(self, int(message), socket.socket(fileno=descriptors[0]))
+                worker = WorkerHandle(self, message.decode(), socket.socket(fileno=descriptors[0]), int(message))
                 if not _has_data(worker.channel):  # A new worker sends nothing, so data means that it has died.
                     return worker
-                worker.release()
+                worker.close()
         raise OSError("its workers die as they start")
 
-    def send(self, message: bytes) -> None:
+    def send(self, message: bytes, *descriptors: int) -> None:
         with suppress(OSError):  # The next `take` notices if the template has died.
-            self._control.send(message)
+            socket.send_fds(self._control, [message], descriptors)
 
     async def _receive(self) -> tuple[bytes, list[int]]:
         # A dead template's spares are still on offer, and may look alive for a moment.
@@ -130,9 +159,14 @@ class TemplatePool:
             self._templates[preloads] = AsyncTemplateClient(self._settings | {"warm": preloads}, self._spares)
         return self._templates[preloads]
 
+    async def take(self, preloads: tuple[str, ...]) -> WorkerHandle:
+        return await self[preloads].take()
+
 
 def _has_data(connection: socket.socket) -> bool:
-    return bool(select.select([connection], [], [], 0)[0])
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 async def _readable(connection: socket.socket) -> None:
@@ -147,15 +181,34 @@ async def _readable(connection: socket.socket) -> None:
 
 
 class Channel:
-    """One sandbox. Cancelling `task` kills its worker and removes its files."""
+    """One sandbox."""
 
-    def __init__(self, number: int, templates: TemplatePool, preloads: tuple[str, ...]) -> None:
+    _readers: ClassVar[Counter[Path]] = Counter()  # Of each copy of a shared path. A fork reads its parent's.
+
+    def __init__(self, number: int, take: Callable[[], Awaitable[WorkerHandle]] | None) -> None:
         self._number = number
         self._requests: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
         self._flow = FlowControl()
         self._credited = asyncio.Event()
         self._copies: set[Path] = set()
-        self.task = asyncio.create_task(self._serve(templates, preloads))
+        self._worker: WorkerHandle | None = None
+        self._task = asyncio.create_task(self._serve(take))
+        self._task.add_done_callback(self._clear_up)
+
+    def fork(self, number: int, ticket: str) -> Channel:
+        """The permit goes out at once, ahead of the request that the host sends to the parent next."""
+        fork = Channel(number, None)
+        fork._copies = self._copies.copy()
+        self._readers.update(self._copies)
+        with suppress(OSError):
+            fork._worker = self._worker and self._worker.expect_fork(ticket)
+        return fork
+
+    def close(self) -> None:
+        """The release goes out at once, so that a fork which runs next finds this sandbox's folder free."""
+        if self._worker:
+            self._worker.release()
+        self._task.cancel()
 
     def receive(self, kind: int, payload: bytes) -> None:
         if kind == MessageKind.TAKEN:
@@ -164,22 +217,33 @@ class Channel:
         else:
             self._requests.put_nowait((kind, payload))
 
-    async def _serve(self, templates: TemplatePool, preloads: tuple[str, ...]) -> None:
+    async def _serve(self, take: Callable[[], Awaitable[WorkerHandle]] | None) -> None:
         try:
-            await self._carry(await templates[preloads].take())
+            if take:
+                self._worker = await take()
+            elif self._worker:
+                await self._worker.born()
+            else:
+                raise OSError("its parent cannot be reached")
+            await self._carry(self._worker)
         except Exception as error:
             _report(MessageKind.ENDED, self._number, [False, f"The container could not run a worker: {error!r}."])
 
     async def _carry(self, worker: WorkerHandle) -> None:
         worker.channel.setblocking(False)
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for work in (self._feed, self._forward, self._measure):
-                    tasks.create_task(work(worker))
-        finally:
-            worker.release()
-            for folder in self._copies:
+        async with asyncio.TaskGroup() as tasks:
+            for work in (self._feed, self._forward, self._measure):
+                tasks.create_task(work(worker))
+
+    def _clear_up(self, _: object) -> None:
+        if self._worker:
+            self._worker.close()
+        self._readers.subtract(self._copies)
+        for folder in self._copies:
+            if not self._readers[folder]:
+                del self._readers[folder]
                 remove_folder(str(folder))
+        self._copies = set()
 
     async def _feed(self, worker: WorkerHandle) -> None:
         while True:
@@ -197,7 +261,9 @@ class Channel:
     def _store(self, kind: int, payload: bytes) -> None:
         name, _, content = payload.partition(b"\0")
         path = Path(os.fsdecode(name))
-        self._copies.add(Path(COPIES, path.relative_to(COPIES).parts[0]))
+        if (copy := Path(COPIES, path.relative_to(COPIES).parts[0])) not in self._copies:
+            self._copies.add(copy)
+            self._readers[copy] += 1
         try:
             (path if kind == MessageKind.FOLDER else path.parent).mkdir(parents=True, exist_ok=True)
             if kind == MessageKind.LINK:
@@ -217,7 +283,7 @@ class Channel:
                 while self._flow.credit <= 0:
                     self._credited.clear()
                     await self._credited.wait()
-        code = exit_code(worker.pid)
+        code = exit_code(worker.pid, worker.pidfd)
         out_of_memory = code == -signal.SIGKILL and _memory_kills() > kills_before
         _report(MessageKind.ENDED, self._number, [out_of_memory, describe_exit(code)])
 
@@ -230,6 +296,8 @@ class Channel:
 
 
 def main(settings: dict[str, Any]) -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each fork takes two descriptors here.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
     kernel.forbid_tracing()  # Code that has the container to itself must not be able to hold this process up.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the orphans.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A first process gets only the signals that it handles.
@@ -244,9 +312,13 @@ async def _serve(settings: dict[str, Any]) -> None:
     def read_input() -> None:
         for kind, number, payload in splitter.feed(os.read(0, CHUNK) or os._exit(0)):
             if kind == MessageKind.OPEN:
-                channels[number] = Channel(number, templates, tuple(payload.decode().split()))
+                channels[number] = Channel(number, partial(templates.take, tuple(payload.decode().split())))
+            elif kind == MessageKind.FORK:
+                parent, ticket = payload.decode().split()
+                known = channels.get(int(parent))  # Another of the host's threads may have just closed it.
+                channels[number] = known.fork(number, ticket) if known else Channel(number, None)
             elif kind == MessageKind.CLOSE:
-                channels.pop(number).task.cancel()
+                channels.pop(number).close()
             else:
                 channels[number].receive(kind, payload)
 

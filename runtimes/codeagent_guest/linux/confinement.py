@@ -14,11 +14,12 @@ from typing import Any
 
 import codeagent_guest
 from codeagent_guest.linux import kernel, seccomp
+from codeagent_guest.resources import nest_of, remove_folder
 
 assert sys.platform == "linux"
 
-_MAX_DESCRIPTORS = 256
-_OWN_MAPS = "/proc/self/maps"
+MAX_DESCRIPTORS = seccomp.HANDOVER
+OWN_MAPS = "/proc/self/maps"
 _SYSTEM_PATHS = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
     *zoneinfo.TZPATH,  # conda keeps its own, outside the library folder.
@@ -30,11 +31,13 @@ _SYSTEM_PATHS = (
 class ResourceLimits:
     """Resource limits with no confinement: only for a worker that has a container to itself."""
 
+    why_no_forks: str | None = "it is not confined"
+
     def __init__(self, memory_bytes: int, disk_bytes: int) -> None:
         self._memory_bytes = memory_bytes
         self._limits = {
             resource.RLIMIT_FSIZE: disk_bytes,
-            resource.RLIMIT_NOFILE: _MAX_DESCRIPTORS,
+            resource.RLIMIT_NOFILE: MAX_DESCRIPTORS,
             resource.RLIMIT_CORE: 0,
         }
         self.count_memory_from_here()
@@ -51,6 +54,9 @@ class ResourceLimits:
     def complete(self, shared: list[str]) -> None:
         pass
 
+    def move(self, folder: str, nest: str | None) -> None:
+        pass
+
     def prove(self, root: str) -> None:
         pass
 
@@ -63,6 +69,7 @@ class Confinement(ResourceLimits):
         if machine not in seccomp.ARCHITECTURES or struct.calcsize("P") != 8:
             raise OSError(f"there is no system call filter for this Python on {machine}")
         self._filter = seccomp.build_filter(machine)
+        self._unsupervised_filter = seccomp.build_filter(machine, supervised=False)
         libraries = [*sys.path, os.path.join(sys.base_prefix, "lib"), *codeagent_guest.__path__]
         self._readable = _outermost([*_SYSTEM_PATHS, *libraries])
         self._libraries_are_foreign = _belong_to_others(libraries)
@@ -70,26 +77,30 @@ class Confinement(ResourceLimits):
 
     def prepare(self, folder: str) -> None:
         """All that can be done before the host says which paths to share."""
-        self._ruleset = kernel.LandlockRuleset()
-        for path in self._readable:
-            self._ruleset.allow(path, kernel.READ)
-        self._ruleset.allow(folder, kernel.WRITE)
+        os.mkdir(nest := nest_of(folder))
+        self._folder = folder
+        self._ruleset = self._rules_for(folder, nest)
         # scikit-learn reads this file. An open descriptor keeps its /proc entry, and so the rule, in place.
-        os.open(_OWN_MAPS, os.O_PATH)
-        self._ruleset.allow(_OWN_MAPS, kernel.READ)
-        self._ruleset.allow(os.devnull, kernel.WRITE)
+        os.open(OWN_MAPS, os.O_PATH)
+        self._ruleset.allow(OWN_MAPS, kernel.READ)
         super().prepare(folder)
         kernel.forbid_new_privileges()
-        seccomp.install(self._filter)
-        os.chmod, os.utime = (_skipped_within(folder, change) for change in (os.chmod, os.utime))
+        self.why_no_forks = None
+        if not seccomp.install_supervised(self._filter):
+            seccomp.install(self._unsupervised_filter)
+            self.why_no_forks = "this system does not let a seccomp filter have a supervisor"
+        os.chmod, os.utime = self._skipped_in_folder(os.chmod), self._skipped_in_folder(os.utime)
 
     def complete(self, shared: list[str]) -> None:
-        if kernel.thread_count() != 1:
-            raise OSError("a second thread is running, and would stay unconfined")
-        for path in shared:
-            self._ruleset.allow(path, kernel.READ)
-        self._ruleset.enforce()
+        self._shared = shared
+        self._enforce(self._ruleset)
         kernel.drop_capabilities(keep_reading=self._libraries_are_foreign or _belong_to_others(shared))
+
+    def move(self, folder: str, nest: str | None) -> None:
+        """In a fork: work in `folder`. Given a nest, give up all other folders."""
+        self._folder = folder
+        if nest:
+            self._enforce(self._rules_for(folder, nest))
 
     def prove(self, root: str) -> None:
         """Confine a fork, and raise unless it is refused a canary file and a socket, both made here."""
@@ -108,8 +119,33 @@ class Confinement(ResourceLimits):
         os.waitpid(pid, 0)
         canary.unlink()
         folder.rmdir()
+        remove_folder(nest_of(str(folder)))
         if findings != "confined":
             raise OSError(findings or "a confined process crashed")
+
+    def _rules_for(self, folder: str, nest: str) -> kernel.LandlockRuleset:
+        ruleset = kernel.LandlockRuleset()
+        for path in self._readable:
+            ruleset.allow(path, kernel.READ)
+        for path in (folder, nest, os.devnull):
+            ruleset.allow(path, kernel.WRITE)
+        return ruleset
+
+    def _enforce(self, ruleset: kernel.LandlockRuleset) -> None:
+        if kernel.thread_count() != 1:
+            raise OSError("a second thread is running, and would stay unconfined")
+        for path in self._shared:
+            ruleset.allow(path, kernel.READ)
+        ruleset.enforce()
+
+    def _skipped_in_folder(self, change: Callable[..., None]) -> Callable[..., None]:
+        """Make `change` do nothing inside the folder. seccomp denies it everywhere, which would break `shutil.copy`."""
+
+        def skipped(path: Any, *args: Any, **kwargs: Any) -> None:
+            if isinstance(path, int) or not Path(os.fsdecode(path)).resolve(strict=True).is_relative_to(self._folder):
+                change(path, *args, **kwargs)
+
+        return skipped
 
     def _findings(self, canary: Path, folder: Path) -> str:
         listener, client = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
@@ -147,13 +183,3 @@ def _belong_to_others(paths: list[str]) -> bool:
         return False
     real = [Path(path).resolve() for path in paths if os.path.exists(path)]
     return any(part.stat().st_uid != 0 for path in real for part in (path, *path.parents))
-
-
-def _skipped_within(folder: str, change: Callable[..., None]) -> Callable[..., None]:
-    """Make `change` do nothing inside the folder. seccomp denies it on every path, which would break `shutil.copy`."""
-
-    def skipped(path: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(path, int) or not Path(os.fsdecode(path)).resolve(strict=True).is_relative_to(folder):
-            change(path, *args, **kwargs)
-
-    return skipped

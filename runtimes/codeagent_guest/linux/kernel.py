@@ -1,6 +1,7 @@
 """Raw system calls, and what needs them: per-process settings, and Landlock's rules on which files may be opened."""
 
 import ctypes
+import fcntl
 import os
 import signal
 import stat
@@ -16,7 +17,9 @@ _libc.syscall.restype = ctypes.c_long
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _P_PIDFD = 424, 434, 3  # Some builds of Python lack these.
 _MADV_COLLAPSE, _HUGE_PAGE = 25, 2**21
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH = 1 << 1, 1 << 2
@@ -43,6 +46,35 @@ def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | 
 
 def die_with_parent() -> None:
     call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def open_process(pid: int) -> int:
+    """A pidfd: unlike a pid, it never comes to mean another process."""
+    return call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def kill_process(pidfd: int) -> None:
+    with suppress(ProcessLookupError):
+        call("syscall", _PIDFD_SEND_SIGNAL, pidfd, signal.SIGKILL, None, 0)
+
+
+def reap_process(pidfd: int) -> None:
+    with suppress(OSError):  # It is another's child.
+        os.waitid(_P_PIDFD, pidfd, os.WEXITED | os.WNOHANG)
+
+
+def kill_group_on_close(group: int) -> tuple[int, int]:
+    """A pipe whose closing, even by this process's death, makes the kernel kill a process group."""
+    ends = os.pipe()
+    for end in ends:  # Whichever end closes first, the other signals its owner.
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends
 
 
 def forbid_tracing() -> None:

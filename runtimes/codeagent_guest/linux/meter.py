@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import signal
 import stat
+import struct
 import sys
 import time
 from contextlib import suppress
 
-from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage
+from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage, nest_of
 
 assert sys.platform == "linux"
 
+BIRTH = struct.Struct("i")  # The first bytes on a fork's channel, from the supervisor: its pid, sent with a pidfd.
+
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_STATE, _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 0, 11, 12, 17, 49
+_STATE, _PARENT, _GROUP, _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 0, 1, 2, 11, 12, 17, 49
 _MAX_ENTRIES = 10_000
 _IDLE_SECONDS = 0.5
 _UNMEASURABLE = 2**63
 
 
 class UsageMeter:
+    """`folder` is in the template's root. For a fork it is a link, which appears when the fork first runs code."""
+
     def __init__(self, pid: int, folder: str) -> None:
         self._pid = pid
         self._folder = folder
@@ -54,7 +61,7 @@ class UsageMeter:
         return total
 
     def _listed_bytes(self) -> int:
-        total, entries, folders = 0, 0, [self._folder]
+        total, entries, folders = 0, 0, [self._folder, nest_of(self._folder)]
         for folder in folders:
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
                 for entry in listing:
@@ -82,15 +89,24 @@ class UsageMeter:
     def _deleted_mappings(self) -> set[int]:
         with open(f"/proc/{self._pid}/maps", "rb") as file:
             maps = file.read()
-        folder = os.fsencode(self._folder)
+        folder = os.fsencode(os.path.dirname(self._folder))
         lines = maps.splitlines() if folder in maps else []
         return {int(line.split()[4]) for line in lines if folder in line and line.endswith(b" (deleted)")}
 
 
-def exit_code(pid: int) -> int:
-    """Negative for a signal. Known only for a process that is ending and has not been reaped; else 0."""
-    status = _status(pid)
-    return os.waitstatus_to_exitcode(int(status[_EXIT_STATUS])) if status else 0
+def exit_code(pid: int, pidfd: int | None = None) -> int:
+    """Negative for a signal, and 0 if unknown. Once a process has been reaped, only Linux 6.15 and later can tell."""
+    if status := _status(pid):
+        return os.waitstatus_to_exitcode(int(status[_EXIT_STATUS]))
+    if pidfd is not None:
+        with suppress(OSError):
+            details = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+            return os.waitstatus_to_exitcode(struct.unpack("60xi", details)[0])
+    return 0
+
+
+def parent_and_group(pid: int) -> tuple[int, int] | None:
+    return (int(status[_PARENT]), int(status[_GROUP])) if (status := _status(pid)) else None
 
 
 def describe_exit(code: int) -> str:

@@ -14,14 +14,20 @@ import termios
 assert sys.platform == "linux"
 
 from codeagent_guest.linux.kernel import call
+from codeagent_guest.linux.notices import Request
 
 # For each machine: its column in the tables of numbers, and its audit identifier.
 ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
+# The descriptor on which a worker sends its listener to the supervisor. It is the first number over the worker's
+# limit, so once it is closed, no code can have it, and `sendmsg` is as good as denied.
+HANDOVER = 256
+
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
-_KILL, _FAIL, _ALLOW = 0x80000000, 0x00050000, 0x7FFF0000
+_KILL, _FAIL, _NOTIFY, _ALLOW = 0x80000000, 0x00050000, 0x7FC00000, 0x7FFF0000
 _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
+_SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER = (317, 277), 1, 8
 _OWN_PID = 0x7EADBEEF  # Replaced when the filter is installed.
 _THREAD = 0x10D00  # CLONE_VM, CLONE_FILES, CLONE_SIGHAND and CLONE_THREAD
 _NAMESPACES = 0x7E020000
@@ -144,6 +150,7 @@ HARMLESS: dict[str, tuple[int, int | None]] = {
     "getgroups": (115, 158),
     "capget": (125, 90),
     "capset": (126, 91),
+    "landlock_create_ruleset": (444, 444),
     "landlock_add_rule": (445, 445),
     "landlock_restrict_self": (446, 446),
 }
@@ -157,6 +164,8 @@ GUARDED: dict[str, tuple[int, int | None]] = {
     "mkdirat": (258, 34),
     "umask": (95, 166),
     "clone": (56, 220),
+    "fork": (57, None),
+    "sendmsg": (46, 211),
     "kill": (62, 129),
     "tgkill": (234, 131),
     "prlimit64": (302, 261),
@@ -187,7 +196,7 @@ def _when(
     return [*load, *tests, *otherwise, *then]
 
 
-def _rules() -> dict[str, Instructions]:
+def _rules(supervised: bool) -> dict[str, Instructions]:
     # Before Landlock's third version, opening for reading with O_TRUNC empties any file that can be read.
     truncating = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE]
     # Not F_SETOWN, which signals other processes, nor leases and pipe sizes.
@@ -195,6 +204,9 @@ def _rules() -> dict[str, Instructions]:
     locks = [fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW]
     requests = [termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX]
     shared_anonymous = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
+    ask = _verdict(_NOTIFY) if supervised else _DENIED
+    # A fork inherits the filter, so there only the supervisor can tell which pid is the caller's own.
+    own_process = ask if supervised else _when(0, [_OWN_PID])
     return {
         "open": _when(1, truncating, _DENIED, _ALLOWED, mask=os.O_TRUNC | os.O_ACCMODE),
         "openat": _when(2, truncating, _DENIED, _ALLOWED, mask=os.O_TRUNC | os.O_ACCMODE),
@@ -204,14 +216,16 @@ def _rules() -> dict[str, Instructions]:
         "umask": _when(0, [0], mask=0o700),
         # Shared anonymous memory stays allocated while one page of it is mapped, and escapes the memory limit.
         "mmap": _when(3, [shared_anonymous], _verdict(_FAIL | errno.ENOMEM), _ALLOWED, mask=shared_anonymous),
-        "clone": _when(0, [_THREAD], mask=_THREAD | _NAMESPACES),
-        "kill": _when(0, [_OWN_PID]),
-        "tgkill": _when(0, [_OWN_PID]),
+        "clone": _when(0, [_THREAD], otherwise=ask, mask=_THREAD | _NAMESPACES),
+        "fork": ask,
+        "kill": own_process,
+        "tgkill": own_process,
+        "sendmsg": _when(0, [HANDOVER]),
         "prlimit64": _when(0, [0]),
         # A datagram socket could send to any address, even as one of a pair.
         "socketpair": _when(0, [socket.AF_UNIX], _when(1, [socket.SOCK_STREAM], mask=0xF)),
         "fcntl": _when(1, controls + locks),
-        "ioctl": _when(1, requests, otherwise=_verdict(_FAIL | errno.ENOTTY)),
+        "ioctl": _when(1, requests, otherwise=_when(1, list(Request), ask, _verdict(_FAIL | errno.ENOTTY))),
         # A filter cannot read these calls' arguments. On ENOSYS, the C library falls back to the older call.
         **dict.fromkeys(["clone3", "openat2"], _verdict(_FAIL | errno.ENOSYS)),
         **dict.fromkeys(["listxattr", "llistxattr", "flistxattr"], _verdict(_FAIL | errno.ENOTSUP)),
@@ -227,10 +241,10 @@ def _search(spans: list[tuple[int, Instructions]]) -> Instructions:
     return [(_IF_AT_LEAST, len(lower), 0, spans[middle][0]), *lower, *_search(spans[middle:])]
 
 
-def build_filter(machine: str) -> bytes:
+def build_filter(machine: str, *, supervised: bool = True) -> bytes:
     column, audit_identifier = ARCHITECTURES[machine]
     rules = {numbers[column]: _ALLOWED for numbers in HARMLESS.values()}
-    rules |= {GUARDED[name][column]: rule for name, rule in _rules().items()}
+    rules |= {GUARDED[name][column]: rule for name, rule in _rules(supervised).items()}
     spans: list[tuple[int, Instructions]] = []
     for number in range(512):  # The last span is a denial, and takes in every higher number, x32's too.
         rule = rules.get(number, _DENIED)
@@ -240,7 +254,38 @@ def build_filter(machine: str) -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in [*check, (_LOAD, 0, 0, _NUMBER), *_search(spans)])
 
 
+def supervised_calls() -> dict[int | None, str]:
+    """The names of the calls that a supervisor can be asked about, by their numbers on this machine."""
+    column, _ = ARCHITECTURES.get(os.uname().machine, (0, 0))
+    return {numbers[column]: name for name, numbers in GUARDED.items()}
+
+
+def install_supervised(program: bytes) -> bool:
+    """Install the filter, and send its listener to the supervisor. False, with nothing installed, if it can have none.
+
+    A process can have only one listener, and some container managers have taken it.
+    """
+    buffer = ctypes.create_string_buffer(program)
+    number = _SECCOMP[ARCHITECTURES[os.uname().machine][0]]
+    try:
+        handover = socket.socket(fileno=HANDOVER)
+    except OSError:
+        return False
+    with handover:
+        try:
+            listener = call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER, _pointer_to(buffer))
+        except OSError:
+            return False
+        socket.send_fds(handover, [b"%d" % os.getpid()], [listener])
+    os.close(listener)
+    return True
+
+
 def install(program: bytes) -> None:
     program = program.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
     buffer = ctypes.create_string_buffer(program)
-    call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)), 0, 0)
+    call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, _pointer_to(buffer), 0, 0)
+
+
+def _pointer_to(program: ctypes.Array[ctypes.c_char]) -> bytes:
+    return struct.pack("HP", len(program) // 8, ctypes.addressof(program))

@@ -4,6 +4,9 @@ It talks to the host on a packet socket, its standard input, and never sees a sa
 `ready` or why it cannot serve, and then loads its libraries. To `fork` it replies with a worker's pid and socket, or
 with why there is none. It reaps a worker only after `release PID`, so until then the host can kill by that pid. When
 the socket closes, it kills and removes everything.
+
+`permit NAME TICKET`, sent with one end of a socket, lets the worker of that name fork once. A worker's name is its pid,
+and a fork's is its ticket. On that socket, the template sends `meter.BIRTH`, and the fork then serves.
 """
 
 from __future__ import annotations
@@ -12,13 +15,14 @@ import fcntl
 import gc
 import os
 import pkgutil
+import resource
 import select
 import signal
 import socket
 import sys
 import time
 from contextlib import suppress
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, NoReturn
 
 # ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
 assert sys.platform == "linux"
@@ -27,15 +31,15 @@ from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.executor import PythonDialect
 from codeagent_guest.libraries import reseed_after_fork
 from codeagent_guest.link import Link
-from codeagent_guest.linux import kernel
+from codeagent_guest.linux import kernel, seccomp
 from codeagent_guest.linux.confinement import Confinement, ResourceLimits
-from codeagent_guest.resources import remove_folder
+from codeagent_guest.linux.forking import CHANNEL, WorkerForks, capture_output, use_scratch
+from codeagent_guest.linux.supervisor import Supervisor
+from codeagent_guest.resources import nest_of, remove_folder
 from codeagent_guest.session import GuestSession
 from codeagent_guest.warming import rehearse, warm
 
 _REAP_SECONDS = 0.005
-
-_CHANNEL = 3
 
 
 class TemplateServer:
@@ -52,7 +56,10 @@ class TemplateServer:
         scratch = os.path.join(self._root, SCRATCH)
         os.mkdir(scratch)
         os.chdir(scratch)
-        _use_scratch(scratch)
+        use_scratch(scratch)
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each worker and fork takes a few descriptors here.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
+        self.supervisor = Supervisor(self._root, self._workers)
         kind = ResourceLimits if settings.get("alone_in_container") else Confinement
         self._confinement = kind(settings["memory_bytes"], settings["disk_bytes"])
         self._confinement.prove(self._root)
@@ -77,19 +84,24 @@ class TemplateServer:
         self._workers.add(pid)
         return pid, ours
 
-    def release(self, pid: int) -> None:
-        self._workers.remove(pid)
-        os.kill(pid, signal.SIGKILL)
-        self.dying.add(pid)
+    def release(self, name: str) -> None:
+        has_family = self.supervisor.release(name)
+        if name.isdigit():
+            self._workers.remove(pid := int(name))
+            if not has_family:
+                os.kill(pid, signal.SIGKILL)
+                self.dying.add(pid)
 
     def reap(self, flags: int = os.WNOHANG) -> None:
         for pid in [pid for pid in self.dying if os.waitpid(pid, flags)[0]]:
             self.dying.remove(pid)
-            remove_folder(os.path.join(self._root, str(pid)))
+            remove_folder(folder := os.path.join(self._root, str(pid)))
+            remove_folder(nest_of(folder))
 
     def close(self) -> None:
         for pid in list(self._workers):
-            self.release(pid)
+            self.release(str(pid))
+        self.supervisor.close()
         self.reap(0)
 
 
@@ -125,15 +137,23 @@ def _serve(control: socket.socket, template: TemplateServer, groups: list[str]) 
     try:
         control.send(b"ready")
         template.load(groups)
+        template.supervisor.wake_for(control.fileno())
         while True:
-            if not template.dying or select.select([control], [], [], _REAP_SECONDS)[0]:
-                match control.recv(64).split():
-                    case [b"fork"]:
+            template.supervisor.wait(_REAP_SECONDS if template.dying else None)
+            # The host's messages go first: a worker's call may follow from one of them.
+            while select.select([control], [], [], 0)[0]:
+                message, descriptors, _, _ = socket.recv_fds(control, 128, 1)
+                match message.decode().split():
+                    case ["fork"]:
                         _hand_over_worker(control, template)
-                    case [b"release", pid]:
-                        template.release(int(pid))
+                    case ["release", name]:
+                        template.release(name)
+                    case ["permit", parent, ticket]:
+                        for descriptor in descriptors:
+                            template.supervisor.permit(parent, ticket, socket.socket(fileno=descriptor))
                     case _:
                         return
+            template.supervisor.act()
             template.reap()
     finally:
         template.close()
@@ -159,27 +179,24 @@ def _run_worker(
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             _keep_only(channel)
             confinement.prepare(_enter_folder(root))
+            with suppress(OSError):  # It is still open if no filter was installed.
+                os.close(seccomp.HANDOVER)
             reseed_after_fork()
-            if not select.select([_CHANNEL], [], [], 0)[0]:
+            if not select.select([CHANNEL], [], [], 0)[0]:
                 rehearse(dialect)
-            with open(_CHANNEL, "rb") as reader, open(_CHANNEL, "wb", closefd=False) as writer:
-                GuestSession(Link(reader, writer), dialect, _capture_descriptors()).serve(confinement.complete)
+            with open(CHANNEL, "rb") as reader, open(CHANNEL, "wb", closefd=False) as writer:
+                native_output = open(capture_output(), "rb", 0)  # noqa: SIM115
+                forks = WorkerForks(confinement, native_output.fileno())
+                GuestSession(Link(reader, writer), dialect, native_output, forks).serve(confinement.complete)
     finally:
         os._exit(1)
 
 
 def _keep_only(channel: int) -> None:
     """Descriptors 0 to 2 are already the null device."""
-    os.dup2(channel, _CHANNEL)
-    os.closerange(_CHANNEL + 1, os.sysconf("SC_OPEN_MAX"))
-
-
-def _capture_descriptors() -> BinaryIO:
-    """Point descriptors 1 and 2 at a pipe, which drops what it cannot hold until the step ends."""
-    reader, writer = os.pipe2(os.O_NONBLOCK)
-    os.dup2(writer, 1)
-    os.dup2(writer, 2)
-    return open(reader, "rb", 0)
+    os.dup2(channel, CHANNEL)
+    os.closerange(CHANNEL + 1, seccomp.HANDOVER)
+    os.closerange(seccomp.HANDOVER + 1, os.sysconf("SC_OPEN_MAX"))
 
 
 def _enter_folder(root: str) -> str:
@@ -187,13 +204,7 @@ def _enter_folder(root: str) -> str:
     os.mkdir(folder)
     os.chdir(folder)
     os.mkdir(SCRATCH)
-    _use_scratch(os.path.join(folder, SCRATCH))
+    use_scratch(os.path.join(folder, SCRATCH))
     with suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
         score.write(b"1000")  # If the machine runs out of memory, this process goes before the host.
     return folder
-
-
-def _use_scratch(folder: str) -> None:
-    os.environ.update(HOME=folder, TMPDIR=folder)
-    if tempfile := sys.modules.get("tempfile"):
-        tempfile.tempdir = folder  # type: ignore[attr-defined]

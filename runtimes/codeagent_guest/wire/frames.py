@@ -2,6 +2,7 @@
 
 The host sends OPEN and SYMBOLS once, then a RUN for each step. The guest replies with any number of OUTPUT and CALL
 frames, then DONE. Each CALL gets one ANSWER. OUTPUT is UTF-8; every other payload is one encoded value.
+Between steps the host may send ASK, which gets a DONE too. A fork starts as a worker does, with OPEN and SYMBOLS.
 """
 
 import struct
@@ -20,6 +21,7 @@ class FrameKind(IntEnum):
     OUTPUT = 5
     CALL = 6  # [name, args, kwargs]
     DONE = 7  # [value, assigned, preview, [[name, bytes]], None or [code, type, message, traceback, line]]
+    ASK = 8  # {"fork": ticket}, for None or why there is no fork; or {"fingerprint": seconds}, for {name: hash}
 
 
 def frame(kind: FrameKind, payload: bytes) -> list[bytes]:
@@ -48,7 +50,7 @@ class FrameReader:
         if len(self._buffer) < HEADER.size:
             return None
         kind, size = HEADER.unpack_from(self._buffer)
-        if not FrameKind.OPEN <= kind <= FrameKind.DONE:
+        if not FrameKind.OPEN <= kind <= FrameKind.ASK:
             raise Malformed(f"there is no frame of kind {kind}")
         if size > self._max_bytes:
             raise TooLarge(f"a frame of {size:,} bytes is over the limit of {self._max_bytes:,}")

@@ -33,7 +33,7 @@ def test_an_oversized_message_is_refused_by_its_header():
     ids=["past its window", "false credit", "usage", "ending", "the host's message"],
 )
 def test_a_relay_that_breaks_the_protocol_is_caught(messages):
-    worker = ContainerWorker(1, [].append, list, SandboxLimits())
+    worker = ContainerWorker(1, [].append, list, None, SandboxLimits())
     with pytest.raises((ValueError, TypeError)):
         for message in messages:
             worker.receive(*message)
