@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import re
-import reprlib
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
@@ -12,21 +13,23 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
+from codeagent.core.hidden import SafeRepr, hidden_fields, visible_types
 from codeagent.core.jsonable import has_labels, library_of
-from codeagent.core.records import field_types, field_values, hidden_fields, is_record
+from codeagent.core.records import field_types, field_values, is_record, required_fields
 from codeagent.core.text import clip
-from codeagent.sandbox.symbols import host_functions, symbol_kind
+from codeagent.sandbox.symbols import host_functions, method_owners, symbol_kind
 from codeagent.tools import Tool
 
 MOST_CATEGORIES = 8
 MOST_CHARACTERS_OF_DETAIL = 3000
 MOST_CHARACTERS_OF_NAMES = 1500
+MOST_CHARACTERS_OF_DOCSTRING = 600
 MOST_MEMBERS = 30
 SAMPLE_ROWS = 1000
 
 _PLAIN = (bool, int, float, NoneType)
 _MODULE_PATH = re.compile(r"(?:(?:\w+|<locals>)\.)+(?=[A-Z])")
-_short = reprlib.Repr()
+_short = SafeRepr()
 _short.maxstring = _short.maxother = 60
 _short.maxlevel = 3
 _short.maxdict = 8
@@ -35,7 +38,9 @@ _short.maxdict = 8
 def describe_symbol(name: str, value: Any, *, private: bool) -> str:
     match symbol_kind(value):
         case "function" | "object":
-            return "\n".join(_function(*each, private) for each in host_functions({name: value}).items())
+            functions = [_function(*each, private) for each in host_functions({name: value}).items()]
+            notes = {path: _docstring(type(owner)) for path, owner in method_owners(name, value).items()}
+            return "\n".join([*(f"# {path}: {note}" for path, note in notes.items() if note), *functions])
         case "path":
             return f"{name}: {_path(value, private)}"
     return f"{name}: {_data(value, private)}"
@@ -55,13 +60,13 @@ def row_counts(value: Any, depth: int = 3) -> list[int]:
 def _function(name: str, tool: Tool[..., Any], private: bool) -> str:
     signature = tool.signature
     parameters = [_without_secret_default(each, private) for each in signature.parameters.values()]
-    lines = [
-        f"def {name}{_MODULE_PATH.sub('', str(signature.replace(parameters=parameters)))}".replace("Ellipsis", "...")
-    ]
+    text = _MODULE_PATH.sub("", str(signature.replace(parameters=parameters))).replace("Ellipsis", "...")
+    lines = [f"def {name}{text}"]
     if docstring := tool.description.strip():
-        lines += f'"""{clip(docstring, 600)}"""'.splitlines()
-    annotations = [signature.return_annotation, *(each.annotation for each in parameters)]
-    return "\n    ".join([*lines, *(f"# {record}" for record in dict.fromkeys(_records_in(annotations)))])
+        lines += f'"""{clip(docstring, MOST_CHARACTERS_OF_DOCSTRING)}"""'.splitlines()
+    taken = _records_in([each.annotation for each in parameters])
+    records = dict.fromkeys([*_records_in([signature.return_annotation]), *taken])
+    return "\n    ".join([*lines, *(f"# {_record(kind, is_taken=kind in taken)}" for kind in records)])
 
 
 def _without_secret_default(parameter: inspect.Parameter, private: bool) -> inspect.Parameter:
@@ -74,15 +79,39 @@ def _type_name(annotation: Any) -> str:
     return annotation if isinstance(annotation, str) else _MODULE_PATH.sub("", inspect.formatannotation(annotation))
 
 
-def _records_in(annotations: list[Any], depth: int = 3) -> list[str]:
-    """The fields of the classes that a function takes and returns."""
+def _records_in(annotations: list[Any], depth: int = 3) -> list[type]:
     found = []
     for kind in annotations if depth else ():
-        fields = field_types(kind)
-        if fields:
-            found.append(f"{kind.__name__} has {', '.join(f'{n}: {_type_name(t)}' for n, t in fields.items())}")
-        found += _records_in([*fields.values(), *get_args(kind)], depth - 1)
+        if field_types(kind):
+            found.append(kind)
+        found += _records_in([*visible_types(kind).values(), *get_args(kind)], depth - 1)
     return found
+
+
+def _record(kind: type, *, is_taken: bool) -> str:
+    """A hidden field is named only if the code has to give it, in an argument."""
+    shown = visible_types(kind).keys() | (required_fields(kind) if is_taken else ())
+    fields = ", ".join(f"{name}: {_type_name(each)}" for name, each in field_types(kind).items() if name in shown)
+    return _with_docstring(f"{kind.__name__} has {fields or 'no field to read'}", kind)
+
+
+def _with_docstring(text: str, kind: type) -> str:
+    return f"{text}. {note}" if (note := _docstring(kind)) else text
+
+
+def _docstring(kind: type) -> str:
+    """The class's docstring on one line, or that of a base class. Python's and pydantic's own say nothing of use."""
+    for base in kind.__mro__:
+        text = vars(base).get("__doc__")
+        package = base.__module__.partition(".")[0]
+        if not isinstance(text, str) or package in sys.stdlib_module_names or package.startswith("pydantic"):
+            continue
+        is_automatic = (dataclasses.is_dataclass(base) or issubclass(base, tuple)) and (
+            text == base.__name__ or text.startswith(f"{base.__name__}(")
+        )
+        if not is_automatic:
+            return clip(" ".join(text.split()), MOST_CHARACTERS_OF_DOCSTRING)
+    return ""
 
 
 def _path(path: Path, private: bool) -> str:
@@ -110,10 +139,11 @@ def _data(value: Any, private: bool, depth: int = 2) -> str:
         )
     if library_of(value) == "PIL":
         return f"PIL image, mode {value.mode}" + ("" if private else f", size {value.size}")
-    if depth and (names := list(islice(field_types(type(value)), MOST_MEMBERS))):
+    if depth and field_types(type(value)):
         hidden = hidden_fields(value)
-        fields = (f".{name}: {_data(getattr(value, name), private or name in hidden, depth - 1)}" for name in names)
-        return f"{kind} with ({'; '.join(fields)})"
+        names = islice((name for name in field_types(type(value)) if name not in hidden), MOST_MEMBERS)
+        fields = (f".{name}: {_data(getattr(value, name), private, depth - 1)}" for name in names)
+        return _with_docstring(f"{kind} with ({'; '.join(fields)})", type(value))
     if isinstance(value, Mapping | list | tuple | set | frozenset) and value:
         return _container(value, private, depth)
     return kind if private or field_types(type(value)) else f"{kind} = {_short.repr(value)}"

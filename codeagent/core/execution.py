@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from codeagent.core.error_codes import ErrorCode
+from codeagent.core.hidden import SafeRepr
 from codeagent.core.text import clip
 
-_brief = reprlib.Repr()
+_brief = SafeRepr()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,8 @@ import hashlib
 import io
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from decimal import Decimal
@@ -14,7 +15,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from codeagent.core.records import field_values
+from codeagent.core.hidden import hidden_fields, hides_something, visible_values
+from codeagent.core.records import field_values, is_record
 
 # A context variable, since an argument could not reach images through pydantic or through `to_dict` methods.
 is_for_a_model = ContextVar("is_for_a_model", default=False)
@@ -38,22 +40,22 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()  # pydantic would use the URL-safe alphabet, which few clients expect.
     if is_dataclass(value) and hasattr(value, "to_dict"):
-        return value.to_dict()
+        return _pruned(value.to_dict(), _to_exclude(value))
     if hasattr(type(value), "__pydantic_serializer__"):  # pydantic applies the class's serializers, but leaves NaN in.
         return jsonable(_by_pydantic(value))
     if is_dataclass(type(value)):
-        return _object(field_values(value).items(), special)
+        return _object((visible_values if is_for_a_model.get() else field_values)(value).items(), special)
     if library_of(value) in ("pandas", "numpy"):
         return _from_library(value)
     if isinstance(value, Mapping):
         return _object(value.items(), special)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset | Iterator):
         return [jsonable(item, special) for item in value]
     return None if isinstance(value, Decimal) and value.is_nan() else jsonable(_by_pydantic(value))
 
 
 def jsonable_for_a_model(value: Any) -> Any:
-    """As `jsonable`, but an image becomes a note of its size: base64 costs many tokens, and no model can read it."""
+    """As `jsonable`, but without hidden fields, and an image becomes a note of its size: no model can read base64."""
     before = is_for_a_model.set(True)
     try:
         return jsonable(value)
@@ -62,7 +64,31 @@ def jsonable_for_a_model(value: Any) -> Any:
 
 
 def _by_pydantic(value: Any) -> Any:
-    return to_jsonable_python(value, inf_nan_mode="constants", bytes_mode="base64", fallback=_from_library)
+    return to_jsonable_python(
+        value, exclude=_to_exclude(value), inf_nan_mode="constants", bytes_mode="base64", fallback=_from_library
+    )
+
+
+def _to_exclude(value: Any) -> Any:
+    """Where the hidden fields are, in the form of pydantic's `exclude`. None if all may be shown."""
+    if not (is_for_a_model.get() and hides_something(value)):
+        return None
+    if getattr(value, "__pydantic_root_model__", False):
+        return _to_exclude(value.root)
+    if isinstance(value, set | frozenset):
+        raise ValueError("pydantic cannot leave hidden fields out of the members of a set")
+    parts = visible_values(value) if is_record(value) else value
+    parts = dict(enumerate(parts)) if isinstance(parts, list | tuple | deque) else parts
+    inner = {key: _to_exclude(part) for key, part in parts.items()} if isinstance(parts, Mapping) else {}
+    return {key: each for key, each in inner.items() if each} | dict.fromkeys(hidden_fields(value), True)
+
+
+def _pruned(data: Any, exclude: Any) -> Any:
+    if exclude and isinstance(data, dict):
+        return {key: _pruned(each, exclude.get(key)) for key, each in data.items() if exclude.get(key) is not True}
+    if exclude and isinstance(data, list | tuple):
+        return [_pruned(each, exclude.get(position)) for position, each in enumerate(data)]
+    return data
 
 
 def _object(pairs: Iterable[tuple[Any, Any]], special: Callable[[Any], Any] | None = None) -> dict[str, Any]:

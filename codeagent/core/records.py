@@ -20,15 +20,15 @@ def field_values(record: Any) -> dict[str, Any]:
     """The values by field name, a model's extra fields included, of a value for which `is_record` holds. No copies."""
     if is_model_class(type(record)):
         return dict(iter(record))
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return {each.name: getattr(record, each.name) for each in dataclasses.fields(record) if hasattr(record, each.name)}
 
 
-def hidden_fields(record: Any) -> set[str]:
-    """The fields declared with `repr=False`, which may hold secrets. Empty for a value that is no record."""
-    kind = type(record)
-    if is_model_class(kind):
-        return {name for name, field in kind.model_fields.items() if not field.repr}
-    return {field.name for field in dataclasses.fields(kind) if not field.repr} if is_record(record) else set()
+def required_fields(kind: Any) -> set[str]:
+    """The fields of a model's class or a dataclass that have no default."""
+    if hasattr(kind, "__pydantic_fields__"):
+        return {name for name, field in kind.__pydantic_fields__.items() if field.is_required()}
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return {each.name for each in fields if each.init and each.default is each.default_factory is dataclasses.MISSING}
 
 
 def field_types(kind: Any) -> dict[str, Any]:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import sys
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
 from codeagent.core.errors import ConfigurationError
+from codeagent.core.hidden import is_secret
+from codeagent.core.records import is_model_class
 from codeagent.sandbox.values import NotData, dumps_for_guest
 from codeagent_guest.wire.encode import is_data
 
@@ -32,12 +36,25 @@ class Exposed:
 
 
 def expose(target: object, *methods: str) -> Exposed:
-    """A symbol that offers the named methods of `target`, or all its public ones. They run on the host."""
+    """A symbol that offers the named methods of `target`, or all its public ones. They run on the host.
+
+    A name such as "orders.list" is a method of an attribute. Nothing nested is offered unless it is named.
+    """
+    _refuse_secret(target)
     for name in methods:
-        if not isinstance(name, str) or not callable(getattr(target, name, None)):
-            offered = ", ".join(_public_methods(target)) or "none"
-            raise ConfigurationError(f"{type(target).__name__} has no method {name!r}. Its public ones: {offered}.")
+        _check_method(target, name)
+        if any(str(other).startswith(f"{name}.") for other in methods):
+            raise ConfigurationError(f"{name!r} cannot be offered both as a method and as the holder of other methods.")
     return Exposed(target, methods or _public_methods(target))
+
+
+def method_owners(name: str, value: object) -> dict[str, object]:
+    """The objects whose methods a symbol offers, by their names in the code: `client` and `client.orders`."""
+    if symbol_kind(value) != "object":
+        return {}
+    exposed = _exposed(name, value)
+    paths = (method.rpartition(".")[0] for method in exposed.methods if "." in method)
+    return {name: exposed.target} | {f"{name}.{path}": attrgetter(path)(exposed.target) for path in paths}
 
 
 def symbol_kind(value: object) -> SymbolKind:
@@ -61,7 +78,7 @@ def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any
             case "object":
                 exposed = _exposed(name, value)
                 for method in exposed.methods:
-                    functions[f"{name}.{method}"] = _tool(getattr(exposed.target, method), f"{name}.{method}")
+                    functions[f"{name}.{method}"] = _tool(attrgetter(method)(exposed.target), f"{name}.{method}")
     return functions
 
 
@@ -106,6 +123,30 @@ def _check(name: object, value: object) -> None:
         raise ConfigurationError(f"The symbol {name!r} is a class. Pass an instance, or a function that makes one.")
 
 
+def _check_method(target: object, name: str) -> None:
+    *path, method = str(name).split(".")
+    for attribute in path:
+        if (inner := getattr(target, attribute, None)) is None:
+            raise ConfigurationError(
+                f"{type(target).__name__} has no attribute {attribute!r}, so {name!r} is not there."
+            )
+        _refuse_secret(target := inner)
+    member = getattr(target, method, None)
+    if isinstance(name, str) and callable(member):
+        return
+    if nested := _public_methods(member):
+        raise ConfigurationError(f"{name!r} is not a method. Name each of its methods, as in '{name}.{nested[0]}'.")
+    offered = ", ".join(_public_methods(target)) or "none"
+    raise ConfigurationError(f"{type(target).__name__} has no method {method!r}. Its public ones: {offered}.")
+
+
+def _refuse_secret(value: object) -> None:
+    if is_secret(value):
+        raise ConfigurationError(
+            f"A {type(value).__name__} is a secret, and never enters a sandbox. Pass a function that uses it."
+        )
+
+
 def _exposed(name: str, value: object) -> Exposed:
     kind = type(value)
     if kind.__module__.partition(".")[0] in _DATA_PACKAGES or any(hasattr(kind, each) for each in _DATA_PROTOCOLS):
@@ -125,7 +166,9 @@ def _exposed(name: str, value: object) -> Exposed:
 def _public_methods(target: object) -> tuple[str, ...]:
     # A static look-up, so that no property runs.
     members = {name: inspect.getattr_static(target, name, None) for name in dir(target) if not name.startswith("_")}
-    return tuple(name for name, member in members.items() if _is_function(member))
+    # What a model inherits from pydantic, such as `model_dump`, would give away its hidden fields.
+    inherited = dir(sys.modules["pydantic"].BaseModel) if is_model_class(type(target)) else ()
+    return tuple(name for name, member in members.items() if _is_function(member) and name not in inherited)
 
 
 def _is_function(value: object) -> bool:

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from codeagent.core.execution import Opaque
+from codeagent.core.hidden import hidden_fields
 from codeagent_guest.wire.decode import decode, stand_in_builders
 from codeagent_guest.wire.encode import encode
 from codeagent_guest.wire.types import Builder, Malformed, NamedRow, NotData, TooLarge
@@ -27,8 +28,8 @@ def dumps(value: Any) -> bytes:
 
 
 def dumps_for_guest(value: Any) -> bytes:
-    """As `dumps`, but the guest can read a record's fields as attributes. `loads` does not take this form."""
-    return encode(value, opaque=Opaque, keep_classes=True)
+    """As `dumps`, but records keep their class's name and lose their hidden fields. `loads` does not take this form."""
+    return encode(value, opaque=Opaque, keep_classes=True, hide=hidden_fields)
 
 
 def loads(

@@ -17,7 +17,7 @@ from typing_extensions import ReadOnly
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
-from codeagent.core.records import input_types
+from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
 from codeagent.typed.output import OutputType, SchemaType, output_type
 from codeagent.typed.type_names import PYTHON_TYPES, annotation_of, type_named
@@ -158,7 +158,7 @@ def _shape_as_one_of(value: Any, options: tuple[Any, ...], path: str) -> Any:
 
 def _shape_untyped(value: Any, path: str) -> Any:
     """Inside a container of anything, a missing value shows as None."""
-    if type(value) is dict:
+    if type(value) is dict or (isinstance(value, dict) and hasattr(value, "withheld")):
         return {key: _shape(item, Any | None, f"{path}[{key!r}]") for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_shape(item, Any | None, f"{path}[{n}]") for n, item in enumerate(value))
@@ -212,6 +212,8 @@ def _shape_record(value: Any, kind: type, fields: dict[str, Any], path: str) -> 
         return _shape_sequence(value, tuple, tuple(fields.values())[: len(value)], path)
     if not isinstance(value, abc.Mapping):
         return value
+    if lost := [name for name in getattr(value, "withheld", ()) if name in field_types(kind) and name not in value]:
+        raise ParseError(f"{path} came without its hidden {', '.join(lost)}, so it is not a whole {kind.__name__}.")
     absent = [name for name in fields if name not in value]
     for key in value.keys() - fields.keys():
         # Validation would drop the key and use the field's default.

@@ -133,7 +133,7 @@ class GuestSession:
 
     def _call_host(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            call = encode([name, list(args), kwargs])
+            call = encode([name, list(args), kwargs], whole=True)
         except NotData as error:
             raise TypeError(f"{name}() runs on the host and takes only data, but {error}") from None
         self._output.drain()

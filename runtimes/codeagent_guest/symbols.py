@@ -28,8 +28,10 @@ def stubs(names: list[str], call_host: CallHost) -> dict[str, Any]:
     """A function for each name, with `db.get` as the method `get` of an object `db`."""
     symbols: dict[str, Any] = {}
     for name in names:
-        owner, _, method = name.rpartition(".")
-        holder = vars(symbols.setdefault(owner, HostObject())) if owner else symbols
+        *owners, method = name.split(".")
+        holder = symbols
+        for owner in owners:
+            holder = vars(holder.setdefault(owner, HostObject()))
         holder[method] = _stub(name, call_host)
     return symbols
 

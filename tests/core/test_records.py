@@ -3,7 +3,8 @@ from dataclasses import InitVar, dataclass, field
 
 from pydantic import BaseModel, Field
 
-from codeagent.core.records import field_types, field_values, hidden_fields, input_types, is_record
+from codeagent.core.hidden import hidden_fields
+from codeagent.core.records import field_types, field_values, input_types, is_record
 
 
 class Account(BaseModel):
@@ -38,4 +39,4 @@ def test_values_and_hidden_fields():
     assert is_record(account) and is_record(reading) and not is_record(Reading)
     assert field_values(account) == {"user_name": "ann", "keys": 0}
     assert field_values(reading) == {"value": 2.0, "token": ""}
-    assert [hidden_fields(each) for each in (account, reading, 1)] == [{"keys"}, {"token"}, set()]
+    assert [set(hidden_fields(each)) for each in (account, reading, 1)] == [{"keys"}, {"token"}, set()]

@@ -19,11 +19,14 @@ from hypothesis import given, settings
 from PIL import Image
 from pydantic import BaseModel, Field, SecretStr, TypeAdapter, computed_field
 
+from codeagent import CodeAgent
+from codeagent.agents.symbol_descriptions import describe_symbol
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.sandbox import expose
 from codeagent.sandbox.symbols import host_functions, symbol_kind
 from codeagent.tools import RunContext, Tool
 from tests.support import tables
+from tests.support.code import everything_sent, writes
 from tests.support.runtimes import run, value_of
 
 
@@ -269,10 +272,6 @@ def test_telling_the_kind_of_a_bulky_value_does_not_read_it(monkeypatch):
     assert [symbol_kind(value) for value in values] == ["data"] * 3
 
 
-class Login(BaseModel):
-    password: SecretStr
-
-
 @pytest.mark.parametrize(
     ("symbols", "message"),
     [
@@ -284,7 +283,8 @@ class Login(BaseModel):
         ({"j": json}, "'j' is a module"),
         ({"kind": Order}, "'kind' is a class"),
         ({"fine": 1, "tools": {"f": [len]}}, "'tools' cannot be copied.*builtin_function"),
-        ({"login": Login(password="x")}, "SecretStr is not data"),
+        ({"login": {"password": SecretStr("x")}}, "SecretStr is not data but a secret"),
+        ({"key": SecretStr("x")}, "never enters a sandbox"),
         ({"thing": object()}, "no methods"),
         ({"rows": (row for row in ())}, "as a list"),
         ({"groups": pd.DataFrame({"k": [1]}).groupby("k")}, "cannot be copied"),
@@ -315,3 +315,69 @@ def test_a_path_from_the_code_is_a_real_one_only_where_the_function_asks_for_tha
     assert [str(each) for each in received] == [str(file)] * 4
     assert [type(each) for each in received] == [type(file), type(file), str, PurePosixPath]
     assert "valid integer" in run(runtime, "count(file)", count=count, file=file).error.message
+
+
+class Orders:
+    """Newest first."""
+
+    def list(self, status: str) -> list:
+        return [status]
+
+    def delete(self): ...
+
+
+@dataclass
+class Client:
+    """The shop's API.
+
+    Amounts are in cents.
+    """
+
+    orders: Orders
+    v2: object = None
+
+    def ping(self) -> str:
+        return "pong"
+
+
+def test_nested_methods_are_offered_only_by_name(runtime):
+    client = Client(Orders(), v2=Client(Orders()))
+    with runtime.open({"api": expose(client, "orders.list", "v2.orders.list"), "top": expose(client)}) as sandbox:
+        assert sandbox.run("api.orders.list('a') + api.v2.orders.list('b'), top.ping()").value == (["a", "b"], "pong")
+        for code in ("api.orders.delete()", "api.ping()", "api.v2.ping()", "top.orders.list('a')"):
+            assert sandbox.run(code).error.type == "AttributeError"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("orders", "as in 'orders.delete'"),
+        ("orders.lst", "Orders has no method 'lst'.*delete, list"),
+        ("order.list", "Client has no attribute 'order'"),
+        ("", "no method ''"),
+    ],
+)
+def test_a_wrong_nested_name_is_refused(name, message):
+    with pytest.raises(ConfigurationError, match=message):
+        expose(Client(Orders()), name)
+
+
+def test_an_agent_reads_class_docstrings_and_calls_nested_methods(runtime, driver):
+    model = writes("api.orders.list('open')")
+    agent = CodeAgent(model, runtime=runtime, symbols={"api": expose(Client(Orders()), "orders.list")})
+    assert driver.answer(agent, "?").value == ["open"]
+    notes = "# api: The shop's API. Amounts are in cents.\n# api.orders: Newest first.\ndef api.orders.list(status"
+    assert notes in everything_sent(model)
+
+
+def test_a_class_docstring_is_bounded_and_never_an_automatic_one():
+    def describe(value):
+        return describe_symbol("it", value, private=False)
+
+    def find() -> Client: ...
+
+    assert "Amounts are in cents" in describe(find) and "Amounts are in cents" in describe(Client(None))
+    assert len(describe(type("Wordy", (Orders,), {"__doc__": "word " * 10_000})())) < 800
+    for value in (expose(ORDER, "model_dump_json"), expose(ORDER.items[0], "__eq__"), expose({}, "get"), Shelf()):
+        assert describe(value).startswith("def it.")
+    assert describe(namedtuple("Point", "x")(1)) == "it: Point with (.x: int = 1)"

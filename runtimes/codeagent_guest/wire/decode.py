@@ -15,7 +15,18 @@ from typing import Any
 
 from codeagent_guest.wire import scalars
 from codeagent_guest.wire.keys import HashingBudget
-from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, Builder, Malformed, NamedRow, Record, TooLarge
+from codeagent_guest.wire.types import (
+    MAX_DEPTH,
+    PREFIX,
+    TAG,
+    VERSION,
+    Builder,
+    Malformed,
+    NamedRow,
+    PartialRecord,
+    Record,
+    TooLarge,
+)
 
 _MAX_JSON_DEPTH = 3 * MAX_DEPTH + 10  # A tagged container is three levels of JSON.
 _SIMPLIFY = bytes.maketrans(b"123456789{}:", b"000000000[],")
@@ -45,13 +56,17 @@ def stand_in_builders(max_classes: int | None) -> dict[str, Builder]:
     """For what `encode` writes with `keep_classes`. These make classes, so they are never for a guest's bytes."""
     record_class = lru_cache(max_classes)(_record_class)
 
-    def record(name: str, keys: dict[str, str], attributes: dict[str, Any]) -> Record:
+    def record(name: str, keys: dict[str, str], attributes: dict[str, Any], withheld: tuple[str, ...] = ()) -> Record:
         computed = tuple(each for each in attributes if each not in keys) if len(attributes) > len(keys) else ()
-        made = object.__new__(record_class(name, tuple(keys.items()), computed))
+        made = object.__new__(record_class(name, tuple(keys.items()), computed, withheld))
         vars(made).update(attributes)
         return made
 
-    return {"record": Builder(record, (str, dict, dict)), "enum": Builder(_member, (str, str, str, object))}
+    return {
+        "record": Builder(record, (str, dict, dict)),
+        "partial record": Builder(record, (str, dict, dict, tuple)),
+        "enum": Builder(_member, (str, str, str, object)),
+    }
 
 
 class _Decoder:
@@ -147,13 +162,15 @@ def _row(names: list[Any], items: list[Any]) -> NamedRow:
     return row
 
 
-def _record_class(name: str, pairs: tuple[tuple[str, str], ...], computed: tuple[str, ...]) -> type[Record]:
+def _record_class(
+    name: str, pairs: tuple[tuple[str, str], ...], computed: tuple[str, ...], withheld: tuple[str, ...]
+) -> type[Record]:
     """A real dataclass, so that `asdict`, `replace` and `pd.DataFrame(records)` work."""
     keys = dict(pairs)
     fields = [field for field in keys if field.isidentifier() and not keyword.iskeyword(field)]
     # Without a default of its own, a field would take a method of Record as one.
     declared = [(field, Any, dataclasses.field(default=None)) for field in fields]
-    namespace = {"_keys": keys, "model_computed_fields": computed}
+    namespace = {"_keys": keys, "_withheld": withheld, "model_computed_fields": computed}
     return dataclasses.make_dataclass(name, declared, bases=(Record,), namespace=namespace, unsafe_hash=True)
 
 
@@ -171,5 +188,8 @@ def _member(class_name: str, base: str, name: str, value: Any) -> Any:
 
 _BUILDERS = scalars.BUILDERS | {
     "row": Builder(_row, (list, list), lambda *_: 4),
+    "partial": Builder(
+        lambda fields, withheld: PartialRecord.of(fields, map(str, withheld)), (dict, tuple), lambda *_: 8
+    ),
     "deque": Builder(deque, (list, int | None), lambda *_: 8),
 }

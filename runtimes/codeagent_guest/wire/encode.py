@@ -6,7 +6,7 @@ import dataclasses
 import json
 import sys
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterable, Mapping, MappingView
+from collections.abc import Callable, Collection, Iterable, Mapping, MappingView
 from enum import Enum, Flag
 from functools import lru_cache
 from pathlib import PurePath
@@ -14,7 +14,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from codeagent_guest.wire import scalars
-from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, NotData, Record, Tagged
+from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, NotData, PartialRecord, Record, Tagged
 
 _PLAIN = frozenset({str, float, bool, type(None)})
 _TEXT = frozenset({str})
@@ -23,17 +23,25 @@ _BULKY = (("pandas", "DataFrame"), ("numpy", "ndarray"), ("PIL.Image", "Image"))
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 Summarise = Callable[[Any], str]
+Hide = Callable[[Any], Collection[str]]
 
 
 def encode(
-    value: Any, *, summarise: Summarise | None = None, opaque: type | None = None, keep_classes: bool = False
+    value: Any,
+    *,
+    summarise: Summarise | None = None,
+    opaque: type | None = None,
+    keep_classes: bool = False,
+    hide: Hide | None = None,
+    whole: bool = False,
 ) -> bytes:
     """Raises `NotData` for a value that has no encoding, unless `summarise` gives the text to stand for it.
 
     `opaque` is the class that such stand-ins were decoded to, so that they can be encoded again.
     Records become dicts and enum members their values, unless `keep_classes` asks for forms that only a guest reads.
+    `hide` names the fields to leave out of a record. With `whole`, a record that came without some is `NotData`.
     """
-    encoder = _Encoder(summarise, opaque, keep_classes)
+    encoder = _Encoder(summarise, opaque, keep_classes, hide, whole)
     text = _to_json(encoder.walk(value, 0)).encode("utf-8", "surrogatepass")
     return b"".join([PREFIX.pack(VERSION, len(text)), text, *encoder.pieces])
 
@@ -51,11 +59,15 @@ def is_data(value: Any) -> bool:
 
 
 class _Encoder:
-    def __init__(self, summarise: Summarise | None, opaque: type | None, keep_classes: bool) -> None:
+    def __init__(
+        self, summarise: Summarise | None, opaque: type | None, keep_classes: bool, hide: Hide | None, whole: bool
+    ) -> None:
         self.pieces: list[bytes | bytearray | memoryview] = []
         self._summarise = summarise
         self._opaque = opaque
         self._keep_classes = keep_classes
+        self._hide = hide
+        self._whole = whole
         self._in_key = False
 
     def walk(self, value: Any, depth: int) -> Any:
@@ -113,6 +125,9 @@ class _Encoder:
                 return {TAG: ["row", list(value._fields), self._items(value, depth)]}  # type: ignore[attr-defined]
             case tuple():
                 return {TAG: ["tuple", self._items(value, depth)]}
+            case PartialRecord():
+                self._require_whole(value.withheld)
+                return self._tagged(("partial", dict(value), value.withheld), depth)
             case dict() | MappingProxyType():
                 return {TAG: [_mapping_tag(value), self._keys(value, depth), self._items(value.values(), depth)]}
             case set() | frozenset():
@@ -135,6 +150,8 @@ class _Encoder:
                 return {TAG: ["path", value.as_posix()]}
         if self._summarise:
             return {TAG: ["opaque", type(value).__name__, self._summarise(value)]}
+        if hasattr(type(value), "get_secret_value"):
+            raise NotData(f"a value of type {type(value).__name__} is not data but a secret, which stays on the host")
         raise NotData(f"a value of type {type(value).__name__} is not data")
 
     def _member(self, member: Enum, depth: int) -> Any:
@@ -144,16 +161,31 @@ class _Encoder:
         return self._tagged(("enum", type(member).__name__, base, member.name, member.value), depth)
 
     def _record(self, value: Any, depth: int) -> Any:
-        if getattr(value, "__pydantic_root_model__", False):
+        withheld = value._withheld if isinstance(value, Record) else self._hide(value) if self._hide else ()
+        self._require_whole(withheld)
+        if getattr(type(value), "__pydantic_root_model__", False) and not withheld:
             return self.walk(value.root, depth)
         keys = _field_keys(value)
+        computed = getattr(type(value), "model_computed_fields", ())
+        if withheld:
+            withheld = tuple(sorted(withheld))
+            keys = {name: key for name, key in keys.items() if name not in withheld}
+            computed = [name for name in computed if name not in withheld]
         fields = {name: getattr(value, name) for name in keys}
         if self._keep_classes:
-            computed = {name: getattr(value, name) for name in getattr(type(value), "model_computed_fields", ())}
-            return self._tagged(("record", type(value).__name__, keys, fields | computed), depth)
+            parts = type(value).__name__, keys, fields | {name: getattr(value, name) for name in computed}
+            return self._tagged(("partial record", *parts, withheld) if withheld else ("record", *parts), depth)
         if self._in_key:  # A dict could not be hashed.
             return {TAG: ["row", list(fields), self._items(fields.values(), depth)]}
-        return self.walk({keys[name]: item for name, item in fields.items()}, depth - 1)
+        fields = {keys[name]: item for name, item in fields.items()}
+        return self.walk(PartialRecord.of(fields, withheld) if withheld else fields, depth - 1)
+
+    def _require_whole(self, withheld: Collection[str]) -> None:
+        if withheld and self._whole:
+            raise NotData(
+                f"this record came without its hidden {', '.join(withheld)}, which sending it back would erase. "
+                "Pass only the fields that are needed, such as its id"
+            )
 
 
 def _mapping_tag(value: Mapping[Any, Any]) -> str:

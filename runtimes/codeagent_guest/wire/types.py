@@ -8,7 +8,7 @@ value is never much larger than its bytes.
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import UnionType
 from typing import Any, NamedTuple
 
@@ -57,20 +57,53 @@ class NamedRow(tuple[Any, ...]):
         return dict(zip(self._fields, self, strict=True))
 
 
+class PartialRecord(dict[str, Any]):
+    """The fields of one of the host's records, but for those that are `withheld` from sandboxes."""
+
+    withheld: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, fields: dict[str, Any], withheld: Iterable[str]) -> PartialRecord:
+        made = cls(fields)
+        made.withheld = tuple(withheld)
+        return made
+
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(_why_withheld(name) if name in self.withheld else name)
+
+    def __or__(self, other: Any) -> Any:
+        return PartialRecord.of(dict(self) | other, self.withheld)
+
+    def copy(self) -> PartialRecord:
+        return PartialRecord.of(self, self.withheld)
+
+
 class Record:
     """The base of the guest's copies of the host's dataclasses and pydantic models."""
 
     _keys: dict[str, str]  # For each field, the key under which the original class validates it.
+    _withheld: tuple[str, ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        absent = f"{type(self).__name__!r} object has no attribute {name!r}"
+        raise AttributeError(_why_withheld(name) if name in self._withheld else absent)
 
     def __getitem__(self, name: str) -> Any:
+        if name not in _values_of(self) and name in self._withheld:
+            raise KeyError(_why_withheld(name))
         return _values_of(self)[name]
 
     def model_dump(self) -> dict[str, Any]:
-        return {name: _dumped(_values_of(self)[name]) for name in self._keys}
+        fields = {name: _dumped(_values_of(self)[name]) for name in self._keys}
+        return PartialRecord.of(fields, self._withheld) if self._withheld else fields
 
 
 # Unlike `vars`, this takes only a record. Restricted code could call the methods above on any object.
 _values_of = vars(Record)["__dict__"].__get__
+
+
+def _why_withheld(name: str) -> str:
+    return f"{name} is a secret or is marked exclude=True or repr=False, so it stays on the host. Do without it."
 
 
 def _dumped(value: Any) -> Any:

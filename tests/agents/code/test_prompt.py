@@ -74,9 +74,9 @@ def test_functions_show_signatures_docstrings_and_fields_but_no_secrets():
     text = prompt(shop=expose(Shop(), "find"), login=Login("ada", "hunter2"))
     assert "def shop.find(name: str, limit: int = 3, key: str = ...) -> list[Customer]" in text
     assert "Customers by name." in text
-    assert "Customer has name: str, token: SecretStr" in text
+    assert "Customer has name: str" in text
     assert ".user: str = 'ada'" in text
-    assert not [word for word in ("wipe", "sk-live", "hunter2") if word in text]
+    assert not [word for word in ("wipe", "sk-live", "hunter2", "token", "password") if word in text]
 
 
 def test_the_describer_can_be_replaced():
