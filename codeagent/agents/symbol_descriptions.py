@@ -29,6 +29,7 @@ SAMPLE_ROWS = 1000
 
 _PLAIN = (bool, int, float, NoneType)
 _MODULE_PATH = re.compile(r"(?:(?:\w+|<locals>)\.)+(?=[A-Z])")
+_ASYNC_RESULT = re.compile(r"-> Async(?=Iter|Generator)")
 _short = SafeRepr()
 _short.maxstring = _short.maxother = 60
 _short.maxlevel = 3
@@ -61,7 +62,7 @@ def _function(name: str, tool: Tool[..., Any], private: bool) -> str:
     signature = tool.signature
     parameters = [_without_secret_default(each, private) for each in signature.parameters.values()]
     text = _MODULE_PATH.sub("", str(signature.replace(parameters=parameters))).replace("Ellipsis", "...")
-    lines = [f"def {name}{text}"]
+    lines = [f"def {name}{_ASYNC_RESULT.sub('-> ', text)}"]  # The code gets a plain iterator.
     if docstring := tool.description.strip():
         lines += f'"""{clip(docstring, MOST_CHARACTERS_OF_DOCSTRING)}"""'.splitlines()
     taken = _records_in([each.annotation for each in parameters])

@@ -59,11 +59,15 @@ class Execution:
 
 @dataclass(frozen=True, slots=True)
 class HostCall:
-    """The code waits for a function on the host. A method is named `symbol.method`."""
+    """The code waits for a function on the host. A method is named `symbol.method`.
+
+    Where the code has threads, a call has a `ticket`, and others may come before it is answered.
+    """
 
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    ticket: int = field(default=0, compare=False, repr=False)
 
     def __str__(self) -> str:
         arguments = [*map(_brief.repr, self.args), *(f"{key}={_brief.repr(each)}" for key, each in self.kwargs.items())]
@@ -74,6 +78,9 @@ class HostCall:
         if outcome is None or outcome.error_type:
             return f"{self} -> {'timed out' if outcome else 'was cut short'}, with unknown effect"
         return f"{self} -> {_brief.repr(outcome.value)}"
+
+
+NO_CALL = HostCall("", (), {})  # The code still waits for calls that were left open, and has no new one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +94,16 @@ class CallOutcome:
     @property
     def may_have_taken_effect(self) -> bool:
         return self.error_type in (None, "TimeoutError")
+
+
+@dataclass(frozen=True, slots=True)
+class Pulled:
+    """Encoded items read from a host function's iterator, from position `first`, and how it ended if it did."""
+
+    iterator: str
+    first: int
+    items: list[bytes]
+    ending: CallOutcome | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +131,8 @@ class SteppedSandbox(Protocol):
 
     async def advance_async(self) -> Progress: ...
 
-    def answer(self, outcome: CallOutcome) -> None: ...
+    def answer(self, outcome: CallOutcome | None, ticket: int | None = None) -> None:
+        """Answer the latest call, or an earlier one by its ticket. None leaves calls with tickets open."""
 
     def close(self) -> None: ...
 

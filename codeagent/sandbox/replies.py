@@ -5,14 +5,15 @@ from __future__ import annotations
 import codecs
 import mimetypes
 import re
-from collections.abc import Container
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
 from codeagent.core.errors import ErrorCode
-from codeagent.core.execution import Artifact, Execution, ExecutionError, HostCall
+from codeagent.core.execution import NO_CALL, Artifact, Execution, ExecutionError, HostCall
 from codeagent.core.text import clip
 from codeagent.sandbox.values import Malformed
+from codeagent_guest.wire.types import PULL
 
 _MAX_TEXT = 16_000
 _GUEST_CODES = (ErrorCode.SANDBOX_EXECUTION_FAILED, ErrorCode.SANDBOX_OOM, ErrorCode.SANDBOX_LIMIT_EXCEEDED)
@@ -23,12 +24,17 @@ _DIGEST = re.compile("[0-9a-f]{16}")
 _LONG_LINE = 4096
 
 
-def read_host_call(message: Any, offered: Container[str]) -> HostCall:
+def read_host_call(message: Any, offered: Collection[str], open_tickets: Collection[int]) -> HostCall:
     match message:
-        case [str(name), list(args), dict(kwargs)] if all(isinstance(key, str) for key in kwargs):
-            if name not in offered:
+        case [] if open_tickets:
+            return NO_CALL
+        case [str(name), list(args), dict(kwargs), *rest] if all(isinstance(key, str) for key in kwargs):
+            is_pull = name == PULL and offered and list(map(type, args)) == [str, int]
+            if name not in offered and not is_pull:
                 raise Malformed(f"it called {name[:80]!r}, which is not one of its symbols")
-            return HostCall(name, tuple(args), kwargs)
+            ticket = rest[0] if rest else 0
+            if type(ticket) is int and 0 <= ticket < 2**63 and ticket not in open_tickets:
+                return HostCall(name, tuple(args), kwargs, ticket)
     raise Malformed("a host call is out of shape")
 
 

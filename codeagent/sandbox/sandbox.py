@@ -9,18 +9,23 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxError
-from codeagent.core.execution import CallOutcome, Execution, ExecutionError, HostCall, Output, Progress
+from codeagent.core.execution import NO_CALL, CallOutcome, Execution, ExecutionError, HostCall, Output, Progress
 from codeagent.core.text import clip, printable
 from codeagent.sandbox.libraries import preloads_for
 from codeagent.sandbox.limits import MB, SandboxLimits, Watch
 from codeagent.sandbox.replies import Printed, read_execution, read_fingerprint, read_host_call
 from codeagent.sandbox.symbols import Symbols
-from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, NotData, TooLarge, dumps_for_guest, loads
+from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, TooLarge, dumps_for_guest, encode_outcome, loads
 from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit, unforkable
-from codeagent_guest.wire.frames import FrameKind, FrameReader, frame
+from codeagent_guest.wire.frames import TICKET, FrameKind, FrameReader, frame
+
+if TYPE_CHECKING:
+    from codeagent.core.actions import Steps
+    from codeagent.core.cancel import CancelSignal
+    from codeagent.sandbox.iterators import Iterators
 
 _SLOW_TO_DECODE = 2**18
 _ROOM_FOR_AN_ERROR = 2**17
@@ -57,6 +62,8 @@ class Sandbox:
         self._ending: ExecutionError | None = None
         self._running = False
         self._awaits_answer = False
+        self._open_tickets: dict[int, None] = {}
+        self._iterators: Iterators | None = None
         self._max_bytes = self._limits.result_mb * MB
         self._incoming = FrameReader(self._max_bytes + _ROOM_FOR_AN_ERROR)
         self._outgoing: Outgoing = deque()
@@ -70,7 +77,9 @@ class Sandbox:
         try:
             while not isinstance(progress := self.advance(), Execution):
                 if isinstance(progress, HostCall):
-                    self.answer(self._functions[progress.name].call(progress.args, progress.kwargs))
+                    from codeagent.core.sync_driver import finish
+
+                    return finish(*self._serving(progress))
         except BaseException:
             self.close()
             raise
@@ -81,7 +90,9 @@ class Sandbox:
         try:
             while not isinstance(progress := await self.advance_async(), Execution):
                 if isinstance(progress, HostCall):
-                    self.answer(await self._functions[progress.name].call_async(progress.args, progress.kwargs))
+                    from codeagent.core.async_driver import finish
+
+                    return await finish(*self._serving(progress))
         except BaseException:
             self.close()
             raise
@@ -123,17 +134,17 @@ class Sandbox:
             raise
         return progress
 
-    def answer(self, outcome: CallOutcome) -> None:
-        if not self._awaits_answer:
+    def answer(self, outcome: CallOutcome | None, ticket: int | None = None) -> None:
+        """Answer the latest call, or an earlier one by its ticket. None leaves calls with tickets open."""
+        ticket = next(reversed(self._open_tickets), 0) if ticket is None else ticket
+        if not self._awaits_answer or (outcome and ticket not in self._open_tickets):
             raise ConfigurationError("No host call is waiting for an answer.")
         self._awaits_answer = False
-        try:
-            payload = dumps_for_guest([outcome.value, outcome.error_type, outcome.error_message])
-        except Exception as error:  # Reading the value's fields runs the user's code, whose errors are private.
-            reason = error if isinstance(error, NotData) else f"reading it raised {type(error).__name__}"
-            message = f"The host function ran, but its result cannot enter the sandbox: {reason}."
-            payload = dumps_for_guest([None, "TypeError", message])
-        self._queue(FrameKind.ANSWER, payload)
+        if outcome is None:
+            self._queue(FrameKind.ANSWER, b"")
+            return
+        del self._open_tickets[ticket]
+        self._queue(FrameKind.ANSWER, TICKET.pack(ticket) + encode_outcome(outcome))
 
     def fork(self, *, seed: int | None = None, symbols: Mapping[str, Any] | None = None) -> Sandbox:
         """A sandbox with the same variables, files, host functions and random state, independent from here on.
@@ -175,6 +186,8 @@ class Sandbox:
     def close(self) -> None:
         """Kill the code and delete its folder. Any thread may call this, at any time."""
         self._end(crashed("The sandbox was closed."))
+        if self._iterators:
+            self._iterators.wait_unless_on_a_loop()
 
     def __enter__(self) -> Self:
         return self
@@ -187,6 +200,17 @@ class Sandbox:
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+        if self._iterators:
+            await self._iterators.wait_async()
+
+    def _serving(self, call: HostCall) -> tuple[Steps[Execution], CancelSignal]:
+        # These bring in asyncio and pydantic, which a sandbox with only data does without.
+        from codeagent.core.cancel import CancelSignal
+        from codeagent.sandbox.host_calls import serve
+        from codeagent.sandbox.iterators import Iterators
+
+        self._iterators, cancel = self._iterators or Iterators(keeps_items=False), CancelSignal()
+        return serve(self, call, self._functions, self._iterators, cancel), cancel
 
     def _request(self, kind: FrameKind, message: Any, code: str) -> None:
         self._check_idle()
@@ -274,6 +298,8 @@ class Sandbox:
         self._symbols = None
         if self._watch:
             self._watch.close()
+        if self._iterators:
+            self._iterators.close()
 
     def _has_large_reply(self) -> bool:
         return self._incoming.holds_frame_over(_SLOW_TO_DECODE)
@@ -319,12 +345,14 @@ class Sandbox:
         if self._watch.kill_reason:  # The worker was killed at a limit, so the call that it sent is not made.
             self._end(self._watch.kill_reason)
             return self._progress()
-        call = read_host_call(message, self._functions)
+        call = read_host_call(message, self._functions, self._open_tickets)
+        if call is not NO_CALL:
+            self._open_tickets[call.ticket] = None
         self._awaits_answer = True
         return call
 
     def _finish(self, done: Execution) -> Execution:
-        self._running = False
+        self._running, self._open_tickets = False, {}
         if done.error and done.error.code is ErrorCode.SANDBOX_OOM:
             message = f"The code needed more than its {self._limits.memory_mb:,} MB of memory. {done.error.message}"
             self._end(error := replace(done.error, message=message.strip()))

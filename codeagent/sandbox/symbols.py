@@ -158,7 +158,7 @@ def _exposed(name: str, value: object) -> Exposed:
     if not exposed.methods or inspect.isgenerator(value):
         raise ConfigurationError(
             f"The symbol {name!r} is a {type(exposed.target).__name__}, which is not data and has no methods to offer. "
-            "Pass its contents as a list, a dict or a dataclass."
+            "Pass its contents as a list, a dict or a dataclass. An iterator can be the result of a function."
         )
     return exposed
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
-from codeagent.core.execution import Opaque
+from codeagent.core.execution import CallOutcome, Opaque
 from codeagent.core.hidden import hidden_fields
 from codeagent_guest.wire.decode import decode, stand_in_builders
 from codeagent_guest.wire.encode import encode
@@ -30,6 +30,19 @@ def dumps(value: Any) -> bytes:
 def dumps_for_guest(value: Any) -> bytes:
     """As `dumps`, but records keep their class's name and lose their hidden fields. `loads` does not take this form."""
     return encode(value, opaque=Opaque, keep_classes=True, hide=hidden_fields)
+
+
+def encode_outcome(outcome: CallOutcome) -> bytes:
+    try:
+        return dumps_for_guest([outcome.value, outcome.error_type, outcome.error_message])
+    except Exception as error:
+        return encode_outcome(unsendable("The host function ran, but its result", error))
+
+
+def unsendable(what: str, error: Exception) -> CallOutcome:
+    """For an error of `dumps_for_guest`. Reading a value's fields runs the user's code, whose errors are private."""
+    reason = error if isinstance(error, NotData) else f"reading it raised {type(error).__name__}"
+    return CallOutcome(error_type="TypeError", error_message=f"{what} cannot enter the sandbox: {reason}.")
 
 
 def loads(

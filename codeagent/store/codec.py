@@ -88,7 +88,8 @@ class Codec:
                 return self._request(effect)
             case CallTool(name, args, kwargs, as_text):
                 call = self._convert(HostCall(name, args, kwargs), self.pack)
-                return {**to_json(call, HostCall), "as_text": as_text}
+                data = to_json(call, HostCall)
+                return {"name": name, "args": data["args"], "kwargs": data["kwargs"], "as_text": as_text}
             case ContinueCode():
                 return {}  # Its outcome is that of an earlier step.
         return self._fields(effect)
@@ -162,7 +163,7 @@ class Codec:
             return replace(holder, value=convert(holder.value))
         if isinstance(holder, HostCall):
             kwargs = {name: convert(value) for name, value in holder.kwargs.items()}
-            return HostCall(holder.name, tuple(map(convert, holder.args)), kwargs)
+            return replace(holder, args=tuple(map(convert, holder.args)), kwargs=kwargs)
         return holder
 
 

@@ -133,15 +133,15 @@ class Tool(Generic[P, T]):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
     ) -> CallOutcome:
         """Call it with untrusted arguments, outside any run."""
-        return sync_driver.finish(self._call_outside_a_run(args, kwargs, context))
+        return sync_driver.finish(self.call_steps(args, kwargs, context))
 
     async def call_async(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
     ) -> CallOutcome:
-        return await async_driver.finish(self._call_outside_a_run(args, kwargs, context))
+        return await async_driver.finish(self.call_steps(args, kwargs, context))
 
-    def _call_outside_a_run(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None
+    def call_steps(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
     ) -> Steps[CallOutcome]:
         try:
             if self.arguments_to_approve(args, kwargs) is not None:

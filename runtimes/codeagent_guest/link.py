@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import threading
 import time
 from collections import deque
@@ -10,23 +11,38 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from codeagent_guest.wire.frames import HEADER, FrameKind, frame
+from codeagent_guest.wire.encode import encode
+from codeagent_guest.wire.frames import HEADER, TICKET, FrameKind, frame
 
 _DIRECT_WRITES = 200  # In a second. Past that, writes are gathered, which keeps a print loop fast.
 _GATHER_SECONDS = 0.02
 _GATHER_BYTES = 32768
+_GATHERER = "<output>"
+_NO_CALL = encode([])
 
 
 class Link:
-    """Frames over a pair of buffered binary streams. Any thread may send or call; the main one reads requests."""
+    """Frames over a pair of buffered binary streams. Any thread may send or call; the main one reads requests.
+
+    For host calls, the guest and the host take turns. One of the waiting threads leads: it sends the next call, or asks
+    after the open ones, and hands each answer to its thread.
+    """
 
     def __init__(self, reader: BinaryIO, writer: BinaryIO) -> None:
         self._reader = reader
         self._writer = writer
         self._sending = threading.RLock()
-        self._calling = threading.Lock()
-        self._calling.acquire()  # Between steps, a host call from a thread left running has to wait.
-        self._unanswered = 0
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._sleepers = 0
+        self._main = threading.get_ident()
+        self._tickets = itertools.count(1)
+        self._unsent: dict[int, bytes] = {}
+        self._open: set[int] = set()
+        self._answers: dict[int, memoryview] = {}
+        self._allows_calls = False  # Between steps, a host call from a thread left running has to wait.
+        self._has_leader = False
+        self._awaits_host = False  # This outlasts a turn that a signal handler interrupts.
 
     def send(self, kind: FrameKind, payload: bytes) -> None:
         with self._sending:
@@ -35,30 +51,74 @@ class Link:
 
     def receive(self) -> bytes:
         """The host's next request. Raises `EOFError` once the host has gone."""
-        self._collect_answers()
+        if self._awaits_host:
+            self._take_turn()
         return self._read()
 
-    def call_host(self, call: bytes) -> bytes:
-        with self._calling:
-            self.send(FrameKind.CALL, call)
-            self._unanswered += 1
-            return self._collect_answers()
+    def new_ticket(self) -> int:
+        """0 if no other call can be made while this one is open."""
+        is_alone = threading.active_count() == 1 or sum(t.name != _GATHERER for t in threading.enumerate()) == 1
+        return 0 if is_alone and not self._open and threading.get_ident() == self._main else next(self._tickets)
+
+    def call_host(self, call: bytes, ticket: int) -> memoryview:
+        self._answers.pop(ticket, None)
+        self._unsent[ticket] = call
+        try:
+            self._take_turns_until(lambda: ticket in self._answers)
+        finally:
+            self._unsent.pop(ticket, None)
+        return self._answers.pop(ticket)
 
     @contextmanager
     def allowing_calls(self) -> Iterator[None]:
-        self._calling.release()
+        with self._lock:
+            self._allows_calls = True
+            self._changed.notify_all()
         try:
             yield
         finally:
-            self._calling.acquire()
+            self._allows_calls = False
+            self._take_turns_until(lambda: not (self._open or self._has_leader))
 
-    def _collect_answers(self) -> bytes:
-        """The latest answer. Earlier ones are to calls that a signal handler interrupted."""
-        answer = b""
-        while self._unanswered:
-            answer = self._read()
-            self._unanswered -= 1
-        return answer
+    def _take_turns_until(self, is_over: Callable[[], bool]) -> None:
+        while True:
+            with self._lock:
+                while not is_over() and (self._has_leader or not (self._open or self._has_call_to_send())):
+                    self._sleepers += 1
+                    self._changed.wait()
+                    self._sleepers -= 1
+                if is_over():
+                    return
+                self._has_leader = True
+            try:
+                while not self._take_turn():
+                    pass
+            finally:
+                with self._lock:
+                    self._has_leader = False
+                    if self._sleepers:
+                        self._changed.notify_all()
+
+    def _has_call_to_send(self) -> bool:
+        return self._allows_calls and bool(self._unsent)
+
+    def _take_turn(self) -> bool:
+        """Whether it brought an answer, or there was nothing to ask."""
+        if not self._awaits_host:
+            if self._has_call_to_send():
+                self._open.add(ticket := min(self._unsent))
+                self.send(FrameKind.CALL, self._unsent.pop(ticket))
+            elif self._open:
+                self.send(FrameKind.CALL, _NO_CALL)
+            else:
+                return True
+            self._awaits_host = True
+        answer = self._read()
+        self._awaits_host = False
+        if answer:
+            self._answers[ticket := TICKET.unpack_from(answer)[0]] = memoryview(answer)[TICKET.size :]
+            self._open.discard(ticket)
+        return bool(answer)
 
     def _read(self) -> bytes:
         header = self._reader.read(HEADER.size)
@@ -111,7 +171,7 @@ class OutputStream(io.RawIOBase):
             return False
         self._timer_is_set = True
         with suppress(RuntimeError):  # The code may have used up the threads.
-            threading.Thread(target=self._drain_later, daemon=True).start()
+            threading.Thread(target=self._drain_later, name=_GATHERER, daemon=True).start()
             return True
         self._timer_is_set = False
         return False

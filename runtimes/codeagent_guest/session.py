@@ -133,11 +133,12 @@ class GuestSession:
 
     def _call_host(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            call = encode([name, list(args), kwargs], whole=True)
+            call = encode([name, list(args), kwargs, ticket := self._link.new_ticket()], whole=True)
         except NotData as error:
             raise TypeError(f"{name}() runs on the host and takes only data, but {error}") from None
         self._output.drain()
-        value, error_type, message = read_value(self._link.call_host(self._within_limit(call, f"The call of {name}()")))
+        answer = self._link.call_host(self._within_limit(call, f"The call of {name}()"), ticket)
+        value, error_type, message = read_value(answer)
         if error_type is not None:
             raise host_failure(error_type, message)
         return value

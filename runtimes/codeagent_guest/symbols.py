@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,18 +11,43 @@ from types import SimpleNamespace
 from typing import Any
 
 from codeagent_guest.wire.decode import decode, stand_in_builders
-from codeagent_guest.wire.types import Builder
+from codeagent_guest.wire.types import PULL, Builder, Handle
 
 CallHost = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
 
 
-def read_value(data: bytes) -> Any:
+def read_value(data: bytes | memoryview) -> Any:
     return decode(data, _BUILDERS)
 
 
 class HostObject(SimpleNamespace):
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"this object lives on the host and has no {name!r}; it offers: {', '.join(vars(self))}")
+
+
+class HostIterator:
+    """Asks the host for each item by its position, so a copy of this sandbox goes on from the same place."""
+
+    def __init__(self, name: str, key: str, call_host: CallHost) -> None:
+        self._name = name
+        self._key = key
+        self._position = 0
+        self._call_host = call_host
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> HostIterator:
+        return self
+
+    def __next__(self) -> Any:
+        with self._lock:
+            if (item := self._call_host(PULL, (self._key, self._position), {})) is None:
+                raise StopIteration
+            value = read_value(item)
+            self._position += 1
+        return value
+
+    def __repr__(self) -> str:
+        return f"<iterator from {self._name}, after {self._position} items>"
 
 
 def stubs(names: list[str], call_host: CallHost) -> dict[str, Any]:
@@ -38,7 +64,8 @@ def stubs(names: list[str], call_host: CallHost) -> dict[str, Any]:
 
 def _stub(name: str, call_host: CallHost) -> Callable[..., Any]:
     def stub(*args: Any, **kwargs: Any) -> Any:
-        return call_host(name, args, kwargs)
+        value = call_host(name, args, kwargs)
+        return HostIterator(name, value.key, call_host) if type(value) is Handle else value
 
     stub.__name__ = stub.__qualname__ = name
     return stub

@@ -21,6 +21,7 @@ from codeagent_guest.wire.types import (
     TAG,
     VERSION,
     Builder,
+    Handle,
     Malformed,
     NamedRow,
     PartialRecord,
@@ -36,7 +37,7 @@ _CONTAINERS = frozenset({"tuple", "bytes", "bytearray", "set", "frozenset", "dic
 _LIBRARY_MODULES = {"np": "arrays", "pd": "tables", "pil": "images"}
 
 
-def decode(data: bytes | bytearray, builders: Mapping[str, Builder], max_items: int | None = None) -> Any:
+def decode(data: bytes | bytearray | memoryview, builders: Mapping[str, Builder], max_items: int | None = None) -> Any:
     """`builders` adds the tags whose meaning differs between host and guest. Without `max_items`, `data` is trusted."""
     try:
         version, size = PREFIX.unpack_from(data)
@@ -65,6 +66,7 @@ def stand_in_builders(max_classes: int | None) -> dict[str, Builder]:
     return {
         "record": Builder(record, (str, dict, dict)),
         "partial record": Builder(record, (str, dict, dict, tuple)),
+        "iterator": Builder(Handle, (str,)),
         "enum": Builder(_member, (str, str, str, object)),
     }
 

@@ -14,7 +14,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from codeagent_guest.wire import scalars
-from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, NotData, PartialRecord, Record, Tagged
+from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, Handle, NotData, PartialRecord, Record, Tagged
 
 _PLAIN = frozenset({str, float, bool, type(None)})
 _TEXT = frozenset({str})
@@ -146,6 +146,8 @@ class _Encoder:
                 return float(value)
             case str():
                 return str.__str__(value)
+            case Handle():
+                return {TAG: ["iterator", value.key]}
             case PurePath():
                 return {TAG: ["path", value.as_posix()]}
         if self._summarise:

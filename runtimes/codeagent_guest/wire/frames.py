@@ -11,15 +11,16 @@ from enum import IntEnum
 from codeagent_guest.wire.types import Malformed, TooLarge
 
 HEADER = struct.Struct("<BQ")
+TICKET = struct.Struct("<Q")
 
 
 class FrameKind(IntEnum):
     OPEN = 1  # {paths, seed, result_bytes, functions}
     SYMBOLS = 2  # {name: value}
     RUN = 3  # [code, variable, preview]
-    ANSWER = 4  # [value, error type, error message]
+    ANSWER = 4  # A call's TICKET, then [value, error type, error message]. Empty while no call is done.
     OUTPUT = 5
-    CALL = 6  # [name, args, kwargs]
+    CALL = 6  # [name, args, kwargs, ticket], or [] to ask after open calls. With ticket 0, the code has no threads.
     DONE = 7  # [value, assigned, preview, [[name, bytes]], None or [code, type, message, traceback, line]]
     ASK = 8  # {"fork": ticket}, for None or why there is no fork; or {"fingerprint": seconds}, for {name: hash}
 

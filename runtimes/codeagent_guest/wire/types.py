@@ -16,6 +16,7 @@ VERSION = 1
 PREFIX = struct.Struct("<BQ")
 TAG = "$"
 MAX_DEPTH = 100
+PULL = "<next>"  # The name in a call for an iterator's item. Its arguments are the key and the position.
 
 Tagged = tuple[Any, ...]
 
@@ -41,6 +42,18 @@ class Builder(NamedTuple):
     build: Callable[..., Any]
     types: tuple[type | UnionType, ...]
     weight: Callable[..., int] | None = None
+
+
+class Handle:
+    """Stands for an iterator that a host function returned, and that stays on the host."""
+
+    __slots__ = ("key",)
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    def __repr__(self) -> str:
+        return "<iterator>"
 
 
 class NamedRow(tuple[Any, ...]):
