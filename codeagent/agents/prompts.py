@@ -4,6 +4,10 @@ CODE = (
     "You answer by writing {language}, which is run for you. Reply with one short ```{label} block that ends with "
     "`result = ...`."
 )
+CODE_CALLS_MADE = (
+    "These calls already took effect. Made again in this order and with exactly these arguments, they give the same "
+    "results and do nothing. Repeat them before any other call of the same function:"
+)
 CODE_EVAL_FORMAT = "Write functions that take their inputs as parameters, and end with one call of them."
 CODE_FIGURES = (
     "When code does not set `result`, you also see the matplotlib figures that it leaves open and the PNG files that "

@@ -75,6 +75,20 @@ class OpenSandbox(Effect[str]):
 
 
 @dataclass(frozen=True, slots=True)
+class ForkSandbox(Effect[str | None]):
+    """Copy an idle sandbox. Gives the copy's handle, or None if a true copy cannot be made."""
+
+    sandbox: str
+
+
+@dataclass(frozen=True, slots=True)
+class FingerprintSandbox(Effect[dict[str, str]]):
+    """Gives a hash of each variable of an idle sandbox, by which to tell whether rerun code did the same."""
+
+    sandbox: str
+
+
+@dataclass(frozen=True, slots=True)
 class RunCode(Effect[Execution | HostCall]):
     """With `quiet`, what the code prints is not announced, because it was when the code first ran."""
 

@@ -108,6 +108,12 @@ class ForkUnsafe(SandboxError):
     """A fork of this sandbox would not be a true, independent copy, so none was made."""
 
 
+class SandboxLost(AgentError):
+    """An effect named a sandbox that is gone, as all are when a run is resumed."""
+
+    code = ErrorCode.SANDBOX_CRASHED
+
+
 class LimitExceeded(AgentError):
     """The run used up one of its `Limits`."""
 

@@ -11,6 +11,8 @@ from codeagent.core.hidden import SafeRepr
 from codeagent.core.text import clip
 
 _brief = SafeRepr()
+_brief.maxstring = _brief.maxother = 120  # Room for an id or a time, which a model may have to repeat exactly.
+_brief.maxdict = _brief.maxlist = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,13 +73,13 @@ class HostCall:
 
     def __str__(self) -> str:
         arguments = [*map(_brief.repr, self.args), *(f"{key}={_brief.repr(each)}" for key, each in self.kwargs.items())]
-        return f"{self.name}({clip(', '.join(arguments), 300)})"
+        return f"{self.name}({clip(', '.join(arguments), 600)})"
 
     def with_outcome(self, outcome: CallOutcome | None) -> str:
         """The call and what it gave, in a line for a model."""
         if outcome is None or outcome.error_type:
             return f"{self} -> {'timed out' if outcome else 'was cut short'}, with unknown effect"
-        return f"{self} -> {_brief.repr(outcome.value)}"
+        return f"{self} -> {clip(_brief.repr(outcome.value), 600)}"
 
 
 NO_CALL = HostCall("", (), {})  # The code still waits for calls that were left open, and has no new one.
@@ -133,6 +135,15 @@ class SteppedSandbox(Protocol):
 
     def answer(self, outcome: CallOutcome | None, ticket: int | None = None) -> None:
         """Answer the latest call, or an earlier one by its ticket. None leaves calls with tickets open."""
+
+    def fork(self) -> SteppedSandbox:
+        """Raises `SandboxError` if the copy would not be a true one."""
+
+    async def fork_async(self) -> SteppedSandbox: ...
+
+    def fingerprint(self) -> dict[str, str]: ...
+
+    async def fingerprint_async(self) -> dict[str, str]: ...
 
     def close(self) -> None: ...
 

@@ -22,7 +22,9 @@ from codeagent.core.effects import (
     Delegate,
     Effect,
     Emit,
+    FingerprintSandbox,
     Flow,
+    ForkSandbox,
     ListTools,
     OpenSandbox,
     Parallel,
@@ -124,6 +126,8 @@ def perform(effect: object, step: Step) -> Steps[Any]:
 
 perform.register(CallModel, model_calls.call_model)
 perform.register(OpenSandbox, sandbox_calls.open_sandbox)
+perform.register(ForkSandbox, sandbox_calls.fork_sandbox)
+perform.register(FingerprintSandbox, sandbox_calls.fingerprint_sandbox)
 perform.register(RunCode, sandbox_calls.run_code)
 perform.register(ContinueCode, sandbox_calls.run_code)
 

@@ -90,6 +90,7 @@ class Session:
     """What an agent's run shares with the runs of its sub-agents.
 
     `side_effects` logs the calls that may have changed something. `seed` is set in a fork, to that of its source.
+    `journal_format` is the store's format when the run began, or None if the run is not stored.
     """
 
     run_id: str = field(default_factory=new_id)
@@ -100,6 +101,7 @@ class Session:
     thread: str | None = None
     correlation_id: str | None = None
     seed: int | None = None
+    journal_format: int | None = None
     side_effects: list[ToolUse] = field(default_factory=list)
 
     def effects_in_words(self) -> tuple[str, ...]:

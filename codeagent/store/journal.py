@@ -14,11 +14,8 @@ from codeagent.core.effects import (
     AskApproval,
     CallModel,
     CallTool,
-    ContinueCode,
     Delegate,
-    OpenSandbox,
     Parallel,
-    RunCode,
 )
 from codeagent.core.errors import (
     AgentError,
@@ -30,7 +27,6 @@ from codeagent.core.errors import (
     StoreError,
 )
 from codeagent.core.events import TextDelta
-from codeagent.core.execution import Execution, HostCall
 from codeagent.core.model import Reply
 from codeagent.core.run import Perform, Step
 from codeagent.core.text import clip
@@ -136,7 +132,7 @@ class Replayer(Journal):
 
 
 class Recorder(Journal):
-    """Performs what is not recorded yet. Code is run again in any case, to give the sandbox its variables back."""
+    """Performs what is not recorded yet."""
 
     def __init__(self, runs: Runs, lease: Lease, recorded: Iterable[StepRecord], codec: Codec) -> None:
         super().__init__(lease.run_id, recorded, codec)
@@ -168,12 +164,7 @@ class Recorder(Journal):
             if isinstance(step.effect, AskApproval) and step.run.approver:
                 return (yield from self._perform(step, perform, recorded, is_written=True))
             self._wait_for(recorded)
-        result = yield from self._recall(step, recorded.outcome)
-        if isinstance(step.effect, OpenSandbox):
-            return (yield from perform(step))
-        if isinstance(step.effect, RunCode | ContinueCode):
-            self._require_alike(step, result, (yield from perform(step)))
-        return result
+        return (yield from self._recall(step, recorded.outcome))
 
     def _record(self, step: Step, perform: Perform, record: StepRecord) -> Steps[Any]:
         # Written first, so that after a crash it is known that the call may have taken effect.
@@ -210,20 +201,6 @@ class Recorder(Journal):
     def _branches(self, path: str) -> tuple[int, ...]:
         numbers = path.split("/")
         return tuple(depth for depth in range(1, len(numbers)) if "/".join(numbers[:depth]) in self._parallel)
-
-    def _require_alike(self, step: Step, then: Execution | HostCall, now: Execution | HostCall) -> None:
-        """The flow gets the recorded result, since output may hold a time or an address. It must still be true."""
-        if isinstance(then, Execution) and then.error:
-            return
-        if isinstance(then, Execution) and isinstance(now, Execution) and not now.error:
-            return
-        old, new = ({"result": self.codec.result_to_json(RunCode, each)} for each in (then, now))
-        same_function = isinstance(then, HostCall) and isinstance(now, HostCall) and then.name == now.name
-        # A quiet rerun is answered from the flow's own record, whatever its arguments.
-        if same_function and (getattr(step.effect, "quiet", False) or self.codec.same(old, new)):
-            return
-        lines = _changed_lines(*(StepRecord(step.path, "RunCode", {}, each).answered for each in (old, new)))
-        self._halt(RunDiverged(self.run_id, step.path, f"the code ran differently a second time.{lines}"))
 
 
 def _changed_lines(then: str, now: str) -> str:

@@ -24,6 +24,7 @@ from codeagent.store.journal import Journal, Recorder, Replayer
 from codeagent.store.records import Json, RunStatus, StepRecord
 from codeagent.store.runs import Lease, StoredRun
 from codeagent.store.store import Store
+from codeagent.store.tables import REVISION
 from codeagent.store.threads import ForgetOnOverflow
 
 I = TypeVar("I")  # noqa: E741
@@ -48,6 +49,7 @@ class Opening:
     window: Window | None = None
     seed: int | None = None
     symbols: str | None = None
+    format: int = field(default=1, compare=False)
     data: str | None = field(default=None, compare=False)  # Format 1's fingerprint, which cannot be made again.
 
 
@@ -119,7 +121,7 @@ class JournalledRun(Generic[I, R]):
         opening = from_json(source.opening, Opening)
         input = changes["input"] if "input" in changes else self._input_of(opening)
         if "input" in changes:
-            opening = replace(self._opening_of(input), window=opening.window)
+            opening = replace(self._opening_of(input), window=opening.window, format=opening.format)
         seeds = (step.effect["seed"] for step in steps if step.kind == "OpenSandbox")
         opening = replace(opening, seed=next(seeds, None))
         lease = yield from Io(partial(self._insert, input, opening, source.thread, source_id, kept))
@@ -136,8 +138,8 @@ class JournalledRun(Generic[I, R]):
         with suppress(Exception):  # An input may be anything, and its type may be one that pydantic cannot handle.
             data = to_json(input, self._input_type)
             if type(restored := from_json(data, self._input_type)) is type(input) and restored == input:
-                return Opening(input=data)
-        return Opening(asked=self._agent.input_messages(input, self._run))
+                return Opening(input=data, format=int(REVISION))
+        return Opening(asked=self._agent.input_messages(input, self._run), format=int(REVISION))
 
     def _input_of(self, opening: Opening) -> Any:
         if opening.asked is not None:
@@ -255,7 +257,8 @@ class JournalledRun(Generic[I, R]):
             history = yield from Io(partial(self._threads.read, thread, opening.window))
             self._codec.note_history(history.messages)
             outer.append(ForgetOnOverflow(history))
-        return run.child(session=replace(run.session, seed=opening.seed), layers=(*outer, *tracing), history=history)
+        session = replace(run.session, seed=opening.seed, journal_format=opening.format)
+        return run.child(session=session, layers=(*outer, *tracing), history=history)
 
     def _through(self, journal: Journal, input: I, opening: Opening, run: Run) -> Steps[R]:
         try:

@@ -147,4 +147,4 @@ def _substance(step: StepRecord) -> Any:
     if step.kind == "CallModel":
         return step.kind, step.asked, step.answered
     effect = {name: value for name, value in step.effect.items() if name != "sandbox"}
-    return (step.kind,) if step.kind == "OpenSandbox" else (step.kind, effect, step.outcome)
+    return (step.kind,) if step.kind in ("OpenSandbox", "ForkSandbox") else (step.kind, effect, step.outcome)

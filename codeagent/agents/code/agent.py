@@ -129,7 +129,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         asked = input.messages if isinstance(input, CodeRequest) else input
         question = asked if isinstance(asked, str) else messages[-1].text
         if not isinstance(workspace := run.state, Workspace):
-            workspace = Workspace(seed_of(run))
+            workspace = Workspace(seed_of(run), run.session.journal_format)
             for turn in run.history.turns:
                 workspace.numbers.shown(turn.answer)
         return Task(self.settings_for(input), self.answer_checks(), run, workspace, question, messages).solve()

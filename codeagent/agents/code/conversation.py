@@ -100,7 +100,7 @@ class Conversation(Generic[T]):
             raise ConfigurationError(
                 "This conversation is still on another question. Wait for it, or close its stream."
             )
-        cell_count = len(self._workspace.cells)
+        cell_count = self._workspace.mark()
         try:
             run = run.child(history=self.history, state=self._workspace, sandboxes=self._sandboxes)
             result = yield from self.agent.stored_steps(question, run)

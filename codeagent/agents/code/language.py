@@ -84,9 +84,10 @@ class Python(Language):
         return None
 
     def join(self, pieces: Sequence[str]) -> str:
-        if len(pieces) == 1:
-            return pieces[0]
-        lines = "\n\n".join(pieces).split("\n")
+        script = "\n\n".join(pieces)
+        if len(pieces) == 1 or "__future__" not in script:
+            return script
+        lines = script.split("\n")
         # Only a script's first lines may import from `__future__`.
         return "\n".join(sorted(lines, key=lambda line: not line.startswith("from __future__ import ")))
 

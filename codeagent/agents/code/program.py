@@ -137,7 +137,9 @@ class Program(Script[T]):
 
     def _flow(self, run: Run) -> Flow[CodeResult[T]]:
         variable = "result" if self.reads_result else None
-        return self._result((yield from Workspace(self.seed).try_code(run, self.code, variable=variable)))
+        return self._result(
+            (yield from Workspace(self.seed, run.session.journal_format).try_code(run, self.code, variable=variable))
+        )
 
     def _result(self, execution: Execution) -> CodeResult[T]:
         value, error = None, execution.error

@@ -13,6 +13,7 @@ from codeagent.agents.code.language import language_of
 from codeagent.agents.code.ledger import CallRecord
 from codeagent.agents.code.provenance import ShownNumbers
 from codeagent.agents.code.settings import CodeSettings
+from codeagent.agents.code.workspace import STATE_LOST
 from codeagent.agents.describer import Describer
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import Execution, ExecutionError
@@ -115,14 +116,15 @@ class Feedback:
         ]
         if len(discarded) > MOST_CALLS_LISTED:
             lines.append(f"and {len(discarded) - MOST_CALLS_LISTED} more")
-        lead = "These calls already took effect. Made again in this order, they give the same results and do nothing:"
-        return "\n".join([lead, *lines])
+        return "\n".join([prompts.CODE_CALLS_MADE, *lines])
 
     def _cause(self, error: ExecutionError, attempt: Attempt) -> str:
         if error.code in _ABOUT_THE_REPLY:
             return error.message
         if self.settings.private:
             return self._private_cause(error, attempt)
+        if error.type == STATE_LOST:
+            return error.message
         if error.code == ErrorCode.VALIDATION_ERROR:
             return f"The answer was refused: {clip(error.message, MOST_TRACEBACK)}"
         traceback = clip(error.traceback.rstrip() or f"{error.type}: {error.message}", MOST_TRACEBACK)
@@ -148,7 +150,7 @@ class Feedback:
             return f"`result` was refused. It must be {wanted}, with no missing value."
         if error.code != ErrorCode.SANDBOX_EXECUTION_FAILED:
             return f"The code was stopped: {error.code}."
-        if error.type == "StateLost":
+        if error.type == STATE_LOST:
             return "Your earlier code ran differently a second time, so what it made is gone."
         # Code can raise a class that it named after a value, so only a name known beforehand is passed on.
         kind = error.type if hasattr(builtins, error.type) or error.type in attempt.reply else "an exception"

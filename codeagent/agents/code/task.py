@@ -14,7 +14,7 @@ from codeagent.agents.code.program import Program, answer_of, data_among, wrong_
 from codeagent.agents.code.prompt import Feedback
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.settings import CodeSettings
-from codeagent.agents.code.workspace import Workspace
+from codeagent.agents.code.workspace import STATE_LOST, Workspace
 from codeagent.agents.dialogue import require_whole
 from codeagent.agents.images.encoding import figure_parts
 from codeagent.agents.symbol_descriptions import row_counts
@@ -77,7 +77,7 @@ class Task(Generic[T]):
     def solve(self) -> Flow[CodeResult[T]]:
         """Try, start over `fix_retries` times, and then do all that again on the fallback model."""
         yield from self._run_prefix()
-        baseline = len(self.workspace.cells)
+        baseline = self.workspace.mark()
         for role in ("main", "fallback"):
             for _ in range(1 + self.settings.fix_retries if role == "main" or self.run.has_fallback_for("main") else 0):
                 if self.attempts:
@@ -105,6 +105,7 @@ class Task(Generic[T]):
             if isinstance(outcome, CodeResult):
                 return outcome
             if isinstance(outcome, Execution):
+                yield from self.workspace.checkpoint()
                 show = partial(figure_parts, outcome.artifacts, messages, self.run.models.values())
                 figures = (yield from Compute(show)) if self.settings.show_figures else []
                 response = Message.user(self.feedback.on_look(outcome), *figures)
@@ -152,7 +153,7 @@ class Task(Generic[T]):
         code, interceptor = self.language.find_code(reply.text), self.settings.code_interceptor
         if code is None:
             return None
-        code = self.language.completed(code, {*self.run.symbols, *self.workspace.names}, self.settings.output)
+        code = self.language.completed(code, self.workspace.names.union(self.run.symbols), self.settings.output)
         rewritten: object = interceptor(code) if interceptor else code
         if not isinstance(rewritten, str):
             raise ConfigurationError(f"code_interceptor must return the code, and gave a {type(rewritten).__name__}.")
@@ -166,11 +167,15 @@ class Task(Generic[T]):
         prefix = self.prefix
         if not prefix or not self.settings.auto_evaluate or any(cell.code == prefix for cell in self.workspace.cells):
             return
-        if error := (yield from self.workspace.try_code(self.run, prefix, preview=True, variable=None)).error:
+        error = (yield from self.workspace.try_code(self.run, prefix, preview=True, variable=None)).error
+        if error and error.type == STATE_LOST:
+            raise AgentError(f"The code_prefix could not go on. {error.message}", code=ErrorCode.RUN_DIVERGED)
+        if error:
             raise ConfigurationError(
                 f"code_prefix failed, and the model cannot fix it:\n{error.traceback or error.message}"
             )
         self.workspace.keep()
+        yield from self.workspace.checkpoint()
 
     def _failed(self, reply: Reply, code: str, error: ExecutionError, stdout: str = "") -> ExecutionError:
         self.attempts.append(Attempt(CodeStatus.CORRECTING, reply.text, code, stdout, error))
@@ -196,7 +201,7 @@ class Task(Generic[T]):
     ) -> CodeResult[T]:
         self.workspace.keep()
         self.attempts.append(Attempt(CodeStatus.SUCCESS, reply.text, code, execution.stdout))
-        cells = self.workspace.cells  # Those of earlier tasks have no output left.
+        cells = self.workspace.new_cells
         artifacts = {artifact.name: artifact for cell in cells for artifact in cell.artifacts}
         stdout = "".join(cell.stdout for cell in cells)
         return CodeResult(

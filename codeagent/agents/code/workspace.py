@@ -4,39 +4,72 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from codeagent.agents.code.language import language_of
 from codeagent.agents.code.ledger import CallRecord, Ledger, Recording
 from codeagent.agents.code.provenance import ShownNumbers
-from codeagent.core.effects import CloseSandbox, ContinueCode, Emit, Flow, OpenSandbox, RunCode
-from codeagent.core.errors import ConfigurationError, ErrorCode
+from codeagent.core.effects import (
+    CloseSandbox,
+    ContinueCode,
+    Emit,
+    FingerprintSandbox,
+    Flow,
+    ForkSandbox,
+    OpenSandbox,
+    RunCode,
+)
+from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxLost
 from codeagent.core.events import CodeEnded, CodeStarted
 from codeagent.core.execution import Artifact, CallOutcome, Execution, ExecutionError, HostCall, SandboxSource
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Run
+from codeagent.core.text import clip
 from codeagent.sandbox.symbols import host_functions, symbol_kind
 from codeagent.tools.calls import use_tool
 
+STATE_LOST = "StateLost"
+MOST_LOST_CODE = 1200
 
-@dataclass(frozen=True, slots=True)
+_NOT_RECORDED: dict[str, str] = {}
+_ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}\b")
+
+
+@dataclass(slots=True)
 class Cell:
-    """A piece of code that ran, with the names that it defines, the host calls that it made and its output."""
+    """A piece of code that ran. `names` are all that are defined after it, and `calls` the host calls that it made.
+
+    `output_hash` and `fingerprint` tell whether a rerun did the same.
+    """
 
     code: str
-    names: set[str]
-    calls: tuple[CallRecord, ...] = ()
+    names: frozenset[str]
+    calls: list[CallRecord] = field(default_factory=list)
     stdout: str = ""
     artifacts: tuple[Artifact, ...] = ()
+    output_hash: int = 0
+    fingerprint: dict[str, str] | None = None
+    is_checkpointed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class _Trial:
+    """Code that is neither kept nor discarded yet. `made` are those of its calls that no record answered."""
+
     cell: Cell
     ledger: Ledger
-    made: list[CallRecord]
+    made: list[CallRecord] = field(default_factory=list)
+
+
+class _RanDifferently(Exception):
+    """Code that was run again did something else. The message says what, as in "it failed"."""
+
+
+class _CellsLost(Exception):
+    """Cells have been thrown away, since they ran differently. The message is for the model."""
 
 
 def with_sandbox(run: Run, runtime: SandboxSource, symbols: Mapping[str, Any]) -> Run:
@@ -58,17 +91,25 @@ def seed_of(run: Run) -> int:
 class Workspace:
     """After `try_code`, `keep` makes that code one of the `cells`. Otherwise the next code starts without it.
 
-    To undo code, a fresh sandbox reruns the cells, with the same seed and with host calls answered from the record.
+    To undo code, the sandbox is replaced by a fork of a snapshot. Cells that no snapshot holds, because forking was
+    unsafe or the run was resumed, are run again and must do exactly what they did before.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, journal_format: int | None = None) -> None:
         self.seed = seed
         self.cells: list[Cell] = []
         self.numbers = ShownNumbers()
+        self._may_be_resumed = journal_format is not None
+        # A journal of format 1 has no snapshots and its reruns were not verified. Its steps must come out the same.
+        self._follows_format_1 = journal_format == 1
         self._discarded: list[CallRecord] = []
         self._trial: _Trial | None = None
-        self._sandbox: str | None = None
-        self._is_current = False
+        self._live: str | None = None
+        self._is_current = False  # Whether the live sandbox holds exactly what the cells made.
+        self._snapshots: dict[int, str] = {}  # By the number of cells that each holds.
+        self._marks: set[int] = set()
+        self._to_close: list[str] = []
+        self._settled = 0
 
     @property
     def discarded_calls(self) -> list[CallRecord]:
@@ -76,35 +117,52 @@ class Workspace:
         return self._trial.ledger.after_failure(self._trial.made) if self._trial else self._discarded
 
     @property
-    def names(self) -> set[str]:
-        return {name for cell in self.cells for name in cell.names}
+    def names(self) -> frozenset[str]:
+        return self.cells[-1].names if self.cells else frozenset()
+
+    @property
+    def new_cells(self) -> list[Cell]:
+        """Those of the present task."""
+        return self.cells[self._settled :]
 
     def try_code(
         self, run: Run, code: str, *, preview: bool = False, variable: str | None = "result"
     ) -> Flow[Execution]:
         self._discarded, self._trial = self.discarded_calls, None
-        if not self._is_current and (lost := (yield from self._restore())):
-            return Execution(error=lost)
-        assert self._sandbox
-        ledger, calls = Ledger(self._discarded, run.tools), []
-        self._is_current = False
-        self._trial = trial = _Trial(Cell(code, language_of(run).names_defined(code)), ledger, made=[])
+        cell = Cell(code, self.names | language_of(run).names_defined(code))
+        trial = _Trial(cell, Ledger(self._discarded, run.tools, lenient=self._follows_format_1))
 
-        def serve(call: HostCall) -> Flow[CallOutcome]:
-            if (outcome := ledger.claim(call)) is None:
+        def make(call: HostCall) -> Flow[CallOutcome]:
+            if (outcome := trial.ledger.claim(call)) is None:
                 # A copy, since the function may change its arguments and the record must still match.
                 use = ToolUse(f"host_{len(run.log.tool_uses) + 1}", call.name, *copy.deepcopy((call.args, call.kwargs)))
                 outcome = _copied((yield from use_tool(run, use)))
                 trial.made.append(CallRecord(call, outcome))
-            calls.append(CallRecord(call, outcome))
+            cell.calls.append(CallRecord(call, outcome))
             return outcome
 
-        yield Emit(CodeStarted(code))
-        execution = yield from _execute(RunCode(code, variable, preview, sandbox=self._sandbox), serve)
-        yield Emit(CodeEnded(execution))
-        self._trial = replace(
-            trial, cell=replace(trial.cell, calls=tuple(calls), stdout=execution.stdout, artifacts=execution.artifacts)
-        )
+        has_started = False
+        while True:
+            try:
+                sandbox = yield from self._ready()
+                if not has_started:
+                    self._trial, has_started = trial, True
+                    yield Emit(CodeStarted(code))
+                self._is_current = False
+                # The cell has calls already if its sandbox was lost halfway, as in a pause for approval.
+                start = RunCode(code, variable, preview, sandbox=sandbox)
+                execution = yield from _execute(start, Recording(cell.calls), make)
+            except SandboxLost:
+                self._note_loss()
+                continue
+            except _CellsLost as loss:
+                execution = _state_lost(f"Your code was not run. {loss}")
+            except _RanDifferently as difference:
+                execution = _state_lost(f"Your code was interrupted and had to run again, and {difference}.")
+            break
+        if has_started:
+            yield Emit(CodeEnded(execution))
+        cell.stdout, cell.artifacts, cell.output_hash = execution.stdout, execution.artifacts, _output_hash(execution)
         return execution
 
     def keep(self) -> None:
@@ -112,48 +170,126 @@ class Workspace:
         self.cells.append(self._trial.cell)
         self._discarded, self._trial, self._is_current = self._trial.ledger.unclaimed(), None, True
 
+    def checkpoint(self) -> Flow[None]:
+        """Prepare for coming back to this state. `try_code` does so too, but a crash may come before it."""
+        if not (self._is_current and self._live and self.cells) or (cell := self.cells[-1]).is_checkpointed:
+            return
+        cell.is_checkpointed = True
+        if self._follows_format_1:
+            cell.fingerprint = _NOT_RECORDED
+            return
+        try:
+            if snapshot := (yield from ForkSandbox(self._live)):
+                self._drop_snapshots(lambda count: count not in self._marks)
+                self._snapshots[len(self.cells)] = snapshot
+            if self._may_be_resumed or not snapshot:
+                self._is_current = False  # Until it is done, since cancelling the run now would close the sandbox.
+                cell.fingerprint = yield from FingerprintSandbox(self._live)
+                self._is_current = True
+        except SandboxLost:
+            self._note_loss()
+
+    def mark(self) -> int:
+        """The number of cells, for `rewind`. The snapshot of this state is kept until the task ends."""
+        self._marks.add(len(self.cells))
+        return len(self.cells)
+
     def rewind(self, cell_count: int) -> None:
         """Throw away all but the first cells."""
-        undone = [
-            record for cell in self.cells[cell_count:] for record in cell.calls if record.outcome.may_have_taken_effect
-        ]
+        calls = (record for cell in self.cells[cell_count:] for record in cell.calls)
+        undone = [record for record in calls if record.outcome.may_have_taken_effect]
         self._discarded, self._trial = [*undone, *self.discarded_calls], None
         self._is_current = self._is_current and len(self.cells) <= cell_count
+        self._settled = min(self._settled, cell_count)
+        self._drop_snapshots(lambda count: count > cell_count)
         del self.cells[cell_count:]
 
     def settle(self, cell_count: int) -> None:
         """End a task, keeping the first cells. The next task's calls are new ones, and are really made."""
         self.rewind(cell_count)
-        self._discarded = []
-        self.cells = [replace(cell, stdout="", artifacts=()) for cell in self.cells]
+        for cell in self.new_cells:
+            cell.stdout, cell.artifacts = "", ()
+        self._discarded, self._marks, self._settled = [], set(), len(self.cells)
 
-    def _restore(self) -> Flow[ExecutionError | None]:
-        if self._sandbox:
-            yield CloseSandbox(self._sandbox)
-        self._sandbox = yield from OpenSandbox(self.seed)
-        for number, cell in enumerate(self.cells):
-            if not (yield from _rerun(cell, self._sandbox)):
-                self.rewind(number)
-                message = f"Earlier code ran differently a second time, so what it made is gone:\n{cell.code}"
-                return ExecutionError(ErrorCode.SANDBOX_EXECUTION_FAILED, "StateLost", message)
-        return None
+    def _ready(self) -> Flow[str]:
+        """A sandbox that holds what the cells made, and that can be given up."""
+        while True:
+            yield from self.checkpoint()
+            if not self._is_current and self._live:
+                self._to_close.append(self._live)
+                self._live = None
+            while self._to_close:
+                yield CloseSandbox(self._to_close.pop())
+            if self._is_current and self._live:
+                return self._live
+            yield from self._restore()
+
+    def _restore(self) -> Flow[None]:
+        held = max(self._snapshots, default=0)
+        self._live = yield from ForkSandbox(self._snapshots[held]) if held else OpenSandbox(self.seed)
+        if self._live is None:
+            self._drop_snapshots(lambda count: count == held)
+            return
+        trusted = held  # How many cells are known to be as they were.
+        try:
+            for number, cell in enumerate(self.cells[held:], held + 1):
+                yield from self._rerun(cell, self._live)
+                trusted = trusted if cell.fingerprint is None else number
+            if trusted < len(self.cells):
+                raise _RanDifferently("its sandbox ended before its variables were noted")
+        except _RanDifferently as difference:
+            lost = clip("\n".join(cell.code for cell in self.cells[trusted:]), MOST_LOST_CODE)
+            self.rewind(trusted)
+            raise _CellsLost(
+                f"Earlier code had to run again, and {difference}, so what it made is gone "
+                f"and what it printed no longer holds:\n{lost}"
+            ) from None
+        self._is_current = True
+
+    def _rerun(self, cell: Cell, sandbox: str) -> Flow[None]:
+        start = RunCode(cell.code, preview=True, quiet=True, sandbox=sandbox)
+        execution = yield from _execute(start, Recording(cell.calls, lenient=self._follows_format_1))
+        if execution.error:
+            raise _RanDifferently("it failed")
+        if _output_hash(execution) != cell.output_hash and not self._follows_format_1:
+            raise _RanDifferently("it printed something else")
+        if cell.fingerprint is not None and cell.fingerprint is not _NOT_RECORDED:
+            now = yield from FingerprintSandbox(sandbox)
+            if changed := sorted({name for name, _ in now.items() ^ cell.fingerprint.items()}):
+                raise _RanDifferently(f"{clip(', '.join(changed), 300)} came out differently")
+
+    def _note_loss(self) -> None:
+        """The run was resumed, so its sandboxes are gone and its further steps are new ones."""
+        self._is_current = self._follows_format_1 = False
+        self._drop_snapshots(lambda _: True)
+
+    def _drop_snapshots(self, is_unwanted: Callable[[int], bool]) -> None:
+        self._to_close += [self._snapshots.pop(count) for count in list(self._snapshots) if is_unwanted(count)]
 
 
-def _execute(start: RunCode, serve: Callable[[HostCall], Flow[CallOutcome]]) -> Flow[Execution]:
+def _execute(
+    start: RunCode, recording: Recording, make: Callable[[HostCall], Flow[CallOutcome]] | None = None
+) -> Flow[Execution]:
+    """Run code that must first repeat all the recorded calls. `make` serves any after those."""
     progress = yield from start
     while isinstance(progress, HostCall):
-        progress = yield from ContinueCode((yield from serve(progress)), sandbox=start.sandbox)
+        if (outcome := recording.take(progress)) is None:
+            if recording.left or make is None:
+                raise _RanDifferently(f"it called {progress.name} in another way than before")
+            outcome = yield from make(progress)
+        progress = yield from ContinueCode(outcome, start.quiet, sandbox=start.sandbox)
+    if recording.left and not progress.error:
+        raise _RanDifferently("it left out a call that it had made before")
     return progress
 
 
-def _rerun(cell: Cell, sandbox: str) -> Flow[bool]:
-    recording = Recording(cell.calls)
-    progress = yield from RunCode(cell.code, preview=True, quiet=True, sandbox=sandbox)
-    while isinstance(progress, HostCall):
-        if (outcome := recording.take(progress)) is None:
-            return False
-        progress = yield from ContinueCode(outcome, quiet=True, sandbox=sandbox)
-    return progress.error is None and not recording.left
+def _state_lost(message: str) -> Execution:
+    return Execution(error=ExecutionError(ErrorCode.SANDBOX_EXECUTION_FAILED, STATE_LOST, message))
+
+
+def _output_hash(execution: Execution) -> int:
+    """Memory addresses are left out, since they differ between runs of the same code."""
+    return hash(_ADDRESS.sub("", execution.stdout))
 
 
 def _copied(outcome: CallOutcome) -> CallOutcome:
