@@ -8,6 +8,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, cast
@@ -30,7 +31,7 @@ from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.effects import Compute, Delegate, Flow, Within
-from codeagent.core.errors import AgentError, ConfigurationError
+from codeagent.core.errors import AgentError, ConfigurationError, ToolError
 from codeagent.core.events import Event, Finished
 from codeagent.core.history import Turn
 from codeagent.core.interpreter import intercept, interpret, take_step
@@ -42,6 +43,7 @@ from codeagent.core.run import Run, Session, Step, new_id
 from codeagent.models.registry import NoModel, get_model, model_if_chosen
 from codeagent.tools import Tool, Toolset, as_tool
 from codeagent.tools.calls import by_name, with_toolsets_loaded
+from codeagent.tools.tool import result_text
 
 if TYPE_CHECKING:
     from codeagent.store import Difference, Store
@@ -62,6 +64,7 @@ class BaseAgent(ABC, Generic[I, R]):
 
     needs_model: ClassVar[bool] = False  # Whether building it with no model is an error, and not only calling one.
     opens_slowly: ClassVar[bool] = False  # Whether its opening messages take too long to write on an event loop.
+    private = False  # Whether its model may see no value of the data.
     symbols: Mapping[str, Any] = MappingProxyType({})
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -159,15 +162,24 @@ class BaseAgent(ABC, Generic[I, R]):
         """The answer alone, without the record of how it was reached: what a calling agent or a client gets."""
         return result
 
-    def turn(self, asked: list[Message], result: R, run: Run) -> Turn:
+    def own_words(self, input: I) -> str | None:
+        """The question, if `input_messages` puts more around it."""
+        return None
+
+    def turn(self, asked: Turn, result: R, run: Run) -> Turn:
         """What a thread keeps of a run: the input and what followed, or only the last reply of another dialogue."""
-        exchange = list(run.log.last_exchange)
-        end = len(self.example_messages()) + len(run.history.messages) + len(asked)
+        exchange, question = run.log.last_exchange, asked.messages
+        end = len(self.example_messages()) + len(run.history.messages) + len(question)
         # A system prompt moves the input on by one.
-        start = next((at for at in (end + 1, end) if exchange[at - len(asked) : at] == asked), -1)
-        messages = [message for message in (*asked, *exchange[start:]) if message.role != "system"]
-        whole = messages[:-1] if messages and messages[-1].tool_calls else messages
-        return Turn(tuple(whole), effects=run.session.effects_in_words())
+        start = next((at for at in (end + 1, end) if exchange[at - len(question) : at] == question), -1)
+        messages = [message for message in (*question, *exchange[start:]) if message.role != "system"]
+        turn = replace(asked, messages=tuple(messages[:-1] if messages[-1].tool_calls else messages))
+        if run.log.has_last_word and not (isinstance(result, str) and result not in messages[-1].text):
+            return turn
+        try:
+            return turn.answered(result_text(self.plain_value(result), self.name))
+        except ToolError:
+            return turn.answered(f"(A {type(result).__name__}.)")
 
     # One input.
 
@@ -272,7 +284,7 @@ class BaseAgent(ABC, Generic[I, R]):
     # Stored runs.
 
     def replay(self, run_id: str, **options: Unpack[ResumeOptions]) -> Response[R]:
-        """The run again, from its journal: no model, tool or sandbox is used."""
+        """The run again, from its journal, with no model, tool or sandbox. It diverges if your prompt has changed."""
         return sync_driver.finish(*self._stored(run_id, options, ResumeOptions, "replay"))
 
     async def replay_async(self, run_id: str, **options: Unpack[ResumeOptions]) -> Response[R]:

@@ -82,6 +82,14 @@ class Retry(Event):
 
 
 @dataclass(slots=True)
+class Summarised(Event):
+    """The model is not shown everything: so many `turns` and `tool_results` are summarised or shortened."""
+
+    turns: int = 0
+    tool_results: int = 0
+
+
+@dataclass(slots=True)
 class Finished(Event, Generic[R]):
     """The last event of every run."""
 

@@ -37,6 +37,7 @@ from codeagent.core.execution import CallOutcome
 from codeagent.core.model import Reply, ToolSpec
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Perform, Run, RunContext, Step
+from codeagent.core.summaries import ShorteningCall
 
 T = TypeVar("T")
 
@@ -77,6 +78,8 @@ def take_step(step: Step) -> Steps[Any]:
     inner: Perform = _perform_step
     for layer in reversed(step.run.layers):
         inner = partial(_through, layer, inner)
+    if outermost := step.run.session.outermost:
+        inner = partial(_through, outermost, inner)
     step.run.budget.check_time()
     if isinstance(step.effect, CallModel):
         return _counted_model_call(step.effect, step, inner)
@@ -124,12 +127,16 @@ def perform(effect: object, step: Step) -> Steps[Any]:
     raise TypeError(f"The flow of {step.run.agent} yielded {effect!r}, which is not an effect.")
 
 
-perform.register(CallModel, model_calls.call_model)
 perform.register(OpenSandbox, sandbox_calls.open_sandbox)
 perform.register(ForkSandbox, sandbox_calls.fork_sandbox)
 perform.register(FingerprintSandbox, sandbox_calls.fingerprint_sandbox)
 perform.register(RunCode, sandbox_calls.run_code)
 perform.register(ContinueCode, sandbox_calls.run_code)
+
+
+@perform.register(CallModel)
+def _call_model(effect: CallModel, step: Step) -> Steps[Reply]:
+    return ShorteningCall(effect, step.run, take_step).steps(partial(model_calls.call_model, step.run, effect.role))
 
 
 @perform.register(Parallel)
@@ -143,6 +150,8 @@ def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
     try:
         return (yield from interpret(effect.flow, effect.run, step.path))
     finally:
+        if effect.run.log is not step.run.log:
+            step.run.log.has_last_word = False
         if not effect.run.sandboxes.kept:
             effect.run.sandboxes.close_all()
 
@@ -150,6 +159,8 @@ def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
 @perform.register(CallTool)
 def _call_tool(effect: CallTool, step: Step) -> Steps[CallOutcome]:
     run, session = step.run, step.run.session
+    if effect.name not in run.tools:
+        return CallOutcome(error_type="ToolError", error_message=f"There is no tool {effect.name!r} any more.")
     tenant = "" if session.scope is None else f"{quote(session.scope, safe='')}:"  # Tenants may pick the same run id.
     key = f"{tenant}{session.run_id}/{step.path}"
     context = RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)

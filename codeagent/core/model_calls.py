@@ -10,26 +10,24 @@ from functools import partial
 from typing import TypeVar
 
 from codeagent.core.actions import Io, Steps, TimedOut, sleep
-from codeagent.core.effects import CallModel
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.events import ReasoningDelta, Retry, TextDelta
 from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
-from codeagent.core.run import Run, Step
+from codeagent.core.run import Run
 
 T = TypeVar("T")
 
 
-def call_model(effect: CallModel, step: Step) -> Steps[Reply]:
-    run = step.run
-    model, fallback = run.model(effect.role), run.models.get("fallback")
+def call_model(run: Run, role: str, request: ModelRequest) -> Steps[Reply]:
+    model, fallback = run.model(role), run.models.get("fallback")
     try:
-        return (yield from _ask(model, effect.request, run))
+        return (yield from _ask(model, request, run))
     except ModelError as error:
         if fallback is None or fallback is model:
             raise
         yield from run.announce(Retry(f"{error.message} Trying {fallback.id}.", reset=True))
-        run.log.failed_roles.add(effect.role)
-        return (yield from _ask(fallback, effect.request, run))
+        run.log.failed_roles.add(role)
+        return (yield from _ask(fallback, request, run))
 
 
 def _ask(model: Model, request: ModelRequest, run: Run) -> Steps[Reply]:

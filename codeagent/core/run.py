@@ -15,9 +15,9 @@ from codeagent.core.effects import AskApproval, CallModel, CallTool, Effect, Flo
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
 from codeagent.core.execution import CallOutcome, HostCall, SandboxSource, SteppedSandbox
-from codeagent.core.history import History
+from codeagent.core.history import History, SideEffect
 from codeagent.core.limits import Budget
-from codeagent.core.messages import Message
+from codeagent.core.messages import Message, ToolResult
 from codeagent.core.model import Model, Reply, ToolSpec
 from codeagent.core.response import ToolUse
 
@@ -90,7 +90,8 @@ class Session:
     """What an agent's run shares with the runs of its sub-agents.
 
     `side_effects` logs the calls that may have changed something. `seed` is set in a fork, to that of its source.
-    `journal_format` is the store's format when the run began, or None if the run is not stored.
+    `journal_format` is the store's format when the run began, or None if the run is not stored. `outermost` is a layer
+    around all others, and `recorded_tools` are those that the run had called before it was resumed.
     """
 
     run_id: str = field(default_factory=new_id)
@@ -102,11 +103,15 @@ class Session:
     correlation_id: str | None = None
     seed: int | None = None
     journal_format: int | None = None
+    outermost: Layer | None = None
+    recorded_tools: frozenset[str] = frozenset()
     side_effects: list[ToolUse] = field(default_factory=list)
 
-    def effects_in_words(self) -> tuple[str, ...]:
+    def effects(self) -> tuple[SideEffect, ...]:
         made = (use for use in self.side_effects if use.outcome is None or use.outcome.may_have_taken_effect)
-        return tuple(HostCall(use.name, use.args, use.kwargs).with_outcome(use.outcome) for use in made)
+        return tuple(
+            SideEffect(use.name, HostCall(use.name, use.args, use.kwargs).with_outcome(use.outcome)) for use in made
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -119,6 +124,9 @@ class RunLog:
     tool_uses: list[ToolUse] = field(default_factory=list)
     failed_roles: set[str] = field(default_factory=set)
     is_replayed: bool = False
+    has_last_word: bool = False  # Whether its own model has replied since its last sub-agent ended.
+    shorter_history: History | None = None
+    shorter_results: dict[ToolResult, str] = field(default_factory=dict)
 
     def note_request(self, call: CallModel) -> None:
         """Add what is new to the transcript. A request that starts afresh is added whole."""
@@ -132,6 +140,7 @@ class RunLog:
         self.answered_by = reply.model
         if call.is_dialogue:
             self.last_exchange += (reply.message,)
+            self.has_last_word = True
 
 
 @dataclass(slots=True)

@@ -22,6 +22,7 @@ from codeagent.store.tables import REVISION, VERSION_TABLE
 
 BUSY_SECONDS = 30
 CONNECT_SECONDS = 10
+SILENT_SECONDS = 60  # A PostgreSQL that says nothing for this long is taken to be gone.
 POOL_SIZE = 10
 _MIGRATION_LOCK_ID = 0x636F6465
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
@@ -90,6 +91,18 @@ class Database:
         with self.connect() as connection, self._atomically(connection):
             yield connection
 
+    def erase(self, deletion: sa.Delete) -> bool:
+        """False if there was nothing to delete. SQLite's log keeps old pages readable until it is emptied."""
+        with self.connect() as connection:
+            found = connection.execute(deletion).rowcount > 0
+            if self.is_sqlite and connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise StoreError(
+                    f"It is deleted, but stays readable in {self.name}-wal, because another program has been reading "
+                    f"the store for {BUSY_SECONDS} s. Delete it again when that has ended.",
+                    retryable=True,
+                )
+        return found
+
     def close(self) -> None:
         if not self.in_memory:
             with self._turn:
@@ -132,7 +145,7 @@ def _revision(connection: sa.Connection) -> str | None:
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
     with needs_extra("postgres", "A Store on PostgreSQL"):
-        return sa.create_engine(
+        engine = sa.create_engine(
             url.set(query={"connect_timeout": str(CONNECT_SECONDS), **url.query}),
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,
@@ -140,6 +153,23 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
             pool_size=POOL_SIZE,
             max_overflow=0,
         )
+        import psycopg
+
+    class Impatient(psycopg.Connection[Any]):
+        """TCP notices only a peer that is gone, and not a server or a proxy that has stopped answering."""
+
+        def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+            started = time.monotonic()
+            try:
+                return super().wait(gen, interval, timeout or SILENT_SECONDS)
+            except Exception:
+                if time.monotonic() - started < SILENT_SECONDS:
+                    raise
+                self.close()
+                raise psycopg.OperationalError(f"it gave no answer in {SILENT_SECONDS} s") from None
+
+    sa.event.listen(engine, "do_connect", lambda _dialect, _record, args, options: Impatient.connect(*args, **options))
+    return engine
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
-from codeagent.core.actions import Io, Steps
-from codeagent.core.effects import (
+from codeagent.core.actions import Io, Steps, TimedOut
+from codeagent.core.effects import (, RunCode
     AskApproval,
     CallModel,
     CallTool,
@@ -28,11 +29,17 @@ from codeagent.core.errors import (
 )
 from codeagent.core.events import TextDelta
 from codeagent.core.model import Reply
-from codeagent.core.run import Perform, Step
+from codeagent.core.run import Perform, Run, Step
 from codeagent.core.text import clip
 from codeagent.store.codec import Codec, error_from_json, error_to_json
 from codeagent.store.records import Json, RunRecord, StepRecord
 from codeagent.store.runs import Lease, Runs
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+LEAST_SECONDS = 0.5
+_OPTIONAL = ("ListTools", "AskApproval")
 
 
 class _PauseWanted(ConfigurationError):
@@ -47,30 +54,63 @@ def pause(request: object = None) -> NoReturn:
 
 
 class Journal(ABC):
-    """Matches the steps of one run with their records. A subclass says what happens at each."""
+    """Matches the steps of one run with their records. A subclass says what happens at each.
+
+    The agent may have changed since they were made. So a recorded reply stands however the model is asked now, and the
+    agent may list other toolsets and ask for other approvals. Any other step must be the one that was recorded.
+    """
 
     def __init__(self, run_id: str, recorded: Iterable[StepRecord], codec: Codec) -> None:
         self.run_id = run_id
         self.codec = codec
         self._unvisited = {record.step: record for record in recorded}
         self._parallel: set[str] = set()
+        self._shifts: Counter[str] = Counter()  # By a flow's path: how far its records are ahead of its steps.
+        self._additions: Counter[str] = Counter()  # By a path: the optional steps that now come before it.
+        self._denied: dict[str | None, StepRecord] = {}  # By tool, where the agent no longer asks. None is code.
+        self._to_settle: dict[str, Callable[[Any, AgentError | None], Steps[Any]]] = {}
         self._halted: AgentError | None = None
 
     def __call__(self, step: Step, perform: Perform) -> Steps[Any]:
+        """The layer inside the interceptors, which sees each effect as they have changed it."""
+        is_flow, key = isinstance(step.effect, Parallel | Delegate), step.path
+        kind = "CallModel" if isinstance(step.effect, CallModel) else type(step.effect).__name__
+        asked = StepRecord(step.path, kind, {} if is_flow else self.codec.effect(step.effect))
+        if step.path and (self._unvisited or self._shifts):
+            asked = replace(asked, step=(yield from self._aligned(asked, step.run)))
+            step = replace(step, path=asked.step)
         if isinstance(step.effect, Parallel):
             self._parallel.add(step.path)
-        if isinstance(step.effect, Parallel | Delegate):
+        if is_flow:
             return (yield from perform(step))
         self.check()
         recorded = self._unvisited.pop(step.path, None)
-        kind = "CallModel" if isinstance(step.effect, CallModel) else type(step.effect).__name__
-        asked = StepRecord(step.path, kind, self.codec.effect(step.effect))
         if recorded and (difference := self._difference(recorded, asked)):
             self._halt(RunDiverged(self.run_id, step.path, difference))
-        result = yield from self._take(step, perform, asked, recorded)
+        if not (recorded and recorded.outcome):
+            return (yield from self._take(key, step, perform, asked, recorded))
+        result = yield from self._recall(step, recorded.outcome)
+        if recorded.outcome.get("intercepted"):
+            self._to_settle[key] = lambda *_: _given(result)
+        return result
+
+    def outermost(self, step: Step, perform: Perform) -> Steps[Any]:
+        """The layer outside the interceptors. A result is recorded as they leave it, without what they redact."""
+        try:
+            result = yield from perform(step)
+        except AgentError as error:
+            if settle := self._to_settle.pop(step.path, None):
+                yield from settle(None, error)
+            raise
+        if settle := self._to_settle.pop(step.path, None):
+            result = yield from settle(result, None)
         if isinstance(result, Reply):
             self.codec.note_reply(result.message)
         return result
+
+    @property
+    def is_caught_up(self) -> bool:
+        return not any(self._still_due())
 
     def check(self) -> None:
         """Once the journal has failed, nothing more may happen, even if a flow catches the error."""
@@ -79,12 +119,69 @@ class Journal(ABC):
 
     def check_end(self) -> None:
         self.check()
-        for record in self._unvisited.values():
+        for record in self._still_due():
             difference = f"the agent has finished, but the run went on with {record.kind} {clip(record.asked, 300)}"
             raise RunDiverged(self.run_id, record.step, difference)
 
     @abstractmethod
-    def _take(self, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None) -> Steps[Any]: ...
+    def _take(
+        self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
+    ) -> Steps[Any]:
+        """A step with no recorded outcome. `key` is its path as `outermost` knows it."""
+
+    def _withdraw(self, approval: StepRecord, run: Run) -> Steps[None]:
+        """Nobody need decide an approval that the agent no longer asks for."""
+        yield from ()
+
+    def _aligned(self, asked: StepRecord, run: Run) -> Steps[str]:
+        """The path of the step's record, past optional steps that the agent no longer takes.
+
+        An optional step that the agent has gained gets a path of its own, such as `3/0/1` before step 3.
+        """
+        flow, slash, number = asked.step.rpartition("/")
+        while True:
+            path = f"{flow}{slash}{int(number) + self._shifts[flow]}"
+            there = self._unvisited.get(path)
+            if there and there.kind in _OPTIONAL and self._is_obsolete(there, asked):
+                del self._unvisited[path]
+                self._shifts[flow] += 1
+                if there.outcome == {"result": False} and there.effect["tool"] != asked.effect.get("tool", ""):
+                    self._denied[there.effect["tool"]] = there
+                yield from self._withdraw(there, run)
+            elif (
+                asked.kind not in _OPTIONAL or (there and not self._difference(there, asked)) or not self._went_to(path)
+            ):
+                return path
+            else:
+                self._shifts[flow] -= 1
+                self._additions[path] += 1
+                return f"{path}/0/{self._additions[path]}"
+
+    def _is_obsolete(self, there: StepRecord, asked: StepRecord) -> bool:
+        if asked.kind not in _OPTIONAL:
+            return True
+        if not self._difference(there, asked):
+            return False
+        is_same_tool = asked.kind == there.kind == "AskApproval" and asked.effect["tool"] == there.effect["tool"]
+        *flow, number = there.place
+        while (later := self._unvisited.get(_path(*flow, number := number + 1))) and later.kind in _OPTIONAL:
+            if not self._difference(later, asked):
+                return True
+        return is_same_tool
+
+    def _went_to(self, path: str) -> bool:
+        return any(f"{each}/".startswith(f"{path}/") for each in self._unvisited)
+
+    def _is_past(self, added: StepRecord) -> bool:
+        """Whether the recorded run has already done what an added approval is for."""
+        *flow, number = added.place[:-2]
+        while (there := self._unvisited.get(_path(*flow, number))) and there.kind in _OPTIONAL:
+            number += 1
+        has_gone_on = any(each.follows((*flow, number)) for each in self._unvisited.values())
+        return has_gone_on or bool(there and there.kind == "CallTool")
+
+    def _still_due(self) -> Iterator[StepRecord]:
+        return (record for record in self._unvisited.values() if record.kind not in _OPTIONAL)
 
     def _recall(self, step: Step, outcome: Json) -> Steps[Any]:
         if "error" in outcome:
@@ -101,8 +198,7 @@ class Journal(ABC):
     def _difference(self, recorded: StepRecord, asked: StepRecord) -> str | None:
         if recorded.kind != asked.kind:
             return f"it was {recorded.kind} and is now {asked.kind}.{_changed_lines(recorded.asked, asked.asked)}"
-        # A reply that a fork took over has an empty "request", and so stands whatever is asked now.
-        then, now = (each.effect["request"] if each.kind == "CallModel" else each.effect for each in (recorded, asked))
+        then, now = ({}, {}) if asked.kind == "CallModel" else (recorded.effect, asked.effect)
         changed = [name for name, value in then.items() if not self.codec.same(value, now.get(name))]
         if not changed:
             return None
@@ -110,15 +206,41 @@ class Journal(ABC):
 
 
 class Replayer(Journal):
-    """Performs nothing and writes nothing."""
+    """Performs nothing and writes nothing. Given the agent's `prompt`, it also insists on the same settings."""
 
-    def __init__(self, run: RunRecord, recorded: Iterable[StepRecord], codec: Codec) -> None:
+    def __init__(
+        self, run: RunRecord, recorded: list[StepRecord], codec: Codec, prompt: str | None, *, is_latest: bool
+    ) -> None:
         super().__init__(run.run_id, recorded, codec)
         self._run = run
+        self._prompt = prompt
+        # The parts of a request that hold the library's own wording. Types may be worded anew with a new format.
+        self._worded = {"messages", "tools"} | (set() if is_latest else {"output type"})
+        self._requests = [record for record in recorded if record.kind == "CallModel"]
 
-    def _take(self, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None) -> Steps[Any]:
-        if recorded and recorded.outcome:
-            return self._recall(step, recorded.outcome)
+    def _difference(self, recorded: StepRecord, asked: StepRecord) -> str | None:
+        if self._prompt is None or not asked.kind == recorded.kind == "CallModel":
+            return super()._difference(recorded, asked)
+        # Any request will do, since the run may have been resumed or forked under other settings.
+        now, earlier = asked.effect["request"], [each.effect["request"] for each in self._requests]
+        recorded_values = {name: [each[name] for each in earlier if name in each] for name in now.keys() - self._worded}
+        changed = sorted(name for name, values in recorded_values.items() if values and now[name] not in values)
+        if self._prompt in _system_text(asked) and not any(
+            self._prompt in _system_text(each) for each in self._requests
+        ):
+            changed.append("prompt")
+        lines = _changed_lines(recorded.asked, asked.asked)
+        return f"CallModel differs in its {' and '.join(changed)}.{lines}" if changed else None
+
+    def _take(
+        self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
+    ) -> Steps[Any]:
+        if _is_added(asked) and not recorded:
+            if asked.kind == "ListTools":
+                return _given(())
+            if self._prompt is None and self._is_past(asked):
+                return _given(True)
+            step = replace(step, path=_path(*asked.place[:-2]))
         if self._run.error and self._run.error["type"] == LimitExceeded.__name__:
             raise error_from_json(self._run.error)  # A limit stops a run between steps, and may be one of time.
         if self._run.status in ("succeeded", "failed") and not recorded:
@@ -132,13 +254,23 @@ class Replayer(Journal):
 
 
 class Recorder(Journal):
-    """Performs what is not recorded yet."""
+    """Performs what is not recorded yet. `before_effect` precedes the first call of each tool with side effects."""
 
-    def __init__(self, runs: Runs, lease: Lease, recorded: Iterable[StepRecord], codec: Codec) -> None:
+    def __init__(
+        self,
+        runs: Runs,
+        lease: Lease,
+        recorded: Iterable[StepRecord],
+        codec: Codec,
+        before_effect: Callable[[], Steps[None]] | None = None,
+    ) -> None:
         super().__init__(lease.run_id, recorded, codec)
         self.lease = lease
+        self.has_steps = bool(self._unvisited)
         self._runs = runs
         self._pending: list[StepRecord] = []
+        self._before_effect = before_effect
+        self._called: set[str] = set()
 
     def paused(self) -> RunPaused:
         pending = tuple(sorted(self._pending, key=lambda record: record.place))
@@ -157,39 +289,67 @@ class Recorder(Journal):
             raise self.paused()
         super().check_end()
 
-    def _take(self, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None) -> Steps[Any]:
-        if recorded is None:
-            return (yield from self._record(step, perform, replace(asked, branches=self._branches(step.path))))
-        if recorded.outcome is None:
+    def _take(
+        self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
+    ) -> Steps[Any]:
+        self.has_steps = True
+        if recorded:
             if isinstance(step.effect, AskApproval) and step.run.approver:
-                return (yield from self._perform(step, perform, recorded, is_written=True))
+                return (yield from self._perform(key, step, perform, recorded, is_written=True))
             self._wait_for(recorded)
-        return (yield from self._recall(step, recorded.outcome))
-
-    def _record(self, step: Step, perform: Perform, record: StepRecord) -> Steps[Any]:
-        # Written first, so that after a crash it is known that the call may have taken effect.
-        is_risky = isinstance(step.effect, CallTool) and step.run.has_side_effects(step.effect.name)
+        record = replace(asked, branches=self._branches(step.path))
+        if _is_added(record) and isinstance(step.effect, AskApproval) and self._is_past(record):
+            return True
+        tool = step.effect.name if isinstance(step.effect, CallTool) else None
+        is_risky = tool is not None and step.run.has_side_effects(tool)
+        if isinstance(step.effect, CallTool | RunCode) and (denial := self._denied.get(tool)):
+            self._halt(
+                RunDiverged(self.run_id, denial.step, f"{clip(denial.asked, 300)} was denied, and would now run")
+            )
+        for other in self._still_due():
+            if record.follows(other.place) or (is_risky and other.follows(record.place)):
+                difference = f"the run did {other.kind} {clip(other.asked, 300)}, and the agent now takes another way"
+                self._halt(RunDiverged(self.run_id, other.step, difference))
         if is_risky:
-            yield from self._write(record, is_written=False)
-        return (yield from self._perform(step, perform, record, is_written=is_risky))
+            # Written first, so that after a crash it is known that the call may have taken effect.
+            yield from self._write(record, step.run, is_written=False)
+            if self._before_effect and tool and tool not in self._called:
+                self._called.add(tool)
+                yield from self._before_effect()
+        return (yield from self._perform(key, step, perform, record, is_written=is_risky))
 
-    def _perform(self, step: Step, perform: Perform, record: StepRecord, *, is_written: bool) -> Steps[Any]:
+    def _perform(self, key: str, step: Step, perform: Perform, record: StepRecord, *, is_written: bool) -> Steps[Any]:
+        def write(outcome: Json) -> Steps[None]:
+            return self._write(replace(record, outcome=outcome), step.run, is_written=is_written)
+
         try:
-            result = yield from perform(step)
+            original = yield from perform(step)
         except _PauseWanted:
             if not is_written:
-                yield from self._write(record, is_written=False)
+                yield from self._write(record, step.run, is_written=False)
             self._wait_for(record)
         except AgentError as error:
-            yield from self._write(replace(record, outcome={"error": error_to_json(error)}), is_written=is_written)
+            yield from write({"error": error_to_json(error)})
             raise
-        outcome = {"result": self.codec.result_to_json(type(step.effect), result)}
-        yield from self._write(replace(record, outcome=outcome), is_written=is_written)
-        return result
 
-    def _write(self, record: StepRecord, *, is_written: bool) -> Steps[None]:
+        def settle(result: Any, refusal: AgentError | None) -> Steps[Any]:
+            if refusal:
+                outcome: Json = {"error": error_to_json(refusal)}
+            else:
+                outcome = {"result": self.codec.result_to_json(type(step.effect), result)}
+            yield from write(outcome if result is original and not refusal else outcome | {"intercepted": True})
+            return result
+
+        self._to_settle[key] = settle
+        return original
+
+    def _withdraw(self, approval: StepRecord, run: Run) -> Steps[None]:
+        if approval.outcome is None:
+            yield from self._write(replace(approval, outcome={"result": None}), run, is_written=True)
+
+    def _write(self, record: StepRecord, run: Run, *, is_written: bool) -> Steps[None]:
         try:
-            yield from Io(partial(self._runs.end_step if is_written else self._runs.add_step, self.lease, record))
+            yield from in_time(run, self._runs.end_step if is_written else self._runs.add_step, self.lease, record)
         except StoreError as error:
             self._halt(error)
 
@@ -201,6 +361,33 @@ class Recorder(Journal):
     def _branches(self, path: str) -> tuple[int, ...]:
         numbers = path.split("/")
         return tuple(depth for depth in range(1, len(numbers)) if "/".join(numbers[:depth]) in self._parallel)
+
+
+def in_time(run: Run, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Steps[T]:
+    """Use the database, within the run's limit of time. A little is left for recording that the time ran out."""
+    left = run.budget.hard_timeout()
+    try:
+        return (yield from Io(partial(work, *args, **kwargs), seconds=left and max(left, LEAST_SECONDS)))
+    except TimedOut:
+        raise StoreError("The store gave no answer within the run's limit of time.", retryable=True) from None
+
+
+def _given(value: T) -> Steps[T]:
+    yield from ()
+    return value
+
+
+def _path(*place: int) -> str:
+    return "/".join(map(str, place))
+
+
+def _is_added(record: StepRecord) -> bool:
+    return record.place[-2:-1] == (0,)
+
+
+def _system_text(record: StepRecord) -> str:
+    said = (part for message in record.effect["new"] if message["role"] == "system" for part in message["parts"])
+    return "".join(part.get("text", "") for part in said)
 
 
 def _changed_lines(then: str, now: str) -> str:

@@ -9,23 +9,24 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, TypeVar
 
-from codeagent.core.actions import Io, Steps, sleep
-from codeagent.core.errors import AgentError, ErrorCode, InputError, RunPaused, StoreError
-from codeagent.core.history import History, Turn, Window, room_for_history
+from codeagent.core.actions import Steps, sleep
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, InputError, RunPaused, StoreError
+from codeagent.core.history import History, Summary, Turn, Window, room_for_history
+from codeagent.core.interpreter import take_step
 from codeagent.core.messages import Message
 from codeagent.core.run import Layer, Run
+from codeagent.core.summaries import announce_cuts, condensed
 from codeagent.core.text import clip
 from codeagent.identity import fingerprint
 from codeagent.sandbox import values
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.store import rewind
 from codeagent.store.codec import Codec, error_to_json, from_json, to_json
-from codeagent.store.journal import Journal, Recorder, Replayer
+from codeagent.store.journal import Journal, Recorder, Replayer, in_time
 from codeagent.store.records import Json, RunStatus, StepRecord
 from codeagent.store.runs import Lease, StoredRun
 from codeagent.store.store import Store
 from codeagent.store.tables import REVISION
-from codeagent.store.threads import ForgetOnOverflow
 
 I = TypeVar("I")  # noqa: E741
 I_contra = TypeVar("I_contra", contravariant=True)
@@ -34,21 +35,29 @@ R = TypeVar("R")
 LONGEST_TITLE = 200
 POLLS_PER_LEASE = 40
 
+# What stands in a thread for the answer of a run that has none.
+_UNANSWERED = "(This turn failed or was cancelled before it had an answer.)"
+_UNFINISHED = "(This turn has not ended, and may have made further calls.)"
+_PAUSED = "(This turn is paused. It goes on once a person has decided on these, so do not ask for them again.)"
+
 
 @dataclass(frozen=True, slots=True)
 class Opening:
     """What a run starts from. The input is in `input` if JSON gives it back exactly, and else in `asked`.
 
-    `messages` are those given to `respond`, `window` is the part of its thread that the run is shown, and `seed` is
-    that of the run which it was forked from. `symbols` is a fingerprint of the data that the sandbox gets copies of.
+    `messages` are those given to `respond`. `window` and `summary` are what the run is shown of its thread. `seed` is
+    that of the run which it was forked from. `symbols` is a fingerprint of the data that the sandbox gets copies of,
+    and `context` the type of the run's context. Two openings are equal if they have the same input.
     """
 
     input: Any = None
     asked: list[Message] | None = None
     messages: list[Message] | None = None
-    window: Window | None = None
+    window: Window | None = field(default=None, compare=False)
+    summary: Summary = field(default=Summary(), compare=False)
     seed: int | None = None
-    symbols: str | None = None
+    symbols: str | None = field(default=None, compare=False)
+    context: str | None = field(default=None, compare=False)
     format: int = field(default=1, compare=False)
     data: str | None = field(default=None, compare=False)  # Format 1's fingerprint, which cannot be made again.
 
@@ -58,6 +67,7 @@ class Journallable(Protocol[I_contra, R]):
 
     name: str
     prompt: str
+    private: bool
     tracing: Layer | None
 
     def example_messages(self) -> Sequence[Message]: ...
@@ -66,7 +76,9 @@ class Journallable(Protocol[I_contra, R]):
 
     def input_from(self, messages: list[Message]) -> Any: ...
 
-    def turn(self, asked: list[Message], result: R, run: Run) -> Turn: ...
+    def own_words(self, input: I_contra) -> str | None: ...
+
+    def turn(self, asked: Turn, result: R, run: Run) -> Turn: ...
 
     def result_steps(
         self, input: I_contra, run: Run, messages: Sequence[Message] | None, asked: list[Message] | None
@@ -85,13 +97,16 @@ class JournalledRun(Generic[I, R]):
     # The four ways to begin.
 
     def start(self, input: I, messages: list[Message] | None) -> Steps[R]:
-        lease, opening, thread = yield from Io(partial(self._create, input, messages))
+        lease, opening, thread = yield from in_time(self._run, self._create, input, messages)
+        if thread is not None:
+            opening = yield from self._with_summary_kept(opening, thread)
+            lease = yield from in_time(self._run, self._insert, input, opening, thread, None, [])
         if lease:
             return (yield from self._live(lease, input, opening, thread, adds_turn=True))
         stored = yield from self._get(self._run_id)
         recorded = from_json(stored.opening, Opening)
-        recorded = replace(recorded, window=opening.window, symbols=recorded.symbols or opening.symbols)
-        if recorded != opening or stored.record.thread != self._thread_name:
+        has_other_data = recorded.symbols not in (None, opening.symbols)
+        if recorded != opening or has_other_data or stored.record.thread != self._thread_name:
             raise StoreError(
                 f"Run {self._run_id} exists already, with another input, data or thread. Use another run_id.",
                 code=ErrorCode.RUN_CONFLICT,
@@ -100,12 +115,12 @@ class JournalledRun(Generic[I, R]):
 
     def replay(self) -> Steps[R]:
         stored = yield from self._get(self._run_id)
-        return (yield from self._replay(stored, self._input_of(from_json(stored.opening, Opening))))
+        return (yield from self._replay(stored, self._input_of(from_json(stored.opening, Opening)), strict=True))
 
     def resume(self, results: Mapping[str, Any] = MappingProxyType({}), rerun: Collection[str] = ()) -> Steps[R]:
         stored = yield from self._get(self._run_id)
         if results or rerun:
-            steps = yield from Io(partial(self._runs.steps, stored.key))
+            steps = yield from in_time(self._run, self._runs.steps, stored.key)
             in_flight = [step.step for step in steps if step.kind == "CallTool" and step.outcome is None]
             for step in {*results, *rerun}.difference(in_flight):
                 raise InputError(f"No call is in flight at step {step!r}. In flight: {', '.join(in_flight) or 'none'}.")
@@ -113,24 +128,28 @@ class JournalledRun(Generic[I, R]):
 
     def fork(self, source_id: str, path: str, **changes: Any) -> Steps[R]:
         source = yield from self._get(source_id)
-        steps = yield from Io(partial(self._runs.steps, source.key))
+        steps = yield from in_time(self._run, self._runs.steps, source.key)
         kept = rewind.before(steps, path)
         if "result" in changes:
             kept.append(rewind.with_result(steps, path, changes["result"], self._codec))
         kept = rewind.without_spent_approvals(kept, steps)
         opening = from_json(source.opening, Opening)
+        self._require_what_it_had(source_id, opening)
         input = changes["input"] if "input" in changes else self._input_of(opening)
         if "input" in changes:
-            opening = replace(self._opening_of(input), window=opening.window, format=opening.format)
+            given = self._opening_of(input)
+            opening = replace(opening, input=given.input, asked=given.asked, messages=None)
         seeds = (step.effect["seed"] for step in steps if step.kind == "OpenSandbox")
         opening = replace(opening, seed=next(seeds, None))
-        lease = yield from Io(partial(self._insert, input, opening, source.thread, source_id, kept))
+        lease = yield from in_time(self._run, self._insert, input, opening, source.thread, source_id, kept)
         assert lease, "a fork has a new id"
         return (yield from self._live(lease, input, opening, source.thread, kept, adds_turn=False))
 
     def history_for(self, input: I) -> History:
         thread = self._threads.find(self._thread_name or "", self._scope)
-        return History() if thread is None else self._threads.read(thread, self._window(thread, input))
+        if thread is None:
+            return History()
+        return self._threads.history(thread, *self._fit(thread, input), private=self._agent.private)
 
     # The opening.
 
@@ -138,8 +157,8 @@ class JournalledRun(Generic[I, R]):
         with suppress(Exception):  # An input may be anything, and its type may be one that pydantic cannot handle.
             data = to_json(input, self._input_type)
             if type(restored := from_json(data, self._input_type)) is type(input) and restored == input:
-                return Opening(input=data, format=int(REVISION))
-        return Opening(asked=self._agent.input_messages(input, self._run), format=int(REVISION))
+                return Opening(input=data)
+        return Opening(asked=self._agent.input_messages(input, self._run))
 
     def _input_of(self, opening: Opening) -> Any:
         if opening.asked is not None:
@@ -159,19 +178,36 @@ class JournalledRun(Generic[I, R]):
             return fingerprint(data).hex() if data else None
         return None
 
-    def _window(self, thread: int, input: I, asked: list[Message] | None = None) -> Window:
+    def _fit(self, thread: int, input: I, asked: list[Message] | None = None) -> tuple[Window, Summary]:
         agent = self._agent
         asked = asked or agent.input_messages(input, self._run)
         fixed = [Message.system(agent.prompt), *agent.example_messages(), *asked]
-        return self._threads.window(thread, room_for_history(self._run.models.values(), fixed))
+        return self._threads.fit(thread, room_for_history(self._run.models.values(), fixed), private=agent.private)
 
     def _create(self, input: I, messages: list[Message] | None) -> tuple[Lease | None, Opening, int | None]:
-        opening = replace(self._opening_of(input), messages=messages)
-        thread = None if self._thread_name is None else self._threads.open(self._thread_name, self._scope)
-        if thread is not None and opening.messages is None:
-            opening = replace(opening, window=self._window(thread, input, opening.asked))
-        opening = replace(opening, symbols=self._data_fingerprint())
-        return self._insert(input, opening, thread, None, []), opening, thread
+        """A run in a thread is inserted later, once its history is known."""
+        context = self._run.session.context
+        opening = replace(
+            self._opening_of(input),
+            messages=messages,
+            symbols=self._data_fingerprint(),
+            context=None if context is None else type(context).__name__,
+            format=int(REVISION),
+        )
+        if self._thread_name is None:
+            return self._insert(input, opening, None, None, []), opening, None
+        thread = self._threads.open(self._thread_name, self._scope)
+        if messages is None:
+            window, summary = self._fit(thread, input, opening.asked)
+            opening = replace(opening, window=window, summary=summary)
+        return None, opening, thread
+
+    def _with_summary_kept(self, opening: Opening, thread: int) -> Steps[Opening]:
+        if not (opening.window and opening.summary.through):
+            return opening
+        summary = yield from condensed(opening.summary, opening.window.room, self._run, take_step)
+        yield from in_time(self._run, self._threads.keep_summary, thread, summary, private=self._agent.private)
+        return replace(opening, summary=summary)
 
     def _insert(
         self, input: I, opening: Opening, thread: int | None, source: str | None, kept: list[StepRecord]
@@ -182,15 +218,23 @@ class JournalledRun(Generic[I, R]):
 
     # Taking over a run that exists.
 
-    def _get(self, run_id: str) -> Io[StoredRun]:
-        return Io(partial(self._runs.get, run_id, self._scope))
+    def _get(self, run_id: str) -> Steps[StoredRun]:
+        return in_time(self._run, self._runs.get, run_id, self._scope)
+
+    def _require_what_it_had(self, run_id: str, opening: Opening) -> None:
+        """Checked before any step, or an approved call would fail for want of it and spend its approval."""
+        if opening.context and self._run.session.context is None:
+            raise ConfigurationError(f"Run {run_id} had a context ({opening.context}). Pass it again as context=.")
+        if opening.symbols and not any(symbol_kind(each) in ("data", "path") for each in self._run.symbols.values()):
+            raise ConfigurationError(f"Run {run_id} had data among its symbols. Pass it again as symbols=.")
 
     def _go_on(self, stored: StoredRun, input: I, results: Mapping[str, Any], rerun: Collection[str]) -> Steps[R]:
         """Wait for the lease to run out, and take it. If it is renewed meanwhile, its holder is still alive."""
+        opening, adds_turn = from_json(stored.opening, Opening), stored.record.forked_from is None
         while stored.record.status != "succeeded":
-            if lease := (yield from Io(partial(self._runs.claim, stored))):
-                kept = yield from Io(partial(self._reopen, lease, stored, results, rerun))
-                opening, adds_turn = from_json(stored.opening, Opening), stored.record.forked_from is None
+            self._require_what_it_had(self._run_id, opening)
+            if lease := (yield from in_time(self._run, self._runs.claim, stored)):
+                kept = yield from in_time(self._run, self._reopen, lease, stored, results, rerun)
                 return (yield from self._live(lease, input, opening, stored.thread, kept, adds_turn=adds_turn))
             yield from sleep(self._runs.lease_seconds / POLLS_PER_LEASE, self._run.session.cancel)
             seen, stored = stored.lease_until, (yield from self._get(self._run_id))
@@ -213,11 +257,12 @@ class JournalledRun(Generic[I, R]):
 
     # The run itself.
 
-    def _replay(self, stored: StoredRun, input: I) -> Steps[R]:
+    def _replay(self, stored: StoredRun, input: I, *, strict: bool = False) -> Steps[R]:
         self._run.log.is_replayed = True
-        journal = Replayer(stored.record, (yield from Io(partial(self._runs.steps, stored.key))), self._codec)
-        opening = from_json(stored.opening, Opening)
-        run = yield from self._journalled(journal, opening, stored.thread)
+        steps = yield from in_time(self._run, self._runs.steps, stored.key)
+        opening, prompt = from_json(stored.opening, Opening), self._agent.prompt.strip() if strict else None
+        journal = Replayer(stored.record, steps, self._codec, prompt, is_latest=opening.format == int(REVISION))
+        run = yield from self._journalled(journal, opening, stored.thread, steps)
         return (yield from self._through(journal, input, opening, run))
 
     def _live(
@@ -230,35 +275,71 @@ class JournalledRun(Generic[I, R]):
         *,
         adds_turn: bool,
     ) -> Steps[R]:
-        journal = Recorder(self._runs, lease, kept, self._codec)
+        own_thread = thread if adds_turn else None
+
+        def before_effect() -> Steps[None]:
+            """Should the process die now, the thread still says that the call was begun."""
+            assert own_thread is not None
+            turn = self._asked(input, opening).answered(_UNFINISHED)
+            yield from in_time(self._run, self._put_turn, lease, own_thread, turn)
+
+        journal = Recorder(self._runs, lease, kept, self._codec, None if own_thread is None else before_effect)
         with self._runs.renewing(lease):
             try:
-                run = yield from self._journalled(journal, opening, thread)
+                run = yield from self._journalled(journal, opening, thread, kept)
                 result = yield from self._through(journal, input, opening, run)
             except GeneratorExit:
                 raise
             except BaseException as error:
+                # A run that was refused at once leaves no turn. One that stopped within its record keeps its turn.
+                has_news = own_thread is not None and journal.has_steps and journal.is_caught_up
+                turn = self._unanswered(self._asked(input, opening), error) if has_news else None
                 with suppress(StoreError):  # The first error is the one to tell, and the lease runs out by itself.
-                    yield from Io(partial(self._end, lease, *_ending(error)))
+                    yield from in_time(self._run, self._end, lease, *_ending(error), own_thread, turn)
                 raise
-            turn = None
-            if thread is not None and adds_turn:
-                turn = thread, self._agent.turn(opening.asked or self._agent.input_messages(input, run), result, run)
-            yield from Io(partial(self._end, lease, "succeeded", None, turn))
+            turn = None if own_thread is None else self._agent.turn(self._asked(input, opening), result, run)
+            yield from in_time(self._run, self._end, lease, "succeeded", None, own_thread, turn)
         return result
 
-    def _journalled(self, journal: Journal, opening: Opening, thread: int | None) -> Steps[Run]:
+    def _asked(self, input: I, opening: Opening) -> Turn:
+        agent = self._agent
+        messages = tuple(opening.asked or agent.input_messages(input, self._run)) or (Message.user(""),)
+        return Turn(messages, agent.own_words(input), effects=self._run.session.effects(), private=agent.private)
+
+    def _unanswered(self, asked: Turn, error: BaseException) -> Turn:
+        if isinstance(error, AgentError) and error.code is ErrorCode.LLM_CONTENT_FILTERED:
+            # Shown again, it would have every later turn refused too.
+            asked = replace(
+                asked, messages=(Message.user("(A message that a content filter stopped.)"),), question=None
+            )
+        if not isinstance(error, RunPaused):
+            return asked.answered(_UNANSWERED)
+        waiting = (
+            each.effect.get("tool") or "code" if asked.private else clip(each.asked, 300) for each in error.pending
+        )
+        return asked.answered("\n".join([_PAUSED, *waiting]))
+
+    def _journalled(
+        self, journal: Journal, opening: Opening, thread: int | None, recorded: Sequence[StepRecord]
+    ) -> Steps[Run]:
         """The run with the journal among its layers, and with the history and seed that it was started with."""
         run, history = self._run, self._run.history
+        if thread is not None and opening.window:
+            read = partial(self._threads.history, thread, opening.window, opening.summary, private=self._agent.private)
+            history = yield from in_time(run, read)
+            self._codec.note_history(history.messages)
+            yield from announce_cuts(run.child(history=history))
+        session = replace(
+            run.session,
+            seed=opening.seed,
+            journal_format=opening.format,
+            outermost=journal.outermost,
+            recorded_tools=frozenset(step.effect["name"] for step in recorded if step.kind == "CallTool"),
+        )
         # Tracing goes inside, so that a step which the journal answers is not counted as a call and its tokens.
         tracing = [layer for layer in run.layers if layer is self._agent.tracing]
-        outer: list[Layer] = [*(layer for layer in run.layers if layer not in tracing), journal]
-        if thread is not None and opening.window:
-            history = yield from Io(partial(self._threads.read, thread, opening.window))
-            self._codec.note_history(history.messages)
-            outer.append(ForgetOnOverflow(history))
-        session = replace(run.session, seed=opening.seed, journal_format=opening.format)
-        return run.child(session=session, layers=(*outer, *tracing), history=history)
+        layers = (*(layer for layer in run.layers if layer not in tracing), journal, *tracing)
+        return run.child(session=session, layers=layers, history=history)
 
     def _through(self, journal: Journal, input: I, opening: Opening, run: Run) -> Steps[R]:
         try:
@@ -269,12 +350,16 @@ class JournalledRun(Generic[I, R]):
         journal.check_end()
         return result
 
-    def _end(self, lease: Lease, status: RunStatus, error: Json | None, turn: tuple[int, Turn] | None = None) -> None:
+    def _put_turn(self, lease: Lease, thread: int, turn: Turn) -> None:
+        with self._database.transaction() as connection:
+            self._threads.put_turn(connection, thread, lease.key, turn)
+
+    def _end(self, lease: Lease, status: RunStatus, error: Json | None, thread: int | None, turn: Turn | None) -> None:
         """One transaction, so that a thread gets each run's turn exactly once."""
         with self._database.transaction() if turn else self._database.connect() as connection:
-            if turn:
-                self._threads.add_turn(connection, *turn)
             self._runs.release(connection, lease, status, {"usage": asdict(self._run.budget.usage), "error": error})
+            if turn and thread is not None:
+                self._threads.put_turn(connection, thread, lease.key, turn)
 
 
 def _ending(error: BaseException) -> tuple[RunStatus, Json | None]:

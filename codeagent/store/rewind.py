@@ -27,7 +27,7 @@ def to_try_again(steps: Sequence[StepRecord], error: Json | None) -> set[str]:
     again = {
         step.step
         for step in steps
-        if step.outcome and "error" in step.outcome and not any(other.follows(step.place) for other in steps)
+        if step.outcome and step.outcome.keys() == {"error"} and not any(other.follows(step.place) for other in steps)
     }
     if error and (error["code"] in _BAD_REPLY_CODES or error["type"] == "CodeFailed"):
         last_call = max((step.place for step in steps if step.kind in ("CallTool", "AskApproval")), default=(0,))
@@ -41,7 +41,7 @@ def before(steps: Sequence[StepRecord], path: str) -> list[StepRecord]:
     if not inside:
         raise InputError(f"The run has no step {path!r}. store.steps(run_id) lists those it has.")
     place = tuple(map(int, path.split("/")))
-    return [_inherited(step) for step in steps if step.step not in inside and not step.follows(place)]
+    return [step for step in steps if step.step not in inside and not step.follows(place)]
 
 
 def without_spent_approvals(kept: list[StepRecord], steps: Sequence[StepRecord]) -> list[StepRecord]:
@@ -56,7 +56,7 @@ def without_spent_approvals(kept: list[StepRecord], steps: Sequence[StepRecord])
         while (*flow, number) in approvals:
             number += 1
         names = (call.effect["name"] for call in again if call.place[: len(flow) + 1] == (*flow, number))
-        return approval.effect["tool"] in names
+        return approval.effect["tool"] in names or 0 in approval.place  # With a 0, a later agent added it.
 
     return [step for step in kept if not (step.kind == "AskApproval" and is_spent(step))]
 
@@ -74,7 +74,3 @@ def with_result(steps: Sequence[StepRecord], path: str, value: Any, codec: Codec
     else:
         outcome = CallOutcome(result_text(value, name) if step.effect["as_text"] else value)
     return replace(step, outcome={"result": codec.result_to_json(CallTool, outcome)})
-
-
-def _inherited(step: StepRecord) -> StepRecord:
-    return replace(step, effect=step.effect | {"request": {}}) if step.kind == "CallModel" else step

@@ -110,8 +110,7 @@ class Runs:
     # Changes that need no lease.
 
     def delete(self, run_id: str, scope: str | None) -> bool:
-        with self._database.connect() as connection:
-            return connection.execute(runs.delete().where(_named(run_id, scope))).rowcount > 0
+        return self._database.erase(runs.delete().where(_named(run_id, scope)))
 
     def decide(self, key: int, step: str, approved: bool) -> bool:
         waiting = steps.update().where(

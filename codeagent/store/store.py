@@ -69,7 +69,7 @@ class Store:
 
     def messages(self, thread: str, *, scope: str | None = None) -> list[Message]:
         key = self.thread_rows.find(thread, scope)
-        return [] if key is None else list(self.thread_rows.read(key).messages)
+        return [] if key is None else [each for turn in self.thread_rows.turns(key) for each in turn.messages]
 
     def delete_thread(self, thread: str, *, scope: str | None = None) -> bool:
         """Its runs go with it, since their journals hold the same words. False if there was no such thread."""

@@ -22,6 +22,8 @@ threads = Table(
     Column("name", Text, nullable=False),
     Column("turns", Integer, nullable=False),
     Column("updated", Double, nullable=False),
+    Column("summary", Text),  # Of the turns that no longer fit.
+    Column("private_summary", Text),  # The same, for an agent that may see no values.
     UniqueConstraint("scope", "name", name="codeagent_threads_name"),
     sqlite_autoincrement=True,
 )
@@ -50,6 +52,7 @@ runs = Table(
     Column("label", Text, nullable=False),
     Column("ending", Text),
     Column("opening", Text, nullable=False),
+    Column("turn", Integer),  # The turn that stands for the run in its thread while it is unfinished.
     UniqueConstraint("scope", "run_id", name="codeagent_runs_name"),
     Index("codeagent_runs_recent", "scope", "id"),
     Index("codeagent_runs_thread", "thread"),

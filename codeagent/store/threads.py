@@ -1,30 +1,23 @@
-"""Threads: the rows of their turns, and the layer that copes with a history that proves too long."""
+"""The rows of threads and their turns."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 import sqlalchemy as sa
 
-from codeagent.core.actions import Steps
-from codeagent.core.effects import CallModel
-from codeagent.core.errors import ErrorCode, ModelError
-from codeagent.core.events import Retry
-from codeagent.core.history import History, Turn, Window
-from codeagent.core.run import Perform, Step
+from codeagent.core.history import History, Summary, Turn, Window
 from codeagent.store.codec import from_json, to_json
 from codeagent.store.database import Database
 from codeagent.store.records import ThreadRecord
-from codeagent.store.tables import checked, scope_key, threads, turns
+from codeagent.store.tables import checked, runs, scope_key, threads, turns
 
 TURNS_PER_PAGE = 128
 LONGEST_CACHED = 2000  # Characters of one turn's JSON.
-_EVERY_TURN = Window(1, 2**31 - 1)
+MOST_TURNS_SUMMARISED = 500  # At once. Only a thread that was long before it had a summary has more.
 
 
 class Threads:
@@ -45,12 +38,26 @@ class Threads:
                 connection.execute(new.on_conflict_do_nothing())
         return key
 
-    def window(self, key: int, room: int) -> Window:
-        """The latest turns that fit in `room` tokens. Older ones are not read."""
+    def fit(self, key: int, room: int, *, private: bool) -> tuple[Window, Summary]:
+        """The latest turns that fit in `room` tokens, and the stored summary with excerpts of any others added."""
+        column = _summary_column(private)
         with self._database.connect() as connection:
-            last = connection.scalar(sa.select(threads.c.turns).where(threads.c.id == key)) or 0
+            row = connection.execute(sa.select(threads.c.turns, column).where(threads.c.id == key)).first()
+        last, stored = row or (0, None)
+        summary: Summary = from_json(json.loads(stored or "{}"), Summary)
+        read = partial(self.turns, key, private=private)
         sizes = self._sizes_back_from(key, last)
-        return Window.fitting(last, sizes, room, lambda number: self.read(key, Window(number, number)).turns[0])
+        window = Window.fitting(last, sizes, room, lambda at: read(at, at)[0], has_summary=False)
+        if (through := window.first - 1) > summary.through:
+            start = max(summary.through, through - MOST_TURNS_SUMMARISED) + 1
+            first = read(1, 1) if start > 1 and not summary.through else []
+            summary = summary.extended([*first, *read(start, through)], through)
+        return window, summary if through else Summary()
+
+    def keep_summary(self, key: int, summary: Summary, *, private: bool) -> None:
+        values = {_summary_column(private): json.dumps(to_json(summary, Summary))}
+        with self._database.connect() as connection:
+            connection.execute(threads.update().where(threads.c.id == key).values(values))
 
     def _sizes_back_from(self, key: int, last: int) -> Iterator[int]:
         sizes = sa.select(turns.c.tokens).where(turns.c.thread == key).order_by(turns.c.number.desc())
@@ -59,30 +66,41 @@ class Threads:
                 page = connection.scalars(sizes.where(turns.c.number.between(top - TURNS_PER_PAGE + 1, top))).all()
             yield from page
 
-    def read(self, key: int, window: Window = _EVERY_TURN) -> History:
-        wanted = sa.and_(turns.c.thread == key, turns.c.number.between(window.first, window.last))
+    def history(self, key: int, window: Window, summary: Summary, *, private: bool) -> History:
+        return window.history(self.turns(key, window.first, window.last, private=private), summary)
+
+    def turns(self, key: int, first: int = 1, last: int = 2**31 - 1, *, private: bool = False) -> list[Turn]:
+        wanted = sa.and_(turns.c.thread == key, turns.c.number.between(first, last))
         query = sa.select(turns.c.number, turns.c.messages, turns.c.facts).where(wanted).order_by(turns.c.number)
         with self._database.connect() as connection:
             rows = connection.execute(query).all()
-        return window.history(
+        found = [
             _short_turn(number, messages, facts) if len(messages) < LONGEST_CACHED else _turn(messages, facts)
             for number, messages, facts in rows
-        )
+        ]
+        return [turn.for_private_agent() for turn in found] if private else found
 
-    def add_turn(self, connection: sa.Connection, key: int, turn: Turn) -> None:
+    def add_turn(self, connection: sa.Connection, key: int, turn: Turn) -> int | None:
         """The update locks the thread until the transaction ends, so concurrent turns are numbered without a gap."""
         count = (
             threads.update().where(threads.c.id == key).values(turns=threads.c.turns + 1, updated=self._database.now)
         )
-        if (number := connection.scalar(count.returning(threads.c.turns))) is not None:
-            facts = to_json(turn, Turn)
-            row = {
-                "thread": key,
-                "number": number,
-                "tokens": turn.tokens,
-                "messages": json.dumps(facts.pop("messages")),
-            }
-            connection.execute(turns.insert(), row | {"facts": json.dumps(facts) if any(facts.values()) else None})
+        number: int | None = connection.scalar(count.returning(threads.c.turns))
+        if number is not None:
+            connection.execute(turns.insert(), {"thread": key, "number": number, **_turn_row(turn)})
+        return number
+
+    def put_turn(self, connection: sa.Connection, key: int, run: int, turn: Turn) -> None:
+        """Add the turn of a run that may be unfinished, or replace the one that it has."""
+        if (number := connection.scalar(sa.select(runs.c.turn).where(runs.c.id == run))) is None:
+            connection.execute(runs.update().where(runs.c.id == run).values(turn=self.add_turn(connection, key, turn)))
+            return
+        connection.execute(
+            turns.update().where(turns.c.thread == key, turns.c.number == number).values(_turn_row(turn))
+        )
+        # A summary may hold what the turn said before.
+        has_later_turns = sa.and_(threads.c.id == key, threads.c.turns > number)
+        connection.execute(threads.update().where(has_later_turns).values(summary=None, private_summary=None))
 
     def recent(self, scope: str | None, limit: int | None) -> list[ThreadRecord]:
         query = sa.select(threads).where(threads.c.scope == scope_key(scope))
@@ -91,12 +109,22 @@ class Threads:
             return [ThreadRecord(row.name, row.turns, datetime.fromtimestamp(row.updated, UTC)) for row in rows]
 
     def delete(self, name: str, scope: str | None) -> bool:
-        with self._database.connect() as connection:
-            return connection.execute(threads.delete().where(_named(name, scope))).rowcount > 0
+        return self._database.erase(threads.delete().where(_named(name, scope)))
 
 
 def _named(name: str, scope: str | None) -> sa.ColumnElement[bool]:
     return sa.and_(threads.c.scope == scope_key(scope), threads.c.name == checked(name, "thread"))
+
+
+def _summary_column(private: bool) -> sa.Column[str]:
+    return threads.c.private_summary if private else threads.c.summary
+
+
+def _turn_row(turn: Turn) -> dict[str, object]:
+    facts = to_json(turn, Turn)
+    messages = json.dumps(facts.pop("messages"))
+    has_facts = turn.question is not None or any(facts.values())
+    return {"tokens": turn.tokens, "messages": messages, "facts": json.dumps(facts) if has_facts else None}
 
 
 def _turn(messages: str, facts: str | None) -> Turn:
@@ -108,35 +136,3 @@ def _turn(messages: str, facts: str | None) -> Turn:
 def _short_turn(number: int, messages: str, facts: str | None) -> Turn:
     """Each run reads hundreds of these again. `number` keeps equal turns apart, as messages are told by identity."""
     return _turn(messages, facts)
-
-
-class ForgetOnOverflow:
-    """A layer that answers a request that was too long by leaving out the older half of the history."""
-
-    def __init__(self, history: History) -> None:
-        self._shown = history
-        self._whole = {id(each) for each in history.messages}  # By id(), since the run itself may say the same words.
-        self._is_cut = False
-
-    def __call__(self, step: Step, perform: Perform) -> Steps[Any]:
-        if not isinstance(effect := step.effect, CallModel):
-            return (yield from perform(step))
-        while True:
-            try:
-                return (yield from perform(replace(step, effect=self._shortened(effect)) if self._is_cut else step))
-            except ModelError as error:
-                is_too_long = error.code == ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED
-                if not (is_too_long and self._shown.turns and self._places(effect)):
-                    raise
-            self._shown, self._is_cut = self._shown.latest(self._shown.tokens // 2), True
-            yield from step.run.announce(Retry("The thread is too long for the model; sending less.", reset=True))
-
-    def _places(self, call: CallModel) -> list[int]:
-        return [at for at, message in enumerate(call.request.messages) if id(message) in self._whole]
-
-    def _shortened(self, call: CallModel) -> CallModel:
-        if not (places := self._places(call)):
-            return call
-        messages = call.request.messages
-        shorter = (*messages[: places[0]], *self._shown.messages, *messages[places[-1] + 1 :])
-        return replace(call, request=replace(call.request, messages=shorter))

@@ -17,7 +17,7 @@ from codeagent.core.response import ToolUse
 from codeagent.core.run import Run, RunTool
 from codeagent.core.text import clip
 from codeagent.tools.names import is_portable
-from codeagent.tools.tool import denial, failure, result_text
+from codeagent.tools.tool import Tool, denial, failure, result_text
 
 T = TypeVar("T", bound=RunTool)
 
@@ -70,6 +70,8 @@ def _vet(run: Run, use: ToolUse, refusal: str | None) -> Flow[RunTool | CallOutc
     if run.is_observed:
         yield Emit(ToolCalled(replace(use)))
     tool = run.tools.get(use.name)
+    if tool is None and not refusal and use.name in run.session.recorded_tools:
+        return Tool(lambda: None, name=use.name)  # It is gone, but the journal may hold this call's result.
     if refusal or tool is None:
         unknown = f"There is no tool {clip(use.name, 80)!r}. The tools are: {', '.join(run.tools) or 'none'}."
         return failure(ToolError(refusal or unknown), use.name)

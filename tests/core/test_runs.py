@@ -11,7 +11,7 @@ from codeagent import BaseAgent, ChatAgent, CodeAgent, ConfigurationError, Limit
 from codeagent.agents.code.workspace import Workspace, with_sandbox
 from codeagent.agents.dialogue import converse
 from codeagent.core.effects import Parallel, Within
-from codeagent.core.history import History, Turn
+from codeagent.core.history import History, Turn, estimate_tokens
 from codeagent.sandbox import default_runtime
 from codeagent.testing import ScriptedModel, calls
 from codeagent.tools import tool
@@ -118,13 +118,12 @@ def test_replace_serves_a_subclass_with_a_constructor_of_its_own():
     assert (other.prompt, other.model) == ("warm ('tea', 'rum') True", agent.model)
 
 
-@given(st.lists(st.lists(st.integers(0, 300), min_size=2, max_size=4), max_size=8), st.integers(-10, 600))
+@given(st.lists(st.lists(st.integers(0, 3000), min_size=2, max_size=4), max_size=8), st.integers(-10, 6000))
 def test_a_history_is_cut_to_its_latest_turns_and_fits(sizes, room):
     turns = tuple(Turn(tuple(Message.user("x" * size) for size in each), code=str(at)) for at, each in enumerate(sizes))
-    kept = History(turns).latest(room)
-    left_out = len(turns) - len(kept.turns)
-    assert kept.tokens <= max(room, 0)
-    assert [turn.code for turn in kept.turns] == [turn.code for turn in turns[left_out:]]
-    assert kept.turns[1:] == turns[left_out + 1 :]
-    if left_out and kept.turns[:1] == turns[left_out : left_out + 1]:
-        assert kept.tokens + turns[left_out - 1].abridged().tokens > room
+    kept = History(turns).within(room)
+    assert estimate_tokens(kept.messages) <= max(room, 0)
+    assert [turn.code for turn in kept.turns] == [turn.code for turn in turns[kept.summary.through :]]
+    assert sum(turn not in turns for turn in kept.turns) <= kept.shortened
+    if History(turns).tokens <= room:
+        assert kept.turns == turns

@@ -1,6 +1,9 @@
 import asyncio
 import multiprocessing
 import pickle
+import select
+import socket
+import socketserver
 import sqlite3
 import stat
 import subprocess
@@ -8,7 +11,7 @@ import sys
 import threading
 import traceback
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -16,7 +19,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from codeagent import AgentError, ChatAgent, ErrorCode
+from codeagent import AgentError, ChatAgent, ErrorCode, Limits
 from codeagent.core.errors import StoreError
 from codeagent.store import Store, tables
 from codeagent.testing import ScriptedModel, calls
@@ -156,3 +159,61 @@ def test_an_agent_without_a_store_loads_and_writes_nothing(tmp_path):
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("method", ["delete_thread", "delete_run"])
+def test_what_is_deleted_cannot_be_read_in_the_files(tmp_path, method):
+    store = Store(tmp_path / "s.db")
+    agent = ChatAgent(ScriptedModel(["Hello."]), store=store)
+    agent.run("My PIN is 90210.", run_id="x", thread="x" if method == "delete_thread" else None)
+    assert any(b"90210" in path.read_bytes() for path in tmp_path.iterdir())
+    assert getattr(store, method)("x")
+    assert [path.name for path in tmp_path.iterdir() if b"90210" in path.read_bytes()] == []
+
+
+@contextmanager
+def silenceable(url):
+    """A relay to the database, and an event that makes it pass nothing on until the block ends."""
+    url, silent, ended = sa.make_url(url), threading.Event(), threading.Event()
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection((url.host, url.port)) as database, suppress(OSError):
+                other = {database: self.request, self.request: database}
+                while not ended.is_set():
+                    for ready in select.select(list(other), [], [], 0.05)[0]:
+                        if not (data := ready.recv(2**16)):
+                            return
+                        if not silent.is_set():
+                            other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield url.set(port=server.server_address[1]).render_as_string(hide_password=False), silent
+        finally:
+            ended.set()
+            server.shutdown()
+
+
+@pytest.mark.parametrize("midway", [False, True])
+def test_a_silent_postgres_does_not_hold_a_run_past_its_limit(postgres_url, driver, midway):
+    with silenceable(postgres_url) as (url, silent):
+        agent = ChatAgent(ScriptedModel(lambda _: silent.set() or "Hello."), store=url)
+        agent.store.runs()
+        if not midway:
+            silent.set()
+        error = driver.run(agent, "Hi", thread="silent", limits=Limits(seconds=1)).error
+        assert (error.code, "limit of time" in error.message) == (ErrorCode.STORE_UNAVAILABLE, True)
+
+
+def test_a_silent_postgres_is_given_up_with_no_limit_too(postgres_url, monkeypatch):
+    with silenceable(postgres_url) as (url, silent):
+        store = Store(url)
+        with pytest.raises(StoreError, match="no answer"), store.database.connect() as connection:
+            monkeypatch.setattr("codeagent.store.database.SILENT_SECONDS", 0.3)
+            silent.set()
+            connection.exec_driver_sql("SELECT 1")
+        monkeypatch.undo()
+        silent.clear()
+        assert store.runs(scope="nobody") == []

@@ -39,10 +39,11 @@ def test_a_typed_agent_continues_a_thread(store, driver, stages):
     assert texts(agent.model.requests[stages].messages[1:]) == ["one", "[1]", "two"]
 
 
-def test_a_failed_run_adds_its_turn_only_once_it_has_succeeded(store):
+def test_a_failed_run_leaves_its_question_and_gets_its_answer_once_it_has_succeeded(store):
     agent = ChatAgent(ScriptedModel([ModelError("Down."), "Hello."]), store=store)
     agent.run("Hi", thread="t", run_id="r")
-    assert store.messages("t") == []
+    question, note = texts(store.messages("t"))
+    assert question == "Hi" and "failed" in note
     for _ in range(2):
         agent.resume("r")
     assert texts(store.messages("t")) == ["Hi", "Hello."]
@@ -66,7 +67,7 @@ def test_history_is_trimmed_without_orphaning_a_call(window):
     model.context_window = window
     agent = ChatAgent(model, tools=[look], store=Store(":memory:"))
     last = [agent.run(f"question {number}", thread="t") for number in range(8)][-1]
-    sent = model.requests[-2].messages
+    (sent,) = (each.messages for each in model.requests if each.messages[-1].text == "question 7")
     assert estimate_tokens(sent) <= window // 2
     assert sent[0].role == "user"
     assert [bool(each.tool_calls) for each in sent[:-1]] == [each.role == "tool" for each in sent[1:]]
@@ -84,8 +85,9 @@ def test_a_long_thread_is_shown_from_its_end(store):
                 connection, key, Turn((Message.user(f"{number:<126}"), Message.assistant("." * 126)))
             )
     shown = ChatAgent(ScriptedModel([]), store=store).chat_messages("Next.", thread="t")
-    # Each turn counts as 100 tokens, and a little under 16,000 are free.
-    assert [int(text) for text in texts(shown[:-1:2])] == list(range(241, 400))
+    # Each turn counts as 100 tokens. A little under 16,000 are free, of which the summary takes a quarter.
+    assert [int(text) for text in texts(shown[2:-1:2])] == list(range(281, 400))
+    assert "applies:\n0 " in shown[0].text and "User: 280 " in shown[0].text
 
 
 def test_a_thread_outlives_a_context_window_that_nobody_named(store, driver):

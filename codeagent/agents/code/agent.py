@@ -101,7 +101,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
 
     def conversation(self, **options: Unpack[RunOptions]) -> Conversation[T]:
         """Questions that share variables and history. The options apply to each."""
-        return Conversation(self, self.private, **options)
+        return Conversation(self, **options)
 
     def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
         return self.settings.for_request(input) if isinstance(input, CodeRequest) else self.settings
@@ -134,8 +134,11 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
                 workspace.numbers.shown(turn.answer)
         return Task(self.settings_for(input), self.answer_checks(), run, workspace, question, messages).solve()
 
-    def turn(self, asked: list[Message], result: CodeResult[T], run: Run) -> Turn:
-        return result.as_turn(super().turn(asked, result, run), private=self.private)
+    def own_words(self, input: TextInput | CodeRequest) -> str:
+        return to_messages(input.messages if isinstance(input, CodeRequest) else input)[-1].text
+
+    def turn(self, asked: Turn, result: CodeResult[T], run: Run) -> Turn:
+        return result.as_turn(super().turn(asked, result, run))
 
     def plain_value(self, result: CodeResult[T]) -> T:
         return result.value

@@ -20,10 +20,12 @@ from codeagent.core.actions import Steps
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
-from codeagent.core.history import BYTES_PER_TOKEN, History, Turn, room_for_history
+from codeagent.core.history import BYTES_PER_TOKEN, SHARE, History, Turn, room_for_history
+from codeagent.core.interpreter import take_step
 from codeagent.core.messages import Message
 from codeagent.core.response import Response
 from codeagent.core.run import Run, Sandboxes
+from codeagent.core.summaries import announce_cuts, condensed
 from codeagent.core.text import clip
 
 T = TypeVar("T")
@@ -36,10 +38,9 @@ MOST_HISTORY, MOST_OF_A_TEXT, MOST_OF_NAMES = 16_000, 3000, 1500  # Characters.
 class Conversation(Generic[T]):
     """Get one from `CodeAgent.conversation`. It takes one question at a time, and each is a run with its own limits."""
 
-    def __init__(self, agent: BaseAgent[Question, CodeResult[T]], private: bool, **options: Unpack[RunOptions]) -> None:
+    def __init__(self, agent: BaseAgent[Question, CodeResult[T]], **options: Unpack[RunOptions]) -> None:
         self.agent = agent
         self.history = History()
-        self._private = private
         self._options = options
         self._workspace = Workspace(secrets.randbits(32))
         self._sandboxes = Sandboxes(kept=True)
@@ -93,7 +94,7 @@ class Conversation(Generic[T]):
         return self.agent.response_to(self._answer(question, run), run), run.session.cancel
 
     def _answer(self, question: Question, run: Run) -> Steps[CodeResult[T]]:
-        """A question that ends without an answer leaves no variables and no turn."""
+        """A question that ends without an answer leaves no variables, and a turn only if it had side effects."""
         if not self._sandboxes.kept:
             raise ConfigurationError("This conversation is closed. Start another with agent.conversation().")
         if not self._busy.acquire(blocking=False):
@@ -102,26 +103,40 @@ class Conversation(Generic[T]):
             )
         cell_count = self._workspace.mark()
         try:
+            yield from self._make_room(run)
             run = run.child(history=self.history, state=self._workspace, sandboxes=self._sandboxes)
+            yield from announce_cuts(run)
             result = yield from self.agent.stored_steps(question, run)
-            self._remember(result, run)
+        except BaseException:
+            if run.session.effects():
+                self._remember(
+                    self._turn(question, run).answered("(This question got no answer, and left no variables.)")
+                )
+            raise
+        else:
+            turn = self._turn(question, run)
+            code = Message.assistant(fenced(clip(result.written, MOST_OF_A_TEXT), result.language))
+            self._remember(result.as_turn(replace(turn, messages=(*turn.messages, code))))
             cell_count = len(self._workspace.cells)
             return result
         finally:
             self._workspace.settle(cell_count)
             self._busy.release()
 
-    def _remember(self, result: CodeResult[T], run: Run) -> None:
-        code = fenced(clip(result.written, MOST_OF_A_TEXT), result.language)
-        messages = Message.user(clip(result.question, MOST_OF_A_TEXT)), Message.assistant(code)
-        turn = result.as_turn(Turn(messages, effects=run.session.effects_in_words()), private=self._private)
+    def _turn(self, question: Question, run: Run) -> Turn:
+        asked = Message.user(self.agent.own_words(question) or "")
+        return Turn((asked,), effects=run.session.effects(), private=self.agent.private)
+
+    def _remember(self, turn: Turn) -> None:
         self._workspace.numbers.shown(turn.answer)
-        history = replace(self.history, turns=(*self.history.turns, turn))
+        self.history = replace(self.history, turns=(*self.history.turns, turn))
+
+    def _make_room(self, run: Run) -> Steps[None]:
         room = min(MOST_HISTORY // BYTES_PER_TOKEN, room_for_history(run.models.values()))
-        if history.tokens > room:
-            # Half goes at once, so that a provider's cache of the prompt serves many questions between trims.
-            names = clip(", ".join(sorted(self._workspace.names)), MOST_OF_NAMES)
-            history = replace(
-                history.latest(max(room // 2, min(turn.tokens, room))), preface=f"Earlier code defined: {names}"
-            )
-        self.history = history
+        if self.history.tokens <= room - room // SHARE:
+            return
+        # Half goes at once, so that a provider's cache of the prompt serves many questions in between.
+        shorter = self.history.within(room // 2)
+        summary = yield from condensed(shorter.summary, room, run, take_step)
+        note = f"Earlier code defined: {clip(', '.join(sorted(self._workspace.names)), MOST_OF_NAMES)}"
+        self.history = replace(shorter, summary=summary, room=room, note=note if summary.through else "")

@@ -60,9 +60,9 @@ class CodeResult(Account, Generic[T]):
             raise CodeFailed(self)
         return self._program
 
-    def as_turn(self, turn: Turn, *, private: bool) -> Turn:
+    def as_turn(self, turn: Turn) -> Turn:
         """`turn` with this code, and with the answer after its last reply so that the next question can refer to it."""
-        if private or self.status is not CodeStatus.SUCCESS:
+        if turn.private or self.status is not CodeStatus.SUCCESS:
             return replace(turn, code=self.written)
         answer = clip(str(self.answer), MOST_OF_AN_ANSWER)
         *earlier, reply = turn.messages

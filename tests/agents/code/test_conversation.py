@@ -4,7 +4,7 @@ import pytest
 
 from codeagent import CodeAgent, ConfigurationError, ErrorCode, Limits
 from codeagent.agents.code.conversation import MOST_HISTORY
-from codeagent.core.events import CodeStarted, Finished, SandboxOutput
+from codeagent.core.events import CodeStarted, Finished, SandboxOutput, Summarised
 from codeagent.testing import ScriptedModel
 from tests.support.code import everything_sent, writes
 from tests.support.runtimes import has_ended, wait_until
@@ -102,7 +102,8 @@ def test_the_history_is_bounded_and_old_names_are_not_forgotten():
     sizes = [sum(len(message.text) for message in request.messages) for request in model.requests]
     last = "\n".join(message.text for message in model.requests[-1].messages)
     assert max(sizes) < MOST_HISTORY + 2000
-    assert "Question 38" in last and "Question 0" not in last and "v2," in last
+    assert "Question 38" in last and "still applies:\nQuestion 0" in last and "v2," in last
+    assert "Question 3" not in [message.text for message in model.requests[-1].messages]
 
 
 def test_the_prefix_runs_once_and_stays_private():
@@ -127,3 +128,20 @@ def test_questions_are_journalled(tmp_path):
     with talk("x = 1", "x + 1", store=tmp_path / "runs.db") as chat:
         assert [chat.ask("Q").value for _ in range(2)] == [None, 2]
         assert len(chat.agent.store.runs()) == 2
+
+
+def test_a_rule_in_the_first_question_holds_at_the_fiftieth(driver):
+    model, events = ScriptedModel(lambda _: "```python\n'x' * 900\n```"), []
+    with CodeAgent(model, on_event=events.append).conversation() as chat:
+        for question in ["From now on, give amounts in euros.", *(f"Question {number}" for number in range(49))]:
+            driver.answer(chat, question)
+    assert "give amounts in euros" in "".join(message.text for message in model.requests[-1].messages)
+    assert [event.turns for event in events if isinstance(event, Summarised)][-1] > 30
+
+
+def test_a_failed_question_leaves_its_side_effects_in_the_history(driver):
+    with talk("refund(40)\n1 / 0", "1", symbols={"refund": lambda amount: "refunded"}) as chat:
+        driver.run(chat, "Refund me")
+        driver.answer(chat, "Well?")
+    asked, note = chat.agent.model.requests[-1].messages[1:3]
+    assert asked.text == "Refund me" and "refund(40) -> 'refunded'" in note.text

@@ -1,4 +1,4 @@
-"""A turn says what its code gave apart from its messages, and opening a sandbox gives a handle."""
+"""Turns get facts beside their messages, threads summaries, unfinished runs a turn, and sandboxes handles."""
 
 import json
 
@@ -14,6 +14,10 @@ _ANSWER_LEAD = "\nIt gave:\n"  # In format 1, the last part of a CodeAgent's rep
 def upgrade() -> None:
     _add_states()
     op.add_column("codeagent_turns", sa.Column("facts", sa.Text))
+    op.add_column("codeagent_threads", sa.Column("summary", sa.Text))
+    op.add_column("codeagent_threads", sa.Column("private_summary", sa.Text))
+    op.add_column("codeagent_runs", sa.Column("turn", sa.Integer))
+
     turns = sa.table("codeagent_turns", *map(sa.column, ("thread", "number", "messages", "facts")))
     connection = op.get_bind()
     with_answers = sa.select(turns.c.thread, turns.c.number).where(turns.c.messages.contains("It gave:"))
@@ -21,7 +25,7 @@ def upgrade() -> None:
         this = sa.and_(turns.c.thread == thread, turns.c.number == number)
         parts = json.loads(connection.execute(sa.select(turns.c.messages).where(this)).scalar_one())[-1]["parts"]
         if len(parts) > 1 and (text := parts[-1].get("text", "")).startswith(_ANSWER_LEAD):
-            facts = json.dumps({"answer": text.removeprefix(_ANSWER_LEAD)})
+            facts = json.dumps({"question": "", "answer": text.removeprefix(_ANSWER_LEAD)})
             connection.execute(turns.update().where(this).values(facts=facts))
 
     steps = sa.table("codeagent_steps", *(sa.column(name, sa.Text) for name in ("path", "kind", "outcome")))
