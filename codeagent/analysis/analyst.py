@@ -15,6 +15,7 @@ from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.settings import CodeRequest, CodeSettings
 from codeagent.agents.dialogue import TextInput
 from codeagent.analysis.source import Source, open_source
+from codeagent.analysis.warm import WarmSandboxes
 from codeagent.core.effects import Flow
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
@@ -51,11 +52,27 @@ class Analyst(CodeAgent[T]):
         settings["symbols"] = {**source.symbols, **(settings.get("symbols") or {})}
         settings["prompt"] = paragraphs(settings.get("prompt"), source.description)
         super().__init__(model, runtime=runtime, **settings)
+        self._sandboxes = WarmSandboxes(source, runtime)
+        self._descriptions: dict[str, str] = {}
 
     def replace(self, **settings: Any) -> Self:
         """The files are read again only for other `read_options`."""
         kept = {} if "read_options" in settings else {"source": self.source, "runtime": self.runtime}
         return super().replace(**{"source": None} | kept | settings)
+
+    def deciding_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().deciding_settings().items() if not name.startswith("_")}
+
+    def complete_run(self, run: Run) -> Run:
+        return super().complete_run(run).child(runtime=self._sandboxes)
+
+    def describe_symbol(self, name: str, value: Any) -> str:
+        """A table is described once, since that takes a pass over its rows."""
+        if self.source.symbols.get(name) is not value:
+            return super().describe_symbol(name, value)
+        if name not in self._descriptions:
+            self._descriptions[name] = super().describe_symbol(name, value)
+        return self._descriptions[name]
 
     def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
         return replace(super().settings_for(input), setup=self.source.setup)

@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from codeagent.core.actions import Io, Steps, TimedOut
-from codeagent.core.effects import (, RunCode
+from codeagent.core.effects import (
     AskApproval,
     CallModel,
     CallTool,
     Delegate,
     Parallel,
+    RunCode,
 )
 from codeagent.core.errors import (
     AgentError,

@@ -3,9 +3,10 @@ from decimal import Decimal
 from enum import Enum
 
 import pandas as pd
+import pytest
 from pydantic import BaseModel, computed_field
 
-from codeagent import CodeAgent, CodeRequest, ErrorCode, ModelError
+from codeagent import CodeAgent, CodeRequest, ErrorCode, ModelError, tool
 from codeagent.sandbox import default_runtime
 from codeagent.store import pause
 from codeagent.testing import ScriptedModel
@@ -61,7 +62,7 @@ def test_a_resume_reruns_code_but_no_host_call(store, driver):
         return Order(Price(net="1.25"), State.OPEN)
 
     options = {"output_type": str, "symbols": {"order": order}}
-    look = "import random, time\nit = order({'a', 'b', 'c'})\nluck = random.random()\nprint(luck, time.time_ns())"
+    look = "import random\nit = order({'a', 'b', 'c'})\nluck = random.random()\nprint(luck, object())"
     first = coder(store, look, ModelError("Down."), **options)
     assert not driver.run(first, "Order.", run_id="r").success
     second = coder(store, "result = f'{it.price.gross} {it.state.name} {luck}'", **options)
@@ -71,15 +72,46 @@ def test_a_resume_reruns_code_but_no_host_call(store, driver):
     assert luck in second.model.requests[0].messages[-1].text
 
 
-def test_code_that_calls_differently_when_rerun_is_refused(store):
-    def log(moment: int):
-        return None
+@pytest.mark.parametrize(
+    ("look", "said"),
+    [
+        ("import time\nlog(time.time_ns())", "called log in another way"),
+        ("import uuid\noid = str(uuid.uuid4())\nlog(1)", "oid came out differently"),
+        ("import time\nprint(time.time_ns())\nlog(1)", "printed something else"),
+    ],
+)
+def test_code_that_runs_differently_on_resume_is_told_to_the_model(store, driver, look, said):
+    logged = []
+    options = {"output_type": int, "symbols": {"log": lambda moment: logged.append(moment)}}
+    coder(store, look, ModelError("Down."), **options).run("Log.", run_id="r")
+    agent = coder(store, "result = 1", "result = 2", **options)
+    assert driver.call(agent, "resume", "r").unwrap().value == agent.replay("r").unwrap().value == 2
+    told = agent.model.requests[-1].messages[-1].text
+    assert said in told and f"log({logged[0]}) -> None" in told and len(logged) == 1
 
-    options = {"output_type": int, "symbols": {"log": log}}
-    coder(store, "import time\nlog(time.time_ns())", ModelError("Down."), **options).run("Log.", run_id="r")
-    error = coder(store, "result = 1", **options).resume("r").error
-    assert error.code == ErrorCode.RUN_DIVERGED
-    assert "+calls log(" in error.message
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_code_that_paused_in_a_host_call_goes_on_from_there(store, driver, approved):
+    made = []
+    note, pay = tool(lambda: made.append("note"), name="note"), tool(lambda: made.append("pay"), name="pay")
+    options = {"tools": [note, pay.with_options(requires_approval=True)], "approver": pause}
+    code = "note()\ntry: pay()\nexcept PermissionError: result = 'denied'\nelse: result = 'paid'"
+    (waiting,) = driver.run(coder(store, code, **options), "Pay.", run_id="r").error.pending
+    (store.approve if approved else store.deny)("r", waiting.step)
+    value = driver.call(coder(store, **options), "resume", "r").unwrap().value
+    assert (value, made) == (("paid", ["note", "pay"]) if approved else ("denied", ["note"]))
+
+
+def test_an_id_drawn_before_a_pause_is_never_swapped_for_another(store):
+    orders = []
+    create = tool(lambda oid: orders.append(oid), name="create", requires_approval=True)
+    code = "import uuid\nresult = str(uuid.uuid4())\ncreate(result)"
+    (waiting,) = coder(store, code, tools=[create], approver=pause).run("Order.", run_id="r").error.pending
+    store.approve("r", waiting.step)
+    oid = waiting.effect["arguments"]["oid"]
+    agent = coder(store, f"result = {oid!r}\ncreate(result)", tools=[create], approver=pause)
+    assert [agent.resume("r").unwrap().value] == orders == [oid]
+    assert f"create({oid!r}) -> None" in agent.model.requests[0].messages[-1].text
 
 
 def test_code_waits_for_approval(store, driver):

@@ -118,8 +118,12 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
             run = run.child(approver=partial(_route_approval, self.approve, run.approver))
         return with_sandbox(run, self.runtime or default_runtime(), run.symbols)
 
+    def describe_symbol(self, name: str, value: Any) -> str:
+        return self.describer.describe_symbol(name, value, private=self.private)
+
     def instructions(self, run: Run) -> str:
-        return system_prompt(self.settings, self.describer, run)
+        symbols = [self.describe_symbol(name, value) for name, value in run.symbols.items()]
+        return system_prompt(self.settings, self.describer, symbols, run)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         messages = to_messages(input.messages if isinstance(input, CodeRequest) else input)

@@ -31,7 +31,7 @@ MOST_TASK = 400
 _ABOUT_THE_REPLY = (ErrorCode.LLM_BAD_REPLY, ErrorCode.LLM_REPLY_CUT_OFF, ErrorCode.AGENT_MAX_ITERATIONS)
 
 
-def system_prompt(settings: CodeSettings, describer: Describer, run: Run) -> str:
+def system_prompt(settings: CodeSettings, describer: Describer, symbols: Sequence[str], run: Run) -> str:
     """What changes least comes first, so that providers can cache it."""
     assert run.runtime
     output, private = settings.output, settings.private
@@ -46,7 +46,6 @@ def system_prompt(settings: CodeSettings, describer: Describer, run: Run) -> str
     form = ""
     if output and output.annotation not in (int, float, str, bool):
         form = f"`result` must be {output.name} (a dict will do for an object):\n{describer.describe_type(output)}"
-    symbols = [describer.describe_symbol(name, value, private=private) for name, value in run.symbols.items()]
     variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
     applying = " ".join(rule for rule, applies in rules.items() if applies)
     return paragraphs(applying, run.runtime.advice, settings.prompt, form, variables)

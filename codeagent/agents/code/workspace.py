@@ -6,6 +6,7 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -226,7 +227,8 @@ class Workspace:
 
     def _restore(self) -> Flow[None]:
         held = max(self._snapshots, default=0)
-        self._live = yield from ForkSandbox(self._snapshots[held]) if held else OpenSandbox(self.seed)
+        with suppress(SandboxLost):
+            self._live = yield from ForkSandbox(self._snapshots[held]) if held else OpenSandbox(self.seed)
         if self._live is None:
             self._drop_snapshots(lambda count: count == held)
             return
@@ -259,9 +261,8 @@ class Workspace:
                 raise _RanDifferently(f"{clip(', '.join(changed), 300)} came out differently")
 
     def _note_loss(self) -> None:
-        """The run was resumed, so its sandboxes are gone and its further steps are new ones."""
+        """The live sandbox is gone. If that is because the run was resumed, its further steps are new ones."""
         self._is_current = self._follows_format_1 = False
-        self._drop_snapshots(lambda _: True)
 
     def _drop_snapshots(self, is_unwanted: Callable[[int], bool]) -> None:
         self._to_close += [self._snapshots.pop(count) for count in list(self._snapshots) if is_unwanted(count)]

@@ -112,7 +112,7 @@ def test_a_record_is_not_changed_by_the_function_that_gave_it(driver):
     assert result.value == [["a"], ["a", "b"]]
 
 
-def test_a_step_that_cannot_be_rerun_is_reported_and_its_calls_are_not_repeated(driver, bank, changing):
+def test_a_step_that_cannot_be_rerun_is_reported_and_its_calls_are_not_repeated(driver, bank, changing, no_forks):
     result, model = solve(
         driver,
         bank,
@@ -152,8 +152,9 @@ def test_calls_are_the_same_only_if_their_arguments_are(kind, first, second, cal
         made.append(value)
         return len(made)
 
-    model = writes(f"send({first})\n1 / 0", f"result = send({second})")
+    model = writes(f"send({first})\n1 / 0", f"result = send({second})", f"send({first})\nresult = send({second})")
     assert CodeAgent(model, output_type=int, tools=[send]).answer("?").value == len(made) == calls
+    assert ("was not made" in told(model)) == (calls == 2)
 
 
 @pytest.fixture
@@ -164,19 +165,19 @@ def changing(tmp_path):
     return {"flag": flag, "touch": lambda: flag.write_text("x")}
 
 
-def test_a_step_rerun_in_another_order_gets_each_calls_own_result(driver, bank, changing):
-    look = "receipts = {n: bank.charge(n) for n in sorted([5, 7], reverse=bool(flag.read_text()))}"
+def test_a_step_rerun_in_another_order_gets_each_calls_own_result(driver, bank, changing, no_forks):
+    look = "receipts = dict(sorted((n, bank.charge(n)) for n in sorted([5, 7], reverse=bool(flag.read_text()))))"
     replies = look, "touch()\n1 / 0", "result = [receipts[5], receipts[7]]"
     result, _ = solve(driver, bank, *replies, symbols={"bank": bank, **changing})
     assert (result.value, bank.charges) == ([1, 2], [5, 7])
 
 
-def test_a_step_that_passes_the_time_is_rerun_without_a_second_call(driver, bank):
+def test_a_step_that_passes_the_time_is_kept_without_a_second_call(driver, bank):
     result, _ = solve(driver, bank, "import time\nn = bank.charge(time.time())", "1 / 0", "result = [n]")
     assert (result.value, len(bank.charges)) == ([1], 1)
 
 
-def test_code_never_runs_without_its_prefix(driver, changing):
+def test_code_never_runs_without_its_prefix(driver, changing, no_forks):
     prefix = "rows = rows[:1]\nif flag.read_text(): note()"
     symbols = {"rows": ["mine", "theirs"], "note": lambda: None, **changing}
     replies = "touch()\n1 / 0", "result = rows", "result = rows"

@@ -1,0 +1,120 @@
+"""Sandboxes that start as forks of one that already holds a source's data, whatever its size."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+
+from codeagent.analysis.source import Source
+from codeagent.core.errors import ForkUnsafe
+from codeagent.core.execution import Progress, SteppedSandbox
+from codeagent.sandbox import Runtime, Sandbox, default_runtime
+from codeagent.sandbox.libraries import preloads_for, preloads_of
+from codeagent.sandbox.symbols import symbol_kind
+
+
+class WarmSandboxes:
+    """Stands in for `runtime`. Where a fork will not do, it opens a sandbox in the ordinary way."""
+
+    def __init__(self, source: Source, runtime: Runtime | None) -> None:
+        self._source = source
+        self._given = runtime
+        self._lock = threading.Lock()
+        self._loaded: Sandbox | None = None
+        self._can_fork = bool(source.symbols)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WarmSandboxes, (self._source, self._given)
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._given or default_runtime()
+
+    @property
+    def language(self) -> str:
+        return self.runtime.language
+
+    @property
+    def libraries(self) -> Mapping[str, str]:
+        return self.runtime.libraries
+
+    @property
+    def advice(self) -> str:
+        return self.runtime.advice
+
+    def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> SteppedSandbox:
+        return cast("SteppedSandbox", _Unopened(self, symbols or {}, seed))
+
+    async def open_async(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> SteppedSandbox:
+        return self.open(symbols, seed=seed)
+
+    def open_for(self, code: str, symbols: Mapping[str, Any], seed: int | None) -> tuple[Sandbox, str]:
+        """A sandbox, and what it still has to run of its first `code`, which begins with the source's set-up."""
+        setup, own = self._source.setup, self._source.symbols
+        is_same_data = code.startswith(setup) and all(symbols.get(name) is value for name, value in own.items())
+        # Importing matplotlib or SciPy in a fork takes longer than sending a small table to a worker that has them.
+        has_libraries = bool(setup) or set(preloads_for(code, b"")) <= set(preloads_of(["pandas"]))
+        further = {name: value for name, value in symbols.items() if name not in own}
+        adds_paths = any(symbol_kind(value) == "path" for value in further.values())
+        if is_same_data and has_libraries and not adds_paths and (fork := self._fork(further, seed)):
+            return fork, "\n" * setup.count("\n") + code.removeprefix(setup)
+        return self.runtime.open(symbols, seed=seed), code
+
+    def _fork(self, symbols: Mapping[str, Any], seed: int | None) -> Sandbox | None:
+        with self._lock:
+            if self._loaded:
+                with suppress(ForkUnsafe):  # It may have ended, as when its runtime was closed.
+                    return self._loaded.fork(seed=seed, symbols=symbols)
+                self._loaded.close()
+            self._loaded = None
+            if self._can_fork:
+                loaded = self.runtime.open(self._source.symbols)
+                with suppress(ForkUnsafe):
+                    if not loaded.run(self._source.setup).error:
+                        fork, self._loaded = loaded.fork(seed=seed, symbols=symbols), loaded
+                        return fork
+                loaded.close()
+                self._can_fork = False
+        return None
+
+
+class _Unopened:
+    """A sandbox that is chosen by its first piece of code. From then on it is that sandbox."""
+
+    def __init__(self, sandboxes: WarmSandboxes, symbols: Mapping[str, Any], seed: int | None) -> None:
+        self._choose = partial(sandboxes.open_for, symbols=symbols, seed=seed)
+        self._sandbox: Sandbox | None = None
+        self._first: tuple[str, dict[str, Any]] = "", {}
+        self._is_closed = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._opened(), name)
+
+    def start(self, code: str, **options: Any) -> None:
+        if self._sandbox:
+            self._sandbox.start(code, **options)
+        self._first = code, options
+
+    def advance(self) -> Progress:
+        return self._opened().advance()
+
+    async def advance_async(self) -> Progress:
+        return await (self._sandbox or await asyncio.to_thread(self._opened)).advance_async()
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._sandbox:
+            self._sandbox.close()
+
+    def _opened(self) -> Sandbox:
+        if self._sandbox is None:
+            code, options = self._first
+            self._sandbox, rest = self._choose(code)
+            if self._is_closed:
+                self._sandbox.close()
+            self._sandbox.start(rest, **options)
+        return self._sandbox
