@@ -8,12 +8,14 @@ import sys
 
 import numpy as np
 import pandas as pd
+import psutil
 import pydantic_monty
 
 from benchmarks.measure import CASES, compare, median_ms, report
-from codeagent.sandbox import LandlockRuntime
+from codeagent.sandbox import LandlockRuntime, SandboxLimits
 from codeagent.sandbox.libraries import GUEST_ENVIRONMENT
 from tests.support.cases import ordinary_programs
+from tests.support.runtimes import wait_until
 
 DICT_LOOP = """
 counts = {}
@@ -132,7 +134,51 @@ def large_frame(runtime, rows=1_000_000):
     child.join()
 
 
+def sales(rows):
+    random = np.random.default_rng(0)
+    return pd.DataFrame({"shop": random.choice(["north", "south"], rows), "amount": random.random(rows)})
+
+
+def forks(runtime):
+    def question(parent):
+        with parent.fork() as fork:
+            assert fork.run("df.amount.iloc[0]").error is None
+
+    times = {}
+    for rows in (1000, 1_000_000):
+        with runtime.open({"df": sales(rows)}) as parent:
+            times[rows] = median_ms(lambda parent=parent: question(parent), 60, pause=0.03)
+    beside = f"with a thousand rows {times[1000]:.1f} ms"
+    report("A fork and its first run, with a million-row frame", f"{times[1_000_000]:.1f} ms", beside)
+
+
+def large_snapshot(_):
+    """The frames come as symbols, from the host, or are made by the code."""
+    frames = {f"df{n}": pd.DataFrame(np.random.default_rng(n).random((2**20, 16))) for n in range(8)}
+    made = "import numpy as np, pandas as pd\n" + "".join(
+        f"{name} = pd.DataFrame(np.random.random((2**20, 16)))\n" for name in frames
+    )
+    with LandlockRuntime(limits=SandboxLimits(memory_mb=4096)) as runtime:
+        for origin, symbols, code in [("given", frames, ""), ("made by the code", {}, made)]:
+            with runtime.open(symbols) as live:
+                process = psutil.Process(live.run(f"{code}import os; os.getpid()").value)
+                taken = median_ms(lambda live=live: live.fork().close(), 20, pause=0.1)
+                report(f"A snapshot with 1 GB of frames, {origin}", f"{taken:.1f} ms")
+                wait_until(lambda process=process: not process.children())
+                before = process.memory_full_info().pss
+                with live.fork():
+                    (snapshot,) = process.children()
+                    grown = []
+                    for step in ("pass", "df0.iloc[:, :] = 1.0"):
+                        assert live.run(step).error is None
+                        grown.append(
+                            (process.memory_full_info().pss + snapshot.memory_full_info().pss - before) / 2**20
+                        )
+                report("Memory that it adds", f"{grown[0]:.0f} MB", f"{grown[1]:.0f} MB once 128 MB are overwritten")
+                report("A fingerprint of those frames", f"{median_ms(live.fingerprint, 3):,.0f} ms")
+
+
 if __name__ == "__main__":
     with LandlockRuntime() as landlock:
-        for part in (correctness, small_work, groupby, large_frame):
+        for part in (correctness, small_work, groupby, large_frame, forks, large_snapshot):
             part(landlock)

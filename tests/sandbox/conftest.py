@@ -9,7 +9,7 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if applies(item)]
 
 
-@pytest.fixture(scope="session", params=RUNTIMES)
+@pytest.fixture(scope="session", params=[*RUNTIMES, "fork"])
 def runtime_name(request):
     return request.param
 

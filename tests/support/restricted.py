@@ -14,6 +14,8 @@ _USES_UNVETTED_MODULES = r"""(?x)
     | records_read | instances_of_the_codes
 """
 _LEFT_OUT = {
+    # A fork runs only the tests of guards and limits. Its parent has not preloaded NumPy, which one of them needs.
+    "fork": [r"^(?!.*test_(confinement|limits)\.py)", "import numpy"],
     "restricted": [_USES_WITHHELD_BUILTINS],
     "unconfined": [_USES_WITHHELD_BUILTINS, _NEEDS_THE_KERNEL, _USES_UNVETTED_MODULES],
 }

@@ -1,6 +1,7 @@
 """The runtimes that the conformance suite runs against, and helpers for tests of sandboxes."""
 
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -25,13 +26,24 @@ def _unconfined(limits):
     return RestrictedPythonRuntime(limits=limits, confined=False)
 
 
+class _Forking(LandlockRuntime):
+    """Every sandbox is the fork of a fork, with a folder of its own. Its ancestors stay open."""
+
+    def open(self, symbols=None, *, seed=None):
+        first = super().open({name: path for name, path in (symbols or {}).items() if isinstance(path, Path)})
+        second = first.fork()
+        third = second.fork(symbols=symbols, seed=seed)
+        third.ancestors = first, second
+        return third
+
+
 # Each is called with `limits=`.
 RUNTIMES = {"landlock": LandlockRuntime, "docker": _docker, "restricted": _restricted, "unconfined": _unconfined}
 
 
 def started(name, limits=None):
     """The named runtime, or a skip where this machine cannot run it."""
-    runtime = RUNTIMES[name](limits=limits)
+    runtime = (_Forking if name == "fork" else RUNTIMES[name])(limits=limits)
     try:
         runtime.open().close()
     except SandboxError as error:
