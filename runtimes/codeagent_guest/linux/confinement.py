@@ -47,6 +47,10 @@ class ResourceLimits:
         self._limits[resource.RLIMIT_AS] = size + self._memory_bytes
 
     def prepare(self, folder: str) -> None:
+        os.close(seccomp.HANDOVER)
+        self._limit_resources()
+
+    def _limit_resources(self) -> None:
         for name, value in self._limits.items():
             hard = resource.getrlimit(name)[1]
             resource.setrlimit(name, (value if hard == resource.RLIM_INFINITY else min(value, hard),) * 2)
@@ -68,8 +72,7 @@ class Confinement(ResourceLimits):
         machine = os.uname().machine
         if machine not in seccomp.ARCHITECTURES or struct.calcsize("P") != 8:
             raise OSError(f"there is no system call filter for this Python on {machine}")
-        self._filter = seccomp.build_filter(machine)
-        self._unsupervised_filter = seccomp.build_filter(machine, supervised=False)
+        self._filter = seccomp.Filter(machine)
         libraries = [*sys.path, os.path.join(sys.base_prefix, "lib"), *codeagent_guest.__path__]
         self._readable = _outermost([*_SYSTEM_PATHS, *libraries])
         self._libraries_are_foreign = _belong_to_others(libraries)
@@ -83,12 +86,9 @@ class Confinement(ResourceLimits):
         # scikit-learn reads this file. An open descriptor keeps its /proc entry, and so the rule, in place.
         os.open(OWN_MAPS, os.O_PATH)
         self._ruleset.allow(OWN_MAPS, kernel.READ)
-        super().prepare(folder)
+        self._limit_resources()
         kernel.forbid_new_privileges()
-        self.why_no_forks = None
-        if not seccomp.install_supervised(self._filter):
-            seccomp.install(self._unsupervised_filter)
-            self.why_no_forks = "this system does not let a seccomp filter have a supervisor"
+        self.why_no_forks = None if self._filter.install() else "this system lets no seccomp filter have a supervisor"
         os.chmod, os.utime = self._skipped_in_folder(os.chmod), self._skipped_in_folder(os.utime)
 
     def complete(self, shared: list[str]) -> None:

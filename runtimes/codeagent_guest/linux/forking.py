@@ -77,6 +77,7 @@ class WorkerForks(Forks):
         self._native_output = native_output
         self._own = {0, 1, 2, CHANNEL, native_output}
         self._luggage: Luggage | None = None
+        self._maps = b""  # Slow to read, so kept from one fork to the next until code runs.
 
     def fork(self, ticket: int, folder: str) -> bool:
         if self._confinement.why_no_forks:
@@ -92,6 +93,7 @@ class WorkerForks(Forks):
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def settle(self) -> str | None:
+        self._maps = b""
         if (luggage := self._luggage) is None:
             return None
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -116,10 +118,9 @@ class WorkerForks(Forks):
 
     def _fork(self, ticket: int, folder: str) -> bool:
         with ExitStack() as in_parent:
-            maps = b""
+            maps, self._maps = self._maps, b""
             if (luggage := self._luggage) is None:  # Else this is a fork that has run nothing since it was checked.
-                with _open_maps() as file:
-                    maps = file.read()
+                maps = maps or read_maps()
                 threads.check_before_fork(maps)
                 _check_timers_and_mappings(maps, folder)
                 archive = Archive(folder, lambda: _ask(Request.ARCHIVE))
@@ -135,6 +136,7 @@ class WorkerForks(Forks):
                 self._start(ticket, luggage)
             else:
                 threads.check_after_fork(maps)
+                self._maps = maps
             return is_fork
 
     def _start(self, ticket: int, luggage: Luggage) -> None:
@@ -221,7 +223,12 @@ def use_scratch(folder: str) -> None:
         tempfile.tempdir = folder  # type: ignore[attr-defined]
 
 
-def _open_maps(path: Any = OWN_MAPS, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
+def read_maps() -> bytes:
+    with _open_maps(OWN_MAPS, "rb") as file:
+        return bytes(file.read())
+
+
+def _open_maps(path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
     """As `open`, but a fork can read its own memory map too."""
     try:
         return open(path, mode, *args, **kwargs)

@@ -12,8 +12,10 @@ from contextlib import suppress
 assert sys.platform == "linux"
 
 
+# What is made here, in the template, need not be made again in each worker.
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
+_FUNCTIONS = {name: getattr(_libc, name) for name in ("capget", "capset", "ioctl", "madvise", "prctl", "syscall")}
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
@@ -21,7 +23,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _P_PIDFD = 424, 434, 3  # Some builds of Python lack these.
 _MADV_COLLAPSE, _HUGE_PAGE = 25, 2**21
-_CAPABILITY_VERSION = 0x20080522
+_CAPABILITY_HEADER = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH = 1 << 1, 1 << 2
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # The same on every architecture.
@@ -37,7 +39,7 @@ WRITE = READ | _WRITE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG 
 
 def call(function: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
     """Call a C library function, with each integer as a full machine word."""
-    result: int = getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    result: int = _FUNCTIONS[function](*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
@@ -88,14 +90,13 @@ def forbid_new_privileges() -> None:
 
 def drop_capabilities(*, keep_reading: bool) -> None:
     """`keep_reading` leaves root able to read other users' files, as far as Landlock allows."""
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
     kept = 0
     if keep_reading:
         held = ctypes.create_string_buffer(24)
-        call("capget", header, held)
+        call("capget", _CAPABILITY_HEADER, held)
         effective = struct.unpack_from("I", held)[0]
         kept = effective & _CAP_DAC_READ_SEARCH or effective & _CAP_DAC_OVERRIDE
-    call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+    call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
 
 
 def thread_count() -> int:

@@ -260,31 +260,35 @@ def supervised_calls() -> dict[int | None, str]:
     return {numbers[column]: name for name, numbers in GUARDED.items()}
 
 
-def install_supervised(program: bytes) -> bool:
-    """Install the filter, and send its listener to the supervisor. False, with nothing installed, if it can have none.
+class Filter:
+    """Built in the template, and installed in each worker."""
 
-    A process can have only one listener, and some container managers have taken it.
-    """
-    buffer = ctypes.create_string_buffer(program)
-    number = _SECCOMP[ARCHITECTURES[os.uname().machine][0]]
-    try:
-        handover = socket.socket(fileno=HANDOVER)
-    except OSError:
-        return False
-    with handover:
+    def __init__(self, machine: str) -> None:
+        self._machine = machine
+        self._program = ctypes.create_string_buffer(build_filter(machine))
+
+    def install(self) -> bool:
+        """Whether it has a supervisor. A process can have only one listener, and some container managers take it."""
+        number = _SECCOMP[ARCHITECTURES[self._machine][0]]
+        handover = socket.SocketType(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, HANDOVER)
         try:
-            listener = call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER, _pointer_to(buffer))
+            listener = call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER, _pointer_to(self._program))
         except OSError:
+            self._install_unsupervised()
             return False
-        socket.send_fds(handover, [b"%d" % os.getpid()], [listener])
-    os.close(listener)
-    return True
+        else:
+            handover.sendmsg(
+                [b"%d" % os.getpid()], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))]
+            )
+            os.close(listener)
+            return True
+        finally:
+            handover.close()
 
-
-def install(program: bytes) -> None:
-    program = program.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
-    buffer = ctypes.create_string_buffer(program)
-    call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, _pointer_to(buffer), 0, 0)
+    def _install_unsupervised(self) -> None:
+        program = build_filter(self._machine, supervised=False)
+        buffer = ctypes.create_string_buffer(program.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid())))
+        call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, _pointer_to(buffer), 0, 0)
 
 
 def _pointer_to(program: ctypes.Array[ctypes.c_char]) -> bytes:

@@ -13,7 +13,6 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Container
-from contextlib import suppress
 from functools import partial
 
 # ruff: noqa: E402 (a type checker for another platform stops here, before the imports that it would miss)
@@ -45,9 +44,9 @@ class Supervisor:
         kernel.adopt_orphans()
         self._arrivals, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._arrivals.setblocking(False)
-        with theirs, suppress(OSError):  # Under a very low limit on descriptors, no worker can fork.
+        with theirs:
             os.dup2(theirs.fileno(), seccomp.HANDOVER)
-            self._watch(self._arrivals.fileno(), self._take_listener)
+        self._watch(self._arrivals.fileno(), self._take_listener)
 
     def wake_for(self, descriptor: int) -> None:
         self._watch(descriptor, lambda _: None)

@@ -179,8 +179,6 @@ def _run_worker(
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             _keep_only(channel)
             confinement.prepare(_enter_folder(root))
-            with suppress(OSError):  # It is still open if no filter was installed.
-                os.close(seccomp.HANDOVER)
             reseed_after_fork()
             if not select.select([CHANNEL], [], [], 0)[0]:
                 rehearse(dialect)
