@@ -158,6 +158,7 @@ class Sandbox:
         fork._functions, fork._paths = kept | added.functions, self._paths
         with self._turn():
             fork._adopt(self._fork_worker())
+            fork._iterators = self._iterators and self._iterators.shared()
         self._register(fork)
         return fork
 

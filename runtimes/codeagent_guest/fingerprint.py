@@ -20,6 +20,7 @@ from types import CodeType, FunctionType, GeneratorType, MappingProxyType, Membe
 from typing import Any
 
 from codeagent_guest.artifacts import SCRATCH
+from codeagent_guest.symbols import HostIterator
 
 FILES = "(files)"
 
@@ -144,6 +145,8 @@ class _Walker:
             return value.__code__, value.__defaults__, value.__kwdefaults__, cells, vars(value)
         if issubclass(kind, type):
             return _name(value), value.__bases__, {k: v for k, v in vars(value).items() if k not in _CLASS_CACHES}
+        if kind is HostIterator:  # Its key is drawn at random.
+            return (repr(value),)
         if kind is MethodType:
             return value.__func__, value.__self__
         if kind is GeneratorType:

@@ -52,6 +52,16 @@ def test_a_fork_has_the_variables_files_and_functions_and_outlives_its_parent(ru
         assert [each.name for each in fork.run("open('d/a', 'w').write('new')").artifacts] == ["d/a"]
 
 
+def test_an_iterator_from_the_host_goes_on_in_both(runtime):
+    with runtime.open({"numbers": lambda: iter(range(4))}) as parent:
+        value(parent, "items = numbers(); next(items)")
+        with parent.fork() as fork:
+            assert value(parent, "list(items)") == [1, 2, 3]
+            assert parent.fingerprint() != fork.fingerprint()
+            parent.close()
+            assert value(fork, "list(items)") == [1, 2, 3]
+
+
 def test_the_async_twins(runtime):
     async def main():
         async with await runtime.open_async({"x": 1}) as parent, await parent.fork_async(symbols={"y": 2}) as fork:
@@ -196,6 +206,27 @@ def test_an_ended_a_busy_and_an_unconfined_sandbox_are_refused(landlock):
         with pytest.raises(ForkUnsafe, match="does not confine"):
             sandbox.fork()
         assert value(sandbox, "x") == 1
+
+
+def test_where_the_one_listener_is_taken_sandboxes_work_and_forks_are_refused(landlock):
+    script = """
+import ctypes, os, struct
+from codeagent.core.errors import ForkUnsafe
+from codeagent.sandbox import LandlockRuntime
+from codeagent_guest.linux import kernel
+kernel.forbid_new_privileges()
+allow_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+seccomp = {"x86_64": 317, "aarch64": 277}[os.uname().machine]
+kernel.call("syscall", seccomp, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow_all)))
+with LandlockRuntime() as runtime, runtime.open() as sandbox:
+    try:
+        sandbox.fork()
+    except ForkUnsafe as error:
+        print(error)
+    print(sandbox.run("import os; os.kill(os.getpid(), 0)").error, sandbox.run("os.fork()").error.type)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.endswith("have a supervisor.\nNone PermissionError\n")
 
 
 def test_forks_that_run_side_by_side_nest_as_deep_as_landlock_allows(landlock):

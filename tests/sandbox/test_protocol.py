@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codeagent.core.errors import ErrorCode
+from codeagent.core.errors import ErrorCode, SandboxError
 from codeagent.sandbox import Runtime
 from codeagent.sandbox.values import dumps
 from codeagent.sandbox.worker import Worker
@@ -76,6 +76,15 @@ def test_a_broken_reply_ends_the_sandbox(reply):
     worker = Scripted(reply)
     with OneWorker(worker).open({"f": lambda **_: 1}) as sandbox:
         assert sandbox.run("1").error.code == ErrorCode.SANDBOX_CRASHED
+        assert worker.closed
+
+
+@pytest.mark.parametrize("value", [None, {"x": 1}, {"x": "long" * 9}, {"not a name": "0" * 16}])
+def test_a_broken_fingerprint_ends_the_sandbox(value):
+    worker = Scripted(message(FrameKind.DONE, [value, False, "", [], None]))
+    with OneWorker(worker).open() as sandbox:
+        with pytest.raises(SandboxError, match="out of shape"):
+            sandbox.fingerprint()
         assert worker.closed
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from codeagent.core.errors import ErrorCode, SandboxError
+from codeagent.core.errors import ErrorCode, ForkUnsafe, SandboxError
 from codeagent.sandbox import DockerRuntime, SandboxLimits
 from codeagent.sandbox.docker.container import SHARED_CAPACITY
 from codeagent.sandbox.docker.engine import LABEL
@@ -97,6 +97,13 @@ def test_the_container_alone_keeps_the_host_out_of_reach(alone, tmp_path, monkey
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert canary.read_text() == "secret"
+
+
+def test_a_sandbox_alone_in_its_container_has_a_fingerprint_but_no_fork(alone):
+    with alone.open({"x": 1}) as sandbox:
+        with pytest.raises(ForkUnsafe, match="container to itself"):
+            sandbox.fork()
+        assert set(sandbox.fingerprint()) == {"x"}
 
 
 def test_code_alone_in_a_container_cannot_reach_the_relay(alone):
