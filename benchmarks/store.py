@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.measure import median_ms, report
 from codeagent import ChatAgent, Message
+from codeagent.core.history import Turn
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel, calls
 from tests.support.crashes import Shop, kill_at_random, resume_and_check
@@ -43,7 +44,7 @@ def continue_ms(store, text, messages):
     key = store.thread_rows.open(thread, None)
     with store.database.transaction() as connection:
         for _ in range(messages // 2):
-            store.thread_rows.add_turn(connection, key, [Message.user(text), Message.assistant(text)])
+            store.thread_rows.add_turn(connection, key, Turn((Message.user(text), Message.assistant(text))))
     agent = ChatAgent(ScriptedModel(lambda request: text), store=store)
     return median_ms(lambda: agent.answer(text, thread=thread), 11)
 
