@@ -15,6 +15,7 @@ from typing import Any, get_args
 
 from codeagent.core.hidden import SafeRepr, hidden_fields, visible_types
 from codeagent.core.jsonable import has_labels, library_of
+from codeagent.core.polars_tables import is_polars_table
 from codeagent.core.records import field_types, field_values, is_record, required_fields
 from codeagent.core.text import clip
 from codeagent.sandbox.symbols import host_functions, method_owners, symbol_kind
@@ -27,6 +28,7 @@ MOST_CHARACTERS_OF_DOCSTRING = 600
 MOST_MEMBERS = 30
 SAMPLE_ROWS = 1000
 
+_TABLE_LIBRARIES = ("pandas", "polars")
 _PLAIN = (bool, int, float, NoneType)
 _MODULE_PATH = re.compile(r"(?:(?:\w+|<locals>)\.)+(?=[A-Z])")
 _ASYNC_RESULT = re.compile(r"-> Async(?=Iter|Generator)")
@@ -49,7 +51,7 @@ def describe_symbol(name: str, value: Any, *, private: bool) -> str:
 
 def row_counts(value: Any, depth: int = 3) -> list[int]:
     """The lengths of the tables that the description of `value` may state."""
-    if library_of(value) == "pandas":
+    if library_of(value) in _TABLE_LIBRARIES:
         return [len(value)] if type(value).__name__ == "DataFrame" else []
     parts = field_values(value) if is_record(value) else value
     if not (depth and isinstance(parts, Mapping | list | tuple)):
@@ -130,10 +132,10 @@ def _path(path: Path, private: bool) -> str:
 
 def _data(value: Any, private: bool, depth: int = 2) -> str:
     kind = type(value).__name__
-    if library_of(value) == "pandas" and kind == "DataFrame":
+    if library_of(value) in _TABLE_LIBRARIES and kind == "DataFrame":
         return _frame(value, private)
-    if library_of(value) == "pandas" and kind == "Series":
-        return f"pandas Series{_size(value, 'values', private)}{_index(value)}, {_column(value, private)}"
+    if library_of(value) in _TABLE_LIBRARIES and kind == "Series":
+        return f"{library_of(value)} Series{_size(value, 'values', private)}{_index(value)}, {_column(value, private)}"
     if library_of(value) == "numpy" and value.ndim:
         return f"numpy array of {clip(str(value.dtype), MOST_CHARACTERS_OF_NAMES)}" + (
             "" if private else f", shape {value.shape}"
@@ -153,7 +155,7 @@ def _data(value: Any, private: bool, depth: int = 2) -> str:
 def _container(value: Any, private: bool, depth: int) -> str:
     text = f"{type(value).__name__}{_size(value, 'items', private)}"
     first = next(iter(value.values() if isinstance(value, Mapping) else value))
-    if not private and library_of(first) != "pandas" and not field_types(type(first)):
+    if not private and library_of(first) not in _TABLE_LIBRARIES and not field_types(type(first)):
         return f"{text} = {clip(_short.repr(value), 600)}"
     if isinstance(value, Mapping):
         key = next(iter(value))
@@ -166,32 +168,36 @@ def _size(value: Any, noun: str, private: bool) -> str:
 
 
 def _index(table: Any) -> str:
-    if not has_labels(table):
+    if is_polars_table(table) or not has_labels(table):
         return ""
     names = ", ".join(repr(name) for name in table.index.names if name is not None)
     return f", indexed by {names or 'labels'} ({table.index.dtype})"
 
 
 def _frame(frame: Any, private: bool) -> str:
-    lines = [f"pandas DataFrame{_size(frame, 'rows', private)}{_index(frame)}, with columns"]
+    lines = [f"{library_of(frame)} DataFrame{_size(frame, 'rows', private)}{_index(frame)}, with columns"]
     room = MOST_CHARACTERS_OF_DETAIL
-    for name, column in frame.items():
+    for name, column in zip(frame.columns, frame, strict=True) if is_polars_table(frame) else frame.items():
         lines.append(f"  {clip(repr(name), 200)}: {_column(column, private)}")
         if (room := room - len(lines[-1])) < 0:
             break
     detailed = len(lines) - 1
     if rest := list(frame.columns[detailed:]):
-        types = Counter(map(_dtype, frame.dtypes.iloc[detailed:])).most_common(5)
+        types = Counter(map(_dtype, list(frame.dtypes)[detailed:])).most_common(5)
         counts = ", ".join(f"{count} {name}" for name, count in types)
         lines.append(f"  and {len(rest)} more ({counts}): {clip(repr(rest), MOST_CHARACTERS_OF_NAMES)}")
     return "\n".join(lines)
 
 
 def _dtype(dtype: Any) -> str:
+    if library_of(dtype) == "polars":  # The full name of an Enum lists its values, which may be private.
+        return clip(re.sub(r"Enum\(categories=.*", "Enum", str(dtype), flags=re.DOTALL), 60)
     return {"int64": "int", "float64": "float"}.get(str(dtype), clip(str(dtype), 60))
 
 
 def _column(column: Any, private: bool) -> str:
+    if is_polars_table(column):
+        return _polars_column(column, private)
     text = _dtype(column.dtype)
     if private or column.empty:
         return text
@@ -200,6 +206,20 @@ def _column(column: Any, private: bool) -> str:
     elif column.dtype.kind == "O" and (sample := column.iloc[:SAMPLE_ROWS].dropna().tolist()):
         text += f", such as {_short.repr(sample[0])}"
     return f"{text}, some missing" if column.hasnans else text
+
+
+def _polars_column(column: Any, private: bool) -> str:
+    text = _dtype(column.dtype)
+    if private or column.is_empty():
+        return text
+    is_text = column.dtype.base_type().__name__ in ("String", "Categorical", "Enum")
+    sample = column.head(SAMPLE_ROWS).drop_nulls()
+    few = (part.n_unique() - part.has_nulls() <= MOST_CATEGORIES for part in (sample, column))
+    if len(sample) and (is_text or column.dtype.is_integer()) and all(few):
+        text += f", one of {', '.join(map(_short.repr, sorted(column.drop_nulls().unique().to_list())))}"
+    elif len(sample) and (is_text or column.dtype.is_nested()):
+        text += f", such as {_short.repr(sample.head(1).to_list()[0])}"
+    return f"{text}, some missing" if column.has_nulls() else text
 
 
 def _few_values(column: Any) -> list[Any]:

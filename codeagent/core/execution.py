@@ -48,7 +48,8 @@ class Execution:
     """How one piece of code ended.
 
     `value` is its last expression or, where `assigned` is true, the variable that was asked for. `preview` is a
-    bounded repr of the last expression, made only on request.
+    bounded repr of the last expression, made only on request. `stdout` includes standard error; if there was any,
+    `stdout_alone` is the rest.
     """
 
     value: Any = None
@@ -57,6 +58,7 @@ class Execution:
     error: ExecutionError | None = None
     assigned: bool = False
     preview: str = ""
+    stdout_alone: str | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

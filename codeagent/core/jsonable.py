@@ -16,6 +16,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from codeagent.core.hidden import hidden_fields, hides_something, visible_values
+from codeagent.core.polars_tables import as_lists, is_polars_table
 from codeagent.core.records import field_values, is_record
 
 # A context variable, since an argument could not reach images through pydantic or through `to_dict` methods.
@@ -45,7 +46,7 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
         return jsonable(_by_pydantic(value))
     if is_dataclass(type(value)):
         return _object((visible_values if is_for_a_model.get() else field_values)(value).items(), special)
-    if library_of(value) in ("pandas", "numpy"):
+    if library_of(value) in ("pandas", "numpy", "polars"):
         return _from_library(value)
     if isinstance(value, Mapping):
         return _object(value.items(), special)
@@ -120,6 +121,8 @@ def _from_library(value: Any) -> Any:
         return jsonable(png.getvalue())
     if library == "pandas":
         return _from_pandas(value)
+    if is_polars_table(value):
+        return jsonable(as_lists(value))
     if isinstance(value, Sequence):  # A database's row also has the names of its columns.
         names = value.keys() if hasattr(value, "keys") else getattr(value, "_fields", None)
         return jsonable(list(value)) if names is None else _object(zip(names, value, strict=True))

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from codeagent.core.jsonable import jsonable, library_of
+from codeagent.core.polars_tables import is_polars_table
 
 _DIGITS_OF_A_FLOAT, _DIGITS_IN_A_TABLE = 15, 6
 
@@ -29,7 +30,7 @@ def plain_text(value: Any) -> str:
 def is_tabular(value: Any) -> bool:
     if isinstance(value, list) and value:
         return all(isinstance(row, Mapping) or hasattr(row, "model_dump") for row in value)
-    return library_of(value) == "pandas" and hasattr(value, "iloc")
+    return is_polars_table(value) or (library_of(value) == "pandas" and hasattr(value, "iloc"))
 
 
 class TextColumn(NamedTuple):

@@ -17,6 +17,7 @@ import pyarrow as pa
 from pydantic_core import to_json, to_jsonable_python
 
 from codeagent.core.jsonable import jsonable
+from codeagent.core.polars_tables import without_polars
 from codeagent.data.cells import FORMULA_SIGN
 from codeagent.data.grid import unique_names
 
@@ -39,7 +40,7 @@ def encode(value: Any, suffix: str) -> bytes:
 
 def as_frame(value: Any) -> pd.DataFrame:
     """The value as a table with unique text for column names. An index of labels becomes its first columns."""
-    frame = _frame(value)
+    frame = _frame(value := without_polars(value))
     names = [" ".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
     index = frame.index
     row_numbers = index.names == [None] and (index.dtype.kind in "iu" or index.empty)

@@ -20,6 +20,7 @@ assert sys.platform == "linux"
 
 from codeagent.core.errors import SandboxError
 from codeagent.core.execution import ExecutionError
+from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.worker import Outgoing, Worker, crashed, start_guest, unforkable
 from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code
@@ -49,6 +50,7 @@ class TemplateClient:
                 "dialect": dialect,
                 "memory_bytes": limits.memory_mb * MB,
                 "disk_bytes": limits.disk_mb * MB,
+                "environment": library_settings(limits.threads, limits.memory_mb),
             }
             self._process = start_guest("linux.template", settings, stdin=theirs, stdout=subprocess.DEVNULL, cwd="/")
         except OSError as error:

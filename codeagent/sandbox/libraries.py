@@ -1,11 +1,14 @@
-"""The libraries that sandboxed code can import, and which of them a piece of work needs preloaded."""
+"""The libraries that sandboxed code can import, their settings, and which of them a piece of work needs preloaded."""
 
+import math
 import os
 import re
 import site
 import sys
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 _NOTABLE = {
     "pandas": "pandas",
@@ -17,6 +20,10 @@ _NOTABLE = {
     "statsmodels": "statsmodels",
     "pyarrow": "pyarrow",
     "pillow": "PIL",
+    "polars": "polars",
+    "duckdb": "duckdb",
+    "plotly": "plotly",
+    "altair": "altair",
 }
 
 GUEST_ENVIRONMENT = {
@@ -24,14 +31,25 @@ GUEST_ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "MALLOC_ARENA_MAX": "1",  # Each further arena would reserve 64 MB of the memory limit.
     # Each of these libraries would otherwise start threads, or reserve address space by the gigabyte.
-    "OPENBLAS_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
+    "_RJEM_MALLOC_CONF": "background_thread:false,retain:false,narenas:4",  # polars
+    "DUCKDB_JE_MALLOC_CONF": "background_thread:false,retain:false,narenas:4",
     "JOBLIB_MULTIPROCESSING": "0",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "ARROW_IO_THREADS": "2",
+    "POLARS_ASYNC_THREAD_COUNT": "2",
+    # polars takes a thread for each file that it has open. A cap on those threads themselves would deadlock it.
+    "POLARS_MAX_CONCURRENT_SCANS": "2",
+    "POLARS_NUM_READERS_PRE_INIT": "2",
     "MPLBACKEND": "Agg",
+    # Sandboxes share the cores, so a thread with no work must sleep and not spin.
+    "OMP_WAIT_POLICY": "passive",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
 }
+
+# Between them, the libraries keep up to eight pools. A thread's stack and buffers count as memory.
+_THREADS_PER_CORE, _MB_PER_CORE = 8, 256
+_CPU_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 _METADATA = re.compile(r"(\w+)-([\w.+!]{1,40})(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _IMPORT = re.compile(r"\b(?:import|from)[ \t]+(\w[\w \t,.]*)")
@@ -41,6 +59,31 @@ _PRELOADED_FOR = {
     "stats": {"scipy", "sklearn", "statsmodels", "seaborn"},
 }
 _TABLE_TAG = re.compile(rb'\{"\$":\["(?:np|pd)\.')
+
+
+def library_settings(threads: int, memory_mb: int, cores: float | None = None) -> dict[str, str]:
+    """Environment variables that let the libraries use the cores, and keep them within the limits."""
+    affordable = min(threads // _THREADS_PER_CORE, memory_mb // _MB_PER_CORE)
+    count = max(1, min(math.ceil(cores or usable_cores()), affordable))
+    for_work = ["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_MAX_THREADS"]
+    return {
+        **dict.fromkeys([*for_work, "POLARS_MAX_THREADS"], str(count)),
+        "POLARS_OVERRIDE_TOTAL_MEMORY_MB": str(max(1, memory_mb // 2)),
+        # Without these, DuckDB fails on reading /proc/self/cgroup. Past its share of memory, it spills to disk.
+        "SLURM_CPUS_ON_NODE": str(count),
+        "SLURM_MEM_PER_NODE": str(max(1, memory_mb // 2)),
+    }
+
+
+def usable_cores() -> float:
+    """This process's cores, or its container's share of them."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in _CPU_QUOTAS:
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
+            if quota > 0:
+                return min(cores, quota / period)
+    return cores
 
 
 def preloads_for(code: str, symbols: bytes) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import copy
 import mimetypes
 import re
 from collections.abc import Collection
@@ -13,7 +14,7 @@ from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import NO_CALL, Artifact, Execution, ExecutionError, HostCall
 from codeagent.core.text import clip
 from codeagent.sandbox.values import Malformed
-from codeagent_guest.wire.types import PULL
+from codeagent_guest.wire.types import PULL, STDERR_END, STDERR_START
 
 _MAX_TEXT = 16_000
 _GUEST_CODES = (ErrorCode.SANDBOX_EXECUTION_FAILED, ErrorCode.SANDBOX_OOM, ErrorCode.SANDBOX_LIMIT_EXCEEDED)
@@ -22,6 +23,7 @@ _UNSAFE_IN_NAMES = re.compile('[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 _DIGEST = re.compile("[0-9a-f]{16}")
 _LONG_LINE = 4096
+_STDERR_MARK = re.compile(b"([%s])" % (STDERR_START + STDERR_END))
 
 
 def read_host_call(message: Any, offered: Collection[str], open_tickets: Collection[int]) -> HostCall:
@@ -102,9 +104,23 @@ class Printed:
         self._tail = ""
         self._length = 0
         self._handed_out = 0
+        self._in_stderr = False
+        self._stdout: Printed | None = None  # Kept apart from the first write to standard error on.
 
     def add(self, data: bytes | bytearray) -> None:
-        text = self._decoder.decode(data)
+        for piece in _STDERR_MARK.split(data):
+            if piece in (STDERR_START, STDERR_END):
+                self._in_stderr, self._stdout = piece == STDERR_START, self._stdout or copy.copy(self)
+            elif piece:
+                self._add_text(text := self._decoder.decode(piece))
+                if self._stdout and not self._in_stderr:
+                    self._stdout._add_text(text)
+
+    def without_stderr(self) -> str | None:
+        """None if nothing went to standard error."""
+        return self._stdout.whole() if self._stdout else None
+
+    def _add_text(self, text: str) -> None:
         self._length += len(text)
         room = self._limit - len(self._head)
         self._head += text[:room]

@@ -342,7 +342,8 @@ class Sandbox:
         message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM, path=self._path_outside)
         if kind is FrameKind.DONE:
             self._watch.reset()
-            return self._finish(read_execution(message, self._printed.whole()))
+            done = read_execution(message, self._printed.whole())
+            return self._finish(replace(done, stdout_alone=self._printed.without_stderr()))
         if self._watch.kill_reason:  # The worker was killed at a limit, so the call that it sent is not made.
             self._end(self._watch.kill_reason)
             return self._progress()

@@ -152,7 +152,7 @@ def _exposed(name: str, value: object) -> Exposed:
     if kind.__module__.partition(".")[0] in _DATA_PACKAGES or any(hasattr(kind, each) for each in _DATA_PROTOCOLS):
         raise ConfigurationError(
             f"The symbol {name!r} is a {kind.__module__}.{kind.__name__}, which cannot be copied into a sandbox. "
-            "Convert it to a pandas or NumPy value, or name the methods to run on the host: expose(value, 'method')."
+            "Convert it to a DataFrame or an array, or name the methods to run on the host: expose(value, 'method')."
         )
     exposed = value if isinstance(value, Exposed) else expose(value)
     if not exposed.methods or inspect.isgenerator(value):

@@ -1,6 +1,7 @@
 """Values as tagged data, never pickled: the form in which they leave a sandbox and are stored."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -19,6 +20,10 @@ BUILDERS = {
     "path": Builder(PurePosixPath, (str,), lambda text: 8 + text.count("/")),
     "opaque": Builder(Opaque, (str, str)),
 }
+if not find_spec("polars"):  # A container may have it all the same.
+    _NO_POLARS = "A polars table, which the host cannot read: it has no polars."
+    BUILDERS["pl.series"] = Builder(lambda *_: Opaque("Series", _NO_POLARS), (object,) * 4)
+    BUILDERS["pl.frame"] = Builder(lambda _: Opaque("DataFrame", _NO_POLARS), (list,))
 _GUEST_BUILDERS = BUILDERS | stand_in_builders(max_classes=256)
 
 

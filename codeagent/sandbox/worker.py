@@ -95,5 +95,6 @@ def start_guest(module: str, settings: dict[str, Any], **options: Any) -> Popen[
     # -S and -P keep .pth files and the current folder, and so the user's project, off the path.
     command = [sys.executable, "-S", "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings | locations)]
     environment = GUEST_ENVIRONMENT | {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    environment |= settings.get("environment", {})
     # In a session of its own, it leaves Ctrl-C at the terminal for the host to handle.
     return Popen(command, stderr=DEVNULL, env=environment, start_new_session=True, **options)

@@ -17,6 +17,7 @@ from typing_extensions import ReadOnly
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
+from codeagent.core.polars_tables import is_polars_table, without_polars
 from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
 from codeagent.typed.output import OutputType, SchemaType, output_type
@@ -24,7 +25,9 @@ from codeagent.typed.type_names import PYTHON_TYPES, annotation_of, type_named
 
 T = TypeVar("T")
 
-_OBJECT_LIBRARIES = ("pandas", "numpy", "PIL")
+LAZY_TABLES = {"LazyFrame": "End it with .collect().", "DuckDBPyRelation": "End it with .df()."}
+
+_OBJECT_LIBRARIES = ("pandas", "polars", "numpy", "PIL")
 _NUMBERS = (int, float, Decimal)
 _TIMES = (date, datetime, time, timedelta)
 
@@ -94,13 +97,17 @@ def _is_library_class(kind: type) -> bool:
 
 def _shape(value: Any, annotation: Any, path: str) -> Any:
     if isinstance(value, Opaque):
-        raise ParseError(f"{path} is a {value.type} object, which is not data.")
+        advice = LAZY_TABLES.get(value.type, "")
+        raise ParseError(f"{path} is a {value.type} object, which is not data. {advice}".rstrip())
     annotation = _unwrapped(annotation)
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if kind in (Union, UnionType):
         return _shape_as_one_of(value, arguments, path)
     if kind is Any or kind is object:
         return _shape_untyped(value, path)
+    if isinstance(kind, type) and kind.__module__.startswith("polars."):
+        return _shape_for_polars(value, kind, path)
+    value = without_polars(value)
     if not isinstance(kind, type):
         return _shape_scalar(value, kind, path)
     if _is_library_class(kind):
@@ -199,6 +206,21 @@ def _shape_table(value: Any, kind: type) -> Any:
     if kind.__name__ == "DataFrame" and isinstance(value, list) and all(isinstance(row, dict) for row in value):
         return kind(value)
     return value.to_numpy() if kind.__name__ == "ndarray" and hasattr(value, "to_numpy") else value
+
+
+def _shape_for_polars(value: Any, kind: type, path: str) -> Any:
+    import polars as pl
+
+    try:
+        if _is_frame(value) or _is_series(value):  # polars has no index, so labels become columns.
+            value = pl.from_pandas(value.reset_index() if has_labels(value) else value)
+        elif kind is pl.DataFrame and isinstance(value, list) and all(isinstance(row, dict) for row in value):
+            value = pl.DataFrame(value, infer_schema_length=None)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise ParseError(f"{path} cannot become a polars {kind.__name__}: {error}") from None
+    if not is_polars_table(value) or isinstance(value, kind):
+        return value
+    return value.to_frame() if kind is pl.DataFrame else value.to_series() if value.width == 1 else value
 
 
 def _shape_record(value: Any, kind: type, fields: dict[str, Any], path: str) -> Any:

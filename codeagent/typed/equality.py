@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
+from codeagent.core.polars_tables import without_polars
 from codeagent.core.records import field_values, is_model_class, is_record
 
 
@@ -69,6 +70,7 @@ def value_key(value: Any, encode: Callable[[Any], Hashable]) -> Hashable:
 
 def _plain(value: Any, as_json: bool) -> Any:
     """Arrays as lists, and NumPy's scalars as Python's."""
+    value = without_polars(value)
     if as_json and isinstance(value, Mapping):
         return {str(jsonable(key)): item for key, item in value.items()}
     if library_of(value) not in ("pandas", "numpy"):

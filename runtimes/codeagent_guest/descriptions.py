@@ -8,6 +8,8 @@ import traceback
 from itertools import islice
 from typing import Any
 
+from codeagent_guest.advice import advice_on
+
 _MAX_PREVIEW = 4000
 
 _STEP = "<step "
@@ -62,6 +64,8 @@ def describe_failure(error: BaseException, filename: str) -> list[Any]:
     text = shorten("".join(report.format()), _MAX_TRACEBACK)
     name = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
     message = shorten(str(report), _MAX_MESSAGE)
+    if (advice := advice_on(error)) and advice not in message:
+        message, text = f"{message.rstrip()}\n{advice}", f"{text}{advice}\n"
     if isinstance(error, SystemExit) and not isinstance(error.code, int):
         message += "\n"  # As Python prints it. This tells the text "3" from the status 3.
     return [_code(error), name, message, text, line]

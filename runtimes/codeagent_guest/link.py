@@ -13,12 +13,14 @@ from typing import Any, BinaryIO
 
 from codeagent_guest.wire.encode import encode
 from codeagent_guest.wire.frames import HEADER, TICKET, FrameKind, frame
+from codeagent_guest.wire.types import STDERR_END, STDERR_START
 
 _DIRECT_WRITES = 200  # In a second. Past that, writes are gathered, which keeps a print loop fast.
 _GATHER_SECONDS = 0.02
 _GATHER_BYTES = 32768
 _GATHERER = "<output>"
 _NO_CALL = encode([])
+_WITHOUT_MARKS = bytes.maketrans(STDERR_START + STDERR_END, b"\xfd\xfd")  # All three read as U+FFFD.
 
 
 class Link:
@@ -139,8 +141,9 @@ class OutputStream(io.RawIOBase):
         self._renewal = 0.0
         self._timer_is_set = False
 
-    def as_text(self) -> io.TextIOWrapper[Any]:
-        return io.TextIOWrapper(self, "utf-8", "backslashreplace", newline="\n", write_through=True)
+    def as_text(self, *, stderr: bool = False) -> io.TextIOWrapper[Any]:
+        stream = _ErrorStream(self) if stderr else self
+        return io.TextIOWrapper(stream, "utf-8", "backslashreplace", newline="\n", write_through=True)
 
     def writable(self) -> bool:
         return True
@@ -148,8 +151,10 @@ class OutputStream(io.RawIOBase):
     def close(self) -> None:
         """Stay open: later steps print here too."""
 
-    def write(self, data: Any) -> int:
-        self._pending.append(data := bytes(data))
+    def write(self, data: Any, stderr: bool = False) -> int:
+        if not (data := bytes(data).translate(_WITHOUT_MARKS)):
+            return 0
+        self._pending.append(STDERR_START + data + STDERR_END if stderr else data)
         self._pending_bytes += len(data)
         if self._pending_bytes > _GATHER_BYTES or not (self._timer_is_set or self._gather()):
             self.drain()
@@ -180,3 +185,17 @@ class OutputStream(io.RawIOBase):
         time.sleep(_GATHER_SECONDS)
         self._timer_is_set = False
         self.drain()
+
+
+class _ErrorStream(io.RawIOBase):
+    def __init__(self, output: OutputStream) -> None:
+        self._output = output
+
+    def writable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Stay open: later steps print here too."""
+
+    def write(self, data: Any) -> int:
+        return self._output.write(data, stderr=True)

@@ -16,6 +16,7 @@ from codeagent_guest.executor import Executor, PythonDialect
 from codeagent_guest.forks import Forks, Unforkable
 from codeagent_guest.libraries import seed_generators
 from codeagent_guest.link import Link, OutputStream
+from codeagent_guest.pools import adapt_thread_pools
 from codeagent_guest.symbols import host_failure, read_value, stubs
 from codeagent_guest.wire.encode import encode
 from codeagent_guest.wire.frames import FrameKind
@@ -24,6 +25,8 @@ from codeagent_guest.wire.types import NotData
 # Encoded ahead, since there may be no memory left to do it.
 _OUT_OF_MEMORY = encode([None, False, "", [], ["SANDBOX_OOM", "MemoryError", "", "", None]])
 _NO_DATA = encode({})
+
+adapt_thread_pools()
 
 
 class GuestSession:
@@ -40,7 +43,7 @@ class GuestSession:
         self._output = OutputStream(partial(link.send, FrameKind.OUTPUT))
         self._folder = os.getcwd()
         self._native_output = native_output or io.BytesIO()
-        self._streams = io.StringIO(), self._output.as_text(), self._output.as_text()
+        self._streams = io.StringIO(), self._output.as_text(), self._output.as_text(stderr=True)
 
     def serve(self, confine: Callable[[list[str]], None]) -> None:
         """Returns when the host has gone. `confine` gets the paths to leave readable, before any symbol or code."""
@@ -52,7 +55,7 @@ class GuestSession:
                 while True:
                     if (reply := self._reply(read_value(self._link.receive()))) is None:
                         continue
-                    self._output.write(self._native_output.read() or b"")
+                    self._output.write(self._native_output.read() or b"", stderr=True)
                     self._output.drain()
                     self._link.send(FrameKind.DONE, reply)
             except MemoryError:
@@ -120,7 +123,7 @@ class GuestSession:
                 last, assigned = self._executor.run(code, variable)
                 text = preview(last) if wants_preview and last is not None else ""
             value = self._executor.namespace[variable or ""] if assigned else None if wants_preview else last
-            artifacts = self._artifacts.collect()
+            artifacts = self._artifacts.collect(value, last)
             return self._within_limit(_encode_result(value, [assigned, text, artifacts, None]), "The result")
         except BaseException as error:
             if artifacts is None and not isinstance(error, MemoryError):

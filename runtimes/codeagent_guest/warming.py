@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from contextlib import suppress
 
@@ -43,6 +44,11 @@ def warm(groups: list[str]) -> None:
     for group in groups:
         with suppress(Exception):  # Code that needs a missing or broken library gets the error itself.
             exec(_EXERCISES[group], {})
+    if sys.platform == "linux" and os.stat("/proc/self/task").st_nlink > 3:
+        # OpenBLAS starts threads as it loads. It ends them at any fork, and starts them again when it needs them.
+        if (pid := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(pid, 0)
 
 
 def _host_frames(code: str) -> bytes:

@@ -209,11 +209,11 @@ def test_a_file_left_open_is_whole(runtime):
 
 def test_figures_are_artifacts_when_new_or_changed(runtime):
     with runtime.open() as sandbox:
-        done = sandbox.run("import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()")
+        done = sandbox.run("import matplotlib.pyplot as plt\nplt.plot([1, 2])\nax = plt.gca()\nplt.show()")
         (figure,) = done.artifacts
         assert (figure.media_type, Image.open(io.BytesIO(figure.data)).format, done.stdout) == ("image/png", "PNG", "")
         assert sandbox.run("1").artifacts == ()
-        assert [artifact.name for artifact in sandbox.run("plt.title('Now titled')").artifacts] == ["figure-2.png"]
+        assert [artifact.name for artifact in sandbox.run("ax.set_title('Now titled')").artifacts] == ["figure-2.png"]
 
 
 @pytest.mark.parametrize(

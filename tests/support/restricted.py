@@ -1,4 +1,4 @@
-"""The conformance tests whose code RestrictedPythonRuntime refuses. tests/sandbox/restricted/ has their stand-ins."""
+"""The conformance tests whose code a runtime cannot run. tests/sandbox/restricted/ has stand-ins for some."""
 
 import re
 
@@ -13,11 +13,15 @@ _USES_UNVETTED_MODULES = r"""(?x)
     | numpy | figures | scientific | ordinary_programs | frames_return | analysts | writable_copy | an_image
     | records_read | instances_of_the_codes
 """
+_ANY_LIBRARY = r"sandbox/test_(charts|libraries)\.py::(?!test_every_runtime)"
+# The test image has only the data extra's libraries and matplotlib's own fonts.
+_EXTRA_LIBRARIES = r"\.py::test_(altair|duckdb|plotly|polars|seaborn|cjk|all_libraries)"
 _LEFT_OUT = {
     # A fork runs only the tests of guards and limits. Its parent has not preloaded NumPy, which one of them needs.
     "fork": [r"^(?!.*test_(confinement|limits)\.py)", "import numpy"],
+    "docker": [_EXTRA_LIBRARIES],
     "restricted": [_USES_WITHHELD_BUILTINS],
-    "unconfined": [_USES_WITHHELD_BUILTINS, _NEEDS_THE_KERNEL, _USES_UNVETTED_MODULES],
+    "unconfined": [_USES_WITHHELD_BUILTINS, _NEEDS_THE_KERNEL, _USES_UNVETTED_MODULES, _ANY_LIBRARY],
 }
 
 

@@ -34,9 +34,9 @@ class ColumnChange:
 
 def columns_of(symbols: Mapping[str, Any]) -> dict[str, dict[str, str]]:
     return {
-        name: {str(column): str(kind) for column, kind in value.dtypes.items()}
+        name: {str(column): str(kind) for column, kind in zip(value.columns, value.dtypes, strict=True)}
         for name, value in symbols.items()
-        if library_of(value) == "pandas" and hasattr(type(value), "columns")
+        if library_of(value) in ("pandas", "polars") and type(value).__name__ == "DataFrame"
     }
 
 

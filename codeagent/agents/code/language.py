@@ -53,6 +53,7 @@ class Language(ABC):
 _TAKEN_FOR_GRANTED = {
     "pd": "import pandas as pd",
     "np": "import numpy as np",
+    "pl": "import polars as pl",
     "plt": "import matplotlib.pyplot as plt",
     "NoAnswer": "class NoAnswer(Exception): ...",
 }

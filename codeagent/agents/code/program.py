@@ -150,7 +150,14 @@ class Program(Script[T]):
         status = CodeStatus.FAILURE if error else CodeStatus.SUCCESS
         attempt = Attempt(status, "", self.code, execution.stdout, error)
         return CodeResult(
-            status, self.code, (attempt,), execution.stdout, execution.artifacts, _value=value, _program=self
+            status,
+            self.code,
+            (attempt,),
+            execution.stdout,
+            execution.artifacts,
+            _stdout_alone=execution.stdout_alone,
+            _value=value,
+            _program=self,
         )
 
     def _complete(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from codeagent.core.jsonable import library_of
 from codeagent.core.messages import Message, with_text
 from codeagent.core.run import Run
 from codeagent.core.text import clip, nearest_names, paragraphs
+from codeagent_guest import advice
 
 MOST_OUTPUT = 4000
 MOST_TRACEBACK = 2000
@@ -151,6 +152,8 @@ class Feedback:
             return f"The code was stopped: {error.code}."
         if error.type == STATE_LOST:
             return "Your earlier code ran differently a second time, so what it made is gone."
+        if known := next((text for text in advice.ALL if text in error.message), None):
+            return known
         # Code can raise a class that it named after a value, so only a name known beforehand is passed on.
         kind = error.type if hasattr(builtins, error.type) or error.type in attempt.reply else "an exception"
         source = dict(enumerate(attempt.code.split("\n"), 1)).get(error.line or 0, "").strip()

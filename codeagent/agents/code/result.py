@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -9,7 +10,7 @@ from codeagent.agents.code.attempts import Account, CodeStatus, fenced
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
 from codeagent.core.execution import Opaque
 from codeagent.core.history import Turn
-from codeagent.core.jsonable import jsonable
+from codeagent.core.jsonable import is_array, jsonable
 from codeagent.core.messages import Text
 from codeagent.core.text import clip
 
@@ -29,6 +30,7 @@ class CodeResult(Account, Generic[T]):
 
     language: str = field(default="python", kw_only=True, compare=False)
     written: str = field(default="", kw_only=True, compare=False)
+    _stdout_alone: str | None = field(default=None, kw_only=True, compare=False)
     _value: T | None = field(default=None, kw_only=True)
     _program: Program[T] | None = field(default=None, kw_only=True)
 
@@ -44,15 +46,20 @@ class CodeResult(Account, Generic[T]):
 
     @property
     def answer(self) -> Any:
-        """What to show a person: `value` or, where untyped code gave no data, what its last piece printed."""
+        """What to show a person: `value` or, where untyped code gave no data, what its last piece printed.
+
+        Warnings, and all else that went to standard error, are no part of it.
+        """
         value: Any = self.value
         if self.program.output:
             return value
-        if self.artifacts and (isinstance(value, Opaque) or (_holds_opaque(value) and not self.program.reads_result)):
-            value = None  # What a last `plt.plot` or `plt.hist` happens to give.
+        if self.artifacts and True in (opaque := set(_are_opaque(value))):
+            # The charts themselves, or what a last `plt.hist` happens to give.
+            value = value if False in opaque and self.program.reads_result else None
         if not isinstance(value, Opaque | None):
             return value
-        return self.attempts[-1].stdout.strip("\n") or (value.text if value else None)
+        printed = self.attempts[-1].stdout if self._stdout_alone is None else self._stdout_alone
+        return printed.strip("\n") or (value.text if value else None)
 
     @property
     def program(self) -> Program[T]:
@@ -119,5 +126,12 @@ class CodeFailed(AgentError):
         return f"The code that {agent} wrote kept failing ({self.code})."
 
 
-def _holds_opaque(value: Any) -> bool:
-    return any(map(_holds_opaque, value)) if isinstance(value, list | tuple) else isinstance(value, Opaque)
+def _are_opaque(value: Any) -> Iterator[bool]:
+    """For each part of the value. pandas gives the axes of several plots as an array or a Series."""
+    if is_array(value) and value.ndim and str(getattr(value, "dtype", "")) == "object":
+        value = value.tolist()
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _are_opaque(part)
+    else:
+        yield isinstance(value, Opaque)

@@ -14,6 +14,7 @@ from codeagent.agents.code.program import Program, answer_of, data_among, wrong_
 from codeagent.agents.code.prompt import Feedback
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.settings import CodeSettings
+from codeagent.agents.code.untyped import require_an_answer
 from codeagent.agents.code.workspace import STATE_LOST, Workspace
 from codeagent.agents.dialogue import require_whole
 from codeagent.agents.images.encoding import figure_parts
@@ -142,6 +143,9 @@ class Task(Generic[T]):
             return self._looked(reply, code, execution)
         try:
             value = yield from Compute(partial(answer_of, execution, self.settings.output))
+            if not self.settings.output:
+                earlier = (artifact for cell in self.workspace.cells for artifact in cell.artifacts)
+                require_an_answer(self.question, code, value, [*earlier, *execution.artifacts])
             program = self._program(code, reads_result=execution.assigned)
             for check in self.checks:
                 yield from check(program, value, self.run)
@@ -211,6 +215,7 @@ class Task(Generic[T]):
             stdout,
             tuple(artifacts.values()),
             written=self._written(),
+            _stdout_alone=execution.stdout_alone,
             _value=value,
             _program=program,
         )

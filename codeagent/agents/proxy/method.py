@@ -29,7 +29,7 @@ from codeagent.typed.output import OutputType, output_type
 
 _ITERATORS = (abc.Iterator, abc.Generator)
 _ASYNC_ITERATORS = (abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable)
-_TAKEN_AS_THEY_ARE = ("PIL.", "pandas.", "numpy.", "codeagent.agents.images.")
+_TAKEN_AS_THEY_ARE = ("PIL.", "pandas.", "polars.", "numpy.", "codeagent.agents.images.")
 _ANY_INSTANCE = GetPydanticSchema(lambda kind, _: core_schema.is_instance_schema(kind))
 _LEFT_OUT = object()  # Stands for the default in `limit: int = ...`, which pydantic would take as required.
 

@@ -18,7 +18,7 @@ import docker
 
 from codeagent.core.errors import SandboxError
 from codeagent.core.text import clip, printable
-from codeagent.sandbox.libraries import GUEST_ENVIRONMENT
+from codeagent.sandbox.libraries import GUEST_ENVIRONMENT, library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent_guest.container.messages import HOME
 
@@ -102,7 +102,8 @@ class DockerEngine:
                 entrypoint=command,
                 user=f"{_NOBODY}:{_NOBODY}",
                 working_dir="/",
-                environment=GUEST_ENVIRONMENT,
+                environment=GUEST_ENVIRONMENT
+                | library_settings(self.limits.threads, self.limits.memory_mb, self._cpus),
                 use_config_proxy=False,  # A proxy's address may hold a password.
                 stdin_open=True,
                 labels=[LABEL],

@@ -27,10 +27,15 @@ _ONLY_WHEN_CONFINED = (
     *("argparse", "asyncio", "collections", "concurrent.futures", "contextlib", "dataclasses", "dateutil", "enum"),
     *("functools", "glob", "gzip", "inspect.signature", "logging", "os.getenv", "os.scandir", "pprint", "pytz"),
     *("shutil", "sqlite3", "tempfile", "threading", "timeit", "typing", "unittest", "warnings", "weakref", "xml"),
-    "zipfile",
+    *("zipfile", "altair", "duckdb", "plotly", "polars", "multiprocessing.dummy", "multiprocessing.pool.ThreadPool"),
 )
 # For each library whose values can cross as symbols: their tag, and the guest's module that builds them.
-_LIBRARY_VALUES = {"pandas": (b"pd", "tables"), "numpy": (b"np", "arrays"), "PIL": (b"pil", "images")}
+_LIBRARY_VALUES = {
+    "pandas": (b"pd", "tables"),
+    "numpy": (b"np", "arrays"),
+    "PIL": (b"pil", "images"),
+    "polars": (b"pl", "polars_tables"),
+}
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LANDLOCK_CREATE_RULESET, _ASK_VERSION = 444, 1
 
@@ -119,7 +124,8 @@ class RestrictedPythonRuntime(Runtime):
             return self._spawner
 
     def _allows(self, library: str) -> bool:
-        return self.is_confined or library in self.imports or (library == "numpy" and "pandas" in self.imports)
+        has_tables = "pandas" in self.imports or "polars" in self.imports
+        return self.is_confined or library in self.imports or (library == "numpy" and has_tables)
 
     def _withheld(self) -> dict[str, tuple[bytes, str]]:
         return {library: values for library, values in _LIBRARY_VALUES.items() if not self._allows(library)}

@@ -12,6 +12,7 @@ from subprocess import PIPE, Popen
 from typing import Any
 
 from codeagent.core.errors import SandboxError
+from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.worker import Outgoing, Worker, start_guest
 from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage, remove_folder
@@ -25,6 +26,7 @@ class Spawner:
 
     def __init__(self, limits: SandboxLimits, policy: dict[str, Any]) -> None:
         self._settings = policy | {"memory_bytes": limits.memory_mb * MB, "disk_bytes": limits.disk_mb * MB}
+        self._settings["environment"] = library_settings(limits.threads, limits.memory_mb)
         self._lock = threading.Lock()
         self._root = os.path.realpath(_new_folder(None))
         self._keeper = _spawn("keeper", {"root": self._root}, os.path.dirname(self._root))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import codeagent_guest
-from codeagent_guest.linux import kernel, seccomp
+from codeagent_guest.linux import fallbacks, kernel, seccomp
 from codeagent_guest.resources import nest_of, remove_folder
 
 assert sys.platform == "linux"
@@ -90,6 +90,7 @@ class Confinement(ResourceLimits):
         kernel.forbid_new_privileges()
         self.why_no_forks = None if self._filter.install() else "this system lets no seccomp filter have a supervisor"
         os.chmod, os.utime = self._skipped_in_folder(os.chmod), self._skipped_in_folder(os.utime)
+        fallbacks.install()
 
     def complete(self, shared: list[str]) -> None:
         self._shared = shared

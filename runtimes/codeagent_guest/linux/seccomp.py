@@ -31,6 +31,7 @@ _SECCOMP, _SET_MODE_FILTER, _NEW_LISTENER = (317, 277), 1, 8
 _OWN_PID = 0x7EADBEEF  # Replaced when the filter is installed.
 _THREAD = 0x10D00  # CLONE_VM, CLONE_FILES, CLONE_SIGHAND and CLONE_THREAD
 _NAMESPACES = 0x7E020000
+_FICLONE = 0x40049409
 
 Instruction = tuple[int, int, int, int]
 Instructions = list[Instruction]
@@ -172,6 +173,7 @@ GUARDED: dict[str, tuple[int, int | None]] = {
     "socketpair": (53, 199),
     "fcntl": (72, 25),
     "ioctl": (16, 29),
+    "copy_file_range": (326, 285),
     "clone3": (435, 435),
     "openat2": (437, 437),
     "listxattr": (194, 11),
@@ -207,6 +209,8 @@ def _rules(supervised: bool) -> dict[str, Instructions]:
     ask = _verdict(_NOTIFY) if supervised else _DENIED
     # A fork inherits the filter, so there only the supervisor can tell which pid is the caller's own.
     own_process = ask if supervised else _when(0, [_OWN_PID])
+    unsupported = _verdict(_FAIL | errno.ENOTSUP)
+    no_such_request = _when(1, [_FICLONE], unsupported, _verdict(_FAIL | errno.ENOTTY))
     return {
         "open": _when(1, truncating, _DENIED, _ALLOWED, mask=os.O_TRUNC | os.O_ACCMODE),
         "openat": _when(2, truncating, _DENIED, _ALLOWED, mask=os.O_TRUNC | os.O_ACCMODE),
@@ -225,10 +229,12 @@ def _rules(supervised: bool) -> dict[str, Instructions]:
         # A datagram socket could send to any address, even as one of a pair.
         "socketpair": _when(0, [socket.AF_UNIX], _when(1, [socket.SOCK_STREAM], mask=0xF)),
         "fcntl": _when(1, controls + locks),
-        "ioctl": _when(1, requests, otherwise=_when(1, list(Request), ask, _verdict(_FAIL | errno.ENOTTY))),
+        "ioctl": _when(1, requests, otherwise=_when(1, list(Request), ask, no_such_request)),
+        # `Path.copy` falls back to plain copying only on these errors, from FICLONE and from this call.
+        "copy_file_range": _verdict(_FAIL | errno.EXDEV),
         # A filter cannot read these calls' arguments. On ENOSYS, the C library falls back to the older call.
         **dict.fromkeys(["clone3", "openat2"], _verdict(_FAIL | errno.ENOSYS)),
-        **dict.fromkeys(["listxattr", "llistxattr", "flistxattr"], _verdict(_FAIL | errno.ENOTSUP)),
+        **dict.fromkeys(["listxattr", "llistxattr", "flistxattr"], unsupported),
     }
 
 

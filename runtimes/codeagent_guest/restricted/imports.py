@@ -31,7 +31,7 @@ class Imports:
             return None
         if level or not self._may_import(name):
             allowed = ", ".join(sorted({*VETTED, *self._trusted} - {"__future__"}))
-            raise ImportError(f"{'.' * level}{name} cannot be imported here. Use only these: {allowed}.")
+            raise ImportError(f"{'.' * level}{name} cannot be imported here. Use only these: {allowed}.", name=name)
         wanted = [each for each in fromlist or () if self._may_import(f"{name}.{each}")]
         __import__(name, fromlist=wanted)
         view = self._view(name if fromlist else name.partition(".")[0])
@@ -79,7 +79,8 @@ class Imports:
                 raise refusal(f"{path} is the module {known_as}, which cannot be used here. Do without it.")
             value = self._view(known_as)
         elif not (self._is_trusted(path) or name == "__version__" or name in self._names(home)):
-            raise refusal(f"{path} cannot be used here. Of {home}, use only: {', '.join(self._names(home))}.")
+            allowed = self._names(home) or sorted(each for each in self._trusted if each.startswith(f"{home}."))
+            raise refusal(f"{path} cannot be used here. Of {home}, use only: {', '.join(allowed)}.")
         value = self._substitutes.get(path, value)
         if home != "sys":  # Not cached for sys, whose streams change.
             vars(self._views[home])[name] = value

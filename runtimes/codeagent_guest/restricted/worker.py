@@ -95,7 +95,9 @@ class Auditor:
                 _require_within(self._writable, path if folder_descriptor == -1 else folder_descriptor)
                 _require_within(self._writable, os.path.dirname(os.path.abspath(path)))
         else:
-            raise PermissionError(errno.EPERM, f"{event} is not allowed in this sandbox")
+            # `Path.copy` tries an ioctl first, and goes on to plain copying only after this error.
+            number = errno.EOPNOTSUPP if event == "fcntl.ioctl" else errno.EPERM
+            raise PermissionError(number, f"{event} is not allowed in this sandbox")
 
 
 def _require_within(roots: tuple[str, ...], path: Any) -> None:

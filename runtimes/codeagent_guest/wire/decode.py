@@ -34,7 +34,7 @@ _SIMPLIFY = bytes.maketrans(b"123456789{}:", b"000000000[],")
 _IRRELEVANT = bytes(set(range(256)) - set(b'0123456789[]{},:"'))
 _DEPTH_CHANGE = {ord("["): 1, ord("]"): -1}
 _CONTAINERS = frozenset({"tuple", "bytes", "bytearray", "set", "frozenset", "dict", "counter", "ordered"})
-_LIBRARY_MODULES = {"np": "arrays", "pd": "tables", "pil": "images"}
+_LIBRARY_MODULES = {"np": "arrays", "pd": "tables", "pl": "polars_tables", "pil": "images"}
 
 
 def decode(data: bytes | bytearray | memoryview, builders: Mapping[str, Builder], max_items: int | None = None) -> Any:

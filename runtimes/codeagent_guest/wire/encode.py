@@ -19,7 +19,13 @@ from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, Handle, 
 _PLAIN = frozenset({str, float, bool, type(None)})
 _TEXT = frozenset({str})
 _SMALL = 2**64
-_BULKY = (("pandas", "DataFrame"), ("numpy", "ndarray"), ("PIL.Image", "Image"))
+_BULKY = (
+    ("pandas", "DataFrame"),
+    ("polars", "DataFrame"),
+    ("polars", "Series"),
+    ("numpy", "ndarray"),
+    ("PIL.Image", "Image"),
+)
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 Summarise = Callable[[Any], str]
@@ -228,6 +234,10 @@ def _describe(value: Any) -> Tagged | None:
         from codeagent_guest.wire import arrays
 
         return arrays.describe(value)
+    if "polars" in packages:
+        from codeagent_guest.wire import polars_tables
+
+        return polars_tables.describe(value)
     if "PIL" in packages:
         from codeagent_guest.wire import images
 

@@ -18,6 +18,9 @@ TAG = "$"
 MAX_DEPTH = 100
 PULL = "<next>"  # The name in a call for an iterator's item. Its arguments are the key and the position.
 
+# In printed output, these enclose what went to standard error. No UTF-8 text holds either.
+STDERR_START, STDERR_END = b"\xfe", b"\xff"
+
 Tagged = tuple[Any, ...]
 
 
