@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from codeagent import ToolError, tool
+from codeagent.sandbox import LandlockRuntime
 from tests.support.runtimes import value_of, wait_until
 
 
@@ -137,6 +138,17 @@ def test_the_host_keeps_no_item_that_the_code_is_past(runtime):
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
+
+
+def test_a_fork_goes_on_from_the_same_item_and_the_last_to_close_ends_the_iterator(orders):
+    with LandlockRuntime() as runtime, runtime.open({"orders": orders}) as sandbox:
+        sandbox.run("it = orders(); next(it)")
+        fork, code = sandbox.fork(), "[next(it).id for _ in range(4)]"
+        assert sandbox.run(code).value == [1, 2, 3, 4] and sandbox.fingerprint() != fork.fingerprint()
+        assert fork.run(code).value == [1, 2, 3, 4] and sandbox.fingerprint() == fork.fingerprint()
+        sandbox.close()
+        assert (fork.run(code).value, orders.__self__.closed) == ([5, 6, 7, 8], 0)
+    assert orders.__self__.closed == 1
 
 
 def test_many_threads_read_iterators_at_once_and_share_one(run_all):
