@@ -1,4 +1,4 @@
-"""A run with three tool calls against an instant loopback server, and what tracing and MCP add to it."""
+"""A run with three tool calls against an instant loopback server, what tracing and MCP add, and code's host calls."""
 
 import asyncio
 import json
@@ -6,7 +6,9 @@ import multiprocessing
 import socket
 import statistics
 import sys
+import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from opentelemetry.sdk.trace import TracerProvider
@@ -16,7 +18,9 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from benchmarks.measure import compare, median_ms, report
 from benchmarks.model_server import USAGE, Connection
-from codeagent import ChatAgent, get_model
+from codeagent import ChatAgent, CodeAgent, get_model
+from codeagent.sandbox import default_runtime
+from codeagent.testing import ScriptedModel
 from codeagent.tools.mcp import McpServer
 from codeagent.tracing import OpenTelemetry
 
@@ -96,8 +100,30 @@ def additions(url):
         }
         times = in_turns({name: lambda agent=agent: agent.answer("Add.") for name, agent in agents.items()})
     plain = times.pop("plain")
-    for name, time in times.items():
-        report(f"A run with three tool calls at once, {name}", f"{time:.3g} ms", f"plain {plain:.3g}")
+    for name, taken in times.items():
+        report(f"A run with three tool calls at once, {name}", f"{taken:.3g} ms", f"plain {plain:.3g}")
+
+
+def host_calls():
+    symbols = {"add": add, "wait": lambda _: time.sleep(0.5), "numbers": lambda: iter(range(100_000))}
+    pool = "from concurrent.futures import ThreadPoolExecutor\nlen(list(ThreadPoolExecutor(6).map(wait, range(6))))"
+    cases = {
+        "Six host calls of 0.5 s from threads": (pool, 6),
+        "2,000 host calls in turn": ("sum(add(0) for _ in range(2000))", 2000),
+        "100,000 items of a host function's iterator": ("sum(1 for _ in numbers())", 100_000),
+    }
+
+    def in_a_sandbox(code, expected):
+        with default_runtime().open(symbols) as sandbox:
+            assert sandbox.run(code).value == expected
+
+    def in_an_agent(code, expected):
+        agent = CodeAgent(ScriptedModel([f"```python\n{code}\n```"]), symbols=symbols)
+        assert agent.answer("?").value == expected
+
+    for name, case in cases.items():
+        plain, agent = (median_ms(partial(work, *case), 3) / 1000 for work in (in_a_sandbox, in_an_agent))
+        report(f"{name}, in an agent", f"{agent:.3g} s", f"in a plain sandbox {plain:.3g}")
 
 
 if __name__ == "__main__":
@@ -105,3 +131,4 @@ if __name__ == "__main__":
         for server_manner in ("at-once", "in-turn"):
             beside_the_peer(server_url, server_manner, loop_runner)
         additions(server_url)
+    host_calls()

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from codeagent.core.actions import Io, Steps
-from codeagent.core.effects import CallModel, CallTool, ContinueCode, Delegate, RunCode
+from codeagent.core.effects import AttendCode, CallModel, CallTool, ContinueCode, Delegate, RunCode
 from codeagent.core.errors import AgentError, needs_extra
-from codeagent.core.execution import CallOutcome, Execution
+from codeagent.core.execution import Attended, CallOutcome, Execution
 from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import Image, Message, Part, ToolCall, ToolResult
 from codeagent.core.model import Reply
@@ -68,7 +68,7 @@ class OpenTelemetry:
                 return self._chat(call, step, perform)
             case CallTool() as call:
                 return self._tool(call, step, perform)
-            case RunCode() | ContinueCode():
+            case RunCode() | ContinueCode() | AttendCode():
                 return self._code(step, perform)
         return perform(step)
 
@@ -118,8 +118,9 @@ class OpenTelemetry:
         with self._span("execute_code", "", step, {}) as span:
             span.set_content("codeagent.code", lambda: getattr(step.effect, "code", ""))
             result = yield from perform(step)
-            if isinstance(result, Execution) and result.error:
-                span.fail(result.error.code, f"{result.error.type}: {result.error.message}")
+            done = result.progress if isinstance(result, Attended) else result
+            if isinstance(done, Execution) and done.error:
+                span.fail(done.error.code, f"{done.error.type}: {done.error.message}")
             return result
 
     @contextmanager

@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from codeagent.core.events import Event
-from codeagent.core.execution import CallOutcome, Execution, HostCall
+from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.model import ModelRequest, Reply, ToolSpec
 
 if TYPE_CHECKING:
+    from codeagent.core.jobs import Job
     from codeagent.core.run import Run
 
 T = TypeVar("T")
@@ -105,6 +106,18 @@ class ContinueCode(Effect[Execution | HostCall]):
 
     outcome: CallOutcome
     quiet: bool = False
+    ticket: int | None = None
+    sandbox: str = field(kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class AttendCode(Effect[Attended]):
+    """Let code go on while calls are open, and give it the items that it pulls from iterators, many in one step."""
+
+    call: HostCall
+    open_calls: Any
+    patience: float | None = None
+    quiet: bool = False
     sandbox: str = field(kw_only=True)
 
 
@@ -118,6 +131,11 @@ class Parallel(Effect[list[T]]):
     """Run child flows together and give their results in order. All of them end before the first error is raised."""
 
     flows: Sequence[Flow[T]]
+
+
+@dataclass(frozen=True, slots=True)
+class Spawn(Parallel[Any]):
+    """Start child flows and go on. Gives a `Job` for each, which the flow must `Join` before it ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +161,13 @@ class Compute(Effect[T]):
     """Do slow, pure work off the event loop. A replay does it again."""
 
     work: Callable[[], T]
+
+
+@dataclass(frozen=True, slots=True)
+class Join(Effect[T]):
+    """Wait for a spawned flow, and take its result."""
+
+    job: Job[T]
 
 
 @dataclass(frozen=True, slots=True)

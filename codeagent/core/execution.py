@@ -117,6 +117,14 @@ class Output:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Attended:
+    """What ended an `AttendCode`: the code's end, a call, the ticket of a finished call, or None for lost patience."""
+
+    progress: Execution | HostCall | int | None
+    pulled: tuple[Pulled, ...]
+
+
 Progress = Output | HostCall | Execution
 
 

@@ -25,15 +25,18 @@ from codeagent.core.effects import (
     FingerprintSandbox,
     Flow,
     ForkSandbox,
+    Join,
     ListTools,
     OpenSandbox,
     Parallel,
     RunCode,
+    Spawn,
     Wait,
     Within,
 )
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.execution import CallOutcome
+from codeagent.core.jobs import Job
 from codeagent.core.model import Reply, ToolSpec
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Perform, Run, RunContext, Step
@@ -61,6 +64,8 @@ def interpret(flow: Flow[T], run: Run, parent_path: str = "", numbers: Iterator[
             try:
                 if isinstance(effect, Compute):
                     value = yield from Io(effect.work)
+                elif isinstance(effect, Join):
+                    value = yield from effect.job.result()
                 elif isinstance(effect, Within):
                     value = yield from interpret(effect.flow, effect.run, parent_path, numbers)
                 elif isinstance(effect, CloseSandbox):
@@ -145,6 +150,15 @@ def _parallel(effect: Parallel[T], step: Step) -> Steps[list[T]]:
     return (yield from Fork(branches))
 
 
+@perform.register(Spawn)
+def _spawn(effect: Spawn, step: Step) -> Steps[list[Job[Any]]]:
+    jobs = []
+    for number, flow in enumerate(effect.flows, 1):
+        job = Job(interpret(flow, step.run, f"{step.path}/{number}"), step.run.session.cancel)
+        jobs.append((yield from job.start()))
+    return jobs
+
+
 @perform.register(Delegate)
 def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
     try:
@@ -154,18 +168,22 @@ def _delegate(effect: Delegate[T], step: Step) -> Steps[T]:
             step.run.log.has_last_word = False
         if not effect.run.sandboxes.kept:
             effect.run.sandboxes.close_all()
+            if iterators := effect.run.sandboxes.iterators:
+                yield from iterators.closed()
 
 
 @perform.register(CallTool)
 def _call_tool(effect: CallTool, step: Step) -> Steps[CallOutcome]:
     run, session = step.run, step.run.session
-    if effect.name not in run.tools:
+    if (tool := run.tools.get(effect.name)) is None:
         return CallOutcome(error_type="ToolError", error_message=f"There is no tool {effect.name!r} any more.")
     tenant = "" if session.scope is None else f"{quote(session.scope, safe='')}:"  # Tenants may pick the same run id.
     key = f"{tenant}{session.run_id}/{step.path}"
     context = RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)
     with session.cancel.calling(context.cancel.set):
-        return (yield from run.tools[effect.name].invoke(effect, context, run.budget.hard_timeout()))
+        outcome = yield from tool.invoke(effect, context, run.budget.hard_timeout())
+    iterators = run.sandboxes.iterators
+    return iterators.adopt(outcome, effect.name, tool.timeout) if iterators else outcome
 
 
 @perform.register(ListTools)

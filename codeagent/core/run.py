@@ -64,6 +64,7 @@ class RunTool(Protocol):
 
     name: str
     side_effects: bool
+    timeout: float | None
 
     @property
     def spec(self) -> ToolSpec: ...
@@ -143,12 +144,23 @@ class RunLog:
             self.has_last_word = True
 
 
+class RunIterators(Protocol):
+    """What a run needs of `Iterators`."""
+
+    def adopt(self, outcome: CallOutcome, name: str, timeout: float | None) -> CallOutcome: ...
+
+    def close(self) -> None: ...
+
+    def closed(self) -> Steps[None]: ...
+
+
 @dataclass(slots=True)
 class Sandboxes:
     """The open sandboxes by handle. They are closed when the run ends, unless they are `kept` for another run."""
 
     open: dict[str, SteppedSandbox] = field(default_factory=dict)
     kept: bool = False
+    iterators: RunIterators | None = None  # Those that host functions gave to the code in these sandboxes.
 
     def add(self, path: str, sandbox: SteppedSandbox) -> str:
         """The handle is the path of the step that made the sandbox, marked if an earlier run left one there."""
@@ -163,6 +175,8 @@ class Sandboxes:
     def close_all(self) -> None:
         for handle in list(self.open):
             self.close(handle)
+        if self.iterators:
+            self.iterators.close()
 
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})

@@ -22,7 +22,7 @@ def open_sandbox(effect: OpenSandbox, step: Step) -> Steps[str]:
 
 
 def fork_sandbox(effect: ForkSandbox, step: Step) -> Steps[str | None]:
-    sandbox = _named(effect.sandbox, step)
+    sandbox = named_sandbox(effect.sandbox, step)
     try:
         return (yield from _registered(step, sandbox.fork, sandbox.fork_async))
     except SandboxError:
@@ -30,7 +30,7 @@ def fork_sandbox(effect: ForkSandbox, step: Step) -> Steps[str | None]:
 
 
 def fingerprint_sandbox(effect: FingerprintSandbox, step: Step) -> Steps[dict[str, str]]:
-    sandbox = _named(effect.sandbox, step)
+    sandbox = named_sandbox(effect.sandbox, step)
     try:
         with step.run.session.cancel.calling(sandbox.close):
             return (yield from Io(sandbox.fingerprint, sandbox.fingerprint_async))
@@ -40,24 +40,29 @@ def fingerprint_sandbox(effect: FingerprintSandbox, step: Step) -> Steps[dict[st
 
 def run_code(effect: RunCode | ContinueCode, step: Step) -> Steps[Execution | HostCall]:
     """Run until the code ends or calls the host."""
-    run, sandbox = step.run, _named(effect.sandbox, step)
+    sandbox = named_sandbox(effect.sandbox, step)
     if isinstance(effect, RunCode):
         sandbox.start(effect.code, variable=effect.variable, preview=effect.preview)
     else:
-        sandbox.answer(effect.outcome)
-    advance = partial(Io, sandbox.advance, sandbox.advance_async)
+        sandbox.answer(effect.outcome, effect.ticket)
+    return (yield from advance(effect.sandbox, step, quiet=effect.quiet))
+
+
+def advance(handle: str, step: Step, *, quiet: bool) -> Steps[Execution | HostCall]:
+    run, sandbox = step.run, named_sandbox(handle, step)
+    go_on = partial(Io, sandbox.advance, sandbox.advance_async)
     try:
         with run.session.cancel.calling(sandbox.close):
-            while isinstance(progress := (yield from advance(run.budget.hard_timeout())), Output):
-                if not effect.quiet:
+            while isinstance(progress := (yield from go_on(run.budget.hard_timeout())), Output):
+                if not quiet:
                     yield from run.announce(SandboxOutput(progress.text))
     except TimedOut:
-        run.sandboxes.close(effect.sandbox)
+        run.sandboxes.close(handle)
         raise run.budget.out_of_time() from None
     return progress
 
 
-def _named(handle: str, step: Step) -> SteppedSandbox:
+def named_sandbox(handle: str, step: Step) -> SteppedSandbox:
     if (sandbox := step.run.sandboxes.open.get(handle)) is None:
         raise SandboxLost(f"The sandbox {handle!r} is gone: it was closed, or the run has been resumed.")
     return sandbox

@@ -53,12 +53,12 @@ class OpenCalls:
         items = size = 0
         pause, last_news = 0.0, time.monotonic()
         while isinstance(progress, HostCall) and progress.name in (PULL, NO_CALL.name):
-            outcome, ticket = None, progress.ticket
+            outcome, ticket, seconds = None, progress.ticket, seconds_left()
             if progress.name == PULL:
                 if items >= ITEMS_PER_STEP or size >= _BYTES_PER_STEP:
                     break
                 items, pause = items + 1, 0.0
-                outcome = yield from self._pull(progress, seconds_left())
+                outcome = yield from self._pull(progress, seconds)
             if outcome is None:
                 yield from self._wait(pause)
                 if done := _first_done(self.jobs):

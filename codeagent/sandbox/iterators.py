@@ -28,6 +28,7 @@ from codeagent_guest.wire.types import Handle
 
 _END = CallOutcome()
 _SECONDS_TO_CLOSE = 5
+_NEVER_LAZY = frozenset({str, int, float, bool, list, dict, type(None)})
 
 _Work = tuple[Callable[[], None], futures.Future[None]]
 
@@ -249,12 +250,15 @@ class Iterators:
 
     def adopt(self, outcome: CallOutcome, name: str, timeout: float | None = None) -> CallOutcome:
         """The outcome with a handle in place of an iterator."""
-        if isinstance(value := outcome.value, Handle):  # From the journal, perhaps.
-            self._by_key.setdefault(value.key, HostIterator(name))
-        elif _is_lazy(value):
-            self._by_key[key := os.urandom(8).hex()] = HostIterator(name, value, timeout)
-            return CallOutcome(Handle(key))
-        return outcome
+        if type(value := outcome.value) in _NEVER_LAZY or not _is_lazy(value):
+            return outcome
+        self._by_key[key := os.urandom(8).hex()] = HostIterator(name, value, timeout)
+        return CallOutcome(Handle(key))
+
+    def expect(self, outcome: CallOutcome, name: str) -> None:
+        """A handle that comes from the journal needs a place for its recorded items."""
+        if isinstance(outcome.value, Handle):
+            self._by_key.setdefault(outcome.value.key, HostIterator(name))
 
     def shared(self) -> Iterators:
         """The same iterators, for a fork. Each is closed with the last sandbox that has it."""

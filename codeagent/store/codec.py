@@ -12,9 +12,9 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter
 
 from codeagent.core import errors
-from codeagent.core.effects import CallModel, CallTool, ContinueCode, Effect
+from codeagent.core.effects import AttendCode, CallModel, CallTool, ContinueCode, Effect
 from codeagent.core.errors import AgentError, ErrorCode
-from codeagent.core.execution import CallOutcome, Execution, HostCall
+from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.jsonable import json_digest
 from codeagent.core.messages import Message
 from codeagent.core.text import clip
@@ -90,8 +90,8 @@ class Codec:
                 call = self._convert(HostCall(name, args, kwargs), self.pack)
                 data = to_json(call, HostCall)
                 return {"name": name, "args": data["args"], "kwargs": data["kwargs"], "as_text": as_text}
-            case ContinueCode():
-                return {}  # Its outcome is that of an earlier step.
+            case ContinueCode() | AttendCode():
+                return {}  # It follows from earlier steps.
         return self._fields(effect)
 
     def result_to_json(self, effect_type: type, result: Any) -> Any:
@@ -161,6 +161,8 @@ class Codec:
         """Convert the fields that may hold any value."""
         if isinstance(holder, CallOutcome | Execution):
             return replace(holder, value=convert(holder.value))
+        if isinstance(holder, Attended):
+            return replace(holder, progress=Codec._convert(holder.progress, convert))
         if isinstance(holder, HostCall):
             kwargs = {name: convert(value) for name, value in holder.kwargs.items()}
             return replace(holder, args=tuple(map(convert, holder.args)), kwargs=kwargs)

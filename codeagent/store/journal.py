@@ -18,6 +18,7 @@ from codeagent.core.effects import (
     Delegate,
     Parallel,
     RunCode,
+    Spawn,
 )
 from codeagent.core.errors import (
     AgentError,
@@ -66,6 +67,7 @@ class Journal(ABC):
         self.codec = codec
         self._unvisited = {record.step: record for record in recorded}
         self._parallel: set[str] = set()
+        self._spawned: set[str] = set()
         self._shifts: Counter[str] = Counter()  # By a flow's path: how far its records are ahead of its steps.
         self._additions: Counter[str] = Counter()  # By a path: the optional steps that now come before it.
         self._denied: dict[str | None, StepRecord] = {}  # By tool, where the agent no longer asks. None is code.
@@ -82,6 +84,8 @@ class Journal(ABC):
             step = replace(step, path=asked.step)
         if isinstance(step.effect, Parallel):
             self._parallel.add(step.path)
+        if isinstance(step.effect, Spawn):
+            self._spawned.add(step.path)
         if is_flow:
             return (yield from perform(step))
         self.check()
@@ -171,18 +175,18 @@ class Journal(ABC):
         return is_same_tool
 
     def _went_to(self, path: str) -> bool:
-        return any(f"{each}/".startswith(f"{path}/") for each in self._unvisited)
+        return any(f"{each}/".startswith(f"{path}/") for each in list(self._unvisited))
 
     def _is_past(self, added: StepRecord) -> bool:
         """Whether the recorded run has already done what an added approval is for."""
         *flow, number = added.place[:-2]
         while (there := self._unvisited.get(_path(*flow, number))) and there.kind in _OPTIONAL:
             number += 1
-        has_gone_on = any(each.follows((*flow, number)) for each in self._unvisited.values())
+        has_gone_on = any(each.follows((*flow, number)) for each in list(self._unvisited.values()))
         return has_gone_on or bool(there and there.kind == "CallTool")
 
     def _still_due(self) -> Iterator[StepRecord]:
-        return (record for record in self._unvisited.values() if record.kind not in _OPTIONAL)
+        return (record for record in list(self._unvisited.values()) if record.kind not in _OPTIONAL)
 
     def _recall(self, step: Step, outcome: Json) -> Steps[Any]:
         if "error" in outcome:
@@ -308,7 +312,8 @@ class Recorder(Journal):
                 RunDiverged(self.run_id, denial.step, f"{clip(denial.asked, 300)} was denied, and would now run")
             )
         for other in self._still_due():
-            if record.follows(other.place) or (is_risky and other.follows(record.place)):
+            is_out_of_order = record.follows(other.place) or (is_risky and other.follows(record.place))
+            if is_out_of_order and self._spawners(record) == self._spawners(other):
                 difference = f"the run did {other.kind} {clip(other.asked, 300)}, and the agent now takes another way"
                 self._halt(RunDiverged(self.run_id, other.step, difference))
         if is_risky:
@@ -358,6 +363,10 @@ class Recorder(Journal):
         """Only this flow stops. Those beside it go on, so that all that needs a decision is found at once."""
         self._pending.append(record)
         raise self.paused()
+
+    def _spawners(self, record: StepRecord) -> set[str]:
+        """A spawned flow keeps no order with the steps outside it."""
+        return {_path(*record.place[:depth]) for depth in range(1, len(record.place))} & self._spawned
 
     def _branches(self, path: str) -> tuple[int, ...]:
         numbers = path.split("/")

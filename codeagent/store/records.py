@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -81,6 +81,13 @@ class StepRecord:
         if error := self.outcome.get("error"):
             return f"{error['code']}: {error['message']}"
         match self.kind, self.outcome["result"]:
+            case "AttendCode", {"progress": progress, "pulled": pulled}:
+                count = sum(len(each["items"]) for each in pulled)
+                then = replace(self, kind="RunCode", outcome={"result": progress})
+                lead = f"reads {count} items; " if count else ""
+                return lead + (then.answered if isinstance(progress, dict) else "waits")
+            case "RunCode" | "ContinueCode", {"name": "" | "<next>" as name}:
+                return "asks for an item" if name else "waits"
             case "CallModel", reply:
                 return _message(reply["message"])
             case "CallTool", {"error_type": str(kind), "error_message": message}:

@@ -24,11 +24,13 @@ _BAD_REPLY_CODES = (
 
 def to_try_again(steps: Sequence[StepRecord], error: Json | None) -> set[str]:
     """The steps whose records would only make a resumed run fail in the same way."""
-    again = {
-        step.step
-        for step in steps
-        if step.outcome and step.outcome.keys() == {"error"} and not any(other.follows(step.place) for other in steps)
-    }
+    again = set()
+    for step in steps:
+        if step.outcome and step.outcome.keys() == {"error"}:
+            later = {other.kind for other in steps if other.follows(step.place)}
+            # Code with threads goes on for a while after a call has failed, though that failure ends the run.
+            if not later or (step.outcome["error"] == error and "AttendCode" in later and "RunCode" not in later):
+                again.add(step.step)
     if error and (error["code"] in _BAD_REPLY_CODES or error["type"] == "CodeFailed"):
         last_call = max((step.place for step in steps if step.kind in ("CallTool", "AskApproval")), default=(0,))
         again |= {step.step for step in steps if step.follows(last_call)}

@@ -58,10 +58,10 @@ def answer_tool_calls(run: Run, calls: Sequence[ToolCall]) -> Flow[Message]:
     return Message("tool", tuple(map(_as_result, calls, outcomes)))
 
 
-def use_tool(run: Run, use: ToolUse) -> Flow[CallOutcome]:
-    """Approve, run and announce one call. A failure is an outcome, to be shown to whoever made the call."""
+def vetted_use(run: Run, use: ToolUse) -> Flow[Flow[CallOutcome]]:
+    """Approve one call, and give the flow that runs it. A failure is an outcome, for whoever made the call."""
     verdict = yield from _vet(run, use, None)
-    return (yield from _carry_out(run, use, verdict, as_text=False))
+    return _carry_out(run, use, verdict, as_text=False)
 
 
 def _vet(run: Run, use: ToolUse, refusal: str | None) -> Flow[RunTool | CallOutcome]:

@@ -32,7 +32,8 @@ class HostIterator:
         self._name = name
         self._key = key
         self._position = 0
-        self._call_host = call_host
+        # A fingerprint of this object would follow a bound method into the whole session.
+        self._pull: Callable[[int], Any] = lambda position: call_host(PULL, (key, position), {})
         self._lock = threading.Lock()
 
     def __iter__(self) -> HostIterator:
@@ -40,7 +41,7 @@ class HostIterator:
 
     def __next__(self) -> Any:
         with self._lock:
-            if (item := self._call_host(PULL, (self._key, self._position), {})) is None:
+            if (item := self._pull(self._position)) is None:
                 raise StopIteration
             value = read_value(item)
             self._position += 1

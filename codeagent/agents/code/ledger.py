@@ -50,7 +50,7 @@ class Ledger:
         overtaken_by = [name for name, at in self._furthest_by_name.items() if at > position and name != call.name]
         if not has_effects and (overtaken_by or self._world_changed or self._discarded[position].outcome.error_type):
             return None  # Its recorded result is stale or missing, and reading again is harmless.
-        if overtaken_by:
+        if overtaken_by := [name for name in overtaken_by if not self._were_in_threads(position, name, call)]:
             # To make it again could charge twice, and its recorded result could be stale.
             return _refusal(
                 f"This call of {call.name} was already made, before {overtaken_by[0]}. Keep that order; "
@@ -60,6 +60,12 @@ class Ledger:
         if has_effects:
             self._furthest_by_name[call.name] = max(position, self._furthest_by_name.get(call.name, 0))
         return self._discarded[position].outcome
+
+    def _were_in_threads(self, position: int, overtaker: str, call: HostCall) -> bool:
+        """Calls from threads had no order to keep."""
+        at = self._furthest_by_name[overtaker]
+        other = self._discarded[at].call if at < len(self._discarded) else call
+        return bool(self._discarded[position].call.ticket and other.ticket)
 
     def _new_call_with_effects(self, call: HostCall) -> CallOutcome | None:
         if not self._lenient and (position := self._first_unclaimed([call.name])) is not None:

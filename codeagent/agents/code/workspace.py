@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import re
 from collections.abc import Callable, Mapping
@@ -10,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from codeagent.agents.code.host_calls import CallServer, NewCalls, RanDifferently
 from codeagent.agents.code.language import language_of
 from codeagent.agents.code.ledger import CallRecord, Ledger, Recording
 from codeagent.agents.code.provenance import ShownNumbers
 from codeagent.core.effects import (
     CloseSandbox,
-    ContinueCode,
     Emit,
     FingerprintSandbox,
     Flow,
@@ -25,12 +24,11 @@ from codeagent.core.effects import (
 )
 from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxLost
 from codeagent.core.events import CodeEnded, CodeStarted
-from codeagent.core.execution import Artifact, CallOutcome, Execution, ExecutionError, HostCall, SandboxSource
-from codeagent.core.response import ToolUse
+from codeagent.core.execution import Artifact, Execution, ExecutionError, SandboxSource
 from codeagent.core.run import Run
 from codeagent.core.text import clip
-from codeagent.sandbox.symbols import host_functions, symbol_kind
-from codeagent.tools.calls import use_tool
+from codeagent.sandbox.symbols import host_functions
+from codeagent_guest.wire.types import Handle
 
 STATE_LOST = "StateLost"
 MOST_LOST_CODE = 1200
@@ -58,15 +56,10 @@ class Cell:
 
 @dataclass(frozen=True, slots=True)
 class _Trial:
-    """Code that is neither kept nor discarded yet. `made` are those of its calls that no record answered."""
+    """Code that is neither kept nor discarded yet."""
 
     cell: Cell
-    ledger: Ledger
-    made: list[CallRecord] = field(default_factory=list)
-
-
-class _RanDifferently(Exception):
-    """Code that was run again did something else. The message says what, as in "it failed"."""
+    calls: NewCalls
 
 
 class _CellsLost(Exception):
@@ -104,6 +97,7 @@ class Workspace:
         # A journal of format 1 has no snapshots and its reruns were not verified. Its steps must come out the same.
         self._follows_format_1 = journal_format == 1
         self._discarded: list[CallRecord] = []
+        self._failed_iterators: set[str] = set()
         self._trial: _Trial | None = None
         self._live: str | None = None
         self._is_current = False  # Whether the live sandbox holds exactly what the cells made.
@@ -115,7 +109,8 @@ class Workspace:
     @property
     def discarded_calls(self) -> list[CallRecord]:
         """The host calls of code that was thrown away. The same calls get the same results and are not repeated."""
-        return self._trial.ledger.after_failure(self._trial.made) if self._trial else self._discarded
+        calls = self._trial.calls.ledger.after_failure(self._trial.calls.made) if self._trial else self._discarded
+        return [record for record in calls if not self._has_failed(record.outcome.value)]
 
     @property
     def names(self) -> frozenset[str]:
@@ -131,34 +126,27 @@ class Workspace:
     ) -> Flow[Execution]:
         self._discarded, self._trial = self.discarded_calls, None
         cell = Cell(code, self.names | language_of(run).names_defined(code))
-        trial = _Trial(cell, Ledger(self._discarded, run.tools, lenient=self._follows_format_1))
-
-        def make(call: HostCall) -> Flow[CallOutcome]:
-            if (outcome := trial.ledger.claim(call)) is None:
-                # A copy, since the function may change its arguments and the record must still match.
-                use = ToolUse(f"host_{len(run.log.tool_uses) + 1}", call.name, *copy.deepcopy((call.args, call.kwargs)))
-                outcome = _copied((yield from use_tool(run, use)))
-                trial.made.append(CallRecord(call, outcome))
-            cell.calls.append(CallRecord(call, outcome))
-            return outcome
+        trial = _Trial(cell, NewCalls(Ledger(self._discarded, run.tools, lenient=self._follows_format_1), cell.calls))
 
         has_started = False
         while True:
             try:
-                sandbox = yield from self._ready()
+                sandbox = yield from self._ready(run)
                 if not has_started:
                     self._trial, has_started = trial, True
                     yield Emit(CodeStarted(code))
                 self._is_current = False
                 # The cell has calls already if its sandbox was lost halfway, as in a pause for approval.
                 start = RunCode(code, variable, preview, sandbox=sandbox)
-                execution = yield from _execute(start, Recording(cell.calls), make)
+                execution = yield from CallServer(
+                    run, start, Recording(cell.calls), self._failed_iterators, trial.calls
+                ).execute()
             except SandboxLost:
                 self._note_loss()
                 continue
             except _CellsLost as loss:
                 execution = _state_lost(f"Your code was not run. {loss}")
-            except _RanDifferently as difference:
+            except RanDifferently as difference:
                 execution = _state_lost(f"Your code was interrupted and had to run again, and {difference}.")
             break
         if has_started:
@@ -169,7 +157,7 @@ class Workspace:
     def keep(self) -> None:
         assert self._trial, "try_code comes before keep"
         self.cells.append(self._trial.cell)
-        self._discarded, self._trial, self._is_current = self._trial.ledger.unclaimed(), None, True
+        self._discarded, self._trial, self._is_current = self._trial.calls.ledger.unclaimed(), None, True
 
     def checkpoint(self) -> Flow[None]:
         """Prepare for coming back to this state. `try_code` does so too, but a crash may come before it."""
@@ -212,7 +200,7 @@ class Workspace:
             cell.stdout, cell.artifacts = "", ()
         self._discarded, self._marks, self._settled = [], set(), len(self.cells)
 
-    def _ready(self) -> Flow[str]:
+    def _ready(self, run: Run) -> Flow[str]:
         """A sandbox that holds what the cells made, and that can be given up."""
         while True:
             yield from self.checkpoint()
@@ -223,9 +211,9 @@ class Workspace:
                 yield CloseSandbox(self._to_close.pop())
             if self._is_current and self._live:
                 return self._live
-            yield from self._restore()
+            yield from self._restore(run)
 
-    def _restore(self) -> Flow[None]:
+    def _restore(self, run: Run) -> Flow[None]:
         held = max(self._snapshots, default=0)
         with suppress(SandboxLost):
             self._live = yield from ForkSandbox(self._snapshots[held]) if held else OpenSandbox(self.seed)
@@ -235,11 +223,11 @@ class Workspace:
         trusted = held  # How many cells are known to be as they were.
         try:
             for number, cell in enumerate(self.cells[held:], held + 1):
-                yield from self._rerun(cell, self._live)
+                yield from self._rerun(run, cell, self._live)
                 trusted = trusted if cell.fingerprint is None else number
             if trusted < len(self.cells):
-                raise _RanDifferently("its sandbox ended before its variables were noted")
-        except _RanDifferently as difference:
+                raise RanDifferently("its sandbox ended before its variables were noted")
+        except RanDifferently as difference:
             lost = clip("\n".join(cell.code for cell in self.cells[trusted:]), MOST_LOST_CODE)
             self.rewind(trusted)
             raise _CellsLost(
@@ -248,17 +236,22 @@ class Workspace:
             ) from None
         self._is_current = True
 
-    def _rerun(self, cell: Cell, sandbox: str) -> Flow[None]:
+    def _rerun(self, run: Run, cell: Cell, sandbox: str) -> Flow[None]:
         start = RunCode(cell.code, preview=True, quiet=True, sandbox=sandbox)
-        execution = yield from _execute(start, Recording(cell.calls, lenient=self._follows_format_1))
+        recording = Recording(cell.calls, lenient=self._follows_format_1)
+        execution = yield from CallServer(run, start, recording, self._failed_iterators).execute()
         if execution.error:
-            raise _RanDifferently("it failed")
+            raise RanDifferently("it failed")
         if _output_hash(execution) != cell.output_hash and not self._follows_format_1:
-            raise _RanDifferently("it printed something else")
+            raise RanDifferently("it printed something else")
         if cell.fingerprint is not None and cell.fingerprint is not _NOT_RECORDED:
             now = yield from FingerprintSandbox(sandbox)
             if changed := sorted({name for name, _ in now.items() ^ cell.fingerprint.items()}):
-                raise _RanDifferently(f"{clip(', '.join(changed), 300)} came out differently")
+                raise RanDifferently(f"{clip(', '.join(changed), 300)} came out differently")
+
+    def _has_failed(self, result: object) -> bool:
+        """A call whose iterator failed is made again, like any call that failed."""
+        return isinstance(result, Handle) and result.key in self._failed_iterators
 
     def _note_loss(self) -> None:
         """The live sandbox is gone. If that is because the run was resumed, its further steps are new ones."""
@@ -268,22 +261,6 @@ class Workspace:
         self._to_close += [self._snapshots.pop(count) for count in list(self._snapshots) if is_unwanted(count)]
 
 
-def _execute(
-    start: RunCode, recording: Recording, make: Callable[[HostCall], Flow[CallOutcome]] | None = None
-) -> Flow[Execution]:
-    """Run code that must first repeat all the recorded calls. `make` serves any after those."""
-    progress = yield from start
-    while isinstance(progress, HostCall):
-        if (outcome := recording.take(progress)) is None:
-            if recording.left or make is None:
-                raise _RanDifferently(f"it called {progress.name} in another way than before")
-            outcome = yield from make(progress)
-        progress = yield from ContinueCode(outcome, start.quiet, sandbox=start.sandbox)
-    if recording.left and not progress.error:
-        raise _RanDifferently("it left out a call that it had made before")
-    return progress
-
-
 def _state_lost(message: str) -> Execution:
     return Execution(error=ExecutionError(ErrorCode.SANDBOX_EXECUTION_FAILED, STATE_LOST, message))
 
@@ -291,11 +268,3 @@ def _state_lost(message: str) -> Execution:
 def _output_hash(execution: Execution) -> int:
     """Memory addresses are left out, since they differ between runs of the same code."""
     return hash(_ADDRESS.sub("", execution.stdout))
-
-
-def _copied(outcome: CallOutcome) -> CallOutcome:
-    """A function may return a list of its own and change it later."""
-    try:
-        return copy.deepcopy(outcome) if symbol_kind(outcome.value) == "data" else outcome
-    except Exception:  # What cannot be copied is not data, and the sandbox will refuse it.
-        return outcome
