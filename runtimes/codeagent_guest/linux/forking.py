@@ -173,7 +173,7 @@ def _open_file(number: int, archive: Archive) -> OpenFile | None:
     if stat.S_ISCHR(status.st_mode):  # The null device and the random one have no state.
         return None
     if not stat.S_ISREG(status.st_mode):
-        raise Unforkable("the code has a pipe, a socket, a folder or an event loop open")
+        raise Unforkable("the code, or a library such as polars, has a pipe, socket, folder or event loop open")
     flags, name = fcntl.fcntl(number, fcntl.F_GETFL) & _KEPT_FLAGS, archive.name_of(status)
     if name is None and not (os.path.exists(path) and os.path.samestat(status, os.stat(path))):
         raise Unforkable("the code has a deleted or unnamed file open")
