@@ -242,12 +242,15 @@ def test_unconfined_code_is_refused_an_ioctl_as_path_copy_expects():
 ON_THE_FIRST_LANDLOCK = """
 import errno, os, posix, sys
 from pathlib import Path
-from codeagent_guest.linux import confinement, kernel
+from codeagent_guest.linux import fallbacks, kernel
 call = kernel.call
 kernel.call = lambda *arguments: 1 if arguments == ("syscall", 444, None, 0, 1) else call(*arguments)
-walls = confinement.Confinement(2**30, 2**30)
-walls.prepare(os.getcwd())
-walls.complete([shared := sys.argv[1]])
+rules = kernel.LandlockRuleset()
+for path in filter(os.path.exists, [*sys.path, shared := sys.argv[1]]): rules.allow(path, kernel.READ)
+rules.allow(os.getcwd(), kernel.WRITE)
+kernel.forbid_new_privileges()
+rules.enforce()
+fallbacks.install()
 def failure(move, *paths):
     try: move(*paths)
     except OSError as error: return error.errno
