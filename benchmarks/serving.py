@@ -1,7 +1,9 @@
-"""`codeagent serve`: a typed POST beside pydantic-ai behind FastAPI, and many runs held open at once."""
+"""`codeagent serve`: a typed POST beside pydantic-ai behind FastAPI, many runs at once, and idle clients."""
 
 import asyncio
 import json
+import os
+import resource
 import socket
 import statistics
 import subprocess
@@ -9,8 +11,9 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import aiohttp
 import psutil
@@ -21,6 +24,7 @@ from benchmarks.model_server import USAGE, Connection, model_server, person
 from tests.support.serving import ag_ui_body, events_in, serve_command
 
 STREAMS, CODE_RUNS, TOKENS, ROUNDS = 500, 50, 100, 5
+NOT_READING, SILENT, TOKEN = 30, 260, "t" * 16
 
 PEER = """
 import socket, sys, uvicorn
@@ -49,13 +53,19 @@ chat = ChatAgent(get_model("compatible:chat", base_url=URL))
 df = pd.DataFrame({"group": [n % 50 for n in range(10_000)], "n": range(10_000)})
 code = CodeAgent(get_model("compatible:code", base_url=URL), output_type=int, symbols={"df": df})
 """
+SCRIPTED = """
+from codeagent import ChatAgent, Limits
+from codeagent.testing import ScriptedModel
+
+chat = ChatAgent(ScriptedModel(lambda request: "x" * int(request.messages[-1].text)), limits=Limits(tokens=10**9))
+"""
 
 
 @contextmanager
-def ours(program, name, *options):
+def ours(program, name, *options, **popen_options):
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "served.py")).write_text(program)
-        with serve_command(f"{file}:{name}", *options) as (url, process):
+        with serve_command(f"{file}:{name}", *options, **popen_options) as (url, process):
             threading.Thread(target=process.stderr.read, daemon=True).start()
             yield f"{url}/{name}", psutil.Process(process.pid)
 
@@ -165,12 +175,65 @@ def has_the_sum(number, events):
     return events[-1].get("result", {}).get("output") == sum(range(number, 10_000, 50))
 
 
+def connected(stack, url):
+    return stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
+
+
+async def unread_replies():
+    body = json.dumps({"input": "23000000"})
+    head = (
+        f"POST /chat/run HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: {len(body)}"
+    )
+    with ours(SCRIPTED, "chat") as (url, process), ExitStack() as stack:
+        await asyncio.sleep(1)
+        before, files, held = process.memory_info().rss, process.num_fds(), []
+        for _ in range(NOT_READING):
+            connected(stack, url).sendall(f"{head}\r\n\r\n{body}".encode())
+        for _ in range(750):
+            await asyncio.sleep(0.1)
+            held.append((process.memory_info().rss - before) / 1e6)
+        megabytes = f"{max(held):.0f} MB at most, {held[100]:.0f} MB after 10 s, {held[-1]:.0f} MB after 75 s"
+        report(
+            f"{NOT_READING} replies of 23 MB that nobody reads",
+            megabytes,
+            f"{process.num_fds() - files} still connected",
+        )
+
+
+async def silent_connections(session, files):
+    options = {
+        "env": os.environ | {"CODEAGENT_TOKENS": TOKEN},
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (files, files)),
+    }
+    with ours(SCRIPTED, "chat", **options) as (url, process), ExitStack() as stack:
+
+        async def call():
+            headers = {"authorization": f"Bearer {TOKEN}", "connection": "close"}
+            async with asyncio.timeout(5), session.post(f"{url}/run", json={"input": "1"}, headers=headers) as reply:
+                return reply.status
+
+        await call()
+        await asyncio.sleep(1)
+        before = process.num_fds()
+        for _ in range(SILENT):
+            connected(stack, url)
+        answered = (await asyncio.gather(*(call() for _ in range(20)), return_exceptions=True)).count(200)
+        await asyncio.sleep(15)
+        work = f"{SILENT} silent connections with no token, {files:,} open files allowed"
+        report(
+            work, f"{answered} of 20 real calls answered", f"{process.num_fds() - before} still connected after 15 s"
+        )
+
+
 async def main():
     psutil.Process().rlimit(psutil.RLIMIT_NOFILE, (psutil.Process().rlimit(psutil.RLIMIT_NOFILE)[1],) * 2)
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await typed_posts(session)
         await held_at_once(session, "chat", f"streams of {TOKENS} tokens", STREAMS, has_every_token)
         await held_at_once(session, "code", "CodeAgent runs with pandas", CODE_RUNS, has_the_sum)
+        await unread_replies()
+        for files in (256, 1024):
+            await silent_connections(session, files)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import AttendCode, CallModel, CallTool, ContinueCode, Delegate, RunCode
-from codeagent.core.errors import AgentError, needs_extra
+from codeagent.core.errors import AgentError, RunPaused, needs_extra
 from codeagent.core.execution import Attended, CallOutcome, Execution
 from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import Image, Message, Part, ToolCall, ToolResult
@@ -138,6 +138,9 @@ class OpenTelemetry:
         span = _Span(opened, trace.set_span_in_context(opened, parent), attributes, self.content)
         try:
             yield span
+        except RunPaused:
+            span.set({"codeagent.paused": True})
+            raise
         except BaseException as error:
             span.fail(error.code if isinstance(error, AgentError) else type(error).__name__, str(error))
             raise

@@ -130,26 +130,51 @@ def serve(
     origins: Annotated[
         list[str] | None, Option("--allow-origin", metavar="URL", help="A site whose pages may call this server.")
     ] = None,
+    show: Annotated[
+        list[str] | None,
+        Option(metavar="WHAT", help="What callers see beyond the answer: tools, code, reasoning or drafts."),
+    ] = None,
+    callers_approve: Annotated[
+        bool, Option("--callers-approve", help="Let callers approve their own runs' tools and code.")
+    ] = False,
+    store: Annotated[
+        str | None, Option(metavar="URL", help="Where agent files keep threads and runs: a path or postgresql://.")
+    ] = None,
     max_runs: Annotated[int | None, Option(min=1, metavar="N", help="Runs at a time, for each agent.")] = None,
     max_body_bytes: Annotated[int | None, Option(min=1, metavar="N", help="The size of a request.")] = None,
 ) -> None:
     """Serve agents as typed endpoints, AG-UI streams and WebSockets."""
     with needs_extra("serve", "codeagent serve"):
-        from codeagent.serve.app import TOKENS_VARIABLE, Access, agents_app, listen, run
+        from codeagent.serve.app import STAFF_TOKENS_VARIABLE, TOKENS_VARIABLE, Access, agents_app, listen, run
 
-    access = Access(os.environ.get(TOKENS_VARIABLE, "").replace(",", " ").split(), hosts or (), origins or ())
+    tokens, staff = (
+        os.environ.get(name, "").replace(",", " ").split() for name in (TOKENS_VARIABLE, STAFF_TOKENS_VARIABLE)
+    )
+    access = Access(tokens, hosts or (), origins or (), staff)
     with listen(host, port, access) as listener:
-        agents = _agents_by_name(files, overrides)
-        app = agents_app(agents, access, max_runs=max_runs, max_body_bytes=max_body_bytes)
+        agents = _agents_by_name(files, overrides, store)
+        shown = ",".join(show or ()).replace(",", " ").split()
+        app = agents_app(
+            agents,
+            access,
+            show=shown,
+            callers_approve=callers_approve,
+            max_runs=max_runs,
+            max_body_bytes=max_body_bytes,
+        )
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        paths = "".join(f"\n  POST {path}" for path in app.openapi()["paths"])
+        paths = "".join(
+            f"\n  {verb.upper()} {path}" for path, verbs in app.openapi()["paths"].items() for verb in verbs
+        )
         stderr.print(f"Serving on {url}{paths}\nOpenAPI: {url}{app.docs_url or app.openapi_url}")
         logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.getLogger("codeagent.serve").setLevel(logging.INFO)  # The decisions of staff.
         run(app, listener, max_body_bytes)
 
 
-def _agents_by_name(files: list[str], overrides: o.AgentFileOptions) -> dict[str, Any]:
+def _agents_by_name(files: list[str], overrides: o.AgentFileOptions, store: str | None) -> dict[str, Any]:
     """An agent is served under the name of its file or variable. An agent file gets the `--var`s that it lists."""
+    from codeagent.agents.options import as_store
     from codeagent.config.building import Builder
 
     variables = overrides.by_name()
@@ -157,20 +182,21 @@ def _agents_by_name(files: list[str], overrides: o.AgentFileOptions) -> dict[str
     builders = {
         file: Builder(Path(file), project, base_url) for file in files if ":" not in file or Path(file).exists()
     }
-    if not builders and (model or base_url or project):
+    if not builders and (model or base_url or project or store):
         raise ConfigurationError(
-            "--model, --base-url and --project are for agent files. An agent in Python has its own model."
+            "--model, --base-url, --project and --store are for agent files. An agent in Python has its own settings."
         )
     if unknown := variables.keys() - {name for each in builders.values() for name in each.file.variables.names}:
         raise ConfigurationError(f"A value was given for {min(unknown)}, which is no variable of these agent files.")
     agents: dict[str, Any] = {}
+    shared = as_store(store)
     for file in files:
         name = re.sub(r"[^A-Za-z0-9_-]+", "-", Path(file).stem if file in builders else file.rpartition(":")[2])
         if name in agents:
             raise ConfigurationError(f"Two agents would be served at /{name}. Rename {file}.")
         if builder := builders.get(file):
             own = {key: value for key, value in variables.items() if key in builder.file.variables.names}
-            agents[name] = builder.build(own, model, {})
+            agents[name] = builder.build(own, model, {"store": shared})
         else:
             agents[name] = load_object(file)
         if its_model := getattr(agents[name], "model", None):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import socket
-import sys
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
@@ -22,13 +20,15 @@ from starlette.websockets import WebSocketClose
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.core.errors import ConfigurationError
+from codeagent.serve.connections import Connection, allow_many_connections, open_files_allowed
 from codeagent.serve.router import MOST_BYTES_WITH_IMAGES, agent_router
 from codeagent.serve.runs import Failure
 from codeagent.serve.websocket import TOKEN_PROTOCOL, is_allowed_origin
 
 TOKENS_VARIABLE = "CODEAGENT_TOKENS"
+STAFF_TOKENS_VARIABLE = "CODEAGENT_STAFF_TOKENS"
 SHORTEST_TOKEN = 16
-WANTED_DESCRIPTORS = 16_384
+BACKLOG = 2048
 SHUTDOWN_SECONDS = 10
 
 _MAKE_A_TOKEN = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
@@ -36,16 +36,26 @@ _MAKE_A_TOKEN = 'Make one with: python -c "import secrets; print(secrets.token_u
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Access:
-    """Who may call. Each token is one caller. `hosts` are names of this server, and `origins` are other sites."""
+    """Who may call. Each token is one caller, or one of the staff.
+
+    `hosts` are names of this server, and `origins` are other sites.
+    """
 
     tokens: Collection[str] = ()
     hosts: Collection[str] = ()
     origins: Collection[str] = ()
+    staff_tokens: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        if any(len(token) < SHORTEST_TOKEN for token in self.tokens):
+        for variable, tokens in ((TOKENS_VARIABLE, self.tokens), (STAFF_TOKENS_VARIABLE, self.staff_tokens)):
+            if any(len(token) < SHORTEST_TOKEN for token in tokens):
+                raise ConfigurationError(
+                    f"A token in {variable} has under {SHORTEST_TOKEN} characters. {_MAKE_A_TOKEN}"
+                )
+        if set(self.tokens) & set(self.staff_tokens):
             raise ConfigurationError(
-                f"A token in {TOKENS_VARIABLE} has under {SHORTEST_TOKEN} characters. {_MAKE_A_TOKEN}"
+                f"A token is in both {TOKENS_VARIABLE} and {STAFF_TOKENS_VARIABLE}, so a caller could approve their "
+                f"own requests. {_MAKE_A_TOKEN}"
             )
         for origin in self.origins:
             scheme, _, place = origin.partition("://")
@@ -53,21 +63,28 @@ class Access:
                 raise ConfigurationError(f"{origin!r} is not an origin. Write it as in http://localhost:3000.")
 
 
-def agents_app(agents: Mapping[str, BaseAgent[Any, Any] | ProxyAgent[Any]], access: Access, **caps: Any) -> FastAPI:
-    """Each agent under its name. `caps` go to `agent_router`."""
+def agents_app(agents: Mapping[str, BaseAgent[Any, Any] | ProxyAgent[Any]], access: Access, **options: Any) -> FastAPI:
+    """Each agent under its name. `options` go to `agent_router`."""
     app = FastAPI(title="codeagent", docs_url=None if access.tokens else "/docs", redoc_url=None)
+    stored = {name: agent.name for name, agent in agents.items() if _has_store(agent)}
+    if access.staff_tokens and not stored:
+        raise ConfigurationError(f"{STAFF_TOKENS_VARIABLE} is set, but no agent has a store. Give --store or store=.")
+    if (access.staff_tokens or options.get("callers_approve")) and len(set(stored.values())) < len(stored):
+        raise ConfigurationError("Two agents have the same name, by which a store tells runs apart. Rename one.")
     for name, agent in agents.items():
         # Without tokens only this machine can call, and all its callers share a stateful proxy's one state.
         identity = _caller if access.tokens or (isinstance(agent, ProxyAgent) and agent.stateful) else None
-        router = agent_router(agent, identity=identity, origins=access.origins, **caps)
+        staff = _staff if access.staff_tokens and name in stored else None
+        router = agent_router(agent, identity=identity, staff=staff, origins=access.origins, **options)
         app.include_router(router, prefix=f"/{name}", tags=[name])
-    if access.tokens:
+    if access.tokens or access.staff_tokens:
         document = app.openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"token": []}]
+        document["security"] = [{"token": []}, *([] if access.tokens else [{}])]
     app.add_middleware(_AccessCheck, access)
     if access.origins:
-        app.add_middleware(CORSMiddleware, list(access.origins), allow_methods=["GET", "POST"], allow_headers=["*"])
+        methods = ["GET", "POST", "DELETE"]
+        app.add_middleware(CORSMiddleware, list(access.origins), allow_methods=methods, allow_headers=["*"])
     return app
 
 
@@ -84,9 +101,12 @@ def listen(host: str, port: int, access: Access) -> socket.socket:
 
 
 def run(app: FastAPI, listener: socket.socket, max_body_bytes: int | None = None) -> None:
-    _allow_many_connections()
+    allow_many_connections()
     config = uvicorn.Config(
         app,
+        http=Connection,
+        # asyncio accepts this many at a time, before any can be dropped. `_Server` sets the real backlog.
+        backlog=max(open_files_allowed() // 32, 1),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -95,7 +115,14 @@ def run(app: FastAPI, listener: socket.socket, max_body_bytes: int | None = None
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
-    uvicorn.Server(config).run([listener])
+    _Server(config).run([listener])
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(BACKLOG)
 
 
 class _AccessCheck:
@@ -104,6 +131,7 @@ class _AccessCheck:
         self._hosts = {"localhost", *(host.lower() for host in access.hosts)}
         self._origins = access.origins
         self._hashes = set(map(_sha256, access.tokens))  # Comparing hashes leaks no token through timing.
+        self._staff_hashes = set(map(_sha256, access.staff_tokens))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -111,7 +139,7 @@ class _AccessCheck:
             connection = HTTPConnection(scope)
             try:
                 self._check_site(connection)
-                connection.state.caller = self._caller_of(connection)
+                connection.state.caller, connection.state.staff = self._ids_of(connection)
             except Failure as failure:
                 app = failure.response() if scope["type"] == "http" else WebSocketClose()
         await app(scope, receive, send)
@@ -127,17 +155,31 @@ class _AccessCheck:
         if not is_allowed_origin(connection.headers, self._origins):
             raise Failure(403, "FORBIDDEN_ORIGIN", "This site may not call the server. Start it with --allow-origin.")
 
-    def _caller_of(self, connection: HTTPConnection) -> str:
-        if not self._hashes:
-            return "local"
+    def _ids_of(self, connection: HTTPConnection) -> tuple[str | None, str | None]:
+        """The id as a caller, and as one of the staff."""
+        local = None if self._hashes else "local"
         match connection.headers.get("authorization", "").split() or connection.scope.get("subprotocols"):
-            case [scheme, token] if scheme.lower() == TOKEN_PROTOCOL and (hashed := _sha256(token)) in self._hashes:
-                return f"token-{hashed[:16]}"
-        raise Failure(401, "UNAUTHORIZED", "Send a valid token, as Authorization: Bearer TOKEN.")
+            case [scheme, token] if scheme.lower() == TOKEN_PROTOCOL:
+                if (hashed := _sha256(token)) in self._hashes:
+                    return f"token-{hashed[:16]}", None
+                if hashed in self._staff_hashes:
+                    return local, f"staff-{hashed[:16]}"
+        if not local:
+            raise Failure(401, "UNAUTHORIZED", "Send a valid token, as Authorization: Bearer TOKEN.")
+        return local, None
 
 
-async def _caller(connection: HTTPConnection) -> str:
-    return str(connection.state.caller)
+async def _caller(connection: HTTPConnection) -> Any:
+    return connection.state.caller
+
+
+async def _staff(connection: HTTPConnection) -> Any:
+    return connection.state.staff
+
+
+def _has_store(agent: object) -> bool:
+    parts = agent.method_agents().values() if isinstance(agent, ProxyAgent) else [agent]
+    return any(getattr(each, "store", None) for each in parts)
 
 
 def _sha256(token: str) -> str:
@@ -149,15 +191,3 @@ def _address(host: str) -> IPv4Address | IPv6Address | None:
         return ip_address(host)
     except ValueError:
         return None
-
-
-def _allow_many_connections() -> None:
-    """Raise the limit on open files, often 1,024 or less. Each run has a socket to its client and one to its model."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(WANTED_DESCRIPTORS, hard)
-        if 0 <= soft < wanted:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

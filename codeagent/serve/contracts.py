@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Tag, TypeAdapter, WithJsonSchema, create_model
@@ -18,15 +18,16 @@ from codeagent.agents.code.attempts import CodeStatus
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText, ImageInputAgent
-from codeagent.agents.parsed import BaseParsedAgent
+from codeagent.agents.parsed import BaseParsedAgent, ParsedResponse
 from codeagent.agents.proxy.method import Arguments, Method
 from codeagent.agents.proxy.method_agents import MethodAgent
 from codeagent.core.errors import ConfigurationError
+from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
-from codeagent.serve.runs import ANONYMOUS, Call, Failure, as_failure
+from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, as_failure, off_the_loop
 from codeagent.typed.output import OutputType
 from codeagent.typed.python_schema import ModelSchema
 
@@ -53,6 +54,18 @@ class TextRequest(ClientMessage):
         return self.input if isinstance(self.input, str) else [turn.model_dump() for turn in self.input]
 
 
+class UserTurn(Turn):
+    role: Literal["user"]
+
+
+class ThreadTextRequest(TextRequest):
+    """The stored thread is the only source of the assistant's turns."""
+
+    input: (
+        Annotated[str, Field(min_length=1), Tag("text")] | Annotated[list[UserTurn], Field(min_length=1), Tag("turns")]
+    )  # type: ignore[assignment]
+
+
 class ImageRequest(ClientMessage):
     input: str = ""
     images: list[bytes] = Field([], description="Image files, in base64.")
@@ -76,18 +89,27 @@ class Picture(BaseModel):
 class AgentContract:
     """`request` and `reply` are the bodies of an agent's POST. `is_heavy` runs hold a sandbox or decoded images."""
 
-    def __init__(self, agent: BaseAgent[Any, Any]) -> None:
+    def __init__(self, agent: BaseAgent[Any, Any], policy: Policy) -> None:
         self.agent = agent
+        self.policy = policy
         self.takes_images = isinstance(agent, ImageInputAgent)
         self.is_heavy = isinstance(agent, CodeAgent | ImageInputAgent | ImageGenerationAgent)
+        self.only_writes_code = isinstance(agent, CodeAgent) and not agent.settings.auto_evaluate
+        # Elsewhere a reply may turn out to be a draft, to lead up to a tool call, or to be changed by an interceptor.
+        self.text_is_answer = type(agent) is ChatAgent and not (agent.tools or agent.toolsets or agent.interceptors)
         annotation, self._dump = _output_of(agent)
-        self.request: type[TextRequest | ImageRequest] = ImageRequest if self.takes_images else TextRequest
-        fields: dict[str, Any] = {"output": annotation, "run_id": str, "usage": Usage}
+        text_request = ThreadTextRequest if agent.store else TextRequest
+        self.request: type[TextRequest | ImageRequest] = ImageRequest if self.takes_images else text_request
+        fields: dict[str, Any] = {"status": Literal["succeeded"], "output": annotation, "run_id": str, "usage": Usage}
         if isinstance(agent, CodeAgent):
-            fields |= {"code": str, "stdout": str, "artifacts": list[File]}
+            fields["artifacts"] = list[File]
+            if "code" in policy.show:
+                fields |= {"code": str, "stdout": str}
+            elif self.only_writes_code:
+                fields["code"] = str
         if agent.store:
             self.request = create_model("ThreadRequest", __base__=self.request, thread=(ThreadName | None, None))
-            fields["thread"] = str
+            fields["thread"] = (str | None, None)
         self.reply = create_model(f"{agent.name}Reply", **fields)
 
     async def call_for(self, request: TextRequest | ImageRequest, scope: str) -> Call:
@@ -97,44 +119,75 @@ class AgentContract:
         # Only the server names an anonymous thread, and at random, so knowing the name proves who owns it.
         if store and thread and scope == ANONYMOUS:
             with as_failure():
-                found = await asyncio.to_thread(store.thread_rows.find, thread, ANONYMOUS)
+                found = await off_the_loop(partial(store.thread_rows.find, thread, ANONYMOUS))
             if found is None:
                 advice = "Leave `thread` out to start one, and send back the name in the reply."
                 raise Failure(404, "THREAD_NOT_FOUND", f"There is no such thread. {advice}")
         return self.call(request.agent_input(), scope, thread or (new_id() if store else None))
 
-    def call(self, input: Any, scope: str, thread: str | None) -> Call:
-        return Call(self.agent, input, self._reply_to, scope, thread, self.is_heavy)
+    def call(self, input: Any, scope: str | None, thread: str | None) -> Call:
+        return Call(self.agent, input, self._reply_to, self.policy, scope, thread, self.is_heavy)
 
     def _reply_to(self, response: Response[Any], thread: str | None) -> dict[str, Any]:
         result = response.unwrap()
-        reply = {"run_id": response.run_id, "usage": jsonable(response.usage)} | ({"thread": thread} if thread else {})
+        reply = {"status": "succeeded", "output": None, "run_id": response.run_id, "usage": jsonable(response.usage)}
+        if thread:
+            reply["thread"] = thread
         if not isinstance(result, CodeResult):
-            return {"output": self._dump(self.agent.plain_value(result)), **reply}
-        output = self._dump(result.answer) if result.status is CodeStatus.SUCCESS else None
-        return {
-            "output": output,
-            **reply,
-            "code": result.code,
-            "stdout": result.stdout,
-            "artifacts": jsonable(result.artifacts),
-        }
+            return reply | {"output": self._dump(self.agent.plain_value(result))}
+        shows_code = "code" in self.policy.show
+        reply["artifacts"] = jsonable(result.artifacts)
+        if result.status is CodeStatus.SUCCESS:
+            # An agent of another class may pass on the result of a private one.
+            shows_print = shows_code or (isinstance(self.agent, CodeAgent) and not self.agent.private)
+            reply["output"] = self._dump(result.answer if shows_print else _computed(result))
+        else:
+            reply["code"] = result.written  # Code that is only written is the answer. This leaves its prefix out.
+        return reply | ({"code": result.code, "stdout": result.stdout} if shows_code else {})
 
 
 class MethodContract:
     """A method takes its arguments by name, and gives its bare result."""
 
-    def __init__(self, method: Method, agents_for: Callable[[str], Mapping[str, MethodAgent]]) -> None:
+    def __init__(
+        self, method: Method, agents_for: Callable[[str | None], Mapping[str, MethodAgent]], policy: Policy
+    ) -> None:
         self._method = method
         self._agents_for = agents_for
+        self._policy = policy
+        self.agent = agents_for(None)[method.name]
         self.request = method.parameters.as_model(f"{method.name}_arguments", ClientMessage)
         self.reply, self._dump = _typed(method.output)
 
     async def call_for(self, request: ClientMessage, scope: str) -> Call:
         # `Arguments` are not validated again, so the user's validators run once.
-        arguments = Arguments.of(self._method.parameters.arguments_in(request))
+        return self.call(Arguments.of(self._method.parameters.arguments_in(request)), scope, None)
+
+    def call(self, input: Any, scope: str | None, thread: str | None) -> Call:
         agent = self._agents_for(scope)[self._method.name]
-        return Call(agent, arguments, lambda response, _: self._dump(response.unwrap()), scope)
+        return Call(agent, input, lambda response, _: self._dump(response.unwrap()), self._policy, scope, thread)
+
+
+Contract = AgentContract | MethodContract
+
+
+def _computed(result: CodeResult[Any]) -> Any:
+    """The answer, unless it is only what the code printed, or the text of an object that stayed in the sandbox."""
+    return None if isinstance(result.value, Opaque | None) else result.answer
+
+
+def _answers_only(value: Any) -> Any:
+    """As JSON data. The results of sub-agents within it lose their drafts, code, output and transcripts."""
+
+    def answer_in(part: Any) -> Any:
+        match part:
+            case ParsedResponse(obj=answer) | Response(content=answer):
+                return _answers_only(answer)
+            case CodeResult(status=status):
+                return _answers_only(_computed(part)) if status is CodeStatus.SUCCESS else part.written
+        return NotImplemented
+
+    return jsonable(value, answer_in)
 
 
 def _output_of(agent: BaseAgent[Any, Any]) -> tuple[Any, Callable[[Any], Any]]:
@@ -145,7 +198,7 @@ def _output_of(agent: BaseAgent[Any, Any]) -> tuple[Any, Callable[[Any], Any]]:
         return _typed(agent.output)
     if isinstance(agent, ImageGenerationAgent | ImageProcessingAgent):
         return Picture, jsonable
-    return str if isinstance(agent, ChatAgent) else Any, jsonable
+    return str if isinstance(agent, ChatAgent) else Any, _answers_only
 
 
 def _typed(output: OutputType[Any]) -> tuple[Any, Callable[[Any], Any]]:

@@ -1,37 +1,32 @@
 """An agent's endpoints, for a FastAPI app. Annotations are not postponed here: FastAPI reads those of closures."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import cache, partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from ag_ui.core import RunAgentInput
 from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Depends, Request, Response, WebSocket
-from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.core.errors import ConfigurationError
-from codeagent.serve.ag_ui import RunEvents, ag_ui_call
-from codeagent.serve.contracts import AgentContract, MethodContract, request_schema
-from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, ErrorBody, Failure, Slots
+from codeagent.serve.ag_ui import ag_ui_run
+from codeagent.serve.contracts import AgentContract, Contract, MethodContract
+from codeagent.serve.events import RunEvents
+from codeagent.serve.http import FAILURES, UNFINISHED, Route, body_schema, read_body, response_of, while_connected
+from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Detail, Failure, Policy, Slots
+from codeagent.serve.stored import StoredRuns
+from codeagent.serve.stored_routes import StoredRoutes
 from codeagent.serve.websocket import WebSocketEndpoint
-
-M = TypeVar("M", bound=BaseModel)
-T = TypeVar("T")
 
 MOST_RUNS, MOST_HEAVY_RUNS = 512, 64
 MOST_BYTES, MOST_BYTES_WITH_IMAGES = 2_000_000, 20_000_000
-KEEP_ALIVE_SECONDS = 15
 
-_FAILURES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": ErrorBody, "description": "The request was refused, or has no answer."},
-    "5XX": {"model": ErrorBody, "description": "The run failed."},
-}
 _EVENTS = {"description": "AG-UI events.", "content": {"text/event-stream": {}}}
 _ENCODER = EventEncoder()
 _STREAM_HEADERS = [
@@ -45,6 +40,9 @@ def agent_router(
     agent: BaseAgent[Any, Any] | ProxyAgent[Any],
     *,
     identity: Callable[..., Any] | None = None,
+    staff: Callable[..., Any] | None = None,
+    callers_approve: bool = False,
+    show: Collection[Detail] = (),
     max_runs: int | None = None,
     max_body_bytes: int | None = None,
     origins: Collection[str] = (),
@@ -52,35 +50,49 @@ def agent_router(
     """POST /run, POST /ag-ui and a WebSocket at /ws; or, for a ProxyAgent, a POST for each method.
 
     `identity` is a FastAPI dependency that gives the caller's id, which becomes the `scope` of the caller's runs.
+    `staff` is another, which gives the id of someone who may list, approve, deny and resume all callers' runs.
+    With `callers_approve`, callers decide on their own runs' approvals. `show` is what they see beyond the answer.
     `origins` are the other sites whose pages may open the WebSocket, such as "https://app.example.com".
     """
     if not isinstance(agent, BaseAgent | ProxyAgent):
         raise ConfigurationError(f"Only an agent or a ProxyAgent can be served, not a {type(agent).__name__}.")
-    contract = AgentContract(agent) if isinstance(agent, BaseAgent) else None
+    if staff is not None and staff is identity:
+        raise ConfigurationError("staff= is the same dependency as identity=, which would make every caller staff.")
+    policy = Policy({show} if isinstance(show, str) else set(show), callers_approve, has_staff=staff is not None)
+    contract = AgentContract(agent, policy) if isinstance(agent, BaseAgent) else None
     is_heavy, takes_images = (contract.is_heavy, contract.takes_images) if contract else (False, False)
     most_runs = _cap("max_runs", max_runs, MOST_HEAVY_RUNS if is_heavy else MOST_RUNS)
     most_bytes = _cap("max_body_bytes", max_body_bytes, MOST_BYTES_WITH_IMAGES if takes_images else MOST_BYTES)
-    routes = _Routes(Admission(Slots(most_runs, "runs"), most_bytes, has_identity=identity is not None), identity)
-    if contract:
-        routes.add_agent(contract, max(most_runs, MOST_RUNS), {origins} if isinstance(origins, str) else set(origins))
+    admission = Admission(Slots(most_runs, "runs"), most_bytes, has_identity=identity is not None)
+    routes = _Routes(admission, identity or _no_identity)
+    contracts: list[Contract] = [contract] if contract else []
     if isinstance(agent, ProxyAgent):
-        routes.add_proxy(agent)
+        contracts += routes.add_proxy(agent, policy)
+    store = contracts[0].agent.store if contracts else None
+    stored = StoredRuns(store, contracts, policy) if store else None
+    if contract:
+        others = {origins} if isinstance(origins, str) else set(origins)
+        routes.add_agent(contract, stored, max(most_runs, MOST_RUNS), others)
+    if stored:
+        StoredRoutes(routes.router, admission, stored).add(identity or _no_identity, staff)
+    elif staff:
+        raise ConfigurationError(f'staff= needs a store, in which runs wait. Give {agent.name} store="codeagent.db".')
     return routes.router
 
 
 class _Routes:
-    """The endpoints read their own bodies, since FastAPI would read one before the caller and the slot are checked."""
-
-    def __init__(self, admission: Admission, identity: Callable[..., Any] | None) -> None:
-        self.router = APIRouter()
+    def __init__(self, admission: Admission, identity: Callable[..., Any]) -> None:
+        self.router = APIRouter(route_class=Route)
         self._admission = admission
-        self._identity = Depends(identity or _no_identity)
+        self._identity = Depends(identity)
 
-    def add_agent(self, contract: AgentContract, max_sockets: int, origins: Collection[str]) -> None:
+    def add_agent(
+        self, contract: AgentContract, stored: StoredRuns | None, max_sockets: int, origins: Collection[str]
+    ) -> None:
         sockets = WebSocketEndpoint(self._admission, contract, max_sockets, origins)
 
         async def ag_ui(request: Request, caller: Annotated[Any, self._identity]) -> Response:
-            return _DeferredResponse(partial(self._stream, contract, request, caller))
+            return _DeferredResponse(partial(self._stream, contract, stored, request, caller))
 
         async def ws(socket: WebSocket, caller: Annotated[Any, self._identity]) -> None:
             await sockets.serve(socket, caller)
@@ -91,50 +103,53 @@ class _Routes:
             description="Run the agent, as a stream of AG-UI events.",
             status_code=200,
             response_class=Response,
-            responses={200: _EVENTS, **_FAILURES},
-            openapi_extra=_body(RunAgentInput),
+            responses={200: _EVENTS, **FAILURES},
+            openapi_extra=body_schema(RunAgentInput),
         )(ag_ui)
         self.router.websocket("/ws")(ws)
 
-    def add_proxy(self, proxy: ProxyAgent[Any]) -> None:
+    def add_proxy(self, proxy: ProxyAgent[Any], policy: Policy) -> list[MethodContract]:
         if proxy.stateful and not self._admission.has_identity:
             raise ConfigurationError(
                 f"{proxy.name} is stateful, so each caller would see the calls of all others. Give identity= to keep "
                 'them apart, or identity=lambda: "everyone" to share one state.'
             )
         agents_of = cache(lambda owner: proxy.method_agents())
+        contracts = []
         for method in proxy.interface.methods.values():
             try:
-                contract = MethodContract(method, lambda scope: agents_of(scope if proxy.stateful else None))
+                contract = MethodContract(method, lambda scope: agents_of(scope if proxy.stateful else None), policy)
                 self._add_post(method.name, method.doc, contract)
             except ConfigurationError as error:
                 raise ConfigurationError(f"{proxy.name}.{method.name} cannot be served: {error}.") from None
+            contracts.append(contract)
+        return contracts
 
-    def _add_post(self, name: str, doc: str, contract: AgentContract | MethodContract) -> None:
+    def _add_post(self, name: str, doc: str, contract: Contract) -> None:
         async def post(request: Request, caller: Annotated[Any, self._identity]) -> Response:
-            try:
-                scope = self._admission.scope(caller)
-                with self._admission.runs.taken():
-                    body: Any = await self._read(contract.request, request)
-                    call = await contract.call_for(body, scope)
-                    reply = await _while_connected(request.receive, call.reply())
-                return Response(reply.json, media_type="application/json")
-            except Failure as failure:
-                return failure.response()
-            except ClientDisconnect:
-                return Response(status_code=499)  # Only the access log sees it.
+            scope = self._admission.scope(caller)
+            with self._admission.runs.taken():
+                body: Any = await read_body(self._admission, contract.request, request)
+                call = await contract.call_for(body, scope)
+                return response_of(await while_connected(request.receive, call.reply()))
 
         self.router.post(
             f"/{name}",
             name=name,
             description=doc,
             response_model=contract.reply,
-            responses=_FAILURES,
-            openapi_extra=_body(contract.request),
+            responses=(UNFINISHED if contract.agent.store else {}) | FAILURES,
+            openapi_extra=body_schema(contract.request),
         )(post)
 
     async def _stream(
-        self, contract: AgentContract, request: Request, caller: Any, receive: Receive, send: Send
+        self,
+        contract: AgentContract,
+        stored: StoredRuns | None,
+        request: Request,
+        caller: Any,
+        receive: Receive,
+        send: Send,
     ) -> None:
         async def write(text: str, *, more: bool = True) -> None:
             async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
@@ -142,28 +157,13 @@ class _Routes:
 
         scope = self._admission.scope(caller)
         with self._admission.runs.taken():
-            body = await self._read(RunAgentInput, request)
-            call = ag_ui_call(contract, body, scope)
+            body = await read_body(self._admission, RunAgentInput, request)
+            run = await ag_ui_run(contract, stored, body, scope)
             await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-            events = RunEvents(body.thread_id, body.run_id, body.messages)
-            sending = events.send_run(call, lambda event: write(_ENCODER.encode(event)))
-            last = await _while_connected(receive, sending, keep_alive=lambda: write(": waiting\n\n"))
+            events = RunEvents(contract, body.thread_id, body.run_id, body.messages)
+            sending = events.send_run(run, lambda event: write(_ENCODER.encode(event)))
+            last = await while_connected(receive, sending, keep_alive=lambda: write(": waiting\n\n"))
         await write(_ENCODER.encode(last), more=False)
-
-    async def _read(self, model: type[M], request: Request) -> M:
-        # A browser lets another site's page post the other common types without a CORS check.
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Failure(415, "UNSUPPORTED_MEDIA_TYPE", "Send the body with Content-Type: application/json.")
-        body = bytearray()
-        try:
-            async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
-                async for chunk in request.stream():
-                    body += chunk
-                    if len(body) > self._admission.max_body_bytes:
-                        break
-        except TimeoutError:
-            raise Failure(408, "REQUEST_TIMEOUT", f"The body did not arrive in {CLIENT_TIMEOUT_SECONDS} s.") from None
-        return self._admission.parse(model, body)
 
 
 class _DeferredResponse(Response):
@@ -181,36 +181,6 @@ class _DeferredResponse(Response):
             await failure.response()(scope, receive, send)
         if self.background:
             await self.background()
-
-
-async def _while_connected(
-    receive: Receive, work: Coroutine[Any, Any, T], keep_alive: Callable[[], Awaitable[None]] | None = None
-) -> T:
-    """If the client leaves, the work is cancelled and has cleaned up before `ClientDisconnect` is raised."""
-
-    async def disconnect() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-
-    working, watching = asyncio.create_task(work), asyncio.create_task(disconnect())
-    try:
-        while not (working.done() or watching.done()):
-            ended, _ = await asyncio.wait(
-                [working, watching], timeout=KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
-            if keep_alive and not ended:
-                await keep_alive()
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        watching.cancel()
-        if working.cancel():
-            await asyncio.wait([working])
-
-
-def _body(model: type[BaseModel]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": request_schema(model)}}}}
 
 
 def _cap(name: str, given: int | None, default: int) -> int:

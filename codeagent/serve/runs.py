@@ -5,27 +5,34 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 from uuid import UUID
 
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.options import RunOptions
-from codeagent.core.errors import AgentError, NoAnswer
+from codeagent.core.background import in_thread
+from codeagent.core.errors import AgentError, ConfigurationError, NoAnswer, RunPaused, StoreError
 from codeagent.core.errors import ErrorCode as Code
 from codeagent.core.events import Event, Finished
 from codeagent.core.response import Response
 from codeagent.core.run import Approver, new_id
 from codeagent.core.text import clip, printable
+from codeagent.core.usage import Usage
 from codeagent.typed.problems import describe_problems
 
+if TYPE_CHECKING:
+    from codeagent.store import StepRecord
+
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+Detail = Literal["tools", "code", "reasoning", "drafts"]
 
 log = logging.getLogger("codeagent.serve")
 
@@ -111,10 +118,12 @@ def failure_of(error: Exception, run_id: str | None = None) -> Failure:
         log.error("Run %s failed.", run_id, exc_info=error)
         return Failure(_SERVER_FAULT[0], Code.UNEXPECTED_ERROR, _SERVER_FAULT[1], run_id=run_id)
     log.warning("Run %s failed with %s: %s", run_id, error.code, printable(error.message))
-    status, message = _STATUS_AND_MESSAGE.get(error.code, _SERVER_FAULT)
-    if isinstance(error, NoAnswer):  # The model's reason is no more private than its answer would be.
-        message = f"{message} {clip(error.reason, 500)}"
-    return Failure(status, error.code, message, retry_after=error.retry_after, run_id=run_id)
+    return failure_by_code(error.code, run_id, retry_after=error.retry_after)
+
+
+def failure_by_code(code: Code, run_id: str | None, more: str = "", *, retry_after: float | None = None) -> Failure:
+    status, message = _STATUS_AND_MESSAGE.get(code, _SERVER_FAULT)
+    return Failure(status, code, f"{message} {more}".strip(), retry_after=retry_after, run_id=run_id)
 
 
 @contextmanager
@@ -143,6 +152,15 @@ class Slots:
             self._free += 1
 
 
+def known_id(given: object, option: str) -> str:
+    """The id that a dependency gave. A doubtful value is refused, or strangers might share it."""
+    if not isinstance(given, str | int | UUID | None) or isinstance(given, bool):
+        log.error("%s= must give a str, an int or a UUID, and gave a %s.", option, type(given).__name__)
+    elif given not in (None, "", ANONYMOUS):
+        return str(given)
+    raise Failure(401, "UNAUTHORIZED", "The server does not know who is calling.")
+
+
 @dataclass(frozen=True, slots=True)
 class Admission:
     """What every request to one router needs: a known caller, a free slot in `runs`, and a valid body."""
@@ -152,14 +170,7 @@ class Admission:
     has_identity: bool
 
     def scope(self, identity: object) -> str:
-        """The scope for what the `identity` dependency gave. A doubtful value is refused, or callers might share it."""
-        if not self.has_identity:
-            return ANONYMOUS
-        if not isinstance(identity, str | int | UUID | None) or isinstance(identity, bool):
-            log.error("identity= must give a str, an int or a UUID, and gave a %s.", type(identity).__name__)
-        elif identity not in (None, "", ANONYMOUS):
-            return str(identity)
-        raise Failure(401, "UNAUTHORIZED", "The server does not know who is calling.")
+        return known_id(identity, "identity") if self.has_identity else ANONYMOUS
 
     def parse(self, model: type[M], body: bytes | bytearray) -> M:
         if len(body) > self.max_body_bytes:
@@ -173,44 +184,143 @@ class Admission:
 
 
 @dataclass(frozen=True, slots=True)
+class Policy:
+    """What the developer lets callers see, and who may decide on approvals."""
+
+    show: Collection[str]
+    callers_approve: bool
+    has_staff: bool
+
+    def __post_init__(self) -> None:
+        for name in self.show:
+            if name not in get_args(Detail):
+                raise ConfigurationError(f"{name!r} cannot be shown. Choose from: {', '.join(get_args(Detail))}.")
+        if not isinstance(self.callers_approve, bool):
+            raise ConfigurationError(f"callers_approve={self.callers_approve!r} must be True or False.")
+
+    @property
+    def has_deciders(self) -> bool:
+        return self.callers_approve or self.has_staff
+
+
+class Pending(BaseModel):
+    """A step that waits. What it would do is told only to those who may decide on it."""
+
+    step: str
+    reason: Literal["approval", "outcome_unknown"]
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    code: str | None = None
+
+    @classmethod
+    def of(cls, step: StepRecord, *, in_full: bool) -> Pending:
+        bare = cls(step=step.step, reason="approval" if step.kind == "AskApproval" else "outcome_unknown")
+        if not in_full:
+            return bare
+        if (code := step.effect.get("code")) is not None:
+            return bare.model_copy(update={"code": code})
+        tool = step.effect.get("tool") or step.effect.get("name")
+        return bare.model_copy(update={"tool": tool, "arguments": step.arguments})
+
+
+class Unfinished(BaseModel):
+    status: Literal["paused", "running", "interrupted"]
+    run_id: str
+    usage: Usage
+    thread: str | None = None
+    pending: list[Pending] = Field(description="Empty once all are decided, and while the run is not paused.")
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
     data: Any
     json: bytes
 
+    @classmethod
+    def of(cls, data: Any) -> Reply:
+        return cls(data, to_json(data, inf_nan_mode="null"))
+
+    @property
+    def is_finished(self) -> bool:
+        return not isinstance(self.data, Unfinished)
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One run of an agent. A client never chooses `run_id`, since a known id would replay that run's journal."""
+    """One run of an agent. A client never names a new run, since a known id would replay that run's journal.
+
+    The methods that give a reply raise `Failure`.
+    """
 
     agent: BaseAgent[Any, Any]
     input: Any
     reply_to: Callable[[Response[Any], str | None], Any]
-    scope: str
+    policy: Policy
+    scope: str | None
     thread: str | None = None
     is_heavy: bool = False
     run_id: str = field(default_factory=new_id)
 
     async def reply(self) -> Reply:
-        """Raises `Failure`."""
         with as_failure(self.run_id):
             return await self._reply_to(await self.agent.run_async(self.input, **self._options()))
 
-    async def stream(self, approver: Approver | None = None) -> AsyncGenerator[Event | Reply, None]:
-        """The agent's own events, then its reply. Raises `Failure`. `approver` is used if the agent has none."""
-        options = self._options() | {"approver": self.agent.approver or approver}
+    async def stream(self, ask_caller: Approver | None = None) -> AsyncGenerator[Event | Reply, None]:
+        """The agent's own events, then its reply."""
         with as_failure(self.run_id):
-            async with aclosing(self.agent.stream_async(self.input, **options)) as events:
+            async with aclosing(self.agent.stream_async(self.input, **self._options(ask_caller))) as events:
                 async for event in events:
                     if not event.depth:
                         yield await self._reply_to(event.response) if isinstance(event, Finished) else event
 
-    def _options(self) -> RunOptions:
-        return {"scope": self.scope, "thread": self.thread, "run_id": self.run_id}
+    async def resume(self, results: Mapping[str, Any], rerun: Collection[str]) -> Reply:
+        with as_failure(self.run_id):
+            response = await self.agent.resume_async(
+                self.run_id, scope=self.scope, approver=self._approver(), results=results, rerun=rerun
+            )
+            return await self._reply_to(response)
+
+    async def replay(self) -> Reply:
+        with as_failure(self.run_id):
+            return await self._reply_to(await self.agent.replay_async(self.run_id, scope=self.scope))
+
+    def unfinished(self, status: Any, usage: Usage, waiting: Sequence[StepRecord]) -> Reply:
+        pending = [Pending.of(step, in_full=self.policy.callers_approve) for step in waiting]
+        return Reply.of(Unfinished(status=status, run_id=self.run_id, usage=usage, thread=self.thread, pending=pending))
+
+    def _options(self, ask_caller: Approver | None = None) -> RunOptions:
+        approver = self._approver(ask_caller)
+        return {"scope": self.scope, "thread": self.thread, "run_id": self.run_id, "approver": approver}
+
+    def _approver(self, ask_caller: Approver | None = None) -> Approver | None:
+        """None denies."""
+        if self.agent.approver:
+            return self.agent.approver
+        if ask_caller and self.policy.callers_approve:
+            return ask_caller
+        if not (self.agent.store and self.policy.has_deciders):
+            return None
+        from codeagent.store import pause  # The store is an extra of its own.
+
+        return pause
 
     async def _reply_to(self, response: Response[Any]) -> Reply:
-        def encode() -> Reply:
-            data = self.reply_to(response, self.thread)
-            return Reply(data, to_json(data, inf_nan_mode="null"))
+        store, error = self.agent.store, response.error
+        if store and isinstance(error, RunPaused):
+            return self.unfinished("paused", response.usage, cast("Sequence[StepRecord]", error.pending))
+        if isinstance(error, NoAnswer) and "reasoning" in self.policy.show:
+            raise failure_by_code(error.code, self.run_id, clip(error.reason, 500))
 
-        # Encoding a table or an image on the event loop would stall every other run.
-        return await asyncio.to_thread(encode) if self.is_heavy else encode()
+        def encode() -> Reply:
+            reply = Reply.of(self.reply_to(response, self.thread))
+            if store:
+                with suppress(StoreError):  # The caller still gets the answer, and a replay can give it again.
+                    store.run_rows.keep_reply(self.run_id, self.scope, reply.json.decode())
+            return reply
+
+        # A write, or encoding a table or an image, would stall every other run on the event loop.
+        return await off_the_loop(encode) if self.is_heavy or store else encode()
+
+
+async def off_the_loop(work: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(in_thread(work))

@@ -1,4 +1,4 @@
-"""Runs over a WebSocket, one at a time. The server sends AG-UI events; the client can approve and cancel."""
+"""Runs over a WebSocket, one at a time. The server sends AG-UI events; the client can cancel, or approve."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from ag_ui.core import BaseEvent, CustomEvent
 from fastapi import WebSocket, WebSocketDisconnect, status
 from pydantic import BaseModel, Field, RootModel, create_model
 from starlette.datastructures import Headers
+from starlette.types import Message
 
 from codeagent.core.effects import AskApproval
 from codeagent.core.run import new_id
-from codeagent.serve.ag_ui import RunEvents, error_event, json_or_type
 from codeagent.serve.contracts import AgentContract, ClientMessage, ImageRequest, TextRequest
+from codeagent.serve.events import RunEvents, error_event, json_or_type
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Call, Failure, Slots, invalid
 
 APPROVAL_SECONDS = 600
+IDLE_SECONDS = 600
 TOKEN_PROTOCOL = "bearer"  # A browser's WebSocket has no headers, so it offers this subprotocol and then its token.
 
 # A timeout is an OSError, and sending on a closed socket raises RuntimeError.
@@ -83,7 +85,7 @@ class _Connection:
 
     async def serve(self) -> None:
         try:
-            while (message := await self._socket.receive())["type"] == "websocket.receive":
+            while (message := await self._receive())["type"] == "websocket.receive":
                 body = message.get("bytes") or (message.get("text") or "").encode()
                 try:
                     await self._handle(self._endpoint.admission.parse(self._endpoint.incoming, body).root)
@@ -91,6 +93,16 @@ class _Connection:
                     await self._send(CustomEvent(name="refused", value=failure.problem.model_dump(exclude_none=True)))
         finally:
             await self._stop_run()
+
+    async def _receive(self) -> Message:
+        while True:
+            is_idle = self._run is None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(IDLE_SECONDS):
+                    return await self._socket.receive()
+            if is_idle:
+                await self._socket.close(status.WS_1000_NORMAL_CLOSURE, "IDLE")
+                raise WebSocketDisconnect
 
     async def _handle(self, message: BaseModel) -> None:
         match message:
@@ -112,7 +124,7 @@ class _Connection:
         except Failure as failure:
             await self._send(error_event(failure))
         else:
-            events = RunEvents(call.thread or "", call.run_id)
+            events = RunEvents(self._endpoint.contract, call.thread or "", call.run_id)
             self._run = asyncio.create_task(self._perform(call, events)), events
 
     async def _stop_run(self) -> RunEvents | None:
@@ -127,7 +139,7 @@ class _Connection:
         with suppress(*_DISCONNECTED):
             try:
                 with self._endpoint.admission.runs.taken():
-                    last = await events.send_run(call, self._send, self._ask)
+                    last = await events.send_run(call.stream(self._ask), self._send)
             except Failure as failure:
                 last = error_event(failure)
             finally:

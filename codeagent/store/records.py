@@ -26,6 +26,7 @@ class RunRecord:
     error: Json | None
     thread: str | None
     forked_from: str | None
+    scope: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,13 @@ class StepRecord:
     @property
     def place(self) -> tuple[int, ...]:
         return tuple(map(int, self.step.split("/")))
+
+    @property
+    def arguments(self) -> Json:
+        """Those of a call or a request for approval, by name or position. What JSON cannot hold is in words."""
+        call = self.effect
+        given = call["arguments"] if "arguments" in call else dict(enumerate(call["args"])) | call["kwargs"]
+        return {str(name): value["shown"] if _is_tagged(value) else value for name, value in given.items()}
 
     def follows(self, place: tuple[int, ...]) -> bool:
         """Whether it started after the step at `place` had ended, as opposed to before it or beside it."""
@@ -127,4 +135,8 @@ def _call(name: str, args: list[Any], kwargs: Json) -> str:
 
 
 def _value(value: Any) -> str:
-    return str(value["shown"]) if isinstance(value, dict) and "$tagged" in value else clip(repr(value), 10_000)
+    return str(value["shown"]) if _is_tagged(value) else clip(repr(value), 10_000)
+
+
+def _is_tagged(value: Any) -> bool:
+    return isinstance(value, dict) and "$tagged" in value

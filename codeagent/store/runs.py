@@ -6,7 +6,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -76,20 +76,25 @@ class Runs:
         )
         abandoned = sa.and_(runs.c.status == "running", runs.c.lease_until < database.now)
         self._listing = sa.select(
-            *runs.c["id", "run_id", "thread", "started", "label", "ending", "lease_until"],
+            *runs.c["id", "scope", "run_id", "thread", "started", "label", "ending", "lease_until"],
             sa.case((abandoned, "interrupted"), else_=runs.c.status).label("status"),
             threads.c.name.label("thread_name"),
         ).outerjoin_from(runs, threads)
 
     # Reading.
 
-    def get(self, run_id: str, scope: str | None) -> StoredRun:
+    def find(self, run_id: str, scope: str | None) -> StoredRun | None:
         with self._database.connect() as connection:
             row = connection.execute(self._listing.add_columns(runs.c.opening).where(_named(run_id, scope))).first()
         if row is None:
+            return None
+        return StoredRun(row.id, _run_record(row), row.thread, json.loads(row.opening), row.lease_until)
+
+    def get(self, run_id: str, scope: str | None) -> StoredRun:
+        if (run := self.find(run_id, scope)) is None:
             where = "without a scope" if scope is None else f"in the scope {scope!r}"
             raise StoreError(f"The store has no run {run_id!r} {where}.", code=ErrorCode.RUN_NOT_FOUND)
-        return StoredRun(row.id, _run_record(row), row.thread, json.loads(row.opening), row.lease_until)
+        return run
 
     def recent(
         self, scope: str | None, thread: str | None, status: RunStatus | None, limit: int | None
@@ -97,10 +102,39 @@ class Runs:
         query = self._listing.where(runs.c.scope == scope_key(scope))
         if thread is not None:
             query = query.where(threads.c.name == checked(thread, "thread"))
+        return list(self._newest(query, status, limit).values())
+
+    def page(
+        self,
+        agents: Collection[str],
+        before: int | None,
+        limit: int,
+        *,
+        status: RunStatus | None = None,
+        thread: int | None = None,
+    ) -> dict[int, RunRecord]:
+        """These agents' runs in every scope, by key and the newest first. Their keys are less than `before`."""
+        # A label starts with the agent's name. LIKE would ignore case on SQLite.
+        starts = [json.dumps({"agent": name}).removesuffix("}") for name in agents]
+        query = self._listing.where(sa.or_(*(sa.func.substr(runs.c.label, 1, len(each)) == each for each in starts)))
+        if before is not None:
+            query = query.where(runs.c.id < before)
+        if thread is not None:
+            query = query.where(runs.c.thread == thread)
+        return self._newest(query, status, limit)
+
+    def _newest(self, query: sa.Select[Any], status: RunStatus | None, limit: int | None) -> dict[int, RunRecord]:
         if status is not None:
-            query = query.where(query.selected_columns.status == status)
+            indexed = runs.c.status == status if status != "interrupted" else runs.c.status.in_([status, "running"])
+            query = query.where(indexed, query.selected_columns.status == status)
         with self._database.connect() as connection:
-            return [_run_record(row) for row in connection.execute(query.order_by(runs.c.id.desc()).limit(limit))]
+            rows = connection.execute(query.order_by(runs.c.id.desc()).limit(limit))
+            return {row.id: _run_record(row) for row in rows}
+
+    def reply(self, key: int) -> str | None:
+        with self._database.connect() as connection:
+            reply: str | None = connection.scalar(sa.select(runs.c.reply).where(runs.c.id == key))
+        return reply
 
     def steps(self, key: int) -> list[StepRecord]:
         with self._database.connect() as connection:
@@ -111,6 +145,10 @@ class Runs:
 
     def delete(self, run_id: str, scope: str | None) -> bool:
         return self._database.erase(runs.delete().where(_named(run_id, scope)))
+
+    def keep_reply(self, run_id: str, scope: str | None, reply: str) -> None:
+        with self._database.connect() as connection:
+            connection.execute(runs.update().where(_named(run_id, scope)).values(reply=reply))
 
     def decide(self, key: int, step: str, approved: bool) -> bool:
         waiting = steps.update().where(
@@ -229,6 +267,7 @@ def _run_record(row: Any) -> RunRecord:
         error=ending.get("error"),
         thread=row.thread_name,
         forked_from=label["forked_from"],
+        scope=row.scope or None,
     )
 
 

@@ -53,9 +53,11 @@ runs = Table(
     Column("ending", Text),
     Column("opening", Text, nullable=False),
     Column("turn", Integer),  # The turn that stands for the run in its thread while it is unfinished.
+    Column("reply", Text),  # What a server gave, or will give, the run's caller.
     UniqueConstraint("scope", "run_id", name="codeagent_runs_name"),
     Index("codeagent_runs_recent", "scope", "id"),
     Index("codeagent_runs_thread", "thread"),
+    Index("codeagent_runs_status", "status", "id"),
     sqlite_autoincrement=True,
 )
 

@@ -1,7 +1,10 @@
 import json
 import os
+import resource
 import signal
 import socket
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -11,12 +14,13 @@ from codeagent.cli import main
 from tests.support.model_server import ModelServer
 from tests.support.serving import client_of, serve_command, talking
 
-ADA, BOB = "a" * 16, "b" * 16
+ADA, BOB, SAM = "a" * 16, "b" * 16, "s" * 16
 AGENTS = """
 from typing import Protocol
 
 from codeagent import ChatAgent, ProxyAgent
 from codeagent.testing import ScriptedModel
+from tests.support.serving import refunder
 
 class Notes(Protocol):
     def add(self, text: str) -> int: ...
@@ -24,6 +28,8 @@ class Notes(Protocol):
 count = ScriptedModel(lambda request: str((len(request.messages) + 1) // 2))
 chat = ChatAgent(count, store="runs.db")
 notes = ProxyAgent(Notes, ScriptedModel(lambda request: str(len(request.messages) // 2)), stateful=True)
+support = refunder([], store="runs.db")
+twin = refunder([], store="runs.db")
 """
 
 
@@ -32,6 +38,8 @@ def _folder(tmp_path, monkeypatch):
     (tmp_path / "served.py").write_text(AGENTS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CODEAGENT_TOKENS", raising=False)
+    monkeypatch.delenv("CODEAGENT_STAFF_TOKENS", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
 
 
 def test_a_local_server_checks_host_and_origin():
@@ -87,6 +95,9 @@ def test_each_file_takes_its_variables_and_the_named_project(tmp_path, monkeypat
         (["served:notes"], "Two agents would be served at /notes"),
         (["--var", "a=1"], "given for a, which is no variable"),
         (["--model", "ollama:x"], "are for agent files"),
+        (["--store", "other.db"], "are for agent files"),
+        (["--show", "tools,all"], "'all' cannot be shown"),
+        (["served:support", "served:twin", "--callers-approve"], "Two agents have the same name"),
     ],
 )
 def test_what_would_have_no_effect_is_refused(more, said, capsys):
@@ -113,6 +124,81 @@ def test_each_token_is_a_caller():
         with talking(client, "/chat/ws", subprotocols=["bearer", BOB]) as talk:
             assert talk.socket.subprotocol == "bearer"
             assert talk.run("x", thread="t")[-1]["result"]["output"] == "2"
+
+
+@pytest.mark.parametrize("callers", ["", ADA])
+def test_only_a_staff_token_approves(callers):
+    env = os.environ | {"CODEAGENT_TOKENS": callers, "CODEAGENT_STAFF_TOKENS": SAM}
+    with (
+        serve_command("served.py:support", "served.py:notes", env=env) as (url, process),
+        client_of(f"{url}/support", {"authorization": f"Bearer {ADA}"}) as ada,
+        client_of(f"{url}/support", {"authorization": f"Bearer {SAM}"}) as sam,
+    ):
+        with talking(ada, "/support/ws", subprotocols=["bearer", ADA]) as talk:
+            run_id = talk.run("refund 5")[-1]["result"]["run_id"]
+        [run] = sam.get("/staff/runs").json()["runs"]
+        named = {"scope": run["scope"], "run_id": run_id}
+        decision = named | {"step": run["pending"][0]["step"]}
+        assert [each.post("/staff/approve", json=decision).status_code for each in (ada, sam)] == [401, 204]
+        assert sam.post("/staff/resume", json=named).json() == ada.get(f"/runs/{run_id}").json()
+        assert ada.get(f"/runs/{run_id}").json()["output"] == "Refunded 5."
+        assert sam.post("/run", json={"input": "x"}).status_code == (401 if callers else 200)
+        process.terminate()
+        assert f"approved step 2 of run {run_id}" in process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("options", "seen"), [([], set()), (["--callers-approve", "--show", "tools"], {"approval", "TOOL_CALL_ARGS"})]
+)
+def test_callers_approve_and_see_tools_only_if_told(options, seen, tmp_path):
+    (tmp_path / "plain.py").write_text("from tests.support.serving import refunder\nsupport = refunder([])")
+    with serve_command("plain.py:support", *options) as (url, _), client_of(url) as client:
+        with talking(client, "/support/ws") as talk:
+            talk.send("run", input="refund 5")
+            events = talk.until("approval", "RUN_FINISHED")
+            if asked := events[-1].get("value"):
+                talk.send("approval", id=asked["id"], approved=True)
+                events += talk.until("RUN_FINISHED")
+        assert {each.get("name", each["type"]) for each in events} & {"approval", "TOOL_CALL_ARGS"} == seen
+
+
+def test_agent_files_get_a_store(tmp_path):
+    (tmp_path / "chat.yaml").write_text("version: 1\nkind: chat\nmodel: compatible:x\n")
+    with ModelServer("Hello") as server:
+        options = ["--store", "files.db", "--base-url", f"{server.url}/v1"]
+        with serve_command("chat.yaml", *options) as (url, _), client_of(url) as client:
+            thread = client.post("/chat/run", json={"input": "Hi"}).json()["thread"]
+            [turn] = client.get(f"/chat/threads/{thread}").json()["turns"]
+    assert (turn["input"], turn["output"]) == ("Hi", "Hello")
+
+
+def test_silent_strangers_do_not_shut_out_a_caller():
+    options = {
+        "env": os.environ | {"CODEAGENT_TOKENS": ADA},
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
+    }
+    with serve_command("served.py:notes", **options) as (url, process), ExitStack() as stack:
+        client = stack.enter_context(client_of(url, {"authorization": f"Bearer {ADA}", "connection": "close"}))
+        assert client.post("/notes/add", json={"text": "x"}).json() == 1
+        address = ("127.0.0.1", client.base_url.port)
+        *_, newest = [stack.enter_context(socket.create_connection(address)) for _ in range(260)]
+        assert client.post("/notes/add", json={"text": "x"}).json() == 2
+        newest.sendall(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        assert newest.recv(12) == b"HTTP/1.1 401"  # So the caller did not have to wait for the silent to time out.
+        process.terminate()
+        assert "Too many open files" not in process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("staff", "agent", "said"),
+    [(ADA, "support", "is in both"), ("short", "support", "under 16"), (SAM, "notes", "no agent has a store")],
+)
+def test_bad_staff_tokens_are_refused(staff, agent, said, monkeypatch, capsys):
+    monkeypatch.setenv("CODEAGENT_TOKENS", ADA)
+    monkeypatch.setenv("CODEAGENT_STAFF_TOKENS", staff)
+    with pytest.raises(SystemExit):
+        main(["serve", f"served.py:{agent}", "--port", "0"])
+    assert said in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

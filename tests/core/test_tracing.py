@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from codeagent import ChatAgent, CodeAgent, ModelError, ToolError, tool
+from codeagent.store import Store, pause
 from codeagent.testing import ScriptedModel
 from codeagent.tracing import OpenTelemetry
 from tests.support.tool_runs import calling
@@ -41,6 +42,21 @@ def lineages(spans):
         return f"{lineage(by_id[span.parent.span_id])} > {span.name}" if span.parent else span.name
 
     return sorted(map(lineage, spans))
+
+
+def test_a_pause_is_no_error(driver, otel, tmp_path):
+    helper = calling([tool(lambda: 1, name="refund", requires_approval=True)], ("refund", {}), name="helper")
+    with Store(tmp_path / "runs.db") as store:
+        options = {"name": "boss", "store": store, "approver": pause, "tracing": otel.layer(content=True)}
+        response = driver.run(calling([helper.as_tool()], ("helper", {"task": "Go"}), **options), "Go")
+    assert response.error.code == "APPROVAL_PENDING"
+    assert {span.status.status_code for span in otel.spans()} == {trace.StatusCode.UNSET}
+    paused = [span.name for span in otel.spans() if span.attributes.get("codeagent.paused")]
+    assert paused == ["invoke_agent helper", "invoke_agent boss"]
+    assert (
+        "error.type"
+        not in repr([dict(span.attributes) for span in otel.spans()]) + otel.reader.get_metrics_data().to_json()
+    )
 
 
 def test_parents_hold_across_threads_tasks_and_sub_agents(driver, otel):

@@ -13,8 +13,9 @@ from pydantic import BaseModel, Field, computed_field
 
 from codeagent import ChatAgent, CodeAgent, ParsedAgent, ProxyAgent
 from codeagent.serve.app import Access, agents_app
+from codeagent.store import Store
 from codeagent.testing import ScriptedModel
-from tests.support.serving import running
+from tests.support.serving import refunder, running
 
 # AG-UI's own schema allows requests that have no question, so there a valid request may be refused.
 SETTINGS = """
@@ -22,7 +23,7 @@ suppress-health-check = ["all"]
 generation = { max-examples = 10, deterministic = true }
 
 [[operations]]
-include-path-regex = "(line|tree|code)/ag-ui"
+include-path-regex = "(line|tree|code|help)/ag-ui"
 enabled = false
 
 [[operations]]
@@ -30,6 +31,7 @@ include-path = "/chat/ag-ui"
 phases.coverage.enabled = false
 checks.positive_data_acceptance.enabled = false
 """
+STAFF = "s" * 16
 TREE = {
     "$ref": "#/definitions/node",
     "definitions": {
@@ -68,7 +70,7 @@ def saying(text):
 
 
 @pytest.fixture(scope="module")
-def client():
+def client(tmp_path_factory):
     line = '{"price": 1.5, "dueDate": "2027-01-31"}'
     agents = {
         "chat": ChatAgent(saying("Hello")),
@@ -77,16 +79,38 @@ def client():
         "code": CodeAgent(saying("```python\nopen('a.txt', 'w').write('a')\nresult = 1.5\n```"), output_type=float),
         "shop": ProxyAgent(Shop, saying(f'{{"answer": [{line}]}}')),
     }
-    with running(agents_app(agents, Access())) as client:
-        yield client
+    with Store(tmp_path_factory.mktemp("store") / "runs.db") as store:
+        agents["help"] = refunder([], store=store)
+        with running(agents_app(agents, Access(staff_tokens=[STAFF]), callers_approve=True)) as client:
+            assert client.post("/help/run", json={"input": "refund 5"}).status_code == 202
+            yield client
 
 
 def test_schemathesis_finds_no_fault(client, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
     command = [sys.executable, "-m", "schemathesis.cli", "run", str(client.base_url.join("/openapi.json"))]
+    command += ["--header", f"Authorization: Bearer {STAFF}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 6" in done.stdout
+    assert "Tested: 15" in done.stdout
+
+
+def test_the_replies_about_a_paused_run_are_as_documented(client):
+    document = client.get("/openapi.json").json()
+
+    def checked(verb, path, body=None, **names):
+        response = client.request(verb, path.format(**names), json=body, headers={"authorization": f"Bearer {STAFF}"})
+        content = document["paths"][path][verb]["responses"][str(response.status_code)]["content"]
+        jsonschema.validate(
+            response.json(), content["application/json"]["schema"] | {"components": document["components"]}
+        )
+        return response.json()
+
+    paused = checked("post", "/help/run", {"input": "refund 7"})
+    assert checked("get", "/help/runs/{run_id}", **paused) == paused
+    assert checked("get", "/help/staff/runs")["runs"]
+    assert checked("post", "/help/runs/{run_id}/resume", {"approvals": {"2": True}}, **paused)["output"]
+    assert checked("get", "/help/threads/{thread}", **paused)["turns"]
 
 
 @pytest.mark.parametrize(

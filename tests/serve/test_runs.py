@@ -18,7 +18,7 @@ from codeagent.serve.runs import failure_of
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.runtimes import has_ended, wait_until
-from tests.support.serving import TRANSPORTS, HeldModel, ag_ui_body, mounted, talking, user_header
+from tests.support.serving import EVERYTHING, TRANSPORTS, HeldModel, ag_ui_body, mounted, talking, user_header
 
 SECRET = "sk-canary at http://model.internal/v1 in /srv/private"
 
@@ -26,11 +26,6 @@ SECRET = "sk-canary at http://model.internal/v1 in /srv/private"
 class Invoice(BaseModel):
     total: float
     due: date = Field(alias="dueDate")
-
-
-@pytest.fixture(params=TRANSPORTS.values(), ids=TRANSPORTS.keys())
-def ask(request):
-    return request.param
 
 
 @contextmanager
@@ -61,7 +56,7 @@ def test_a_typed_answer(ask):
 def test_code_gives_its_table_output_and_files(ask):
     code = "print('hi')\nopen('a.bin', 'wb').write(bytes([251, 255]))\nresult = df[df.n > 1]"
     agent = CodeAgent(writes(code), output_type=pd.DataFrame, symbols={"df": pd.DataFrame({"n": [1, 2]})})
-    with mounted(agent) as client:
+    with mounted(agent, show=["code"]) as client:
         reply = ask(client, "rows over 1")
         assert client.get("/openapi.json").status_code == 200
     assert (reply["output"], reply["stdout"]) == ([{"n": 2}], "hi\n")
@@ -83,7 +78,7 @@ def test_retries_and_failed_tools_tell_nothing_private(ask):
         raise ToolError(SECRET)
 
     model = ScriptedModel([ModelError(SECRET, retryable=True), calls(("look", {})), "fine"])
-    with mounted(ChatAgent(model, tools=[look])) as client:
+    with mounted(ChatAgent(model, tools=[look]), show=EVERYTHING) as client:
         reply = ask(client, "hi")
     assert reply["output"] == "fine"
     assert "canary" not in reply["wire"]
@@ -91,7 +86,7 @@ def test_retries_and_failed_tools_tell_nothing_private(ask):
 
 def test_failed_code_tells_no_host_path(ask, tmp_path):
     agent = CodeAgent(writes("open(folder / 'absent')"), symbols={"folder": tmp_path}, fix_iterations=0, fix_retries=0)
-    with mounted(agent) as client:
+    with mounted(agent, show=EVERYTHING) as client:
         reply = ask(client, "read")
     assert reply["error"]["code"] == "SANDBOX_EXECUTION_FAILED"
     assert tmp_path.name not in reply["wire"]
@@ -121,15 +116,21 @@ def test_the_identity_is_the_scope(ask):
     assert seen == ["ada"]
 
 
-@pytest.mark.parametrize("name", ["post", "sse"])
 @pytest.mark.parametrize(("approver", "refunds"), [(None, []), (lambda _: True, [5])])
-def test_over_http_only_the_agents_approver_approves(name, approver, refunds):
+def test_only_the_agents_approver_approves(ask, approver, refunds):
     made = []
     refund = tool(lambda amount: made.append(amount), name="refund", requires_approval=True)
     model = ScriptedModel([calls(("refund", {"amount": 5})), "ok"])
     with mounted(ChatAgent(model, tools=[refund], approver=approver)) as client:
-        assert TRANSPORTS[name](client, "refund me")["output"] == "ok"
+        assert ask(client, "refund me")["output"] == "ok"
     assert made == refunds
+
+
+def test_code_that_needs_approval_is_denied(ask):
+    ran = []
+    with mounted(CodeAgent(writes("note()"), symbols={"note": lambda: ran.append(1)}, approve=True)) as client:
+        assert ask(client, "go")["error"]["code"] == "APPROVAL_DENIED"
+    assert ran == []
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)

@@ -19,7 +19,11 @@ def refunding(made, **options):
 @pytest.mark.parametrize("approved", [True, False])
 def test_the_client_decides(approved):
     made = []
-    with mounted(refunding(made)) as client, talking(client) as talk, talking(client) as other:
+    with (
+        mounted(refunding(made), callers_approve=True, show=["drafts"]) as client,
+        talking(client) as talk,
+        talking(client) as other,
+    ):
         talk.send("run", input="refund me")
         asked = talk.until("approval")[-1]["value"]
         assert (asked["tool"], asked["arguments"]) == ("refund", {"amount": 5})
@@ -36,7 +40,7 @@ def test_the_client_decides(approved):
 
 def test_the_client_cannot_overrule_the_agents_approver():
     made = []
-    with mounted(refunding(made, approver=lambda _: False)) as client, talking(client) as talk:
+    with mounted(refunding(made, approver=lambda _: False), callers_approve=True) as client, talking(client) as talk:
         assert "approval" not in [each.get("name") for each in talk.run("refund me")]
     assert made == []
 
@@ -44,14 +48,29 @@ def test_the_client_cannot_overrule_the_agents_approver():
 def test_silence_denies(monkeypatch):
     monkeypatch.setattr(websocket, "APPROVAL_SECONDS", 0.01)
     made = []
-    with mounted(refunding(made)) as client, talking(client) as talk:
+    with mounted(refunding(made), callers_approve=True) as client, talking(client) as talk:
         assert talk.run("refund me")[-1]["type"] == "RUN_FINISHED"
     assert made == []
 
 
+def test_an_idle_socket_is_closed_and_a_busy_one_is_not(monkeypatch):
+    monkeypatch.setattr(websocket, "IDLE_SECONDS", 0.5)
+    model = HeldModel()
+    with mounted(ChatAgent(model)) as client, talking(client) as busy:
+        busy.send("run", input="x")
+        for _ in range(2):
+            with pytest.raises(ConnectionClosed, match="IDLE"), talking(client) as idle:
+                idle.until("RUN_STARTED")
+        model.go.set()
+        assert busy.until("RUN_FINISHED")[-1]["result"]["output"] == "done"
+
+
 def test_code_is_approved_and_cancelled_and_the_socket_goes_on():
     model = writes("import os\nprint(os.getpid(), flush=True)\nwhile True: pass", "1")
-    with mounted(CodeAgent(model, approve=True), max_runs=1) as client, talking(client) as talk:
+    with (
+        mounted(CodeAgent(model, approve=True), max_runs=1, callers_approve=True, show=["code"]) as client,
+        talking(client) as talk,
+    ):
         talk.send("run", input="spin")
         asked = talk.until("approval")[-1]["value"]
         assert "while True" in asked["code"]

@@ -13,9 +13,11 @@ from fastapi import FastAPI
 from starlette.requests import HTTPConnection
 from websockets.sync.client import connect
 
+from codeagent import ChatAgent, RunContext, tool
 from codeagent.serve import agent_router
 from codeagent.serve.app import Access, listen
-from codeagent.testing import ScriptedModel
+from codeagent.serve.connections import Connection
+from codeagent.testing import ScriptedModel, calls
 
 
 class HeldModel(ScriptedModel):
@@ -48,10 +50,35 @@ async def user_header(connection: HTTPConnection):
     return connection.headers.get("x-user")
 
 
+async def staff_header(connection: HTTPConnection):
+    return connection.headers.get("x-staff")
+
+
+def refunder(made, **options):
+    """Asked "refund N", it wants approval to do so, and answers with the result. `made` gets each scope and N."""
+
+    @tool(requires_approval=True)
+    def refund(amount: int, context: RunContext) -> str:
+        made.append((context.scope, amount))
+        return f"Refunded {amount}."
+
+    def reply(request):
+        last = request.messages[-1]
+        if last.role == "tool":
+            return "Denied." if last.parts[0].is_error else last.parts[0].content
+        if last.text.startswith("refund"):
+            return calls(("refund", {"amount": int(last.text.split()[1])}))
+        return " | ".join(each.text for each in request.messages if each.role == "user" and each.text)
+
+    return ChatAgent(ScriptedModel(reply), tools=[refund], **{"name": "support"} | options)
+
+
 @contextmanager
 def running(app):
     """Gives a client of the app."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=5))
+    server = uvicorn.Server(
+        uvicorn.Config(app, http=Connection, log_config=None, lifespan="off", timeout_graceful_shutdown=5)
+    )
     with listen("127.0.0.1", 0, Access()) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -84,8 +111,8 @@ def serve_command(*arguments, **popen_options):
             process.terminate()
 
 
-def client_of(url):
-    return httpx2.Client(base_url=url, timeout=60, trust_env=False, verify=False)
+def client_of(url, headers=None):
+    return httpx2.Client(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False)
 
 
 def ag_ui_body(*messages, thread="t", **more):
@@ -148,6 +175,8 @@ def _outcome(events):
     last = events[-1]
     return (last["result"] if last["type"] == "RUN_FINISHED" else {"error": last}) | {"wire": json.dumps(events)}
 
+
+EVERYTHING = ("tools", "code", "reasoning", "drafts")
 
 # Each gives the reply or {"error": ...}, with all that was received under "wire".
 TRANSPORTS = {"post": _by_post, "sse": _by_sse, "websocket": _by_websocket}

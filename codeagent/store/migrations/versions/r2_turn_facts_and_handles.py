@@ -13,6 +13,8 @@ _ANSWER_LEAD = "\nIt gave:\n"  # In format 1, the last part of a CodeAgent's rep
 
 def upgrade() -> None:
     _add_states()
+    op.add_column("codeagent_runs", sa.Column("reply", sa.Text))
+    op.create_index("codeagent_runs_status", "codeagent_runs", ["status", "id"])
     op.add_column("codeagent_turns", sa.Column("facts", sa.Text))
     op.add_column("codeagent_threads", sa.Column("summary", sa.Text))
     op.add_column("codeagent_threads", sa.Column("private_summary", sa.Text))
