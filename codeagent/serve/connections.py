@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import socket
 import struct
 import sys
@@ -116,13 +117,22 @@ class _Watch:
             ((since, size, each) for each, (size, since) in self._unread.items() if size), key=itemgetter(0)
         )
         total = sum(size for _, size, _ in waiting)
+        unread = total
         for since, size, connection in waiting:
             if now - since > (CROWDED_SECONDS if total > MOST_UNREAD_BYTES else UNREAD_SECONDS):
                 connection.reset()
                 total -= size
+        if total < unread:
+            asyncio.get_running_loop().call_later(SWEEP_SECONDS, _give_memory_back)
 
 
 _WATCHES: WeakKeyDictionary[object, _Watch] = WeakKeyDictionary()
+
+
+def _give_memory_back() -> None:
+    """glibc keeps freed buffers of up to 32 MB for itself, so the process would stay at its largest size."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def open_files_allowed() -> int:

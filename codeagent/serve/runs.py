@@ -8,6 +8,7 @@ import math
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 from uuid import UUID
 
@@ -38,6 +39,7 @@ log = logging.getLogger("codeagent.serve")
 
 ANONYMOUS = "anonymous"  # The scope of callers with no identity, so that they cannot read the app's own threads.
 CLIENT_TIMEOUT_SECONDS = 60  # To send a body or take an event. Without it, idle clients could hold every slot.
+KEEPING_SECONDS = 2  # The longest that a reply waits to be written to the store.
 MOST_PROBLEMS_SHOWN = 5
 
 # An error's own text may hold a URL, a path or a provider's words, so a client gets one of these instead.
@@ -274,15 +276,12 @@ class Call:
                         yield await self._reply_to(event.response) if isinstance(event, Finished) else event
 
     async def resume(self, results: Mapping[str, Any], rerun: Collection[str]) -> Reply:
+        """A run that has succeeded is only replayed."""
         with as_failure(self.run_id):
             response = await self.agent.resume_async(
                 self.run_id, scope=self.scope, approver=self._approver(), results=results, rerun=rerun
             )
             return await self._reply_to(response)
-
-    async def replay(self) -> Reply:
-        with as_failure(self.run_id):
-            return await self._reply_to(await self.agent.replay_async(self.run_id, scope=self.scope))
 
     def unfinished(self, status: Any, usage: Usage, waiting: Sequence[StepRecord]) -> Reply:
         pending = [Pending.of(step, in_full=self.policy.callers_approve) for step in waiting]
@@ -312,14 +311,15 @@ class Call:
             raise failure_by_code(error.code, self.run_id, clip(error.reason, 500))
 
         def encode() -> Reply:
-            reply = Reply.of(self.reply_to(response, self.thread))
-            if store:
-                with suppress(StoreError):  # The caller still gets the answer, and a replay can give it again.
-                    store.run_rows.keep_reply(self.run_id, self.scope, reply.json.decode())
-            return reply
+            return Reply.of(self.reply_to(response, self.thread))
 
-        # A write, or encoding a table or an image, would stall every other run on the event loop.
-        return await off_the_loop(encode) if self.is_heavy or store else encode()
+        # Encoding a table or an image on the event loop would stall every other run.
+        reply = await off_the_loop(encode) if self.is_heavy else encode()
+        if store:
+            keep = partial(store.run_rows.keep_reply, self.run_id, self.scope, reply.json.decode())
+            with suppress(StoreError, TimeoutError):  # The caller still gets the answer, and a replay gives it again.
+                await asyncio.wait_for(off_the_loop(keep), KEEPING_SECONDS)
+        return reply
 
 
 async def off_the_loop(work: Callable[[], T]) -> T:

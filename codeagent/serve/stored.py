@@ -105,7 +105,7 @@ class StoredRuns:
             waiting = await _in_store(partial(self._waiting, run.key, record))
             return call.unfinished(record.status, record.usage, waiting)
         # There is no kept reply if the app's own code ran or resumed it.
-        return await _in_store(partial(self._kept_reply, run.key)) or await call.replay()
+        return await _in_store(partial(self._kept_reply, run.key)) or await call.resume({}, ())
 
     async def decide(self, run: StoredRun, step: str, approved: bool) -> None:
         is_waiting = step.isprintable() and await _in_store(partial(self._rows.decide, run.key, step, approved))

@@ -120,7 +120,7 @@ def test_a_question_that_is_sent_again_after_a_failure_is_not_asked_again(store)
             streamed(client, *messages)
         turns = client.get("/threads/t").json()["turns"]
     assert [each["input"] for each in turns] == ["one", "two", "three\nfour"]
-    assert repr(model.requests[-1]).count("'two'") <= 1
+    assert repr(model.requests[-1]).count("'two'") == 1
 
 
 def test_without_identity_only_the_server_names_threads(store):

@@ -236,6 +236,14 @@ def test_a_caller_reads_and_deletes_their_own_thread(store):
     assert (store.messages("a/b", scope="ada"), store.runs(scope="ada")) == ([], [])
 
 
+def test_a_turn_that_the_app_ran_is_read_after_a_deploy(store):
+    CodeAgent(writes("6 * 7"), store=store, code_prefix="key = 'canary'").answer("How many?", scope="ada", thread="t")
+    agent = CodeAgent(writes(), store=store, code_prefix="key = 'canary'", prompt="After a deploy.")
+    with office(agent, staff=None) as (ada, _, _):
+        [turn] = ada.get("/threads/t").json()["turns"]
+    assert (turn["input"], turn["output"]) == ("How many?", 42)
+
+
 def test_strangers_cannot_reach_the_apps_own_threads(store):
     agent = ChatAgent(ScriptedModel(["private"]), store=store)
     agent.answer("x", thread="t", run_id="r")
