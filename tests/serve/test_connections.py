@@ -21,9 +21,13 @@ def _quick_sweeps(monkeypatch):
     monkeypatch.setattr(connections, "SWEEP_SECONDS", 0.02)
 
 
+class OnePiece(ScriptedModel):
+    async def stream_async(self, request, options):
+        yield self.complete(request, options)
+
+
 def large_replies():
-    """The agent has a tool, so that its answer is sent in one piece."""
-    return ChatAgent(ScriptedModel(lambda _: "x" * LARGE), tools=[large_replies], limits=Limits(tokens=10**9))
+    return ChatAgent(OnePiece(lambda _: "x" * LARGE), limits=Limits(tokens=10**9))
 
 
 def connected(client):
