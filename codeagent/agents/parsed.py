@@ -10,12 +10,13 @@ from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.describer import Describer
 from codeagent.agents.dialogue import TextInput, converse
+from codeagent.agents.examples import user_turn
 from codeagent.agents.options import AgentOptions, checked_count
 from codeagent.core.effects import Emit, Flow, Within
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Retry
 from codeagent.core.jsonable import jsonable
-from codeagent.core.messages import Message
+from codeagent.core.messages import Image, Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
@@ -135,7 +136,7 @@ class ParsedOptions(AgentOptions, total=False):
     single_stage: bool
     parser_model: Model | str | None
     parser_prompt: str | None
-    examples: Sequence[tuple[str, Any]]
+    examples: Sequence[tuple[Any, Any]]
 
 
 class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
@@ -152,7 +153,7 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
         single_stage: bool = True,
         parser_model: Model | str | None = None,
         parser_prompt: str | None = None,
-        examples: Sequence[tuple[str, Any]] = (),
+        examples: Sequence[tuple[Any, Any]] = (),
         **options: Unpack[AgentOptions],
     ) -> None:
         self.output: OutputType[T] = to_output_type(output_type)
@@ -162,9 +163,15 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
         self.retries = checked_count("retries", retries)
         self.single_stage = single_stage
         self.parser_model = None if parser_model is None else get_model(parser_model)
-        self._examples = tuple(
-            turn for text, value in examples for turn in (Message.user(text), example_reply(self.output, value))
-        )
+        pairs = list(examples)
+        asked = self.example_inputs([input for input, _ in pairs])
+        if not single_stage and any(isinstance(part, Image) for turn in asked for part in turn.parts):
+            raise ConfigurationError(
+                "With single_stage=False the examples go to the second stage, which reads only prose, so they cannot "
+                "hold images. Give prose for their inputs, or use one stage."
+            )
+        replies = (example_reply(self.output, value) for _, value in pairs)
+        self._examples = tuple(turn for pair in zip(asked, replies, strict=True) for turn in pair)
         typed = reply_instructions(self.output, self.describer)
         self._parser_instructions = paragraphs(parser_prompt or prompts.PARSED_PARSER, typed)
         draft = prompts.PARSED_DRAFT.format(description=self.describer.describe_type(self.output))
@@ -172,6 +179,9 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
 
     def instructions(self, run: Run) -> str:
         return self._instructions
+
+    def example_inputs(self, inputs: Sequence[object]) -> list[Message]:
+        return [user_turn(each) for each in inputs]
 
     def example_messages(self) -> Sequence[Message]:
         return self._examples if self.single_stage else ()

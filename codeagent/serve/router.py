@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Annotated, Any
 
 from ag_ui.core import RunAgentInput
@@ -20,6 +20,7 @@ from codeagent.serve.contracts import AgentContract, Contract, MethodContract
 from codeagent.serve.events import RunEvents
 from codeagent.serve.http import FAILURES, UNFINISHED, Route, body_schema, read_body, response_of, while_connected
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Detail, Failure, Policy, Slots
+from codeagent.serve.states import agents_by_caller
 from codeagent.serve.stored import StoredRuns
 from codeagent.serve.stored_routes import StoredRoutes
 from codeagent.serve.websocket import WebSocketEndpoint
@@ -114,11 +115,11 @@ class _Routes:
                 f"{proxy.name} is stateful, so each caller would see the calls of all others. Give identity= to keep "
                 'them apart, or identity=lambda: "everyone" to share one state.'
             )
-        agents_of = cache(lambda owner: proxy.method_agents())
+        agents_of = agents_by_caller(proxy)
         contracts = []
         for method in proxy.interface.methods.values():
             try:
-                contract = MethodContract(method, lambda scope: agents_of(scope if proxy.stateful else None), policy)
+                contract = MethodContract(method, agents_of, policy)
                 self._add_post(method.name, method.doc, contract)
             except ConfigurationError as error:
                 raise ConfigurationError(f"{proxy.name}.{method.name} cannot be served: {error}.") from None

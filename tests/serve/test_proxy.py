@@ -62,3 +62,30 @@ def test_a_method_that_takes_a_path_or_an_object_is_not_served(kind):
 
     with pytest.raises(ConfigurationError, match=r"Files\.size cannot be served"):
         agent_router(ProxyAgent(Files, answers()))
+
+
+@pytest.mark.parametrize(
+    ("command", "variables"),
+    [
+        ("/bin/uvicorn app:app --workers 4", {}),
+        ("/lib/gunicorn/__main__.py -w4 app:app", {"WEB_CONCURRENCY": "1"}),
+        ("fastapi run --workers=4", {}),
+        ("gunicorn app:app", {"GUNICORN_CMD_ARGS": "--workers=4"}),
+        ("main.py", {"WEB_CONCURRENCY": "4"}),
+    ],
+)
+def test_several_workers_need_a_store(monkeypatch, tmp_path, command, variables):
+    monkeypatch.setattr("sys.argv", command.split())
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for store in (None, ":memory:"):
+        with pytest.raises(ConfigurationError, match=r"4 workers would have its own state\. Give Notes store="):
+            agent_router(ProxyAgent(Notes, answers(), stateful=True, store=store), identity=user_header)
+    agent_router(ProxyAgent(Notes, answers(), stateful=True, store=tmp_path / "a.db"), identity=user_header)
+    agent_router(ProxyAgent(Notes, answers()))
+
+
+def test_a_state_in_memory_is_pointed_out(monkeypatch, caplog):
+    monkeypatch.setattr("sys.argv", ["main.py", "-w", "4"])
+    agent_router(ProxyAgent(Notes, answers(), stateful=True), identity=user_header)
+    assert "workers do not share it" in caplog.text

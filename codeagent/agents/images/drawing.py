@@ -147,6 +147,11 @@ class ImageProcessingAgent(ImageInputAgent[ImageResponse]):
     def models_by_role(self) -> dict[str, Model | None]:
         return super().models_by_role() | {ROLE: self.image_model}
 
+    @property
+    def edits_images(self) -> bool:
+        """A `model` that draws has "image" in its name, as Google's do."""
+        return self.image_model is not None or "image" in self.model.name.lower()
+
     def instructions(self, run: Run) -> str:
         task = prompts.IMAGE_EDIT.format(limit=self.image_model.max_prompt_length) if self.image_model else ""
         return paragraphs(task, self.prompt)

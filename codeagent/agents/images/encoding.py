@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import base64
 import io
+import re
 import sys
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
+from codeagent.agents.images import tiles
 from codeagent.core.errors import InputError
 from codeagent.core.execution import Artifact
 from codeagent.core.messages import Image, Message, Part, Text
@@ -25,9 +28,17 @@ if TYPE_CHECKING:
 ImageSource: TypeAlias = "PIL.Image.Image | bytes | Path"
 
 BYTES_PER_REQUEST = 15_000_000  # As base64 this is 20 MB, which every vendor takes.
+BYTES_FOR_EXAMPLES = BYTES_PER_REQUEST // 2
 MOST_FIGURES_PER_STEP = 4
 MOST_FIGURES_PER_CONVERSATION = 12
 MOST_FIGURE_PIXELS = 16_000_000
+
+_TALL, _WIDE = "top to bottom", "left to right"
+_IN_PARTS = (
+    "One long image follows in {count} parts, from {order}. Each part begins with the last tenth of the part before "
+    "it, so count what is in that overlap only once."
+)
+_NOTE = re.compile(_IN_PARTS.format(count=r"(\d{1,4})", order=f"({_TALL}|{_WIDE})"))
 
 
 def is_pil_image(value: object) -> TypeGuard[PIL.Image.Image]:
@@ -45,17 +56,68 @@ def strictest_limits(models: Iterable[object]) -> ImageLimits:
     return ImageLimits(*map(min, zip(*each, strict=True)))
 
 
-def encode_images(sources: Sequence[ImageSource], limits: ImageLimits) -> list[Image]:
-    """Encode the images of one request, each within an equal share of the request's size limit."""
-    if len(sources) > limits.max_count:
+def encode_images(
+    sources: Sequence[ImageSource],
+    limits: ImageLimits,
+    *,
+    beside: Sequence[Message] = (),
+    most_bytes: int | None = None,
+    whole: bool = False,
+) -> list[list[Part]]:
+    """What stands for each image in a request that also holds the messages `beside`: itself, or its labelled parts.
+
+    They share the bytes that are left in the request, or `most_bytes`. With `whole`, none is cut into parts.
+    """
+    if not sources:
+        return []
+    from codeagent.agents.images.pixels import size_of
+
+    others = image_parts(beside)
+    if others and len(others) + len(sources) > limits.max_count:
         raise InputError(
-            f"The model takes {limits.max_count} images at most, not {len(sources)}. Send fewer at a time."
+            f"The model takes {limits.max_count} images at most, and the examples hold {len(others)}, which leaves "
+            f"no room for {len(sources)} more. Give fewer images, or fewer examples."
         )
-    share = replace(limits, max_bytes=min(limits.max_bytes, BYTES_PER_REQUEST // max(len(sources), 1)))
-    return [encode_image(source, share) for source in sources]
+    room = replace(limits, max_count=limits.max_count - len(others))
+    cuts = tiles.plan([size_of(source) for source in sources], room, whole=whole)
+    count = sum(cut.count for cut in cuts)
+    free = most_bytes or BYTES_PER_REQUEST - sum(len(other.base64) * 3 // 4 for other in others)
+    share = replace(limits, max_bytes=min(limits.max_bytes, free // count))
+    return [
+        [encode_image(source, share, tiles.READABLE_SIDE)] if cut.count == 1 else _encode_parts(source, cut, share)
+        for source, cut in zip(sources, cuts, strict=True)
+    ]
 
 
-def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS) -> Image:
+def _encode_parts(source: ImageSource, cut: tiles.Cut, limits: ImageLimits) -> list[Part]:
+    from codeagent.agents.images.pixels import as_shown
+
+    image = as_shown(source, cut.length)
+    pieces = tiles.cut_up(image, cut.count)
+    order = _TALL if image.height > image.width else _WIDE
+    least_scale = cut.least_width / min(image.size)
+    parts: list[Part] = [Text(_IN_PARTS.format(count=len(pieces), order=order))]
+    for number, piece in enumerate(pieces, 1):
+        parts += [Text(f"Part {number}:"), encode_image(piece, limits, int(max(piece.size) * least_scale))]
+    return parts
+
+
+def with_parts_joined(parts: Iterable[Part]) -> Iterator[ImageSource | str]:
+    """The texts and images that were sent as these parts."""
+    from codeagent.agents.images.pixels import upright
+
+    rest = iter(parts)
+    for part in rest:
+        if isinstance(part, Image):
+            yield base64.b64decode(part.base64)
+        elif isinstance(part, Text):
+            note = _NOTE.fullmatch(part.text)
+            following = list(islice(rest, 2 * int(note[1]))) if note else []
+            pieces = [upright(base64.b64decode(each.base64)) for each in following if isinstance(each, Image)]
+            yield tiles.joined(pieces, is_tall=note[2] == _TALL) if note and pieces else part.text
+
+
+def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS, least_side: int = 1) -> Image:
     """PNG if that fits the limits, else JPEG, shrunk until it does. Raises `InputError` for what cannot be read."""
     from codeagent.agents.images.pixels import as_shown, shrunk
 
@@ -64,9 +126,12 @@ def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS
     if part := _saved(image, limits.max_bytes, "png", compress_type=zlib.Z_RLE):
         return part
     while not (part := _saved(image, limits.max_bytes, "jpeg", quality=90)):
-        if max(image.size) == 1:
-            raise InputError(f"No image fits in the model's limit of {limits.max_bytes} bytes.")
-        image = shrunk(image, max(image.size) * 3 // 4)
+        if max(image.size) <= least_side:
+            raise InputError(
+                f"An image would be unreadable in the {limits.max_bytes:,} bytes that the request has for it. "
+                "Send fewer or smaller images at a time."
+            )
+        image = shrunk(image, max(max(image.size) * 3 // 4, least_side))
     return part
 
 
@@ -114,6 +179,8 @@ def _labelled(figure: Artifact, limits: ImageLimits) -> list[Part]:
 
     name = clip(figure.name, 100)
     try:
-        return [Text(f"\n\n{name}:"), encode_image(untrusted_png(figure.data, MOST_FIGURE_PIXELS), limits)]
+        image = untrusted_png(figure.data, MOST_FIGURE_PIXELS)
+        tiles.plan([image.size], limits, whole=True)
+        return [Text(f"\n\n{name}:"), encode_image(image, limits)]
     except InputError as error:
         return [Text(f"\n\n{name} is not shown. {error.message}")]

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from codeagent.agents.base import BaseAgent
-from codeagent.agents.images.encoding import ImageSource, encode_images, is_pil_image, strictest_limits
-from codeagent.core.errors import InputError
+from codeagent.agents.examples import is_turn, user_turn
+from codeagent.agents.images.encoding import (
+    BYTES_FOR_EXAMPLES,
+    ImageSource,
+    encode_images,
+    is_pil_image,
+    strictest_limits,
+    with_parts_joined,
+)
+from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.jsonable import is_for_a_model
-from codeagent.core.messages import Image, Message, Part, Text
+from codeagent.core.messages import Message, Part, Text
 from codeagent.core.run import Run
 
 if TYPE_CHECKING:
@@ -55,26 +63,43 @@ class ImageInputAgent(BaseAgent[ImageInput, R]):
     needs_model = True
     opens_slowly = True
 
+    @property
+    def edits_images(self) -> bool:
+        """An image that is to be edited is never cut into parts."""
+        return False
+
     def input_messages(self, input: ImageInput, run: Run) -> list[Message]:
-        images = iter(encode_images(images_in(input), strictest_limits(run.models.values())))
-        parts: list[Part] = []
-        for item in _items(input):
-            if item.image is not None:
-                parts.append(next(images))
-            if item.text:
-                parts.append(Text(item.text))
-        if not parts:
-            raise InputError("The input has neither text nor an image. Give ImageAndText(text, image).")
-        return [Message.user(*parts)]
+        limits, examples = strictest_limits(run.models.values()), self.example_messages()
+        images = encode_images(images_in(input), limits, beside=examples, whole=self.edits_images)
+        return [_turn(input, iter(images))]
 
     def input_from(self, messages: list[Message]) -> list[ImageAndText]:
         """A store keeps the images only as they were sent."""
-        return [
-            ImageAndText("", base64.b64decode(part.base64)) if isinstance(part, Image) else ImageAndText(part.text)
-            for message in messages
-            for part in message.parts
-            if isinstance(part, Image | Text)
-        ]
+        sent = with_parts_joined(part for message in messages for part in message.parts)
+        return [ImageAndText(each) if isinstance(each, str) else ImageAndText("", each) for each in sent]
+
+
+def example_turns(inputs: Sequence[object], models: Iterable[object]) -> list[Message]:
+    """A user's turn for the input of each example. Their images share one allowance."""
+    pictured = {at: cast("ImageInput", each) for at, each in enumerate(inputs) if not is_turn(each)}
+    try:
+        sources = [image for each in pictured.values() for image in images_in(each)]
+        images = iter(encode_images(sources, strictest_limits(models), most_bytes=BYTES_FOR_EXAMPLES))
+        return [_turn(pictured[at], images) if at in pictured else user_turn(each) for at, each in enumerate(inputs)]
+    except InputError as error:
+        raise ConfigurationError(f"An example cannot be sent. {error.message}") from None
+
+
+def _turn(input: ImageInput, images: Iterator[list[Part]]) -> Message:
+    parts: list[Part] = []
+    for item in _items(input):
+        if item.image is not None:
+            parts += next(images)
+        if item.text:
+            parts.append(Text(item.text))
+    if not parts:
+        raise InputError("The input has neither text nor an image. Give ImageAndText(text, image).")
+    return Message.user(*parts)
 
 
 def images_in(input: ImageInput) -> list[ImageSource]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeVar, Unpack, overload
 
-from codeagent.agents.images.input import ImageInput, ImageInputAgent
+from codeagent.agents.images.input import ImageInput, ImageInputAgent, example_turns
 from codeagent.agents.parsed import BaseParsedAgent, ParsedOptions, ParsedResponse
+from codeagent.core.messages import Message
 from codeagent.core.model import Model
 
 T = TypeVar("T")
@@ -27,3 +29,6 @@ class ParsedImageAgent(BaseParsedAgent[ImageInput, T], ImageInputAgent[ParsedRes
     ) -> None: ...
     def __init__(self, output_type: object, model: Model | str | None = None, **options: Unpack[ParsedOptions]) -> None:
         super().__init__(output_type, model, **options)
+
+    def example_inputs(self, inputs: Sequence[object]) -> list[Message]:
+        return example_turns(inputs, filter(None, self.models_by_role().values()))

@@ -40,6 +40,16 @@ def upright(source: Image.Image | bytes | Path, side: int | None = None) -> Imag
             return ImageOps.exif_transpose(image)
 
 
+def size_of(source: Image.Image | bytes | Path) -> tuple[int, int]:
+    """As stored, which may be on its side. This reads only a file's header."""
+    with _explained(source):
+        if isinstance(source, Image.Image):
+            _check_size(source)
+            return source.size
+        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=FORMATS) as image:
+            return image.size
+
+
 def as_shown(source: Image.Image | bytes | Path, side: int, *, keep_alpha: bool = False) -> Image.Image:
     """Upright, opaque unless `keep_alpha`, in 8-bit grey or sRGB, at most `side` each way, with no metadata."""
     image = upright(source, side)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 from codeagent.agents.options import AgentOptions, as_store, checked_count, reject_unknown
 from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Arguments, Example, Method
-from codeagent.agents.proxy.method_agents import AskedMethod, Meter, MethodAgent, MethodMetrics, PastCalls
+from codeagent.agents.proxy.method_agents import AskedMethod, Meter, MethodAgent, MethodMetrics
+from codeagent.agents.proxy.state import MemoryState, State, StoredState
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Event, Finished, ListItem
 from codeagent.core.model import Model
@@ -46,7 +48,8 @@ class ProxyAgent(Generic[P]):
         self.retries = checked_count("retries", retries)
         self.stateful = stateful
         self.name = options.get("name") or self.interface.name
-        self._options: AgentOptions = {**options, "store": as_store(options.get("store"))}
+        self.store = as_store(options.get("store"))
+        self._options: AgentOptions = {**options, "store": self.store}
         self._examples: dict[str, list[Example]] = {name: [] for name in self.interface.methods}
         self._meters = {name: Meter() for name in self.interface.methods}
         self._compiled: dict[str, MethodAgent] = {}
@@ -61,15 +64,21 @@ class ProxyAgent(Generic[P]):
 
     def create(self, /, *args: Any, **kwargs: Any) -> P:
         """A new object, unaffected by later examples or compiling. The arguments go to the class's `__init__`."""
-        functions = {name: _as_function(agent) for name, agent in self.method_agents().items()}
-        proxy: P = self.interface.instantiate(functions, *args, **kwargs)
+        proxy: P = _instance(self.interface, self.method_agents(), args, kwargs)
         return proxy
 
     def method_agents(self) -> dict[str, MethodAgent]:
         """The methods of one new object, each as an agent that takes a dict of arguments by name."""
-        history = PastCalls() if self.stateful else None
-        methods = self.interface.methods.items()
-        return {name: self._compiled.get(name) or self._asked(method, history) for name, method in methods}
+        return self._agents(MemoryState() if self.stateful else None)
+
+    def state(self, name: str = "default", *, scope: str | None = None) -> SharedState[P]:
+        """A state in the store, shared by every process that names it. A server uses "default" in a caller's scope."""
+        if not self.stateful or self.store is None:
+            raise ConfigurationError(
+                f'{self.name} has no state to share. Build it with stateful=True and store=Store("codeagent.db").'
+            )
+        state = StoredState(self.store, self.name, name, scope)
+        return SharedState(self.interface, state, partial(self._agents, state))
 
     def add_example(self, result: object, call: Callable[[P], object]) -> Self:
         """Say what a call should give: `add_example("negative", lambda p: p.mood("It broke"))`."""
@@ -105,7 +114,11 @@ class ProxyAgent(Generic[P]):
             raise ConfigurationError(f"{name!r} is not among the methods that the model implements: {known}.")
         return self.interface.methods[name]
 
-    def _asked(self, method: Method, history: PastCalls | None) -> AskedMethod:
+    def _agents(self, state: State | None) -> dict[str, MethodAgent]:
+        methods = self.interface.methods.items()
+        return {name: self._compiled.get(name) or self._asked(method, state) for name, method in methods}
+
+    def _asked(self, method: Method, state: State | None) -> AskedMethod:
         if isinstance(self.model, NoModel):
             self.model.refuse()
         return AskedMethod(
@@ -115,12 +128,37 @@ class ProxyAgent(Generic[P]):
             self.model,
             examples=self._examples[method.name],
             retries=self.retries,
-            history=history,
+            state=state,
             **self._options_of(method),
         )
 
     def _options_of(self, method: Method) -> AgentOptions:
         return {**self._options, "name": f"{self.name}.{method.name}"}
+
+
+class SharedState(Generic[P]):
+    """What `ProxyAgent.state` gives. All objects and agents made from it work on the same state."""
+
+    def __init__(self, interface: Interface, state: StoredState, agents: Callable[[], dict[str, MethodAgent]]) -> None:
+        self._interface = interface
+        self._rows = state.rows()
+        self.method_agents = agents
+
+    def create(self, /, *args: Any, **kwargs: Any) -> P:
+        """The arguments go to the class's `__init__`."""
+        proxy: P = _instance(self._interface, self.method_agents(), args, kwargs)
+        return proxy
+
+    def delete(self) -> bool:
+        """Forget its calls and their runs, so that the next call starts afresh. False if there was no such state."""
+        return self._rows.delete()
+
+    async def delete_async(self) -> bool:
+        return await asyncio.to_thread(self.delete)
+
+
+def _instance(interface: Interface, agents: dict[str, MethodAgent], args: Any, kwargs: dict[str, Any]) -> Any:
+    return interface.instantiate({name: _as_function(agent) for name, agent in agents.items()}, *args, **kwargs)
 
 
 def _as_function(agent: MethodAgent) -> Callable[..., Any]:

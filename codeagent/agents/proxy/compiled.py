@@ -109,15 +109,17 @@ class Compiler(CodeAgent[Any]):
 
     def _task(self) -> str:
         method = self._method
-        shown = (
-            f"{write_call(method, each.arguments)[0]} -> {json.dumps(as_data(each.result, []), ensure_ascii=False)}"
-            for each in self._shown
-        )
+        calls = [write_call(method, each.arguments) for each in self._shown]
+        shown = [
+            f"{text} -> {json.dumps(as_data(each.result, []), ensure_ascii=False)}"
+            for each, (text, images) in zip(self._shown, calls, strict=True)
+            if not images  # The writer reads only text, and a result without its image would mislead it.
+        ]
         return paragraphs(
             self._interface.doc,
             describe_method(method, self.describer),
             f"It returns:\n{self.describer.describe_type(method.output)}",
-            "\n".join(["Examples:", *shown]),
+            "\n".join(["Examples:", *shown]) if shown else "",
             f"Write `def {_function_name(method)}{method.outline}`.",
         )
 

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-import asyncio
 import operator
 import threading
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Unpack
 
 from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.delegation import AgentTool
-from codeagent.agents.images.encoding import ImageSource, encode_images, strictest_limits
-from codeagent.agents.options import AgentOptions
+from codeagent.agents.images.encoding import (
+    BYTES_FOR_EXAMPLES,
+    ImageSource,
+    encode_images,
+    strictest_limits,
+)
+from codeagent.agents.options import AgentOptions, RunOptions
 from codeagent.agents.parsed import ask_typed, example_reply, reply_instructions
 from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import ArgumentError, Example, Method, describe_method, write_call
+from codeagent.agents.proxy.state import State
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallTool, Flow
-from codeagent.core.errors import ConfigurationError, ErrorCode, LimitExceeded, RunPaused, ToolError
-from codeagent.core.gate import CallPolicy, Gate
-from codeagent.core.messages import Message
+from codeagent.core.errors import ErrorCode, ModelError, RunPaused, ToolError
+from codeagent.core.messages import Message, Part, Text
 from codeagent.core.model import Model
-from codeagent.core.model_calls import wait_for_slot
-from codeagent.core.response import Response
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
+from codeagent.models import ImageLimits
 from codeagent.tools import Tool
 from codeagent.tools.signature import Parameters
 from codeagent.typed.envelope import envelope_of
@@ -64,36 +66,6 @@ class Meter:
     def add(self, more: MethodMetrics) -> None:
         with self._lock:
             self.total = MethodMetrics(*map(operator.add, self.total, more))
-
-
-class PastCalls:
-    """The calls that a stateful object has answered. They run one at a time, so that each sees all before it."""
-
-    def __init__(self) -> None:
-        self.messages: list[Message] = []
-        self._gate = Gate("history", CallPolicy(concurrency=1))
-        self._threads: list[int] = []  # One for each call that is running or waiting.
-
-    def in_turn(self, steps: Steps[Response[Any]], run: Run) -> Steps[Response[Any]]:
-        slot, thread = self._gate.request_slot(), threading.get_ident()
-        assert slot
-        self._threads.append(thread)
-        try:
-            while not slot.done() and run.budget.seconds_left() > 0:
-                yield from Io(self._refuse_deadlock, partial(asyncio.sleep, 0))  # Only a blocking call can deadlock.
-                with suppress(LimitExceeded):  # The steps report this in their response, before they ask the model.
-                    yield from wait_for_slot(slot, run)
-            return (yield from steps)
-        finally:
-            self._threads.remove(thread)
-            self._gate.release(slot)
-
-    def _refuse_deadlock(self) -> None:
-        if self._threads.count(threading.get_ident()) > 1:
-            raise ConfigurationError(
-                "This thread has an unfinished call of the same stateful object, so this call would wait for "
-                "ever. Let the other finish first."
-            )
 
 
 class MethodAgent(BaseAgent[Mapping[str, Any], Any]):
@@ -153,29 +125,30 @@ class AskedMethod(MethodAgent):
         *,
         examples: Sequence[Example],
         retries: int,
-        history: PastCalls | None,
+        state: State | None,
         **options: Unpack[AgentOptions],
     ) -> None:
         super().__init__(method, meter, model, **options)
         self.retries = retries
-        self.history = history
+        self.state = state
         # While a stateful call streamed, calls from the body of the loop over its items would wait for ever.
-        self.streams_items = history is None
+        self.streams_items = state is None
         self._instructions = self._system_prompt(interface)
-        self._examples = [turn for example in examples for turn in self._example_turns(example)]
+        self._examples = self._example_turns(examples)
 
     def instructions(self, run: Run) -> str:
         return self._instructions
 
     def example_messages(self) -> Sequence[Message]:
-        return [*self._examples, *self.history.messages] if self.history else self._examples
+        return self._examples
 
     def input_messages(self, input: Mapping[str, Any], run: Run) -> list[Message]:
         return [self._message(*write_call(self.method, self.method.check(input)))]
 
-    def steps(self, input: Mapping[str, Any], run: Run, *args: Any, **kwargs: Any) -> Steps[Response[Any]]:
-        steps = super().steps(input, run, *args, **kwargs)
-        return self.history.in_turn(steps, run) if self.history else steps
+    def new_run(self, options: RunOptions, **kwargs: Any) -> Run:
+        if self.state and options.get("scope") is None:
+            options = options | {"scope": self.state.scope}
+        return super().new_run(options, **kwargs)
 
     def result_steps(
         self,
@@ -192,11 +165,29 @@ class AskedMethod(MethodAgent):
         return (yield from super().result_steps(input, run, messages, asked))
 
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]:
-        call, output = messages[-1], self.method.output
-        parsed = yield from ask_typed(run, output, messages, retries=self.retries, temperature=self._temperature)
-        if self.history:
-            self.history.messages += [call, Message.assistant(envelope_of(output).write(parsed.obj))]
-        return parsed.obj
+        if self.state:
+            return (yield from self.state.answer(partial(self._answer_after, messages, run)))
+        return (yield from self._ask(messages, run))
+
+    def _ask(self, messages: list[Message], run: Run) -> Flow[Any]:
+        output = self.method.output
+        return (yield from ask_typed(run, output, messages, retries=self.retries, temperature=self._temperature)).obj
+
+    def _answer_after(
+        self, messages: list[Message], run: Run, past: Sequence[Message]
+    ) -> Flow[tuple[Any, list[Message]]]:
+        *opening, call = messages
+        try:
+            result = yield from self._ask([*opening, *past, call], run)
+        except ModelError as error:
+            if error.code != ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED or not past:
+                raise
+            raise ModelError(
+                f"This call of {self.name} and the {len(past) // 2:,} before it do not fit the model's context, and "
+                "a state is never shortened. Use a model with a larger context, or start a new state.",
+                code=error.code,
+            ) from error
+        return result, [call, Message.assistant(envelope_of(self.method.output).write(result))]
 
     def _temperature(self, attempt: int) -> float | None:
         """Retries raise the temperature only if the user set one: some models refuse a request that has any."""
@@ -208,8 +199,8 @@ class AskedMethod(MethodAgent):
         return max(start, min(round(start + attempt * WARMING_PER_RETRY, 6), WARMEST))
 
     def _system_prompt(self, interface: Interface) -> str:
-        shown = interface.methods.values() if self.history else [self.method]
-        role = prompts.PROXY_STATEFUL if self.history else prompts.PROXY
+        shown = interface.methods.values() if self.state else [self.method]
+        role = prompts.PROXY_STATEFUL if self.state else prompts.PROXY
         typed = reply_instructions(self.method.output, self.describer)
         return paragraphs(
             self.prompt,
@@ -219,11 +210,26 @@ class AskedMethod(MethodAgent):
             prompts.PROXY_NOTHING if self.method.returns_nothing else typed,
         )
 
-    def _example_turns(self, example: Example) -> tuple[Message, Message]:
-        note = f"{prompts.PROXY_STATEFUL_EXAMPLE} " if self.history else ""
-        text, images = write_call(self.method, example.arguments)
-        return self._message(note + text, images), example_reply(self.method.output, example.result)
+    def _example_turns(self, examples: Sequence[Example]) -> list[Message]:
+        note = f"{prompts.PROXY_STATEFUL_EXAMPLE} " if self.state else ""
+        calls = [write_call(self.method, example.arguments) for example in examples]
+        sources = [image for _, images in calls for image in images]
+        encoded = iter(encode_images(sources, self._image_limits(), most_bytes=BYTES_FOR_EXAMPLES))
+        turns = []
+        for example, (text, images) in zip(examples, calls, strict=True):
+            turns.append(_call_turn(note + text, [next(encoded) for _ in images]))
+            turns.append(example_reply(self.method.output, example.result))
+        return turns
 
     def _message(self, text: str, images: list[ImageSource]) -> Message:
-        models = filter(None, self.models_by_role().values())
-        return Message.user(text, *(encode_images(images, strictest_limits(models)) if images else ()))
+        return _call_turn(text, encode_images(images, self._image_limits(), beside=self._examples) if images else [])
+
+    def _image_limits(self) -> ImageLimits:
+        return strictest_limits(filter(None, self.models_by_role().values()))
+
+
+def _call_turn(text: str, images: list[list[Part]]) -> Message:
+    """The text refers to images by number. Once one is in parts, a model can no longer count them off."""
+    if any(len(parts) > 1 for parts in images):
+        images = [[Text(f"<image {number}>:"), *parts] for number, parts in enumerate(images, 1)]
+    return Message.user(text, *(part for parts in images for part in parts))

@@ -124,9 +124,11 @@ def test_shrinking_keeps_the_shape_and_thin_lines():
 
 
 def test_the_images_of_a_request_share_its_size(monkeypatch):
-    monkeypatch.setattr(encoding, "BYTES_PER_REQUEST", 60_000)
-    parts = encode_images([noise(120)] * 5, DEFAULT_IMAGE_LIMITS)
-    assert sum(len(base64.b64decode(part.base64)) for part in parts) <= 60_000
+    monkeypatch.setattr(encoding, "BYTES_PER_REQUEST", 900_000)
+    parts = encode_images([noise(600)] * 5, DEFAULT_IMAGE_LIMITS)
+    assert sum(len(base64.b64decode(part.base64)) for (part,) in parts) <= 900_000
+    with pytest.raises(InputError, match="unreadable in the 45,000 bytes"):
+        encode_images([noise(600)] * 20, DEFAULT_IMAGE_LIMITS)
     with pytest.raises(InputError, match="20 images at most, not 21"):
         encode_images([solid()] * 21, DEFAULT_IMAGE_LIMITS)
 

@@ -1,6 +1,7 @@
 import asyncio
+import multiprocessing
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Protocol
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from codeagent import ConfigurationError, LimitExceeded, Limits, NoAnswer, ProxyAgent
 from tests.support.model_server import ModelServer, Stall
 from tests.support.proxies import answer, answers
+from tests.support.tool_runs import calling, results
 
 
 class Store(Protocol):
@@ -80,3 +82,17 @@ def test_waiting_for_a_turn_never_hangs():
 
     with ModelServer(Stall(), Stall(), answer(1)) as server:
         assert asyncio.run(main(server)) == 1
+
+
+def test_calls_by_another_agent_take_turns_too(driver):
+    with ModelServer(lambda request: answer(len(request.body["messages"]) // 2)) as server:
+        get = ProxyAgent(Store, server.model(), stateful=True).method_agents()["get"].as_tool()
+        response = driver.run(calling([get], *(("get", {"key": key}) for key in "abcd")), "Go")
+    assert sorted(results(response)) == ["1", "2", "3", "4"]
+
+
+def test_a_copy_in_another_process_is_refused():
+    get = ProxyAgent(Store, answers(1), stateful=True).method_agents()["get"]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        (response,) = get.run_many([{"key": "a"}], executor=pool)
+    assert "made in another process" in response.error.message
