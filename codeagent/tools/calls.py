@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -18,10 +19,16 @@ from codeagent.core.run import Run, RunTool
 from codeagent.core.text import clip
 from codeagent.tools.names import is_portable
 from codeagent.tools.tool import Tool, denial, failure, result_text
+from codeagent.typed.equality import value_key
 
 T = TypeVar("T", bound=RunTool)
 
 LONGEST_RESULT = 100_000
+REPEAT = CallOutcome(
+    error_type="RepeatedCall",
+    error_message="Not run: an earlier call in this reply is the same, and its result stands for both. "
+    "If it must really happen again, call it in another reply.",
+)
 
 
 def by_name(tools: Iterable[T]) -> dict[str, T]:
@@ -49,9 +56,14 @@ def with_toolsets_loaded(run: Run) -> Flow[Run]:
 def answer_tool_calls(run: Run, calls: Sequence[ToolCall]) -> Flow[Message]:
     """Run a model's calls together, and give the message that holds their results."""
     flows = []
+    counts, made = Counter(call.name for call in calls), set[Hashable]()
     # Approvals come first and one at a time: with two questions open, a person's "yes" could go to the wrong one.
     for call in calls:
         use, refusal = _read_call(call)
+        if not refusal and counts[use.name] > 1:
+            identities = _identities(run, use)
+            refusal = REPEAT if made & identities else None
+            made |= identities
         verdict = yield from _vet(run, use, refusal)
         flows.append(_carry_out(run, use, verdict, as_text=True))
     outcomes = yield from Parallel(flows)
@@ -64,17 +76,40 @@ def vetted_use(run: Run, use: ToolUse) -> Flow[Flow[CallOutcome]]:
     return _carry_out(run, use, verdict, as_text=False)
 
 
-def _vet(run: Run, use: ToolUse, refusal: str | None) -> Flow[RunTool | CallOutcome]:
+def _identities(run: Run, use: ToolUse) -> set[Hashable]:
+    """The keys that a repeat of this call would share. A call that may be repeated has none.
+
+    One is of the arguments as validated, since `5` is `"5"`, and one as written, since validation may draw a new id.
+    """
+    # A journal of format 1 has a step for every repeat, and must still be followed.
+    if run.session.journal_format == 1 or not run.has_side_effects(use.name):
+        return set()
+    try:
+        is_gone = use.name not in run.tools and use.name in run.session.recorded_tools
+        validated = use.kwargs if is_gone else run.tools[use.name].bind(use.args, use.kwargs)
+        forms = {"written": use.kwargs, "validated": validated}
+        return {(use.name, form, value_key(arguments, _stand_in)) for form, arguments in forms.items()}
+    except Exception:  # A bad call cannot run, and gets its own error later.
+        return set()
+
+
+def _stand_in(value: object) -> Hashable:
+    """What has no sure key equals nothing: to take two different calls for one would lose an effect."""
+    return (bool, value) if isinstance(value, bool) else object()
+
+
+def _vet(run: Run, use: ToolUse, refusal: CallOutcome | None) -> Flow[RunTool | CallOutcome]:
     """The tool to run, or the outcome of a call that may not run."""
     run.log.tool_uses.append(use)
     if run.is_observed:
         yield Emit(ToolCalled(replace(use)))
-    tool = run.tools.get(use.name)
-    if tool is None and not refusal and use.name in run.session.recorded_tools:
-        return Tool(lambda: None, name=use.name)  # It is gone, but the journal may hold this call's result.
-    if refusal or tool is None:
+    if refusal:
+        return refusal
+    if (tool := run.tools.get(use.name)) is None:
+        if use.name in run.session.recorded_tools:
+            return Tool(lambda: None, name=use.name)  # It is gone, but the journal may hold this call's result.
         unknown = f"There is no tool {clip(use.name, 80)!r}. The tools are: {', '.join(run.tools) or 'none'}."
-        return failure(ToolError(refusal or unknown), use.name)
+        return failure(ToolError(unknown), use.name)
     try:
         arguments = tool.arguments_to_approve(use.args, use.kwargs)
     except Exception as error:
@@ -93,17 +128,20 @@ def _carry_out(run: Run, use: ToolUse, verdict: RunTool | CallOutcome, *, as_tex
     return use.outcome
 
 
-def _read_call(call: ToolCall) -> tuple[ToolUse, str | None]:
+def _read_call(call: ToolCall) -> tuple[ToolUse, CallOutcome | None]:
     try:
         arguments = from_json(call.arguments.strip() or "{}", allow_inf_nan=False)
     except (ValueError, TypeError):  # TypeError: a lone surrogate.
         arguments = None
     if isinstance(arguments, dict):
         return ToolUse(call.id, call.name, (), arguments), None
-    return ToolUse(call.id, call.name, (), {}), f"The arguments are no JSON object: {clip(call.arguments, 200)}"
+    problem = ToolError(f"The arguments are no JSON object: {clip(call.arguments, 200)}")
+    return ToolUse(call.id, call.name, (), {}), failure(problem, call.name)
 
 
 def _as_result(call: ToolCall, outcome: CallOutcome) -> ToolResult:
+    if outcome is REPEAT:  # Marked as an error, it would invite the model to try again.
+        return ToolResult(call.id, call.name, outcome.error_message)
     failed = f"{outcome.error_type}: {outcome.error_message}"
     content = failed if outcome.error_type else result_text(outcome.value, call.name)  # An interceptor may give data.
     return ToolResult(call.id, call.name, clip(content, LONGEST_RESULT), is_error=bool(outcome.error_type))

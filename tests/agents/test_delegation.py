@@ -34,7 +34,7 @@ def test_usage_adds_up_and_the_context_and_listener_are_shared(driver):
     helper = calling([whoami], ("whoami", {}), name="helper")
     alone = helper.run("Count", context="ann").usage
     events = []
-    boss = calling([helper.as_tool()], TASK, TASK, name="boss", on_event=events.append)
+    boss = calling([tool(helper.as_tool(), side_effects=False)], TASK, TASK, name="boss", on_event=events.append)
     response = driver.run(boss, "Go", context="ann")
     own = calling([tool(lambda task: "done", name="helper")], TASK, TASK).run("Go").usage
     assert response.usage == own + alone + alone

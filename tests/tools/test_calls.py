@@ -116,7 +116,9 @@ def test_the_context_names_the_run_and_each_call(driver):
     def look(ctx: RunContext[dict] | None = None):
         seen.append(ctx)
 
-    response = driver.run(calling([look], ("look", {}), ("look", {})), "Go", context={"user": 7}, scope="acme")
+    response = driver.run(
+        calling([tool(look, side_effects=False)], ("look", {}), ("look", {})), "Go", context={"user": 7}, scope="acme"
+    )
     assert [(ctx.context, ctx.run_id, ctx.scope) for ctx in seen] == [({"user": 7}, response.run_id, "acme")] * 2
     assert seen[0].idempotency_key != seen[1].idempotency_key
 
