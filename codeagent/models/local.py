@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from codeagent.core.usage import Usage
 from codeagent.models import schemas
 from codeagent.models.base import Deliver, ThreadedModel
 from codeagent.models.dialects import Json, chat, function_tool, present
+from codeagent.models.local_replies import CALL_START, LocalDecoder
 from codeagent.models.receiver import ReportedFailure
 
 DEFAULT_MAX_TOKENS = 1024
@@ -30,6 +31,7 @@ _DOWNLOADED_FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.jinja", "*.safetensors"],
     "ignore_patterns": ["*/*"],
 }
+_NEXT_TURN = "<|im_start|>"  # A small model may go on to write the next turn without ending its own.
 _SMALL_WEIGHTS = 10**9  # In bytes. Larger weights are quantised.
 
 
@@ -37,6 +39,11 @@ _SMALL_WEIGHTS = 10**9  # In bytes. Larger weights are quantised.
 class _Engine:
     runner: Any
     chat_template: str
+
+    @property
+    def tags_calls(self) -> bool:
+        """Whether the model writes a call as JSON in `<tool_call>` tags. Some put XML there."""
+        return CALL_START in self.chat_template and "<function=" not in self.chat_template
 
 
 _lock = threading.Lock()
@@ -59,35 +66,47 @@ class LocalModel(ThreadedModel):
             raise ConfigurationError(f"{self.id} would never see the tools: its chat template has no place for them.")
         if stop.is_set():
             raise Cancelled
-        decoder = chat.Decoder(self.name)
+        decoder = LocalDecoder(self.name, reads_calls=bool(request.tools) and engine.tags_calls)
         try:
             # The engine stops when its stream is dropped. A variable for the stream would live on in a traceback.
             for chunk in engine.runner.send_chat_completion_request(self._engine_request(engine, request)):
                 if stop.is_set():
                     raise Cancelled
                 decoder.feed_to(deliver, _as_event(chunk))
-            return decoder.end()
+            for delta in decoder.flush():
+                deliver(delta)
+            reply = decoder.end()
+            # Once the engine has read a call, it reports even a reply that was cut off as finished.
+            return replace(reply, finish="length") if reply.usage.output_tokens >= self._max_tokens else reply
         except (ValueError, ReportedFailure) as error:
             raise self._failure(str(error), engine) from None
+
+    @property
+    def _max_tokens(self) -> int:
+        return self.settings.max_tokens or DEFAULT_MAX_TOKENS
 
     def _engine_request(self, engine: _Engine, request: ModelRequest) -> Any:
         import mistralrs
 
         settings = self.settings
         schema = schemas.native_schema(request, schemas.GRAMMAR)
+        # If the engine reads tagged calls, its grammar allows nothing after a call and a line break but another call.
+        # With `NoTools` the template still shows the tools, and the model is free to stop.
+        choice = mistralrs.ToolChoice.NoTools if engine.tags_calls else mistralrs.ToolChoice.Auto
+        next_turn = [_NEXT_TURN] if _NEXT_TURN in engine.chat_template else []
         fields = present(
             model="default",
             messages=[_plain_turn(turn, engine) for turn in chat.encode_messages(request)],
             stream=True,
-            max_tokens=settings.max_tokens or DEFAULT_MAX_TOKENS,
+            max_tokens=self._max_tokens,
             temperature=settings.temperature_for(request) or 0.0,  # Small models ramble at the default of 1.0.
             top_p=settings.top_p,
-            stop_seqs=settings.stop,
+            stop_seqs=[*(settings.stop or ()), *next_turn],
             reasoning_effort=settings.reasoning_effort,
             grammar=schema and json.dumps(schema),
             grammar_type=schema and "json_schema",
             tool_schemas=[json.dumps(function_tool(tool)) for tool in request.tools],
-            tool_choice=mistralrs.ToolChoice.Auto if request.tools else None,
+            tool_choice=choice if request.tools else None,
         )
         return mistralrs.ChatCompletionRequest(**fields)
 
@@ -107,6 +126,9 @@ def _plain_turn(turn: Json, engine: _Engine) -> dict[str, str]:
     functions = [call["function"] for call in turn.get("tool_calls", ())]
     calls = [form.format(f'{{"name": "{each["name"]}", "arguments": {each["arguments"]}}}') for each in functions]
     text = "\n".join(filter(None, [turn["content"], *calls]))
+    # Some templates show a result as the user's own words. The model then answers it, or calls the tool again.
+    if turn["role"] == "tool" and engine.tags_calls and "<tool_response>" not in engine.chat_template:
+        text = f"<tool_response>\n{text}\n</tool_response>"
     return {"role": turn["role"], "content": text.encode(errors="replace").decode()}  # Rust refuses lone surrogates.
 
 

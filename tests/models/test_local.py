@@ -94,6 +94,41 @@ def test_a_folder_whose_template_has_tools(tmp_path):
         complete(model, replace(request, messages=(*request.messages, reply.message, result)))
 
 
+@pytest.fixture(scope="module")
+def tagging_folder(tmp_path_factory):
+    """The small model, made like those that are trained to call tools: each tag is one token, and it may think.
+
+    Its examples go on after their one call, with a line break and a remark.
+    """
+    folder = tmp_path_factory.mktemp("tagging")
+    for path in small_model_folder().iterdir():
+        if path.name != "tokenizer.json":
+            (folder / path.name).symlink_to(path.resolve())
+    tokenizer = json.loads((small_model_folder() / "tokenizer.json").read_bytes())
+    vocabulary, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
+    for word, tag in (("Answer", "<tool_call>"), ("END", "</tool_call>")):
+        vocabulary[tag] = vocabulary.pop(word)
+        added.append(added[0] | {"id": vocabulary[tag], "content": tag, "special": False})
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in tokenizer["model"]["merges"])
+    tokenizer["model"]["merges"] = [[a, b] for a, b in pairs if all(each in vocabulary for each in (a, b, a + b))]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    tagged = TOOL_TEMPLATE.replace('{"name"', '<tool_call>{"name"').replace('"}}<', '"}}</tool_call>\nOne moment.<')
+    template = "{# <think></think> #}" + tagged.replace("messages[1]", "messages[-1]")
+    (folder / "chat_template.jinja").write_text(template)
+    return folder
+
+
+def test_a_line_break_after_a_call_does_not_force_another(tagging_folder):
+    model = get_model(f"local:{tagging_folder}", max_tokens=70)
+    request = ModelRequest((Message.user("Rome"),), (WEATHER,))
+    reply = complete(model, request)
+    (call,) = reply.message.parts
+    assert (call.name, json.loads(call.arguments), reply.finish) == ("weather", {"city": "Rome"}, "stop")
+    result = Message("tool", (ToolResult(call.id, call.name, "Sunny"),))
+    with pytest.raises(ModelError, match=r"<tool_response>\sSunny\s</tool_response>"):
+        complete(model, replace(request, messages=(*request.messages, reply.message, result)))
+
+
 def test_a_folder_with_half_a_model_is_refused(tmp_path):
     for name in ("config.json", "tokenizer.json", "model-00001-of-00002.safetensors"):
         (tmp_path / name).touch()
