@@ -30,9 +30,9 @@ class StateRows:
     def delete(self) -> bool:
         """The runs of its calls go too, since their journals hold the same words. A calling agent's run stays."""
         own_runs = sa.select(calls.c.run_id).where(calls.c.state == self.id, ~calls.c.path.contains("/"))
-        with self.store.database.transaction() as connection:
+        with self.store.database.connect() as connection:
             connection.execute(runs.delete().where(runs.c.scope == self.key["scope"], runs.c.run_id.in_(own_runs)))
-            return connection.execute(states.delete().where(self.named)).rowcount > 0
+        return self.store.database.erase(states.delete().where(self.named))
 
 
 class StateCall:
@@ -86,7 +86,7 @@ class StateCall:
             ended.set()
 
     def leave(self) -> None:
-        with suppress(StoreError), self._database.connect() as connection:  # The lease runs out by itself.
+        with self._database.connect() as connection:
             connection.execute(calls.update().where(self._own, calls.c.ticket == self._ticket).values(lease_until=None))
 
     # Reading and writing.

@@ -114,7 +114,7 @@ def test_a_run_gone_through_again_changes_nothing(store, driver):
     assert [driver.answer(take, {}, run_id=name) for name in "aba"] == [3, 2, 3]
     assert [driver.call(take, how, "a").unwrap() for how in ("replay", "resume")] == [3, 3]
     with pytest.raises(ConfigurationError, match="A fork cannot"):
-        driver.call(take, "fork", "a", "1").unwrap()
+        driver.call(take, "fork", "a", "1/1/1").unwrap()
     assert state.create().take() == 1
 
 
@@ -161,3 +161,11 @@ def test_a_long_state_is_sent_whole_or_refused(tmp_path, is_stored):
     assert [counter.receive(1) for _ in range(60)] == list(range(1, 61))
     with pytest.raises(ModelError, match="and the 60 before it do not fit"):
         counter.take()
+
+
+def test_a_deleted_state_cannot_be_read_in_the_files(tmp_path):
+    state = stock(tmp_path / "store.db").state()
+    state.create().receive(918273645)
+    assert any(b"918273645" in path.read_bytes() for path in tmp_path.iterdir())
+    state.delete()
+    assert not any(b"918273645" in path.read_bytes() for path in tmp_path.iterdir())

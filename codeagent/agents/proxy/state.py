@@ -8,7 +8,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -46,8 +46,7 @@ class State(ABC):
 
 @dataclass(frozen=True, slots=True)
 class _InTurn(Parallel[Any]):
-    """Layers pass it on, as they do any `Parallel`. It must be its flow's last step: the steps inside it are numbered
-    from its own number, so that a journal is the same with a state as without."""
+    """To layers it is a `Parallel` with one branch: they see the steps inside it, and nothing of the state."""
 
     state: State
     answering: Answering
@@ -59,6 +58,9 @@ def _in_turn(effect: _InTurn, step: Step) -> Steps[list[Any]]:
 
 
 def _answered(answering: Answering, past: Sequence[Message], step: Step) -> Steps[tuple[Any, list[Message]]]:
+    if step.run.session.journal_format != 1:
+        return interpret(answering(past), step.run, f"{step.path}/1")
+    # A journal of format 1 has no step for the turn, so the steps inside it are numbered from its own number.
     parent, _, number = step.path.rpartition("/")
     return interpret(answering(past), step.run, parent, itertools.count(int(number)))
 
@@ -136,27 +138,29 @@ class StoredState(State):
         return StateRows(self.store, self.scope if scope is None else scope, self.proxy, self.name)
 
     def in_turn(self, answering: Answering, step: Step) -> Steps[Any]:
+        from codeagent.store.journal import in_time
         from codeagent.store.states import StateCall
 
         run, rows = step.run, self.rows(step.run.session.scope)
         call = StateCall(rows, run.session.run_id, step.path)
         if run.log.is_replayed:
-            return (yield from _answered(answering, (yield from Io(call.past)), step))[0]
-        yield from Io(partial(self._refuse_a_fork, run))
+            return (yield from _answered(answering, (yield from in_time(run, call.past)), step))[0]
+        yield from in_time(run, self._refuse_a_fork, run)
         queue = _queues.setdefault((os.getpid(), self.store, *rows.key.values()), _Queue())
         with queue.joined(run) as turn, call.renewing():
             yield from turn
             try:
-                yield from Io(call.join)
-                while not (yield from Io(call.is_first)):
+                yield from in_time(run, call.join)
+                while not (yield from in_time(run, call.is_first)):
                     run.budget.check_time()
                     yield from sleep(POLL_SECONDS, run.session.cancel)
                 # A calling agent's run that is resumed also goes through the calls that failed long ago.
-                yield from Io(partial(call.begin, unless_overtaken=not run.depth))
-                result, messages = yield from _answered(answering, (yield from Io(call.past)), step)
-                yield from Io(partial(call.remember, messages))
+                yield from in_time(run, call.begin, unless_overtaken=not run.depth)
+                result, messages = yield from _answered(answering, (yield from in_time(run, call.past)), step)
+                yield from in_time(run, call.remember, messages)
             finally:
-                yield from Io(call.leave)
+                with suppress(StoreError):  # The lease runs out by itself.
+                    yield from in_time(run, call.leave)
         return result
 
     def _refuse_a_fork(self, run: Run) -> None:
