@@ -19,13 +19,20 @@ _WORKERS_OPTION = re.compile(r"(?:^|\s)(?:--workers[= ]|-w ?)(\d+)")
 _WORKERS_VARIABLES = ("UVICORN_WORKERS", "GRANIAN_WORKERS", "WEB_CONCURRENCY")
 
 
-def agents_by_caller(proxy: ProxyAgent[Any]) -> Callable[[str], Mapping[str, MethodAgent]]:
+def agents_by_caller(proxy: ProxyAgent[Any]) -> Callable[[str | None], Mapping[str, MethodAgent]]:
     if proxy.stateful and (proxy.store is None or proxy.store.database.in_memory):
         advice = f'Give {proxy.name} store=Store("codeagent.db"), or a PostgreSQL URL for several machines.'
         if (workers := _workers()) > 1:
             raise ConfigurationError(f"Each of this server's {workers} workers would have its own state. {advice}")
-        log.warning("A restart loses a state in memory, and workers do not share it. %s", advice)
-        return cache(lambda caller: proxy.method_agents())
+        warn_once = cache(lambda: log.warning("A restart loses this state, and workers do not share it. %s", advice))
+
+        @cache
+        def own_agents(caller: str | None) -> Mapping[str, MethodAgent]:
+            if caller is not None:  # With None, a router only looks at the methods.
+                warn_once()
+            return proxy.method_agents()
+
+        return own_agents
     agents = cache(proxy.state().method_agents if proxy.stateful else proxy.method_agents)
     return lambda caller: agents()  # A stored state goes by the scope of the run, which is the caller.
 

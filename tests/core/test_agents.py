@@ -151,9 +151,9 @@ def test_children_are_keyed_by_path_keep_their_order_and_share_the_budget(driver
 
 def test_children_really_run_together(driver):
     both = threading.Barrier(2, timeout=30)
-    model = ScriptedModel([calls(("meet", {}), ("meet", {})), "met"])
+    model = ScriptedModel([calls(("meet", {"who": 1}), ("meet", {"who": 2})), "met"])
 
-    def meet():
+    def meet(who: int):
         return both.wait()
 
     assert {use.outcome.value for use in driver.run(ChatAgent(model, tools=[meet]), "?").tool_calls} == {"0", "1"}

@@ -90,7 +90,13 @@ def test_parents_hold_across_threads_tasks_and_sub_agents(driver, otel):
 
 
 def test_attributes_and_metrics(driver, otel):
-    agent = calling([tool(lambda: 1, name="one")], ("one", {}), ("one", {}), temperature=0.5, tracing=otel.layer())
+    agent = calling(
+        [tool(lambda: 1, name="one", side_effects=False)],
+        ("one", {}),
+        ("one", {}),
+        temperature=0.5,
+        tracing=otel.layer(),
+    )
     response = driver.run(agent, "Go", correlation_id="request-7")
     first, *tools, second, whole = (span.attributes for span in otel.spans())
     assert (first["gen_ai.provider.name"], first["gen_ai.response.model"]) == ("scripted", "model")

@@ -87,5 +87,7 @@ def test_several_workers_need_a_store(monkeypatch, tmp_path, command, variables)
 
 def test_a_state_in_memory_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setattr("sys.argv", ["main.py", "-w", "4"])
-    agent_router(ProxyAgent(Notes, answers(), stateful=True), identity=user_header)
-    assert "workers do not share it" in caplog.text
+    with mounted(ProxyAgent(Notes, answers(1, 1), stateful=True), identity=user_header) as client:
+        for user in "ab":
+            client.post("/add", json={"text": "x"}, headers={"x-user": user})
+    assert caplog.text.count("workers do not share it") == 1
