@@ -90,7 +90,8 @@ def _with_room(runtime: Runtime | None, bytes_in_memory: int) -> Runtime | None:
     if (limits := Source(Inputs(bytes_in_memory=bytes_in_memory)).with_room(given)) == given:
         return runtime
     runtime = runtime or default_runtime()
-    return type(runtime)(**runtime.__getstate__() | {"limits": limits})
+    settings: dict[str, Any] = runtime.__getstate__() | {"limits": limits}
+    return type(runtime)(**settings)
 
 
 @lru_cache(maxsize=1)

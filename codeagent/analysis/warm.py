@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -89,6 +90,8 @@ class _Unopened:
         self._choose = partial(sandboxes.open_for, symbols=symbols, seed=seed)
         self._sandbox: Sandbox | None = None
         self._first: tuple[str, dict[str, Any]] = "", {}
+        self._slot = sandboxes.runtime.queue()
+        weakref.finalize(self, self._slot.release)
         self._is_closed = False
 
     def __getattr__(self, name: str) -> Any:
@@ -103,18 +106,22 @@ class _Unopened:
         return self._opened().advance()
 
     async def advance_async(self) -> Progress:
+        await self._slot.wait_async()
         return await (self._sandbox or await asyncio.to_thread(self._opened)).advance_async()
 
     def close(self) -> None:
         self._is_closed = True
+        self._slot.release()
         if self._sandbox:
             self._sandbox.close()
 
     def _opened(self) -> Sandbox:
         if self._sandbox is None:
             code, options = self._first
+            self._slot.wait()
             self._sandbox, rest = self._choose(code)
             if self._is_closed:
                 self._sandbox.close()
             self._sandbox.start(rest, **options)
+            self._slot.release()  # The sandbox has its own by now.
         return self._sandbox

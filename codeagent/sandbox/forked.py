@@ -9,7 +9,6 @@ import socket
 import struct
 import subprocess
 import sys
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -22,6 +21,7 @@ from codeagent.core.errors import SandboxError
 from codeagent.core.execution import ExecutionError
 from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
+from codeagent.sandbox.machine import new_root
 from codeagent.sandbox.worker import Outgoing, Worker, crashed, start_guest, unforkable
 from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code
 from codeagent_guest.resources import ResourceUsage, remove_folder
@@ -43,7 +43,7 @@ class TemplateClient:
         self._control.setblocking(True)  # This overrides any default timeout that the application has set.
         theirs.setblocking(True)
         try:
-            self.root = os.path.realpath(tempfile.mkdtemp(prefix="codeagent-"))
+            self.root = new_root(self)
             settings = {
                 "root": self.root,
                 "warm": preloads,

@@ -25,8 +25,8 @@ class LandlockRuntime(Runtime):
 
     _dialect = "codeagent_guest.executor:PythonDialect"
 
-    def __init__(self, *, limits: SandboxLimits | None = None) -> None:
-        super().__init__(limits=limits)
+    def __init__(self, *, limits: SandboxLimits | None = None, max_sandboxes: int | None = None) -> None:
+        super().__init__(limits=limits, max_sandboxes=max_sandboxes)
         self._templates: dict[tuple[str, ...], TemplateClient] = {}
 
     @property

@@ -14,7 +14,8 @@ from weakref import WeakSet, ref
 
 from codeagent.core.errors import ConfigurationError, SandboxError
 from codeagent.sandbox.libraries import preloads_of
-from codeagent.sandbox.limits import SandboxLimits
+from codeagent.sandbox.limits import MB, SandboxLimits
+from codeagent.sandbox.machine import Slot, Slots
 from codeagent.sandbox.sandbox import Sandbox
 from codeagent.sandbox.symbols import Symbols
 from codeagent.sandbox.worker import Worker
@@ -29,12 +30,17 @@ class Runtime(ABC):
 
     language = "python"
 
-    def __init__(self, *, limits: SandboxLimits | None = None) -> None:
+    def __init__(self, *, limits: SandboxLimits | None = None, max_sandboxes: int | None = None) -> None:
         if not isinstance(limits, SandboxLimits | None):
             raise ConfigurationError(
                 f"limits must be a SandboxLimits, such as SandboxLimits(seconds=5), not {limits!r}."
             )
+        if max_sandboxes is not None and not (type(max_sandboxes) is int and max_sandboxes > 0):
+            raise ConfigurationError(f"max_sandboxes={max_sandboxes!r} must be a whole number, 1 or more.")
         self.limits = limits or SandboxLimits()
+        if max_sandboxes:  # Left out otherwise, since stored evaluation results are keyed by the public attributes.
+            self.max_sandboxes = max_sandboxes
+        self._slots = Slots(max_sandboxes, self.limits.memory_mb * MB)
         self._sandboxes: set[ref[Sandbox]] = set()  # Unlike a WeakSet, it can be copied while other threads add to it.
         self._lock = threading.Lock()  # For a subclass, to guard the processes that it starts.
         _runtimes.add(self)
@@ -54,7 +60,7 @@ class Runtime(ABC):
         snapshot = Symbols.of(symbols, self._path_inside)
         self._check_paths(snapshot.paths)
         path_outside = partial(self._path_outside, snapshot.paths)
-        sandbox = Sandbox(snapshot, seed, self.limits, self._worker, path_outside, self._register)
+        sandbox = Sandbox(snapshot, seed, self.limits, self._worker, path_outside, self._register, self._slots)
         self._start()
         self._register(sandbox)
         return sandbox
@@ -64,6 +70,10 @@ class Runtime(ABC):
 
         # If this is cancelled, the sandbox is dropped before it has a worker, so nothing leaks.
         return await asyncio.to_thread(self.open, symbols, seed=seed)
+
+    def queue(self) -> Slot:
+        """A place in the line for sandboxes, for one that will be made by forking. Forks themselves never wait."""
+        return self._slots.request()
 
     def warm_up(self, *libraries: str) -> None:
         """Preload these libraries in the background. If that fails, opening the first sandbox raises the error."""
@@ -131,7 +141,7 @@ class Runtime(ABC):
 
 def _after_fork() -> None:
     for runtime in _runtimes:
-        runtime._lock = threading.Lock()
+        runtime._lock, runtime._slots = threading.Lock(), Slots(runtime._slots.most, runtime.limits.memory_mb * MB)
         runtime._forget_parent()
 
 

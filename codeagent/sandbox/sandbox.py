@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ from codeagent.core.execution import NO_CALL, CallOutcome, Execution, ExecutionE
 from codeagent.core.text import clip, printable
 from codeagent.sandbox.libraries import preloads_for
 from codeagent.sandbox.limits import MB, SandboxLimits, Watch
+from codeagent.sandbox.machine import Slot, Slots
 from codeagent.sandbox.replies import Printed, read_execution, read_fingerprint, read_host_call
 from codeagent.sandbox.symbols import Symbols
 from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, TooLarge, dumps_for_guest, encode_outcome, loads
@@ -46,11 +48,14 @@ class Sandbox:
         new_worker: Callable[..., Worker | None],
         path_outside: Callable[[str], PurePosixPath],
         register: Callable[[Sandbox], None],
+        slots: Slots,
     ) -> None:
         if not isinstance(seed, int | None):
             raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
         self._new_worker = new_worker
         self._register = register
+        self._slots = slots
+        self._slot: Slot | None = None
         self._paths = symbols.paths
         self._asking = threading.RLock()  # Held for a fork or a fingerprint, which any number of threads may ask for.
         self._limits = limits
@@ -103,14 +108,19 @@ class Sandbox:
             raise TypeError(f"The code must be a str, not a {type(code).__name__}.")
         with self._turn():
             self._request(FrameKind.RUN, [code, variable, preview], code)
+            if not (self._slot or self._ending):
+                self._slot = self._slots.request(waits=self._watch is None)
+                weakref.finalize(self, self._slot.release)
 
     def advance(self) -> Progress:
         try:
             while (progress := self._progress()) is None:
                 if self._watch is None:
+                    if self._slot:
+                        self._slot.wait()
                     self._acquire(wait=True)
                 else:
-                    self._watch.resume()
+                    self._resume(self._watch)
                     self._receive(self._watch.worker.exchange(self._outgoing))
         except BaseException:
             self.close()
@@ -125,9 +135,11 @@ class Sandbox:
                 progress := await to_thread(self._progress) if self._has_large_reply() else self._progress()
             ) is None:
                 if self._watch is None:
+                    if self._slot:
+                        await self._slot.wait_async()
                     _ = self._acquire(wait=False) or await to_thread(self._acquire, wait=True)
                 else:
-                    self._watch.resume()
+                    self._resume(self._watch)
                     self._receive(await self._watch.worker.exchange_async(self._outgoing))
         except BaseException:
             self.close()
@@ -153,7 +165,7 @@ class Sandbox:
         raises `ForkUnsafe`, and this sandbox goes on as it was.
         """
         added = Symbols.of(symbols, self._already_shared)
-        fork = Sandbox(added, seed, self._limits, self._new_worker, self._path_outside, self._register)
+        fork = Sandbox(added, seed, self._limits, self._new_worker, self._path_outside, self._register, self._slots)
         kept = {name: tool for name, tool in self._functions.items() if name.partition(".")[0] not in (symbols or ())}
         fork._functions, fork._paths = kept | added.functions, self._paths
         with self._turn():
@@ -245,6 +257,11 @@ class Sandbox:
         if self._ending:  # Another thread closed the sandbox while the worker was starting.
             self._watch.close()
 
+    def _resume(self, watch: Watch) -> None:
+        watch.resume()
+        if self._slot:
+            self._slot.idle_since = None
+
     def _turn(self) -> threading.RLock:
         if self._watch and self._watch.is_inherited:
             self._ending, self._running = crashed("It belongs to the process that this one was forked from."), False
@@ -299,6 +316,8 @@ class Sandbox:
         self._symbols = None
         if self._watch:
             self._watch.close()
+        if self._slot:
+            self._slot.release()
         if self._iterators:
             self._iterators.close()
 
@@ -339,6 +358,8 @@ class Sandbox:
         if self._outgoing and kind is FrameKind.CALL:
             raise Malformed("it made a host call before reading what it had been sent")
         self._watch.pause()
+        if self._slot:
+            self._slot.idle_since = time.monotonic()
         message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM, path=self._path_outside)
         if kind is FrameKind.DONE:
             self._watch.reset()

@@ -39,8 +39,9 @@ class DockerRuntime(Runtime):
         oci_runtime: str | None = None,
         engine: str | None = None,
         limits: SandboxLimits | None = None,
+        max_sandboxes: int | None = None,
     ) -> None:
-        super().__init__(limits=limits)
+        super().__init__(limits=limits, max_sandboxes=max_sandboxes)
         _check(image, packages, build_args, cpus)
         self.image = image
         self.packages = tuple(packages)

@@ -48,9 +48,14 @@ class RestrictedPythonRuntime(Runtime):
     """
 
     def __init__(
-        self, *, limits: SandboxLimits | None = None, imports: Iterable[str] = (), confined: bool | None = None
+        self,
+        *,
+        limits: SandboxLimits | None = None,
+        imports: Iterable[str] = (),
+        confined: bool | None = None,
+        max_sandboxes: int | None = None,
     ) -> None:
-        super().__init__(limits=limits)
+        super().__init__(limits=limits, max_sandboxes=max_sandboxes)
         self.imports = _checked(imports)
         self.confined = confined
         self._landlock = LandlockRuntime(limits=self.limits)

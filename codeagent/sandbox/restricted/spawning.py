@@ -7,13 +7,16 @@ import tempfile
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from subprocess import PIPE, Popen
 from typing import Any
 
 from codeagent.core.errors import SandboxError
 from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
+from codeagent.sandbox.machine import new_root
 from codeagent.sandbox.worker import Outgoing, Worker, start_guest
 from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage, remove_folder
 
@@ -28,7 +31,7 @@ class Spawner:
         self._settings = policy | {"memory_bytes": limits.memory_mb * MB, "disk_bytes": limits.disk_mb * MB}
         self._settings["environment"] = library_settings(limits.threads, limits.memory_mb)
         self._lock = threading.Lock()
-        self._root = os.path.realpath(_new_folder(None))
+        self._root = _new_folder(partial(new_root, self))
         self._keeper = _spawn("keeper", {"root": self._root}, os.path.dirname(self._root))
         self._stop = weakref.finalize(self, _stop, self._keeper)
         self._spare = self._new_worker()
@@ -59,7 +62,7 @@ class Spawner:
         _close_pipes(self._keeper)
 
     def _new_worker(self) -> SpawnedWorker:
-        return SpawnedWorker(self._keeper, _new_folder(self._root), self._settings)
+        return SpawnedWorker(self._keeper, _new_folder(partial(tempfile.mkdtemp, dir=self._root)), self._settings)
 
 
 class SpawnedWorker(Worker):
@@ -105,9 +108,9 @@ class SpawnedWorker(Worker):
         return ResourceUsage(threads=1, disk_bytes=_size_of(self._folder), cpu_seconds=0)
 
 
-def _new_folder(parent: str | None) -> str:
+def _new_folder(make: Callable[[], str]) -> str:
     try:
-        return tempfile.mkdtemp(prefix="codeagent-", dir=parent)
+        return make()
     except OSError as error:
         raise SandboxError(f"The sandbox's folder could not be made: {error}") from error
 
