@@ -153,6 +153,10 @@ class RunIterators(Protocol):
 
     def closed(self) -> Steps[None]: ...
 
+    def wait_unless_on_a_loop(self) -> None: ...
+
+    async def wait_async(self) -> None: ...
+
 
 @dataclass(slots=True)
 class Sandboxes:

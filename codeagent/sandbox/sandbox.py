@@ -156,7 +156,7 @@ class Sandbox:
             self._queue(FrameKind.ANSWER, b"")
             return
         del self._open_tickets[ticket]
-        self._queue(FrameKind.ANSWER, TICKET.pack(ticket) + encode_outcome(outcome))
+        self._queue(FrameKind.ANSWER, encode_outcome(outcome), TICKET.pack(ticket))
 
     def fork(self, *, seed: int | None = None, symbols: Mapping[str, Any] | None = None) -> Sandbox:
         """A sandbox with the same variables, files, host functions and random state, independent from here on.
@@ -241,8 +241,8 @@ class Sandbox:
         if self._running and not self._ending:
             raise ConfigurationError("This sandbox is still running other code. Wait for that, or open another.")
 
-    def _queue(self, kind: FrameKind, payload: bytes) -> None:
-        self._outgoing.extend(map(memoryview, frame(kind, payload)))
+    def _queue(self, kind: FrameKind, payload: bytes, prefix: bytes = b"") -> None:
+        self._outgoing.extend(map(memoryview, frame(kind, payload, prefix)))
 
     def _acquire(self, *, wait: bool) -> bool:
         symbols = self._symbols

@@ -70,6 +70,8 @@ class Conversation(Generic[T]):
     def close(self) -> None:
         self._sandboxes.kept = False
         self._sandboxes.close_all()
+        if iterators := self._sandboxes.iterators:
+            iterators.wait_unless_on_a_loop()
 
     def __enter__(self) -> Self:
         return self
@@ -82,6 +84,8 @@ class Conversation(Generic[T]):
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+        if iterators := self._sandboxes.iterators:
+            await iterators.wait_async()
 
     def _start(
         self, question: Question, options: RunOptions, *, streaming: bool = False

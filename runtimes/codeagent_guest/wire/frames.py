@@ -25,9 +25,9 @@ class FrameKind(IntEnum):
     ASK = 8  # {"fork": ticket}, for None or why there is no fork; or {"fingerprint": seconds}, for {name: hash}
 
 
-def frame(kind: FrameKind, payload: bytes) -> list[bytes]:
+def frame(kind: FrameKind, payload: bytes, prefix: bytes = b"") -> list[bytes]:
     """The pieces to write. A small frame is one piece, and a large one is not copied."""
-    header = HEADER.pack(kind, len(payload))
+    header = HEADER.pack(kind, len(prefix) + len(payload)) + prefix
     return [header + payload] if len(payload) < 65536 else [header, payload]
 
 

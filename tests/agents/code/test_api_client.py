@@ -108,9 +108,11 @@ def test_a_resumed_run_has_the_recorded_items_and_then_an_error(driver, store):
     assert "[0, 1]" in told(model) and "only the 2 items read until then. Call count again" in told(model)
 
 
-def test_a_conversation_keeps_an_iterator_until_it_is_closed():
+@pytest.mark.parametrize("name", ["orders", "orders_async"])
+def test_a_conversation_keeps_an_iterator_until_it_is_closed(name):
     api = Api()
-    agent, _ = agent_for("it = orders()\nresult = [next(it).id]", "result = [next(it).id]", tools=[api.orders])
+    replies = "it = orders()\nresult = [next(it).id]", "result = [next(it).id]"
+    agent, _ = agent_for(*replies, symbols={"orders": getattr(api, name)})
     with agent.conversation() as chat:
         assert (chat.ask("?").value, chat.ask("?").value, api.closed) == ([0], [1], 0)
     assert api.closed == 1
