@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import time
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,11 +12,19 @@ from functools import partial
 from typing import Any, cast
 
 from codeagent.analysis.source import Source
+from codeagent.core.background import in_thread
 from codeagent.core.errors import ForkUnsafe
 from codeagent.core.execution import Progress, SteppedSandbox
 from codeagent.sandbox import Runtime, Sandbox, default_runtime
 from codeagent.sandbox.libraries import preloads_for, preloads_of
 from codeagent.sandbox.symbols import symbol_kind
+
+_HEAD_START_SECONDS = 0.005  # For the present question, which would otherwise share the processor with its successor.
+# It binds no name and changes nothing.
+_REHEARSAL = """[
+    (rows.groupby(rows.columns[0])[name].mean().head().to_dict(), rows[rows[name] > 0][name].sum())
+    for rows in [{table}.head(2**17)] for name in rows.select_dtypes("number").columns[-1:]
+]"""
 
 
 class WarmSandboxes:
@@ -26,6 +35,7 @@ class WarmSandboxes:
         self._given = runtime
         self._lock = threading.Lock()
         self._loaded: Sandbox | None = None
+        self._spare: Sandbox | None = None
         self._can_fork = bool(source.symbols)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,20 +77,42 @@ class WarmSandboxes:
 
     def _fork(self, symbols: Mapping[str, Any], seed: int | None) -> Sandbox | None:
         with self._lock:
-            if self._loaded:
-                with suppress(ForkUnsafe):  # It may have ended, as when its runtime was closed.
-                    return self._loaded.fork(seed=seed, symbols=symbols)
-                self._loaded.close()
-            self._loaded = None
-            if self._can_fork:
-                loaded = self.runtime.open(self._source.symbols)
-                with suppress(ForkUnsafe):
-                    if not loaded.run(self._source.setup).error:
-                        fork, self._loaded = loaded.fork(seed=seed, symbols=symbols), loaded
-                        return fork
-                loaded.close()
-                self._can_fork = False
+            is_further_question = self._loaded is not None
+            fork, self._spare = self._spare, None
+            if fork is None or fork.has_ended:
+                fork = self._new_fork()
+        if fork:
+            fork.add(symbols, seed)
+        if fork and is_further_question:
+            in_thread(self._prepare_spare)
+        return fork
+
+    def _new_fork(self) -> Sandbox | None:
+        if self._loaded:
+            with suppress(ForkUnsafe):  # It may have ended, as when its runtime was closed.
+                return self._loaded.fork()
+            self._loaded.close()
+        self._loaded = None
+        if self._can_fork:
+            loaded = self.runtime.open(self._source.symbols)
+            with suppress(ForkUnsafe):
+                if not loaded.run(self._source.setup).error:
+                    loaded.set_aside()
+                    fork, self._loaded = loaded.fork(), loaded
+                    return fork
+            loaded.close()
+            self._can_fork = False
         return None
+
+    def _prepare_spare(self) -> None:
+        """Fork ahead, and use pandas once, which copies the memory pages that a question would have to wait for."""
+        time.sleep(_HEAD_START_SECONDS)
+        with self._lock:
+            if self._loaded and not self._spare:
+                spare = self._loaded.fork()
+                spare.run(_REHEARSAL.format(table=self._source.variable(next(iter(self._source.symbols)))))
+                spare.set_aside()
+                self._spare = spare
 
 
 class _Unopened:

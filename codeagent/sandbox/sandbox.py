@@ -174,6 +174,23 @@ class Sandbox:
         self._register(fork)
         return fork
 
+    def set_aside(self) -> None:
+        """Stop counting towards the runtime's cap until the next run. For a sandbox that is kept in reserve."""
+        if slot := self._slot:
+            self._slot = None
+            slot.release()
+
+    def add(self, symbols: Mapping[str, Any], seed: int | None) -> None:
+        """Give a sandbox that was kept in reserve further data and functions, and its seed."""
+        added = Symbols.of(symbols, self._already_shared)
+        self._functions = {**self._functions, **added.functions}
+        self._queue(FrameKind.ASK, dumps_for_guest({"functions": list(added.functions), "seed": seed}))
+        self._queue(FrameKind.SYMBOLS, added.data)
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._ending or (self._watch and (self._watch.kill_reason or self._watch.is_inherited)))
+
     async def fork_async(self, *, seed: int | None = None, symbols: Mapping[str, Any] | None = None) -> Sandbox:
         from asyncio import to_thread
 

@@ -80,6 +80,9 @@ class GuestSession:
         match request:
             case {"fork": ticket}:
                 return self._fork(ticket)
+            case {"functions": _}:  # Further symbols, which get no reply.
+                self._additions.append((request, self._link.receive()))
+                return None
             case {"fingerprint": seconds}:
                 return _answer(self._fingerprint(seconds))
         self._settle()

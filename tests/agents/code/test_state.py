@@ -180,3 +180,16 @@ def test_an_analyst_outlives_the_sandbox_that_holds_its_data(tmp_path):
         runtime.close()
         assert analyst.answer("?").value == 3
         assert analyst.answer("?", symbols={"df": pd.DataFrame({"fare": [7]})}).value == 7
+
+
+def test_a_question_that_gets_a_sandbox_forked_ahead_has_its_own_seed_symbols_and_names(tmp_path):
+    (path := tmp_path / "rides.csv").write_text("city,fare\nOslo,1\nLima,2\n")
+    code = "import random\nresult = [sorted(name for name in dir() if name[0] != '_'), twice(n), random.random()]"
+    analyst = Analyst(path, model=ScriptedModel(lambda _: code))
+    for n in range(4):
+        symbols = {"n": n, "twice": lambda value: 2 * value}
+        result = analyst.answer("?", symbols=symbols)
+        assert result.value[:2] == [["df", "n", "random", "twice"], 2 * n]
+        assert result.program.run(**symbols).value == result.value
+        if n:
+            wait_until(lambda: analyst._sandboxes._spare)
