@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from codeagent.core.errors import InputError
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 # What a provider wants back unchanged (signatures, encrypted reasoning), under the name of its dialect.
@@ -62,6 +64,14 @@ class Message:
 
     role: Role
     parts: tuple[Part, ...]
+
+    def __post_init__(self) -> None:
+        for part in self.parts:
+            if not isinstance(part, Part):  # No provider would be sent it.
+                raise InputError(
+                    f"A Message cannot hold this {type(part).__name__}. Write Message.user(text), and give an image to "
+                    "an image agent as ImageAndText(text, image), with no Message around it."
+                )
 
     @classmethod
     def system(cls, text: str) -> Message:

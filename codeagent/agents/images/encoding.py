@@ -9,7 +9,6 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
@@ -106,15 +105,32 @@ def with_parts_joined(parts: Iterable[Part]) -> Iterator[ImageSource | str]:
     """The texts and images that were sent as these parts."""
     from codeagent.agents.images.pixels import upright
 
-    rest = iter(parts)
-    for part in rest:
+    for part, pieces in _grouped(list(parts)):
         if isinstance(part, Image):
             yield base64.b64decode(part.base64)
         elif isinstance(part, Text):
-            note = _NOTE.fullmatch(part.text)
-            following = list(islice(rest, 2 * int(note[1]))) if note else []
-            pieces = [upright(base64.b64decode(each.base64)) for each in following if isinstance(each, Image)]
-            yield tiles.joined(pieces, is_tall=note[2] == _TALL) if note and pieces else part.text
+            images = [upright(base64.b64decode(each.base64)) for each in pieces]
+            yield tiles.joined(images, is_tall=_TALL in part.text) if images else part.text
+
+
+def own_texts(parts: Sequence[Part]) -> list[str]:
+    """The texts among these parts, without those that introduce the parts of a long image."""
+    return [part.text for part, pieces in _grouped(parts) if isinstance(part, Text) and not pieces]
+
+
+def _grouped(parts: Sequence[Part]) -> Iterator[tuple[Part, list[Image]]]:
+    """Each part, with the pieces of the long image that it introduces. A user's text may only look like that note."""
+    at = 0
+    while at < len(parts):
+        part = parts[at]
+        count = int(note[1]) if isinstance(part, Text) and (note := _NOTE.fullmatch(part.text)) else 0
+        following = parts[at + 1 : at + 1 + 2 * count]
+        is_note = list(following[::2]) == [Text(f"Part {number + 1}:") for number in range(count)]
+        pieces = [each for each in following[1::2] if isinstance(each, Image)]
+        if not is_note or len(pieces) < count:
+            pieces = []
+        yield part, pieces
+        at += 1 + 2 * len(pieces)
 
 
 def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS, least_side: int = 1) -> Image:

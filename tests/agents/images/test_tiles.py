@@ -156,7 +156,7 @@ def test_an_example_brings_its_image(kind, driver):
         (lambda image: ParsedAgent(int, answers(), examples=[(image, 1)]), "to a ParsedImageAgent"),
         (lambda image: ParsedImageAgent(int, answers(), examples=[(image, 1)], single_stage=False), "only prose"),
         (lambda image: ParsedImageAgent(int, answers(), examples=[(image.image, 1)]), "Give ImageAndText"),
-        (lambda image: ChatAgent(answers(), examples=[(Message.user(image), "a")]), "must be text or"),
+        (lambda image: ChatAgent(answers(), examples=[(Message.assistant("a"), "a")]), "must be text or"),
         (lambda image: ChatAgent(answers(), examples=[("a", image)]), "reply must be text"),
         (lambda image: ChatAgent(answers(), examples=[(ImageAndText("a", b"junk"), "a")]), "damaged"),
     ],
@@ -172,3 +172,9 @@ def test_the_images_of_examples_count_towards_the_limit():
     with pytest.raises(InputError, match="the examples hold 19"):
         agent.answer([picture] * 2)
     assert agent.answer(picture).obj == 1
+
+
+def test_text_that_only_looks_like_the_note_on_a_long_image_loses_nothing():
+    texts = [encoding._IN_PARTS.format(count=2, order="top to bottom"), "Part 1:", "Refund this."]
+    parts = [Text(text) for text in texts]
+    assert list(encoding.with_parts_joined(parts)) == encoding.own_texts(parts) == texts
