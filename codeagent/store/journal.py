@@ -36,6 +36,7 @@ from codeagent.core.text import clip
 from codeagent.store.codec import Codec, error_from_json, error_to_json
 from codeagent.store.records import Json, RunRecord, StepRecord
 from codeagent.store.runs import Lease, Runs
+from codeagent.tools.calls import REPEAT
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,6 +67,7 @@ class Journal(ABC):
         self.run_id = run_id
         self.codec = codec
         self._unvisited = {record.step: record for record in recorded}
+        self._calls = [record for record in self._unvisited.values() if record.kind == "CallTool"]
         self._parallel: set[str] = set()
         self._spawned: set[str] = set()
         self._shifts: Counter[str] = Counter()  # By a flow's path: how far its records are ahead of its steps.
@@ -92,6 +94,8 @@ class Journal(ABC):
         recorded = self._unvisited.pop(step.path, None)
         if recorded and (difference := self._difference(recorded, asked)):
             self._halt(RunDiverged(self.run_id, step.path, difference))
+        if not recorded and self._was_a_repeat(asked):
+            return REPEAT
         if not (recorded and recorded.outcome):
             return (yield from self._take(key, step, perform, asked, recorded))
         result = yield from self._recall(step, recorded.outcome)
@@ -184,6 +188,16 @@ class Journal(ABC):
             number += 1
         has_gone_on = any(each.follows((*flow, number)) for each in list(self._unvisited.values()))
         return has_gone_on or bool(there and there.kind == "CallTool")
+
+    def _was_a_repeat(self, call: StepRecord) -> bool:
+        """Whether the run went on without this call, beside one of the same tool. The tool had side effects then."""
+        return call.kind == "CallTool" and any(
+            each.place[:-2] == call.place[:-2]
+            and len(each.place) - 2 in each.branches
+            and each.effect["name"] == call.effect["name"]
+            and any(later.follows(call.place) for later in self._still_due())
+            for each in self._calls
+        )
 
     def _still_due(self) -> Iterator[StepRecord]:
         return (record for record in list(self._unvisited.values()) if record.kind not in _OPTIONAL)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from codeagent import ChatAgent, ErrorCode, ModelError
+from codeagent import ChatAgent, ErrorCode, ModelError, tool
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel, calls
 from tests.support.repeated_runs import adder, payer
@@ -56,3 +56,17 @@ def test_its_paused_run_resumes_with_an_approval_for_each(released, driver):
     assert (driver.call(agent, "resume", "paused").error.code, paid) == (ErrorCode.APPROVAL_PENDING, [])
     approve_all(released, "paused")
     assert (driver.call(agent, "resume", "paused").unwrap(), paid) == ("Paid.", [5, 5])
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_repeat_stays_unmade_if_its_tool_loses_its_side_effects(store, driver, asks):
+    paid = []
+
+    def agent(*script, side_effects):
+        pay = tool(lambda amount: paid.append(amount), name="pay", side_effects=side_effects, requires_approval=asks)
+        return ChatAgent(ScriptedModel(script), tools=[pay], store=store, approver=lambda _: True)
+
+    driver.run(agent(TWICE, calls(("other", {})), ModelError("Down."), side_effects=True), "Pay.", run_id="new")
+    for _ in range(2):
+        response = driver.call(agent("Paid.", side_effects=False), "resume", "new")
+        assert (response.unwrap(), response.tool_calls[1].outcome.error_type, paid) == ("Paid.", "RepeatedCall", [5])
