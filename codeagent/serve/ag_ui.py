@@ -26,8 +26,10 @@ async def ag_ui_run(
 ) -> RunStream:
     """Only user and assistant messages are read. Anyone can send any `threadId`, so it needs a known caller."""
     turns = [each for each in request.messages if isinstance(each, ui.UserMessage | ui.AssistantMessage)]
-    new = [each for each in takewhile(lambda each: each.role == "user", reversed(turns)) if each.content][::-1]
+    new = [each for each in takewhile(lambda each: each.role == "user", reversed(turns)) if _has_content(each)][::-1]
     thread = _thread_name(request.thread_id) if stored and scope != ANONYMOUS else None
+    if thread:
+        await contract.thread_key(thread, scope, may_be_new=True)
     if stored and thread and len(new) > 1:
         # A turn that failed or paused left no reply in the client, which now sends its question again.
         asked = await stored.latest_questions(thread, scope, among={_words(each) for each in new})
@@ -37,7 +39,7 @@ async def ag_ui_run(
     if contract.takes_images:
         input = [_item(part) for each in new for part in _parts(each)]
     else:
-        input = [_message(each) for each in (new if thread else turns) if each.content]
+        input = [_message(each) for each in (new if thread else turns) if _has_content(each)]
     call = contract.call(input, scope, thread)
     if request.resume:
         if not stored:
@@ -84,7 +86,8 @@ async def _resumed(
         yield reply
         if not reply.is_finished:
             return
-    if question is not None and question not in asked[-1:]:
+    # To ask the paused question again would repeat its effects, so it must be known that this is another.
+    if question is not None and (question != asked[-1] if asked else is_given_up):
         async with aclosing(call.stream()) as events:
             async for event in events:
                 yield event
@@ -102,7 +105,11 @@ def _parts(message: ui.UserMessage | ui.AssistantMessage) -> list[Any]:
 
 
 def _words(message: ui.UserMessage | ui.AssistantMessage) -> str:
-    return "\n".join(part.text for part in _parts(message) if isinstance(part, ui.TextPart))
+    return "\n".join(part.text for part in _parts(message) if isinstance(part, ui.TextPart) and part.text)
+
+
+def _has_content(message: ui.UserMessage | ui.AssistantMessage) -> bool:
+    return any(not isinstance(part, ui.TextPart) or part.text for part in _parts(message))
 
 
 def _message(message: ui.UserMessage | ui.AssistantMessage) -> Message:

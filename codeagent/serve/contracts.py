@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Tag, TypeAdapter, WithJsonSchema, create_model
@@ -21,13 +20,13 @@ from codeagent.agents.images.input import ImageAndText, ImageInputAgent
 from codeagent.agents.parsed import BaseParsedAgent, ParsedResponse
 from codeagent.agents.proxy.method import Arguments, Method
 from codeagent.agents.proxy.method_agents import MethodAgent
-from codeagent.core.errors import ConfigurationError
+from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
-from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, as_failure, off_the_loop
+from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, in_store
 from codeagent.typed.output import OutputType
 from codeagent.typed.python_schema import ModelSchema
 
@@ -114,16 +113,32 @@ class AgentContract:
 
     async def call_for(self, request: TextRequest | ImageRequest, scope: str) -> Call:
         """An agent with a store starts a thread, unless the request names one."""
+        if thread := getattr(request, "thread", None):
+            # Only the server names an anonymous thread, and at random, so knowing the name proves who owns it.
+            await self.thread_key(thread, scope, may_be_new=scope != ANONYMOUS)
+        return self.call(request.agent_input(), scope, thread or (new_id() if self.agent.store else None))
+
+    async def thread_key(self, name: str, scope: str, *, may_be_new: bool = False) -> int | None:
+        """Another agent's thread is refused: a caller could read it through this one, or have that one forge turns."""
         store = self.agent.store
-        thread: str | None = getattr(request, "thread", None)
-        # Only the server names an anonymous thread, and at random, so knowing the name proves who owns it.
-        if store and thread and scope == ANONYMOUS:
-            with as_failure():
-                found = await off_the_loop(partial(store.thread_rows.find, thread, ANONYMOUS))
-            if found is None:
+        assert store
+
+        def find() -> int | None:
+            try:
+                key = store.thread_rows.find(name, scope)
+            except InputError:  # No thread has such a name.
+                key = None
+            if key is None and not may_be_new:
                 advice = "Leave `thread` out to start one, and send back the name in the reply."
                 raise Failure(404, "THREAD_NOT_FOUND", f"There is no such thread. {advice}")
-        return self.call(request.agent_input(), scope, thread or (new_id() if store else None))
+            if key is not None and not store.run_rows.page([self.agent.name], None, 1, thread=key):
+                for latest in store.runs(scope=scope, thread=name, limit=1):
+                    # Agents needed no names when format 1 was written, so its threads are open to any.
+                    if store.run_rows.get(latest.run_id, scope).opening.get("format", 1) > 1:
+                        raise Failure(404, "THREAD_NOT_FOUND", "This thread is another agent's. Use another name.")
+            return key
+
+        return await in_store(find)
 
     def call(self, input: Any, scope: str | None, thread: str | None) -> Call:
         return Call(self.agent, input, self._reply_to, self.policy, scope, thread, self.is_heavy)

@@ -16,7 +16,7 @@ from codeagent.core.jsonable import jsonable
 from codeagent.core.run import new_id
 from codeagent.core.text import clip
 from codeagent.serve.contracts import AgentContract, Picture
-from codeagent.serve.runs import Failure, Pending, Reply, Unfinished, failure_of
+from codeagent.serve.runs import Failure, Pending, Reply, Unfinished, failure_of, sendable
 
 Events = Iterator[ui.BaseEvent]
 Sender = Callable[[ui.BaseEvent], Awaitable[None]]
@@ -38,7 +38,7 @@ def error_event(failure: Failure) -> ui.RunErrorEvent:
 def json_or_type(value: Any) -> Any:
     """The value as JSON data, or its type's name if it has no such form."""
     try:
-        return jsonable(value)
+        return sendable(jsonable(value))
     except ValueError:
         return f"<{type(value).__name__}>"
 

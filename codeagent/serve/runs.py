@@ -74,7 +74,7 @@ _STATUS_AND_MESSAGE = {
     Code.TOOL_OUTCOME_UNKNOWN: (409, "The run is paused, since a tool's outcome is unknown."),
     Code.RUN_NOT_FOUND: (404, "There is no such run. It may have been deleted."),
     Code.RUN_DIVERGED: (409, "The agent has changed since the run was recorded."),
-    Code.RUN_CONFLICT: (409, "The run is going on elsewhere."),
+    Code.RUN_CONFLICT: (409, "The run is going on elsewhere, or what it works on was changed or deleted."),
     Code.AGENT_MAX_ITERATIONS: (502, "The model did not reach an answer."),
     Code.AGENT_LIMIT_EXCEEDED: (422, "The run went over the agent's limits. Ask for less."),
     Code.AGENT_TIMEOUT: (504, "The run took too long."),
@@ -205,6 +205,18 @@ class Policy:
         return self.callers_approve or self.has_staff
 
 
+def sendable(data: Any) -> Any:
+    """JSON data with its lone surrogates written as escapes. Code can make one, and UTF-8 cannot hold it."""
+    match data:
+        case str():
+            return data.encode(errors="backslashreplace").decode()
+        case dict():
+            return {sendable(key): sendable(value) for key, value in data.items()}
+        case list():
+            return [sendable(each) for each in data]
+    return data
+
+
 class Pending(BaseModel):
     """A step that waits. What it would do is told only to those who may decide on it."""
 
@@ -220,9 +232,9 @@ class Pending(BaseModel):
         if not in_full:
             return bare
         if (code := step.effect.get("code")) is not None:
-            return bare.model_copy(update={"code": code})
+            return bare.model_copy(update={"code": sendable(code)})
         tool = step.effect.get("tool") or step.effect.get("name")
-        return bare.model_copy(update={"tool": tool, "arguments": step.arguments})
+        return bare.model_copy(update={"tool": tool, "arguments": sendable(step.arguments)})
 
 
 class Unfinished(BaseModel):
@@ -324,3 +336,8 @@ class Call:
 
 async def off_the_loop(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(in_thread(work))
+
+
+async def in_store(work: Callable[[], T]) -> T:
+    with as_failure():
+        return await off_the_loop(work)

@@ -3,39 +3,34 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
+from codeagent.agents.base import BaseAgent
+from codeagent.agents.images.encoding import own_texts
+from codeagent.agents.images.input import ImageInputAgent
 from codeagent.core.errors import ConfigurationError, ErrorCode, InputError
+from codeagent.core.messages import Message
 from codeagent.core.usage import Usage
-from codeagent.serve.contracts import AgentContract, Contract
-from codeagent.serve.runs import (
-    Call,
-    Failure,
-    Pending,
-    Policy,
-    Reply,
-    as_failure,
-    failure_by_code,
-    invalid,
-    off_the_loop,
-)
+from codeagent.serve.contracts import Contract
+from codeagent.serve.runs import Call, Failure, Pending, Policy, Reply, failure_by_code, in_store, invalid, sendable
 
 if TYPE_CHECKING:
     from codeagent.store import RunRecord, StepRecord, Store
     from codeagent.store.runs import StoredRun
 
-T = TypeVar("T")
 Status = Literal["running", "paused", "interrupted", "failed", "succeeded"]
 
 MOST_REPEATED_QUESTIONS = 50
+LONGEST_TITLE = 200
 
+_MESSAGES = TypeAdapter(list[Message])
 _NEXT = Field(description="Give it as `before` for the next page. Null on the last.")
 
 
@@ -94,7 +89,7 @@ class StoredRuns:
                     return run
             raise failure_by_code(ErrorCode.RUN_NOT_FOUND, None)
 
-        return await _in_store(get)
+        return await in_store(get)
 
     async def outcome(self, run: StoredRun) -> Reply:
         """What the request that started the run would get now."""
@@ -102,13 +97,13 @@ class StoredRuns:
         if record.status == "failed":
             raise failure_by_code(ErrorCode((record.error or {})["code"]), record.run_id)
         if record.status != "succeeded":
-            waiting = await _in_store(partial(self._waiting, run.key, record))
+            waiting = await in_store(partial(self._waiting, run.key, record))
             return call.unfinished(record.status, record.usage, waiting)
         # There is no kept reply if the app's own code ran or resumed it.
-        return await _in_store(partial(self._kept_reply, run.key)) or await call.resume({}, ())
+        return await in_store(partial(self._kept_reply, run.key)) or await call.resume({}, ())
 
     async def decide(self, run: StoredRun, step: str, approved: bool) -> None:
-        is_waiting = step.isprintable() and await _in_store(partial(self._rows.decide, run.key, step, approved))
+        is_waiting = step.isprintable() and await in_store(partial(self._rows.decide, run.key, step, approved))
         if not is_waiting:
             message = "No approval waits at this step. It may have been decided already."
             raise Failure(409, ErrorCode.RUN_CONFLICT, message, run_id=run.record.run_id)
@@ -116,7 +111,7 @@ class StoredRuns:
     async def resume(self, run: StoredRun, results: Mapping[str, Any], rerun: Collection[str]) -> Reply:
         if run.record.status == "succeeded":
             return await self.outcome(run)
-        waiting = await _in_store(partial(self._waiting, run.key, run.record))
+        waiting = await in_store(partial(self._waiting, run.key, run.record))
         if {*results, *rerun} - {step.step for step in waiting if step.kind == "CallTool"}:
             raise invalid("`results` and `rerun` take only the pending steps whose reason is outcome_unknown.")
         return await self._call(run.record).resume(results, rerun)
@@ -132,13 +127,16 @@ class StoredRuns:
                     self._rows.decide(run.key, step.step, decisions[step.step])
             return not self._waiting(run.key, run.record)
 
-        return await (self.resume(run, {}, ()) if await _in_store(is_decided) else self.outcome(run))
+        return await (self.resume(run, {}, ()) if await in_store(is_decided) else self.outcome(run))
 
     def questions(self, run: StoredRun) -> list[str]:
         """The user's own words. A thread's messages will not do, as they hold instructions and a `code_prefix` too."""
-        contract = self.contracts[run.record.agent]
-        takes_images = isinstance(contract, AgentContract) and contract.takes_images
-        return _words(run.opening.get("input") or (run.opening.get("asked") if takes_images else None))
+        agent = self.contracts[run.record.agent].agent
+        if not (asked := run.opening.get("asked")):
+            return _words(run.opening.get("input"))
+        if isinstance(agent, ImageInputAgent):
+            return ["\n".join(own_texts(each.parts)) for each in _MESSAGES.validate_python(asked)]
+        return _words(asked) if type(agent).input_messages is BaseAgent.input_messages else []
 
     def _call(self, record: RunRecord) -> Call:
         return replace(self.contracts[record.agent].call(None, record.scope, record.thread), run_id=record.run_id)
@@ -158,23 +156,24 @@ class StoredRuns:
         def listed(key: int, record: RunRecord) -> StaffRun:
             pending = [Pending.of(step, in_full=True) for step in self._waiting(key, record)]
             fields = {name: getattr(record, name) for name in StaffRun.model_fields if name != "pending"}
-            return StaffRun(**fields, pending=pending)
+            if (run := self._rows.find(record.run_id, record.scope)) and (asked := self.questions(run)):
+                fields["title"] = asked[-1][:LONGEST_TITLE]  # The record's own is the `repr` of a list of messages.
+            return StaffRun(**sendable(fields), pending=pending)
 
         def read() -> StaffPage:
             page, following = self._page(before, limit, status=status)
             return StaffPage(runs=[listed(*each) for each in page], next=following)
 
-        return await _in_store(read)
+        return await in_store(read)
 
-    async def thread(self, name: str, scope: str, before: int | None, limit: int) -> ThreadPage:
+    async def thread(self, key: int, before: int | None, limit: int) -> ThreadPage:
         """The latest turns, in the order in which they were asked."""
-        page, following = await _in_store(lambda: self._page(before, limit, thread=self._thread_key(name, scope)))
+        page, following = await in_store(partial(self._page, before, limit, thread=key))
         turns = [await self._turn(record) for _, record in reversed(page) if not record.forked_from]
         return ThreadPage(turns=turns, next=following)
 
     async def delete_thread(self, name: str, scope: str) -> None:
-        await _in_store(partial(self._thread_key, name, scope))
-        await _in_store(partial(self._store.delete_thread, name, scope=scope))
+        await in_store(partial(self._store.delete_thread, name, scope=scope))
 
     async def latest_questions(self, thread: str, scope: str, among: set[str]) -> set[str]:
         """What the thread's latest runs were asked, back to the first that was asked something else."""
@@ -189,7 +188,7 @@ class StoredRuns:
                 asked |= questions
             return asked
 
-        return await _in_store(read)
+        return await in_store(read)
 
     async def _turn(self, record: RunRecord) -> ThreadTurn:
         run, output = await self.find(record.run_id, record.scope), None
@@ -199,7 +198,7 @@ class StoredRuns:
             except Failure as failure:  # One run that can no longer be replayed must not hide the others.
                 if failure.problem.code == ErrorCode.STORE_UNAVAILABLE:
                     raise
-        input = "\n".join(self.questions(run))
+        input = sendable("\n".join(self.questions(run)))
         return ThreadTurn(
             run_id=record.run_id, status=run.record.status, started=record.started, input=input, output=output
         )
@@ -207,17 +206,6 @@ class StoredRuns:
     def _page(self, before: int | None, limit: int, **where: Any) -> tuple[list[tuple[int, RunRecord]], int | None]:
         rows = list(self._rows.page(self.contracts, before, limit + 1, **where).items())
         return rows[:limit], rows[limit - 1][0] if len(rows) > limit else None
-
-    def _thread_key(self, name: str, scope: str) -> int:
-        with suppress(InputError):  # No thread has such a name.
-            if (key := self._store.thread_rows.find(name, scope)) is not None:
-                return key
-        raise Failure(404, "THREAD_NOT_FOUND", "There is no such thread.")
-
-
-async def _in_store(work: Callable[[], T]) -> T:
-    with as_failure():
-        return await off_the_loop(work)
 
 
 def _words(input: Any) -> list[str]:

@@ -1,16 +1,15 @@
 """The endpoints of an agent that has a store. Annotations are not postponed here: FastAPI reads those of closures."""
 
-import json
 from collections.abc import Callable
-from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from codeagent.core.errors import ErrorCode
 from codeagent.serve.contracts import AgentContract, ClientMessage
 from codeagent.serve.http import FAILURES, UNFINISHED, body_schema, read_body, response_of, while_connected
-from codeagent.serve.runs import Admission, known_id, log
+from codeagent.serve.runs import Admission, Failure, known_id, log
 from codeagent.serve.stored import StaffPage, Status, StoredRuns, ThreadPage
 
 PAGE, LARGEST_PAGE = 50, 200
@@ -43,10 +42,9 @@ class StoredRoutes:
         self._router = router
         self._admission = admission
         self._stored = stored
-        first = next(iter(stored.contracts.values()))
-        self._is_proxy = not isinstance(first, AgentContract)
+        self._first = next(iter(stored.contracts.values()))
         self._outcome: dict[str, Any] = {
-            "response_model": Any if self._is_proxy else first.reply,
+            "response_model": self._first.reply if isinstance(self._first, AgentContract) else Any,
             "responses": UNFINISHED | FAILURES,
         }
 
@@ -60,8 +58,8 @@ class StoredRoutes:
             return known_id(given, "staff")
 
         self._add_runs(Depends(scope))
-        if not self._is_proxy:
-            self._add_threads(Depends(scope))
+        if isinstance(self._first, AgentContract):
+            self._add_threads(Depends(scope), self._first)
         if staff:
             self._add_staff(Depends(member))
 
@@ -84,16 +82,19 @@ class StoredRoutes:
         if stored.policy.callers_approve:
             self._post("/runs/{run_id}/resume", resume_run, Approvals, **self._outcome)
 
-    def _add_threads(self, caller: Any) -> None:
+    def _add_threads(self, caller: Any, contract: AgentContract) -> None:
         async def read_thread(
             thread: str, scope: Annotated[str, caller], before: Before = None, limit: Limit = PAGE
         ) -> ThreadPage:
             """The latest questions and answers of a thread of yours."""
             with self._admission.runs.taken():
-                return await self._stored.thread(thread, scope, before, limit)
+                key = await contract.thread_key(thread, scope)
+                assert key is not None
+                return await self._stored.thread(key, before, limit)
 
         async def delete_thread(thread: str, scope: Annotated[str, caller]) -> None:
             """Delete a thread of yours, with its runs."""
+            await contract.thread_key(thread, scope)
             await self._stored.delete_thread(thread, scope)
 
         async def refuse() -> None:
@@ -110,14 +111,18 @@ class StoredRoutes:
 
         async def list_runs(
             _: Annotated[str, staff], status: Status = "paused", before: Before = None, limit: Limit = PAGE
-        ) -> Response:
+        ) -> StaffPage:
             """The runs of all callers, the newest first."""
-            page = (await stored.for_staff(status, before, limit)).model_dump()
-            # pydantic would refuse the whole page for one lone surrogate, which code can put in an argument.
-            return Response(json.dumps(page, default=datetime.isoformat), media_type="application/json")
+            return await stored.for_staff(status, before, limit)
+
+        def refuse_own(run: NamedRun, member: str) -> None:
+            if run.scope == member and not stored.policy.callers_approve:
+                raise Failure(403, ErrorCode.APPROVAL_DENIED, "This run is your own. Ask another of the staff.")
 
         async def decide(request: Request, member: str, approved: bool) -> None:
             body = await read_body(admission, Decision, request)
+            if approved:
+                refuse_own(body, member)
             await stored.decide(await stored.find(body.run_id, body.scope), body.step, approved)
             verdict = "approved" if approved else "denied"
             log.info("%r %s step %s of run %s of %r.", member, verdict, body.step, body.run_id, body.scope)
@@ -134,11 +139,13 @@ class StoredRoutes:
             """Go on with a run in its caller's scope. It is not cancelled if you disconnect."""
             with admission.runs.taken():
                 body = await read_body(admission, Resumption, request)
+                if body.results or body.rerun:
+                    refuse_own(body, member)
                 run = await stored.find(body.run_id, body.scope)
                 log.info("%r resumed run %s of %r.", member, body.run_id, body.scope)
                 return response_of(await stored.resume(run, body.results, body.rerun))
 
-        self._router.get("/staff/runs", response_model=StaffPage, responses=FAILURES)(list_runs)
+        self._router.get("/staff/runs", responses=FAILURES)(list_runs)
         self._post("/staff/approve", approve, Decision, status_code=204, responses=FAILURES)
         self._post("/staff/deny", deny, Decision, status_code=204, responses=FAILURES)
         self._post("/staff/resume", resume, Resumption, **self._outcome)

@@ -1,14 +1,27 @@
 """Pauses, the endpoints for staff, and a caller's own runs and threads."""
 
+import base64
+import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Protocol
 
 import pytest
+from PIL import Image
 
-from codeagent import ChatAgent, CodeAgent, ConfigurationError, ModelError, ProxyAgent, tool
+from codeagent import (
+    BaseAgent,
+    ChatAgent,
+    CodeAgent,
+    ConfigurationError,
+    ModelError,
+    ParsedImageAgent,
+    ProxyAgent,
+    tool,
+)
 from codeagent.serve import agent_router
 from codeagent.store import pause
+from codeagent.store.tables import runs
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.runtimes import wait_until
@@ -130,8 +143,9 @@ def test_staff_page_through_all_tenants_and_no_other_agent(store):
         agent.replace(name=name).run("refund 9", scope="ada", thread="t") for name in ("Support", "support2", "s")
     ]
     agent.run("refund 0", run_id="a/b")
+    agent.run("refund 1", scope="ada", thread="t")
     with office(agent) as (ada, bob, sam):
-        for amount, caller in enumerate([ada, bob, ada, bob], 1):
+        for amount, caller in enumerate([bob, ada, bob], 2):
             say(caller, f"refund {amount}")
         say(ada, "hello")
         first = sam.get("/staff/runs", params={"limit": 3}).json()
@@ -173,7 +187,7 @@ def test_code_and_its_calls_are_approved_by_staff_and_not_shown_to_the_caller(st
         assert "canary" in run["pending"][0]["code"] and "canary" not in paused.text
         assert settle(sam, run).status_code == 202
         [run] = waiting(sam)
-        assert run["pending"][0]["arguments"] == {"to": "\ud800"}
+        assert run["pending"][0]["arguments"] == {"to": "\\ud800"}
         settle(sam, run)
         reply = ada.get(f"/runs/{run['run_id']}").json()
     assert (reply["output"], reply["artifacts"][0]["name"]) == ("paid", "a.txt")
@@ -265,3 +279,85 @@ def test_unsafe_ways_to_mount_staff_are_refused(store):
     for doubtful in (lambda: None, lambda: False, lambda: ""):
         with mounted(refunder([], store=store), staff=doubtful) as client:
             assert client.get("/staff/runs").status_code == 401
+
+
+def test_staff_cannot_approve_their_own_run(store):
+    made = []
+    with office(refunder(made, store=store)) as (ada, _, sam), client_of(ada.base_url, {"x-staff": "ada"}) as herself:
+        say(ada, "refund 5")
+        [run] = waiting(herself)
+        assert herself.post("/staff/approve", json=named(run) | {"step": "2"}).status_code == 403
+        assert herself.post("/staff/resume", json=named(run) | {"rerun": ["2"]}).status_code == 403
+        assert (herself.post("/staff/resume", json=named(run)).status_code, made) == (202, [])
+        assert settle(sam, run).json()["output"] == "Refunded 5."
+
+
+def test_another_agents_thread_cannot_be_continued_read_or_deleted(store):
+    ChatAgent(ScriptedModel(["Manager approved 9000."]), name="echo", store=store).run("x", scope="ada", thread="t")
+    agent = refunder([], store=store)
+    with office(agent) as (ada, _, _), talking(ada, additional_headers={"x-user": "ada"}) as talk:
+        refusals = [
+            say(ada, "hello"),
+            ada.post("/ag-ui", json=ag_ui_body("hello")),
+            ada.get("/threads/t"),
+            ada.delete("/threads/t"),
+        ]
+        assert [each.status_code for each in refusals] == [404] * 4
+        assert talk.run("hello", thread="t")[-1]["code"] == "THREAD_NOT_FOUND"
+        assert len(store.messages("t", scope="ada")) == 2
+        agent.run("y", scope="ada", thread="t")
+        assert say(ada, "z").json()["output"] == "x | y | z"
+
+
+def test_a_thread_of_format_1_is_open_to_an_agent_that_has_since_been_named(store):
+    ChatAgent(ScriptedModel(["Hello."]), store=store).run("x", scope="ada", thread="t")
+    with store.database.connect() as connection:
+        connection.execute(runs.update().values(opening='{"input": "x"}'))
+    with office(refunder([], store=store)) as (ada, _, _):
+        assert say(ada, "y").json()["output"] == "x | y"
+
+
+class Front(BaseAgent[str, str]):
+    def flow(self, input, messages, run):
+        return (yield from refunder([]).subflow(messages, run))
+
+
+def long_receipt():
+    Image.new("RGB", (400, 6000)).save(file := io.BytesIO(), "png")
+    source = {"type": "data", "value": base64.b64encode(file.getvalue()).decode(), "mimeType": "image/png"}
+    return [{"type": "image", "source": source}]
+
+
+@pytest.mark.parametrize("kind", ["chat", "custom", "image"])
+def test_collecting_an_approved_answer_does_not_ask_its_question_again(store, kind):
+    refund = tool(lambda: "ok", name="refund", requires_approval=True)
+    model = ScriptedModel(lambda asked: '{"answer": 5}' if asked.messages[-1].role == "tool" else calls(("refund", {})))
+    agent = {
+        "chat": refunder([], store=store),
+        "custom": Front(model, store=store),
+        "image": ParsedImageAgent(int, model, tools=[refund], store=store, name="receipts"),
+    }[kind]
+    parts = [{"type": "text", "text": text} for text in ("refund 5", "")]
+    message = {"role": "user", "content": parts + (long_receipt() if kind == "image" else [])}
+    with office(agent) as (ada, _, sam):
+        [interrupt] = streamed(ada, message)[-1]["outcome"]["interrupts"]
+        [run] = waiting(sam)
+        settle(sam, run)
+        last = streamed(ada, message, resume=[{"interruptId": interrupt["id"], "status": "resolved"}])[-1]
+        assert (last["result"]["status"], waiting(sam), run["title"]) == ("succeeded", [], "refund 5")
+        assert [each["input"] for each in ada.get("/threads/t").json()["turns"]] == ["refund 5"]
+
+
+def test_empty_parts_are_no_question(store):
+    with office(refunder([], store=store)) as (ada, _, _):
+        message = {"role": "user", "content": [{"type": "text", "text": ""}] * 2}
+        assert ada.post("/ag-ui", json=ag_ui_body(message)).status_code == 422
+
+
+def test_text_that_utf8_cannot_hold_is_escaped_for_those_who_decide(store):
+    pay = tool(lambda to: "paid", name="pay", requires_approval=True)
+    agent = CodeAgent(writes("pay([chr(0xD800)])"), symbols={"pay": pay}, store=store, name="payer")
+    with office(agent, callers_approve=True) as (ada, _, _):
+        paused = say(ada, "Pay").json()
+        assert paused["pending"][0]["arguments"] == {"to": ["\\ud800"]}
+        assert ada.get(f"/runs/{paused['run_id']}").json() == paused
