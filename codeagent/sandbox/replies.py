@@ -56,7 +56,7 @@ def read_fingerprint(value: Any) -> dict[str, str]:
 
 
 def _is_digest(name: object, digest: object) -> bool:
-    is_name = type(name) is str and (name.isidentifier() or name == "(files)")
+    is_name = type(name) is str and (name.isidentifier() or name in ("(files)", "(duckdb)"))
     return is_name and type(digest) is str and bool(_DIGEST.fullmatch(digest))
 
 

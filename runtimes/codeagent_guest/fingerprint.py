@@ -23,6 +23,7 @@ from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.symbols import HostIterator
 
 FILES = "(files)"
+DUCKDB = "(duckdb)"
 
 _PLAIN = frozenset({type(None), bool, int, float, bytes, bytearray, tuple, list, dict, pickle.PickleBuffer})
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque, str, bytes, int, float)
@@ -31,7 +32,7 @@ _PICKLING_HOOKS = frozenset(
     | {"__getattr__", "__iter__", "items"}
 )
 # The state of these libraries' objects holds memory addresses, or changes when a figure is drawn.
-_BY_TYPE = ("matplotlib", "mpl_toolkits", "seaborn")
+_DRAWING = ("matplotlib", "mpl_toolkits", "seaborn")
 _CLASS_CACHES = ("__slotnames__", "_abc_impl", "__doc__", "__firstlineno__")
 _ITEMS_AT_ONCE = 2**16
 
@@ -47,6 +48,9 @@ def fingerprint(
     deadline = time.monotonic() + seconds
     with warnings.catch_warnings(action="ignore"):
         found = {FILES: digest} if (digest := _hash_files(files, deadline)) else {}
+        with suppress(Exception):  # `duckdb.sql` keeps its tables in a connection that is in no variable.
+            if "duckdb" in sys.modules and (tables := _duckdb_tables(sys.modules["duckdb"].default_connection())):
+                found[DUCKDB] = _hash(tables, places, deadline)
         names = [name for name, value in variables.items() if _is_variable(name, value)]
         for index, name in enumerate(names):
             # No value may use more than half of the time that is left, so that one huge value spoils no other.
@@ -160,8 +164,12 @@ class _Walker:
             hooks = (name for base in kind.__mro__ if _is_own(base) for name in vars(base))
             inherited = _reduced(value) if _PICKLING_HOOKS.isdisjoint(hooks) else _contents(value, kind)
             return kind, inherited, _attributes(value, kind)
-        if _name(kind).partition(".")[0] in _BY_TYPE:
-            return (_name(kind),)
+        if _name(kind).partition(".")[0] in _DRAWING:
+            return _name(kind), _plotted(value)
+        if _name(kind) == "sqlite3.Connection":
+            return _name(kind), _sqlite_pages(value)
+        if kind.__name__ == "DuckDBPyConnection":
+            return _name(kind), _duckdb_tables(value)
         try:
             return _reduced(value)
         except (TypeError, pickle.PicklingError):
@@ -202,6 +210,49 @@ class _Pickler(pickle.Pickler):
                 if place in value:
                     return index, value.split(place)
         return None
+
+
+def _plotted(value: Any) -> list[Any]:
+    """The data and texts in the figure that this object belongs to. Drawing does not change them."""
+    return [
+        (
+            [line.get_xydata() for line in axes.lines],
+            [_outline(patch) for patch in axes.patches if not type(patch).__name__.startswith("Fancy")],
+            [(each.get_array(), [path.vertices for path in each.get_paths()]) for each in axes.collections],
+            [each.get_offsets() for each in axes.collections],
+            [image.get_array() for image in axes.images],
+            [axes.get_title(), axes.get_xlabel(), axes.get_ylabel(), *(text.get_text() for text in axes.texts)],
+        )
+        for axes in value.figure.axes
+    ]
+
+
+def _outline(patch: Any) -> Any:
+    return patch.get_patch_transform().transform(patch.get_path().vertices)
+
+
+def _sqlite_pages(connection: Any) -> list[bytes]:
+    """Of the databases in memory. One in the working folder counts among the files."""
+    cursor = connection.cursor()
+    cursor.row_factory = None
+    names = [name for _, name, file in cursor.execute("PRAGMA database_list").fetchall() if not file]
+    used = [name for name in names if cursor.execute(f"PRAGMA {_quoted(name)}.page_count").fetchall()[0][0]]
+    return [connection.serialize(name=name) for name in used]
+
+
+def _duckdb_tables(connection: Any) -> list[Any]:
+    """Of the databases in memory. A cursor of its own spares a result that the code has yet to fetch."""
+    listing = (
+        "SELECT database_name, schema_name, table_name FROM duckdb_tables() "
+        "JOIN duckdb_databases() USING (database_name) WHERE path IS NULL ORDER BY ALL"
+    )
+    with connection.cursor() as cursor:
+        tables = [".".join(map(_quoted, parts)) for parts in cursor.execute(listing).fetchall()]
+        return [(name, cursor.execute(f"SELECT sum(hash(_row)) FROM {name} _row").fetchall()) for name in tables]
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _is_own(definition: Any) -> bool:

@@ -3,7 +3,7 @@
 import pytest
 
 from codeagent.core.errors import SandboxError
-from codeagent.sandbox import expose
+from codeagent.sandbox import LandlockRuntime, expose
 
 PLAIN = """
 import dataclasses, datetime, os, pathlib, random, re, uuid
@@ -102,3 +102,30 @@ def test_an_ended_sandbox_has_none(runtime):
     (sandbox := runtime.open()).close()
     with pytest.raises(SandboxError, match="has ended"):
         sandbox.fingerprint()
+
+
+HIDDEN_STATE = """
+import duckdb, sqlite3, matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+line, bar, dots, image, pie = (plt.subplots()[1] for _ in range(5))
+line.plot([0, n]), bar.bar(["a"], [n]), dots.scatter([0], [n]), image.imshow([[0, n]]), pie.pie([1, n])
+titled = Figure()
+titled.subplots().set_title(str(n))
+lite, duck = sqlite3.connect(":memory:"), duckdb.connect()
+for each in (lite, duck, duckdb):
+    each.execute(f'CREATE TABLE "a b" AS SELECT {n} AS n')
+del each
+duck.execute("SELECT 5")
+"""
+
+
+def test_figures_and_connections_count_by_what_they_hold():
+    with LandlockRuntime() as runtime:
+        first, again, other = (fingerprint(runtime, HIDDEN_STATE, n=n) for n in (1, 1, 2))
+        assert first == again
+        assert {name for name in first if first[name] == other[name]} == {"Figure"}
+        with runtime.open({"n": 1}) as sandbox:
+            sandbox.run(HIDDEN_STATE)
+            assert sandbox.fingerprint() == first
+            done = sandbox.run("duck.fetchall()")
+            assert (done.value, done.artifacts) == ([(5,)], ())
