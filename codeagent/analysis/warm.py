@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import time
 import weakref
@@ -33,13 +34,18 @@ class WarmSandboxes:
     def __init__(self, source: Source, runtime: Runtime | None) -> None:
         self._source = source
         self._given = runtime
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
         self._loaded: Sandbox | None = None
         self._spare: Sandbox | None = None
         self._can_fork = bool(source.symbols)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WarmSandboxes, (self._source, self._given)
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process, since a fork of the host could inherit it locked."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     @property
     def runtime(self) -> Runtime:
@@ -133,6 +139,7 @@ class _Unopened:
         if self._sandbox:
             self._sandbox.start(code, **options)
         self._first = code, options
+        self._slot.enter()
 
     def advance(self) -> Progress:
         return self._opened().advance()
@@ -154,6 +161,6 @@ class _Unopened:
             self._sandbox, rest = self._choose(code)
             if self._is_closed:
                 self._sandbox.close()
+            self._sandbox.hold(self._slot)
             self._sandbox.start(rest, **options)
-            self._slot.release()  # The sandbox has its own by now.
         return self._sandbox

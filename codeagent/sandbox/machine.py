@@ -11,6 +11,7 @@ import weakref
 from collections import deque
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from codeagent.core.errors import SandboxError
@@ -23,21 +24,33 @@ _ASSUMED_MEMORY = 8 * 2**30
 _MEMORY_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # cgroup v2 and v1
 _ROOT_PREFIX = "codeagent-sandboxes-"
 
+_latest: ContextVar[Slot | None] = ContextVar("codeagent_slot", default=None)
+
 
 class Slot:
-    """One sandbox's place. It counts while code runs and for a while after, since more code usually follows."""
+    """One sandbox's place. It counts while code runs and for a while after, since more code usually follows.
+
+    Its `parent` is that of the sandbox whose host function may have asked for it, from whichever thread or task.
+    """
 
     def __init__(self, slots: Slots) -> None:
         self.granted: Future[None] = Future()
         self.owner = _caller()
         self.idle_since: float | None = None
-        self.is_released = False
+        self.is_released = self.calls_the_host = False
         self._slots = slots
         self._asked = time.monotonic()
+        self.parent: Slot | None = _latest.get()
+        while self.parent and (self.parent.is_released or not self.parent.calls_the_host):
+            self.parent = self.parent.parent
 
     @property
     def counts(self) -> bool:
         return self.idle_since is None or time.monotonic() - self.idle_since < IDLE_SECONDS
+
+    def enter(self) -> None:
+        """Become the parent of the slots that this thread or task asks for, and those that it starts."""
+        _latest.set(self)
 
     def wait(self) -> None:
         while self._is_waiting():
@@ -85,7 +98,7 @@ class Slots:
     def request(self, *, waits: bool = True) -> Slot:
         slot = Slot(self)
         with self._lock:
-            self._holders = [each for each in self._holders if not each.is_released]
+            self._holders = self._held()
             # A caller that holds a slot might be waiting for itself.
             if waits and not any(each.owner is slot.owner and each.counts for each in self._holders):
                 self._waiting.append(slot)
@@ -100,6 +113,11 @@ class Slots:
             try:
                 while self._waiting and (self._waiting[0].is_released or self._has_room()):
                     self._grant(self._waiting.popleft())
+                for slot in [each for each in self._waiting if each.parent and not each.parent.is_released]:
+                    # The parent may be waiting for it, so one child at a time goes ahead.
+                    if not any(each.parent is slot.parent and each.counts for each in self._held()):
+                        self._waiting.remove(slot)
+                        self._grant(slot)
             finally:
                 self._lock.release()
 
@@ -107,8 +125,11 @@ class Slots:
         self._holders.append(slot)
         slot.granted.set_result(None)
 
+    def _held(self) -> list[Slot]:
+        return [each for each in self._holders if not each.is_released]
+
     def _has_room(self) -> bool:
-        held = [each for each in self._holders if not each.is_released]
+        held = self._held()
         if len(held) < self.most:
             return True
         return sum(each.counts for each in held) < self.most and _available_memory() >= self._memory

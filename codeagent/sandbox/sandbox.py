@@ -109,8 +109,14 @@ class Sandbox:
         with self._turn():
             self._request(FrameKind.RUN, [code, variable, preview], code)
             if not (self._slot or self._ending):
-                self._slot = self._slots.request(waits=self._watch is None)
-                weakref.finalize(self, self._slot.release)
+                self.hold(self._slots.request(waits=self._watch is None))
+            if self._slot:
+                self._slot.enter()
+
+    def hold(self, slot: Slot) -> None:
+        """Count under this place from `Runtime.queue`, and ask for no other. It comes before the first run."""
+        self._slot = slot
+        weakref.finalize(self, slot.release)
 
     def advance(self) -> Progress:
         try:
@@ -376,7 +382,7 @@ class Sandbox:
             raise Malformed("it made a host call before reading what it had been sent")
         self._watch.pause()
         if self._slot:
-            self._slot.idle_since = time.monotonic()
+            self._slot.idle_since, self._slot.calls_the_host = time.monotonic(), kind is FrameKind.CALL
         message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM, path=self._path_outside)
         if kind is FrameKind.DONE:
             self._watch.reset()

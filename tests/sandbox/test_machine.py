@@ -12,6 +12,7 @@ import pytest
 from codeagent import Analyst, CodeAgent, ConfigurationError, ErrorCode, Limits
 from codeagent.sandbox import LandlockRuntime, RestrictedPythonRuntime, SandboxLimits, machine
 from codeagent.testing import ScriptedModel
+from tests.support.code import writes
 from tests.support.runtimes import wait_until
 
 
@@ -108,3 +109,33 @@ def test_a_killed_hosts_folders_go_at_the_next_start_and_no_others(tmp_path, run
         assert not left.exists() and own.is_dir() and len(list(tmp_path.rglob("left.txt"))) == 2
         for host in (first, second):
             host.communicate(b"\n")
+
+
+@pytest.fixture
+def one_place(monkeypatch):
+    monkeypatch.setattr(machine, "LONGEST_WAIT_SECONDS", 20)
+    monkeypatch.setattr(machine, "_available_memory", lambda: 0)
+    with LandlockRuntime(max_sandboxes=1) as runtime:
+        yield runtime
+
+
+@pytest.mark.parametrize("kind", [CodeAgent, Analyst])
+@pytest.mark.parametrize(
+    "call",
+    ["inner()", "from concurrent.futures import ThreadPoolExecutor\nThreadPoolExecutor().submit(inner).result()"],
+)
+def test_an_agent_in_a_host_function_does_not_wait_for_its_caller(one_place, driver, kind, call):
+    def agent_with(function):
+        return kind(model=writes(call), symbols={"inner": function}, runtime=one_place, fix_iterations=0, fix_retries=0)
+
+    async def inner():
+        return (await agent_with(lambda: 7).answer_async("?")).value
+
+    assert driver.answer(agent_with(inner), "?").value == 7
+
+
+def test_an_analysts_questions_do_not_wait_for_the_sandbox_that_holds_its_data(one_place, tmp_path):
+    (tmp_path / "rides.csv").write_text("fare\n1\n2\n")
+    analyst = Analyst(tmp_path / "rides.csv", model=writes(*["len(df)"] * 6), runtime=one_place)
+    with ThreadPoolExecutor(3) as pool:
+        assert [result.value for result in pool.map(analyst.answer, "?" * 6)] == [2] * 6
