@@ -53,6 +53,11 @@ class CallTool(Effect[CallOutcome]):
 
 
 @dataclass(frozen=True, slots=True)
+class ReadItem(CallTool):
+    """One item of the iterator that a call gave. Only interceptors see it, so that what redacts calls covers items."""
+
+
+@dataclass(frozen=True, slots=True)
 class ListTools(Effect[tuple[ToolSpec, ...]]):
     """Ask the run's toolset at this position what it offers."""
 

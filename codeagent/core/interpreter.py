@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, singledispatch
@@ -39,7 +39,7 @@ from codeagent.core.execution import CallOutcome
 from codeagent.core.jobs import Job
 from codeagent.core.model import Reply, ToolSpec
 from codeagent.core.response import ToolUse
-from codeagent.core.run import Perform, Run, RunContext, Step
+from codeagent.core.run import Layer, Perform, Run, RunContext, Step
 from codeagent.core.summaries import ShorteningCall
 
 T = TypeVar("T")
@@ -80,9 +80,7 @@ def interpret(flow: Flow[T], run: Run, parent_path: str = "", numbers: Iterator[
 
 def take_step(step: Step) -> Steps[Any]:
     """Accounts are kept outside the layers, so a replayed run has the same spend and transcript as a live one."""
-    inner: Perform = _perform_step
-    for layer in reversed(step.run.layers):
-        inner = partial(_through, layer, inner)
+    inner = layered(step.run.layers, _perform_step)
     if outermost := step.run.session.outermost:
         inner = partial(_through, outermost, inner)
     step.run.budget.check_time()
@@ -116,6 +114,12 @@ def _counted_tool_call(call: CallTool, step: Step, inner: Perform) -> Steps[Call
         raise
     use.outcome = outcome
     return outcome
+
+
+def layered(layers: Sequence[Layer], inner: Perform) -> Perform:
+    for layer in reversed(layers):
+        inner = partial(_through, layer, inner)
+    return inner
 
 
 def _through(layer: Callable[[Step, Perform], Steps[Any]], inner: Perform, step: Step) -> Steps[Any]:

@@ -30,19 +30,22 @@ _END = CallOutcome()
 _SECONDS_TO_CLOSE = 5
 _NEVER_LAZY = frozenset({str, int, float, bool, list, dict, type(None)})
 
+Screen = Callable[[CallOutcome], CallOutcome]
 _Work = tuple[Callable[[], None], futures.Future[None]]
 
 
 class HostIterator:
     """What has been read of one iterator: its encoded items, and then its `ending`, which may be a failure.
 
-    With no `source`, it holds only what a stored run recorded.
+    With no `source`, it holds only what a stored run recorded. Each item passes its `screen` before it is kept.
     """
 
     def __init__(self, name: str, source: Any = None, timeout: float | None = None) -> None:
         self.name = name
         self.readers = 1
         self.ending: CallOutcome | None = None
+        self.screen: Screen | None = None
+        self._screen_error: Exception | None = None
         self._items: list[bytes] = []
         self._first = 0  # The position of `_items[0]`.
         self._reported = 0
@@ -74,6 +77,9 @@ class HostIterator:
         except TimedOut:
             message = f"The next item of {self.name} did not come in {seconds:.3g} s."
             self.ending = CallOutcome(error_type="TimeoutError", error_message=message)
+        if error := self._screen_error:
+            self._screen_error = None
+            raise error
         return self.known(position) or self._lost()
 
     def forget_before(self, position: int) -> None:
@@ -142,6 +148,15 @@ class HostIterator:
         return self._source
 
     def _add(self, item: Any) -> None:
+        if self.screen:
+            try:
+                outcome = self.screen(CallOutcome(item))
+            except Exception as error:  # The code is not to catch it: it ends the run.
+                outcome, self._screen_error = self._lost(), error
+            if outcome.error_type:
+                self.ending = self.ending or outcome
+                return
+            item = outcome.value
         try:
             encoded = dumps_for_guest(item)
         except Exception as error:
@@ -255,10 +270,9 @@ class Iterators:
         self._by_key[key := os.urandom(8).hex()] = HostIterator(name, value, timeout)
         return CallOutcome(Handle(key))
 
-    def expect(self, outcome: CallOutcome, name: str) -> None:
-        """A handle that comes from the journal needs a place for its recorded items."""
-        if isinstance(outcome.value, Handle):
-            self._by_key.setdefault(outcome.value.key, HostIterator(name))
+    def expect(self, handle: Handle, name: str, screen: Screen | None) -> None:
+        """Set an iterator's screen. One from the journal also needs a place for its recorded items."""
+        self._by_key.setdefault(handle.key, HostIterator(name)).screen = screen
 
     def shared(self) -> Iterators:
         """The same iterators, for a fork. Each is closed with the last sandbox that has it."""

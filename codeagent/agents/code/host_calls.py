@@ -9,23 +9,31 @@ import copy
 from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 from codeagent.agents.code.ledger import CallRecord, Ledger, Recording
+from codeagent.core import sync_driver
 from codeagent.core.actions import Steps
-from codeagent.core.effects import AttendCode, ContinueCode, Flow, Join, RunCode, Spawn
+from codeagent.core.effects import AttendCode, ContinueCode, Effect, Flow, Join, ReadItem, RunCode, Spawn
+from codeagent.core.errors import ToolError
 from codeagent.core.execution import NO_CALL, Attended, CallOutcome, Execution, HostCall, Pulled
-from codeagent.core.interpreter import perform
+from codeagent.core.interpreter import intercept, layered, perform
 from codeagent.core.response import ToolUse
-from codeagent.core.run import Run, Step
+from codeagent.core.run import Layer, Run, Step
 from codeagent.core.sandbox_calls import advance, named_sandbox
 from codeagent.sandbox.host_calls import ITEMS_PER_STEP, MOST_CALLS_AT_ONCE, OpenCalls
 from codeagent.sandbox.iterators import Iterators
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.tools.calls import vetted_use
-from codeagent_guest.wire.types import PULL
+from codeagent.tools.tool import failure
+from codeagent_guest.wire.types import PULL, Handle
+
+T = TypeVar("T")
 
 # How long a thread's call that is out of turn waits for the calls that have to come before it.
 SECONDS_OF_PATIENCE = 2.0
+
+_UNCHANGING = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 class RanDifferently(Exception):
@@ -127,7 +135,11 @@ class CallServer:
 
     def _make(self, call: HostCall) -> Flow[None]:
         # A copy, since the function may change its arguments and the record must still match.
-        use = ToolUse(f"host_{len(self._run.log.tool_uses) + 1}", call.name, *copy.deepcopy((call.args, call.kwargs)))
+        if _UNCHANGING.issuperset(map(type, (*call.args, *call.kwargs.values()))):
+            args, kwargs = call.args, dict(call.kwargs)
+        else:
+            args, kwargs = copy.deepcopy((call.args, call.kwargs))
+        use = ToolUse(f"host_{len(self._run.log.tool_uses) + 1}", call.name, args, kwargs)
         flow = _copying((yield from vetted_use(self._run, use)))
         if call.ticket:
             self._open.jobs[call.ticket] = (yield from Spawn([flow]))[0]
@@ -152,7 +164,9 @@ class CallServer:
 
     def _recorded(self, call: HostCall, outcome: CallOutcome) -> CallOutcome:
         assert self._new
-        self._iterators.expect(outcome, call.name)
+        if isinstance(outcome.value, Handle):
+            screen = partial(_screened_item, self._run, call) if _interceptors(self._run) else None
+            self._iterators.expect(outcome.value, call.name, screen)
         self._new.made.append(CallRecord(call, outcome))
         self._new.all.append(CallRecord(call, outcome))
         return outcome
@@ -176,12 +190,40 @@ def _attend(effect: AttendCode, step: Step) -> Steps[Attended]:
 
     go_on = partial(advance, effect.sandbox, step, quiet=effect.quiet)
     progress = yield from calls.attend(sandbox, effect.call, go_on, effect.patience, seconds_left)
+    if isinstance(progress, Execution | HostCall) and getattr(progress, "name", None) != PULL:
+        # An interceptor that redacts what code gives looks for it in the result of this effect.
+        continued = ContinueCode(CallOutcome(), effect.quiet, sandbox=effect.sandbox)
+        progress = _intercepted(step.run, step.path, continued, progress)
     return Attended(progress, calls.news())
+
+
+def _screened_item(run: Run, call: HostCall, item: CallOutcome) -> CallOutcome:
+    try:
+        return _intercepted(run, "", ReadItem(call.name, call.args, call.kwargs), item)
+    except ToolError as refusal:
+        return failure(refusal, call.name)
+
+
+def _interceptors(run: Run) -> list[Layer]:
+    return [layer for layer in run.layers if isinstance(layer, partial) and layer.func is intercept]
+
+
+def _intercepted(run: Run, path: str, effect: Effect[T], result: T) -> T:
+    """The result of an effect that is no step of its own, as the interceptors leave it."""
+
+    def given(_: Step) -> Steps[T]:
+        yield from ()
+        return result
+
+    steps: Steps[T] = layered(_interceptors(run), given)(Step(path, effect, run))
+    return sync_driver.finish(steps)
 
 
 def _copying(flow: Flow[CallOutcome]) -> Flow[CallOutcome]:
     """A function may return a list of its own and change it later."""
     outcome = yield from flow
+    if type(outcome.value) in _UNCHANGING:
+        return outcome
     try:
         return copy.deepcopy(outcome) if symbol_kind(outcome.value) == "data" else outcome
     except Exception:  # What cannot be copied is not data, and the sandbox will refuse it.

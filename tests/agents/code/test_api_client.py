@@ -1,9 +1,11 @@
 """An agent's code reads iterators and makes calls from threads, through fixes, pauses and replays."""
 
 import asyncio
+import base64
 import itertools
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +13,11 @@ from hypothesis import strategies as st
 
 from codeagent import ChatAgent, CodeAgent, ErrorCode, Limits, ToolError, tool
 from codeagent.agents.code import host_calls
+from codeagent.core.effects import CallTool, ContinueCode, ReadItem, RunCode
 from codeagent.core.errors import ModelError, RunPaused
 from codeagent.core.events import ToolReturned
+from codeagent.core.execution import Execution
+from codeagent.sandbox.values import loads
 from codeagent.store import Store, pause
 from codeagent.testing import ScriptedModel
 from tests.sandbox.test_concurrent_calls import POOL, WAYS, meeting
@@ -276,3 +281,51 @@ async def _cancelled_with_calls_in_flight():
 
 def test_cancelling_a_run_cancels_its_calls():
     assert asyncio.run(_cancelled_with_calls_in_flight()).cancelled()
+
+
+def cards():
+    yield from ("Card 4111", "Card 4111")
+
+
+async def cards_async():
+    for card in cards():
+        yield card
+
+
+def hide_cards(step):
+    if isinstance(step.effect, CallTool):
+        outcome = yield step.effect
+        if isinstance(outcome.value, str):
+            return replace(outcome, value=outcome.value.replace("4111", "****"))
+
+
+@pytest.mark.parametrize("source", [cards, cards_async])
+@pytest.mark.parametrize("read", ["list(cards())", "ThreadPoolExecutor().submit(lambda: list(cards())).result()"])
+def test_an_interceptor_that_redacts_calls_redacts_items(driver, store, source, read):
+    code = f"from concurrent.futures import ThreadPoolExecutor\nresult = {read}"
+    agent, _ = agent_for(code, symbols={"cards": source}, interceptors=[hide_cards], store=store)
+    assert driver.answer(agent, "?", run_id="r").value == agent.replay("r").unwrap().value == ["Card ****"] * 2
+    results = [step.outcome["result"] for step in store.steps("r") if step.kind == "AttendCode"]
+    items = [item for each in results for pulled in each["pulled"] for item in pulled["items"]]
+    assert [loads(base64.urlsafe_b64decode(item)) for item in items] == ["Card ****"] * 2
+
+
+@pytest.mark.parametrize("error", [ToolError("No."), ModelError("No.")])
+def test_an_interceptor_refuses_an_item_or_ends_the_run(driver, error):
+    def refuse(step):
+        if isinstance(step.effect, ReadItem):
+            raise error
+
+    code = "try:\n    result = list(cards())\nexcept Exception as error:\n    result = [str(error)]"
+    response = driver.call(agent_for(code, tools=[cards], interceptors=[refuse])[0], "run", "?")
+    assert response.unwrap().value == ["No."] if isinstance(error, ToolError) else response.error is error
+
+
+def test_an_interceptor_that_redacts_output_covers_code_that_reads_items(driver):
+    def hide_output(step):
+        if isinstance(step.effect, RunCode | ContinueCode) and isinstance(done := (yield step.effect), Execution):
+            return replace(done, stdout=done.stdout.replace("4111", "****"))
+
+    agent, model = agent_for("print(*cards())", "result = []", tools=[cards], interceptors=[hide_output])
+    driver.answer(agent, "?")
+    assert "Card **** Card ****" in told(model)
