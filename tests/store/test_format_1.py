@@ -59,3 +59,7 @@ def test_a_thread_keeps_its_messages_and_knows_its_answers(shop):
     agent = shop.coder("result = 1234.5 / len(df)", "result = df.fare.mean()", reusable=True)
     copied, computed = agent.answer("Mean?", thread="sums").attempts
     assert "uses 1234.5, typed in" in copied.error.message and not computed.error
+
+
+def test_an_answer_without_the_chart_that_was_asked_for_still_replays(shop, driver):
+    assert driver.call(shop.untyped(), "replay", "no chart").unwrap().value == 3

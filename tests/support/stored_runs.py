@@ -29,6 +29,9 @@ class Shop:
         symbols = {"df": FARES, "charge": self.charge}
         return CodeAgent(ScriptedModel(replies), output_type=float, symbols=symbols, store=self.store, **options)
 
+    def untyped(self, *scripts):
+        return CodeAgent(ScriptedModel([f"```python\n{each}\n```" for each in scripts]), store=self.store)
+
     def clerk(self, *replies, counted=(), **options):
         counter = ParsedAgent(int, ScriptedModel(counted), name="counter").as_tool()
         tools = [tool(self.charge, requires_approval=True), counter]
@@ -43,6 +46,7 @@ def record(shop):
     shop.coder(look, typo, ModelError("Down.")).run("Charge twice.", run_id="down")
     asking = calls(("counter", {"task": "One and one?"})), calls(("charge", {"amount": 2}))
     shop.clerk(*asking, counted=["2"]).run("Charge me.", thread="desk", run_id="paused")
+    shop.untyped("3").answer("Plot the fares.", run_id="no chart")
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ class Conversation(Generic[T]):
             raise ConfigurationError(
                 "This conversation is still on another question. Wait for it, or close its stream."
             )
-        cell_count = self._workspace.mark()
+        kept = self._workspace.mark()
         try:
             yield from self._make_room(run)
             run = run.child(history=self.history, state=self._workspace, sandboxes=self._sandboxes)
@@ -121,10 +121,10 @@ class Conversation(Generic[T]):
             turn = self._turn(question, run)
             code = Message.assistant(fenced(clip(result.written, MOST_OF_A_TEXT), result.language))
             self._remember(result.as_turn(replace(turn, messages=(*turn.messages, code))))
-            cell_count = len(self._workspace.cells)
+            kept = self._workspace.mark()
             return result
         finally:
-            self._workspace.settle(cell_count)
+            self._workspace.settle(kept.count)
             self._busy.release()
 
     def _turn(self, question: Question, run: Run) -> Turn:

@@ -14,6 +14,13 @@ from codeagent.core.run import RunTool
 from codeagent.sandbox.values import NotData, dumps
 from codeagent.typed.equality import value_key
 
+# The ends of the two refusals. They hold no value, so a private model may be told them as well.
+KEEP_THE_ORDER = "Keep that order; a further call after that is really made."
+REPEAT_IT = (
+    "Repeat that call exactly, which only gives its result again. A further call after that is really made. "
+    "If you cannot give the same arguments, leave the call out: it has taken effect."
+)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class CallRecord:
@@ -43,7 +50,7 @@ class Ledger:
         """The recorded outcome of the same call, or a refusal, or None if this one is to be made."""
         if not self._discarded:
             return None
-        has_effects = self._tools[call.name].side_effects
+        has_effects = call.name not in self._tools or self._tools[call.name].side_effects
         position = self._first_unclaimed(self._identities(call))
         if position is None:
             return self._new_call_with_effects(call) if has_effects else None
@@ -52,10 +59,7 @@ class Ledger:
             return None  # Its recorded result is stale or missing, and reading again is harmless.
         if overtaken_by := [name for name in overtaken_by if not self._were_in_threads(position, name, call)]:
             # To make it again could charge twice, and its recorded result could be stale.
-            return _refusal(
-                f"This call of {call.name} was already made, before {overtaken_by[0]}. Keep that order; "
-                "a further call after that is really made."
-            )
+            return _refusal(f"This call of {call.name} was already made, before {overtaken_by[0]}. {KEEP_THE_ORDER}")
         self._claimed.add(position)
         if has_effects:
             self._furthest_by_name[call.name] = max(position, self._furthest_by_name.get(call.name, 0))
@@ -73,8 +77,7 @@ class Ledger:
             earlier = self._discarded[position]
             return _refusal(
                 f"This call of {call.name} was not made, because failed code already made one with other arguments: "
-                f"{earlier.call.with_outcome(earlier.outcome)}. Repeat that call exactly, which only gives its result "
-                "again. A further call after that is really made."
+                f"{earlier.call.with_outcome(earlier.outcome)}. {REPEAT_IT}"
             )
         self._world_changed = True
         self._furthest_by_name[call.name] = len(self._discarded)  # A new call comes after all the recorded ones.
@@ -97,8 +100,9 @@ class Ledger:
     def _identities(self, call: HostCall) -> list[Hashable]:
         """A call is known as written, since validation may draw a new id, and as validated: `pay(5)` is `pay("5")`."""
         identities = [_as_written(call)]
-        with suppress(ToolError, NotData):
-            identities.append((call.name, _key(self._tools[call.name].bind(call.args, call.kwargs))))
+        if tool := self._tools.get(call.name):  # It may have been removed before a resume.
+            with suppress(ToolError, NotData):
+                identities.append((call.name, _key(tool.bind(call.args, call.kwargs))))
         return identities
 
 

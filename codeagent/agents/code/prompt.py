@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from codeagent.agents import prompts
 from codeagent.agents.code.attempts import Attempt
 from codeagent.agents.code.language import language_of
-from codeagent.agents.code.ledger import CallRecord
+from codeagent.agents.code.ledger import KEEP_THE_ORDER, REPEAT_IT, CallRecord
 from codeagent.agents.code.provenance import ShownNumbers
 from codeagent.agents.code.settings import CodeSettings
-from codeagent.agents.code.workspace import STATE_LOST
+from codeagent.agents.code.workspace import MOST_LOST_CODE, STATE_LOST
 from codeagent.agents.describer import Describer
 from codeagent.core.errors import ErrorCode
 from codeagent.core.execution import Execution, ExecutionError
@@ -30,6 +30,10 @@ MOST_TASK = 400
 
 # Faults that the host found in the reply itself, so their text holds nothing of the data.
 _ABOUT_THE_REPLY = (ErrorCode.LLM_BAD_REPLY, ErrorCode.LLM_REPLY_CUT_OFF, ErrorCode.AGENT_MAX_ITERATIONS)
+_PRIVATE_REFUSALS = {
+    KEEP_THE_ORDER: "The call was not made, because failed code already made it before another one.",
+    REPEAT_IT: "The call was not made, because failed code already made one with other arguments.",
+}
 
 
 def system_prompt(settings: CodeSettings, describer: Describer, symbols: Sequence[str], run: Run) -> str:
@@ -93,19 +97,25 @@ class Feedback:
         if not self.settings.private:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             self.numbers.shown("\n".join([printed, clip(attempt.error.message, MOST_TRACEBACK), *results]))
+        next_step = "write again what you need." if attempt.error.type == STATE_LOST else "try a different way."
         return paragraphs(
             printed and f"Output:\n{printed}",
             self._cause(attempt.error, attempt),
             self._calls(discarded),
-            f"Nothing of that code was kept; try a different way. {clip(self.task, MOST_TASK)}",
+            f"Nothing of that code was kept; {next_step} {clip(self.task, MOST_TASK)}",
         )
 
-    def on_start(self, attempts: Sequence[Attempt], discarded: Sequence[CallRecord]) -> str:
+    def on_start(self, attempts: Sequence[Attempt], discarded: Sequence[CallRecord], lost: str) -> str:
         """Given the very same prompt again, a model that samples greedily would make the very same mistakes."""
         if not attempts or not (error := attempts[-1].error):
-            return self._calls(discarded)
+            return paragraphs(self._lost(lost), self._calls(discarded))
         cause = self._cause(replace(error, traceback=""), attempts[-1])
-        return paragraphs(f"An earlier try failed, so take care. {cause}", self._calls(discarded))
+        return paragraphs(f"An earlier try failed, so take care. {cause}", self._lost(lost), self._calls(discarded))
+
+    def _lost(self, code: str) -> str:
+        """The history still shows that code, as if its variables were there."""
+        note = "Some code of earlier questions was undone. Its variables and its changes to the data are gone"
+        return code and (f"{note}." if self.settings.private else f"{note}:\n{clip(code, MOST_LOST_CODE)}")
 
     def _calls(self, discarded: Sequence[CallRecord]) -> str:
         if not discarded:
@@ -158,4 +168,6 @@ class Feedback:
         kind = error.type if hasattr(builtins, error.type) or error.type in attempt.reply else "an exception"
         source = dict(enumerate(attempt.code.split("\n"), 1)).get(error.line or 0, "").strip()
         is_the_models = source and source in attempt.reply  # A code_interceptor may have put values in.
-        return f"The code raised {kind}" + (f" at line {error.line}: {source}" if is_the_models else ".")
+        cause = f"The code raised {kind}" + (f" at line {error.line}: {source}" if is_the_models else ".")
+        refusals = (f"{why} {end}" for end, why in _PRIVATE_REFUSALS.items() if error.message.endswith(end))
+        return "\n".join([cause, *refusals])

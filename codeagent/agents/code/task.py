@@ -83,11 +83,13 @@ class Task(Generic[T]):
             for _ in range(1 + self.settings.fix_retries if role == "main" or self.run.has_fallback_for("main") else 0):
                 if self.attempts:
                     yield Emit(Retry(f"Starting over with {self.run.model(role).id}."))
-                    self.workspace.rewind(baseline)
-                note = self.feedback.on_start(self.attempts, self.workspace.discarded_calls)
+                    self.workspace.rewind(baseline.count)
+                note = self.feedback.on_start(self.attempts, self.workspace.discarded_calls, self.workspace.lost_code)
                 if result := (yield from self._try(role, with_text(self.opening, "", note and f"\n\n{note}"))):
+                    if self.run.sandboxes.kept:  # If left to the next question, cancelling that could lose this state.
+                        yield from self.workspace.checkpoint()
                     return self._for_report(result)
-        self.workspace.rewind(baseline)
+        self.workspace.rewind(baseline.count)
         last = self.attempts[-1] = replace(self.attempts[-1], status=CodeStatus.FAILURE)
         raise CodeFailed(self._for_report(CodeResult(CodeStatus.FAILURE, last.code, tuple(self.attempts), last.stdout)))
 
@@ -99,7 +101,7 @@ class Task(Generic[T]):
     def _try(self, role: str, messages: list[Message]) -> Flow[CodeResult[T] | None]:
         """One conversation: looks at the data and up to `fix_iterations` fixes."""
         self._looks = []
-        fixes_left = self.settings.fix_iterations
+        fixes_left, may_excuse_a_loss = self.settings.fix_iterations, True
         while True:
             reply = yield from CallModel(ModelRequest(tuple(messages), temperature=self.run.temperature), role)
             outcome = yield from self._act_on(reply)
@@ -110,13 +112,17 @@ class Task(Generic[T]):
                 show = partial(figure_parts, outcome.artifacts, messages, self.run.models.values())
                 figures = (yield from Compute(show)) if self.settings.show_figures else []
                 response = Message.user(self.feedback.on_look(outcome), *figures)
-            elif fixes_left:
-                fixes_left -= 1
+            elif (is_excused := may_excuse_a_loss and self._is_no_fault(outcome)) or fixes_left:
+                fixes_left, may_excuse_a_loss = fixes_left - (not is_excused), not is_excused
                 yield Emit(Retry(f"{outcome.type}: {outcome.message}"))
                 response = Message.user(self.feedback.on_failure(self.attempts[-1], self.workspace.discarded_calls))
             else:
                 return None
             messages += [reply.message if reply.text.strip() else Message.assistant("(no reply)"), response]
+
+    def _is_no_fault(self, error: ExecutionError) -> bool:
+        """Code that did not run because earlier code was lost uses up no fix, though it did in format 1."""
+        return error.type == STATE_LOST and self.run.session.journal_format != 1
 
     def _act_on(self, reply: Reply) -> Flow[CodeResult[T] | Execution | ExecutionError]:
         """The answer, a look at the data, or a failure."""
@@ -135,6 +141,7 @@ class Task(Generic[T]):
         yield from self._require_approval(code)
         yield from self._run_prefix()  # Again, if a rollback lost it.
         execution = yield from self.workspace.try_code(self.run, code, preview=self.settings.output is not None)
+        self._looks = [look for look in self._looks if any(cell.code is look.code for cell in self.workspace.cells)]
         if execution.error and execution.error.type == "NoAnswer":
             raise NoAnswer(execution.error.message or "it gave no reason.")
         if execution.error:
@@ -143,7 +150,8 @@ class Task(Generic[T]):
             return self._looked(reply, code, execution)
         try:
             value = yield from Compute(partial(answer_of, execution, self.settings.output))
-            if not self.settings.output:
+            # A journal of format 1 ends at the first clean run.
+            if not self.settings.output and self.run.session.journal_format != 1:
                 earlier = (artifact for cell in self.workspace.cells for artifact in cell.artifacts)
                 require_an_answer(self.question, code, value, [*earlier, *execution.artifacts])
             program = self._program(code, reads_result=execution.assigned)
@@ -179,6 +187,7 @@ class Task(Generic[T]):
                 f"code_prefix failed, and the model cannot fix it:\n{error.traceback or error.message}"
             )
         self.workspace.keep()
+        self.workspace.advance_marks()  # Running it again for the next question would repeat its host calls.
         yield from self.workspace.checkpoint()
 
     def _failed(self, reply: Reply, code: str, error: ExecutionError, stdout: str = "") -> ExecutionError:

@@ -50,8 +50,16 @@ class Cell:
     stdout: str = ""
     artifacts: tuple[Artifact, ...] = ()
     output_hash: int = 0
+    has_preview: bool = False
     fingerprint: dict[str, str] | None = None
     is_checkpointed: bool = False
+
+
+@dataclass(slots=True)
+class Mark:
+    """A state to come back to. Its `count` of cells goes down if some of them are lost."""
+
+    count: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +101,7 @@ class Workspace:
         self.seed = seed
         self.cells: list[Cell] = []
         self.numbers = ShownNumbers()
+        self.lost_code = ""  # Of earlier tasks, the latest first.
         self._may_be_resumed = journal_format is not None
         # A journal of format 1 has no snapshots and its reruns were not verified. Its steps must come out the same.
         self._follows_format_1 = journal_format == 1
@@ -102,7 +111,7 @@ class Workspace:
         self._live: str | None = None
         self._is_current = False  # Whether the live sandbox holds exactly what the cells made.
         self._snapshots: dict[int, str] = {}  # By the number of cells that each holds.
-        self._marks: set[int] = set()
+        self._marks: list[Mark] = []
         self._to_close: list[str] = []
         self._settled = 0
 
@@ -125,7 +134,7 @@ class Workspace:
         self, run: Run, code: str, *, preview: bool = False, variable: str | None = "result"
     ) -> Flow[Execution]:
         self._discarded, self._trial = self.discarded_calls, None
-        cell = Cell(code, self.names | language_of(run).names_defined(code))
+        cell = Cell(code, self.names | language_of(run).names_defined(code), has_preview=preview)
         trial = _Trial(cell, NewCalls(Ledger(self._discarded, run.tools, lenient=self._follows_format_1), cell.calls))
 
         has_started = False
@@ -151,7 +160,8 @@ class Workspace:
             break
         if has_started:
             yield Emit(CodeEnded(execution))
-        cell.stdout, cell.artifacts, cell.output_hash = execution.stdout, execution.artifacts, _output_hash(execution)
+        cell.stdout, cell.artifacts = execution.stdout, execution.artifacts
+        cell.output_hash = _output_hash(cell, execution)
         return execution
 
     def keep(self) -> None:
@@ -163,25 +173,30 @@ class Workspace:
         """Prepare for coming back to this state. `try_code` does so too, but a crash may come before it."""
         if not (self._is_current and self._live and self.cells) or (cell := self.cells[-1]).is_checkpointed:
             return
-        cell.is_checkpointed = True
         if self._follows_format_1:
-            cell.fingerprint = _NOT_RECORDED
+            cell.fingerprint, cell.is_checkpointed = _NOT_RECORDED, True
             return
         try:
             if snapshot := (yield from ForkSandbox(self._live)):
-                self._drop_snapshots(lambda count: count not in self._marks)
+                self._drop_snapshots(lambda count: Mark(count) not in self._marks)
                 self._snapshots[len(self.cells)] = snapshot
             if self._may_be_resumed or not snapshot:
                 self._is_current = False  # Until it is done, since cancelling the run now would close the sandbox.
                 cell.fingerprint = yield from FingerprintSandbox(self._live)
                 self._is_current = True
+            cell.is_checkpointed = True
         except SandboxLost:
             self._note_loss()
 
-    def mark(self) -> int:
-        """The number of cells, for `rewind`. The snapshot of this state is kept until the task ends."""
-        self._marks.add(len(self.cells))
-        return len(self.cells)
+    def mark(self) -> Mark:
+        """The snapshot of this state is kept until the task ends."""
+        self._marks.append(mark := Mark(len(self.cells)))
+        return mark
+
+    def advance_marks(self) -> None:
+        """Keep the present cells through any restart or failed task."""
+        for mark in self._marks:
+            mark.count = len(self.cells)
 
     def rewind(self, cell_count: int) -> None:
         """Throw away all but the first cells."""
@@ -190,6 +205,8 @@ class Workspace:
         self._discarded, self._trial = [*undone, *self.discarded_calls], None
         self._is_current = self._is_current and len(self.cells) <= cell_count
         self._settled = min(self._settled, cell_count)
+        for mark in self._marks:
+            mark.count = min(mark.count, cell_count)
         self._drop_snapshots(lambda count: count > cell_count)
         del self.cells[cell_count:]
 
@@ -198,7 +215,9 @@ class Workspace:
         self.rewind(cell_count)
         for cell in self.new_cells:
             cell.stdout, cell.artifacts = "", ()
-        self._discarded, self._marks, self._settled = [], set(), len(self.cells)
+        latest = max(self._snapshots, default=0)
+        self._drop_snapshots(lambda count: count < latest)
+        self._discarded, self._marks, self._settled = [], [], len(self.cells)
 
     def _ready(self, run: Run) -> Flow[str]:
         """A sandbox that holds what the cells made, and that can be given up."""
@@ -229,6 +248,8 @@ class Workspace:
                 raise RanDifferently("its sandbox ended before its variables were noted")
         except RanDifferently as difference:
             lost = clip("\n".join(cell.code for cell in self.cells[trusted:]), MOST_LOST_CODE)
+            settled = [cell.code for cell in reversed(self.cells[trusted : self._settled])]
+            self.lost_code = "\n".join([*settled, self.lost_code]).strip()
             self.rewind(trusted)
             raise _CellsLost(
                 f"Earlier code had to run again, and {difference}, so what it made is gone "
@@ -242,7 +263,7 @@ class Workspace:
         execution = yield from CallServer(run, start, recording, self._failed_iterators).execute()
         if execution.error:
             raise RanDifferently("it failed")
-        if _output_hash(execution) != cell.output_hash and not self._follows_format_1:
+        if _output_hash(cell, execution) != cell.output_hash and not self._follows_format_1:
             raise RanDifferently("it printed something else")
         if cell.fingerprint is not None and cell.fingerprint is not _NOT_RECORDED:
             now = yield from FingerprintSandbox(sandbox)
@@ -265,6 +286,6 @@ def _state_lost(message: str) -> Execution:
     return Execution(error=ExecutionError(ErrorCode.SANDBOX_EXECUTION_FAILED, STATE_LOST, message))
 
 
-def _output_hash(execution: Execution) -> int:
+def _output_hash(cell: Cell, execution: Execution) -> int:
     """Memory addresses are left out, since they differ between runs of the same code."""
-    return hash(_ADDRESS.sub("", execution.stdout))
+    return hash(_ADDRESS.sub("", execution.stdout + (execution.preview if cell.has_preview else "")))

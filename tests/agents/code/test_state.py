@@ -2,6 +2,9 @@
 
 import os
 import re
+import signal
+import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
@@ -11,8 +14,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codeagent import Analyst, CodeAgent, ModelError, Store, tool
-from codeagent.core.effects import RunCode
+from codeagent import AgentError, Analyst, CodeAgent, ErrorCode, ModelError, Store, tool
+from codeagent.core.effects import FingerprintSandbox, ForkSandbox, RunCode
 from codeagent.core.errors import ForkUnsafe
 from codeagent.sandbox import LandlockRuntime, Sandbox
 from codeagent.testing import ScriptedModel
@@ -23,7 +26,7 @@ DRAWS = {
     "a generator": "import numpy as np\nseen = int(np.random.default_rng().integers(2**60))",
     "an id": "import uuid\nseen = uuid.uuid4().int",
     "the time": "import time\nseen = time.time_ns()",
-    "a file": "import os, pathlib\npath = pathlib.Path.cwd() / 'n'\npath.write_text(str(hash(os.urandom(8))))",
+    "a file": "import os, pathlib\npath = pathlib.Path.cwd() / 'n'\n_ = path.write_text(str(hash(os.urandom(8))))",
 }
 ANSWER = "result = int(path.read_text()) if 'path' in dir() else seen"
 
@@ -193,3 +196,107 @@ def test_a_question_that_gets_a_sandbox_forked_ahead_has_its_own_seed_symbols_an
         assert result.program.run(**symbols).value == result.value
         if n:
             wait_until(lambda: analyst._sandboxes._spare)
+
+
+def test_a_look_that_was_lost_may_be_made_again(no_forks):
+    look = "import uuid\nseen = uuid.uuid4().int\nprint(seen)"
+    model = writes(look, "typo", look, look, "result = seen")
+    result = CodeAgent(model, output_type=int, fix_iterations=1, fix_retries=0).answer("?")
+    assert [each.error and each.error.type for each in result.attempts] == [None, "NameError", "StateLost", None, None]
+    assert (result.value, result.code.count("uuid4")) == (int(result.attempts[3].stdout), 1)
+
+
+def test_a_last_expression_that_the_model_saw_must_come_out_the_same(no_forks):
+    look = "import os\nos.environ['ID'] = os.urandom(8).hex()\nos.environ['ID']"
+    model = writes(look, "typo", "result = os.environ['ID']", "result = 'gone'")
+    assert CodeAgent(model, output_type=str).answer("?").value == "gone"
+    assert "it printed something else" in told(model)
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_later_questions_are_told_of_lost_code(no_forks, private):
+    drawn = "import os\nrows.append(os.urandom(8).hex())\nresult = 1"
+    model = writes(drawn, "typo", "result = 2", "result = 2", "result = len(rows)")
+    with CodeAgent(model, output_type=int, symbols={"rows": []}, private=private).conversation() as chat:
+        assert [chat.ask("?").value for _ in range(3)] == [1, 2, 0]
+    assert "earlier questions was undone" in told(model)
+    assert ("rows.append" in told(model)) != private
+
+
+def test_a_failed_question_leaves_no_variables_though_earlier_ones_were_lost(no_forks):
+    drawn = "import os\nseen = os.urandom(8)\nresult = 1"
+    model = writes(drawn, "typo", "left = 1", "left = 1", ModelError("Down."), "result = int('left' in dir())")
+    with CodeAgent(model, output_type=int).conversation() as chat:
+        chat.ask("?")
+        assert isinstance(chat.run("?").error, ModelError)
+        assert chat.ask("?").value == 0
+
+
+@pytest.mark.parametrize("during", [ForkSandbox, FingerprintSandbox, RunCode])
+def test_a_question_that_is_stopped_costs_no_earlier_variables(no_forks, during):
+    errors = []
+
+    def stop_once(step):
+        if isinstance(step.effect, during) and errors:
+            raise errors.pop()
+
+    model = writes("result = kept = 5", "result = kept = 6", "typo", "result = kept")
+    with CodeAgent(model, output_type=int, interceptors=[stop_once]).conversation() as chat:
+        chat.ask("?")
+        errors.append(AgentError("Stopped.", code=ErrorCode.AGENT_TIMEOUT))
+        assert chat.run("?").error.code is ErrorCode.AGENT_TIMEOUT
+        assert chat.ask("?").value == 5
+
+
+def test_a_failed_first_question_does_not_repeat_the_calls_of_the_prefix():
+    logins = []
+    agent = CodeAgent(writes(ModelError("Down."), "1"), symbols={"login": logins.append}, code_prefix="login('ada')")
+    with agent.conversation() as chat:
+        assert chat.run("?").error and chat.ask("?").value == 1
+    assert logins == ["ada"]
+
+
+def test_a_private_model_is_told_why_a_call_was_refused():
+    charges = []
+    fresh = "import uuid\ncharge(amount, str(uuid.uuid4()))\n"
+    model = writes(f"{fresh}typo", f"{fresh}result = 1", "result = 1")
+    symbols = {"amount": 4321, "charge": lambda amount, key: charges.append(key) or "receipt-77"}
+    assert CodeAgent(model, output_type=int, symbols=symbols, private=True).answer("?").value == 1
+    assert "with other arguments" in told(model) and "leave the call out" in told(model)
+    (key,) = charges
+    assert not any(secret in everything_sent(model) for secret in ("4321", "receipt-77", key))
+
+
+def test_a_run_resumes_without_a_function_that_its_failed_code_called():
+    store, charges = Store(":memory:"), []
+    model = writes("charge(5)\ntypo", "charge(5)\ntypo", ModelError("Down."))
+    symbols = {"charge": lambda amount: charges.append(amount)}
+    assert CodeAgent(model, output_type=int, symbols=symbols, store=store).run("?", run_id="r").error
+    resumed = CodeAgent(writes("result = 1"), output_type=int, store=store).resume("r")
+    assert (resumed.unwrap().value, charges) == (1, [5])
+
+
+def test_an_analyst_works_in_a_host_that_forked_during_a_question(tmp_path):
+    (tmp_path / "rides.csv").write_text("fare\n1\n2\n")
+    analyst = Analyst(tmp_path / "rides.csv", model=writes("len(df)", "len(df)"))
+    inside, go_on, fork = threading.Event(), threading.Event(), Sandbox.fork
+
+    def slow_fork(*args, **kwargs):
+        inside.set()
+        assert go_on.wait(60)
+        return fork(*args, **kwargs)
+
+    with ThreadPoolExecutor(1) as pool:
+        with patch.object(Sandbox, "fork", slow_fork):
+            asking = pool.submit(analyst.answer, "?")
+            assert inside.wait(60)
+        with warnings.catch_warnings(action="ignore"):
+            child = os.fork()
+        if not child:
+            try:
+                signal.alarm(60)
+                os._exit(analyst.answer("?").value)
+            finally:
+                os._exit(1)
+        go_on.set()
+        assert asking.result().value == os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
