@@ -59,9 +59,10 @@ class ReadItem(CallTool):
 
 @dataclass(frozen=True, slots=True)
 class ListTools(Effect[tuple[ToolSpec, ...]]):
-    """Ask the run's toolset at this position what it offers."""
+    """Ask the run's toolset at this position what it offers. `key` tells it from others that were there."""
 
     toolset: int
+    key: str = ""
 
 
 @dataclass(frozen=True, slots=True)

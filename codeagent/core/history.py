@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import tee
+from itertools import islice, tee
 from typing import NamedTuple
 
 from codeagent.core.messages import Image, Message, Part, Text, ToolCall, ToolResult
@@ -101,10 +101,12 @@ class Summary:
         """With excerpts of `turns`, which are the first of all if it has none yet."""
         first, lines = self.first if self.through else turns[0].asked, [self.text]
         for number, turn in enumerate(turns, self.through + 1):
-            asked = clip(turn.asked, QUESTION_EXCERPT) if number > 1 else "(the first message)"
-            answer = clip(turn.answer or "".join(each.text for each in turn.messages[-1:]), ANSWER_EXCERPT)
-            lines += [f"User: {asked}", f"You: {answer}", turn.effects_note]
+            lines.append(_excerpt(turn, turn.asked if number > 1 else "(the first message)"))
         return Summary(through, first, "\n".join(filter(None, lines)))
+
+    def amended(self, turn: Turn) -> Summary:
+        """With news of a turn that was unfinished when it was summarised."""
+        return replace(self, text=f"{self.text}\nThis earlier turn has since gone on:\n{_excerpt(turn, turn.asked)}")
 
     def room_for_text(self, room: int) -> int:
         """The tokens that `text` may take in a history of `room` tokens."""
@@ -192,6 +194,17 @@ class History:
     def tokens(self) -> int:
         return sum(turn.tokens for turn in self.turns)
 
+    def reworded(self, messages: Sequence[Message]) -> History:
+        """As an interceptor has left its `messages`. Nothing is kept of the earlier words, which it may have hidden."""
+        if tuple(messages) == self.messages:
+            return self
+        rest = iter(messages)
+        lead = tuple(islice(rest, len(self.messages) - sum(len(turn.messages) for turn in self.turns)))
+        turns = [
+            Turn(tuple(islice(rest, len(turn.messages))), effects=turn.effects, private=True) for turn in self.turns
+        ]
+        return History((Turn(lead), *turns) if lead else tuple(turns), room=self.room)
+
     def within(self, room: int) -> History:
         """The latest turns that fit in `room` tokens, with the others added to the summary."""
         turns, summary = self.turns, self.summary
@@ -200,6 +213,11 @@ class History:
         if older := turns[: window.first - 1]:
             summary = summary.extended(older, summary.through + len(older))
         return replace(window.history(turns[len(older) :], summary), note=self.note)
+
+
+def _excerpt(turn: Turn, asked: str) -> str:
+    answer = clip(turn.answer or "".join(each.text for each in turn.messages[-1:]), ANSWER_EXCERPT)
+    return f"User: {clip(asked, QUESTION_EXCERPT)}\nYou: {answer}\n{turn.effects_note}".rstrip()
 
 
 def room_for_history(models: Iterable[Model], fixed: Iterable[Message] = ()) -> int:
@@ -217,9 +235,12 @@ def text_tokens(text: str) -> int:
 
 def clipped_to_tokens(text: str, tokens: int) -> str:
     """The head and tail of a text, as a message part of at most about this many tokens."""
-    if (size := text_tokens(text)) + TOKENS_PER_PART <= tokens:
+    if text_tokens(text) + TOKENS_PER_PART <= tokens:
         return text
-    return clip(text, max(len(text) * (tokens - 3 * TOKENS_PER_PART) // max(size, 1), 0))
+    # Counted in bytes, since the ends may be in another script than the middle.
+    data, half = text.encode(errors="replace"), max(tokens - 3 * TOKENS_PER_PART, 0) * BYTES_PER_TOKEN // 2
+    ends = data[:half], data[len(data) - half :]
+    return clip(text, 2 * min(len(end.decode(errors="ignore")) for end in ends))
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:

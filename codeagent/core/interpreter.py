@@ -41,6 +41,7 @@ from codeagent.core.model import Reply, ToolSpec
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Layer, Perform, Run, RunContext, Step
 from codeagent.core.summaries import ShorteningCall
+from codeagent.core.usage import NO_USAGE
 
 T = TypeVar("T")
 
@@ -145,7 +146,13 @@ perform.register(ContinueCode, sandbox_calls.run_code)
 
 @perform.register(CallModel)
 def _call_model(effect: CallModel, step: Step) -> Steps[Reply]:
-    return ShorteningCall(effect, step.run, take_step).steps(partial(model_calls.call_model, step.run, effect.role))
+    def summarise(aside: Step) -> Steps[Reply]:
+        reply: Reply = yield from take_step(aside)
+        spent = step.run.log.summary_usage
+        spent[step.path] = spent.get(step.path, NO_USAGE) + reply.usage
+        return reply
+
+    return ShorteningCall(effect, step.run, summarise).steps(partial(model_calls.call_model, step.run, effect.role))
 
 
 @perform.register(Parallel)

@@ -20,6 +20,7 @@ from codeagent.core.limits import Budget
 from codeagent.core.messages import Message, ToolResult
 from codeagent.core.model import Model, Reply, ToolSpec
 from codeagent.core.response import ToolUse
+from codeagent.core.usage import Usage
 
 C = TypeVar("C")
 
@@ -81,6 +82,9 @@ class RunTool(Protocol):
 class RunToolset(Protocol):
     """What a run needs of a `Toolset`."""
 
+    @property
+    def key(self) -> str: ...
+
     def list_tools(self, seconds: float | None) -> Steps[tuple[ToolSpec, ...]]: ...
 
     def tool(self, spec: ToolSpec) -> RunTool: ...
@@ -93,6 +97,7 @@ class Session:
     `side_effects` logs the calls that may have changed something. `seed` is set in a fork, to that of its source.
     `journal_format` is the store's format when the run began, or None if the run is not stored. `outermost` is a layer
     around all others, and `recorded_tools` are those that the run had called before it was resumed.
+    `was_denied` tells the calls that were denied then, which stay so even if they need no approval now.
     """
 
     run_id: str = field(default_factory=new_id)
@@ -106,6 +111,7 @@ class Session:
     journal_format: int | None = None
     outermost: Layer | None = None
     recorded_tools: frozenset[str] = frozenset()
+    was_denied: Callable[[AskApproval], bool] | None = None
     side_effects: list[ToolUse] = field(default_factory=list)
 
     def effects(self) -> tuple[SideEffect, ...]:
@@ -128,6 +134,7 @@ class RunLog:
     has_last_word: bool = False  # Whether its own model has replied since its last sub-agent ended.
     shorter_history: History | None = None
     shorter_results: dict[ToolResult, str] = field(default_factory=dict)
+    summary_usage: dict[str, Usage] = field(default_factory=dict)  # By the path of the call that needed them.
 
     def note_request(self, call: CallModel) -> None:
         """Add what is new to the transcript. A request that starts afresh is added whole."""

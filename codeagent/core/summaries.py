@@ -91,8 +91,10 @@ class ShorteningCall:
 
     def _halve_history(self) -> Steps[bool]:
         log = self._run.log
-        history = log.shorter_history or self._run.history
-        if not history.messages or self._history_at(self._call.request) is None:
+        if (span := self._history_span()) is None:
+            return False
+        history = log.shorter_history or self._run.history.reworded(self._call.request.messages[span])
+        if not history.messages:
             return False
         size = estimate_tokens(history.messages)
         shorter = history.within(size // 2)
@@ -131,9 +133,8 @@ class ShorteningCall:
         if log.shorter_history is None and not log.shorter_results:
             return request
         messages = request.messages
-        if log.shorter_history and (start := self._history_at(request)) is not None:
-            end = start + len(self._run.history.messages)
-            messages = (*messages[:start], *log.shorter_history.messages, *messages[end:])
+        if log.shorter_history and (span := self._history_span()):
+            messages = (*messages[: span.start], *log.shorter_history.messages, *messages[span.stop :])
         return replace(request, messages=tuple(map(self._with_shorter_results, messages)))
 
     def _with_shorter_results(self, message: Message) -> Message:
@@ -144,7 +145,15 @@ class ShorteningCall:
         )
         return Message(message.role, tuple(parts)) if message.role == "tool" else message
 
-    def _history_at(self, request: ModelRequest) -> int | None:
-        """Found by identity, since the run itself may say the same words."""
-        history = self._run.history.messages
-        return next((at for at, each in enumerate(request.messages) if history and each is history[0]), None)
+    def _history_span(self) -> slice | None:
+        """Where the history is in the request. An interceptor may have reworded it, or added messages at either end."""
+        history, sent, written = self._run.history.messages, self._call.request.messages, self._run.log.last_exchange
+        # Found by identity, since the run itself may say the same words.
+        starts = [
+            at for each in (sent, written) for at, message in enumerate(each) if history and message is history[0]
+        ]
+        for start in (*starts, *(at + len(sent) - len(written) for at in starts)):
+            span = slice(start, start + len(history))
+            if start >= 0 and [each.role for each in sent[span]] == [each.role for each in history]:
+                return span
+        return None

@@ -82,6 +82,10 @@ class Codec:
     def note_reply(self, message: Message) -> None:
         self._stored.add(self._digest(message))
 
+    def note_unwritten(self, request: Json) -> None:
+        """The journal holds another request in its place, so a later one has to bring its new messages."""
+        self._stored.difference_update(map(json_digest, request["new"]))
+
     def effect(self, effect: Effect[Any]) -> Json:
         match effect:
             case CallModel():

@@ -95,13 +95,25 @@ class Database:
         """False if there was nothing to delete. SQLite's log keeps old pages readable until it is emptied."""
         with self.connect() as connection:
             found = connection.execute(deletion).rowcount > 0
-            if self.is_sqlite and connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+        deadline = time.monotonic() + BUSY_SECONDS
+        while self.is_sqlite and not self._empty_log():
+            if time.monotonic() > deadline:
                 raise StoreError(
                     f"It is deleted, but stays readable in {self.name}-wal, because another program has been reading "
                     f"the store for {BUSY_SECONDS} s. Delete it again when that has ended.",
                     retryable=True,
                 )
+            time.sleep(0.05)
         return found
+
+    def _empty_log(self) -> bool:
+        """SQLite shuts out all writers while it waits for a reader, so it may wait only briefly."""
+        with self.connect() as connection:
+            connection.exec_driver_sql("PRAGMA busy_timeout=50")
+            try:
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         if not self.in_memory:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, ParamSpec, TypeVar
@@ -30,10 +30,14 @@ from codeagent.core.errors import (
     StoreError,
 )
 from codeagent.core.events import TextDelta
+from codeagent.core.execution import CallOutcome
+from codeagent.core.history import MOST_EFFECTS_LISTED
 from codeagent.core.model import Reply
 from codeagent.core.run import Perform, Run, Step
 from codeagent.core.text import clip
-from codeagent.store.codec import Codec, error_from_json, error_to_json
+from codeagent.core.usage import Usage
+from codeagent.store.alignment import OPTIONAL, Alignment, is_added, path
+from codeagent.store.codec import Codec, error_from_json, error_to_json, from_json, to_json
 from codeagent.store.records import Json, RunRecord, StepRecord
 from codeagent.store.runs import Lease, Runs
 from codeagent.tools.calls import REPEAT
@@ -42,7 +46,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 LEAST_SECONDS = 0.5
-_OPTIONAL = ("ListTools", "AskApproval")
+_UNMADE = CallOutcome(error_type="ToolError", error_message="The call was refused, and was not made.")
 
 
 class _PauseWanted(ConfigurationError):
@@ -66,13 +70,10 @@ class Journal(ABC):
     def __init__(self, run_id: str, recorded: Iterable[StepRecord], codec: Codec) -> None:
         self.run_id = run_id
         self.codec = codec
-        self._unvisited = {record.step: record for record in recorded}
-        self._calls = [record for record in self._unvisited.values() if record.kind == "CallTool"]
+        self._records = Alignment(recorded)
+        self._calls = self._records.unvisited("CallTool")
         self._parallel: set[str] = set()
         self._spawned: set[str] = set()
-        self._shifts: Counter[str] = Counter()  # By a flow's path: how far its records are ahead of its steps.
-        self._additions: Counter[str] = Counter()  # By a path: the optional steps that now come before it.
-        self._denied: dict[str | None, StepRecord] = {}  # By tool, where the agent no longer asks. None is code.
         self._to_settle: dict[str, Callable[[Any, AgentError | None], Steps[Any]]] = {}
         self._halted: AgentError | None = None
 
@@ -81,9 +82,8 @@ class Journal(ABC):
         is_flow, key = isinstance(step.effect, Parallel | Delegate), step.path
         kind = "CallModel" if isinstance(step.effect, CallModel) else type(step.effect).__name__
         asked = StepRecord(step.path, kind, {} if is_flow else self.codec.effect(step.effect))
-        if step.path and (self._unvisited or self._shifts):
-            asked = replace(asked, step=(yield from self._aligned(asked, step.run)))
-            step = replace(step, path=asked.step)
+        if (aligned := self._records.path_of(asked, lambda each: not self._difference(each, asked))) != key:
+            asked, step = replace(asked, step=aligned), replace(step, path=aligned)
         if isinstance(step.effect, Parallel):
             self._parallel.add(step.path)
         if isinstance(step.effect, Spawn):
@@ -91,13 +91,16 @@ class Journal(ABC):
         if is_flow:
             return (yield from perform(step))
         self.check()
-        recorded = self._unvisited.pop(step.path, None)
+        recorded = self._records.visit(step.path)
         if recorded and (difference := self._difference(recorded, asked)):
             self._halt(RunDiverged(self.run_id, step.path, difference))
-        if not recorded and self._was_a_repeat(asked):
-            return REPEAT
+        if not recorded and isinstance(step.effect, CallTool) and step.effect.as_text and self._is_bygone(asked):
+            beside = (each.effect for each in self._calls if each.place[:-2] == asked.place[:-2])
+            return REPEAT if asked.effect in beside else _UNMADE
         if not (recorded and recorded.outcome):
             return (yield from self._take(key, step, perform, asked, recorded))
+        if kind == "CallModel" and asked.effect["request"]["messages"] != recorded.effect["request"]["messages"]:
+            self.codec.note_unwritten(asked.effect)
         result = yield from self._recall(step, recorded.outcome)
         if recorded.outcome.get("intercepted"):
             self._to_settle[key] = lambda *_: _given(result)
@@ -119,16 +122,26 @@ class Journal(ABC):
 
     @property
     def is_caught_up(self) -> bool:
-        return not any(self._still_due())
+        return not self._records.still_due()
+
+    def was_denied(self, request: AskApproval) -> bool:
+        """Whether a denial of this call is still to be visited. The tool may have gained or lost parameters."""
+        now = self.codec.effect(request)["arguments"]
+        return any(
+            all(self.codec.same(value, now.get(name, value)) for name, value in each.effect["arguments"].items())
+            for each in self._denials(request.tool)
+        )
 
     def check(self) -> None:
         """Once the journal has failed, nothing more may happen, even if a flow catches the error."""
         if self._halted:
             raise self._halted
 
-    def check_end(self) -> None:
+    def end(self, run: Run) -> Steps[None]:
+        """The flow has ended or paused."""
+        yield from ()
         self.check()
-        for record in self._still_due():
+        for record in self._records.still_due():
             difference = f"the agent has finished, but the run went on with {record.kind} {clip(record.asked, 300)}"
             raise RunDiverged(self.run_id, record.step, difference)
 
@@ -138,71 +151,17 @@ class Journal(ABC):
     ) -> Steps[Any]:
         """A step with no recorded outcome. `key` is its path as `outermost` knows it."""
 
-    def _withdraw(self, approval: StepRecord, run: Run) -> Steps[None]:
-        """Nobody need decide an approval that the agent no longer asks for."""
-        yield from ()
+    def _denials(self, tool: str | None) -> list[StepRecord]:
+        approvals = self._records.unvisited("AskApproval")
+        return [each for each in approvals if each.outcome == {"result": False} and each.effect["tool"] == tool]
 
-    def _aligned(self, asked: StepRecord, run: Run) -> Steps[str]:
-        """The path of the step's record, past optional steps that the agent no longer takes.
-
-        An optional step that the agent has gained gets a path of its own, such as `3/0/1` before step 3.
-        """
-        flow, slash, number = asked.step.rpartition("/")
-        while True:
-            path = f"{flow}{slash}{int(number) + self._shifts[flow]}"
-            there = self._unvisited.get(path)
-            if there and there.kind in _OPTIONAL and self._is_obsolete(there, asked):
-                del self._unvisited[path]
-                self._shifts[flow] += 1
-                if there.outcome == {"result": False} and there.effect["tool"] != asked.effect.get("tool", ""):
-                    self._denied[there.effect["tool"]] = there
-                yield from self._withdraw(there, run)
-            elif (
-                asked.kind not in _OPTIONAL or (there and not self._difference(there, asked)) or not self._went_to(path)
-            ):
-                return path
-            else:
-                self._shifts[flow] -= 1
-                self._additions[path] += 1
-                return f"{path}/0/{self._additions[path]}"
-
-    def _is_obsolete(self, there: StepRecord, asked: StepRecord) -> bool:
-        if asked.kind not in _OPTIONAL:
-            return True
-        if not self._difference(there, asked):
-            return False
-        is_same_tool = asked.kind == there.kind == "AskApproval" and asked.effect["tool"] == there.effect["tool"]
-        *flow, number = there.place
-        while (later := self._unvisited.get(_path(*flow, number := number + 1))) and later.kind in _OPTIONAL:
-            if not self._difference(later, asked):
-                return True
-        return is_same_tool
-
-    def _went_to(self, path: str) -> bool:
-        return any(f"{each}/".startswith(f"{path}/") for each in list(self._unvisited))
-
-    def _is_past(self, added: StepRecord) -> bool:
-        """Whether the recorded run has already done what an added approval is for."""
-        *flow, number = added.place[:-2]
-        while (there := self._unvisited.get(_path(*flow, number))) and there.kind in _OPTIONAL:
-            number += 1
-        has_gone_on = any(each.follows((*flow, number)) for each in list(self._unvisited.values()))
-        return has_gone_on or bool(there and there.kind == "CallTool")
-
-    def _was_a_repeat(self, call: StepRecord) -> bool:
-        """Whether the run went on without this call, beside one of the same tool. The tool had side effects then."""
-        return call.kind == "CallTool" and any(
-            each.place[:-2] == call.place[:-2]
-            and len(each.place) - 2 in each.branches
-            and each.effect["name"] == call.effect["name"]
-            and any(later.follows(call.place) for later in self._still_due())
-            for each in self._calls
-        )
-
-    def _still_due(self) -> Iterator[StepRecord]:
-        return (record for record in list(self._unvisited.values()) if record.kind not in _OPTIONAL)
+    def _is_bygone(self, call: StepRecord) -> bool:
+        """Whether the model has replied since it asked for this call, which was a repeat or was refused."""
+        return any(each.follows(call.place) for each in self._records.unvisited("CallModel"))
 
     def _recall(self, step: Step, outcome: Json) -> Steps[Any]:
+        if "summaries" in outcome:
+            step.run.budget.spend(from_json(outcome["summaries"], Usage))
         if "error" in outcome:
             raise error_from_json(outcome["error"])
         result = self.codec.result_from_json(type(step.effect), outcome["result"])
@@ -254,12 +213,16 @@ class Replayer(Journal):
     def _take(
         self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
     ) -> Steps[Any]:
-        if _is_added(asked) and not recorded:
-            if asked.kind == "ListTools":
-                return _given(())
-            if self._prompt is None and self._is_past(asked):
-                return _given(True)
-            step = replace(step, path=_path(*asked.place[:-2]))
+        if asked.kind == "ListTools" and not recorded:
+            # The server cannot be asked, so that which was at its position stands in for it.
+            for each in reversed(self._records.gap(asked.place)):
+                if each.effect.get("toolset") == asked.effect["toolset"] and each.outcome:
+                    return self._recall(step, each.outcome)
+            return _given(())
+        if asked.kind == "AskApproval" and is_added(asked.place) and not recorded:
+            if self._prompt is None and (verdict := self._records.past_verdict(asked)) is not None:
+                return _given(verdict)
+            step = replace(step, path=path(asked.place[:-2]))
         if self._run.error and self._run.error["type"] == LimitExceeded.__name__:
             raise error_from_json(self._run.error)  # A limit stops a run between steps, and may be one of time.
         if self._run.status in ("succeeded", "failed") and not recorded:
@@ -273,23 +236,24 @@ class Replayer(Journal):
 
 
 class Recorder(Journal):
-    """Performs what is not recorded yet. `before_effect` precedes the first call of each tool with side effects."""
+    """Performs what is not recorded yet. `before_effect` precedes the first calls of each tool with side effects."""
 
     def __init__(
         self,
         runs: Runs,
         lease: Lease,
-        recorded: Iterable[StepRecord],
+        recorded: Sequence[StepRecord],
         codec: Codec,
         before_effect: Callable[[], Steps[None]] | None = None,
     ) -> None:
         super().__init__(lease.run_id, recorded, codec)
         self.lease = lease
-        self.has_steps = bool(self._unvisited)
+        self.has_steps = bool(recorded)
         self._runs = runs
         self._pending: list[StepRecord] = []
         self._before_effect = before_effect
-        self._called: set[str] = set()
+        self._called: Counter[str] = Counter()
+        self._has_presumed = False  # That a call which needs approval now was made before it did.
 
     def paused(self) -> RunPaused:
         pending = tuple(sorted(self._pending, key=lambda record: record.place))
@@ -303,10 +267,16 @@ class Recorder(Journal):
         message = "\n".join([f"Run {self.run_id} is paused.", *lines, advice])
         return RunPaused(message, pending, code=ErrorCode.TOOL_OUTCOME_UNKNOWN if unknown else None)
 
-    def check_end(self) -> None:
+    def end(self, run: Run) -> Steps[None]:
+        if not self._pending:
+            yield from super().end(run)
+        # Nobody need decide what the agent no longer asks, and a denial that was asked anew must not come back.
+        undecided = [each for each in self._records.unvisited("AskApproval") if each.outcome is None]
+        for approval in (*undecided, *(each for each in self._records.passed if each.outcome == {"result": False})):
+            outcome = (approval.outcome or {"result": None}) | {"void": True}
+            yield from self._write(replace(approval, outcome=outcome), run, is_written=True)
         if self._pending:
             raise self.paused()
-        super().check_end()
 
     def _take(
         self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
@@ -317,24 +287,24 @@ class Recorder(Journal):
                 return (yield from self._perform(key, step, perform, recorded, is_written=True))
             self._wait_for(recorded)
         record = replace(asked, branches=self._branches(step.path))
-        if _is_added(record) and isinstance(step.effect, AskApproval) and self._is_past(record):
-            return True
+        if isinstance(step.effect, AskApproval) and (verdict := self._records.past_verdict(record)) is not None:
+            self._has_presumed |= verdict
+            return verdict
         tool = step.effect.name if isinstance(step.effect, CallTool) else None
         is_risky = tool is not None and step.run.has_side_effects(tool)
-        if isinstance(step.effect, CallTool | RunCode) and (denial := self._denied.get(tool)):
-            self._halt(
-                RunDiverged(self.run_id, denial.step, f"{clip(denial.asked, 300)} was denied, and would now run")
-            )
-        for other in self._still_due():
-            is_out_of_order = record.follows(other.place) or (is_risky and other.follows(record.place))
+        if isinstance(step.effect, RunCode) and (denials := self._denials(None)):
+            self._halt(RunDiverged(self.run_id, denials[0].step, "the code was denied, and would now run"))
+        must_keep_order = is_risky or (self._has_presumed and record.kind not in OPTIONAL)
+        for other in self._records.still_due():
+            is_out_of_order = record.follows(other.place) or (must_keep_order and other.follows(record.place))
             if is_out_of_order and self._spawners(record) == self._spawners(other):
                 difference = f"the run did {other.kind} {clip(other.asked, 300)}, and the agent now takes another way"
                 self._halt(RunDiverged(self.run_id, other.step, difference))
         if is_risky:
             # Written first, so that after a crash it is known that the call may have taken effect.
             yield from self._write(record, step.run, is_written=False)
-            if self._before_effect and tool and tool not in self._called:
-                self._called.add(tool)
+            if self._before_effect and tool and self._called[tool] < MOST_EFFECTS_LISTED:
+                self._called[tool] += 1
                 yield from self._before_effect()
         return (yield from self._perform(key, step, perform, record, is_written=is_risky))
 
@@ -357,15 +327,13 @@ class Recorder(Journal):
                 outcome: Json = {"error": error_to_json(refusal)}
             else:
                 outcome = {"result": self.codec.result_to_json(type(step.effect), result)}
+            if usage := step.run.log.summary_usage.get(step.path):
+                outcome["summaries"] = to_json(usage, Usage)
             yield from write(outcome if result is original and not refusal else outcome | {"intercepted": True})
             return result
 
         self._to_settle[key] = settle
         return original
-
-    def _withdraw(self, approval: StepRecord, run: Run) -> Steps[None]:
-        if approval.outcome is None:
-            yield from self._write(replace(approval, outcome={"result": None}), run, is_written=True)
 
     def _write(self, record: StepRecord, run: Run, *, is_written: bool) -> Steps[None]:
         try:
@@ -380,10 +348,10 @@ class Recorder(Journal):
 
     def _spawners(self, record: StepRecord) -> set[str]:
         """A spawned flow keeps no order with the steps outside it."""
-        return {_path(*record.place[:depth]) for depth in range(1, len(record.place))} & self._spawned
+        return {path(record.place[:depth]) for depth in range(1, len(record.place))} & self._spawned
 
-    def _branches(self, path: str) -> tuple[int, ...]:
-        numbers = path.split("/")
+    def _branches(self, step: str) -> tuple[int, ...]:
+        numbers = step.split("/")
         return tuple(depth for depth in range(1, len(numbers)) if "/".join(numbers[:depth]) in self._parallel)
 
 
@@ -399,14 +367,6 @@ def in_time(run: Run, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
 def _given(value: T) -> Steps[T]:
     yield from ()
     return value
-
-
-def _path(*place: int) -> str:
-    return "/".join(map(str, place))
-
-
-def _is_added(record: StepRecord) -> bool:
-    return record.place[-2:-1] == (0,)
 
 
 def _system_text(record: StepRecord) -> str:

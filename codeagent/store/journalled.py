@@ -17,6 +17,7 @@ from codeagent.core.messages import Message
 from codeagent.core.run import Layer, Run
 from codeagent.core.summaries import announce_cuts, condensed
 from codeagent.core.text import clip
+from codeagent.core.usage import NO_USAGE, Usage
 from codeagent.identity import fingerprint
 from codeagent.sandbox import values
 from codeagent.sandbox.symbols import symbol_kind
@@ -45,9 +46,10 @@ _PAUSED = "(This turn is paused. It goes on once a person has decided on these, 
 class Opening:
     """What a run starts from. The input is in `input` if JSON gives it back exactly, and else in `asked`.
 
-    `messages` are those given to `respond`. `window` and `summary` are what the run is shown of its thread. `seed` is
-    that of the run which it was forked from. `symbols` is a fingerprint of the data that the sandbox gets copies of,
-    and `context` the type of the run's context. Two openings are equal if they have the same input.
+    `messages` are those given to `respond`. `window` and `summary` are what the run is shown of its thread, and
+    `usage` is what that summary cost. `seed` is that of the run which it was forked from. `symbols` is a fingerprint of
+    the data that the sandbox gets copies of, and `context` the type of the run's context. Two openings are equal if
+    they have the same input.
     """
 
     input: Any = None
@@ -55,6 +57,7 @@ class Opening:
     messages: list[Message] | None = None
     window: Window | None = field(default=None, compare=False)
     summary: Summary = field(default=Summary(), compare=False)
+    usage: Usage = field(default=NO_USAGE, compare=False)
     seed: int | None = None
     symbols: str | None = field(default=None, compare=False)
     context: str | None = field(default=None, compare=False)
@@ -206,8 +209,10 @@ class JournalledRun(Generic[I, R]):
         if not (opening.window and opening.summary.through):
             return opening
         summary = yield from condensed(opening.summary, opening.window.room, self._run, take_step)
-        yield from in_time(self._run, self._threads.keep_summary, thread, summary, private=self._agent.private)
-        return replace(opening, summary=summary)
+        yield from in_time(
+            self._run, self._threads.keep_summary, thread, opening.summary, summary, private=self._agent.private
+        )
+        return replace(opening, summary=summary, usage=self._run.budget.usage)
 
     def _insert(
         self, input: I, opening: Opening, thread: int | None, source: str | None, kept: list[StepRecord]
@@ -324,6 +329,8 @@ class JournalledRun(Generic[I, R]):
     ) -> Steps[Run]:
         """The run with the journal among its layers, and with the history and seed that it was started with."""
         run, history = self._run, self._run.history
+        if run.budget.usage == NO_USAGE:  # Or else the summary was made just now.
+            run.budget.spend(opening.usage)
         if thread is not None and opening.window:
             read = partial(self._threads.history, thread, opening.window, opening.summary, private=self._agent.private)
             history = yield from in_time(run, read)
@@ -335,6 +342,7 @@ class JournalledRun(Generic[I, R]):
             journal_format=opening.format,
             outermost=journal.outermost,
             recorded_tools=frozenset(step.effect["name"] for step in recorded if step.kind == "CallTool"),
+            was_denied=journal.was_denied if any(step.outcome == {"result": False} for step in recorded) else None,
         )
         # Tracing goes inside, so that a step which the journal answers is not counted as a call and its tokens.
         tracing = [layer for layer in run.layers if layer is self._agent.tracing]
@@ -345,9 +353,9 @@ class JournalledRun(Generic[I, R]):
         try:
             result = yield from self._agent.result_steps(input, run, opening.messages, opening.asked)
         except RunPaused:
-            journal.check_end()  # Raises the error again, now with all that is pending.
+            yield from journal.end(run)  # Raises the error again, now with all that is pending.
             raise
-        journal.check_end()
+        yield from journal.end(run)
         return result
 
     def _put_turn(self, lease: Lease, thread: int, turn: Turn) -> None:

@@ -10,6 +10,7 @@ from codeagent.core.effects import CallTool
 from codeagent.core.errors import ErrorCode, InputError, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.text import clip
+from codeagent.store.alignment import is_added
 from codeagent.store.codec import Codec
 from codeagent.store.records import Json, StepRecord
 from codeagent.tools.tool import failure, result_text
@@ -47,20 +48,34 @@ def before(steps: Sequence[StepRecord], path: str) -> list[StepRecord]:
 
 
 def without_spent_approvals(kept: list[StepRecord], steps: Sequence[StepRecord]) -> list[StepRecord]:
-    """An approval is for one call, so a fork that makes the call again has to ask again."""
+    """An approval is for one call, so a fork has it only together with the record of that call."""
     approvals = {step.place for step in steps if step.kind == "AskApproval"}
     paths = {step.step for step in kept}
-    again = [step for step in steps if step.kind == "CallTool" and step.step not in paths]
 
     def is_spent(approval: StepRecord) -> bool:
+        if (code := approval.effect["code"]) is not None:
+            return not any(
+                step.kind == "RunCode" and step.effect["code"] == code and step.follows(approval.place) for step in kept
+            )
         # Its call is in the next step of the same flow that is not itself an approval.
-        *flow, number = approval.place
+        *flow, number = approval.place[:-2] if is_added(approval.place) else approval.place
         while (*flow, number) in approvals:
             number += 1
-        names = (call.effect["name"] for call in again if call.place[: len(flow) + 1] == (*flow, number))
-        return approval.effect["tool"] in names or 0 in approval.place  # With a 0, a later agent added it.
+        if any(step.follows((*flow, number)) for step in kept):
+            return False
+        work = [
+            step for step in steps if step.place[: len(flow) + 1] == (*flow, number) and step.place not in approvals
+        ]
+        own = [step for step in work if step.kind == "CallTool" and step.effect["name"] == approval.effect["tool"]]
+        return not work or any(step.step not in paths for step in own or work)
 
-    return [step for step in kept if not (step.kind == "AskApproval" and is_spent(step))]
+    spent = {
+        step.step for step in kept if step.outcome == {"result": True} and step.place in approvals and is_spent(step)
+    }
+    rest = [step for step in kept if step.step not in spent]
+    # One that other steps follow keeps its place, undecided.
+    held = [step for step in kept if step.step in spent and any(other.follows(step.place) for other in rest)]
+    return [*rest, *(replace(step, outcome=None) for step in held)]
 
 
 def with_result(steps: Sequence[StepRecord], path: str, value: Any, codec: Codec) -> StepRecord:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import sqlalchemy as sa
 
@@ -40,24 +40,23 @@ class Threads:
 
     def fit(self, key: int, room: int, *, private: bool) -> tuple[Window, Summary]:
         """The latest turns that fit in `room` tokens, and the stored summary with excerpts of any others added."""
-        column = _summary_column(private)
         with self._database.connect() as connection:
-            row = connection.execute(sa.select(threads.c.turns, column).where(threads.c.id == key)).first()
-        last, stored = row or (0, None)
-        summary: Summary = from_json(json.loads(stored or "{}"), Summary)
-        read = partial(self.turns, key, private=private)
+            last, summary = _stored_summary(connection, key, private)
         sizes = self._sizes_back_from(key, last)
-        window = Window.fitting(last, sizes, room, lambda at: read(at, at)[0], has_summary=False)
-        if (through := window.first - 1) > summary.through:
-            start = max(summary.through, through - MOST_TURNS_SUMMARISED) + 1
-            first = read(1, 1) if start > 1 and not summary.through else []
-            summary = summary.extended([*first, *read(start, through)], through)
-        return window, summary if through else Summary()
-
-    def keep_summary(self, key: int, summary: Summary, *, private: bool) -> None:
-        values = {_summary_column(private): json.dumps(to_json(summary, Summary))}
+        window = Window.fitting(
+            last, sizes, room, lambda at: self.turns(key, at, at, private=private)[0], has_summary=False
+        )
+        if window.first == 1:
+            return window, Summary()
         with self._database.connect() as connection:
-            connection.execute(threads.update().where(threads.c.id == key).values(values))
+            return window, _extended(connection, key, summary, window.first - 1, private)
+
+    def keep_summary(self, key: int, source: Summary, summary: Summary, *, private: bool) -> None:
+        """`source` is what `fit` gave. Nothing is kept if another run has changed what it was made of."""
+        with self._database.transaction() as connection:
+            _, stored = _stored_summary(connection, key, private)
+            if summary != stored and _extended(connection, key, stored, source.through, private) == source:
+                _put_summary(connection, key, summary, private)
 
     def _sizes_back_from(self, key: int, last: int) -> Iterator[int]:
         sizes = sa.select(turns.c.tokens).where(turns.c.thread == key).order_by(turns.c.number.desc())
@@ -70,15 +69,8 @@ class Threads:
         return window.history(self.turns(key, window.first, window.last, private=private), summary)
 
     def turns(self, key: int, first: int = 1, last: int = 2**31 - 1, *, private: bool = False) -> list[Turn]:
-        wanted = sa.and_(turns.c.thread == key, turns.c.number.between(first, last))
-        query = sa.select(turns.c.number, turns.c.messages, turns.c.facts).where(wanted).order_by(turns.c.number)
         with self._database.connect() as connection:
-            rows = connection.execute(query).all()
-        found = [
-            _short_turn(number, messages, facts) if len(messages) < LONGEST_CACHED else _turn(messages, facts)
-            for number, messages, facts in rows
-        ]
-        return [turn.for_private_agent() for turn in found] if private else found
+            return _read_turns(connection, key, first, last, private)
 
     def add_turn(self, connection: sa.Connection, key: int, turn: Turn) -> int | None:
         """The update locks the thread until the transaction ends, so concurrent turns are numbered without a gap."""
@@ -98,9 +90,9 @@ class Threads:
         connection.execute(
             turns.update().where(turns.c.thread == key, turns.c.number == number).values(_turn_row(turn))
         )
-        # A summary may hold what the turn said before.
-        has_later_turns = sa.and_(threads.c.id == key, threads.c.turns > number)
-        connection.execute(threads.update().where(has_later_turns).values(summary=None, private_summary=None))
+        for private in (False, True):
+            if (summary := _stored_summary(connection, key, private)[1]).through >= number:
+                _put_summary(connection, key, summary.amended(turn.for_private_agent() if private else turn), private)
 
     def recent(self, scope: str | None, limit: int | None) -> list[ThreadRecord]:
         query = sa.select(threads).where(threads.c.scope == scope_key(scope))
@@ -118,6 +110,37 @@ def _named(name: str, scope: str | None) -> sa.ColumnElement[bool]:
 
 def _summary_column(private: bool) -> sa.Column[str]:
     return threads.c.private_summary if private else threads.c.summary
+
+
+def _stored_summary(connection: sa.Connection, key: int, private: bool) -> tuple[int, Summary]:
+    """With the number of the last turn. In a transaction, this locks the thread."""
+    query = sa.select(threads.c.turns, _summary_column(private)).where(threads.c.id == key)
+    last, stored = connection.execute(query.with_for_update(key_share=True)).first() or (0, None)
+    return last, from_json(json.loads(stored or "{}"), Summary)
+
+
+def _put_summary(connection: sa.Connection, key: int, summary: Summary, private: bool) -> None:
+    values = {_summary_column(private): json.dumps(to_json(summary, Summary))}
+    connection.execute(threads.update().where(threads.c.id == key).values(values))
+
+
+def _extended(connection: sa.Connection, key: int, summary: Summary, through: int, private: bool) -> Summary:
+    if through <= summary.through:
+        return summary
+    start = max(summary.through, through - MOST_TURNS_SUMMARISED) + 1
+    first = _read_turns(connection, key, 1, 1, private) if start > 1 and not summary.through else []
+    found = [*first, *_read_turns(connection, key, start, through, private)]
+    return summary.extended(found, through) if found else summary  # The thread may just have been deleted.
+
+
+def _read_turns(connection: sa.Connection, key: int, first: int, last: int, private: bool) -> list[Turn]:
+    wanted = sa.and_(turns.c.thread == key, turns.c.number.between(first, last))
+    query = sa.select(turns.c.number, turns.c.messages, turns.c.facts).where(wanted).order_by(turns.c.number)
+    found = [
+        _short_turn(number, messages, facts) if len(messages) < LONGEST_CACHED else _turn(messages, facts)
+        for number, messages, facts in connection.execute(query)
+    ]
+    return [turn.for_private_agent() for turn in found] if private else found
 
 
 def _turn_row(turn: Turn) -> dict[str, object]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -48,7 +49,7 @@ def by_name(tools: Iterable[T]) -> dict[str, T]:
 
 def with_toolsets_loaded(run: Run) -> Flow[Run]:
     for position, toolset in enumerate(run.toolsets):
-        specs = yield from ListTools(position)
+        specs = yield from ListTools(position, toolset.key)
         run = run.child(tools=by_name([*run.tools.values(), *map(toolset.tool, specs)]))
     return run
 
@@ -114,6 +115,10 @@ def _vet(run: Run, use: ToolUse, refusal: CallOutcome | None) -> Flow[RunTool | 
         arguments = tool.arguments_to_approve(use.args, use.kwargs)
     except Exception as error:
         return failure(error, use.name)
+    if arguments is None and run.session.was_denied:
+        with suppress(Exception):  # A bad call gets its own error later.
+            request = AskApproval(use.name, tool.bind(use.args, use.kwargs))
+            arguments = request.arguments if run.session.was_denied(request) else None
     return tool if arguments is None or (yield from AskApproval(use.name, arguments)) else denial(use.name)
 
 

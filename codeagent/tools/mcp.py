@@ -16,7 +16,7 @@ from codeagent.core.actions import Io, Steps
 from codeagent.core.background import on_background_loop
 from codeagent.core.effects import CallTool
 from codeagent.core.errors import ConfigurationError, ParseError, ToolError, needs_extra
-from codeagent.core.jsonable import jsonable
+from codeagent.core.jsonable import json_digest, jsonable
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import RunContext
 from codeagent.tools.names import identifiers
@@ -62,6 +62,7 @@ class McpServer(Toolset):
         self._label, self._opener = opener_for(target, headers or {}, env or {}, cwd)
         self._allowed = [tools] if isinstance(tools, str) else tools
         self._prefix = prefix
+        self._key = json_digest([str(target), prefix, sorted(self._allowed or ())])
         self._requires_approval = requires_approval
         self._timeout = checked_timeout(timeout)
         self._connections: dict[int, Connection] = {}  # By process id.
@@ -69,6 +70,10 @@ class McpServer(Toolset):
 
     def __repr__(self) -> str:
         return f"<{self._label}>"
+
+    @property
+    def key(self) -> str:
+        return self._key
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_connections": {}, "_tools": {}}

@@ -161,6 +161,11 @@ class Tool(Generic[P, T]):
 class Toolset(ABC):
     """Tools that are known only once a server has been asked."""
 
+    @property
+    def key(self) -> str:
+        """A resumed run keeps the tools that were listed under this key. It is stored, so it holds no secret."""
+        return type(self).__name__
+
     @abstractmethod
     def list_tools(self, seconds: float | None) -> Steps[tuple[ToolSpec, ...]]: ...
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -217,3 +217,19 @@ def test_a_silent_postgres_is_given_up_with_no_limit_too(postgres_url, monkeypat
         monkeypatch.undo()
         silent.clear()
         assert store.runs(scope="nobody") == []
+
+
+def test_a_deletion_that_waits_for_a_reader_holds_up_no_run(tmp_path):
+    store = Store(tmp_path / "runs.db")
+    agent = ChatAgent(ScriptedModel(lambda _: "Hello."), store=store)
+    agent.answer("My card is 4111-1111.", thread="t")
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as reader, ThreadPoolExecutor(1) as pool:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM codeagent_turns").fetchall()
+        deleting = pool.submit(store.delete_thread, "t")
+        while store.threads():
+            pass
+        assert agent.answer("Hi.") == "Hello."
+        reader.rollback()
+        assert deleting.result()
+        assert b"4111-1111" not in (tmp_path / "runs.db-wal").read_bytes()

@@ -4,10 +4,22 @@ import multiprocessing
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from random import Random
 
 import pytest
 
-from codeagent import ChatAgent, CodeAgent, ErrorCode, ModelError, ParsedAgent, RunContext, ToolError, tool
+from codeagent import (
+    ChatAgent,
+    CodeAgent,
+    ErrorCode,
+    McpServer,
+    ModelError,
+    ParsedAgent,
+    RunContext,
+    Store,
+    ToolError,
+    tool,
+)
 from codeagent.agents import prompts
 from codeagent.core.effects import CallModel, CallTool
 from codeagent.core.model import ToolSpec
@@ -134,8 +146,119 @@ def test_an_approval_does_not_cover_a_call_that_has_changed(desk, approved):
 def test_a_denied_call_is_not_made_once_it_needs_no_approval(desk):
     (waiting,) = desk.agent().run("7", run_id="r").error.pending
     desk.store.deny("r", waiting.step)
-    assert desk.agent("approval no longer needed").resume("r").error.code == ErrorCode.RUN_DIVERGED
+    assert desk.agent("approval no longer needed").resume("r").unwrap().endswith("refund was not approved.")
     assert desk.calls() == {"looked up 7": 1}
+
+
+def scripted(*replies):
+    """It picks its reply by the request, as a model does for a run that is resumed."""
+    return ScriptedModel(lambda request: replies[sum(each.role == "tool" for each in request.messages)])
+
+
+def test_a_denied_sub_agent_does_not_run_once_it_needs_no_approval(desk):
+    inner = ChatAgent(ScriptedModel([]))
+    agent = desk.agent().replace(model=scripted(calls(("ask", {"task": "Go."})), "Done."))
+    (waiting,) = (
+        agent.replace(tools=[tool(inner.as_tool("ask"), requires_approval=True)]).run("7", run_id="r").error.pending
+    )
+    desk.store.deny("r", waiting.step)
+    assert (agent.replace(tools=[inner.as_tool("ask")]).resume("r").unwrap(), inner.model.requests) == ("Done.", [])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_through_any_deploys_each_call_is_made_once_and_only_as_decided(seed):
+    random, store, made, verdicts = Random(seed), Store(":memory:"), Counter(), {}
+    rounds = [[3 * turn + each for each in range(random.randint(1, 3))] for turn in range(3)]
+    model = scripted(*(calls(*(("refund", {"order": order}) for order in each)) for each in rounds), "Done.")
+
+    def deployed():
+        guarded, default = set(random.sample(range(9), 6)), random.choice([0, 0, 5])
+
+        def refund(order: int, bonus: int = default):
+            assert verdicts.get((order, bonus), order not in guarded), "It would be told to the model."
+            made[order] += 1
+
+        rule = tool(refund, requires_approval=lambda call: call["order"] in guarded, side_effects=seed % 2 == 0)
+        return ChatAgent(model, tools=[rule, *[Server()][: random.randint(0, 1)]], store=store, approver=pause)
+
+    while (response := deployed().run("Go.", run_id="r")).error:
+        assert response.error.code == ErrorCode.APPROVAL_PENDING, response.error
+        assert [each.step for each in store.pending("r")] == [each.step for each in response.error.pending]
+        if random.random() < 0.7:
+            (waiting,) = response.error.pending
+            verdict = verdicts[waiting.arguments["order"], waiting.arguments["bonus"]] = random.random() < 0.6
+            (store.approve if verdict else store.deny)("r", waiting.step)
+    denied = {order for (order, _), verdict in verdicts.items() if not verdict}
+    assert set(made.values()) <= {1} and set(made) | denied == {order for each in rounds for order in each}
+    assert "AssertionError" not in repr(store.steps("r")) and not store.pending("r")
+    assert deployed().resume("r").unwrap() == "Done."
+
+
+@pytest.mark.parametrize(("before", "after"), [("B", "AB"), ("AB", "B"), ("AB", "BA")])
+def test_a_call_goes_to_its_own_server_when_the_servers_change(desk, before, after):
+    class Named(Toolset):
+        key = ""
+
+        def __init__(self, key):
+            self.key = key
+
+        def list_tools(self, seconds):
+            yield from ()
+            return (ToolSpec(f"of_{self.key}", "", {}),)
+
+        def tool(self, spec):
+            return tool(lambda: desk.note(f"{self.key} got {spec.name}"), name=spec.name, requires_approval=True)
+
+    agent = desk.agent().replace(model=scripted(calls(("of_B", {})), "Done."))
+    agent.replace(tools=[*map(Named, before)]).run("7", run_id="r")
+    approve_all(desk.store, "r")
+    agent = agent.replace(tools=[*map(Named, after)])
+    assert agent.resume("r").unwrap() == agent.replay("r").unwrap() == "Done."
+    assert desk.calls() == {"B got of_B": 1}
+
+
+def test_mcp_servers_of_one_program_have_their_own_keys():
+    keys = [McpServer(["python", script]).key for script in ("a.py", "b.py", "a.py")]
+    assert keys[0] == keys[2] != keys[1]
+
+
+def test_a_tool_that_the_model_had_missed_can_be_added(desk):
+    desk.agent("a tool removed").run("7", run_id="r")
+    approve_all(desk.store, "r")
+    assert desk.agent().resume("r").unwrap().endswith("was not made. and refunded 7")
+    assert desk.calls() == {"refunded 7": 1}
+    assert desk.agent().replay("r").success
+
+
+def test_a_run_replays_under_the_prompt_that_it_was_resumed_with(desk):
+    desk.agent().run("7", run_id="r")
+    approve_all(desk.store, "r")
+    agent = desk.agent("the prompt")
+    assert agent.resume("r").unwrap() == agent.replay("r").unwrap()
+    assert "Be kind." in desk.store.steps("r")[-1].asked
+
+
+def test_a_fork_does_not_share_an_approval_that_its_source_has_yet_to_use(desk):
+    agent = desk.agent().replace(model=scripted(calls(("refund", {"order": 1}), ("refund", {"order": 2})), "Done."))
+    agent.run("7", run_id="r")
+    approve_all(desk.store, "r")
+    (second,) = agent.resume("r").error.pending
+    assert [each.asked for each in agent.fork("r", second.step).error.pending] == ["refund(order=1)"]
+
+
+@pytest.mark.parametrize("is_code", [False, True])
+def test_a_fork_asks_again_before_a_sub_agent_or_code_runs_again(store, is_code):
+    inner = tool(ChatAgent(scripted("Sent.")).as_tool("ask"), requires_approval=True)
+    chat = ChatAgent(scripted(calls(("ask", {"task": "Go."})), "Done."), tools=[inner], store=store, approver=pause)
+    agent = CodeAgent(writes("1"), approve=pause, store=store) if is_code else chat
+    agent.run("Go.", run_id="r")
+    approve_all(store, "r")
+    agent.resume("r").unwrap()
+    work = next(each for each in store.steps("r") if each.kind == "RunCode" or "/" in each.step)
+    fork = agent.fork("r", work.step)
+    assert fork.error.code == ErrorCode.APPROVAL_PENDING
+    approve_all(store, fork.run_id)
+    assert agent.resume(fork.run_id).success
 
 
 def test_a_call_that_now_needs_approval_waits_for_it(desk):

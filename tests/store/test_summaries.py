@@ -1,12 +1,16 @@
 """What no longer fits in a context window is summarised, and never just dropped."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
-from codeagent import ChatAgent, ErrorCode, ModelError
+from codeagent import ChatAgent, ErrorCode, ModelError, tool
+from codeagent.core.effects import CallModel
 from codeagent.core.events import Summarised, TextDelta
-from codeagent.core.history import estimate_tokens
+from codeagent.core.history import clipped_to_tokens, estimate_tokens, text_tokens
+from codeagent.core.messages import Message, Text
+from codeagent.store import pause
 from codeagent.testing import ScriptedModel, calls
 
 
@@ -85,4 +89,62 @@ def test_a_long_tool_loop_keeps_what_its_results_said(driver, known, pages, word
     assert response.unwrap() == " ".join(f"K{page}" for page in range(pages))
     assert any(isinstance(event, Summarised) and event.tool_results for event in events)
     assert response.usage.model_calls > pages + 1 and len(response.messages) == 2 * pages + 2
-    assert agent.replay(response.run_id).content == response.content
+    again = agent.replay(response.run_id)
+    assert (again.content, again.usage) == (response.content, response.usage)
+
+
+def test_a_replay_counts_the_summary_of_its_thread():
+    agent = ChatAgent(model_with(2000, lambda _: "Noted."), store=":memory:")
+    responses = [agent.run(f"K{number} {'Thanks. ' * 20}", thread="t") for number in range(20)]
+    assert any(each.usage.model_calls == 2 for each in responses)
+    assert [agent.replay(each.run_id).usage for each in responses] == [each.usage for each in responses]
+
+
+@pytest.mark.parametrize("copies_all", [False, True])
+@pytest.mark.parametrize("lead", [(), (Message.system("Be safe."),)])
+def test_history_is_shortened_as_an_interceptor_left_it(driver, copies_all, lead):
+    def hidden(message):
+        is_changed = copies_all or "4111" in message.text
+        return Message(message.role, (Text(message.text.replace("4111", "****")),)) if is_changed else message
+
+    def redact(step):
+        if isinstance(step.effect, CallModel):
+            request = step.effect.request
+            yield replace(step.effect, request=replace(request, messages=(*lead, *map(hidden, request.messages))))
+
+    model = model_with(1000, lambda _: "Noted.", known=False)
+    agent = ChatAgent(model, interceptors=[redact], store=":memory:")
+    for text in ["Speak French.", *(f"Card 4111. {'Thanks. ' * 30}" for _ in range(15))]:
+        assert driver.answer(agent, text, thread="t") == "Noted."
+    assert not any("4111" in whole(each) for each in model.requests)
+    assert "Speak French." in whole(model.requests[-1])
+
+
+@pytest.mark.parametrize("during_summary", [False, True])
+def test_a_turn_that_goes_on_after_it_was_summarised_costs_the_summary_nothing(store, during_summary):
+    guarded = tool(lambda: "K900", name="refund", requires_approval=True)
+    desk = ChatAgent(ScriptedModel([calls(("refund", {})), "Done."]), tools=[guarded], store=store, approver=pause)
+    desk.with_model(ScriptedModel(["Hello."])).answer("Hi.", thread="t")
+    store.approve("r", desk.run("Refund me.", thread="t", run_id="r").error.pending[0].step)
+
+    def resume_meanwhile(step):
+        if during_summary and step.effect.request.messages[0].role == "system":
+            desk.resume("r").unwrap()
+
+    model = model_with(4000, lambda _: "Noted.")
+    agent = ChatAgent(model, store=store, interceptors=[resume_meanwhile])
+    agent.with_model(ScriptedModel(lambda _: "Noted.")).run_many(
+        [f"K{n} {'Thanks. ' * 20}" for n in range(25)], thread="t"
+    )
+    for number in range(25, 50):
+        agent.answer(f"K{number} {'Thanks. ' * 20}", thread="t")
+    desk.resume("r").unwrap()
+    agent.answer("Which?", thread="t")
+    assert {"K900", *(f"K{number}" for number in range(25, 50))} <= set(codes_in(whole(model.requests[-1])).split())
+
+
+@pytest.mark.parametrize(
+    "text", ["字" * 5000, "字" * 2000 + "a" * 50_000 + "字" * 2000, "a" * 2000 + "😀" * 9000], ids=len
+)
+def test_a_text_in_any_script_is_clipped_to_its_room(text):
+    assert 100 < text_tokens(clipped_to_tokens(text, 500)) <= 500

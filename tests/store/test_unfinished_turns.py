@@ -45,6 +45,16 @@ def test_a_refund_during_which_the_process_died_is_in_the_thread(store):
     assert "refund(amount=40) -> was cut short, with unknown effect" in shown_next(store)[1]
 
 
+def test_a_second_refund_during_which_the_process_died_is_in_the_thread(store):
+    model = ScriptedModel([REFUND, calls(("refund", {"amount": 50}))])
+    dies = tool(lambda amount: amount == 50 and os._exit(0), name="refund")
+    agent = ChatAgent(model, tools=[dies], store=store)
+    child = multiprocessing.get_context("fork").Process(target=agent.run, args=["Refund me."], kwargs={"thread": "t"})
+    child.start()
+    child.join()
+    assert "refund(amount=50) -> was cut short" in shown_next(store)[1]
+
+
 def test_a_paused_turn_says_what_waits_and_is_replaced_in_its_place(store, driver):
     guarded = tool(refund, requires_approval=True)
     agent = ChatAgent(ScriptedModel([REFUND, "Soon.", "Done."]), tools=[guarded], store=store, approver=pause)
