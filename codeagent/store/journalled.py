@@ -285,8 +285,7 @@ class JournalledRun(Generic[I, R]):
         def before_effect() -> Steps[None]:
             """Should the process die now, the thread still says that the call was begun."""
             assert own_thread is not None
-            turn = self._asked(input, opening).answered(_UNFINISHED)
-            yield from in_time(self._run, self._put_turn, lease, own_thread, turn)
+            yield from in_time(self._run, self._note_unfinished, lease, own_thread, input, opening)
 
         journal = Recorder(self._runs, lease, kept, self._codec, None if own_thread is None else before_effect)
         with self._runs.renewing(lease):
@@ -358,9 +357,11 @@ class JournalledRun(Generic[I, R]):
         yield from journal.end(run)
         return result
 
-    def _put_turn(self, lease: Lease, thread: int, turn: Turn) -> None:
+    def _note_unfinished(self, lease: Lease, thread: int, input: I, opening: Opening) -> None:
+        """Parallel calls take turns here, so that the run has one note and the last to be written lists them all."""
         with self._database.transaction() as connection:
-            self._threads.put_turn(connection, thread, lease.key, turn)
+            self._runs.lock(connection, lease)
+            self._threads.put_turn(connection, thread, lease.key, self._asked(input, opening).answered(_UNFINISHED))
 
     def _end(self, lease: Lease, status: RunStatus, error: Json | None, thread: int | None, turn: Turn | None) -> None:
         """One transaction, so that a thread gets each run's turn exactly once."""

@@ -196,6 +196,10 @@ class Runs:
                 each = steps.delete().where(steps.c.run == lease.key, steps.c.path == sa.bindparam("step"))
                 connection.execute(each, paths)
 
+    def lock(self, connection: sa.Connection, lease: Lease) -> None:
+        """Until the transaction ends. Only the lease's holder can."""
+        _as_holder(connection, _CHANGE_RUN, lease, status="running")
+
     def release(self, connection: sa.Connection, lease: Lease, status: RunStatus, ending: Json) -> None:
         _as_holder(
             connection, _CHANGE_RUN, lease, status=status, ending=json.dumps(ending), owner=None, lease_until=None

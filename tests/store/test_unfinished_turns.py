@@ -55,6 +55,13 @@ def test_a_second_refund_during_which_the_process_died_is_in_the_thread(store):
     assert "refund(amount=50) -> was cut short" in shown_next(store)[1]
 
 
+def test_parallel_calls_leave_one_turn(store, driver):
+    tools = [tool(refund, name=f"refund_{number}") for number in range(6)]
+    model = ScriptedModel([calls(*((each.name, {"amount": 40}) for each in tools)), "Done."])
+    response = driver.run(ChatAgent(model, tools=tools, store=store), "Refund me.", thread="t")
+    assert store.messages("t") == list(response.messages)
+
+
 def test_a_paused_turn_says_what_waits_and_is_replaced_in_its_place(store, driver):
     guarded = tool(refund, requires_approval=True)
     agent = ChatAgent(ScriptedModel([REFUND, "Soon.", "Done."]), tools=[guarded], store=store, approver=pause)
