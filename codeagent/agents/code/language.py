@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import traceback
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -75,10 +74,8 @@ class Python(Language):
 
     def syntax_error(self, code: str) -> ExecutionError | None:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                # The compiler finds more than the parser does, such as `return` outside a function.
-                compile(parse(code), "<code>", "exec", dont_inherit=True)
-        except (SyntaxError, RecursionError) as error:
+            parse(code, compiles=True)
+        except SyntaxError as error:
             text = "".join(traceback.format_exception_only(error))
             line = getattr(error, "lineno", None)
             return ExecutionError(ErrorCode.SANDBOX_EXECUTION_FAILED, type(error).__name__, str(error), text, line)

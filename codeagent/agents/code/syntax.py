@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 import ast
+import os
+import threading
 import warnings
+
+# The warning filters belong to the process, and so in Python 3.11 does the parser's count of its depth.
+_PARSER = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_PARSER.acquire, after_in_parent=_PARSER.release, after_in_child=_PARSER.release)
 
 _MUTATORS = {"add", "append", "extend", "insert", "setdefault", "update"}
 
@@ -15,11 +22,17 @@ def parse_quietly(code: str) -> ast.Module | None:
         return None
 
 
-def parse(code: str) -> ast.Module:
-    """Parsing runs nothing. Whatever stops it is raised as a SyntaxError."""
+def parse(code: str, *, compiles: bool = False) -> ast.Module:
+    """Parsing runs nothing. Whatever stops it is raised as a SyntaxError.
+
+    With `compiles`, so is what only the compiler finds, such as `return` outside a function.
+    """
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code, "<code>")
+        with _PARSER, warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(code, "<code>")
+            if compiles:
+                compile(tree, "<code>", "exec", dont_inherit=True)
+            return tree
     except (ValueError, RecursionError, MemoryError) as error:
         raise SyntaxError(str(error) or "the code is nested too deeply") from None
 
