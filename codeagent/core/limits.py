@@ -60,6 +60,7 @@ class Budget:
     def __init__(self, limits: Limits, parent: Budget | None = None) -> None:
         self.limits = limits
         self.usage = NO_USAGE
+        self._estimated = NO_USAGE  # For the calls whose server reported no usage.
         self._chain: tuple[Budget, ...] = (*parent._chain, self) if parent else (self,)
         self._lock: threading.Lock = parent._lock if parent else threading.Lock()
         self._deadline = time.monotonic() + limits.cap("seconds")
@@ -106,9 +107,17 @@ class Budget:
             for budget in self._chain:
                 budget.usage += usage
 
+    def presume(self, usage: Usage) -> None:
+        """Count an estimate against the limits, without reporting it as spent."""
+        with self._lock:
+            for budget in self._chain:
+                budget._estimated += usage
+
     def check_spend(self, *, more_to_come: bool) -> None:
         for budget in self._chain:
-            for name, spent in (("tokens", budget.usage.total_tokens), ("dollars", budget.usage.cost or 0)):
+            known, estimated = budget.usage, budget._estimated
+            tokens, dollars = known.total_tokens + estimated.total_tokens, (known.cost or 0) + (estimated.cost or 0)
+            for name, spent in (("tokens", tokens), ("dollars", dollars)):
                 cap = budget.limits.cap(name)
                 if spent > cap or (more_to_come and spent == cap):
                     raise budget._exceeded(name)

@@ -12,8 +12,10 @@ from typing import TypeVar
 from codeagent.core.actions import Io, Steps, TimedOut, sleep
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.events import ReasoningDelta, Retry, TextDelta
+from codeagent.core.history import estimate_tokens
 from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
 from codeagent.core.run import Run
+from codeagent.core.usage import Usage
 
 T = TypeVar("T")
 
@@ -39,6 +41,9 @@ def _ask(model: Model, request: ModelRequest, run: Run) -> Steps[Reply]:
         )
 
     reply = yield from with_retries(model, run, attempt)
+    if not reply.usage.total_tokens:
+        estimate = Usage(estimate_tokens(request.messages), estimate_tokens([reply.message]))
+        run.budget.presume(replace(estimate, cost=model.cost(estimate) if run.budget.counts_dollars else None))
     cost = model.cost(reply.usage) if reply.usage.cost is None else reply.usage.cost
     return Reply(reply.message, reply.finish, replace(reply.usage, model_calls=1, cost=cost), model.id)
 

@@ -8,6 +8,9 @@ import pytest
 from codeagent import ChatAgent, ConfigurationError, ErrorCode, Limits, ModelError
 from codeagent.core.events import Retry
 from codeagent.core.gate import CallPolicy
+from codeagent.core.history import BYTES_PER_TOKEN
+from codeagent.core.model import Reply
+from codeagent.core.usage import Usage
 from codeagent.testing import ScriptedModel, calls
 
 
@@ -46,6 +49,18 @@ def test_each_limit_ends_the_run_and_names_itself(driver, limits, model_calls):
     response = driver.run(ChatAgent(Priced(forever), tools=[ping], limits=Limits(**limits)), "?")
     assert f"{next(iter(limits))}=" in str(response.error)
     assert (response.usage.model_calls, response.usage.cost) == (model_calls, 0.25 * model_calls)
+
+
+@pytest.mark.parametrize("limits", [{"tokens": 2500}, {"dollars": 2.5}])
+def test_a_server_that_reports_no_usage_is_held_to_the_limits(driver, limits):
+    class Silent(ScriptedModel):
+        def cost(self, usage):
+            return usage.total_tokens / 1000 or None
+
+    model = Silent(lambda request: Reply(forever(request), "stop", Usage(), "silent"))
+    response = driver.run(ChatAgent(model, tools=[ping], limits=Limits(**limits)), "?" * 1000 * BYTES_PER_TOKEN)
+    assert f"{next(iter(limits))}=" in str(response.error)
+    assert (response.usage.model_calls, response.usage.total_tokens) == (3, 0)
 
 
 def test_a_run_can_tighten_limits_but_not_loosen_them():
