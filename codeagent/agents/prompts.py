@@ -6,7 +6,7 @@ CODE = (
 )
 CODE_CALLS_MADE = (
     "These calls already took effect. Made again in this order and with exactly these arguments, they give the same "
-    "results and do nothing. Repeat them before any other call of the same function:"
+    "results and do nothing. Repeat them before any other call of the same function, and make no new ids for them:"
 )
 CODE_EVAL_FORMAT = "Write functions that take their inputs as parameters, and end with one call of them."
 CODE_FIGURES = (

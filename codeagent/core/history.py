@@ -19,8 +19,8 @@ TOKENS_PER_IMAGE = 1600
 SHARE = 4  # A summary, and a turn that has to be shortened, each get this fraction of the room for history.
 MOST_EFFECTS_LISTED = 20
 QUESTION_EXCERPT, ANSWER_EXCERPT = 1000, 200  # Characters of each turn that go into a summary.
+SHORTEST_TEXT = 8 * TOKENS_PER_PART  # A turn or a summary that is cut to fewer tokens says nothing.
 
-_SHORTEST_TURN = 8 * TOKENS_PER_PART
 _WITHHELD = "(The answer is not shown, because the data is private.)"
 
 
@@ -109,13 +109,14 @@ class Summary:
         return replace(self, text=f"{self.text}\nThis earlier turn has since gone on:\n{_excerpt(turn, turn.asked)}")
 
     def room_for_text(self, room: int) -> int:
-        """The tokens that `text` may take in a history of `room` tokens."""
+        """The tokens that `text` may take in a history of `room` tokens. In a small one, `first` goes before it."""
         share = room // SHARE - 6 * TOKENS_PER_PART
-        return share - min(text_tokens(self.first), share // 2)
+        return share - min(text_tokens(self.first), max(share // 2, min(share, SHORTEST_TEXT)))
 
     def in_words(self, room: int) -> str:
-        if not self.through or (tokens := self.room_for_text(room)) <= 0:
+        if not self.through or room // SHARE <= 6 * TOKENS_PER_PART:
             return ""
+        tokens = self.room_for_text(room)
         first = clipped_to_tokens(self.first, room // SHARE - 4 * TOKENS_PER_PART - tokens)
         rest = clipped_to_tokens(self.text, tokens)
         return f"My first message, which still applies:\n{first}\n\nA summary of what followed:\n{rest}"
@@ -151,7 +152,7 @@ class Window:
     def _within(cls, last: int, sizes: Iterable[int], left: int, room: int, turn: Callable[[int], Turn]) -> Window:
         share, shortened = room // SHARE, []
         for number, tokens in zip(range(last, 0, -1), sizes, strict=False):
-            if tokens > left >= share >= _SHORTEST_TURN:
+            if tokens > left >= share >= SHORTEST_TEXT:
                 shortened.append(number)
                 tokens = turn(number).shortened(share).tokens
             elif tokens > left:

@@ -97,7 +97,8 @@ class Feedback:
         if not self.settings.private:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             self.numbers.shown("\n".join([printed, clip(attempt.error.message, MOST_TRACEBACK), *results]))
-        next_step = "write again what you need." if attempt.error.type == STATE_LOST else "try a different way."
+        is_to_repeat = discarded or attempt.error.type == STATE_LOST
+        next_step = "write again what you need." if is_to_repeat else "try a different way."
         return paragraphs(
             printed and f"Output:\n{printed}",
             self._cause(attempt.error, attempt),
