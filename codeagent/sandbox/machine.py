@@ -143,7 +143,7 @@ def _caller() -> object:
 
 
 def _total_memory() -> int:
-    if sys.platform == "win32":
+    if sys.platform == "win32" or not hasattr(os, "sysconf"):
         return _ASSUMED_MEMORY
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for path in _MEMORY_CAPS:
@@ -164,7 +164,7 @@ def new_root(user: object) -> str:
 
     Such folders that nobody holds any more are removed first: their host was killed along with its helpers.
     """
-    if sys.platform == "win32":
+    if sys.platform == "win32" or not hasattr(os, "fork"):  # Only POSIX can lock a folder.
         return os.path.realpath(tempfile.mkdtemp(prefix=_ROOT_PREFIX))
     import fcntl
 

@@ -88,7 +88,9 @@ def test_cancelling_a_task_hangs_up():
         asyncio.run(main(server))
 
 
-def test_ctrl_c_hangs_up():
+def test_ctrl_c_hangs_up(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with ModelServer(Stall()) as server:
         main = threading.get_ident()
         threading.Thread(target=lambda: (server.wait_for_requests(), signal.pthread_kill(main, signal.SIGINT))).start()
