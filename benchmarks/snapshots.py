@@ -14,6 +14,7 @@ from codeagent import Analyst, CodeAgent
 from codeagent.testing import ScriptedModel
 
 GROUPBY = "df.groupby('city')['price'].mean().to_dict()"
+PAUSE = 0.1  # Seconds between questions. A real model leaves more.
 
 
 class Peer(smolagents.Model):
@@ -41,14 +42,14 @@ def rides(folder, rows):
     return path
 
 
-def question_ms(path, code):
+def question_ms(path, code, pause=PAUSE):
     analyst = Analyst(path, model=ScriptedModel(lambda _: f"result = {code}"))
-    return median_ms(lambda: analyst.answer("?"), 31, warmups=3, pause=0.02)
+    return median_ms(lambda: analyst.answer("?"), 31, warmups=3, pause=pause)
 
 
 def peer_ms(path):
     agent, table = smolagents.CodeAgent([], Peer(), verbosity_level=smolagents.LogLevel.OFF), pd.read_csv(path)
-    return median_ms(lambda: agent.run("?", additional_args={"df": table}), 31, warmups=3, pause=0.02)
+    return median_ms(lambda: agent.run("?", additional_args={"df": table}), 31, warmups=3, pause=PAUSE)
 
 
 def conversation_ms():
@@ -65,8 +66,11 @@ def main():
     instant, slow = fix_ms(0), fix_ms(10)
     report("A fix after a step of 10 s", f"{slow:.1f} ms", f"after an instant step: {instant:.1f} ms")
     with tempfile.TemporaryDirectory() as folder:
-        small, large = (question_ms(rides(folder, rows), "len(df)") for rows in (1000, 1_000_000))
-        report("A further question to an `Analyst` on a million rows", f"{large:.1f} ms", f"on 1,000: {small:.1f} ms")
+        paths = [rides(folder, rows) for rows in (1000, 1_000_000)]
+        asked = {"A further question to an `Analyst` on a million rows": PAUSE, "The same, back to back": 0}
+        for work, pause in asked.items():
+            small, large = (question_ms(path, "len(df)", pause) for path in paths)
+            report(work, f"{large:.1f} ms", f"on 1,000: {small:.1f} ms")
         path = rides(folder, 100_000)
         compare("A further groupby on 100,000 rows", "ms", question_ms(path, GROUPBY), {"smolagents": peer_ms(path)})
     first, last = conversation_ms()
