@@ -166,12 +166,21 @@ def test_an_endless_source_is_read_as_needed_and_nothing_is_kept():
     assert len(alive) <= 2 * READ_AHEAD
 
 
-def stall_unless_first(request):
-    return "Hello" if request.body["messages"][-1]["content"] == "first" else Stall()
+def stalling_server():
+    """Answers only "first", once three requests are in. A batch starts no more while its caller holds a response."""
+
+    def reply(request):
+        if request.body["messages"][-1]["content"] != "first":
+            return Stall()
+        server.wait_for_requests(3)
+        return "Hello"
+
+    server = ModelServer(reply)
+    return server
 
 
 def test_dropping_the_iterator_cancels_what_is_running():
-    with ModelServer(stall_unless_first) as server:
+    with stalling_server() as server:
         responses = ChatAgent(server.model()).iter_many(["first", "b", "c", "d"], concurrency=3)
         assert next(responses).content == "Hello"
         server.wait_for_requests(3)
@@ -187,7 +196,7 @@ def test_closing_the_async_iterator_cancels_what_is_running():
             await asyncio.to_thread(server.wait_for_requests, 3)
         await asyncio.to_thread(server.wait_for_hangups, 2)
 
-    with ModelServer(stall_unless_first) as server:
+    with stalling_server() as server:
         asyncio.run(main(server))
 
 
