@@ -225,12 +225,14 @@ Path("a").write_text("text")
 numbers = []
 with open("a") as a, open("b", "w") as b:
     a, b = a.fileno(), b.fileno()
-    for attempt in lambda: fcntl.ioctl(b, 0x40049409, a), lambda: os.copy_file_range(a, b, 4):
+    attempts = [lambda: fcntl.ioctl(b, 0x40049409, a), lambda: os.copy_file_range(a, b, 4)]
+    for attempt in attempts[: 1 + hasattr(os, "copy_file_range")]:
         try: attempt()
         except OSError as error: numbers.append(error.errno)
-numbers, Path("a").copy("b").read_text() if hasattr(Path, "copy") else "text"
+numbers, Path("a").copy("b").read_text() if hasattr(Path, "copy") else "text", hasattr(os, "copy_file_range")
 """
-    assert value_of(runtime, code) == ([errno.EOPNOTSUPP, errno.EXDEV], "text")
+    numbers, text, copies_ranges = value_of(runtime, code)  # conda's Python is built without that call.
+    assert (numbers, text) == ([errno.EOPNOTSUPP, errno.EXDEV][: 1 + copies_ranges], "text")
 
 
 def test_unconfined_code_is_refused_an_ioctl_as_path_copy_expects():

@@ -92,11 +92,12 @@ def test_a_fix_that_draws_a_new_key_does_not_charge_twice(driver):
 
 def test_a_long_conversation_holds_few_processes():
     model = ScriptedModel(lambda _: f"n += 1\nresult = n // {len(model.requests) % 2}")
-    before = set(psutil.Process().children(recursive=True))
+    before = set(psutil.Process().children())  # Other runtimes' templates, which may still be forking spares.
     with LandlockRuntime() as runtime, CodeAgent(model, runtime=runtime, symbols={"n": 0}).conversation() as chat:
         assert [chat.ask("Next").value for _ in range(30)] == list(range(1, 31))
         # The template, its spares, the sandbox and one snapshot.
-        wait_until(lambda: len(set(psutil.Process().children(recursive=True)) - before) <= 7)
+        own = set(psutil.Process().children()) - before
+        wait_until(lambda: 0 < sum(1 + len(each.children(recursive=True)) for each in own) <= 7)
 
 
 STATEMENTS = {
