@@ -3,9 +3,11 @@ from .agents.chat import ChatAgent as ChatAgent
 from .agents.code.agent import CodeAgent as CodeAgent
 from .agents.code.attempts import CodeStatus as CodeStatus
 from .agents.code.conversation import Conversation as Conversation
+from .agents.code.findings import Findings as Findings
 from .agents.code.program import Program as Program
 from .agents.code.result import CodeFailed as CodeFailed
 from .agents.code.result import CodeResult as CodeResult
+from .agents.code.result import Disagreement as Disagreement
 from .agents.code.settings import CodeRequest as CodeRequest
 from .agents.describer import Describer as Describer
 from .agents.images.drawing import ImageGenerationAgent as ImageGenerationAgent
@@ -25,6 +27,7 @@ from .core.errors import ErrorCode as ErrorCode
 from .core.errors import InputError as InputError
 from .core.errors import LimitExceeded as LimitExceeded
 from .core.errors import ModelError as ModelError
+from .core.errors import NeedsClarification as NeedsClarification
 from .core.errors import NoAnswer as NoAnswer
 from .core.errors import ParseError as ParseError
 from .core.errors import ReplyCutOff as ReplyCutOff

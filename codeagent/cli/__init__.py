@@ -20,13 +20,13 @@ _NO_DEFAULT_SANDBOX = re.compile(r"--(runtime|timeout|memory|show-prompt|help)|-
 
 def build_app() -> typer.Typer:
     # Imported here, so that `main` can start a sandbox first.
-    from codeagent.cli import agents, analysis, batch, doctor, runs, sandbox
+    from codeagent.cli import agents, ask, batch, chat, doctor, rerun, runs, sandbox
     from codeagent.cli.options import with_groups_spread
 
     commands: dict[str, Callable[..., None]] = {
-        "ask": analysis.ask,
-        "chat": analysis.chat,
-        "rerun": analysis.rerun,
+        "ask": ask.ask,
+        "chat": chat.chat,
+        "rerun": rerun.rerun,
         "run": agents.run,
         "extract": batch.extract,
         "eval": batch.score_cases,

@@ -92,6 +92,19 @@ class NoAnswer(AgentError):
         self.reason = reason
 
 
+class NeedsClarification(AgentError):
+    """The model cannot answer before the user has answered its `question`."""
+
+    code = ErrorCode.NEEDS_CLARIFICATION
+
+    def __init__(self, question: str) -> None:
+        super().__init__(f"The model needs to know: {question}")
+        self.question = question
+
+    def for_calling_model(self, agent: str) -> str:
+        return self.message
+
+
 class ToolError(AgentError):
     """Raise it from a tool to tell the model what went wrong. Of other exceptions only the type is passed on."""
 

@@ -34,7 +34,9 @@ class Attempt:
 class Account:
     """`code` is the whole script, and `stdout` and `artifacts` are that script's.
 
-    `files` were read with these `notes`, and `duration` is in seconds.
+    `explanation` is what the model said beside its code. `warnings` are the checks that still fire, and the reader's
+    doubts. `agreement` is how many samples gave this answer, and of how many. `files` were read with these `notes`,
+    and `duration` is in seconds.
     """
 
     status: CodeStatus
@@ -43,6 +45,9 @@ class Account:
     stdout: str = ""
     artifacts: tuple[Artifact, ...] = ()
     question: str = field(default="", kw_only=True, compare=False)
+    explanation: str = field(default="", kw_only=True, compare=False)
+    warnings: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    agreement: tuple[int, int] = field(default=(1, 1), kw_only=True, compare=False)
     files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
     notes: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
     model: str = field(default="", kw_only=True, compare=False)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from codeagent.agents.code.attempts import Account, CodeStatus, fenced
+from codeagent.agents.code.findings import Findings
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
 from codeagent.core.execution import Opaque
 from codeagent.core.history import Turn
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MOST_OF_AN_ANSWER = 1000  # Characters that a later question is shown.
+MOST_OF_A_RIVAL = 200
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -53,6 +55,8 @@ class CodeResult(Account, Generic[T]):
         value: Any = self.value
         if self.program.output:
             return value
+        if findings := Findings.of(value):
+            return findings
         if self.artifacts and True in (opaque := set(_are_opaque(value))):
             # The charts themselves, or what a last `plt.hist` happens to give.
             value = value if False in opaque and self.program.reads_result else None
@@ -124,6 +128,23 @@ class CodeFailed(AgentError):
     def for_calling_model(self, agent: str) -> str:
         """The message may quote data that is to be kept from models."""
         return f"The code that {agent} wrote kept failing ({self.code})."
+
+
+class Disagreement(AgentError):
+    """No answer was given by most of the samples. `results` holds them all, those that failed too."""
+
+    code = ErrorCode.SWARM_CONSENSUS_FAILED
+
+    def __init__(self, results: Sequence[CodeResult[Any]]) -> None:
+        rivals = (
+            clip(str(result.answer), MOST_OF_A_RIVAL) if result.status is CodeStatus.SUCCESS else "(no answer)"
+            for result in results
+        )
+        super().__init__(f"No answer had a majority of the {len(results)} samples. They gave: {'; '.join(rivals)}")
+        self.results = tuple(results)
+
+    def for_calling_model(self, agent: str) -> str:
+        return f"The attempts of {agent} disagreed, so it has no answer."
 
 
 def _are_opaque(value: Any) -> Iterator[bool]:

@@ -1,0 +1,84 @@
+"""`codeagent rerun`: a saved analysis on new data."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from codeagent.cli import options as o
+from codeagent.cli.console import Console, stderr, stdout
+from codeagent.core.errors import AgentError
+
+if TYPE_CHECKING:
+    from codeagent.agents.code.result import CodeResult
+    from codeagent.analysis.source import Source
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def rerun(
+    script: Annotated[Path, Argument(metavar="SCRIPT", help="A script that ask --save wrote.")],
+    files: o.Files = None,
+    as_json: o.AsJson = False,
+    out: o.Out = None,
+    folder: o.Folder = o.DEFAULT_FOLDER,
+    schema: o.Schema = None,
+    repair: Annotated[bool, Option("--repair", help="If it fails, let a model mend it, and save that anew.")] = False,
+    *,
+    model: o.ModelOptions,
+    private: o.Private = False,
+    sandbox: o.SandboxOptions,
+    reader: o.ReaderOptions,
+) -> None:
+    """Run a saved script on new files, in the sandbox and with no model."""
+    files = o.given_or_piped(files)
+    sandboxes = sandbox.started_for(files or [str(script)])
+
+    from codeagent.agents.code.program import Program
+    from codeagent.analysis.rerun import harmless_changes, with_new_files
+    from codeagent.cli.answers import deliver
+    from codeagent.data import check_destination
+
+    if out:
+        check_destination(out)
+    console = stderr if as_json else stdout
+    program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
+    program, source = with_new_files(program, files, reader.chosen())
+    stderr.note(*source.inputs.notes, *harmless_changes(program, source))
+    result = program.run_on(source.symbols, source.profile)
+    if result.error and repair:
+        stderr.print(f"{result.error.message}\n", "yellow")
+        result = _repaired(result, source, script, console, model=model.chosen(), private=private)
+    elif result.stdout and (result.error or result.answer is result.value):  # Else the output is the answer, below.
+        console.heading("Output")
+        console.print(f"{result.stdout.rstrip()}\n")
+    if result.error:
+        cause = result.error.traceback.rstrip() or result.error.message
+        raise AgentError(f"{cause}\nWith --repair, a model mends the script.", code=result.error.code)
+    deliver(result, folder=folder, as_json=as_json, out=out)
+
+
+def _repaired(
+    failed: CodeResult[Any], source: Source, script: Path, console: Console, **settings: Any
+) -> CodeResult[Any]:
+    """Let a model mend the script, show what it changed, and save the new script beside the old."""
+    from difflib import unified_diff
+
+    from codeagent.analysis.analyst import Analyst
+    from codeagent.analysis.rerun import checked_program, repair_request
+    from codeagent.cli.answers import follow
+    from codeagent.data import save_new
+
+    old = failed.program
+    analyst = Analyst(source=source, runtime=old.runtime, output_type=old.output, reusable=True, **settings)
+    o.load_if_local(analyst.model)
+    result = follow(analyst.stream(repair_request(failed, private=analyst.private)), console).unwrap()
+    new = checked_program(result, mends=old)
+    console.heading("Changes")
+    for line in unified_diff(old.code.split("\n"), new.code.split("\n"), "saved", "repaired", lineterm=""):
+        console.print(line, _DIFF_STYLES.get(line[:1], ""))
+    console.print()
+    console.saved(save_new(script.parent, f"{script.stem}-repaired.py", new.script.encode()))
+    return result
