@@ -14,7 +14,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from codeagent.core.errors import InputError
 from codeagent.data import cells as text
 from codeagent.data.cells import (
     EXACT_IN_FLOAT,
@@ -26,7 +25,7 @@ from codeagent.data.cells import (
     number_readings,
     quoted,
 )
-from codeagent.data.options import ReadOptions, spell_option
+from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
 _ROWS_WORTH_THREADS = 20_000
 _TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
@@ -39,7 +38,9 @@ class Table:
     options: ReadOptions
     """The given options, with those that were worked out from the file."""
     notes: list[str] = field(default_factory=list)
-    """What was left out, or left as text. For the user only, since they quote cells."""
+    """The reader's doubts, and what it left out, for the user and the model. They quote cells."""
+    context: list[str] = field(default_factory=list)
+    """What stood around the table and gives it meaning, such as its title, units and footnotes, as plain lines."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ def _choose(readings: _Readings, given: ReadOptions, resolved: ReadOptions) -> p
     if wanted in values:
         return values[wanted]
     if option == "date_order" and given.date_order:
-        raise InputError(
+        raise AmbiguousFile(
             f"The dates in column {quoted(readings.column.name)} are not in the order {given.date_order}. "
             f"They can be read with {_choices(readings)}."
         )
@@ -147,13 +148,13 @@ def _choose(readings: _Readings, given: ReadOptions, resolved: ReadOptions) -> p
     return None if option == "decimal" and wanted == "." and given.separator == "," else next(iter(values.values()))
 
 
-def _ambiguity(readings: _Readings) -> InputError:
+def _ambiguity(readings: _Readings) -> AmbiguousFile:
     options = list(readings.values.values())
     first = options[0]
     other = next(values for values in options if not values.equals(first))
     row = max(pc.index(pc.not_equal(pc.cast(first, pa.string()), pc.cast(other, pa.string())), True).as_py(), 0)
     meanings = " or ".join(str(values[row].as_py()).removesuffix(" 00:00:00") for values in (first, other))
-    return InputError(
+    return AmbiguousFile(
         f"Column {quoted(readings.column.name)} is ambiguous: {quoted(readings.column.cells[row].as_py())} could be "
         f"{meanings}, and nothing else in the file tells which. Give {_choices(readings)}."
     )

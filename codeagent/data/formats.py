@@ -75,7 +75,7 @@ def errors_prefixed(place: str | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(prefix + error.message) from None
+        raise type(error)(prefix + error.message) from None
     except OSError as error:
         raise InputError(f"{prefix}It cannot be read ({error.strerror or error}).") from error
     except RecursionError:

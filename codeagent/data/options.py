@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from dataclasses import asdict, dataclass
+from pathlib import PurePath
 from typing import Any, Literal
 
 from codeagent.core.errors import InputError
@@ -19,6 +20,22 @@ FORMATS = {
     ".json": "json",
     ".parquet": "parquet",
 }
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
+
+
+class AmbiguousFile(InputError):
+    """The file has two readings with different values, such as day or month first, and only its user can choose."""
+
+
+def plain_name(name: str | PurePath) -> PurePath:
+    """A file's name without the suffix of its compression: sales.csv for sales.csv.gz."""
+    path = PurePath(name)
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+
+
+def is_table_file(name: str | PurePath) -> bool:
+    """Whether the reader takes a file of this name for one that holds tables."""
+    return plain_name(name).suffix.lower() in FORMATS
 
 
 @dataclass(frozen=True, kw_only=True)
