@@ -97,12 +97,16 @@ class FingerprintSandbox(Effect[dict[str, str]]):
 
 @dataclass(frozen=True, slots=True)
 class RunCode(Effect[Execution | HostCall]):
-    """With `quiet`, what the code prints is not announced, because it was when the code first ran."""
+    """With `quiet`, what the code prints is not announced, because it was when the code first ran.
+
+    With `checks`, the execution lists its `suspicions`. They change nothing that the code does.
+    """
 
     code: str
     variable: str | None = None
     preview: bool = False
     quiet: bool = False
+    checks: bool = False
     sandbox: str = field(kw_only=True)
 
 

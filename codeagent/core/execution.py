@@ -43,13 +43,49 @@ class ExecutionError:
     line: int | None = None
 
 
+# Each kind of suspicion, in words that hold nothing of the data.
+SUSPICION_KINDS = {
+    "repeated_rows": "A column was aggregated after a join had repeated its rows, so they count more than once. "
+    "Aggregate before joining, or make the other table's keys unique. If the repeats are meant, pass validate=.",
+    "unmatched_rows": "A join lost rows whose keys have no match in the other table. "
+    'Make the keys agree, or keep the rows with how="left". If they are meant to go, pass how="inner".',
+    "missing_keys": "Grouping left out the rows whose key is missing. "
+    "Keep them with dropna=False. If they are meant to go, pass dropna=True.",
+    "unknown_label": "A column was compared with a label that it does not hold. "
+    "Check the label's spelling, letter case, spaces and type.",
+    "no_rows": "An aggregate was taken of no rows. Check the filters before it.",
+    "coerced_values": 'errors="coerce" turned values into missing ones. '
+    "Clean them first or give their format. If they are meant to go, replace them beforehand.",
+    "ignored_assignment": "pandas ignored a change, because it was made to a copy. "
+    "Assign in one step, as in df.loc[rows, column] = value.",
+    "made_up_data": "An input was replaced by data that the code made up. Use the variable as it was given.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Suspicion:
+    """A likely slip that a check saw while code ran. `message` comes from the sandbox, and may quote the data."""
+
+    kind: str
+    message: str
+    line: int | None = None
+
+    @property
+    def private_message(self) -> str:
+        """The same in the host's words, with no value, name or count."""
+        return (f"Line {self.line}: " if self.line else "") + SUSPICION_KINDS[self.kind]
+
+    def __str__(self) -> str:
+        return (f"Line {self.line}: " if self.line else "") + self.message
+
+
 @dataclass(frozen=True, slots=True)
 class Execution:
     """How one piece of code ended.
 
     `value` is its last expression or, where `assigned` is true, the variable that was asked for. `preview` is a
     bounded repr of the last expression, made only on request. `stdout` includes standard error; if there was any,
-    `stdout_alone` is the rest.
+    `stdout_alone` is the rest. `suspicions` are what the checks saw, if they were asked for.
     """
 
     value: Any = None
@@ -59,6 +95,7 @@ class Execution:
     assigned: bool = False
     preview: str = ""
     stdout_alone: str | None = field(default=None, repr=False, compare=False)
+    suspicions: tuple[Suspicion, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,9 +172,9 @@ class SteppedSandbox(Protocol):
     its clock stops while a host call is open. `close` kills at once and may be called from any thread.
     """
 
-    def start(self, code: str, *, variable: str | None = None, preview: bool = False) -> None:
+    def start(self, code: str, *, variable: str | None = None, preview: bool = False, checks: bool = False) -> None:
         """With `variable`, the value is that global if this code assigns it. With `preview`, the last
-        expression comes back as text and not as a value."""
+        expression comes back as text and not as a value. With `checks`, likely slips are reported."""
 
     def advance(self) -> Progress: ...
 

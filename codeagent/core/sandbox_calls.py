@@ -42,7 +42,7 @@ def run_code(effect: RunCode | ContinueCode, step: Step) -> Steps[Execution | Ho
     """Run until the code ends or calls the host."""
     sandbox = named_sandbox(effect.sandbox, step)
     if isinstance(effect, RunCode):
-        sandbox.start(effect.code, variable=effect.variable, preview=effect.preview)
+        sandbox.start(effect.code, variable=effect.variable, preview=effect.preview, checks=effect.checks)
     else:
         sandbox.answer(effect.outcome, effect.ticket)
     return (yield from advance(effect.sandbox, step, quiet=effect.quiet))

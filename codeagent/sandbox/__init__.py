@@ -1,6 +1,6 @@
 """Sandboxes: real CPython, confined, with the host's data and functions as symbols."""
 
-from codeagent.core.execution import Execution
+from codeagent.core.execution import Execution, Suspicion
 from codeagent.sandbox.default import default_runtime
 from codeagent.sandbox.docker.runtime import DockerRuntime
 from codeagent.sandbox.landlock import LandlockRuntime
@@ -18,6 +18,7 @@ __all__ = [
     "Runtime",
     "Sandbox",
     "SandboxLimits",
+    "Suspicion",
     "default_runtime",
     "expose",
 ]

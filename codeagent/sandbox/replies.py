@@ -7,16 +7,19 @@ import copy
 import mimetypes
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from codeagent.core.errors import ErrorCode
-from codeagent.core.execution import NO_CALL, Artifact, Execution, ExecutionError, HostCall
-from codeagent.core.text import clip
+from codeagent.core.execution import NO_CALL, SUSPICION_KINDS, Artifact, Execution, ExecutionError, HostCall, Suspicion
+from codeagent.core.text import clip, printable
 from codeagent.sandbox.values import Malformed
 from codeagent_guest.wire.types import PULL, STDERR_END, STDERR_START
 
 _MAX_TEXT = 16_000
+_MAX_SUSPICIONS = 10
+_MAX_SUSPICION_TEXT = 800
 _GUEST_CODES = (ErrorCode.SANDBOX_EXECUTION_FAILED, ErrorCode.SANDBOX_OOM, ErrorCode.SANDBOX_LIMIT_EXCEEDED)
 # Characters that steer a terminal, or that some file system reads as more than a name.
 _UNSAFE_IN_NAMES = re.compile('[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\\\\:*?"<>|]')
@@ -40,13 +43,17 @@ def read_host_call(message: Any, offered: Collection[str], open_tickets: Collect
     raise Malformed("a host call is out of shape")
 
 
-def read_execution(message: Any, stdout: str) -> Execution:
+def read_execution(message: Any, stdout: str, line_count: int) -> Execution:
     match message:
-        case [value, bool(assigned), str(preview), list(files), None]:
-            return Execution(value, stdout, tuple(map(_artifact, files)), None, assigned, clip(preview, _MAX_TEXT))
-        case [None, False, "", list(files), list(failure)]:
-            return Execution(None, stdout, tuple(map(_artifact, files)), _error(failure))
-    raise Malformed("a result is out of shape")
+        case [value, bool(assigned), str(preview), list(files), None, *seen]:
+            done = Execution(value, stdout, tuple(map(_artifact, files)), None, assigned, clip(preview, _MAX_TEXT))
+        case [None, False, "", list(files), list(failure), *seen]:
+            done = Execution(None, stdout, tuple(map(_artifact, files)), _error(failure))
+        case _:
+            raise Malformed("a result is out of shape")
+    if len(seen) > _MAX_SUSPICIONS:
+        raise Malformed(f"a result has more than {_MAX_SUSPICIONS} suspicions")
+    return replace(done, suspicions=tuple(_suspicion(each, line_count) for each in seen)) if seen else done
 
 
 def read_fingerprint(value: Any) -> dict[str, str]:
@@ -67,6 +74,15 @@ def _error(failure: list[Any]) -> ExecutionError:
             line = line if line is not None and 0 < line < 2**31 else None
             return ExecutionError(ErrorCode(code), name, _text(message), _text(traceback), line)
     raise Malformed("an error is out of shape")
+
+
+def _suspicion(seen: Any, line_count: int) -> Suspicion:
+    """The line reaches a model in private mode, so it can only be one that the code has."""
+    match seen:
+        case [str(kind), str(message), int() | None as line] if kind in SUSPICION_KINDS:
+            line = line if type(line) is int and 0 < line <= line_count else None
+            return Suspicion(kind, printable(clip(message, _MAX_SUSPICION_TEXT)), line)
+    raise Malformed("a suspicion is out of shape")
 
 
 def _text(text: str) -> str:

@@ -76,9 +76,9 @@ class Sandbox:
         self._queue(FrameKind.OPEN, dumps_for_guest(settings | {"functions": list(symbols.functions)}))
         self._queue(FrameKind.SYMBOLS, symbols.data)
 
-    def run(self, code: str) -> Execution:
+    def run(self, code: str, *, checks: bool = False) -> Execution:
         """Failures of the code are returned, not raised. This raises only if no worker can be started."""
-        self.start(code)
+        self.start(code, checks=checks)
         try:
             while not isinstance(progress := self.advance(), Execution):
                 if isinstance(progress, HostCall):
@@ -90,8 +90,8 @@ class Sandbox:
             raise
         return progress
 
-    async def run_async(self, code: str) -> Execution:
-        self.start(code)
+    async def run_async(self, code: str, *, checks: bool = False) -> Execution:
+        self.start(code, checks=checks)
         try:
             while not isinstance(progress := await self.advance_async(), Execution):
                 if isinstance(progress, HostCall):
@@ -103,11 +103,11 @@ class Sandbox:
             raise
         return progress
 
-    def start(self, code: str, *, variable: str | None = None, preview: bool = False) -> None:
+    def start(self, code: str, *, variable: str | None = None, preview: bool = False, checks: bool = False) -> None:
         if not isinstance(code, str):
             raise TypeError(f"The code must be a str, not a {type(code).__name__}.")
         with self._turn():
-            self._request(FrameKind.RUN, [code, variable, preview], code)
+            self._request(FrameKind.RUN, [code, variable, preview, checks], code)
             if not (self._slot or self._ending):
                 self.hold(self._slots.request(waits=self._watch is None))
             if self._slot:
@@ -259,6 +259,7 @@ class Sandbox:
             self._preloads = preloads_for(code, self._symbols.data)
         self._running, self._awaits_answer = True, False
         self._printed = Printed(self._limits.output_chars)
+        self._line_count = code.count("\n") + 1
 
     def _check_idle(self) -> None:
         if self._running and not self._ending:
@@ -386,7 +387,7 @@ class Sandbox:
         message = loads(self._incoming.pop(), max_items=self._max_bytes // BYTES_PER_ITEM, path=self._path_outside)
         if kind is FrameKind.DONE:
             self._watch.reset()
-            done = read_execution(message, self._printed.whole())
+            done = read_execution(message, self._printed.whole(), self._line_count)
             return self._finish(replace(done, stdout_alone=self._printed.without_stderr()))
         if self._watch.kill_reason:  # The worker was killed at a limit, so the call that it sent is not made.
             self._end(self._watch.kill_reason)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter
 
 from codeagent.core import errors
-from codeagent.core.effects import AttendCode, CallModel, CallTool, ContinueCode, Effect
+from codeagent.core.effects import AttendCode, CallModel, CallTool, ContinueCode, Effect, RunCode
 from codeagent.core.errors import AgentError, ErrorCode
 from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.jsonable import json_digest
@@ -96,6 +96,8 @@ class Codec:
                 return {"name": name, "args": data["args"], "kwargs": data["kwargs"], "as_text": as_text}
             case ContinueCode() | AttendCode():
                 return {}  # It follows from earlier steps.
+            case RunCode():
+                return self._fields(effect, but="checks")  # The code does the same with them and without.
         return self._fields(effect)
 
     def result_to_json(self, effect_type: type, result: Any) -> Any:

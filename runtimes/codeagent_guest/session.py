@@ -118,7 +118,7 @@ class GuestSession:
         }
         return fingerprint(variables, self._forks.files(self._folder), [self._folder, *self._shared], seconds)
 
-    def _step(self, code: str, variable: str | None, wants_preview: bool) -> bytes:
+    def _step(self, code: str, variable: str | None, wants_preview: bool, checks: bool = False) -> bytes:
         sys.stdin, sys.stdout, sys.stderr = self._streams
         artifacts = None
         try:
