@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 from typing_extensions import TypeVar
@@ -21,7 +19,8 @@ from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
-from codeagent.data import ReadOptions, ReadWarning, load_inputs
+from codeagent.data import ReadOptions, ReadWarning
+from codeagent.data.inputs import Given
 from codeagent.models import get_model
 from codeagent.models.local import LocalModel
 from codeagent.sandbox import Runtime
@@ -30,14 +29,14 @@ T = TypeVar("T", default=Any)
 
 
 class Analyst(CodeAgent[T]):
-    """Each table in `files` is read now and becomes a symbol, unless a `source` that is already read is given.
+    """Each table in `sources` is read now and becomes a symbol, unless a `source` that is already read is given.
 
     The other `settings` are those of `CodeAgent`. A large file is read in the sandbox, before the model's code runs.
     """
 
     def __init__(
         self,
-        *files: str | Path,
+        *sources: Given,
         model: Model | str | None = None,
         runtime: Runtime | None = None,
         read_options: ReadOptions | None = None,
@@ -46,14 +45,12 @@ class Analyst(CodeAgent[T]):
     ) -> None:
         model = get_model(model)
         if source is None:
-            source, runtime = open_source(partial(load_inputs, files, read_options), files, runtime)
+            source, runtime = open_source(sources, read_options, runtime)
         self.source = source
         self.inputs = source.inputs
         settings["symbols"] = {**source.symbols, **(settings.get("symbols") or {})}
-        settings["prompt"] = paragraphs(settings.get("prompt"), source.description)
         super().__init__(model, runtime=runtime, **settings)
         self._sandboxes = WarmSandboxes(source, runtime)
-        self._descriptions: dict[str, str] = {}
 
     def replace(self, **settings: Any) -> Self:
         """The files are read again only for other `read_options`."""
@@ -66,19 +63,13 @@ class Analyst(CodeAgent[T]):
     def complete_run(self, run: Run) -> Run:
         return super().complete_run(run).child(runtime=self._sandboxes)
 
-    def describe_symbol(self, name: str, value: Any) -> str:
-        """A table is described once, since that takes a pass over its rows."""
-        if self.source.symbols.get(name) is not value:
-            return super().describe_symbol(name, value)
-        if name not in self._descriptions:
-            self._descriptions[name] = super().describe_symbol(name, value)
-        return self._descriptions[name]
-
     def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
         return replace(super().settings_for(input), setup=self.source.setup)
 
     def instructions(self, run: Run) -> str:
-        return super().instructions(run.child(symbols=self.source.plain(run.symbols)))
+        others = self.source.others(run.symbols)
+        data = self.source.describe(private=self.private, describer=self.describer, without=others)
+        return paragraphs(super().instructions(run.child(symbols=others)), data)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         variables = {self.source.variable(name): value for name, value in run.symbols.items()}
@@ -87,13 +78,13 @@ class Analyst(CodeAgent[T]):
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
         result = yield from super().flow(input, messages, run)
         program = replace(result.program, origins=self.inputs.origins, columns=self.source.profile)
-        return replace(result, files=self.inputs.file_names, notes=tuple(self.inputs.notes), _program=program)
+        return replace(result, files=self.inputs.file_names, notes=self.source.warnings, _program=program)
 
 
-def ask(question: str, *files: str | Path, **settings: Any) -> CodeResult[Any]:
+def ask(question: str, *sources: Given, **settings: Any) -> CodeResult[Any]:
     """Answer one question about files, or raise. The `settings` are those of `Analyst`."""
-    analyst = Analyst(*files, **settings)
-    for note in analyst.inputs.notes:
+    analyst = Analyst(*sources, **settings)
+    for note in analyst.source.warnings:
         warnings.warn(note, ReadWarning, stacklevel=2)
     if isinstance(analyst.model, LocalModel):
         analyst.model.load()

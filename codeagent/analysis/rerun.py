@@ -16,7 +16,7 @@ from codeagent.agents.code.language import PYTHON
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.syntax import parse_quietly
-from codeagent.analysis.source import Source, open_source
+from codeagent.analysis.source import Source, open_with
 from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.text import clip
 from codeagent.data import Inputs, Origin, ReadOptions, reload_inputs
@@ -57,7 +57,7 @@ def with_new_files(
         raise InputError(f"The script records no file. Name one for each of: {', '.join(origins)}.")
     files = files or list(dict.fromkeys(origin.file for origin in origins.values()))
     read = partial(_read_alike, origins, program.columns, files, options)
-    source, runtime = open_source(read, files, program.runtime)
+    source, runtime = open_with(read, files, program.runtime)
     code = program.code.replace(program.setup, source.setup, 1) if program.setup else program.code
     return replace(program, code=code, setup=program.setup and source.setup, runtime=runtime), source
 

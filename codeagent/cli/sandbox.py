@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -106,7 +105,7 @@ def mcp(
 ) -> None:
     """Serve the sandbox to an MCP client, over stdin and stdout."""
     from codeagent.analysis.source import open_source
-    from codeagent.data.inputs import STDIN, load_inputs
+    from codeagent.data.inputs import STDIN
 
     files = files or []
     if STDIN in files:
@@ -115,7 +114,7 @@ def mcp(
         from codeagent.serve.mcp import sandbox_server
 
     options, chosen = reader.chosen(), sandbox.chosen()
-    source, fitted = open_source(partial(load_inputs, files, options), files, chosen)
-    stderr.note(*source.inputs.notes)
+    source, fitted = open_source(files, options, chosen)
+    stderr.note(*source.warnings)
     with fitted or chosen as sandboxes:
         sandbox_server(sandboxes, source).run("stdio")

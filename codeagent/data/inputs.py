@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.text import clip
@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
     from codeagent.data.large import LargeFile
 
+Given: TypeAlias = str | Path
+
 STDIN = "-"
+DEFINITIONS = "codeagent.md"
 READING_MARK = "  # Worked out anew for each file."
 LARGE_FILE_BYTES = 64_000_000
 MAX_FILES = 200
@@ -74,6 +77,8 @@ class Inputs:
     """The variable that `reading_code` reads each `Path` into, and that its description names."""
     notes: list[str] = field(default_factory=list)
     """What was left out or left as text. For the user only: they quote cells."""
+    definitions: str = ""
+    """The text of each `codeagent.md` beside the files."""
     bytes_in_memory: int = 0
 
     @property
@@ -127,6 +132,8 @@ def load_inputs(sources: Iterable[str | Path], options: ReadOptions | None = Non
     """Every table of every source (a file, a folder, or "-" for standard input), each under a name of its own."""
     inputs = Inputs()
     files = _files(sources, inputs.notes)
+    beside = dict.fromkeys(Path(file).expanduser().resolve().with_name(DEFINITIONS) for file in files if file != STDIN)
+    inputs.definitions = "\n\n".join(path.read_text("utf-8-sig").strip() for path in beside if path.is_file())
     found = [each for file in files for each in _load(file, options or ReadOptions(), as_path=None)]
     for each in found:
         _add(inputs, _name(each.origin, [other.origin for other in found], inputs), each)
@@ -165,7 +172,9 @@ def _files(sources: Iterable[str | Path], notes: list[str]) -> list[str]:
 
 def _in_folder(folder: Path, notes: list[str]) -> list[str]:
     try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "Thumbs.db")))
+        entries = sorted(
+            path for path in folder.iterdir() if not path.name.startswith((".", "~$", "Thumbs.db", DEFINITIONS))
+        )
     except OSError as error:
         raise InputError(f"The folder {folder} cannot be read ({error.strerror}).") from error
     tables = [path for path in entries if path.suffix.lower() in FORMATS and path.is_file()]

@@ -13,7 +13,6 @@ from mcp import types
 from mcp.server.mcpserver import MCPServer
 from pydantic import Field
 
-from codeagent.agents.symbol_descriptions import describe_symbol
 from codeagent.analysis.source import Source
 from codeagent.core.errors import AgentError, ErrorCode
 from codeagent.core.execution import Artifact, Execution
@@ -58,7 +57,6 @@ class _Notebook:
 
     def describe(self) -> str:
         libraries = ", ".join(f"{name} {version}" for name, version in self._runtime.libraries.items())
-        plain = self._source.plain(self._source.symbols)
         lines = [
             "Run Python in a sandbox, as in a notebook: variables last from one call to the next. Gives what the code "
             "prints, a short form of its last expression, its open matplotlib figures, and the files that it writes.",
@@ -66,9 +64,8 @@ class _Notebook:
             libraries and f"Installed: {libraries}.",
             self._runtime.advice,
             self._imports and f"Already run: {self._imports}",
-            "Variables that hold the user's data:" if self._source.symbols else "",
-            *(describe_symbol(name, value, private=False) for name, value in plain.items()),
-            self._source.description,
+            self._source.describe(private=False),
+            self._source.definitions and f"The user's definitions:\n{self._source.definitions}",
         ]
         return "\n".join(filter(None, lines))
 
