@@ -1,6 +1,8 @@
-"""A seeded sample of DABench, through `evaluate` and through smolagents, with one model and one scorer.
+"""A seeded sample of DABench, with one model and one scorer for every agent.
 
-smolagents runs the model's code in this process, in its default restricted interpreter, from a scratch folder.
+A question takes minutes on a small machine, so each score is added to a file as it comes, and a run goes on from there.
+To score an earlier commit, put its checkout first on PYTHONPATH and give --name. smolagents runs the model's code in
+this process, in its default restricted interpreter, from a scratch folder.
 """
 
 import argparse
@@ -10,28 +12,33 @@ import re
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import chdir, suppress
 from pathlib import Path
 
 import smolagents
 
-from benchmarks.measure import read_cases, report
-from benchmarks.questions import MODEL, MOST_REPLY_TOKENS, TABLES, show
-from codeagent import AgentError, ChatAgent, Limits, Message, Response, Usage, get_model, learning
+import codeagent
+from benchmarks.measure import CASES, read_cases, report
+from codeagent import AgentError, ChatAgent, Limits, Message, Response, Usage, get_model
 from codeagent.data import read_table
+from codeagent.sandbox import LandlockRuntime, SandboxLimits
 
+TABLES = CASES / "dabench/da-dev-tables"
+RESULTS = Path(__file__).with_name("dabench-results")
 DABENCH_TOLERANCE = 1e-6  # Its questions say how to round.
+NO_THINKING = "/no_think"
+PEER_IMPORTS = ["pandas", "numpy", "scipy.*", "sklearn.*", "statsmodels.*", "matplotlib.*"]
+A_DAY = 86_400  # Time limits are out of the way, so that a busy machine changes no verdict.
 
 
-def adapted(level=None):
+def adapted():
     """DABench as rows of a cases file, without the questions that lack their table or repeat an answer's name."""
     labels = {row["id"]: row["common_answers"] for row in read_cases("dabench/da-dev-labels.jsonl")}
     return [
         _row(question, dict(answers))
         for question in read_cases("dabench/da-dev-questions.jsonl")
-        if len(dict(answers := labels[question["id"]])) == len(answers)
-        and (TABLES / question["file_name"]).exists()
-        and level in (None, question["level"])
+        if len(dict(answers := labels[question["id"]])) == len(answers) and (TABLES / question["file_name"]).exists()
     ]
 
 
@@ -73,17 +80,40 @@ class SameModel(smolagents.Model):
         return smolagents.ChatMessage(role="assistant", content=response.messages[-1].text)
 
 
-def peer_score(case, model, calls):
-    peer = smolagents.CodeAgent(
-        [], model, additional_authorized_imports=["pandas", "numpy"], max_steps=calls, verbosity_level=-1
+def our_score(file, given):
+    settings = {"samples": given.samples} if given.samples > 1 else {}
+    board = codeagent.evaluate(
+        file,
+        get_model(given.model, max_tokens=given.reply_tokens),
+        tables=TABLES,
+        prompt=NO_THINKING,
+        limits=Limits(model_calls=given.calls * given.samples, seconds=A_DAY),
+        runtime=given.runtime,
+        **settings,
     )
-    table, started = read_table(case.tables[0]), time.monotonic()
-    run = peer.run(case.question, additional_args={"df": table}, return_full_result=True)
+    if board.unscored:
+        raise board.unscored[0][1]
+    return board.scores[0]
+
+
+def peer_score(file, given):
+    from codeagent.learning import Score, read_cases
+
+    [case], model = read_cases(file, TABLES), SameModel(given.model, {"max_tokens": given.reply_tokens})
+    peer = smolagents.CodeAgent(
+        [],
+        model,
+        instructions=NO_THINKING,
+        additional_authorized_imports=PEER_IMPORTS,
+        executor_kwargs={"timeout_seconds": None},
+        max_steps=given.calls,
+        verbosity_level=-1,
+    )
+    run = peer.run(case.question, additional_args={"df": read_table(case.tables[0])}, return_full_result=True)
     answer = _leniently(run.output, case.expect)
     # Out of steps, it asks the model once more, for an answer in prose. That counts if it is right.
     error = None if run.state == "success" or case.accepts(answer) else AgentError("It ran out of steps.")
-    response = Response(answer, error, model.usage, duration=time.monotonic() - started, model=model.model_id)
-    return learning.Score.of(case, response)
+    return Score.of(case, Response(answer, error, model.usage))
 
 
 def _leniently(value, expected):
@@ -97,29 +127,57 @@ def _leniently(value, expected):
     return value
 
 
+def measured(row, given):
+    """Seconds are this process's processor time, which holds the model's work and not that of other programs."""
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        (file := Path("case.jsonl")).write_text(json.dumps(row))
+        started = time.process_time()
+        score = (peer_score if given.agent == "smolagents" else our_score)(file, given)
+    seconds = round(time.process_time() - started, 1)
+    print(row["id"], score.verdict, seconds, score.answer, score.error, score.code, file=sys.stderr, flush=True)
+    return {"id": row["id"], "verdict": score.verdict, "tokens": score.usage.total_tokens, "seconds": seconds}
+
+
+def recorded(file):
+    return {row["id"]: row for row in map(json.loads, file.read_text().splitlines())} if file.exists() else {}
+
+
+def summary(rows):
+    counts = Counter(row["verdict"] for row in rows)
+    tokens, seconds = sum(row["tokens"] for row in rows), sum(row["seconds"] for row in rows)
+    text = f"{counts['right']} right, {counts['wrong']} wrong, {counts['failed']} failed; {tokens:,} tokens"
+    each = f", {seconds / counts['right']:.0f} s a right answer" if counts["right"] else ""
+    return f"{text}; {seconds:,.0f} s{each}"
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", type=int, nargs="?", default=2, help="how many questions")
-    parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--level", choices=["easy", "medium", "hard"])
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--calls", type=int, default=3, help="replies with code that each agent may ask for")
-    parser.add_argument("--reply-tokens", type=int, default=MOST_REPLY_TOKENS)
+    parser.add_argument("agent", nargs="?", choices=["codeagent", "smolagents"], help="without it, show the scores")
+    parser.add_argument("--name", help="of the file of scores; by default the agent's")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
+    parser.add_argument("--size", type=int, default=40, help="how many questions")
+    parser.add_argument("--skip", type=int, default=0, help="try prompts on the questions after the first 40")
+    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--samples", type=int, default=1)
+    parser.add_argument("--calls", type=int, default=6, help="replies with code that each agent may ask for")
+    parser.add_argument("--reply-tokens", type=int, default=1024)
     given = parser.parse_args(arguments)
-    rows = adapted(given.level)
-    sample = random.Random(given.seed).sample(rows, len(rows))[: given.size]  # A larger one holds the smaller.
-    options = {"max_tokens": given.reply_tokens}
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        (file := Path("dabench.jsonl")).write_text("".join(json.dumps(row) + "\n" for row in sample))
-        model, limits = get_model(given.model, **options), Limits(model_calls=given.calls)
-        ours = learning.evaluate(file, model, tables=TABLES, concurrency=1, on_case=show, limits=limits)
-        print(f"codeagent: {ours}", file=sys.stderr)
-        theirs = []
-        for case in learning.read_cases(file, TABLES):
-            theirs.append(peer_score(case, SameModel(given.model, options), given.calls))
-            show(case, theirs[-1])
-    work = f"DABench, {len(sample)} of {len(rows)} {given.level or 'usable'} questions, {given.calls} calls, {model.id}"
-    report(work, ours, f"smolagents {learning.Scoreboard(tuple(theirs))}")
+    rows = adapted()
+    sample = random.Random(given.seed).sample(rows, len(rows))[given.skip :][: given.size]
+    if given.agent:
+        given.runtime = LandlockRuntime(limits=SandboxLimits(seconds=A_DAY))
+        if hasattr(model := get_model(given.model), "load"):
+            model.load()
+        given.results.mkdir(exist_ok=True)
+        file = given.results.resolve() / f"{given.name or given.agent}.jsonl"
+        for row in (row for row in sample if row["id"] not in recorded(file)):
+            line = json.dumps(measured(row, given))
+            with file.open("a") as scores:
+                print(line, file=scores)
+    for file in sorted(given.results.glob("*.jsonl")):
+        scores = [score for row in sample if (score := recorded(file).get(row["id"]))]
+        report(f"DABench, {len(scores)} of {len(sample)} questions: {file.stem}", summary(scores))
 
 
 if __name__ == "__main__":

@@ -15,13 +15,14 @@ def test_every_adapted_question_is_a_sound_case(tmp_path):
     assert (cases[0].type, cases[0].accepts(34.65), cases[0].accepts(34.646)) == ("float", True, False)
 
 
-def test_both_agents_can_score(monkeypatch, capsys):
+def test_both_agents_can_score(monkeypatch, capsys, tmp_path):
     first = dabench.adapted()[:1]
-    monkeypatch.setattr(dabench, "adapted", lambda _: first)
+    monkeypatch.setattr(dabench, "adapted", lambda: first)
     mean = 'round(df["Fare"].mean(), 2)'
     with ModelServer(f"```python\nresult = {mean}\n```", f"<code>\nfinal_answer(str({mean}))\n</code>") as server:
         monkeypatch.setenv("CODEAGENT_BASE_URL", f"{server.url}/v1")
-        dabench.main(["1", "--model", "compatible:test"])
-    row = capsys.readouterr().out
-    assert "| 1 right, 0 wrong, 0 failed; 120 tokens" in row
-    assert "smolagents 1 right, 0 wrong, 0 failed; 120 tokens" in row
+        for agent in ("codeagent", "smolagents", "codeagent"):  # The last run finds its score, and asks nothing.
+            dabench.main([agent, "--model", "compatible:test", "--results", str(tmp_path)])
+    *_, ours, theirs = capsys.readouterr().out.splitlines()
+    assert "codeagent | 1 right, 0 wrong, 0 failed; 120 tokens" in ours
+    assert "smolagents | 1 right, 0 wrong, 0 failed; 120 tokens" in theirs
