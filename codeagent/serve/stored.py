@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 Status = Literal["running", "paused", "interrupted", "failed", "succeeded"]
 
 MOST_REPEATED_QUESTIONS = 50
-LONGEST_TITLE = 200
 
 _MESSAGES = TypeAdapter(list[Message])
 _NEXT = Field(description="Give it as `before` for the next page. Null on the last.")
@@ -132,11 +131,9 @@ class StoredRuns:
     def questions(self, run: StoredRun) -> list[str]:
         """The user's own words. A thread's messages will not do, as they hold instructions and a `code_prefix` too."""
         agent = self.contracts[run.record.agent].agent
-        if not (asked := run.opening.get("asked")):
-            return _words(run.opening.get("input"))
-        if isinstance(agent, ImageInputAgent):
+        if (asked := run.opening.get("asked")) and isinstance(agent, ImageInputAgent):
             return ["\n".join(own_texts(each.parts)) for each in _MESSAGES.validate_python(asked)]
-        return _words(asked) if type(agent).input_messages is BaseAgent.input_messages else []
+        return [] if asked and type(agent).input_messages is not BaseAgent.input_messages else run.questions
 
     def _call(self, record: RunRecord) -> Call:
         return replace(self.contracts[record.agent].call(None, record.scope, record.thread), run_id=record.run_id)
@@ -156,8 +153,6 @@ class StoredRuns:
         def listed(key: int, record: RunRecord) -> StaffRun:
             pending = [Pending.of(step, in_full=True) for step in self._waiting(key, record)]
             fields = {name: getattr(record, name) for name in StaffRun.model_fields if name != "pending"}
-            if (run := self._rows.find(record.run_id, record.scope)) and (asked := self.questions(run)):
-                fields["title"] = asked[-1][:LONGEST_TITLE]  # The record's own is the `repr` of a list of messages.
             return StaffRun(**sendable(fields), pending=pending)
 
         def read() -> StaffPage:
@@ -206,17 +201,3 @@ class StoredRuns:
     def _page(self, before: int | None, limit: int, **where: Any) -> tuple[list[tuple[int, RunRecord]], int | None]:
         rows = list(self._rows.page(self.contracts, before, limit + 1, **where).items())
         return rows[:limit], rows[limit - 1][0] if len(rows) > limit else None
-
-
-def _words(input: Any) -> list[str]:
-    """The text of each user's turn in an input, as the store keeps it."""
-    match input:
-        case str(text) | {"role": "user", "content": str(text)}:
-            return [text]
-        case {"role": "user", "parts": parts}:
-            return ["\n".join(part["text"] for part in parts if part["kind"] == "text")]
-        case {"messages": messages}:  # A CodeRequest.
-            return _words(messages)
-        case list():
-            return [text for each in input for text in _words(each)]
-    return []

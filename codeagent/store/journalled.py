@@ -25,7 +25,7 @@ from codeagent.store import rewind
 from codeagent.store.codec import Codec, error_to_json, from_json, to_json
 from codeagent.store.journal import Journal, Recorder, Replayer, in_time
 from codeagent.store.records import Json, RunStatus, StepRecord
-from codeagent.store.runs import Lease, StoredRun
+from codeagent.store.runs import Lease, StoredRun, questions_in
 from codeagent.store.store import Store
 from codeagent.store.tables import REVISION
 
@@ -217,9 +217,11 @@ class JournalledRun(Generic[I, R]):
     def _insert(
         self, input: I, opening: Opening, thread: int | None, source: str | None, kept: list[StepRecord]
     ) -> Lease | None:
-        title = opening.asked[-1].text if opening.asked else str(input)
+        stored = to_json(opening, Opening)
+        if (title := self._agent.own_words(input)) is None:
+            title = (questions_in(stored["asked"] or stored["input"]) or [str(input)])[-1]
         label = {"agent": self._agent.name, "title": title[:LONGEST_TITLE], "forked_from": source}
-        return self._runs.create(self._run_id, self._scope, thread, label, to_json(opening, Opening), kept)
+        return self._runs.create(self._run_id, self._scope, thread, label, stored, kept)
 
     # Taking over a run that exists.
 

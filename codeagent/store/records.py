@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class RunRecord:
-    """`title` is the start of the input. `usage` and `error` are as of the last time the run ended or paused."""
+    """`title` is the start of the last question. `usage` and `error` date from the run's latest end or pause."""
 
     run_id: str
     agent: str

@@ -54,6 +54,10 @@ class StoredRun:
     opening: Json
     lease_until: float | None
 
+    @property
+    def questions(self) -> list[str]:
+        return questions_in(self.opening.get("asked") or self.opening.get("input"))
+
 
 @dataclass(frozen=True, slots=True)
 class Lease:
@@ -245,6 +249,20 @@ class _Renewals:
         with self._lock:
             self._is_running = bool(self._held)
             return list(self._held)
+
+
+def questions_in(stored: Any) -> list[str]:
+    """The text of each user's turn in an input or a list of messages, as the store keeps them."""
+    match stored:
+        case str(text) | {"role": "user", "content": str(text)}:
+            return [text]
+        case {"role": "user", "parts": parts}:
+            return ["\n".join(part["text"] for part in parts if part["kind"] == "text")]
+        case {"messages": messages}:  # A CodeRequest.
+            return questions_in(messages)
+        case list():
+            return [text for each in stored for text in questions_in(each)]
+    return []
 
 
 def _as_holder(connection: sa.Connection, statement: sa.Executable, lease: Lease, **values: Any) -> None:

@@ -2,13 +2,25 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
+from PIL import Image
 
-from codeagent import ChatAgent, ConfigurationError, ErrorCode, Message, ModelError, ParsedAgent
+from codeagent import (
+    ChatAgent,
+    CodeAgent,
+    ConfigurationError,
+    ErrorCode,
+    ImageAndText,
+    Message,
+    ModelError,
+    ParsedAgent,
+    ParsedImageAgent,
+)
 from codeagent.core.errors import StoreError
 from codeagent.core.history import Turn, estimate_tokens
 from codeagent.store import Store, pause
 from codeagent.testing import ScriptedModel, calls
 from codeagent.tools import tool
+from tests.support.code import writes
 
 
 def texts(messages):
@@ -178,3 +190,20 @@ def test_threads_and_replays_need_a_store():
         agent.run("Hi", thread="t")
     with pytest.raises(ConfigurationError, match="needs a store"):
         agent.replay("r")
+
+
+@pytest.mark.parametrize(
+    ("agent", "input"),
+    [
+        (ChatAgent(ScriptedModel(echo)), "Why?"),
+        (ChatAgent(ScriptedModel(echo)), Message.user("Why?")),
+        (ChatAgent(ScriptedModel(echo)), ["Hello.", Message.assistant("Hi."), Message.user("Why?")]),
+        (ChatAgent(ScriptedModel(echo)), [{"role": "user", "content": "Why?"}, Message.assistant("Because")]),
+        (ChatAgent(ScriptedModel(echo)), ({"role": "user", "content": "Why?"},)),
+        (CodeAgent(writes("1"), auto_evaluate=False, code_prefix="key = 1"), ("Hello.", "Why?")),
+        (ParsedImageAgent(int, ScriptedModel(["1"])), ImageAndText("Why?", Image.new("RGB", (400, 6000)))),
+    ],
+)
+def test_a_runs_title_is_its_last_question(agent, input):
+    store = Store(":memory:")
+    assert store.run(agent.replace(store=store).run(input).run_id).title == "Why?"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +73,11 @@ class ImageInputAgent(BaseAgent[ImageInput, R]):
         limits, examples = strictest_limits(run.models.values()), self.example_messages()
         images = encode_images(images_in(input), limits, beside=examples, whole=self.edits_images)
         return [_turn(input, iter(images))]
+
+    def own_words(self, input: ImageInput) -> str | None:
+        with suppress(InputError):  # A subclass may take other inputs.
+            return "\n".join(item.text for item in _items(input) if item.text)
+        return None
 
     def input_from(self, messages: list[Message]) -> list[ImageAndText]:
         """A store keeps the images only as they were sent."""
