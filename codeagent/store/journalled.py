@@ -27,12 +27,12 @@ from codeagent.store.journal import Journal, Recorder, Replayer, in_time
 from codeagent.store.records import Json, RunStatus, StepRecord
 from codeagent.store.runs import Lease, StoredRun, questions_in
 from codeagent.store.store import Store
-from codeagent.store.tables import REVISION
 
 I = TypeVar("I")  # noqa: E741
 I_contra = TypeVar("I_contra", contravariant=True)
 R = TypeVar("R")
 
+JOURNAL_FORMAT = 3  # Raised when a flow's steps change. A run keeps the steps of the format that it began under.
 LONGEST_TITLE = 200
 POLLS_PER_LEASE = 40
 
@@ -195,7 +195,7 @@ class JournalledRun(Generic[I, R]):
             messages=messages,
             symbols=self._data_fingerprint(),
             context=None if context is None else type(context).__name__,
-            format=int(REVISION),
+            format=JOURNAL_FORMAT,
         )
         if self._thread_name is None:
             return self._insert(input, opening, None, None, []), opening, None
@@ -268,7 +268,7 @@ class JournalledRun(Generic[I, R]):
         self._run.log.is_replayed = True
         steps = yield from in_time(self._run, self._runs.steps, stored.key)
         opening, prompt = from_json(stored.opening, Opening), self._agent.prompt.strip() if strict else None
-        journal = Replayer(stored.record, steps, self._codec, prompt, is_latest=opening.format == int(REVISION))
+        journal = Replayer(stored.record, steps, self._codec, prompt, is_latest=opening.format == JOURNAL_FORMAT)
         run = yield from self._journalled(journal, opening, stored.thread, steps)
         return (yield from self._through(journal, input, opening, run))
 
