@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from codeagent.agents.code.host_calls import CallServer, NewCalls, RanDifferently
@@ -24,7 +26,7 @@ from codeagent.core.effects import (
 )
 from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxLost
 from codeagent.core.events import CodeEnded, CodeStarted
-from codeagent.core.execution import Artifact, Execution, ExecutionError, SandboxSource
+from codeagent.core.execution import Artifact, Execution, ExecutionError, SandboxSource, Suspicion
 from codeagent.core.run import Run
 from codeagent.core.text import clip
 from codeagent.sandbox.symbols import host_functions
@@ -53,6 +55,8 @@ class Cell:
     has_preview: bool = False
     fingerprint: dict[str, str] | None = None
     is_checkpointed: bool = False
+    checks: bool = False
+    suspicions: tuple[Suspicion, ...] = ()
 
 
 @dataclass(slots=True)
@@ -102,6 +106,7 @@ class Workspace:
         self.cells: list[Cell] = []
         self.numbers = ShownNumbers()
         self.lost_code = ""  # Of earlier tasks, the latest first.
+        self.judged: dict[Hashable, Any] = {}  # What a row model has said, so that it is asked each thing once.
         self._may_be_resumed = journal_format is not None
         # A journal of format 1 has no snapshots and its reruns were not verified. Its steps must come out the same.
         self._follows_format_1 = journal_format == 1
@@ -111,6 +116,7 @@ class Workspace:
         self._live: str | None = None
         self._is_current = False  # Whether the live sandbox holds exactly what the cells made.
         self._snapshots: dict[int, str] = {}  # By the number of cells that each holds.
+        self._borrowed: frozenset[str] = frozenset()  # The snapshots that a branch shares, and must not close.
         self._marks: list[Mark] = []
         self._to_close: list[str] = []
         self._settled = 0
@@ -131,10 +137,10 @@ class Workspace:
         return self.cells[self._settled :]
 
     def try_code(
-        self, run: Run, code: str, *, preview: bool = False, variable: str | None = "result"
+        self, run: Run, code: str, *, preview: bool = False, variable: str | None = "result", checks: bool = False
     ) -> Flow[Execution]:
         self._discarded, self._trial = self.discarded_calls, None
-        cell = Cell(code, self.names | language_of(run).names_defined(code), has_preview=preview)
+        cell = Cell(code, self.names | language_of(run).names_defined(code), has_preview=preview, checks=checks)
         trial = _Trial(cell, NewCalls(Ledger(self._discarded, run.tools, lenient=self._follows_format_1), cell.calls))
 
         has_started = False
@@ -146,7 +152,7 @@ class Workspace:
                     yield Emit(CodeStarted(code))
                 self._is_current = False
                 # The cell has calls already if its sandbox was lost halfway, as in a pause for approval.
-                start = RunCode(code, variable, preview, sandbox=sandbox)
+                start = RunCode(code, variable, preview, checks=checks, sandbox=sandbox)
                 execution = yield from CallServer(
                     run, start, Recording(cell.calls), self._failed_iterators, trial.calls
                 ).execute()
@@ -160,7 +166,7 @@ class Workspace:
             break
         if has_started:
             yield Emit(CodeEnded(execution))
-        cell.stdout, cell.artifacts = execution.stdout, execution.artifacts
+        cell.stdout, cell.artifacts, cell.suspicions = execution.stdout, execution.artifacts, execution.suspicions
         cell.output_hash = _output_hash(cell, execution)
         return execution
 
@@ -181,12 +187,44 @@ class Workspace:
                 self._drop_snapshots(lambda count: Mark(count) not in self._marks)
                 self._snapshots[len(self.cells)] = snapshot
             if self._may_be_resumed or not snapshot:
-                self._is_current = False  # Until it is done, since cancelling the run now would close the sandbox.
-                cell.fingerprint = yield from FingerprintSandbox(self._live)
-                self._is_current = True
+                yield from self._note_variables(self._live)
             cell.is_checkpointed = True
         except SandboxLost:
             self._note_loss()
+
+    def verify(self, run: Run) -> Flow[str]:
+        """Make sure that the cells still give their variables, and note those for another process. Gives any loss."""
+        try:
+            sandbox = yield from self._ready(run)
+            if self.cells and self.cells[-1].fingerprint is None:
+                yield from self._note_variables(sandbox)
+        except SandboxLost:
+            self._note_loss()
+            return (yield from self.verify(run))
+        except _CellsLost as loss:
+            return str(loss)
+        return ""
+
+    def branch(self) -> Workspace:
+        """An independent workspace that starts from this one's snapshot. `merge` takes it back."""
+        branch = copy.copy(self)
+        branch.cells, branch.numbers = list(map(replace, self.cells)), copy.deepcopy(self.numbers)
+        branch.judged, branch._failed_iterators = dict(self.judged), set(self._failed_iterators)
+        branch._snapshots, branch._borrowed = dict(self._snapshots), frozenset(self._snapshots.values())
+        branch._discarded, branch._trial, branch._live, branch._is_current = self.discarded_calls, None, None, False
+        branch._marks, branch._to_close = [], []
+        return branch
+
+    def merge(self, branches: Sequence[Workspace], chosen: Workspace | None) -> Flow[None]:
+        """Go on as the `chosen` branch, or else as before, and close the sandboxes that only the others hold."""
+        held = {handle for each in (self, *branches) for handle in (*each._sandboxes, *each._to_close)}
+        if chosen:
+            kept = self._snapshots
+            vars(self).update(vars(chosen), _marks=self._marks, _borrowed=self._borrowed)
+            self._snapshots = {count: kept[count] for count in kept if count <= len(self.cells)} | self._snapshots
+        self._to_close = []
+        for handle in held - self._sandboxes:
+            yield CloseSandbox(handle)
 
     def mark(self) -> Mark:
         """The snapshot of this state is kept until the task ends."""
@@ -218,6 +256,15 @@ class Workspace:
         latest = max(self._snapshots, default=0)
         self._drop_snapshots(lambda count: count < latest)
         self._discarded, self._marks, self._settled = [], [], len(self.cells)
+
+    @property
+    def _sandboxes(self) -> set[str]:
+        return {*self._snapshots.values(), *filter(None, [self._live])}
+
+    def _note_variables(self, sandbox: str) -> Flow[None]:
+        self._is_current = False  # Until it is done, since cancelling the run now would close the sandbox.
+        self.cells[-1].fingerprint = yield from FingerprintSandbox(sandbox)
+        self._is_current = True
 
     def _ready(self, run: Run) -> Flow[str]:
         """A sandbox that holds what the cells made, and that can be given up."""
@@ -258,7 +305,7 @@ class Workspace:
         self._is_current = True
 
     def _rerun(self, run: Run, cell: Cell, sandbox: str) -> Flow[None]:
-        start = RunCode(cell.code, preview=True, quiet=True, sandbox=sandbox)
+        start = RunCode(cell.code, preview=True, quiet=True, checks=cell.checks, sandbox=sandbox)
         recording = Recording(cell.calls, lenient=self._follows_format_1)
         execution = yield from CallServer(run, start, recording, self._failed_iterators).execute()
         if execution.error:
@@ -279,7 +326,8 @@ class Workspace:
         self._is_current = self._follows_format_1 = False
 
     def _drop_snapshots(self, is_unwanted: Callable[[int], bool]) -> None:
-        self._to_close += [self._snapshots.pop(count) for count in list(self._snapshots) if is_unwanted(count)]
+        dropped = [self._snapshots.pop(count) for count in list(self._snapshots) if is_unwanted(count)]
+        self._to_close += [handle for handle in dropped if handle not in self._borrowed]
 
 
 def _state_lost(message: str) -> Execution:
@@ -288,4 +336,5 @@ def _state_lost(message: str) -> Execution:
 
 def _output_hash(cell: Cell, execution: Execution) -> int:
     """Memory addresses are left out, since they differ between runs of the same code."""
-    return hash(_ADDRESS.sub("", execution.stdout + (execution.preview if cell.has_preview else "")))
+    text = _ADDRESS.sub("", execution.stdout + (execution.preview if cell.has_preview else ""))
+    return zlib.crc32(text.encode(errors="replace"))
