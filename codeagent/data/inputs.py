@@ -21,8 +21,6 @@ from codeagent.data.options import FORMATS, ReadOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from codeagent.data.large import LargeFile
-
 Given: TypeAlias = str | Path
 
 STDIN = "-"
@@ -108,7 +106,6 @@ class _Found:
     origin: Origin
     value: Any
     notes: list[str]
-    large: LargeFile | None = None
 
 
 def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
@@ -134,7 +131,7 @@ def load_inputs(sources: Iterable[str | Path], options: ReadOptions | None = Non
     files = _files(sources, inputs.notes)
     beside = dict.fromkeys(Path(file).expanduser().resolve().with_name(DEFINITIONS) for file in files if file != STDIN)
     inputs.definitions = "\n\n".join(path.read_text("utf-8-sig").strip() for path in beside if path.is_file())
-    found = [each for file in files for each in _load(file, options or ReadOptions(), as_path=None)]
+    found = [each for file in files for each in _load(file, options or ReadOptions())]
     for each in found:
         _add(inputs, _name(each.origin, [other.origin for other in found], inputs), each)
     return inputs
@@ -152,7 +149,7 @@ def reload_inputs(
         chosen = ReadOptions(**origin.options.to_dict() | (options.to_dict() if options else {}))
         if not alone:
             chosen = replace(chosen, sheet=origin.options.sheet)
-        found, *others = _load(files[origin.file], chosen, as_path=origin.as_path, piped=piped, any_lone_sheet=alone)
+        found, *others = _load(files[origin.file], chosen, piped=piped, any_lone_sheet=alone)
         if others or (not alone and found.origin.options.sheet is None):
             raise InputError(f"{files[origin.file]} does not hold the same tables as {origin.file} did.")
         _add(inputs, name, found, was_path=origin.as_path)
@@ -202,24 +199,15 @@ def _load(
     file: str,
     options: ReadOptions,
     *,
-    as_path: bool | None,
     piped: Path | bytes | None = None,
     any_lone_sheet: bool = False,
 ) -> Iterator[_Found]:
-    """`as_path=None` lets the file's size decide."""
     with needs_extra("data", "Reading a table"):
-        from codeagent.data.formats import errors_prefixed, format_of, read_tables
-        from codeagent.data.large import plan_reading
+        from codeagent.data.formats import errors_prefixed, read_tables
 
         place = "standard input" if file == STDIN else file
         with errors_prefixed(place):
             source = piped if piped and file == STDIN else _as_source(file)
-            limit = -1 if as_path else LARGE_FILE_BYTES
-            if isinstance(source, Path) and as_path is not False and (large := plan_reading(source, options, limit)):
-                yield _Found(Origin(file, large.options, as_path=True), source.resolve(), [], large)
-                return
-            if as_path and format_of(source) == "sqlite":
-                raise InputError("It must be a file with no pending log, like the large database that it replaces.")
             left_out: list[str] = []
             for table in read_tables(source, options, left_out, any_lone_sheet=any_lone_sheet):
                 sheet = f" ({table.options.sheet})" if table.options.sheet else ""
@@ -261,19 +249,19 @@ def _free_name(label: str, inputs: Inputs) -> str:
 def _add(inputs: Inputs, name: str, found: _Found, *, was_path: bool = False) -> None:
     inputs.symbols[name], inputs.origins[name] = found.value, found.origin
     inputs.notes += [note for note in found.notes if note not in inputs.notes]
-    frames: dict[str | None, Any] = found.large.samples if found.large else {None: found.value}
+    frames: dict[str | None, Any] = {None: found.value}
     inputs.columns[name] = {
         f"{table}.{column}" if table else str(column): str(kind)
         for table, frame in frames.items()
         for column, kind in frame.dtypes.items()
     }
-    if found.large or was_path:
+    if was_path:
         # If pandas would misread the file that replaces a large one, the symbol holds the table instead of a path.
-        inputs.read_code[name] = found.large.code(name) if found.large else name
+        inputs.read_code[name] = name
         lone_name = "df" if None in frames else "database"
         inputs.read_as[name] = lone_name if name == "data_path" else _free_name(name.removesuffix("_path"), inputs)
         inputs.descriptions[name] = _description(inputs.read_as[name], frames)
-    inputs.bytes_in_memory += found.large.bytes_in_memory if found.large else int(found.value.memory_usage().sum())
+    inputs.bytes_in_memory += int(found.value.memory_usage().sum())
 
 
 def _description(name: str, frames: dict[str | None, pd.DataFrame]) -> str:
