@@ -33,6 +33,7 @@ from codeagent.core.events import TextDelta
 from codeagent.core.execution import CallOutcome
 from codeagent.core.history import MOST_EFFECTS_LISTED
 from codeagent.core.model import Reply
+from codeagent.core.records import field_values, is_record
 from codeagent.core.run import Perform, Run, Step
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
@@ -41,6 +42,7 @@ from codeagent.store.codec import Codec, error_from_json, error_to_json, from_js
 from codeagent.store.records import Json, RunRecord, StepRecord
 from codeagent.store.runs import Lease, Runs
 from codeagent.tools.calls import REPEAT
+from codeagent.typed.equality import same_value
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -124,13 +126,12 @@ class Journal(ABC):
     def is_caught_up(self) -> bool:
         return not self._records.still_due()
 
-    def was_denied(self, request: AskApproval) -> bool:
-        """Whether a denial of this call is still to be visited. The tool may have gained or lost parameters."""
+    def was_denied(self, request: AskApproval, args: Sequence[Any] = (), kwargs: Json | None = None) -> bool:
+        """Whether a denial of this call is still to be visited. `args` and `kwargs` are as its caller wrote them."""
         now = self.codec.effect(request)["arguments"]
-        return any(
-            all(self.codec.same(value, now.get(name, value)) for name, value in each.effect["arguments"].items())
-            for each in self._denials(request.tool)
-        )
+        written = request.arguments if kwargs is None else dict(zip(now, args, strict=False)) | kwargs
+        denied = (each.effect["arguments"] for each in self._denials(request.tool))
+        return any(self._agree(then, now, written) for then in denied)
 
     def check(self) -> None:
         """Once the journal has failed, nothing more may happen, even if a flow catches the error."""
@@ -154,6 +155,17 @@ class Journal(ABC):
     def _denials(self, tool: str | None) -> list[StepRecord]:
         approvals = self._records.unvisited("AskApproval")
         return [each for each in approvals if each.outcome == {"result": False} and each.effect["tool"] == tool]
+
+    def _agree(self, then: Any, now: Any, written: Any) -> bool:
+        """Compare validated arguments only where the caller wrote them, since a deploy may change any default."""
+        parts = self.codec.unpack(then), self.codec.unpack(now), written
+        then, now, written = (field_values(each) if is_record(each) else each for each in parts)
+        if isinstance(then, dict) and isinstance(now, dict) and isinstance(written, dict):
+            shared = then.keys() & now.keys() & written.keys()
+            return all(self._agree(then[key], now[key], written[key]) for key in shared)
+        if isinstance(then, list | tuple) and isinstance(now, list | tuple) and isinstance(written, list | tuple):
+            return len(then) == len(now) and all(map(self._agree, then, now, written))
+        return same_value(then, now) or same_value(then, written)
 
     def _is_bygone(self, call: StepRecord) -> bool:
         """Whether the model has replied since it asked for this call, which was a repeat or was refused."""
