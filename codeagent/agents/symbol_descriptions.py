@@ -6,27 +6,27 @@ import dataclasses
 import inspect
 import re
 import sys
-from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
+from codeagent.agents.tables.cells import type_name
+from codeagent.agents.tables.columns import Column
+from codeagent.agents.tables.keys import likely_keys
+from codeagent.agents.tables.profile import TableProfile, index_note, is_frame
 from codeagent.core.hidden import SafeRepr, hidden_fields, visible_types
-from codeagent.core.jsonable import has_labels, library_of
-from codeagent.core.polars_tables import is_polars_table
+from codeagent.core.jsonable import library_of
 from codeagent.core.records import field_types, field_values, is_record, required_fields
 from codeagent.core.text import clip
 from codeagent.sandbox.symbols import host_functions, method_owners, symbol_kind
 from codeagent.tools import Tool
 
-MOST_CATEGORIES = 8
-MOST_CHARACTERS_OF_DETAIL = 3000
+ROOM_OF_A_TABLE = 4500
 MOST_CHARACTERS_OF_NAMES = 1500
 MOST_CHARACTERS_OF_DOCSTRING = 600
 MOST_MEMBERS = 30
-SAMPLE_ROWS = 1000
 
 _TABLE_LIBRARIES = ("pandas", "polars")
 _PLAIN = (bool, int, float, NoneType)
@@ -47,6 +47,40 @@ def describe_symbol(name: str, value: Any, *, private: bool) -> str:
         case "path":
             return f"{name}: {_path(value, private)}"
     return f"{name}: {_data(value, private)}"
+
+
+def describe_symbols(
+    symbols: Mapping[str, Any], *, private: bool, room: int | None, kept: Mapping[str, TableProfile]
+) -> dict[str, str]:
+    """Tables share what the other symbols leave of the room. Each gets its size and a few names, whatever is left."""
+    texts = {name: describe_symbol(name, each, private=private) for name, each in symbols.items() if not is_frame(each)}
+    profiles = {
+        name: kept[name] if name in kept and kept[name].table is each else TableProfile(each)
+        for name, each in symbols.items()
+        if name not in texts
+    }
+    if room is None:
+        room = ROOM_OF_A_TABLE * min(len(profiles), 4)
+    else:
+        room -= sum(len(text) + 1 for text in texts.values())
+    room -= sum(len(f"{name}: \n") for name in profiles)
+    needs = {name: len(profile.outline(private=private)) for name, profile in profiles.items()}
+    keys = dict.fromkeys(profiles, "")
+    room_for_keys = 0 if private else (room - sum(needs.values())) // 2
+    for name, line in likely_keys(profiles) if room_for_keys > 0 else ():
+        if (room_for_keys := room_for_keys - len(line) - 1) < 0:
+            break
+        keys[name] += f"\n{line}"
+        room -= len(line) + 1
+    # Narrow tables come first, and leave what they do not use to the others.
+    for name in sorted(profiles, key=needs.__getitem__):
+        in_proportion = room * needs[name] // sum(needs.values())
+        share = max(in_proportion, min(needs[name], room // len(needs)))
+        text = profiles[name].describe(private=private, room=share)
+        texts[name] = f"{name}: {text}{keys[name]}"
+        room -= len(text)
+        del needs[name]
+    return texts
 
 
 def row_counts(value: Any, depth: int = 3) -> list[int]:
@@ -132,10 +166,12 @@ def _path(path: Path, private: bool) -> str:
 
 def _data(value: Any, private: bool, depth: int = 2) -> str:
     kind = type(value).__name__
-    if library_of(value) in _TABLE_LIBRARIES and kind == "DataFrame":
-        return _frame(value, private)
+    if is_frame(value):
+        return TableProfile(value).describe(private=private, room=ROOM_OF_A_TABLE)
     if library_of(value) in _TABLE_LIBRARIES and kind == "Series":
-        return f"{library_of(value)} Series{_size(value, 'values', private)}{_index(value)}, {_column(value, private)}"
+        head = f"{library_of(value)} Series{_size(value, 'values', private)}{index_note(value)}"
+        facts = "" if private else Column(value.name, value).wordings[-1]
+        return ", ".join(filter(None, [head, type_name(value.dtype), facts]))
     if library_of(value) == "numpy" and value.ndim:
         return f"numpy array of {clip(str(value.dtype), MOST_CHARACTERS_OF_NAMES)}" + (
             "" if private else f", shape {value.shape}"
@@ -165,73 +201,3 @@ def _container(value: Any, private: bool, depth: int) -> str:
 
 def _size(value: Any, noun: str, private: bool) -> str:
     return "" if private else f" of {len(value)} {noun}"
-
-
-def _index(table: Any) -> str:
-    if is_polars_table(table) or not has_labels(table):
-        return ""
-    names = ", ".join(repr(name) for name in table.index.names if name is not None)
-    return f", indexed by {names or 'labels'} ({table.index.dtype})"
-
-
-def _frame(frame: Any, private: bool) -> str:
-    lines = [f"{library_of(frame)} DataFrame{_size(frame, 'rows', private)}{_index(frame)}, with columns"]
-    room = MOST_CHARACTERS_OF_DETAIL
-    for name, column in zip(frame.columns, frame, strict=True) if is_polars_table(frame) else frame.items():
-        lines.append(f"  {clip(repr(name), 200)}: {_column(column, private)}")
-        if (room := room - len(lines[-1])) < 0:
-            break
-    detailed = len(lines) - 1
-    if rest := list(frame.columns[detailed:]):
-        types = Counter(map(_dtype, list(frame.dtypes)[detailed:])).most_common(5)
-        counts = ", ".join(f"{count} {name}" for name, count in types)
-        lines.append(f"  and {len(rest)} more ({counts}): {clip(repr(rest), MOST_CHARACTERS_OF_NAMES)}")
-    return "\n".join(lines)
-
-
-def _dtype(dtype: Any) -> str:
-    if library_of(dtype) == "polars":  # The full name of an Enum lists its values, which may be private.
-        return clip(re.sub(r"Enum\(categories=.*", "Enum", str(dtype), flags=re.DOTALL), 60)
-    return {"int64": "int", "float64": "float"}.get(str(dtype), clip(str(dtype), 60))
-
-
-def _column(column: Any, private: bool) -> str:
-    if is_polars_table(column):
-        return _polars_column(column, private)
-    text = _dtype(column.dtype)
-    if private or column.empty:
-        return text
-    if categories := _few_values(column):
-        text += f", one of {', '.join(map(_short.repr, categories))}"
-    elif column.dtype.kind == "O" and (sample := column.iloc[:SAMPLE_ROWS].dropna().tolist()):
-        text += f", such as {_short.repr(sample[0])}"
-    return f"{text}, some missing" if column.hasnans else text
-
-
-def _polars_column(column: Any, private: bool) -> str:
-    text = _dtype(column.dtype)
-    if private or column.is_empty():
-        return text
-    is_text = column.dtype.base_type().__name__ in ("String", "Categorical", "Enum")
-    sample = column.head(SAMPLE_ROWS).drop_nulls()
-    few = (part.n_unique() - part.has_nulls() <= MOST_CATEGORIES for part in (sample, column))
-    if len(sample) and (is_text or column.dtype.is_integer()) and all(few):
-        text += f", one of {', '.join(map(_short.repr, sorted(column.drop_nulls().unique().to_list())))}"
-    elif len(sample) and (is_text or column.dtype.is_nested()):
-        text += f", such as {_short.repr(sample.head(1).to_list()[0])}"
-    return f"{text}, some missing" if column.has_nulls() else text
-
-
-def _few_values(column: Any) -> list[Any]:
-    if column.dtype.kind not in "Oiu":
-        return []
-    try:
-        for part in (column.iloc[:SAMPLE_ROWS], column):  # The sample rules most columns out cheaply.
-            values = part.dropna().unique()
-            if len(values) > MOST_CATEGORIES:
-                return []
-    except TypeError:  # Cells that are lists or dicts.
-        return []
-    return sorted(
-        values.tolist(), key=lambda value: (type(value).__name__, value if isinstance(value, int) else str(value))
-    )

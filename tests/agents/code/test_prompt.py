@@ -22,7 +22,7 @@ def test_a_table_is_described_by_size_columns_types_and_categories():
     assert "20 rows" in text
     assert "'kind': str, one of 'a', 'b'" in text
     assert "'id': str, such as 'n0'" in text
-    assert "'size': float, some missing" in text
+    assert "'size': float, always 0.5; 10 missing" in text
 
 
 def test_a_rare_category_is_not_hidden_by_the_sample():
@@ -33,7 +33,7 @@ def test_the_prompt_is_bounded_whatever_the_symbols():
     wide = pd.DataFrame(np.zeros((3, 2000)), columns=[f"sensor_{n}" for n in range(2000)])
     text = prompt(df=wide, text="x" * 10**6, rows=[{"a": "x" * 999}] * 10**4, odd=pd.DataFrame({0: [[1], {}]}))
     assert len(text) < 7000
-    assert re.search(r"and 18\d\d more \(18\d\d float\)", text)
+    assert re.search(r"and (1\d\d\d) more \(\1 float\)", text)
     assert "sensor_1999" in text
 
 

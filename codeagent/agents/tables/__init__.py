@@ -1,0 +1,1 @@
+"""Tables in words for a model: what each column holds, and how the tables join."""
