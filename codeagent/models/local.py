@@ -27,6 +27,7 @@ from codeagent.models.local_replies import CALL_START, LocalDecoder
 from codeagent.models.receiver import ReportedFailure
 
 DEFAULT_MAX_TOKENS = 1024
+DEFAULT_MAX_TOKENS_WITH_THINKING = 8192
 _DOWNLOADED_FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.jinja", "*.safetensors"],
     "ignore_patterns": ["*/*"],
@@ -82,8 +83,14 @@ class LocalModel(ThreadedModel):
             raise self._failure(str(error), engine) from None
 
     @property
+    def _effort(self) -> str:
+        """The engine's own default is to think, which takes minutes on a CPU."""
+        return self.settings.reasoning_effort or "none"
+
+    @property
     def _max_tokens(self) -> int:
-        return self.settings.max_tokens or DEFAULT_MAX_TOKENS
+        default = DEFAULT_MAX_TOKENS if self._effort == "none" else DEFAULT_MAX_TOKENS_WITH_THINKING
+        return self.settings.max_tokens or default
 
     def _engine_request(self, engine: _Engine, request: ModelRequest) -> Any:
         import mistralrs
@@ -102,7 +109,7 @@ class LocalModel(ThreadedModel):
             temperature=settings.temperature_for(request) or 0.0,  # Small models ramble at the default of 1.0.
             top_p=settings.top_p,
             stop_seqs=[*(settings.stop or ()), *next_turn],
-            reasoning_effort=settings.reasoning_effort,
+            reasoning_effort=self._effort,
             grammar=schema and json.dumps(schema),
             grammar_type=schema and "json_schema",
             tool_schemas=[json.dumps(function_tool(tool)) for tool in request.tools],

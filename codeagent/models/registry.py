@@ -15,7 +15,7 @@ from codeagent.core.usage import Usage
 from codeagent.models.base import ProviderModel
 from codeagent.models.providers import PROVIDERS, Provider, Settings
 
-DEFAULT_LOCAL_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
+DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM3-3B"
 
 _POLICY_OPTIONS = [option.name for option in fields(CallPolicy)]
 _SETTINGS_OPTIONS = [option.name for option in fields(Settings)]

@@ -113,7 +113,9 @@ def tagging_folder(tmp_path_factory):
     tokenizer["model"]["merges"] = [[a, b] for a, b in pairs if all(each in vocabulary for each in (a, b, a + b))]
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     tagged = TOOL_TEMPLATE.replace('{"name"', '<tool_call>{"name"').replace('"}}<', '"}}</tool_call>\nOne moment.<')
-    template = "{# <think></think> #}" + tagged.replace("messages[1]", "messages[-1]")
+    mode = """{% if messages[0].content == "Mode?" %}
+    {{ raise_exception("the mode is " ~ ("thinking" if enable_thinking else "silent")) }}{% endif %}"""
+    template = "{# <think></think> #}" + mode + tagged.replace("messages[1]", "messages[-1]")
     (folder / "chat_template.jinja").write_text(template)
     return folder
 
@@ -127,6 +129,13 @@ def test_a_line_break_after_a_call_does_not_force_another(tagging_folder):
     result = Message("tool", (ToolResult(call.id, call.name, "Sunny"),))
     with pytest.raises(ModelError, match=r"<tool_response>\sSunny\s</tool_response>"):
         complete(model, replace(request, messages=(*request.messages, reply.message, result)))
+
+
+@pytest.mark.parametrize(("effort", "mode"), [(None, "silent"), ("none", "silent"), ("low", "thinking")])
+def test_it_thinks_only_when_asked(tagging_folder, effort, mode):
+    model = get_model(f"local:{tagging_folder}", reasoning_effort=effort)
+    with pytest.raises(ModelError, match=f"the mode is {mode}"):
+        complete(model, ModelRequest((Message.user("Mode?"),)))
 
 
 def test_a_folder_with_half_a_model_is_refused(tmp_path):
