@@ -93,7 +93,7 @@ def test_a_large_file_is_loaded_as_the_description_says(tmp_path):
     async def session():
         async with connected(sales) as (client, run):
             [tool] = (await client.list_tools()).tools
-            assert "`df` is already loaded" in tool.description and "data_path" not in tool.description
+            assert "df: pandas DataFrame" in tool.description and "data_path" not in tool.description
             assert texts(await run("int(df.total.sum())")) == ["510000"]
 
     asyncio.run(session())
