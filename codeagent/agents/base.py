@@ -139,6 +139,10 @@ class BaseAgent(ABC, Generic[I, R]):
         """The system prompt."""
         return self.prompt
 
+    def instructions_for(self, input: I, run: Run) -> str:
+        """The system prompt, where it depends on the input."""
+        return self.instructions(run)
+
     def example_messages(self) -> Sequence[Message]:
         """Messages that come between the system prompt and the history."""
         return ()
@@ -428,7 +432,7 @@ class BaseAgent(ABC, Generic[I, R]):
             run = self.complete_run(loaded)
             if messages is not None:
                 return run, to_messages(messages)
-            system = [Message.system(text)] if (text := self.instructions(run)) else []
+            system = [Message.system(text)] if (text := self.instructions_for(input, run)) else []
             earlier = [*system, *self.example_messages(), *run.history.messages]
             return run, [*earlier, *(asked or self.input_messages(input, run))]
 

@@ -90,6 +90,14 @@ class Summarised(Event):
 
 
 @dataclass(slots=True)
+class Progress(Event):
+    """So many of a column's values have been judged."""
+
+    done: int
+    total: int
+
+
+@dataclass(slots=True)
 class Finished(Event, Generic[R]):
     """The last event of every run."""
 

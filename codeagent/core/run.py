@@ -114,6 +114,10 @@ class Session:
     was_denied: Callable[[AskApproval], bool] | None = None
     side_effects: list[ToolUse] = field(default_factory=list)
 
+    def began_before(self, format: int) -> bool:
+        """Whether the run was stored under an earlier format, whose steps it must keep."""
+        return self.journal_format is not None and self.journal_format < format
+
     def effects(self) -> tuple[SideEffect, ...]:
         made = (use for use in self.side_effects if use.outcome is None or use.outcome.may_have_taken_effect)
         return tuple(

@@ -19,7 +19,7 @@ from pydantic_core import to_json
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.options import RunOptions
 from codeagent.core.background import in_thread
-from codeagent.core.errors import AgentError, ConfigurationError, NoAnswer, RunPaused, StoreError
+from codeagent.core.errors import AgentError, ConfigurationError, NeedsClarification, NoAnswer, RunPaused, StoreError
 from codeagent.core.errors import ErrorCode as Code
 from codeagent.core.events import Event, Finished
 from codeagent.core.response import Response
@@ -48,6 +48,8 @@ _MODEL_FAULT = 502, "The model could not be used. The server's log has the cause
 _STATUS_AND_MESSAGE = {
     Code.INVALID_INPUT: (422, "The agent cannot use this input. An image must be a whole file of a common format."),
     Code.NO_ANSWER: (422, "The input does not hold the answer."),
+    Code.NEEDS_CLARIFICATION: (422, "The model needs to know more."),
+    Code.SWARM_CONSENSUS_FAILED: (502, "The model's attempts disagreed, so there is no answer."),
     Code.VALIDATION_ERROR: (502, "The model gave no valid answer."),
     Code.LLM_AUTHENTICATION_FAILED: _MODEL_FAULT,
     Code.LLM_BILLING: _MODEL_FAULT,
@@ -120,6 +122,8 @@ def failure_of(error: Exception, run_id: str | None = None) -> Failure:
         log.error("Run %s failed.", run_id, exc_info=error)
         return Failure(_SERVER_FAULT[0], Code.UNEXPECTED_ERROR, _SERVER_FAULT[1], run_id=run_id)
     log.warning("Run %s failed with %s: %s", run_id, error.code, printable(error.message))
+    if isinstance(error, NeedsClarification):  # The question is for the client to answer.
+        return Failure(422, error.code, clip(error.question, 2000), run_id=run_id)
     return failure_by_code(error.code, run_id, retry_after=error.retry_after)
 
 
