@@ -1,0 +1,103 @@
+"""The one ranked search: BM25 over English stems, for choosing among many tools, tables, files or memories."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+
+# BM25's usual constants: how soon the repeats of a word stop counting, and how much a text's length counts.
+_K1, _B = 1.2, 0.75
+
+_STOP_WORD_LIST = """
+    a about am an and any are as at be because been being but by can could d did do does doing for from had has have
+    having he her hers him his how i if in into is it its ll m me my of on or our ours re s she should so some such t
+    than that the their theirs them then there these they this those to too ve very was we were what when where which
+    while who whom whose why will with would you your yours
+"""
+_STOP_WORDS = frozenset(_STOP_WORD_LIST.split())
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese put no spaces between words.
+_MARKS = "\u0900-\u0963\u0966-\u0dff"  # To `re`, the vowel signs of Indian scripts are not letters.
+_WORD = re.compile(rf"[{_UNSPACED}]+|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+# Where the parts of a name meet: order|Items, HTTP|Server (but not ID|s), sales|2024.
+_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)")
+
+
+def terms(text: str) -> list[str]:
+    """The stems by which a text is found. `orderItems` gives those of `order`, `items` and `orderitems`."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+    return [term for word in _WORD.findall(text) for term in _terms_of_word(word)]
+
+
+@lru_cache(maxsize=2**16)
+def _terms_of_word(word: str) -> tuple[str, ...]:
+    from Stemmer import Stemmer
+
+    if _IS_UNSPACED.match(word):
+        return (*word, *(word[at : at + 2] for at in range(len(word) - 1)))
+    parts = dict.fromkeys(part.casefold() for part in (*_JOINT.split(word), word))
+    # Threads cannot share a stemmer, and one without a cache costs little to make.
+    return tuple(Stemmer("english", 0).stemWords([part for part in parts if part not in _STOP_WORDS]))
+
+
+class Index(Generic[Key]):
+    """Texts under keys of the caller's choosing. Threads may search at once, but not while one of them changes it."""
+
+    def __init__(self, texts: Mapping[Key, str] | None = None) -> None:
+        self._counts: dict[str, dict[int, int]] = {}  # For each term, how often each text has it.
+        self._numbers: dict[Key, int] = {}
+        self._entries: dict[int, tuple[Key, tuple[str, ...]]] = {}
+        self._lengths: list[int] = []
+        self._total_length = 0
+        for key, text in (texts or {}).items():
+            self.add(key, text)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def add(self, key: Key, text: str) -> None:
+        """Any text that the key had before is replaced."""
+        self.remove(key)
+        counts = Counter(terms(text))
+        number = self._numbers[key] = len(self._lengths)
+        self._entries[number] = key, tuple(counts)
+        self._lengths.append(counts.total())
+        self._total_length += counts.total()
+        for term, count in counts.items():
+            self._counts.setdefault(term, {})[number] = count
+
+    def remove(self, key: Key) -> None:
+        if (number := self._numbers.pop(key, None)) is not None:
+            self._total_length -= self._lengths[number]
+            for term in self._entries.pop(number)[1]:
+                del self._counts[term][number]
+
+    def search(self, query: str, limit: int | None = 10) -> list[tuple[Key, float]]:
+        """The keys of the texts that share a term with `query`, with their scores: best first, then oldest first."""
+        limit = len(self) if limit is None else limit
+        postings = sorted(filter(None, map(self._counts.get, dict.fromkeys(terms(query)))), key=len)
+        if not postings or limit <= 0:
+            return []
+        weights = [(_K1 + 1) * math.log(1 + (len(self) - len(each) + 0.5) / (len(each) + 0.5)) for each in postings]
+        fixed, per_term, lengths = _K1 * (1 - _B), _K1 * _B * len(self) / self._total_length, self._lengths
+        scores: dict[int, float] = {}
+        for at, (counts, weight) in enumerate(zip(postings, weights, strict=True)):
+            # Rare terms come first. Once the rest cannot lift a new text among the best, they only add to those found.
+            if len(counts) > len(scores) >= limit and heapq.nlargest(limit, scores.values())[-1] > sum(weights[at:]):
+                counts = {number: counts[number] for number in scores if number in counts}
+            for number, count in counts.items():
+                scores[number] = scores.get(number, 0.0) + weight * count / (count + fixed + per_term * lengths[number])
+        least = heapq.nlargest(limit, scores.values())[-1]
+        best = sorted((-score, number) for number, score in scores.items() if score >= least)[:limit]
+        return [(self._entries[number][0], -score) for score, number in best]
