@@ -11,6 +11,7 @@ import pickle
 import sqlite3
 import weakref
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -21,6 +22,10 @@ from codeagent.tools import Tool
 from codeagent.typed import OutputType
 
 FunctionParts = Callable[[FunctionType | MethodType], Any]
+
+served_agent: ContextVar[object] = ContextVar("served_agent", default=None)
+served_path: ContextVar[str] = ContextVar("served_path", default="")  # Where the router of this request is mounted.
+_settings_by_agent: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def fingerprint(
@@ -71,6 +76,21 @@ class _Walker(pickle.Pickler):
 
 def _file_state(path: Path) -> tuple[str, int, int] | None:
     return (path.name, path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+def agent_marks(agent: Any, *, is_served: bool = False) -> dict[str, str]:
+    """What tells an agent that has only its class's name from others of that class. One mark in common is a match.
+
+    The `settings` hold wherever it runs, and the `path` at which it is served holds when a deploy changes those.
+    """
+    if agent.name != type(agent).__name__:
+        return {}
+    if agent not in _settings_by_agent:
+        parts = {name: _or_outline(value, reads_paths=False) for name, value in agent.deciding_settings().items()}
+        _settings_by_agent[agent] = fingerprint([parts, sorted(agent.symbols)]).hex()
+    marks = {"settings": _settings_by_agent[agent]}
+    # A tool of the served agent may run another agent within the same request.
+    return marks | {"path": fingerprint(served_path.get()).hex()} if is_served or agent is served_agent.get() else marks
 
 
 class BatchIds:

@@ -26,6 +26,7 @@ from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
+from codeagent.identity import agent_marks, served_agent
 from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, in_store
 from codeagent.typed.output import OutputType
 from codeagent.typed.python_schema import ModelSchema
@@ -131,7 +132,8 @@ class AgentContract:
             if key is None and not may_be_new:
                 advice = "Leave `thread` out to start one, and send back the name in the reply."
                 raise Failure(404, "THREAD_NOT_FOUND", f"There is no such thread. {advice}")
-            if key is not None and not store.run_rows.page([self.agent.name], None, 1, thread=key):
+            own = {self.agent.name: agent_marks(self.agent, is_served=True)}
+            if key is not None and not store.run_rows.page(own, None, 1, thread=key):
                 for latest in store.runs(scope=scope, thread=name, limit=1):
                     # Agents needed no names when format 1 was written, so its threads are open to any.
                     if store.run_rows.get(latest.run_id, scope).opening.get("format", 1) > 1:
@@ -141,6 +143,7 @@ class AgentContract:
         return await in_store(find)
 
     def call(self, input: Any, scope: str | None, thread: str | None) -> Call:
+        served_agent.set(self.agent)
         return Call(self.agent, input, self._reply_to, self.policy, scope, thread, self.is_heavy)
 
     def _reply_to(self, response: Response[Any], thread: str | None) -> dict[str, Any]:

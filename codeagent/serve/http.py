@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from codeagent.identity import served_path
 from codeagent.serve.contracts import request_schema
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, ErrorBody, Failure, Reply, Unfinished, invalid
 
@@ -36,6 +37,7 @@ class Route(APIRoute):
         handle = super().get_route_handler()
 
         async def handler(request: Request) -> Response:
+            served_path.set(request.scope["path"].removesuffix(self.path_format.format_map(request.path_params)))
             try:
                 return await handle(request)
             except Failure as failure:

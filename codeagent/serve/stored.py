@@ -18,6 +18,7 @@ from codeagent.agents.images.input import ImageInputAgent
 from codeagent.core.errors import ConfigurationError, ErrorCode, InputError
 from codeagent.core.messages import Message
 from codeagent.core.usage import Usage
+from codeagent.identity import agent_marks
 from codeagent.serve.contracts import Contract
 from codeagent.serve.runs import Call, Failure, Pending, Policy, Reply, failure_by_code, in_store, invalid, sendable
 
@@ -64,7 +65,7 @@ class ThreadPage(BaseModel):
 
 
 class StoredRuns:
-    """A store tells agents apart by name. The runs of any other agent are not found. All methods raise `Failure`."""
+    """The runs of any other agent in the store are not found. All methods raise `Failure`."""
 
     def __init__(self, store: Store, contracts: Sequence[Contract], policy: Policy) -> None:
         self.policy = policy
@@ -84,7 +85,7 @@ class StoredRuns:
     async def find(self, run_id: str, scope: str | None) -> StoredRun:
         def get() -> StoredRun:
             with suppress(InputError):  # No run has such a name.
-                if (run := self._rows.find(run_id, scope)) and run.record.agent in self.contracts:
+                if run := self._rows.find(run_id, scope, self._agents()):
                     return run
             raise failure_by_code(ErrorCode.RUN_NOT_FOUND, None)
 
@@ -135,6 +136,9 @@ class StoredRuns:
             return ["\n".join(own_texts(each.parts)) for each in _MESSAGES.validate_python(asked)]
         return [] if asked and type(agent).input_messages is not BaseAgent.input_messages else run.questions
 
+    def _agents(self) -> dict[str, dict[str, str]]:
+        return {name: agent_marks(each.agent, is_served=True) for name, each in self.contracts.items()}
+
     def _call(self, record: RunRecord) -> Call:
         return replace(self.contracts[record.agent].call(None, record.scope, record.thread), run_id=record.run_id)
 
@@ -176,9 +180,8 @@ class StoredRuns:
         def read() -> set[str]:
             asked: set[str] = set()
             for record in self._store.runs(scope=scope, thread=thread, limit=MOST_REPEATED_QUESTIONS):
-                if record.agent not in self.contracts:
-                    break
-                if not (questions := set(self.questions(self._rows.get(record.run_id, scope)))) <= among:
+                run = self._rows.find(record.run_id, scope, self._agents())
+                if run is None or not (questions := set(self.questions(run))) <= among:
                     break
                 asked |= questions
             return asked
@@ -199,5 +202,5 @@ class StoredRuns:
         )
 
     def _page(self, before: int | None, limit: int, **where: Any) -> tuple[list[tuple[int, RunRecord]], int | None]:
-        rows = list(self._rows.page(self.contracts, before, limit + 1, **where).items())
+        rows = list(self._rows.page(self._agents(), before, limit + 1, **where).items())
         return rows[:limit], rows[limit - 1][0] if len(rows) > limit else None

@@ -16,6 +16,7 @@ from starlette.types import Message
 
 from codeagent.core.effects import AskApproval
 from codeagent.core.run import new_id
+from codeagent.identity import served_path
 from codeagent.serve.contracts import AgentContract, ClientMessage, ImageRequest, TextRequest
 from codeagent.serve.events import RunEvents, error_event, json_or_type
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Call, Failure, Slots, invalid
@@ -64,6 +65,7 @@ class WebSocketEndpoint:
         if not is_allowed_origin(socket.headers, self._origins):
             await socket.close(status.WS_1008_POLICY_VIOLATION)
             return
+        served_path.set(socket.scope["path"].removesuffix("/ws"))
         with suppress(*_DISCONNECTED):
             await socket.accept(TOKEN_PROTOCOL if TOKEN_PROTOCOL in socket.scope.get("subprotocols", ()) else None)
             try:

@@ -18,7 +18,7 @@ from codeagent.core.run import Layer, Run
 from codeagent.core.summaries import announce_cuts, condensed
 from codeagent.core.text import clip
 from codeagent.core.usage import NO_USAGE, Usage
-from codeagent.identity import fingerprint
+from codeagent.identity import agent_marks, fingerprint
 from codeagent.sandbox import values
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.store import rewind
@@ -109,9 +109,10 @@ class JournalledRun(Generic[I, R]):
         stored = yield from self._get(self._run_id)
         recorded = from_json(stored.opening, Opening)
         has_other_data = recorded.symbols not in (None, opening.symbols)
-        if recorded != opening or has_other_data or stored.record.thread != self._thread_name:
+        is_own = (stored.record.agent, stored.record.thread) == (self._agent.name, self._thread_name)
+        if recorded != opening or has_other_data or not is_own:
             raise StoreError(
-                f"Run {self._run_id} exists already, with another input, data or thread. Use another run_id.",
+                f"Run {self._run_id} exists already, with another input, data, thread or agent. Use another run_id.",
                 code=ErrorCode.RUN_CONFLICT,
             )
         return (yield from self._go_on(stored, input, {}, ()))
@@ -221,6 +222,7 @@ class JournalledRun(Generic[I, R]):
         if (title := self._agent.own_words(input)) is None:
             title = (questions_in(stored["asked"] or stored["input"]) or [str(input)])[-1]
         label = {"agent": self._agent.name, "title": title[:LONGEST_TITLE], "forked_from": source}
+        label |= agent_marks(self._agent)
         return self._runs.create(self._run_id, self._scope, thread, label, stored, kept)
 
     # Taking over a run that exists.

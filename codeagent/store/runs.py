@@ -6,7 +6,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,6 +21,8 @@ from codeagent.core.usage import Usage
 from codeagent.store.database import Database
 from codeagent.store.records import Json, RunRecord, RunStatus, StepRecord
 from codeagent.store.tables import checked, runs, scope_key, steps, threads
+
+Agents = Mapping[str, Mapping[str, str]]  # The `agent_marks` of each, by name.
 
 RENEWALS_PER_LEASE = 5
 
@@ -87,9 +89,10 @@ class Runs:
 
     # Reading.
 
-    def find(self, run_id: str, scope: str | None) -> StoredRun | None:
+    def find(self, run_id: str, scope: str | None, agents: Agents | None = None) -> StoredRun | None:
+        query = self._listing.add_columns(runs.c.opening).where(_named(run_id, scope))
         with self._database.connect() as connection:
-            row = connection.execute(self._listing.add_columns(runs.c.opening).where(_named(run_id, scope))).first()
+            row = connection.execute(query.where(_made_by(agents)) if agents else query).first()
         if row is None:
             return None
         return StoredRun(row.id, _run_record(row), row.thread, json.loads(row.opening), row.lease_until)
@@ -110,7 +113,7 @@ class Runs:
 
     def page(
         self,
-        agents: Collection[str],
+        agents: Agents,
         before: int | None,
         limit: int,
         *,
@@ -118,9 +121,7 @@ class Runs:
         thread: int | None = None,
     ) -> dict[int, RunRecord]:
         """These agents' runs in every scope, by key and the newest first. Their keys are less than `before`."""
-        # A label starts with the agent's name. LIKE would ignore case on SQLite.
-        starts = [json.dumps({"agent": name}).removesuffix("}") for name in agents]
-        query = self._listing.where(sa.or_(*(sa.func.substr(runs.c.label, 1, len(each)) == each for each in starts)))
+        query = self._listing.where(_made_by(agents))
         if before is not None:
             query = query.where(runs.c.id < before)
         if thread is not None:
@@ -275,6 +276,18 @@ def _as_holder(connection: sa.Connection, statement: sa.Executable, lease: Lease
 
 def _named(run_id: str, scope: str | None) -> sa.ColumnElement[bool]:
     return sa.and_(runs.c.scope == scope_key(scope), runs.c.run_id == checked(run_id, "run_id"))
+
+
+def _made_by(agents: Agents) -> sa.ColumnElement[bool]:
+    """A label starts with the agent's name. A title cannot pass for a mark, since JSON escapes its quotes."""
+    label, conditions = runs.c.label, []
+    for name, marks in agents.items():
+        start = json.dumps({"agent": name}).removesuffix("}")
+        shared = (label.contains(json.dumps({kind: mark})[1:-1]) for kind, mark in marks.items())
+        is_unmarked = ~label.contains('"settings": "')  # Earlier releases wrote no marks.
+        # LIKE would ignore the name's case on SQLite.
+        conditions.append(sa.and_(sa.func.substr(label, 1, len(start)) == start, sa.or_(is_unmarked, *shared)))
+    return sa.or_(*conditions)
 
 
 def _run_record(row: Any) -> RunRecord:

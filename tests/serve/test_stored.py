@@ -251,8 +251,9 @@ def test_a_caller_reads_and_deletes_their_own_thread(store):
 
 
 def test_a_turn_that_the_app_ran_is_read_after_a_deploy(store):
-    CodeAgent(writes("6 * 7"), store=store, code_prefix="key = 'canary'").answer("How many?", scope="ada", thread="t")
-    agent = CodeAgent(writes(), store=store, code_prefix="key = 'canary'", prompt="After a deploy.")
+    agent = CodeAgent(writes("6 * 7"), name="sums", store=store, code_prefix="key = 'canary'")
+    agent.answer("How many?", scope="ada", thread="t")
+    agent = agent.replace(model=writes(), prompt="After a deploy.")
     with office(agent, staff=None) as (ada, _, _):
         [turn] = ada.get("/threads/t").json()["turns"]
     assert (turn["input"], turn["output"]) == ("How many?", 42)
