@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.drivers import DRIVERS
+from tests.support.restricted import applies
+from tests.support.runtimes import RUNTIMES, started
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -15,6 +17,21 @@ settings.load_profile("seeded")
 def driver(request):
     """Runs one test body through the sync and the async driver, streamed and not."""
     return request.param
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if applies(item)]
+
+
+@pytest.fixture(scope="session", params=[*RUNTIMES, "fork"])
+def runtime_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def runtime(runtime_name):
+    with started(runtime_name) as runtime:
+        yield runtime
 
 
 @pytest.fixture(autouse=True)

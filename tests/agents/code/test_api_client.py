@@ -23,18 +23,7 @@ from codeagent.testing import ScriptedModel
 from tests.sandbox.test_concurrent_calls import POOL, WAYS, meeting
 from tests.sandbox.test_iterators import Api
 from tests.support.code import everything_sent, told, writes
-from tests.support.runtimes import RUNTIMES, started, wait_until
-
-
-@pytest.fixture(scope="module", params=RUNTIMES)
-def runtime_name(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def runtime(runtime_name):
-    with started(runtime_name) as runtime:
-        yield runtime
+from tests.support.runtimes import wait_until
 
 
 @pytest.fixture
