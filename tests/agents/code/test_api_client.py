@@ -112,7 +112,7 @@ def test_a_conversation_keeps_an_iterator_until_it_is_closed(name):
     assert api.closed == 1
 
 
-@pytest.mark.parametrize("runtime_name", ["landlock", "docker", "restricted"], scope="module")  # These have threads.
+@pytest.mark.parametrize("runtime_name", ["landlock", "docker", "restricted"], indirect=True)  # These have threads.
 def test_calls_from_many_threads_meet_and_replay(runtime, driver, store):
     agent, _ = agent_for(WAYS["pool"], symbols={"meet": meeting()}, runtime=runtime, store=store)
     response = driver.run(agent, "?", run_id="r")
