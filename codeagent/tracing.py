@@ -15,7 +15,7 @@ from codeagent.core.effects import AttendCode, CallModel, CallTool, ContinueCode
 from codeagent.core.errors import AgentError, RunPaused, needs_extra
 from codeagent.core.execution import Attended, CallOutcome, Execution
 from codeagent.core.jsonable import jsonable
-from codeagent.core.messages import Image, Message, Part, ToolCall, ToolResult
+from codeagent.core.messages import Image, Message, Part, Pdf, ToolCall, ToolResult
 from codeagent.core.model import Reply
 from codeagent.core.run import Perform, Run, RunLog, Step
 from codeagent.core.text import clip
@@ -252,6 +252,6 @@ def _part(part: Part) -> Attributes:
             return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
         case ToolResult():
             return {"type": "tool_call_response", "id": part.call_id, "response": clip(part.content, LONGEST_CONTENT)}
-        case Image():
-            return {"type": "image", "mime_type": part.media_type}
+        case Image() | Pdf():
+            return {"type": part.kind, "mime_type": part.media_type}
     return {"type": part.kind, "content": clip(part.text, LONGEST_CONTENT)}

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice, tee
 from typing import NamedTuple
 
-from codeagent.core.messages import Image, Message, Part, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Message, Part, Pdf, Text, ToolCall, ToolResult
 from codeagent.core.model import Model
 from codeagent.core.text import clip, paragraphs
 
@@ -16,6 +16,7 @@ ASSUMED_CONTEXT_WINDOW = 32_000
 BYTES_PER_TOKEN = 3  # Fewer than in most text, so that an estimate errs on the high side.
 TOKENS_PER_PART = 8
 TOKENS_PER_IMAGE = 1600
+TOKENS_PER_PAGE = 2400  # Providers read a page of a PDF both as an image and as text.
 SHARE = 4  # A summary, and a turn that has to be shortened, each get this fraction of the room for history.
 MOST_EFFECTS_LISTED = 20
 QUESTION_EXCERPT, ANSWER_EXCERPT = 1000, 200  # Characters of each turn that go into a summary.
@@ -251,5 +252,7 @@ def estimate_tokens(messages: Iterable[Message]) -> int:
 def _tokens(part: Part) -> int:
     if isinstance(part, Image):
         return TOKENS_PER_IMAGE
+    if isinstance(part, Pdf):
+        return TOKENS_PER_PAGE * part.pages
     text = part.arguments if isinstance(part, ToolCall) else part.content if isinstance(part, ToolResult) else part.text
     return text_tokens(text)

@@ -29,6 +29,20 @@ class Image:
 
 
 @dataclass(frozen=True, slots=True)
+class Pdf:
+    """A whole PDF, for a model whose `pdf_limits` allow it. `pages` says how much of the context it takes."""
+
+    base64: str = field(repr=False)
+    name: str = "document.pdf"
+    pages: int = 1
+    kind: Literal["pdf"] = field(default="pdf", repr=False)
+
+    @property
+    def media_type(self) -> str:
+        return "application/pdf"
+
+
+@dataclass(frozen=True, slots=True)
 class Reasoning:
     text: str
     native: Native | None = field(default=None, repr=False)
@@ -55,12 +69,12 @@ class ToolResult:
     kind: Literal["tool_result"] = field(default="tool_result", repr=False)
 
 
-Part = Text | Image | Reasoning | ToolCall | ToolResult
+Part = Text | Image | Pdf | Reasoning | ToolCall | ToolResult
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """A `tool` message holds the results of all the calls in the message before it."""
+    """A `tool` message holds the results of all the calls in the message before it, each followed by its images."""
 
     role: Role
     parts: tuple[Part, ...]

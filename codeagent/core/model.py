@@ -69,6 +69,14 @@ class CallOptions:
     cancel: CancelSignal
 
 
+@dataclass(frozen=True, slots=True)
+class PdfLimits:
+    """Caps on all the PDFs in one request together. The bytes are counted before base64."""
+
+    max_bytes: int
+    max_pages: int
+
+
 class Model(ABC):
     """One attempt at one request. Retries, limits and the fallback are the driver's work.
 
@@ -79,6 +87,8 @@ class Model(ABC):
     provider: str
     name: str
     policy = CallPolicy()
+    reads_images = False  # Whether it is known to. Images that a user gives are sent in any case.
+    pdf_limits: PdfLimits | None = None  # None for a model that does not read PDFs.
 
     @abstractmethod
     def complete(self, request: ModelRequest, options: CallOptions) -> Reply: ...

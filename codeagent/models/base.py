@@ -15,6 +15,7 @@ from typing import Any, cast
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.gate import CallPolicy
+from codeagent.core.messages import Pdf
 from codeagent.core.model import CallOptions, Delta, Model, ModelRequest, Reply
 from codeagent.models.prices import listed_context_window
 from codeagent.models.providers import Provider, Settings
@@ -34,6 +35,9 @@ class ProviderModel(Model):
         self.settings = settings
         self.policy = policy
         self.image_limits = provider.image_limits
+        self.reads_images = provider.is_vendor if settings.reads_images is None else settings.reads_images
+        reads_pdfs = provider.is_vendor if settings.reads_pdfs is None else settings.reads_pdfs
+        self.pdf_limits = provider.pdf_limits if reads_pdfs else None
         self.tools_displace_schema = provider.tools_displace_schema
         self._provider = provider
 
@@ -65,6 +69,12 @@ class ProviderModel(Model):
 
     def _sendable(self, request: ModelRequest) -> ModelRequest:
         """The request without its output schema, if the provider cannot take one beside tools."""
+        pdfs = (part for message in request.messages for part in message.parts if isinstance(part, Pdf))
+        if self.pdf_limits is None and (pdf := next(pdfs, None)):
+            raise ModelError(
+                f"{self.id} does not read PDFs, and the conversation holds {pdf.name!r}. Use a model that does.",
+                code=ErrorCode.LLM_BAD_REQUEST,
+            )
         return replace(request, output=None) if request.tools and self.tools_displace_schema else request
 
     def __reduce__(self) -> tuple[Any, ...]:

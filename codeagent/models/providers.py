@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codeagent.core.errors import ConfigurationError
-from codeagent.core.model import ModelRequest
+from codeagent.core.model import ModelRequest, PdfLimits
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,7 @@ class ImageLimits:
 
 
 DEFAULT_IMAGE_LIMITS = ImageLimits(max_bytes=3_750_000, max_side=2000, max_count=20)
+DEFAULT_PDF_LIMITS = PdfLimits(max_bytes=20_000_000, max_pages=100)  # In base64, it fits in a request of 32 MB.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,10 @@ class Provider:
     tools_displace_schema: bool = False  # The provider enforces an output type only in a request with no tools.
     unsupported_options: tuple[str, ...] = ()
     image_limits: ImageLimits = DEFAULT_IMAGE_LIMITS
+    pdf_limits: PdfLimits = DEFAULT_PDF_LIMITS
 
+
+_ABILITIES = ("reads_images", "reads_pdfs")
 
 PROVIDERS = {
     provider.name: provider
@@ -70,12 +74,14 @@ PROVIDERS = {
             tools_displace_schema=True,
             is_vendor=True,
             image_limits=ImageLimits(max_bytes=7_000_000, max_side=3072, max_count=500),
+            pdf_limits=PdfLimits(max_bytes=20_000_000, max_pages=1000),
         ),
         Provider(
             "ollama",
             dialect="ollama",
             url="http://127.0.0.1:11434",
             url_variable="OLLAMA_HOST",
+            unsupported_options=("reads_pdfs",),
             tools_displace_schema=True,
         ),
         Provider(
@@ -88,7 +94,7 @@ PROVIDERS = {
         Provider(
             "local",
             tools_displace_schema=True,
-            unsupported_options=("base_url", "api_key", "headers", "timeout", "extra_body", "seed"),
+            unsupported_options=("base_url", "api_key", "headers", "timeout", "extra_body", "seed", *_ABILITIES),
         ),
         Provider("instructor", unsupported_options=("headers",)),
     )
@@ -112,6 +118,7 @@ _OTHERS: dict[str, tuple[Any, str]] = {
     "stop": (Sequence, "a string or a list of strings"),
     "headers": (Mapping, "a dict"),
     "extra_body": (Mapping, "a dict"),
+    **dict.fromkeys(_ABILITIES, (bool, "True or False")),
 }
 
 
@@ -134,6 +141,8 @@ class Settings:
     reasoning_effort: str | None = None
     context_window: int | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
+    reads_images: bool | None = field(default=None, repr=False)
+    reads_pdfs: bool | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, (kind, lowest, highest, wanted) in _NUMBERS.items():

@@ -93,7 +93,9 @@ def model_identity(model: Model) -> list[Any]:
     if not isinstance(settings, Settings) or provider is None:
         return [model.id]
     address = Endpoint(provider, settings).address() if provider.dialect else None
-    return [model.id, repr(settings), address.origin + address.path if address else settings.base_url]
+    abilities = [settings.reads_images, settings.reads_pdfs]
+    identity: list[Any] = [model.id, repr(settings), address.origin + address.path if address else settings.base_url]
+    return identity if abilities == [None, None] else identity + abilities
 
 
 @dataclass(frozen=True, slots=True)

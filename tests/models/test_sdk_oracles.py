@@ -8,7 +8,7 @@ from types import UnionType
 import pytest
 import typing_extensions
 
-from codeagent.core.messages import Image, Message, ToolResult
+from codeagent.core.messages import Image, Message, Pdf, ToolResult
 from codeagent.core.model import ModelRequest
 from codeagent.core.usage import Usage
 from tests.models.calling import CITY, WEATHER, complete, stream
@@ -19,7 +19,7 @@ anthropic = pytest.importorskip("anthropic")
 genai = pytest.importorskip("google.genai")
 
 SAY = Say("Grüße 😀", "Let me look.", (("weather", {"city": "Köln"}), ("weather", {"city": "Rome"})))
-OPENING = (Message.system("Be brief."), Message.user("Where is this?", Image("aGVsbG8=")))
+OPENING = (Message.system("Be brief."), Message.user("Where is this?", Image("aGVsbG8="), Pdf("JVBERi0=", "map")))
 HI = [{"role": "user", "content": "Hi"}]
 both_ways = pytest.mark.parametrize("streaming", [False, True], ids=["whole", "streamed"])
 
@@ -45,11 +45,13 @@ def conforms(value, kind):
 
 def second_turn(server, provider, streaming, tools=(WEATHER,), **options):
     """The reply to a first turn, and the request that sends it back with every feature in use."""
-    model = server.model(provider, api_key="test-key", max_tokens=50, reasoning_effort="low", **options)
+    model = server.model(
+        provider, api_key="test-key", max_tokens=50, reasoning_effort="low", reads_pdfs=True, **options
+    )
     call = stream if streaming else complete
     reply = call(model, ModelRequest(OPENING))
     results = (ToolResult(each.id, each.name, "No", is_error=True) for each in reply.message.tool_calls)
-    later = (Message("tool", tuple(results)), Message.assistant("Sorry."), Message.user("Again"))
+    later = (Message("tool", (*results, Image("aGk="))), Message.assistant("Sorry."), Message.user("Again"))
     call(model, ModelRequest((*OPENING, reply.message, *later), tools, CITY))
     return reply, server.requests[-1]
 

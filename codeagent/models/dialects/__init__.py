@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Message, Part, Pdf, Reasoning, Text, ToolCall, ToolResult
 from codeagent.core.model import Delta, Finish, ModelRequest, Reply, ToolSpec
 from codeagent.core.usage import Usage
 
@@ -87,11 +87,42 @@ def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage:
 
 def native(part: Part, dialect: str) -> Any:
     """The provider's own data that must go back with the part, if the part came from that dialect."""
-    return None if isinstance(part, ToolResult) or not part.native else part.native.get(dialect)
+    return None if isinstance(part, ToolResult | Pdf) or not part.native else part.native.get(dialect)
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.base64}"
+def data_url(file: Image | Pdf) -> str:
+    return f"data:{file.media_type};base64,{file.base64}"
+
+
+def pdf_name(pdf: Pdf) -> str:
+    """OpenAI tells a file's type by its name."""
+    return (pdf.name[:-4] if pdf.name.lower().endswith(".pdf") else pdf.name or "document") + ".pdf"
+
+
+def split_results(message: Message) -> tuple[list[tuple[ToolResult, list[Image]]], list[Part]]:
+    """The message's tool results, each with the images that directly follow it, and its other parts."""
+    results: list[tuple[ToolResult, list[Image]]] = []
+    others: list[Part] = []
+    images: list[Any] = others
+    for part in message.parts:
+        if isinstance(part, ToolResult):
+            results.append((part, images := []))
+        elif isinstance(part, Image):
+            images.append(part)
+        else:
+            others.append(part)
+            images = others
+    return results, others
+
+
+def results_as_text(message: Message) -> tuple[list[ToolResult], list[Part]]:
+    """For an API whose results hold only text: the results, and the parts of a user's message to follow them."""
+    results, others = split_results(message)
+    shown: list[Part] = []
+    for number, (result, images) in enumerate(results, 1):
+        if images:
+            shown += [Text(f"Result {number} above, of the tool {result.name}, shows this:"), *images]
+    return [result for result, _ in results], shown + others
 
 
 def system_text(request: ModelRequest) -> str | None:
@@ -135,12 +166,18 @@ def whole_deltas(parts: Iterable[Part]) -> Iterable[Delta]:
             yield Delta(part.text, reasoning=isinstance(part, Reasoning))
 
 
-def alternating_turns(request: ModelRequest, encode: Callable[[Part], Json | None]) -> list[tuple[str, list[Json]]]:
+def alternating_turns(
+    request: ModelRequest,
+    encode: Callable[[Part], Json | None],
+    encode_result: Callable[[ToolResult, list[Image]], Json],
+) -> list[tuple[str, list[Json]]]:
     """The messages as non-empty turns that alternate between user and assistant. Tool results count as the user's."""
     turns: list[tuple[str, list[Json]]] = []
     for message in request.messages:
         role = "assistant" if message.role == "assistant" else "user"
-        if message.role != "system" and (pieces := [piece for part in message.parts if (piece := encode(part))]):
+        results, others = split_results(message)
+        pieces = [encode_result(*each) for each in results] + [piece for part in others if (piece := encode(part))]
+        if message.role != "system" and pieces:
             if not turns or turns[-1][0] != role:
                 turns.append((role, []))
             turns[-1][1].extend(pieces)

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from codeagent.core.messages import Image, Part, Reasoning, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Part, Pdf, Reasoning, Text, ToolCall, ToolResult
 from codeagent.core.model import Delta, Finish, ModelRequest
 from codeagent.core.usage import Usage
 from codeagent.models import schemas
@@ -47,7 +47,7 @@ _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
 def encode(model: str, request: ModelRequest, settings: Settings, streaming: bool) -> Encoded:
-    turns = [{"role": role, "content": blocks} for role, blocks in alternating_turns(request, _block)]
+    turns = [{"role": role, "content": blocks} for role, blocks in alternating_turns(request, _block, _result)]
     system, schema = system_text(request), schemas.native_schema(request, schemas.ANTHROPIC)
     effort = None if settings.reasoning_effort == "none" else settings.reasoning_effort
     sampling = present(temperature=settings.temperature_for(request), top_p=settings.top_p)
@@ -72,15 +72,23 @@ def _block(part: Part) -> Json | None:
         case Text():
             return {"type": "text", "text": part.text} if part.text.strip() else None
         case Image():
-            return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.base64}}
+            return {"type": "image", "source": _source(part)}
+        case Pdf():
+            return present(type="document", source=_source(part), title=part.name[:500] or None)
         case ToolCall():
             arguments = arguments_object(part.arguments)
             return {"type": "tool_use", "id": _call_id(part.id), "name": part.name, "input": arguments}
-        case ToolResult():
-            result = {"tool_use_id": _call_id(part.call_id), "content": part.content, "is_error": part.is_error}
-            return {"type": "tool_result", **result}
-        case Reasoning():
-            return native(part, _DIALECT) or None
+    return native(part, _DIALECT) or None
+
+
+def _source(file: Image | Pdf) -> Json:
+    return {"type": "base64", "media_type": file.media_type, "data": file.base64}
+
+
+def _result(result: ToolResult, images: list[Image]) -> Json:
+    content = list(filter(None, map(_block, [Text(result.content), *images]))) if images else result.content
+    fields = {"tool_use_id": _call_id(result.call_id), "content": content, "is_error": result.is_error}
+    return {"type": "tool_result", **fields}
 
 
 def _call_id(call_id: str) -> str:

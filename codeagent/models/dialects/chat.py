@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Message, Part, Pdf, Reasoning, Text, ToolCall
 from codeagent.core.model import Delta, Finish, ModelRequest
 from codeagent.models import schemas
 from codeagent.models.dialects import (
@@ -18,8 +18,10 @@ from codeagent.models.dialects import (
     native,
     new_call_id,
     openai_usage,
+    pdf_name,
     present,
     result_text,
+    results_as_text,
     string,
     system_text,
 )
@@ -63,19 +65,21 @@ def _turns(message: Message) -> Iterator[Json]:
     if message.role == "assistant":
         yield _assistant_turn(message)
         return
-    for part in message.parts:
-        if isinstance(part, ToolResult):
-            yield {"role": "tool", "tool_call_id": part.call_id, "content": result_text(part)}
-    content = [_content(part) for part in message.parts if isinstance(part, Text | Image)]
-    if any("image_url" in item for item in content):
+    results, others = results_as_text(message)
+    for result in results:
+        yield {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
+    content = [_content(part) for part in others if isinstance(part, Text | Image | Pdf)]
+    if any("text" not in item for item in content):
         yield {"role": "user", "content": content}
     elif content:
         yield {"role": "user", "content": "\n\n".join(item["text"] for item in content)}
 
 
-def _content(part: Text | Image) -> Json:
+def _content(part: Text | Image | Pdf) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
+    if isinstance(part, Pdf):
+        return {"type": "file", "file": {"filename": pdf_name(part), "file_data": data_url(part)}}
     return {"type": "image_url", "image_url": {"url": data_url(part)}}
 
 

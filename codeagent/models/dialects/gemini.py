@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from urllib.parse import quote
 
-from codeagent.core.messages import Image, Part, Reasoning, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Part, Pdf, Reasoning, Text, ToolCall, ToolResult
 from codeagent.core.model import Delta, Finish, ModelRequest
 from codeagent.core.usage import Usage
 from codeagent.models import schemas
@@ -43,7 +44,7 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
     # Results are matched to calls by order and name, and by id only where the API gave the call one.
     calls = (call for message in request.messages for call in message.tool_calls)
     ids = {call.id: call.id for call in calls if (native(call, _DIALECT) or {}).get("hasId")}
-    turns = alternating_turns(request, lambda part: _encode_part(part, ids))
+    turns = alternating_turns(request, partial(_encode_part, ids), partial(_encode_result, ids))
     declarations = [declaration(tool, "parametersJsonSchema") for tool in request.tools]
     body = present(
         systemInstruction=system and {"parts": [{"text": system}]},
@@ -71,7 +72,7 @@ def _thinking(effort: str | None) -> Json | None:
     return {"thinkingLevel": effort.upper(), "includeThoughts": True} if effort else None
 
 
-def _encode_part(part: Part, ids: dict[str, str]) -> Json | None:
+def _encode_part(ids: dict[str, str], part: Part) -> Json | None:
     kept = native(part, _DIALECT)
     signed = present(thoughtSignature=kept and kept.get("thoughtSignature"))
     match part:
@@ -79,14 +80,18 @@ def _encode_part(part: Part, ids: dict[str, str]) -> Json | None:
             return {"text": part.text, **signed} if part.text or signed else None
         case Reasoning():
             return {"text": part.text, "thought": True, **signed} if signed else None
-        case Image():
+        case Image() | Pdf():
             return {"inlineData": {"mimeType": part.media_type, "data": part.base64}, **signed}
         case ToolCall():
             call = present(id=ids.get(part.id), name=part.name) | {"args": arguments_object(part.arguments)}
             return {"functionCall": call, **(_FOREIGN_CALL if kept is None else signed)}
-        case ToolResult():
-            response = {"error" if part.is_error else "output": part.content}
-            return {"functionResponse": present(id=ids.get(part.call_id), name=part.name, response=response)}
+    return None
+
+
+def _encode_result(ids: dict[str, str], result: ToolResult, images: list[Image]) -> Json:
+    response = {"error" if result.is_error else "output": result.content}
+    parts = [_encode_part(ids, image) for image in images]
+    return {"functionResponse": present(id=ids.get(result.call_id), name=result.name, response=response, parts=parts)}
 
 
 class Decoder(ReplyDecoder):

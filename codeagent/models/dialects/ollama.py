@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from codeagent.core.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Message, Reasoning, Text, ToolCall
 from codeagent.core.model import Delta, ModelRequest
 from codeagent.core.usage import Usage
 from codeagent.models import schemas
@@ -19,6 +19,7 @@ from codeagent.models.dialects import (
     new_call_id,
     present,
     result_text,
+    results_as_text,
     string,
 )
 from codeagent.models.providers import Settings
@@ -47,15 +48,15 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
 
 
 def _turns(message: Message) -> Iterator[Json]:
-    for part in message.parts:
-        if isinstance(part, ToolResult):
-            yield {"role": "tool", "tool_call_id": part.call_id, "tool_name": part.name, "content": result_text(part)}
-    if any(not isinstance(part, ToolResult) for part in message.parts):
+    results, others = results_as_text(message)
+    for each in results:
+        yield {"role": "tool", "tool_call_id": each.call_id, "tool_name": each.name, "content": result_text(each)}
+    if others:
         yield present(
             role="user" if message.role == "tool" else message.role,
-            content="\n\n".join(part.text for part in message.parts if isinstance(part, Text)),
-            thinking="".join(part.text for part in message.parts if isinstance(part, Reasoning)) or None,
-            images=[part.base64 for part in message.parts if isinstance(part, Image)],
+            content="\n\n".join(part.text for part in others if isinstance(part, Text)),
+            thinking="".join(part.text for part in others if isinstance(part, Reasoning)) or None,
+            images=[part.base64 for part in others if isinstance(part, Image)],
             tool_calls=[
                 {"id": call.id, "function": {"name": call.name, "arguments": arguments_object(call.arguments)}}
                 for call in message.tool_calls

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from codeagent.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from codeagent.core.messages import Image, Message, Part, Pdf, Reasoning, Text, ToolCall
 from codeagent.core.model import Delta, Finish, ModelRequest
 from codeagent.models import schemas
 from codeagent.models.dialects import (
@@ -15,8 +15,10 @@ from codeagent.models.dialects import (
     declaration,
     native,
     openai_usage,
+    pdf_name,
     present,
     result_text,
+    split_results,
     string,
     system_text,
     whole_deltas,
@@ -56,16 +58,20 @@ def _items(message: Message) -> Iterator[Json]:
             items.pop()
         yield from items
         return
-    for part in message.parts:
-        if isinstance(part, ToolResult):
-            yield {"type": "function_call_output", "call_id": part.call_id, "output": result_text(part)}
-    if content := [_content(part) for part in message.parts if isinstance(part, Text | Image)]:
+    results, others = split_results(message)
+    for result, images in results:
+        text = result_text(result)
+        output = [_content(Text(text)), *map(_content, images)] if images else text
+        yield {"type": "function_call_output", "call_id": result.call_id, "output": output}
+    if content := [_content(part) for part in others if isinstance(part, Text | Image | Pdf)]:
         yield {"role": "user", "content": content}
 
 
-def _content(part: Text | Image) -> Json:
+def _content(part: Text | Image | Pdf) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
+    if isinstance(part, Pdf):
+        return {"type": "input_file", "filename": pdf_name(part), "file_data": data_url(part)}
     return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
 
 
