@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from codeagent.agents.code.attempts import CodeStatus
-from codeagent.agents.code.columns import Columns, column_changes, columns_of, count_changes
+from codeagent.agents.code.columns import Columns, column_changes, columns_of, count_changes, used_columns
 from codeagent.agents.code.language import PYTHON
-from codeagent.agents.code.program import Program
+from codeagent.agents.code.program import CHANGED_CONTENTS, Program, data_among
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.syntax import parse_quietly
 from codeagent.analysis.source import Source, open_with
@@ -37,15 +37,28 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
     for attempt in result.attempts[:-1]:
         if attempt.status is CodeStatus.CODING and _only_looks(attempt.code):
             program = replace(program, code=program.code.replace(f"{attempt.code}\n\n", "", 1))
+    return tried_afresh(program, lambda answer: same_value(answer, result.answer))
+
+
+def tried_afresh(program: Program[Any], is_same: Callable[[Any], bool]) -> Program[Any]:
+    """The program, if its script gives the same answer in a fresh sandbox and would hold for other data."""
+    if reason := program.why_typed_in:
+        raise AgentError(f"The script was not saved. {reason}", code=ErrorCode.VALIDATION_ERROR)
     loaded = Program.from_script(program.script, runtime=program.runtime)
-    again = replace(loaded, output=program.output).run(**program.data)
-    if again.error or not same_value(again.answer, result.answer):
+    again = replace(loaded, output=program.output, data=program.data).run()
+    if again.error or not is_same(again.answer):
         outcome = again.error.message if again.error else f"It gave {clip(repr(again.answer), 200)}."
         raise AgentError(
             f"The script was not saved, because it did not give the same answer in a fresh sandbox. {outcome}",
             code=ErrorCode.VALIDATION_ERROR,
         )
     return program
+
+
+def written_for(program: Program[Any], source: Source) -> Program[Any]:
+    """The same code, with this source as the data that later reruns are compared with."""
+    record: dict[str, Any] = {"origins": source.inputs.origins, "columns": source.profile, "profile": {}}
+    return replace(program, data=data_among(source.symbols), libraries={}, **record)
 
 
 def with_new_files(
@@ -66,7 +79,10 @@ def harmless_changes(program: Program[Any], source: Source) -> list[str]:
     """What has changed since the program was written, and does not stop it from running."""
     changes = column_changes(program.code, program.columns, source.profile)
     now = (program.runtime or default_runtime()).libraries
-    return [f"{change.text} The script does not name it." for change in changes if not change.matters] + [
+    notes = [f"{change.text} The script does not name it." for change in changes if not change.matters]
+    if program.columns and not program.profile and used_columns(program.code, program.columns):
+        notes.append("The script has no profile of its data, so the contents are not compared. --save adds one.")
+    return notes + [
         f"The script was written with {name} {version}, and runs with {now[name]}."
         for name, version in program.libraries.items()
         if now.get(name, version).split(".")[:2] != version.split(".")[:2]
@@ -77,7 +93,11 @@ def repair_request(failed: CodeResult[Any], *, private: bool) -> str:
     """The task for a model that is to mend a program. An error from running it may quote cells."""
     program, error = failed.program, failed.error
     assert error
-    cause = error.message if not private or error.code is ErrorCode.INVALID_INPUT else "It failed."
+    cause = error.message
+    if private and error.type == CHANGED_CONTENTS:
+        cause = "Its labels, keys, scales or empty cells have changed."
+    elif private and error.code is not ErrorCode.INVALID_INPUT:
+        cause = "It failed."
     return (
         f"{program.question}\n\nThis script answered that for earlier data:\n{PYTHON.fenced(program.analysis)}\n"
         f"On the present data: {clip(cause, 2000)}\nWrite the whole script again, changing as little as you can."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +14,7 @@ from codeagent.cli.console import Console, stderr, stdout
 from codeagent.core.errors import AgentError
 
 if TYPE_CHECKING:
+    from codeagent.agents.code.program import Program
     from codeagent.agents.code.result import CodeResult
     from codeagent.analysis.source import Source
 
@@ -20,11 +23,23 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 def rerun(
     script: Annotated[Path, Argument(metavar="SCRIPT", help="A script that ask --save wrote.")],
-    files: o.Files = None,
+    files: Annotated[
+        list[str] | None,
+        Argument(metavar="FILES", help="The new data; with none, the recorded files. NAME=FILE says which is which."),
+    ] = None,
     as_json: o.AsJson = False,
     out: o.Out = None,
     folder: o.Folder = o.DEFAULT_FOLDER,
     schema: o.Schema = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a report as a new, self-contained page.")
+    ] = None,
+    accept_changes: Annotated[
+        bool, Option("--accept-changes", help="Run although labels, keys, scales, empty cells or rows have changed.")
+    ] = False,
+    save: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Save the script anew, to compare later data with these files.")
+    ] = None,
     repair: Annotated[bool, Option("--repair", help="If it fails, let a model mend it, and save that anew.")] = False,
     *,
     model: o.ModelOptions,
@@ -36,33 +51,44 @@ def rerun(
     files = o.given_or_piped(files)
     sandboxes = sandbox.started_for(files or [str(script)])
 
-    from codeagent.agents.code.program import Program
-    from codeagent.analysis.rerun import harmless_changes, with_new_files
+    from codeagent.agents.code.program import CHANGED_CONTENTS, Program
+    from codeagent.analysis.rerun import harmless_changes, with_new_files, written_for
     from codeagent.cli.answers import deliver
-    from codeagent.data import check_destination
+    from codeagent.data import check_destination, check_free
 
     if out:
         check_destination(out)
+    for path in filter(None, [save, report]):
+        check_free(path)
     console = stderr if as_json else stdout
     program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
     program, source = with_new_files(program, files, reader.chosen())
-    stderr.note(*source.inputs.notes, *harmless_changes(program, source))
-    result = program.run_on(source.symbols, source.profile)
-    if result.error and repair:
-        stderr.print(f"{result.error.message}\n", "yellow")
-        result = _repaired(result, source, script, console, model=model.chosen(), private=private)
-    elif result.stdout and (result.error or result.answer is result.value):  # Else the output is the answer, below.
-        console.heading("Output")
-        console.print(f"{result.stdout.rstrip()}\n")
-    if result.error:
-        cause = result.error.traceback.rstrip() or result.error.message
-        raise AgentError(f"{cause}\nWith --repair, a model mends the script.", code=result.error.code)
-    deliver(result, folder=folder, as_json=as_json, out=out)
+    notes = (*source.warnings, *harmless_changes(program, source))
+    stderr.note(*notes)
+    run = partial(Program.run_on, symbols=source.symbols, columns=source.profile, accept_changes=accept_changes)
+    result = run(program)
+    try:
+        if result.error and repair:
+            stderr.print(f"{result.error.message}\n", "yellow")
+            # The model keeps what it can of the script, old words included, so the new one is rerun like any other.
+            result = run(_repaired(result, source, script, console, model=model.chosen(), private=private))
+        elif result.stdout and (result.error or not isinstance(result.answer, str) or result.answer is result.value):
+            console.heading("Output")  # Otherwise the output is the answer, below.
+            console.print(f"{result.stdout.rstrip()}\n")
+        if result.error:
+            cause = result.error.traceback.rstrip() or result.error.message
+            accept = "If that is as it should be, add --accept-changes. " * (result.error.type == CHANGED_CONTENTS)
+            raise AgentError(f"{cause}\n{accept}With --repair, a model mends the script.", code=result.error.code)
+        deliver(result, folder=folder, as_json=as_json, out=out)
+    finally:
+        if report:
+            notes = (f"This is a rerun of the saved script {script.name}.", *notes)
+            console.saved(replace(result, files=source.inputs.file_names, notes=notes).save_report(report))
+    if save:
+        console.saved(written_for(result.program, source).save(save))
 
 
-def _repaired(
-    failed: CodeResult[Any], source: Source, script: Path, console: Console, **settings: Any
-) -> CodeResult[Any]:
+def _repaired(failed: CodeResult[Any], source: Source, script: Path, console: Console, **settings: Any) -> Program[Any]:
     """Let a model mend the script, show what it changed, and save the new script beside the old."""
     from difflib import unified_diff
 
@@ -81,4 +107,4 @@ def _repaired(
         console.print(line, _DIFF_STYLES.get(line[:1], ""))
     console.print()
     console.saved(save_new(script.parent, f"{script.stem}-repaired.py", new.script.encode()))
-    return result
+    return new

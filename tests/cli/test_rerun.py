@@ -8,6 +8,7 @@ import pytest
 from codeagent.analysis.analyst import ask
 from tests.support.cli import codeagent
 from tests.support.code import writes
+from tests.support.model_replies import Say
 
 TOTAL = "result = df[df.day.dt.month > 2].price.sum()"
 APRIL = "day,city,price\n01/04/2026,Oslo,10\n02/04/2026,Lima,20\n"
@@ -121,10 +122,11 @@ def test_repair_shows_the_diff_and_keeps_the_original(rides, any_size):
     assert codeagent("rerun", "analysis-repaired.py", "april.csv", "--json").out == "30.0\n"
 
 
-def test_a_private_repair_keeps_the_error_to_itself(rides):
+@pytest.mark.parametrize("accept", [[], ["--accept-changes"]])
+def test_a_private_repair_keeps_the_error_to_itself(rides, accept):
     saved(rides, "result = df.city.map(lambda city: {'Oslo': 1, 'Lima': 2}[city]).sum()")
-    ended = rerun(APRIL.replace("Lima", "MARKED"), "--repair", "--private", replies=["result = len(df)"])
-    assert ended.code == 0 and "MARKED" in ended.err and "MARKED" not in ended.sent
+    ended = rerun(APRIL.replace("Lima", "LimaX"), "--repair", "--private", *accept, replies=["result = len(df)"])
+    assert ended.code == 0 and "LimaX" in ended.err and "LimaX" not in ended.sent
 
 
 def test_a_repair_cannot_keep_a_copied_number(rides):
@@ -138,9 +140,51 @@ def test_a_repair_cannot_keep_a_copied_number(rides):
 def test_a_new_title_row_does_not_lose_the_decimal_mark(rides):
     Path(rides).write_text("city;price\nOslo;1,5\n")
     saved(rides, "result = df.price.sum()")
-    assert rerun("April\n\ncity;price\nOslo;1.234\n").out == "1234.0\n"
+    assert rerun("April\n\ncity;price\nOslo;1.234\n", "--accept-changes").out == "1234.0\n"
 
 
 def test_a_column_that_is_empty_this_month_keeps_its_type(rides):
     saved(rides, "result = df.price.sum() + df.city.str.len().sum() + df.day.dt.day.sum()")
-    assert rerun("day,city,price\n,,10\n,,20\n").out == "30.0\n"
+    assert rerun("day,city,price\n,,10\n,,20\n", "--accept-changes").out == "30.0\n"
+
+
+def test_changed_contents_stop_it_until_they_are_accepted_and_saved(rides):
+    saved(rides, "print('it ran')\nresult = df[df.city != 'Lima'].price.sum()")
+    renamed = APRIL.replace("Lima", "LIMA")
+    ended = rerun(renamed, "--report", "stopped.html", "--save", "new.py")
+    assert (ended.code, ended.out, Path("new.py").exists()) == (2, "", False)
+    assert "no longer holds 'Lima', which the script names (it has 'LIMA')" in ended.err
+    assert "--accept-changes" in ended.err and "it ran" not in ended.err
+    assert "was not run, because the data has changed" in Path("stopped.html").read_text()
+
+    ended = rerun(renamed, "--accept-changes", "--report", "accepted.html", "--save", "new.py")
+    page = Path("accepted.html").read_text()
+    assert (ended.code, ended.out) == (0, "30.0\n")
+    assert "no longer holds" in page and "Data: april.csv" in page and "Total?</h1>" in page
+    assert codeagent("rerun", "new.py", "--json").out == "30.0\n"
+
+
+def test_a_script_of_format_1_says_what_it_lacks_and_can_be_given_it(rides):
+    old = Path(__file__).parents[1] / "agents/code/fixtures/analysis.format1.txt"
+    Path("analysis.py").write_text(old.read_text())
+    assert "has no rows" in rerun("day,city,price\n").err
+    ended = rerun(APRIL, "--save", "new.py")
+    assert json.loads(ended.out) == {"4": 30} and "no profile" in ended.err
+    Path("may.csv").write_text(APRIL.replace("0\n", "000\n"))
+    assert "times larger" in codeagent("rerun", "new.py", "may.csv").err
+
+
+FINDINGS = """change = df.price.iloc[-1] / df.price.max() - 1
+result = {"findings": f"Takings **fell** by {change:+.1%}, most in {df.city.iloc[-1]}.", "tables": {"All": df.price}}"""
+
+
+@pytest.mark.parametrize("repair", [False, True])
+def test_last_months_words_are_not_this_months(rides, repair):
+    saved(rides, Say(f"The trend is downward.\n```python\n{FINDINGS}\n```"), options=())
+    mending = {"replies": [FINDINGS.replace("price", "fare")]} if repair else {}
+    text = APRIL.replace("price", "fare") if repair else APRIL
+    ended = rerun(text, "--report", "out.html", *["--repair"] * repair, **mending)
+    shown = Path("out.html").read_text().partition("<details>")[0]
+    for place in (ended.out, shown):
+        assert "fell" not in place and "downward" not in place
+        assert "+0.0%" in place and "Lima" in place and "left out" in place

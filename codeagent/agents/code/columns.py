@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from codeagent.agents.code.syntax import names_read, parse_quietly
+from codeagent.agents.code.syntax import names_bound, names_read, parse_quietly
 from codeagent.core.jsonable import library_of
 from codeagent.core.text import nearest_names
 
@@ -23,7 +23,12 @@ _KINDS = {
     "booleans": "bool",
 }
 # These pick or order rows, and look at no column but those that they are given.
-_ROW_METHODS = {"copy", "groupby", "head", "loc", "nlargest", "nsmallest", "query", "sort_values", "tail"}
+_ROW_METHODS = {"copy", "groupby", "head", "loc", "nlargest", "nsmallest", "query", "sort_values", "tail", "sample"}
+_ROW_METHODS |= {"assign", "astype", "drop", "fillna", "rename", "reset_index", "set_index", "sort_index", "resample"}
+_ROW_METHODS |= {"concat", "join"}
+# These are such methods if they are told which columns to look at, and otherwise look at all.
+_TOLD_BY = {"merge": {"on", "left_on", "left_index"}, "dropna": {"subset"}, "drop_duplicates": {"subset"}}
+_ABOUT_ROWS = {"size", "shape", "empty", "index", "ngroups"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +47,28 @@ def columns_of(symbols: Mapping[str, Any]) -> dict[str, dict[str, str]]:
 
 def column_changes(code: str, before: Columns, now: Columns) -> Iterator[ColumnChange]:
     """Each missing or retyped column of the tables that the code reads. It matters if the code may use it."""
-    tree = parse_quietly(code) or ast.Module([], [])
-    attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    constants = {str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-    words = "\n".join(attributes | constants)
-    for table in sorted(before.keys() & now.keys() & names_read(tree)):
-        for column in before[table]:
+    for table, used in used_columns(code, before).items():
+        for column in before[table] if table in now else ():
             if text := _change(table, column, before[table], now[table]):
-                yield ColumnChange(text, _is_named(column, words) or _is_used_whole(table, before[table], tree))
+                yield ColumnChange(text, column in used)
+
+
+def used_columns(code: str, tables: Mapping[str, Collection[str]]) -> dict[str, list[str]]:
+    """For each table that the code reads, the columns that it may use."""
+    tree = parse_quietly(code) or ast.Module([], [])
+    words, every_column = words_in(tree), {column for columns in tables.values() for column in columns}
+    every_column |= _columns_added(tree)
+    used = {}
+    for table in sorted(tables.keys() & names_read(tree)):
+        is_whole = _is_used_whole(table, every_column, tree)
+        used[table] = [column for column in tables[table] if is_whole or is_named(column, words)]
+    return used
+
+
+def words_in(tree: ast.AST) -> str:
+    """The attributes and constants, among which the names of columns are."""
+    attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    return "\n".join(attributes | {str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant)})
 
 
 def count_changes(before: Columns, now: Columns) -> int:
@@ -57,44 +76,77 @@ def count_changes(before: Columns, now: Columns) -> int:
     return sum(bool(_change(table, column, before[table], now[table])) for table in tables for column in before[table])
 
 
-def _is_named(column: str, words: str) -> bool:
+def is_named(column: str, words: str) -> bool:
     """Whether the code names the column, even within a query. A database's columns come as `table.column`."""
     spellings = {column, column.partition(".")[2] or column}
     return any(each in words and re.search(rf"(?<!\w){re.escape(each)}(?!\w)", words) for each in spellings)
 
 
+def _columns_added(tree: ast.Module) -> set[str]:
+    added: set[str] = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Subscript(slice=ast.Constant(str(name)), ctx=ast.Store()):
+                added.add(name)
+            case ast.Call(ast.Attribute(attr="assign"), _, keywords):
+                added.update(str(each.arg) for each in keywords)
+    return added
+
+
 def _is_used_whole(table: str, columns: Collection[str], tree: ast.Module) -> bool:
     """Unless every use of the table ends in picking columns by name, the code may reach any of them."""
     parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
-    names = [table]
+    names, has_result = [table], "result" in names_bound(tree)
     for name in names:
         for node in parents:
             if not (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)):
                 continue
-            while _keeps_columns(node, parents[node]):
+            while _keeps_columns(node, parents):
                 node = parents[node]
             match parents[node]:
                 case ast.Assign([ast.Name(alias)]) if alias != "result":
                     names += [alias] * (alias not in names)
-                case ast.Attribute(attr=attribute) if attribute in columns or attribute == "size":
+                case ast.Attribute(attr=attribute) if attribute in columns or attribute in _ABOUT_ROWS:
+                    pass
+                case ast.Attribute() as method if _picks_by_name(parents[method]):
                     pass
                 case ast.Subscript(slice=key) if _names_columns(key):
                     pass
                 case ast.Call(ast.Name("len")):
+                    pass
+                case ast.Call(ast.Name("print")) | ast.Expr() if has_result:
                     pass
                 case _:
                     return True
     return False
 
 
-def _keeps_columns(node: ast.AST, parent: ast.AST) -> bool:
-    match parent:
+def _keeps_columns(node: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> bool:
+    match parent := parents[node]:
         case ast.Attribute(attr=method):
-            return method in _ROW_METHODS
+            return method in _ROW_METHODS or _is_told(parents[parent])
         case ast.Call(func=function):
-            return function is node
+            return function is node or _is_told(parent) or getattr(function, "attr", "") in ("concat", "join")
+        case ast.List():
+            return getattr(getattr(parents[parent], "func", None), "attr", "") == "concat"
         case ast.Subscript(value, key):
             return value is node and not _names_columns(key)
+    return False
+
+
+def _is_told(call: ast.AST) -> bool:
+    match call:
+        case ast.Call(ast.Attribute(attr=method), arguments, keywords) if method in _TOLD_BY:
+            return any(each.arg in _TOLD_BY[method] for each in keywords) or any(map(_names_columns, arguments[:1]))
+    return False
+
+
+def _picks_by_name(call: ast.AST) -> bool:
+    match call:
+        case ast.Call(ast.Attribute(attr="agg" | "aggregate"), [] | [ast.Dict()]):
+            return True
+        case ast.Call(ast.Attribute(attr="pivot" | "pivot_table" | "plot"), _, keywords):
+            return any(each.arg in ("values", "y") for each in keywords)
     return False
 
 
@@ -113,10 +165,10 @@ def _change(table: str, column: str, before: Mapping[str, str], now: Mapping[str
     if column not in now:
         nearest = nearest_names(column, (name for name in now if name not in before))
         return f"{table} has no column {column!r}" + (f" (it has {nearest[0]!r})." if nearest else ".")
-    old, new = _kind(before[column]), _kind(now[column])
+    old, new = kind_of(before[column]), kind_of(now[column])
     return f"The column {column!r} of {table} held {old} and now holds {new}." if old and new and old != new else ""
 
 
-def _kind(dtype: str) -> str | None:
+def kind_of(dtype: str) -> str | None:
     """None for a type that may hold anything, such as object or category."""
     return next((kind for kind, start in _KINDS.items() if re.match(start, dtype, re.IGNORECASE)), None)

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.columns import Columns, column_changes, columns_of
+from codeagent.agents.code.findings import Findings
+from codeagent.agents.code.profile import Profile, content_changes, profile_of
 from codeagent.agents.code.provenance import why_typed_in
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.script import Script, from_text, to_text
 from codeagent.agents.code.syntax import names_read, parse_quietly
+from codeagent.agents.code.wording import OLD_TITLES, OLD_WORDS, has_old_words, without_old_words
 from codeagent.agents.code.workspace import Workspace, with_sandbox
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
-from codeagent.core.effects import Delegate, Flow
+from codeagent.core.effects import Compute, Delegate, Flow
 from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, ParseError
 from codeagent.core.execution import Execution, ExecutionError
 from codeagent.core.interpreter import take_step
+from codeagent.core.jsonable import library_of
 from codeagent.core.limits import Budget, Limits
 from codeagent.core.run import Run, Session, Step
 from codeagent.data.saving import write_file
@@ -29,6 +34,8 @@ from codeagent.typed.convert import code_output_type, convert, require_present
 from codeagent.typed.output import OutputType
 
 T = TypeVar("T")
+
+CHANGED_CONTENTS = "ChangedContents"
 
 
 def answer_of(execution: Execution, output: OutputType[T] | None) -> Any:
@@ -46,7 +53,12 @@ def wrong_result(error: ParseError) -> ExecutionError:
 
 
 def data_among(symbols: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in symbols.items() if symbol_kind(value) in ("data", "path")}
+    """A table is a shallow copy, so that later changes to it in place are seen as changes."""
+    return {
+        name: value.copy(deep=False) if library_of(value) == "pandas" and hasattr(value, "columns") else value
+        for name, value in symbols.items()
+        if symbol_kind(value) in ("data", "path")
+    }
 
 
 @dataclass(frozen=True)
@@ -78,33 +90,37 @@ class Program(Script[T]):
 
     @property
     def script(self) -> str:
-        return to_text(replace(self, columns=self._columns, libraries=self.libraries or self._runtime.libraries))
+        libraries = self.libraries or self._runtime.libraries
+        return to_text(replace(self, columns=self._columns, profile=self._profile, libraries=libraries))
 
     @property
     def why_typed_in(self) -> str:
         """Empty if the answer is computed from the inputs, and so holds for other data too."""
         return why_typed_in(self.code, self.inputs, self.copied, reads_result=self.reads_result)
 
-    def run(self, /, **symbols: Any) -> CodeResult[T]:
+    def run(self, /, *, accept_changes: bool = False, **symbols: Any) -> CodeResult[T]:
         """Run it in a fresh sandbox. If it fails, the result's status says so and reading its `value` raises.
 
-        Given data, it fails without running if its answer is typed in, or a column that it uses is gone or retyped.
+        Given data, it fails without running if its answer is typed in, a column that it uses is gone or retyped, or the
+        contents have changed in a way that would make it wrong. With `accept_changes`, those last are only warnings.
         """
-        return self.run_on(symbols, columns_of(symbols))
+        return self.run_on(symbols, columns_of(symbols), accept_changes=accept_changes)
 
-    def run_on(self, symbols: Mapping[str, Any], columns: Columns) -> CodeResult[T]:
+    def run_on(self, symbols: Mapping[str, Any], columns: Columns, *, accept_changes: bool = False) -> CodeResult[T]:
         """The same, given the columns: a symbol that is the path of a large file does not show its own."""
         session = Session()
-        return sync_driver.finish(self._steps(symbols, columns, session), session.cancel)
+        return sync_driver.finish(self._steps(symbols, columns, accept_changes, session), session.cancel)
 
-    async def run_async(self, /, **symbols: Any) -> CodeResult[T]:
+    async def run_async(self, /, *, accept_changes: bool = False, **symbols: Any) -> CodeResult[T]:
         session = Session()
-        return await async_driver.finish(self._steps(symbols, columns_of(symbols), session), session.cancel)
+        steps = self._steps(symbols, columns_of(symbols), accept_changes, session)
+        return await async_driver.finish(steps, session.cancel)
 
     def subflow(self, symbols: Mapping[str, Any], parent: Run) -> Flow[CodeResult[T]]:
         """Run it as a part of an agent's flow, with no check of the inputs."""
         run = Run(parent.session, parent.agent, parent.budget, depth=parent.depth + 1, layers=parent.layers)
-        return (yield from self._delegated(self._complete(symbols), run))
+        run = with_sandbox(run, self._runtime, self._complete(symbols))
+        return (yield from Delegate(run, self._flow(run, checks=False)))
 
     @property
     def _runtime(self) -> Runtime:
@@ -114,14 +130,34 @@ class Program(Script[T]):
     def _columns(self) -> Columns:
         return {**columns_of(self.data), **self.columns}
 
-    def _steps(self, given: Mapping[str, Any], columns: Columns, session: Session) -> Steps[CodeResult[T]]:
-        symbols = self._complete(given)
+    @cached_property
+    def _profile(self) -> Profile:
+        return self.profile or profile_of(self.code, self.data)
+
+    def _steps(
+        self, given: Mapping[str, Any], columns: Columns, accept: bool, session: Session
+    ) -> Steps[CodeResult[T]]:
+        run = with_sandbox(Run(session, "Program", Budget(Limits())), self._runtime, self._complete(given))
         # Any data counts as new, since even the very same object may have been changed in place.
-        if data_among(given) and (refusal := self._refusal(columns)):
-            return self._result(Execution(error=refusal))
-        run = Run(session, "Program", Budget(Limits()))
-        result: CodeResult[T] = yield from take_step(Step("", self._delegated(symbols, run), run))
+        flow = self._on_new_data(run, given, columns, accept) if data_among(given) else self._flow(run, checks=True)
+        result: CodeResult[T] = yield from take_step(Step("", Delegate(run, flow), run))
         return result
+
+    def _on_new_data(self, run: Run, given: Mapping[str, Any], columns: Columns, accept: bool) -> Flow[CodeResult[T]]:
+        if refusal := self._refusal(columns):
+            return self._result(Execution(error=refusal))
+        changes = yield from Compute(lambda: list(content_changes(self.code, self._profile, given)))
+        if not accept and (texts := [change.text for change in changes if change.matters]):
+            error = ExecutionError(ErrorCode.INVALID_INPUT, CHANGED_CONTENTS, "\n".join(texts))
+            return self._result(Execution(error=error))
+        result = yield from self._flow(run, checks=True)
+        warnings = [*(change.text for change in changes), *result.warnings]
+        if not result.error and isinstance(findings := result.answer, Findings):
+            warnings += [OLD_TITLES] if findings.tables or result.artifacts else []
+            result = replace(result, _value=cast("T", without_old_words(findings, self.code)))
+        elif not result.error and has_old_words(result.answer, self.code):
+            warnings.append(OLD_WORDS)
+        return replace(result, warnings=tuple(warnings))
 
     def _refusal(self, columns: Columns) -> ExecutionError | None:
         if texts := [change.text for change in column_changes(self.code, self._columns, columns) if change.matters]:
@@ -131,15 +167,9 @@ class Program(Script[T]):
             return ExecutionError(ErrorCode.VALIDATION_ERROR, "TypedIn", f"{reason} {advice}")
         return None
 
-    def _delegated(self, symbols: Mapping[str, Any], run: Run) -> Delegate[CodeResult[T]]:
-        run = with_sandbox(run, self._runtime, symbols)
-        return Delegate(run, self._flow(run))
-
-    def _flow(self, run: Run) -> Flow[CodeResult[T]]:
-        variable = "result" if self.reads_result else None
-        return self._result(
-            (yield from Workspace(self.seed, run.session.journal_format).try_code(run, self.code, variable=variable))
-        )
+    def _flow(self, run: Run, *, checks: bool) -> Flow[CodeResult[T]]:
+        workspace, variable = Workspace(self.seed, run.session.journal_format), "result" if self.reads_result else None
+        return self._result((yield from workspace.try_code(run, self.code, variable=variable, checks=checks)))
 
     def _result(self, execution: Execution) -> CodeResult[T]:
         value, error = None, execution.error
@@ -155,6 +185,8 @@ class Program(Script[T]):
             (attempt,),
             execution.stdout,
             execution.artifacts,
+            question=self.question,
+            warnings=tuple(map(str, execution.suspicions)),
             _stdout_alone=execution.stdout_alone,
             _value=value,
             _program=self,

@@ -20,6 +20,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ConfigDict, TypeAdapter
 
 from codeagent.agents.code.columns import Columns
+from codeagent.agents.code.profile import Profile, TableProfile
 from codeagent.agents.code.syntax import names_read, parse, parse_quietly
 from codeagent.core.errors import InputError
 from codeagent.core.text import printable
@@ -30,7 +31,7 @@ from codeagent.typed.output import OutputType
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no profile.
 MARKER = "# ---- The analysis. You may edit it. ----"
 RECORD_MARKER = "# ---- The record, for codeagent rerun. ----"
 FOOTER = "print(result)"
@@ -42,7 +43,7 @@ class Script(Generic[T]):
     """`code` reads the symbols named in `inputs`, and begins with `setup`, the lines that load large files.
 
     Without `reads_result`, the answer is its last expression. `copied` are the numbers that the model took from the
-    data's output. `origins`, `columns` and `libraries` say what it was written for.
+    data's output. `origins`, `columns`, `profile` and `libraries` say what it was written for.
     """
 
     code: str
@@ -55,6 +56,7 @@ class Script(Generic[T]):
     copied: frozenset[float] = field(default=frozenset(), repr=False)
     origins: Mapping[str, Origin] = field(default_factory=dict, repr=False, compare=False)
     columns: Columns = field(default_factory=dict, repr=False, compare=False)
+    profile: Profile = field(default_factory=dict, repr=False, compare=False)
     libraries: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -78,6 +80,7 @@ class _Record:
     libraries: dict[str, str]
     large_files: dict[str, dict[str, Any]]
     columns: dict[str, dict[str, str]]
+    profile: dict[str, TableProfile] = field(default_factory=dict)
 
 
 def to_text(script: Script[Any]) -> str:
@@ -99,11 +102,12 @@ def to_text(script: Script[Any]) -> str:
         },
         large_files={name: origin.options.to_dict() for name, origin in script.origins.items() if origin.as_path},
         columns={name: dict(columns) for name, columns in script.columns.items()},
+        profile=dict(script.profile),
     )
     parts = [
         "\n".join(_introduction(script)),
         "\n".join(future),
-        *_preamble(script),
+        *preamble(script),
         "\n".join([MARKER, *(line for line in lines if line not in future)]).rstrip(),
         FOOTER if reads_result else "",
         "\n".join([RECORD_MARKER, *(f"# {line}" for line in _record_lines(record))]),
@@ -133,6 +137,7 @@ def from_text(text: str) -> dict[str, Any]:
         "copied": frozenset(record.copied_numbers),
         "libraries": record.libraries,
         "columns": record.columns,
+        "profile": record.profile,
         "origins": dict(filter(None, (_origin_in(statement, record) for statement in statements))),
     }
 
@@ -152,14 +157,15 @@ def _introduction(script: Script[Any]) -> Iterator[str]:
     for line in textwrap.wrap(printable(" ".join(script.question.split())), 100):
         yield f"# Question: {line}"
     yield "#"
-    yield "# `codeagent rerun THIS_FILE NEW_DATA` runs it in a sandbox and checks the columns and the answer."
+    yield "# `codeagent rerun THIS_FILE NEW_DATA` runs it in a sandbox and checks the data and the answer."
     if given := [name for name in script.inputs if name not in script.origins]:
         yield f"# From Python: Program.load(THIS_FILE).run({', '.join(f'{name}=...' for name in given)})."
     else:
         yield "# `python THIS_FILE` runs it on the files below with no sandbox, so read it first."
 
 
-def _preamble(script: Script[Any]) -> list[str]:
+def preamble(script: Script[Any]) -> list[str]:
+    """The imports, and then the lines that seed the random numbers and read the inputs."""
     origins = script.origins
     is_random = bool(origins and re.search("random|sample|shuffle|sklearn|scipy|seaborn", script.code))
     seeding = [line.format(script.seed) for line in _SEEDING] if is_random else []
@@ -217,8 +223,8 @@ def _record_lines(record: _Record) -> list[str]:
 def _read_record(comment: str) -> _Record:
     try:
         data = json.loads(re.sub("(?m)^#", "", comment))
-        if isinstance(data, dict) and data.get("format") != FORMAT:
-            raise InputError(f"It has format {data.get('format')!r}, and this codeagent reads {FORMAT}. Upgrade it.")
+        if isinstance(data, dict) and data.get("format") not in (1, FORMAT):
+            raise InputError(f"It has format {data.get('format')!r}, and this codeagent reads up to {FORMAT}. Upgrade.")
         return TypeAdapter(_Record).validate_python(data)
     except (ValueError, RecursionError) as error:
         cause = str(error).partition("\n")[0]

@@ -41,12 +41,21 @@ def test_format_1_still_loads(tmp_path):
     assert program.run_on(source.symbols, source.profile).value == {"4": 3.5}
 
 
+def test_format_2_still_loads(tmp_path):
+    (tmp_path / "new.csv").write_text("id;city;price\n1;Oslo;1,5\n2;Oslo;2\n")
+    program, source = with_new_files(Program.load(FIXTURE.with_name("analysis.format2.txt")), [tmp_path / "new.csv"])
+    assert program.run_on(source.symbols, source.profile).value == 3.5
+    changed = source.symbols["df"].assign(id=1, city="oslo", price=[150.0, 200.0])
+    message = program.run(df=changed).error.message
+    assert "duplicated" in message and "no longer holds 'Oslo'" in message and "times larger" in message
+
+
 def test_a_loaded_program_keeps_its_type(driver, df, tmp_path):
     path = program_of(df, "result = df.loc[df.fare.idxmax()]", output_type=Top).save(tmp_path / "a.py")
     assert driver.call(Program.load(path, output_type=Top), "run", df=df.head(2)).value == Top(city="Lima", fare=2)
     assert Program.load(path).run(df=df).value == {"city": "Oslo", "fare": 6.0}
     with pytest.raises(CodeFailed, match="100"):
-        _ = Program.load(path).run(df=df.assign(fare=500)).value
+        _ = Program.load(path).run(df=df.assign(fare=500), accept_changes=True).value
 
 
 @pytest.mark.parametrize(
@@ -100,7 +109,7 @@ def test_no_question_column_or_file_name_becomes_code(text):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('"format": 1', '"format": 2', "format 2"),
+        ('"format": 1', '"format": 3', "format 3"),
         ('"seed"', '"sed"', "damaged"),
         ("# }", "# }\nprint(1)", "code after it"),
         (MARKER, "", "no saved program"),

@@ -1,0 +1,239 @@
+"""What a script's tables held, with no cell's value but the labels that its code names, and how new ones differ."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from codeagent.agents.code.columns import ColumnChange, is_named, kind_of, used_columns
+from codeagent.agents.code.measures import Measured, Sizes, folded, measured
+from codeagent.agents.code.reliance import Label, Reliance, is_identifier
+from codeagent.core.text import clip, nearest_names
+
+# Sizes are logarithms to base 10, and are recorded in steps that are too coarse to give a cell's value away.
+_STEP = 0.25
+_JUMP, _JUMP_AMONG_FEW, _FEW = 0.85, 1.5, 10  # A factor of 7, or of 32 where there are under ten numbers.
+_STANDARD_ERRORS = 2.5
+_HALF_EMPTY, _NEWLY_EMPTY, _SURELY_SOME = 0.4, 0.3, 20
+_UNIQUE_BY_DESIGN = 200  # Among fewer rows, a column that may repeat is often unique by chance.
+_CALENDAR = re.compile(r"(?:^|[\W_])(?:month|week|day|weekday|quarter|hour|period)$", re.I)
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnProfile:
+    """`empty` is the share of empty cells. `scale` and `spread` are the rounded `Sizes`, of `numbers` numbers.
+
+    `labels` are those that the code names and that the column held, each with how many spellings it had.
+    """
+
+    empty: float
+    scale: float | None = None
+    spread: float = 0.0
+    numbers: int = 0
+    labels: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class TableProfile:
+    """`columns` are those that the code may use. No two rows shared one of the `keys`, or one of the `ids`.
+
+    The code relies on the keys. The ids only tell rows apart.
+    """
+
+    rows: int
+    columns: dict[str, ColumnProfile] = field(default_factory=dict)
+    keys: list[list[str]] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
+
+
+Profile = Mapping[str, TableProfile]
+
+
+def profile_of(code: str, symbols: Mapping[str, Any]) -> dict[str, TableProfile]:
+    reliance, (tables, used) = Reliance(code, symbols), _tables_used(code, symbols)
+    labels, keys = _labels_held(reliance, tables, used), _keys(reliance, tables)
+    profile = {}
+    for name, table in tables.items():
+        columns = {column: _column(table, column, labels.get((name, column), {})) for column in used[name]}
+        ids = list(filter(is_identifier, table.columns))[:1]
+        ids = [column for column in ids if table.rows > 1 and not table.repeats([column])]
+        joined = reliance.joins(table.symbol, table.columns, ())
+        own = [[column] for column in ids if column in columns and (column,) not in joined]
+        own = [key for key in own if not (reliance.counts_by(key[0]) or columns[key[0]].labels)]
+        profile[name] = TableProfile(table.rows, columns, [*keys[name], *own], ids)
+    return profile
+
+
+def content_changes(code: str, before: Profile, symbols: Mapping[str, Any]) -> Iterator[ColumnChange]:
+    """How the tables among `symbols` differ in ways that would make the code's answer wrong. A text may quote cells."""
+    reliance, (tables, used) = Reliance(code, symbols), _tables_used(code, symbols)
+    for name, table in tables.items():
+        old = before.get(name)
+        if not table.rows and (old is None or old.rows):
+            yield ColumnChange(f"{name} has no rows.", True)
+        if not table.rows or not old or not old.rows:
+            continue
+        yield from _repeats(name, table, old, reliance)
+        for column in (column for column in used[name] if column in old.columns):
+            was, place = old.columns[column], f"The column {column!r} of {name}"
+            if emptied := _emptied(table, column, old):
+                yield ColumnChange(f"{place} {emptied}.", True)
+                continue
+            is_key = is_identifier(column) or any(column in key for key in reliance.joins(name, table.columns, ()))
+            jump = "" if is_key else _jump(column, was, table.sizes(column))
+            for text in filter(None, [jump, *_label_changes(table, column, was, reliance)]):
+                yield ColumnChange(f"{place} {text}.", True)
+
+
+def _tables_used(code: str, symbols: Mapping[str, Any]) -> tuple[dict[str, Measured], dict[str, list[str]]]:
+    tables = measured(symbols)
+    used = used_columns(code, {name: table.columns for name, table in tables.items()})
+    return {name: tables[name] for name in used}, used
+
+
+def _column(table: Measured, column: str, labels: dict[str, int]) -> ColumnProfile:
+    empty = round(1 - table.filled(column) / table.rows, 2) if table.rows else 0.0
+    if sizes := table.sizes(column):
+        scale, spread = (round(each / _STEP) * _STEP for each in (sizes.mean, sizes.spread))
+        return ColumnProfile(empty, scale, spread, sizes.count, labels)
+    return ColumnProfile(empty, labels=labels)
+
+
+def _emptied(table: Measured, column: str, old: TableProfile) -> str:
+    before, now = old.columns[column].empty, 1 - table.filled(column) / table.rows
+    lost_all = now == 1 and (1 - before) * table.rows >= _SURELY_SOME
+    is_emptier = now >= _HALF_EMPTY and now - before >= _NEWLY_EMPTY
+    return f"is now {now:.0%} empty, and was {before:.0%} empty" if lost_all or is_emptier else ""
+
+
+def _jump(column: str, was: ColumnProfile, now: Sizes | None) -> str:
+    if was.scale is None or now is None or not was.numbers or now.is_counter:
+        return ""
+    if _CALENDAR.search(column) and max(was.scale, now.mean) < 2:  # Month 12 is followed by month 1.
+        return ""
+    shift = now.mean - was.scale
+    chance = _STANDARD_ERRORS * math.sqrt(was.spread**2 / was.numbers + now.spread**2 / now.count)
+    if abs(shift) < max(chance, _JUMP if min(was.numbers, now.count) >= _FEW else _JUMP_AMONG_FEW):
+        return ""
+    factor = float(f"{10 ** min(abs(shift), 300):.1g}")
+    return f"has changed its scale: its numbers are about {factor:,.12g} times {'larger' if shift > 0 else 'smaller'}"
+
+
+def _labels_held(
+    reliance: Reliance, tables: Mapping[str, Measured], used: Mapping[str, Sequence[str]]
+) -> dict[tuple[str, str], dict[str, int]]:
+    """A label belongs to the columns that are named beside it. If none of those holds it, then to any that does."""
+    holders: dict[Label, dict[tuple[str, str], int]] = {label: {} for label in reliance.labels}
+    for name, table in tables.items():
+        for column in used[name]:
+            wanted = [label for label in holders if label.value not in table.columns]
+            for label, (matching, spellings) in _found(table, column, wanted, reliance).items():
+                if matching:
+                    holders[label][name, column] = len(spellings)
+    held: dict[tuple[str, str], dict[str, int]] = {}
+    for label, places in holders.items():
+        for place in [place for place in places if is_named(place[1], label.beside)] or places:
+            held.setdefault(place, {})[str(label.value)] = places[place]
+    return held
+
+
+def _found(
+    table: Measured, column: str, labels: Sequence[Label], reliance: Reliance
+) -> dict[Label, tuple[bool, list[Any]]]:
+    """For each label that the column could hold: whether the code finds it, and the spellings that it would miss."""
+    kind, found = kind_of(table.columns[column]), {}
+    if kind not in ("numbers", "text", None):
+        return {}
+    labels = [
+        label
+        for label in labels
+        if (kind != "numbers" if isinstance(label.value, str) else kind != "text" and is_named(column, label.beside))
+    ]
+    folds = reliance.folds(column)
+    for is_part in {label.is_part for label in labels}:
+        alike = [label for label in labels if label.is_part == is_part]
+        cells = table.values(column, [label.value for label in alike], as_part=is_part)
+        by_folded: dict[str, list[Any]] = {}
+        for cell in () if is_part else cells:
+            by_folded.setdefault(folded(cell), []).append(cell)
+        for label in alike:
+            key = folded(label.value)
+            near = [cell for cell in cells if key in folded(cell)] if is_part else by_folded.get(key, [])
+            if label.is_loose or folds:
+                found[label] = bool(near), []
+            elif is_part:
+                found[label] = any(str(label.value) in str(cell) for cell in near), []
+            else:
+                found[label] = label.value in near, [cell for cell in near if cell != label.value]
+    return {label: (is_found, [label.value, *others]) for label, (is_found, others) in found.items()}
+
+
+def _label_changes(table: Measured, column: str, was: ColumnProfile, reliance: Reliance) -> Iterator[str]:
+    named = [label for label in reliance.labels if str(label.value) in was.labels]
+    named = [label for label in named if is_named(column, label.beside)] + named
+    found = _found(table, column, list({str(label.value): label for label in reversed(named)}.values()), reliance)
+    gone = {label.value: others for label, (is_found, (_, *others)) in found.items() if not is_found}
+    for value, others in list(gone.items())[:_MOST_LISTED]:
+        unnamed = (cell for cell in table.values(column) if str(cell) not in was.labels)
+        nearest = others or (nearest_names(value, unnamed) if isinstance(value, str) else [])
+        hint = f" (it has {clip(repr(nearest[0]), 100)})" if nearest else ""
+        yield f"no longer holds {value!r}, which the script names{hint}"
+    if len(gone) > _MOST_LISTED:
+        yield f"has lost {len(gone) - _MOST_LISTED:,} more of the labels that the script names"
+    for label, (is_found, spellings) in found.items():
+        others = [cell for cell in spellings if all(cell != each.value for each in reliance.labels)]
+        if is_found and others and len(spellings) > was.labels[str(label.value)]:
+            listed = clip(", ".join(map(repr, others)), 200)
+            yield f"now also spells {label.value!r} as {listed}, which the script misses"
+
+
+def _keys(reliance: Reliance, tables: Mapping[str, Measured]) -> dict[str, list[list[str]]]:
+    """The columns that the code joins by, in each table where they were unique, and not by chance."""
+    unique: dict[tuple[str, ...], list[str]] = {}
+    for name, table in tables.items():
+        others = [other.columns for other in tables.values() if other is not table]
+        shared = [column for column in table.columns if any(column in columns for columns in others)]
+        for key in reliance.joins(table.symbol, table.columns, shared):
+            if not table.repeats(key):
+                unique.setdefault(key, []).append(name)
+    keys: dict[str, list[list[str]]] = {name: [] for name in tables}
+    for key, names in unique.items():
+        for name in names:
+            # With `left_on` and `right_on`, the other side goes by another name.
+            sides = names if names[1:] else [other for each in unique.values() for other in each]
+            if not any(_refers_to(key, name, other, tables, reliance) for other in sides if other != name):
+                keys[name].append(list(key))
+    return keys
+
+
+def _refers_to(key: Sequence[str], name: str, other: str, tables: Mapping[str, Measured], reliance: Reliance) -> bool:
+    """Whether the key is rather the `other` table's, as `customer_id` is that of customers and not of orders."""
+    if tables[name].columns.keys() == tables[other].columns.keys():
+        return False
+    stem = re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", key[0])[0].lower().removesuffix("y")
+    if len(stem) > 2 and (stem in name.lower()) != (stem in other.lower()):
+        return stem in other.lower()
+    is_left = reliance.looks_up_from(name) and not reliance.looks_up_from(other)
+    return is_left and tables[name].rows < _UNIQUE_BY_DESIGN
+
+
+def _repeats(name: str, table: Measured, old: TableProfile, reliance: Reliance) -> Iterator[ColumnChange]:
+    keys = [key for key in [*old.keys, *([column] for column in old.ids)] if table.columns.keys() >= set(key)]
+    for key in dict.fromkeys(map(tuple, keys)):
+        if reliance.drops_repeats(table.symbol, key) or not (count := table.repeats(key)):
+            continue
+        copies = table.repeats(list(table.columns))
+        if copies == count and reliance.drops_repeated_rows(table.symbol):
+            continue
+        text = f"The key {' and '.join(map(repr, key))} of {name} was unique, and is now duplicated in {_rows(count)}"
+        # Whole rows that come twice spoil any total, whichever columns it is of.
+        matters = list(key) in old.keys or copies > 0
+        yield ColumnChange(f"{text}{f' ({_rows(copies)} copied whole)' if copies else ''}.", matters)
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
