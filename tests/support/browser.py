@@ -30,8 +30,9 @@ class Tab:
         for domain in ("Page", "Network", "Log"):
             self._call(f"{domain}.enable")
 
-    def open(self, path, *, scheme="light", width=900, height=700):
-        self._call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+    def open(self, path, *, scheme="light", width=900, height=700, media="screen"):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self._call("Emulation.setEmulatedMedia", media=media, features=features)
         self._call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
         self._events.clear()
         self._call("Page.navigate", url=path.as_uri())

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from pydantic import BaseModel
 
-from codeagent import CodeAgent, CodeFailed, InputError, Limits, ModelError, Usage
+from codeagent import CodeAgent, CodeFailed, Disagreement, InputError, Limits, ModelError, NeedsClarification, Usage
 from codeagent.agents.code.report import save_report
 from codeagent.analysis.analyst import Analyst
 from codeagent.core.execution import Artifact
@@ -70,12 +70,58 @@ def test_a_report_holds_the_whole_story(show, df):
         ["Oslo", "3.5"],
     ]
     assert page.each("img", "node.naturalWidth > 100") == [True]
-    assert page.each("code", "[node.textContent, node.checkVisibility()]") == [[code, True], ["df.price", False]]
+    assert page.each("code", "[node.textContent, node.checkVisibility()]") == [[code, False], ["df.price", False]]
     assert page.each(".keyword") == ["import", "as"]
     assert "drawn" in page.each("samp")
-    assert "AttributeError" in page.each("details")[0]
+    assert "AttributeError" in page.each("details")[1]
     assert page.each(".spend li") == ["Model scripted:model", "Tokens 1,200 in, 34 out", "Cost $0.0123", "Time 2.5 s"]
     assert (page.requests, page.complaints) == ([], [])
+
+
+def test_findings_come_first_and_the_code_last(show, df):
+    text = "# Fares\nThey **rose** to {df.fare.max()}.\n\n- one\n- two\n\n| a | b |\n|---|--:|\n| x | y |"
+    code = f"{CHART}\nplt.savefig('fares_by_day.png')\nresult = {{'findings': f{text!r}, 'tables': {{'Rides': df}}}}"
+    said = {"warnings": ("A join lost rows.", "Doubt."), "notes": ("Doubt.",), "explanation": "I *assumed* euros."}
+    page = show(replace(answered(code, symbols={"df": df}), agreement=(2, 3), **said))
+    assert page.each("h2, h3, figcaption, summary") == [
+        *["Findings", "Fares", "Figure 1. Fares by day", "Rides", "Warnings", "Notes on the data"],
+        *["Method and assumptions", "Agreement", "Code"],
+    ]
+    assert page.each("strong, em, .findings li, .warnings li") == ["rose", "one", "two", "A join lost rows.", "assumed"]
+    assert page.each(".findings td", "getComputedStyle(node).textAlign") == ["left", "right"]
+    assert "2 of 3 independent" in page.each("body")[0] and "Read the warning" in page.each(".caution")[0]
+    assert (page.each("details", "node.open"), page.complaints) == ([False], [])
+
+
+def test_markdown_can_do_nothing_even_without_a_policy(tab, tmp_path, listener):
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+    lines = [f"![a]({url})", f"[b]({url})", f"<{url}>", "[c](javascript:window.ran=1)", f"[d]: {url}", "![d]"]
+    lines += ["<script>window.ran=1</script>", f'<img src="{url}" onerror="window.ran=1">', "</div><h1>e"]
+    text = "\n\n".join([*lines, '```"><b>\n<b>\n```', "&#x202e;f"])
+    result = replace(answered("result = {'findings': text}", symbols={"text": text}), explanation=text)
+    (path := tmp_path / "page.html").write_text(f"<!doctype html><meta charset=utf-8>{result._repr_html_()}")
+    page = tab.open(path)
+    assert (page.evaluate("window.ran"), page.each(f"{LIVE}, img, b"), page.requests) == (None, [], [])
+    assert page.each(".words p") == [*lines, r"\u202ef"] * 2
+
+
+def test_rival_answers_and_a_question_back(show, tab, tmp_path):
+    response = CodeAgent(writes("1")).run("How much?")
+    rivals = [replace(answered(code), explanation=f"By {code}.") for code in ("1 + 1", "1 + 2")]
+    page = show(replace(response, content=None, error=Disagreement(rivals)))
+    assert page.each(".rival :is(.headline, .words p, code)") == ["2", "By 1 + 1.", "1 + 1", "3", "By 1 + 2.", "1 + 2"]
+    assert page.each("h1, h2") == ["How much?", "No answer", "The rival answers"]
+    asked = replace(response, content=None, error=NeedsClarification("Which year?"))
+    page = tab.open(save_report(asked, tmp_path / "asked.html"))
+    assert page.each("h2, .words p") == ["The model needs to know", "Which year?"]
+
+
+def test_on_paper_no_column_is_cut_off(show, df):
+    code = "result = df.assign(**{f'column_number_{n}': 1234567.125 for n in range(25)})"
+    page = show(answered(code, symbols={"df": df}), media="print", width=660, scheme="dark")
+    assert max(page.each("td", "node.getBoundingClientRect().right")) <= 660
+    assert page.each("details", "node.checkVisibility()") == [False]
+    assert min(page.each("h1, td", CONTRAST)) >= 4.5
 
 
 def test_a_result_knows_its_question_and_spend(driver):
@@ -109,9 +155,9 @@ def test_hostile_text_stays_text(tab, tmp_path, listener, in_notebook):
         assert page.each(place)[0] == text
     assert page.each("code")[0] == code
     assert text in page.each(".failure")[0] and text in page.each(".spend")[0]
-    assert page.each("img", "[node.alt, node.naturalWidth]") == [[result.artifacts[0].name, 3]]
-    assert page.each("p.aside") == [f"Data: {name}.csv"]
-    assert len(page.each("ul:not(.spend) li")) == len(files)
+    assert page.each("img", "[node.alt, node.naturalWidth]") == [["Figure 1. Img src=x onerror=window.ran=1", 3]]
+    assert page.each("h1 + p") == [f"Data: {name}.csv"]
+    assert len(page.each(".made li")) == len(files)
     with pytest.raises(BlockingIOError):
         listener.accept()
 
@@ -182,8 +228,8 @@ class Summary(BaseModel):
         ("df.fare.head(1), 7", None, ["1", "fare", "1", "2", "7"]),
         ("df.groupby('city').agg({'fare': ['max']}).head(1)", None, ["city", "fare max", "Lima", "2"]),
         ("from PIL import Image\nImage.new('RGB', (4, 4))", None, ["The answer"]),
-        (CHART, None, ["figure-1.png"]),
-        (f"{CHART}\nplt.hist([1, 2])", None, ["figure-1.png"]),
+        (CHART, None, ["Figure 1"]),
+        (f"{CHART}\nplt.hist([1, 2])", None, ["Figure 1"]),
         ("10**5000", None, ["This int is too long to write out."]),
         ("[0] * 1200", None, [json.dumps([0] * 200, indent=2), "Left out: 1,000 of 1,200 rows."]),
         ("import numpy\nnumpy.ones(2000, int)", None, [f"[1 1 1 ... 1 1 1]\n\n{ARRAY_NOTE}"]),
@@ -196,15 +242,15 @@ def test_each_kind_of_answer(show, df, code, output_type, shown):
 
 def test_a_figure_that_was_saved_and_left_open_shows_once(show):
     page = show(answered(f"{CHART}\nplt.savefig('trend.png')"))
-    assert page.each("img", "[node.alt, node.checkVisibility()]") == [["trend.png", True]]
+    assert page.each("img", "[node.alt, node.checkVisibility()]") == [["Figure 1. Trend", True]]
 
 
 def test_code_that_kept_failing(show):
     with pytest.raises(CodeFailed) as failed:
         answered("print('looked')", "1 / 0", output_type=int, fix_iterations=0, fix_retries=0)
     page = show(failed.value.result)
-    assert page.each("h1, h2") == ["How much?", "No answer", "Last code"]
-    assert page.each("summary") == ["Failed attempts (1)", "Looks at the data (1)"]
+    assert page.each("h1, h2") == ["How much?", "No answer"]
+    assert page.each("summary") == ["Last code", "Failed attempts (1)", "Looks at the data (1)"]
 
 
 @pytest.mark.parametrize(
@@ -218,7 +264,7 @@ def test_a_run_that_something_else_ended(show, ending, calls, said):
 
 
 def test_code_that_was_not_run_says_so(show):
-    assert show(answered("result = 1", auto_evaluate=False)).each("h2") == ["Code, not run"]
+    assert show(answered("result = 1", auto_evaluate=False)).each("h2, summary") == ["Code, not run"]
 
 
 def test_no_file_is_overwritten(tmp_path):

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from codeagent.agents.code.findings import Findings
 from codeagent.core.errors import InputError
 from codeagent.core.execution import Artifact
 from codeagent.core.jsonable import jsonable, library_of
 from codeagent.core.records import field_values, is_record
+from codeagent.core.text import clip
 from codeagent.data.display import TextColumn, is_tabular, plain_text, text_column
 
 MOST_ROWS, MOST_COLUMNS, MOST_PARTS = 200, 40, 12
+MOST_CHARACTERS, MOST_OF_A_CELL, MOST_TABLES = 20_000, 300, 30
 MOST_FIGURES, MOST_FIGURE_BYTES = 20, 10_000_000
 _MOST_PIXELS = 25_000_000
 _LONGEST_HEADLINE, _LONGEST_SIDE = 60, 2000
@@ -23,17 +29,21 @@ _MOST_OF_AN_ARRAY = 1000  # Past this, NumPy itself writes only the ends.
 
 @dataclass(frozen=True)
 class Block:
-    """`text` is a picture's address. `left_out` says how many rows and columns are not shown."""
+    """`text` is a picture's PNG file in Base64. `left_out` says how many rows and columns are not shown."""
 
-    kind: Literal["headline", "text", "table", "picture"]
+    kind: Literal["headline", "text", "markdown", "table", "picture"]
     title: str = ""
     text: str = ""
-    columns: Sequence[TextColumn] = ()
+    columns: tuple[TextColumn, ...] = ()
     left_out: str = ""
 
 
 def blocks_of(answer: Any) -> list[Block]:
     """A record or a dict that holds tables is shown part by part."""
+    if isinstance(answer, Findings):
+        more = f"{len(answer.tables) - MOST_TABLES:,} more tables" if len(answer.tables) > MOST_TABLES else ""
+        tables = (_block(table, title) for title, table in islice(answer.tables.items(), MOST_TABLES))
+        return [Block("markdown", text=clip(answer.text, MOST_CHARACTERS), left_out=more), *tables]
     answer = _fields_of(answer)
     parts = dict(enumerate(answer, 1)) if isinstance(answer, list | tuple) and len(answer) <= MOST_PARTS else answer
     is_divisible = isinstance(parts, Mapping) and len(parts) <= MOST_PARTS and not is_tabular(answer)
@@ -50,9 +60,10 @@ def _block(value: Any, title: str = "") -> Block:
     if library_of(value) == "PIL":
         from codeagent.agents.images.pixels import as_shown
 
-        return Block("picture", title, _data_uri(as_shown(value, _LONGEST_SIDE)))
+        return Block("picture", title, jsonable(as_shown(value, _LONGEST_SIDE)))
     if is_tabular(value) and find_spec("pandas"):
-        return _table(value, title)
+        with suppress(ValueError, TypeError):  # Records that make no table are shown as text.
+            return _table(value, title)
     if isinstance(value, Mapping) and value:
         return _pairs(value, title)
     if isinstance(value, list | tuple) and len(value) > MOST_ROWS:
@@ -65,7 +76,7 @@ def _text(value: Any) -> str:
     if library_of(value) == "numpy" and getattr(value, "size", 0) > _MOST_OF_AN_ARRAY:
         return f"{value}\n\nAn array of shape {value.shape}, with its middle left out."
     try:
-        return plain_text(value)
+        return clip(plain_text(value), MOST_CHARACTERS)
     except ValueError:  # Python refuses to write an integer of thousands of digits.
         return f"This {type(value).__name__} is too long to write out."
 
@@ -75,7 +86,7 @@ def _table(value: Any, title: str) -> Block:
 
     frame = as_frame(value[:MOST_ROWS] if isinstance(value, list) else value.head(MOST_ROWS))
     columns = [text_column(name, cells) for name, cells in frame.iloc[:, :MOST_COLUMNS].items()]
-    return Block("table", title, columns=columns, left_out=_left_out(len(value), frame.shape[1]))
+    return Block("table", title, columns=_clipped(columns), left_out=_left_out(len(value), frame.shape[1]))
 
 
 def _pairs(value: Mapping[Any, Any], title: str) -> Block:
@@ -83,7 +94,11 @@ def _pairs(value: Mapping[Any, Any], title: str) -> Block:
     is_numeric = all(isinstance(item, int | float) for item in shown.values())
     keys, values = ["key", *map(str, shown)], ["value", *map(_text, shown.values())]
     columns = [TextColumn(keys, False), TextColumn(values, is_numeric)]
-    return Block("table", title, columns=columns, left_out=_left_out(len(value), 2))
+    return Block("table", title, columns=_clipped(columns), left_out=_left_out(len(value), 2))
+
+
+def _clipped(columns: list[TextColumn]) -> tuple[TextColumn, ...]:
+    return tuple(each._replace(texts=[clip(str(text), MOST_OF_A_CELL) for text in each.texts]) for each in columns)
 
 
 def _left_out(rows: int, columns: int) -> str:
@@ -91,22 +106,23 @@ def _left_out(rows: int, columns: int) -> str:
     return " and ".join(f"{size - most:,} of {size:,} {name}" for name, (size, most) in sizes.items() if size > most)
 
 
-def figures_and_files(artifacts: Sequence[Artifact]) -> tuple[dict[str, str], list[Artifact]]:
-    """The figures' addresses by name, and the other files. Only a PNG is a figure: other kinds may carry a script."""
-    figures: dict[str, str] = {}
+def figures_and_files(artifacts: Sequence[Artifact]) -> tuple[list[Block], list[Artifact]]:
+    """Only a PNG is a figure: other kinds may carry a script."""
+    figures: list[Block] = []
     files, room = [], MOST_FIGURE_BYTES
     for artifact in artifacts:
         if len(figures) < MOST_FIGURES and len(artifact.data) <= room and _is_png(artifact):
-            figures[artifact.name] = _data_uri(artifact.data)
+            figures.append(Block("picture", _caption(artifact.name, len(figures) + 1), jsonable(artifact.data)))
             room -= len(artifact.data)
         else:
             files.append(artifact)
     return figures, files
 
 
-def _data_uri(picture: Any) -> str:
-    """The address of an image, or of a PNG's bytes."""
-    return f"data:image/png;base64,{jsonable(picture)}"
+def _caption(file: str, number: int) -> str:
+    """`revenue_by_month.png` gives "Figure 1. Revenue by month". A chart that was never saved has only its number."""
+    words = re.sub(r"^figure-\d+$", "", PurePosixPath(file).stem).replace("_", " ").strip()
+    return f"Figure {number}" + (f". {words[0].upper()}{words[1:]}" if words else "")
 
 
 def _is_png(artifact: Artifact) -> bool:
