@@ -7,7 +7,6 @@ import concurrent.futures
 import math
 import queue
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import aclosing, closing, contextmanager
@@ -101,7 +100,7 @@ class Batch:
             async for event in events:
                 yield cast("Finished[Any]", event).response
 
-    def _schedule(self, workers: _Workers) -> Steps[None]:
+    def _schedule(self, workers: _Threads) -> Steps[None]:
         finished: dict[int, Response[Any]] = {}
         started = handed_over = 0
         asked = False
@@ -173,14 +172,13 @@ def _run_on_executor(job: Job, input: Any, run_id: str) -> Response[Any]:
     return _first_copy(job).run(input, run_id, CancelSignal())
 
 
-class _Workers(ABC):
+class _Threads:
     """Reads inputs and starts runs when told to, and reports the outcome of both as news."""
-
-    _news: queue.SimpleQueue[_News] | asyncio.Queue[_News]
 
     def __init__(self, batch: Batch) -> None:
         self.running: dict[int, _Running] = {}
         self._batch = batch
+        self._news: Any = queue.SimpleQueue()
 
     @cached_property
     def _iterator(self) -> Iterator[Any]:
@@ -225,26 +223,6 @@ class _Workers(ABC):
         if self.running and not self._batch.executor:
             yield from self._wait([each.future for each in self.running.values()])
 
-    @abstractmethod
-    def next_news(self) -> Io[_News]: ...
-
-    @abstractmethod
-    def _start_here(self, input: Any, run_id: str, cancel: CancelSignal) -> _Pending: ...
-
-    @abstractmethod
-    def _adopt(self, future: Future[Response[Any]]) -> _Pending: ...
-
-    @abstractmethod
-    def _wait(self, futures: list[Any]) -> Io[Any]: ...
-
-
-class _Threads(_Workers):
-    _news: queue.SimpleQueue[_News]
-
-    def __init__(self, batch: Batch) -> None:
-        super().__init__(batch)
-        self._news = queue.SimpleQueue()
-
     def next_news(self) -> Io[_News]:
         return Io(self._news.get)
 
@@ -258,8 +236,8 @@ class _Threads(_Workers):
         return Io(partial(concurrent.futures.wait, futures, SECONDS_TO_UNWIND))
 
 
-class _Tasks(_Workers):
-    _news: asyncio.Queue[_News]
+class _Tasks(_Threads):
+    """The same on an event loop, which can also read an async iterable."""
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
