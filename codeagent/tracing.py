@@ -195,17 +195,13 @@ def _inside(span_context: context.Context, steps: Steps[T]) -> Steps[T]:
 
 
 def _within(span_context: context.Context, io: Io[T]) -> Io[T]:
-    def blocking(work: Callable[[], T]) -> T:
-        with _current(span_context):
-            return work()
-
     async def awaitable(work: Callable[[], Awaitable[T]]) -> T:
         with _current(span_context):
             return await work()
 
     return replace(
         io,
-        blocking=partial(blocking, io.blocking) if io.blocking else None,
+        blocking=_current(span_context)(io.blocking) if io.blocking else None,
         awaitable=partial(awaitable, io.awaitable) if io.awaitable else None,
     )
 

@@ -36,7 +36,6 @@ class Link:
         self._sending = threading.RLock()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
-        self._sleepers = 0
         self._main = threading.get_ident()
         self._tickets = itertools.count(1)
         self._unsent: dict[int, bytes] = {}
@@ -86,9 +85,7 @@ class Link:
         while True:
             with self._lock:
                 while not is_over() and (self._has_leader or not (self._open or self._has_call_to_send())):
-                    self._sleepers += 1
                     self._changed.wait()
-                    self._sleepers -= 1
                 if is_over():
                     return
                 self._has_leader = True
@@ -98,8 +95,7 @@ class Link:
             finally:
                 with self._lock:
                     self._has_leader = False
-                    if self._sleepers:
-                        self._changed.notify_all()
+                    self._changed.notify_all()
 
     def _has_call_to_send(self) -> bool:
         return self._allows_calls and bool(self._unsent)

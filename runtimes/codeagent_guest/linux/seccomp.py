@@ -283,9 +283,7 @@ class Filter:
             self._install_unsupervised()
             return False
         else:
-            handover.sendmsg(
-                [b"%d" % os.getpid()], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))]
-            )
+            socket.send_fds(handover, [b"%d" % os.getpid()], [listener])  # type: ignore[arg-type]
             os.close(listener)
             return True
         finally:
