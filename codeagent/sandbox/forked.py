@@ -23,7 +23,7 @@ from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.machine import new_root
 from codeagent.sandbox.worker import Outgoing, Worker, crashed, start_guest, unforkable
-from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code
+from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code, is_readable
 from codeagent_guest.resources import ResourceUsage, remove_folder
 
 _SPARES = 3
@@ -139,9 +139,7 @@ class TemplateClient:
 
     def _receive(self, seconds: float) -> tuple[bytes, list[int]]:
         with suppress(OSError, ValueError):  # Another thread may close the socket.
-            poller = select.poll()
-            poller.register(self._control, select.POLLIN)
-            if poller.poll(seconds * 1000):
+            if is_readable(self._control, seconds):
                 message, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)
                 for descriptor in descriptors:
                     os.set_inheritable(descriptor, False)
@@ -166,9 +164,7 @@ class ForkedWorker(Worker):
 
     def is_waiting(self, seconds: float = 0) -> bool:
         """A new worker sends nothing, so a readable socket means that it has died."""
-        poller = select.poll()
-        poller.register(self._channel, select.POLLIN)
-        return not poller.poll(seconds * 1000)
+        return not is_readable(self._channel, seconds)
 
     def expect_fork(self, ticket: int) -> Worker:
         try:

@@ -1,10 +1,13 @@
 """What a worker uses and leaves behind. The host imports this too."""
 
+import errno
 import os
 from contextlib import suppress
 from typing import NamedTuple
 
-ENTRY_BYTES = 4096  # What even an empty file costs, so that the disk limit also bounds the number of files.
+UNMEASURABLE = 2**63  # Over every limit.
+ENTRY_BYTES = 4096  # What even an empty file costs.
+_MAX_ENTRIES = 10_000
 
 
 class ResourceUsage(NamedTuple):
@@ -19,6 +22,25 @@ def nest_of(folder: str) -> str:
     """The folder for a worker's forks. It has this name, and counts against the disk limit, until the first fork."""
     root, name = os.path.split(folder)
     return os.path.join(root, f"nest-{name}")
+
+
+def listed_bytes(*roots: str) -> int:
+    """The size of all that is in these folders, which may change meanwhile."""
+    total, entries, folders = 0, 0, list(roots)
+    for folder in folders:
+        try:
+            with os.scandir(folder) as listing:
+                for entry in listing:
+                    if (entries := entries + 1) > _MAX_ENTRIES:
+                        return UNMEASURABLE
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    with suppress(FileNotFoundError):
+                        total += max(entry.stat(follow_symlinks=False).st_size, ENTRY_BYTES)
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                return UNMEASURABLE
+    return total
 
 
 def remove_folder(root: str) -> None:

@@ -89,6 +89,11 @@ def test_disk_is_capped(limited, code):
     assert run(limited(disk_mb=4, seconds=20), code + FOREVER).error.code == ErrorCode.SANDBOX_LIMIT_EXCEEDED
 
 
+def test_the_number_of_files_is_capped(limited):
+    code = "for n in range(10_001): open(f'{n}', 'wb').close()"
+    assert run(limited(seconds=60), code + FOREVER).error.code == ErrorCode.SANDBOX_LIMIT_EXCEEDED
+
+
 def test_threads_are_capped(limited):
     code = "import threading, time\nfor _ in range(20): threading.Thread(target=time.sleep, args=(99,)).start()"
     assert "more than 8 threads" in run(limited(threads=8, seconds=20), code + FOREVER).error.message

@@ -18,7 +18,7 @@ from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.machine import new_root
 from codeagent.sandbox.worker import Outgoing, Worker, start_guest
-from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage, remove_folder
+from codeagent_guest.resources import ResourceUsage, listed_bytes, remove_folder
 
 _READ_BYTES = 2**18
 _MEASURE_SECONDS = 0.1
@@ -105,7 +105,7 @@ class SpawnedWorker(Worker):
         if time.monotonic() < self._next_measurement:
             return None
         self._next_measurement = time.monotonic() + _MEASURE_SECONDS
-        return ResourceUsage(threads=1, disk_bytes=_size_of(self._folder), cpu_seconds=0)
+        return ResourceUsage(threads=1, disk_bytes=listed_bytes(self._folder), cpu_seconds=0)
 
 
 def _new_folder(make: Callable[[], str]) -> str:
@@ -144,14 +144,3 @@ def _stop(process: Popen[bytes]) -> None:
 def _close_pipes(process: Popen[bytes]) -> None:
     for pipe in filter(None, (process.stdin, process.stdout)):
         pipe.close()
-
-
-def _size_of(root: str) -> int:
-    total, folders = 0, [root]
-    for folder in folders:
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                total += max(entry.stat(follow_symlinks=False).st_size, ENTRY_BYTES)
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-    return total

@@ -11,7 +11,6 @@ import json
 import os
 import re
 import resource
-import select
 import signal
 import socket
 import subprocess
@@ -30,7 +29,7 @@ assert sys.platform == "linux"
 
 from codeagent_guest.container.messages import CHUNK, COPIES, HEADER, HOME, FlowControl, MessageKind, Splitter, pack
 from codeagent_guest.linux import kernel
-from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code
+from codeagent_guest.linux.meter import BIRTH, UsageMeter, describe_exit, exit_code, is_readable
 from codeagent_guest.resources import remove_folder
 
 _BOOTSTRAP = f"""\
@@ -120,7 +119,7 @@ class AsyncTemplateClient:
                 if not descriptors:
                     raise OSError(message.decode())
                 worker = WorkerHandle(self, message.decode(), socket.socket(fileno=descriptors[0]), int(message))
-                if not _has_data(worker.channel):  # A new worker sends nothing, so data means that it has died.
+                if not is_readable(worker.channel):  # A new worker sends nothing, so data means that it has died.
                     return worker
                 worker.close()
         raise OSError("its workers die as they start")
@@ -163,14 +162,8 @@ class TemplatePool:
         return await self[preloads].take()
 
 
-def _has_data(connection: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(0))
-
-
 async def _readable(connection: socket.socket) -> None:
-    if _has_data(connection):
+    if is_readable(connection):
         return
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(connection, ready.set)

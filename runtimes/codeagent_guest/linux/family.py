@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import select
 import socket
 import sys
 from contextlib import suppress
@@ -15,7 +14,7 @@ assert sys.platform == "linux"
 
 from codeagent_guest.linux import kernel
 from codeagent_guest.linux.folders import Folder, unique_name
-from codeagent_guest.linux.meter import BIRTH, parent_and_group
+from codeagent_guest.linux.meter import BIRTH, is_readable, parent_and_group
 from codeagent_guest.linux.notices import Notice
 from codeagent_guest.resources import nest_of
 
@@ -39,9 +38,7 @@ class Member:
 
     def is_running(self) -> bool:
         """While this holds, no other process can have the member's pid."""
-        poller = select.poll()
-        poller.register(self.pidfd, select.POLLIN)
-        return not poller.poll(0)
+        return not is_readable(self.pidfd)
 
 
 @dataclass(eq=False)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import select
 import signal
+import socket
 import stat
 import struct
 import sys
 import time
 from contextlib import suppress
 
-from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage, nest_of
+from codeagent_guest.resources import UNMEASURABLE, ResourceUsage, listed_bytes, nest_of
 
 assert sys.platform == "linux"
 
@@ -21,9 +23,7 @@ BIRTH = struct.Struct("i")  # The first bytes on a fork's channel, from the supe
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _STATE, _PARENT, _GROUP, _USER_TIME, _SYSTEM_TIME, _THREADS, _EXIT_STATUS = 0, 1, 2, 11, 12, 17, 49
-_MAX_ENTRIES = 10_000
 _IDLE_SECONDS = 0.5
-_UNMEASURABLE = 2**63
 
 
 class UsageMeter:
@@ -48,30 +48,15 @@ class UsageMeter:
         # Once the first thread has gone and left others running, /proc no longer shows the process's files.
         hidden = status[_STATE] == b"Z" and threads > 1 and self._main_thread_had_ended
         self._main_thread_had_ended = status[_STATE] == b"Z"
-        self._last = ResourceUsage(threads, _UNMEASURABLE if hidden else self._disk_bytes(), cpu_seconds)
+        self._last = ResourceUsage(threads, UNMEASURABLE if hidden else self._disk_bytes(), cpu_seconds)
         return self._last
 
     def _disk_bytes(self) -> int:
-        total = 0
-        for measure in (self._listed_bytes, self._deleted_bytes):
-            try:
-                total += measure()
-            except OSError as error:  # Usually this means that the worker has just ended.
-                total += _UNMEASURABLE if error.errno == errno.ENAMETOOLONG else 0
-        return total
-
-    def _listed_bytes(self) -> int:
-        total, entries, folders = 0, 0, [self._folder, nest_of(self._folder)]
-        for folder in folders:
-            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
-                for entry in listing:
-                    if (entries := entries + 1) > _MAX_ENTRIES:
-                        return _UNMEASURABLE
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-                    with suppress(FileNotFoundError):
-                        total += max(entry.stat(follow_symlinks=False).st_size, ENTRY_BYTES)
-        return total
+        total = listed_bytes(self._folder, nest_of(self._folder))
+        try:
+            return total + self._deleted_bytes()
+        except OSError as error:  # Usually this means that the worker has just ended.
+            return UNMEASURABLE if error.errno == errno.ENAMETOOLONG else total
 
     def _deleted_bytes(self) -> int:
         """A deleted file keeps its space while it is open or mapped. If only mapped, its size cannot be read."""
@@ -83,7 +68,7 @@ class UsageMeter:
                 if stat.S_ISREG(status.st_mode) and not status.st_nlink:
                     sizes[status.st_ino] = status.st_size
         if (hidden := mapped - sizes.keys()) and hidden & self._deleted_mappings():
-            return _UNMEASURABLE
+            return UNMEASURABLE
         return sum(sizes.values())
 
     def _deleted_mappings(self) -> set[int]:
@@ -92,6 +77,13 @@ class UsageMeter:
         folder = os.fsencode(os.path.dirname(self._folder))
         lines = maps.splitlines() if folder in maps else []
         return {int(line.split()[4]) for line in lines if folder in line and line.endswith(b" (deleted)")}
+
+
+def is_readable(descriptor: int | socket.socket, seconds: float = 0) -> bool:
+    """Unlike `select.select`, this takes a descriptor over 1,023."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(seconds * 1000))
 
 
 def exit_code(pid: int, pidfd: int | None = None) -> int:
