@@ -34,7 +34,7 @@ def fingerprint(
     """`function_parts` gives what stands for a function. With `reads_paths`, a path stands for its files' state."""
     hasher = hashlib.blake2b(digest_size=16)
     walker = _Walker(SimpleNamespace(write=hasher.update), protocol=5)
-    walker.fast = True  # Or else the bytes would depend on which equal values are the same object.
+    walker.fast = True  # With pickle's memo, the bytes would depend on which equal values are the same object.
     walker.function_parts, walker.reads_paths = function_parts, reads_paths
     walker.dump(value)
     return hasher.digest()

@@ -14,7 +14,7 @@ from codeagent.core.messages import Message, ToolResult
 from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.run import Perform, Run, RunLog, Step
 
-FULLEST = 0.9  # Of a known context window. Tokens are overestimated, which leaves the reply further room.
+FULLEST = 0.9  # The share of a known context window that a request may fill, by an estimate that errs high.
 
 _INSTRUCTIONS = (
     "Summarise the text below in at most {words} words, for someone who must carry on without it. Keep every rule, "

@@ -95,13 +95,13 @@ class HostIterator:
         return pulled
 
     def note(self, pulled: Pulled) -> None:
-        """Take over the news of a stored run. In a live one they are known already."""
+        """Take the items that a stored run recorded. A live iterator holds them already."""
         if self._source is None and pulled.first == self._count:
             self._items += pulled.items
             self._reported, self.ending = self._count, self.ending or pulled.ending
 
     def close(self) -> futures.Future[None] | None:
-        """Gives what to wait for. An iterator that is being read is closed once that returns."""
+        """Start closing it, and give any future to wait for. A read in progress ends first, and is not awaited."""
         if self._source is None:
             return None
         self.ending = self.ending or self._lost()
@@ -151,7 +151,7 @@ class HostIterator:
         if self.screen:
             try:
                 outcome = self.screen(CallOutcome(item))
-            except Exception as error:  # The code is not to catch it: it ends the run.
+            except Exception as error:  # An interceptor's error ends the run, so the code must not catch it.
                 outcome, self._screen_error = self._lost(), error
             if outcome.error_type:
                 self.ending = self.ending or outcome
@@ -198,7 +198,7 @@ class HostIterator:
 
 
 class _Home:
-    """Keeps an iterator's work in one thread, as an SQLite cursor needs: its maker's if that can wait, else its own."""
+    """Reads an iterator in one thread, as an SQLite cursor needs: the one that made it if possible, else a new one."""
 
     def __init__(self) -> None:
         self._maker = threading.current_thread()

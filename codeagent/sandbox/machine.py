@@ -30,7 +30,7 @@ _latest: ContextVar[Slot | None] = ContextVar("codeagent_slot", default=None)
 class Slot:
     """One sandbox's place. It counts while code runs and for a while after, since more code usually follows.
 
-    Its `parent` is that of the sandbox whose host function may have asked for it, from whichever thread or task.
+    `parent` is the slot of the sandbox whose host function may be opening this one, in any thread or task.
     """
 
     def __init__(self, slots: Slots) -> None:
@@ -85,7 +85,7 @@ class Slot:
 class Slots:
     """Lets `most` sandboxes work at once, each of which may come to use `memory` bytes. The others wait in line.
 
-    One that has long been idle, as in a conversation, gives way as long as the machine has memory to spare.
+    A sandbox that has long been idle, as in a conversation, does not count while the machine has memory to spare.
     """
 
     def __init__(self, most: int | None, memory: int) -> None:
@@ -108,7 +108,7 @@ class Slots:
         return slot
 
     def admit(self) -> None:
-        """It never blocks, since the garbage collector may call it. If it is busy, those that wait call it again."""
+        """Grant waiting slots. The garbage collector may call this, so it skips a held lock; waiters call it again."""
         if self._waiting and self._lock.acquire(blocking=False):
             try:
                 while self._waiting and (self._waiting[0].is_released or self._has_room()):
@@ -153,7 +153,7 @@ def _total_memory() -> int:
 
 
 def _available_memory() -> int:
-    """Where the system does not say, all of it."""
+    """The total memory stands in where the system does not report what is available."""
     with suppress(OSError, IndexError):
         return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
     return _total_memory()

@@ -111,7 +111,7 @@ class _Watch:
                 self.forget(connection)
             elif size != before:
                 self._unread[connection] = size, now
-            if before and connection in self._unread:  # It is not silent while it takes a reply.
+            if before and connection in self._unread:  # A client that is reading a reply is not silent.
                 self.note_idle(connection)
         waiting = sorted(
             ((since, size, each) for each, (size, since) in self._unread.items() if size), key=itemgetter(0)

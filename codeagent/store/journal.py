@@ -226,7 +226,7 @@ class Replayer(Journal):
         self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
     ) -> Steps[Any]:
         if asked.kind == "ListTools" and not recorded:
-            # The server cannot be asked, so that which was at its position stands in for it.
+            # A replay cannot ask a new server, so it uses the listing recorded at the same position.
             for each in reversed(self._records.gap(asked.place)):
                 if each.effect.get("toolset") == asked.effect["toolset"] and each.outcome:
                     return self._recall(step, each.outcome)
@@ -265,7 +265,7 @@ class Recorder(Journal):
         self._pending: list[StepRecord] = []
         self._before_effect = before_effect
         self._called: Counter[str] = Counter()
-        self._has_presumed = False  # That a call which needs approval now was made before it did.
+        self._has_presumed = False  # Whether an approval was skipped because its call seems to have been made.
 
     def paused(self) -> RunPaused:
         pending = tuple(sorted(self._pending, key=lambda record: record.place))
@@ -282,7 +282,7 @@ class Recorder(Journal):
     def end(self, run: Run) -> Steps[None]:
         if not self._pending:
             yield from super().end(run)
-        # Nobody need decide what the agent no longer asks, and a denial that was asked anew must not come back.
+        # Void the open approvals that the agent no longer asks for, and the denials that it has gone past.
         undecided = [each for each in self._records.unvisited("AskApproval") if each.outcome is None]
         for approval in (*undecided, *(each for each in self._records.passed if each.outcome == {"result": False})):
             outcome = (approval.outcome or {"result": None}) | {"void": True}

@@ -299,7 +299,7 @@ class JournalledRun(Generic[I, R]):
             except GeneratorExit:
                 raise
             except BaseException as error:
-                # A run that was refused at once leaves no turn. One that stopped within its record keeps its turn.
+                # The thread changes only if the run took a step, and got past all the steps that it had recorded.
                 has_news = own_thread is not None and journal.has_steps and journal.is_caught_up
                 turn = self._unanswered(self._asked(input, opening), error) if has_news else None
                 with suppress(StoreError):  # The first error is the one to tell, and the lease runs out by itself.
@@ -332,7 +332,7 @@ class JournalledRun(Generic[I, R]):
     ) -> Steps[Run]:
         """The run with the journal among its layers, and with the history and seed that it was started with."""
         run, history = self._run, self._run.history
-        if run.budget.usage == NO_USAGE:  # Or else the summary was made just now.
+        if run.budget.usage == NO_USAGE:  # If not, the summary was made just now and is counted already.
             run.budget.spend(opening.usage)
         if thread is not None and opening.window:
             read = partial(self._threads.history, thread, opening.window, opening.summary, private=self._agent.private)

@@ -73,7 +73,7 @@ def without_spent_approvals(kept: list[StepRecord], steps: Sequence[StepRecord])
         step.step for step in kept if step.outcome == {"result": True} and step.place in approvals and is_spent(step)
     }
     rest = [step for step in kept if step.step not in spent]
-    # One that other steps follow keeps its place, undecided.
+    # A spent approval that kept steps follow must keep its number, so it stays as an undecided one.
     held = [step for step in kept if step.step in spent and any(other.follows(step.place) for other in rest)]
     return [*rest, *(replace(step, outcome=None) for step in held)]
 

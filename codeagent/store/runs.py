@@ -202,7 +202,7 @@ class Runs:
                 connection.execute(each, paths)
 
     def lock(self, connection: sa.Connection, lease: Lease) -> None:
-        """Until the transaction ends. Only the lease's holder can."""
+        """Lock the run's row until the transaction ends. Raises if the lease is lost."""
         _as_holder(connection, _CHANGE_RUN, lease, status="running")
 
     def release(self, connection: sa.Connection, lease: Lease, status: RunStatus, ending: Json) -> None:

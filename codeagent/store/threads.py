@@ -17,7 +17,7 @@ from codeagent.store.tables import checked, runs, scope_key, threads, turns
 
 TURNS_PER_PAGE = 128
 LONGEST_CACHED = 2000  # Characters of one turn's JSON.
-MOST_TURNS_SUMMARISED = 500  # At once. Only a thread that was long before it had a summary has more.
+MOST_TURNS_SUMMARISED = 500  # In one go. Only a thread from before summaries existed can have more waiting.
 
 
 class Threads:
@@ -113,7 +113,7 @@ def _summary_column(private: bool) -> sa.Column[str]:
 
 
 def _stored_summary(connection: sa.Connection, key: int, private: bool) -> tuple[int, Summary]:
-    """With the number of the last turn. In a transaction, this locks the thread."""
+    """The number of the last turn, and the summary. In a transaction, this locks the thread."""
     query = sa.select(threads.c.turns, _summary_column(private)).where(threads.c.id == key)
     last, stored = connection.execute(query.with_for_update(key_share=True)).first() or (0, None)
     return last, from_json(json.loads(stored or "{}"), Summary)

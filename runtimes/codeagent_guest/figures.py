@@ -21,7 +21,7 @@ from codeagent_guest import advice
 from codeagent_guest.fonts import add_fallback_fonts
 from codeagent_guest.libraries import when_imported
 
-_MOST_PARTS = 100  # Of each container in a value, in the search for charts.
+_MOST_PARTS = 100  # How many items of each container are searched for charts.
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class ChartNotShown(Exception):
     __module__ = "builtins"
 
 
-_shown: dict[Chart, None] = {}  # In this step, in order.
+_shown: dict[Chart, None] = {}  # The charts that this step has shown, in order.
 _saved: dict[str, Chart] = {}  # By the real path of the file that shows it.
 _saved_in_step: dict[str, None] = {}
 
@@ -65,7 +65,7 @@ def take_charts(values: tuple[Any, ...], files: Container[str]) -> list[Chart]:
             _show_temporary_file(path)
     charts = [chart for chart in _shown if chart not in in_files]
     for page in _pages.values():
-        page.data = page.data if page in _shown else b""  # Each takes megabytes.
+        page.data = page.data if page in _shown else b""  # A page takes megabytes, so old ones are emptied.
     _shown.clear()
     _saved_in_step.clear()
     return charts

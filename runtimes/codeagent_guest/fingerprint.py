@@ -205,7 +205,7 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if (kind := type(value)) is not str:
             return None if kind in _PLAIN else self.stand_in(value)
-        if len(value) > 8:  # Every place is longer, or the same in all sandboxes.
+        if len(value) > 8:  # A shorter text cannot hold a path that differs between sandboxes.
             for index, place in enumerate(self.places):
                 if place in value:
                     return index, value.split(place)
@@ -232,7 +232,7 @@ def _outline(patch: Any) -> Any:
 
 
 def _sqlite_pages(connection: Any) -> list[bytes]:
-    """Of the databases in memory. One in the working folder counts among the files."""
+    """The pages of the databases in memory. A database in the working folder counts among the files."""
     cursor = connection.cursor()
     cursor.row_factory = None
     names = [name for _, name, file in cursor.execute("PRAGMA database_list").fetchall() if not file]
@@ -241,7 +241,7 @@ def _sqlite_pages(connection: Any) -> list[bytes]:
 
 
 def _duckdb_tables(connection: Any) -> list[Any]:
-    """Of the databases in memory. A cursor of its own spares a result that the code has yet to fetch."""
+    """A hash of each table in memory. A new cursor leaves intact a result that the code has yet to fetch."""
     listing = (
         "SELECT database_name, schema_name, table_name FROM duckdb_tables() "
         "JOIN duckdb_databases() USING (database_name) WHERE path IS NULL ORDER BY ALL"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 LONGEST_SHAPE = 3  # Long side to short side. Up to this, a shrunk image keeps a third of the longest side allowed.
 LEAST_SCALE = 0.6
 READABLE_SIDE = 400  # In pixels. A short side is never shrunk below both this and `LEAST_SCALE` of itself.
-_WIDTHS = (0.5, 0.35, 0.25, 0.2)  # Of a part, as shares of the longest side allowed. Narrower parts are fewer.
+_WIDTHS = (0.5, 0.35, 0.25, 0.2)  # The widths to try, as shares of the longest side. Narrower means fewer parts.
 _TENTHS_PER_STEP = 9  # So each part shares a tenth of its length with the next.
 
 

@@ -43,7 +43,7 @@ class Member:
 
 @dataclass(eq=False)
 class Permit:
-    """The host's leave for one fork. `ticket` is a secret between it and the parent, and becomes the fork's name."""
+    """Allows one fork. `ticket` is a secret between the host and the parent, and becomes the fork's name."""
 
     ticket: str
     channel: socket.socket
@@ -124,7 +124,7 @@ class Family:
     def settle(self, member: Member, notice: Notice) -> None:
         """Give a fork the folder that it knows if that is free, so that its paths hold, and else one of its own."""
         holder = self._holders[member.work]
-        if holder and holder.is_released:  # It has been killed, but could still write.
+        if holder and holder.is_released:  # The holder has been killed, but can write until it has ended.
             self._waiting[member] = notice
             return
         work = member.nest.new_child() if holder else member.work

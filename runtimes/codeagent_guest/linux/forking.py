@@ -119,7 +119,7 @@ class WorkerForks(Forks):
     def _fork(self, ticket: int, folder: str) -> bool:
         with ExitStack() as in_parent:
             maps, self._maps = self._maps, b""
-            if (luggage := self._luggage) is None:  # Else this is a fork that has run nothing since it was checked.
+            if (luggage := self._luggage) is None:  # A fork that has run no code needs no new check or archive.
                 maps = maps or read_maps()
                 threads.check_before_fork(maps)
                 _check_timers_and_mappings(maps, folder)

@@ -65,7 +65,7 @@ def kill_process(pidfd: int) -> None:
 
 
 def reap_process(pidfd: int) -> None:
-    with suppress(OSError):  # It is another's child.
+    with suppress(OSError):  # The process may be the child of another.
         os.waitid(_P_PIDFD, pidfd, os.WEXITED | os.WNOHANG)
 
 

@@ -109,7 +109,7 @@ class Supervisor:
         for listener in descriptors:
             if (pid := int(message)) in self._workers:
                 self._listeners[pid] = listener
-                self._watch(listener, partial(self._hear, pid))
+                self._watch(listener, partial(self._take_notice, pid))
             else:
                 os.close(listener)
 
@@ -117,7 +117,7 @@ class Supervisor:
         if founder in self._listeners:
             self._close(self._listeners.pop(founder))
 
-    def _hear(self, founder: int, flags: int) -> None:
+    def _take_notice(self, founder: int, flags: int) -> None:
         if not flags & select.EPOLLIN:  # Every process with this filter has ended.
             self._drop_listener(founder)
             return
