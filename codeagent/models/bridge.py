@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import replace
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,11 +14,13 @@ from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, ModelError
 from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.usage import Usage
+from codeagent.models.adjustments import Lessons, Negotiation
 from codeagent.models.base import Deliver, ThreadedModel
 from codeagent.models.dialects import Json, chat, present
+from codeagent.models.drafts import Draft
 from codeagent.models.endpoint import safe_excerpt
 from codeagent.models.prices import price
-from codeagent.models.receiver import classify, failure
+from codeagent.models.receiver import classify, complaint_in, failure
 
 # These vendors' clients do not speak Chat Completions, as instructor's other clients do.
 _TEXT_ONLY_VENDORS = ("anthropic", "bedrock", "cohere", "gemini", "generative-ai", "google", "vertexai", "xai")
@@ -25,6 +29,10 @@ _PRICE_TABLES = {"azure_openai": "azure", "bedrock": "aws", "vertexai": "google"
 
 class InstructorModel(ThreadedModel):
     _client: tuple[int, Any] | None = None
+
+    @cached_property
+    def _lessons(self) -> Lessons:
+        return {}
 
     @property
     def _vendor(self) -> str:
@@ -39,12 +47,23 @@ class InstructorModel(ThreadedModel):
     def generate(self, request: ModelRequest, streaming: bool, stop: CancelSignal, deliver: Deliver) -> Reply:
         """The async client runs on the background loop, because only a task can be stopped in mid-request."""
         client = self._connect()
-        task = on_background_loop(lambda: self._call(client, request, streaming, deliver))
-        try:
-            with stop.calling(task.cancel):
-                return task.result()
-        except Exception as error:
-            raise self._failure(error) from None
+        streaming = streaming and self._vendor not in _TEXT_ONLY_VENDORS and self._vendor != "mistral"
+        # Vendors differ too much in their schema modes, so the prompt alone describes the output.
+        draft = Draft(replace(request, output=None), self.settings)
+        negotiation = Negotiation(self.id, self._lessons, draft, partial(chat.encode, self.name, streaming=streaming))
+        while True:
+            task = on_background_loop(lambda: self._call(client, dict(negotiation.encoded.body), streaming, deliver))
+            try:
+                with stop.calling(task.cancel):
+                    reply = task.result()
+            except Exception as error:
+                cause = _cause(error)
+                failed, status = self._failure(cause), getattr(cause, "status_code", 0)
+                if status == 200 or not negotiation.adjust(status, failed.code, complaint_in(_body(cause))):
+                    raise failed from None
+            else:
+                negotiation.remember()
+                return reply
 
     def _connect(self) -> Any:
         if self._client is None or self._client[0] != os.getpid():
@@ -64,10 +83,7 @@ class InstructorModel(ThreadedModel):
             self._client = os.getpid(), client
         return self._client[1]
 
-    async def _call(self, client: Any, request: ModelRequest, streaming: bool, deliver: Deliver) -> Reply:
-        # Vendors differ too much in their schema modes, so the prompt alone describes the output.
-        streaming = streaming and self._vendor not in _TEXT_ONLY_VENDORS and self._vendor != "mistral"
-        body = chat.encode(self.name, replace(request, output=None), self.settings, streaming).body
+    async def _call(self, client: Any, body: Json, streaming: bool, deliver: Deliver) -> Reply:
         del body["model"]
         body |= present(extra_body=dict(self.settings.extra_body))
         decoder = chat.Decoder(self.name)
@@ -99,8 +115,6 @@ class InstructorModel(ThreadedModel):
     def _failure(self, error: BaseException) -> AgentError:
         if isinstance(error, AgentError):
             return error
-        while not hasattr(error, "status_code") and error.__cause__:
-            error = error.__cause__
         message = f"{self.id} failed: {self._excerpt(error)}"
         if isinstance(error, TypeError):
             return ConfigurationError(message)
@@ -108,11 +122,24 @@ class InstructorModel(ThreadedModel):
             return ModelError(message, code=ErrorCode.LLM_TIMEOUT, retryable=True)
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         headers = getattr(getattr(error, "response", None), "headers", None) or {}
-        return failure(message, classify(status if isinstance(status, int) else 200, str(error)), headers, str(error))
+        body = f"{error} {_body(error)}"
+        return failure(message, classify(status if isinstance(status, int) else 200, body), headers, body)
 
     def _excerpt(self, error: BaseException) -> str:
         keys = [value.strip() for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN"))]
         return safe_excerpt(str(error) or type(error).__name__, [*keys, (self.settings.api_key or "").strip()], 600)
+
+
+def _cause(error: BaseException) -> BaseException:
+    """The SDK's own error, which instructor wraps."""
+    while not isinstance(error, AgentError) and not hasattr(error, "status_code") and error.__cause__:
+        error = error.__cause__
+    return error
+
+
+def _body(error: BaseException) -> str:
+    """An SDK's message may lack the server's error code, which the body has."""
+    return json.dumps(body, default=str) if (body := getattr(error, "body", None)) else str(error)
 
 
 def _token_counts(raw: Any) -> Json:

@@ -17,6 +17,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 LARGEST_REPLY = 64 * 2**20
 _LARGEST_ERROR = 2**16
+_LONGEST_COMPLAINT = 2000
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 # Vendors report these under several statuses, so they are recognised by their words. The first match counts.
@@ -30,6 +31,8 @@ _TOO_LONG = (
 )
 _FILTERED = r"content_filter|content_policy|bio_policy|policy_violation|moderation_blocked|ResponsibleAIPolicyViolation"
 _BAD_KEY = r"API_KEY_INVALID|invalid_api_key|authentication_error|permission_error"
+# Groq gives a 400 for what its model wrote. The error quotes that, so none of its other words can be trusted.
+_BAD_GENERATION = re.compile(r'"code": ?"(tool_use_failed|json_validate_failed|output_parse_failed)"')
 # These are for an error inside a 200 reply, which has no status of its own.
 _RATE_LIMITED = r"rate_limit|slow_down|RESOURCE_EXHAUSTED"
 _BAD_REQUEST = (
@@ -69,6 +72,8 @@ class JsonReceiver(Generic[T_co]):
         self._event_lines: list[bytes] = []
         self._received = 0
         self.status = 0
+        self.complaint = ""  # What the server said of a failure. It may hold secrets.
+        self.has_delivered = False
 
     def begin(self, status: int, headers: dict[str, str]) -> None:
         self.status = status
@@ -117,16 +122,18 @@ class JsonReceiver(Generic[T_co]):
             event = json.loads(data)
             if event.get("error") or event.get("type") == "error":
                 raise ReportedFailure(event)
-            return list(self._decoder.feed(event))
+            results = list(self._decoder.feed(event))
         except ReportedFailure as failure:
             raise self._reported(str(failure)) from None
         except _MALFORMED:
             raise self._bad_reply(f"something that is not a reply: {data.decode(errors='replace')!r}") from None
+        self.has_delivered |= bool(results)
+        return results
 
     def _reported(self, body: str) -> ModelError:
         request, status = self._request, self.status
         said = safe_excerpt(_message_in(body), request.secrets, 600).strip() or "(no message)"
-        code = classify(status, body)
+        code, self.complaint = classify(status, body), complaint_in(body)
         advice = _ADVICE.get(code, "")
         if code == ErrorCode.LLM_AUTHENTICATION_FAILED:
             advice = request.key_advice
@@ -145,7 +152,7 @@ class JsonReceiver(Generic[T_co]):
 
 def failure(message: str, code: ErrorCode, headers: Mapping[str, str], body: str) -> ModelError:
     """An error that says whether to retry and when, by its code and by what the server advises."""
-    verdict = headers.get("x-should-retry")
+    verdict = "true" if code == ErrorCode.LLM_BAD_REPLY else headers.get("x-should-retry")
     retryable = code != ErrorCode.LLM_BILLING and (verdict == "true" if verdict else code in _TEMPORARY)
     retry_after = _retry_after(headers, body) if retryable else None
     return ModelError(message, code=code, retryable=retryable, retry_after=retry_after)
@@ -157,6 +164,8 @@ def classify(status: int, body: str) -> ErrorCode:
 
     if status == 200 and (inner := re.search(r'"code": ([45]\d\d)\b', body)):
         status = int(inner[1])
+    if _BAD_GENERATION.search(body):
+        return ErrorCode.LLM_BAD_REPLY
     if status == 402 or says(_BILLING):
         return ErrorCode.LLM_BILLING
     if status == 429 or (status == 200 and says(_RATE_LIMITED)):
@@ -174,11 +183,23 @@ def classify(status: int, body: str) -> ErrorCode:
     return ErrorCode.LLM_BAD_REQUEST
 
 
+def complaint_in(body: str) -> str:
+    """The words of an error that say what was refused: its message, its code and the parameter that it names."""
+    if bad_generation := _BAD_GENERATION.search(body):
+        return bad_generation[1]
+    return " ".join([_message_in(body)[:_LONGEST_COMPLAINT], *re.findall(r'"(?:code|param)": ?"([\w.]+)"', body)[:2]])
+
+
 def _message_in(body: str) -> str:
     try:
         found = json.loads(body)
     except (ValueError, RecursionError):
         return body
+    with suppress(LookupError, TypeError):  # OpenRouter's own message is only "Provider returned error".
+        metadata = found["error"]["metadata"]
+        if raw := metadata["raw"]:
+            said = _message_in(raw if isinstance(raw, str) else json.dumps(raw))
+            return f"{metadata.get('provider_name') or 'The provider'} said: {said}"
     for key in ("error", "message"):
         if isinstance(found, dict):
             found = found.get(key) or found

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
+from functools import partial
 from importlib import import_module
 
 from codeagent.core.errors import ModelError
 from codeagent.core.gate import CallPolicy
 from codeagent.core.model import CallOptions, Delta, ModelRequest, Reply
 from codeagent.core.usage import Usage
+from codeagent.models.adjustments import Lessons, Negotiation
 from codeagent.models.base import AsyncItems, Items, ProviderModel
+from codeagent.models.drafts import Draft
 from codeagent.models.endpoint import Endpoint, HttpRequest
 from codeagent.models.prices import load_prices_meanwhile, price
 from codeagent.models.providers import Provider, Settings
 from codeagent.models.receiver import JsonReceiver
-
-# Fields of Chat Completions that many servers lack, each with the words by which an error names it.
-_OPTIONAL_FIELDS = {
-    "response_format": re.compile(r"response.format|json.schema|structured.output", re.IGNORECASE),
-    "stream_options": re.compile(r"stream.options|include_usage", re.IGNORECASE),
-}
-_REFUSAL_STATUSES = (400, 422, 500, 501)
 
 
 class RemoteModel(ProviderModel):
     def __init__(self, provider: Provider, name: str, settings: Settings, policy: CallPolicy) -> None:
         super().__init__(provider, name, settings, policy)
         self._endpoint = Endpoint(provider, settings)
-        self._refused_fields: set[str] = set()
+        self._lessons: Lessons = {}
         self._dialect = import_module(f"codeagent.models.dialects.{provider.dialect}")
 
     def cost(self, usage: Usage) -> float | None:
@@ -38,28 +33,33 @@ class RemoteModel(ProviderModel):
     def _items(self, request: ModelRequest, options: CallOptions, streaming: bool) -> Items:
         from codeagent.models.transport import exchange
 
+        negotiation = self._negotiation(request, streaming)
         while True:
-            with self._attempt(request, streaming) as (outgoing, receiver):
+            with self._attempt(negotiation, streaming) as (outgoing, receiver):
                 yield from exchange(outgoing, receiver, options)
                 return
 
     async def _items_async(self, request: ModelRequest, options: CallOptions, streaming: bool) -> AsyncItems:
         from codeagent.models.transport import exchange_async
 
+        negotiation = self._negotiation(request, streaming)
         while True:
-            with self._attempt(request, streaming) as (outgoing, receiver):
+            with self._attempt(negotiation, streaming) as (outgoing, receiver):
                 async with aclosing(exchange_async(outgoing, receiver, options)) as results:
                     async for result in results:
                         yield result
                 return
 
+    def _negotiation(self, request: ModelRequest, streaming: bool) -> Negotiation:
+        encode = partial(self._dialect.encode, self.name, streaming=streaming)
+        return Negotiation(self.id, self._lessons, Draft(request, self.settings), encode)
+
     @contextmanager
     def _attempt(
-        self, request: ModelRequest, streaming: bool
+        self, negotiation: Negotiation, streaming: bool
     ) -> Iterator[tuple[HttpRequest, JsonReceiver[Delta | Reply]]]:
-        """If the server refuses an optional field, suppress the error and leave that field out from then on."""
-        path, whole_body, headers = self._dialect.encode(self.name, request, self.settings, streaming)
-        body = {name: value for name, value in whole_body.items() if name not in self._refused_fields}
+        """Suppresses a refusal that the negotiation has an answer to."""
+        path, body, headers = negotiation.encoded
         outgoing = self._endpoint.post_json(path, body, headers=headers, streaming=streaming)
         if self._provider.is_vendor:
             load_prices_meanwhile()
@@ -67,7 +67,13 @@ class RemoteModel(ProviderModel):
         try:
             yield outgoing, receiver
         except ModelError as error:
-            named = {name for name, words in _OPTIONAL_FIELDS.items() if name in body and words.search(error.message)}
-            if not named or receiver.status not in _REFUSAL_STATUSES:
+            if not negotiation.adjust(receiver.status, error.code, receiver.complaint):
                 raise
-            self._refused_fields |= named
+            if receiver.has_delivered:  # Only a retry of the whole call can take back what was streamed.
+                negotiation.remember()
+                raise
+        except GeneratorExit:  # The reader has left, with the reply or some of it.
+            negotiation.remember()
+            raise
+        else:
+            negotiation.remember()

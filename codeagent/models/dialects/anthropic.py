@@ -25,6 +25,7 @@ from codeagent.models.dialects import (
     system_text,
     whole_deltas,
 )
+from codeagent.models.flat_tools import flat_tool
 from codeagent.models.providers import Settings
 from codeagent.models.receiver import ReportedFailure
 
@@ -58,7 +59,7 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         messages=turns,
         # Writing to the cache costs extra, so the messages go there only when a further turn is likely.
         cache_control=_CACHED if request.tools or len(turns) > 1 else None,
-        tools=[declaration(tool, "input_schema") for tool in request.tools],
+        tools=[declaration(flat_tool(tool), "input_schema") for tool in request.tools],
         stop_sequences=settings.stop,
         thinking=settings.reasoning_effort and {"type": "adaptive" if effort else "disabled"},
         output_config=present(effort=effort, format=schema and {"type": "json_schema", "schema": schema}),
@@ -86,7 +87,8 @@ def _source(file: Image | Pdf) -> Json:
 
 
 def _result(result: ToolResult, images: list[Image]) -> Json:
-    content = list(filter(None, map(_block, [Text(result.content), *images]))) if images else result.content
+    parts: list[Part] = [Text(result.content), *images]
+    content = [block for part in parts if (block := _block(part))] if images else result.content
     fields = {"tool_use_id": _call_id(result.call_id), "content": content, "is_error": result.is_error}
     return {"type": "tool_result", **fields}
 

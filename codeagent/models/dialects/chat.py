@@ -34,6 +34,7 @@ _FINISHES: dict[str, Finish] = {
     "refusal": "refusal",
 }
 _FAILED_FINISHES = ("error", "abort", "canceled", "insufficient_system_resource")
+_DETAILS = "reasoning_details"  # OpenRouter's field for the signed or encrypted reasoning of the vendor behind it.
 
 
 def encode(model: str, request: ModelRequest, settings: Settings, streaming: bool) -> Encoded:
@@ -49,7 +50,10 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         reasoning_effort=settings.reasoning_effort,
     )
     if schema := schemas.native_schema(request, schemas.GRAMMAR):
-        body["response_format"] = {"type": "json_schema", "json_schema": {"name": schemas.NAME, "schema": schema}}
+        # Groq, Azure and OpenAI enforce only a strict schema, and refuse as strict one that has optional fields.
+        strict = schema == schemas.native_schema(request, schemas.OPENAI) or None
+        described = present(name=schemas.NAME, schema=schema, strict=strict)
+        body["response_format"] = {"type": "json_schema", "json_schema": described}
     if streaming:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return Encoded("/chat/completions", body)
@@ -58,12 +62,13 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
 def encode_messages(request: ModelRequest) -> list[Json]:
     # Some chat templates refuse a system message that is not the first and only one.
     system = [{"role": "system", "content": text}] if (text := system_text(request)) else []
-    return system + [turn for message in request.messages if message.role != "system" for turn in _turns(message)]
+    others = (message for message in request.messages if message.role != "system")
+    return system + [turn for message in others for turn in _turns(message, bool(request.tools))]
 
 
-def _turns(message: Message) -> Iterator[Json]:
+def _turns(message: Message, has_tools: bool) -> Iterator[Json]:
     if message.role == "assistant":
-        yield _assistant_turn(message)
+        yield _assistant_turn(message, has_tools)
         return
     results, others = results_as_text(message)
     for result in results:
@@ -83,7 +88,7 @@ def _content(part: Text | Image | Pdf) -> Json:
     return {"type": "image_url", "image_url": {"url": data_url(part)}}
 
 
-def _assistant_turn(message: Message) -> Json:
+def _assistant_turn(message: Message, has_tools: bool) -> Json:
     turn: Json = {"role": "assistant", "content": message.text}
     if calls := message.tool_calls:
         turn["tool_calls"] = [
@@ -91,12 +96,13 @@ def _assistant_turn(message: Message) -> Json:
             | (native(call, "chat") or {})
             for call in calls
         ]
-        # Reasoning that led to a tool call goes back, in the field that this server used for it.
-        turn |= {
-            native(part, "chat"): part.text
-            for part in message.parts
-            if isinstance(part, Reasoning) and native(part, "chat")
-        }
+    for part in message.parts:
+        if isinstance(part, Reasoning):
+            # It goes back in the field that this server used for it, if it led to a call. DeepSeek wants it from
+            # every turn once there are tools.
+            if (name := native(part, "chat")) and (calls or (has_tools and name == "reasoning_content")):
+                turn[name] = part.text
+            turn |= present(reasoning_details=native(part, _DETAILS))
     return turn
 
 
@@ -115,6 +121,7 @@ class Decoder(ReplyDecoder):
         self._call_at: dict[int | None, _Call] = {}
         self._refused = False
         self._reasoning_field: str | None = None
+        self._details: list[list[Json]] = []  # The pieces of each.
 
     def feed(self, event: Json) -> Iterable[Delta]:
         self.model = event.get("model") or self.model
@@ -125,7 +132,7 @@ class Decoder(ReplyDecoder):
             yield from self._read(choice.get("delta") or whole or {}, streamed=not whole)
             reason = string(choice.get("finish_reason") or "").lower()  # Gateways pass on any vendor's spelling.
             if reason in _FAILED_FINISHES:
-                raise ReportedFailure({"error": f"The server gave up on the reply ({reason})."})
+                raise ReportedFailure({"error": choice.get("error") or f"The server gave up on the reply ({reason})."})
             if reason or whole:
                 self.finish = "refusal" if self._refused else _FINISHES.get(reason, "stop")
 
@@ -135,6 +142,8 @@ class Decoder(ReplyDecoder):
                 self._reasoning_field = name
                 yield from self.gather(message[name], reasoning=True)
                 break
+        for piece in message.get(_DETAILS) or ():
+            self._read_detail(dict(piece), streamed)
         content = message.get("content")
         for piece in content if isinstance(content, list) else [{"text": content}]:
             yield from self.gather(piece.get("text"))
@@ -143,6 +152,15 @@ class Decoder(ReplyDecoder):
             yield from self.gather(refusal)
         for piece in message.get("tool_calls") or ():
             self._read_call(piece, streamed)
+
+    def _read_detail(self, piece: Json, streamed: bool) -> None:
+        """A text or a summary comes in pieces, and its signature last. Different details may share an index."""
+        last = self._details[-1][-1] if streamed and self._details else {}
+        is_same = last and all(last.get(key) == piece.get(key) for key in ("type", "index"))
+        if is_same and not last.get("signature") and "data" not in piece:
+            self._details[-1].append(piece)
+        else:
+            self._details.append([piece])
 
     def _read_call(self, piece: Json, streamed: bool) -> None:
         # Some servers leave out the index, or give every call the same one; a new id still starts a new call.
@@ -157,8 +175,15 @@ class Decoder(ReplyDecoder):
             call.arguments.append(arguments_text(arguments))
 
     def parts(self) -> Iterable[Part]:
-        for part in super().parts():
-            yield Reasoning(part.text, {"chat": self._reasoning_field}) if isinstance(part, Reasoning) else part
+        if kept := present(chat=self._reasoning_field, **{_DETAILS: list(map(_joined, self._details))}):
+            yield Reasoning("".join(self._reasoning), kept)
+        yield from (part for part in super().parts() if not isinstance(part, Reasoning))
         for call in self._partial_calls:
             replay = {"chat": {"extra_content": call.extra_content}} if call.extra_content else None
             yield ToolCall(string(call.id or new_call_id()), string(call.name), "".join(call.arguments) or "{}", replay)
+
+
+def _joined(pieces: list[Json]) -> Json:
+    detail = pieces[0] | {key: value for piece in pieces for key, value in piece.items() if value}
+    texts = (key for key in ("text", "summary") if detail.get(key))
+    return detail | {key: "".join(piece.get(key) or "" for piece in pieces) for key in texts}

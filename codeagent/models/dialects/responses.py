@@ -39,7 +39,7 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         input=[item for message in request.messages if message.role != "system" for item in _items(message)],
         tools=[{"type": "function", **declaration(tool), "strict": False} for tool in request.tools],
         store=False,
-        include=None if model.startswith(("gpt-3", "gpt-4")) else ["reasoning.encrypted_content"],
+        include=["reasoning.encrypted_content"],
         temperature=settings.temperature_for(request),
         max_output_tokens=settings.max_tokens,
         top_p=settings.top_p,
