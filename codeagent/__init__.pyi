@@ -43,6 +43,7 @@ from .core.model import Model as Model
 from .core.response import Response as Response
 from .core.run import RunContext as RunContext
 from .core.usage import Usage as Usage
+from .databases import Database as Database
 from .learning import evaluate as evaluate
 from .models import get_model as get_model
 from .models.images import ImageModel as ImageModel

@@ -45,7 +45,7 @@ def expose(target: object, *methods: str) -> Exposed:
         _check_method(target, name)
         if any(str(other).startswith(f"{name}.") for other in methods):
             raise ConfigurationError(f"{name!r} cannot be offered both as a method and as the holder of other methods.")
-    return Exposed(target, methods or _public_methods(target))
+    return Exposed(target, methods or _reading_methods(target) or _public_methods(target))
 
 
 def method_owners(name: str, value: object) -> dict[str, object]:
@@ -78,7 +78,9 @@ def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any
             case "object":
                 exposed = _exposed(name, value)
                 for method in exposed.methods:
-                    functions[f"{name}.{method}"] = _tool(attrgetter(method)(exposed.target), f"{name}.{method}")
+                    tool = _tool(attrgetter(method)(exposed.target), f"{name}.{method}")
+                    only_reads = method in _reading_methods(exposed.target)
+                    functions[tool.name] = tool.with_options(side_effects=False) if only_reads else tool
     return functions
 
 
@@ -161,6 +163,11 @@ def _exposed(name: str, value: object) -> Exposed:
             "Pass its contents as a list, a dict or a dataclass. An iterator can be the result of a function."
         )
     return exposed
+
+
+def _reading_methods(target: object) -> tuple[str, ...]:
+    """A class such as `Database` names the only methods that it offers, none of which has a side effect."""
+    return getattr(type(target), "__reading_methods__", ())
 
 
 def _public_methods(target: object) -> tuple[str, ...]:

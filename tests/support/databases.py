@@ -1,4 +1,4 @@
-"""A private PostgreSQL cluster, and the `store` fixture that runs a test on both databases."""
+"""Private PostgreSQL and MariaDB servers, and the `store` fixture that runs a test on both of the store's databases."""
 
 import os
 import secrets
@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +15,11 @@ import pytest
 from codeagent.store import Store, tables
 
 LEASE_SECONDS = 1.0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def postgres_programs():
@@ -36,8 +42,7 @@ def postgres_cluster(*, durable=False):
             command = [postgres_programs() / program, "-D", f"{folder}/data", *arguments]
             subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL, **user)
 
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         run(
             "initdb",
             "-U",
@@ -62,6 +67,50 @@ def postgres_url():
     if not postgres_programs():
         pytest.skip("PostgreSQL is not installed")
     with postgres_cluster() as url:
+        yield url
+
+
+@contextmanager
+def mariadb_server():
+    """Gives the URL of a user with all rights. The server may read and write files wherever its own user may."""
+    import pymysql
+
+    password, port = secrets.token_hex(8), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        user = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
+        if user:
+            shutil.chown(folder, "nobody")
+        shared = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M", "--debug-no-sync"]
+        install = ["mariadb-install-db", *shared, "--skip-test-db", "--skip-name-resolve"]
+        subprocess.run(install, check=True, cwd=folder, capture_output=True, **user)
+        Path(folder, "first.sql").write_text(
+            f"GRANT ALL ON *.* TO tester@'127.0.0.1' IDENTIFIED BY '{password}' WITH GRANT OPTION;\n"
+        )
+        settings = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket", "--skip-name-resolve"]
+        settings += [f"--init-file={folder}/first.sql", "--character-set-server=utf8mb4", f"--log-error={folder}/log"]
+        with subprocess.Popen([mariadb_program(), *shared, *settings], stderr=subprocess.DEVNULL, **user) as server:
+            try:
+                while True:
+                    try:
+                        pymysql.connect(host="127.0.0.1", port=port, user="tester", password=password).close()
+                        break
+                    except pymysql.OperationalError:
+                        assert server.poll() is None, Path(folder, "log").read_text()
+                        time.sleep(0.05)
+                yield f"mysql://tester:{password}@127.0.0.1:{port}"
+            finally:
+                server.kill()
+
+
+def mariadb_program():
+    return shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin")
+
+
+@pytest.fixture(scope="session")
+def mariadb_url():
+    if not mariadb_program():
+        pytest.skip("MariaDB is not installed")
+    with mariadb_server() as url:
         yield url
 
 

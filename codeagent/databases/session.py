@@ -1,0 +1,115 @@
+"""What each kind of database has to provide, and the watch that stops a query from outside."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from codeagent.core.cancel import CancelSignal
+from codeagent.databases.catalog import Catalog
+from codeagent.databases.errors import CANCELLED, TOO_SLOW, QueryError
+from codeagent.databases.location import Location
+
+ROWS_AT_ONCE = 64  # Few, because their size is known only once they have come.
+
+Row = tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    seconds: float
+    max_rows: int
+    max_mb: int
+    functions: frozenset[str]
+
+
+class Rows(NamedTuple):
+    """A result as it arrives. `dtypes` has pandas' type for each column where the database's type settles it."""
+
+    names: Sequence[str]
+    dtypes: Sequence[str | None]
+    chunks: Iterator[Sequence[Row]]
+
+
+class Session(ABC):
+    """A connection that serves one query and is then closed, so that no lock, setting or variable outlives it."""
+
+    def __init__(self, location: Location, rules: Rules) -> None:
+        self.location = location
+        self.rules = rules
+        self.connection = self.connect()
+
+    @abstractmethod
+    def connect(self) -> Any: ...
+
+    @abstractmethod
+    def restrict(self) -> None:
+        """Make the connection read-only, before anything else is sent."""
+
+    @abstractmethod
+    def query(self, query: str) -> Rows:
+        """Check a query that is not trusted, and run it."""
+
+    @abstractmethod
+    def catalog(self) -> Catalog: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> QueryError:
+        """The driver's error, with its cause."""
+
+    def interrupt(self) -> None:
+        """Stop the work in the database. Another thread may call this."""
+        self.connection.interrupt()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def fetch(self, statement: str, *parameters: Any) -> list[Row]:
+        """Run a statement of our own."""
+        cursor = self.connection.cursor()
+        cursor.execute(statement, *[parameters] * bool(parameters))
+        return list(cursor.fetchall()) if cursor.description else []
+
+    @contextmanager
+    def watched(self, cancel: CancelSignal) -> Iterator[None]:
+        """Interrupt the block at the time limit or on `cancel`. What it then gives may be partial, and is refused."""
+        ended: Future[None] = Future()
+        stops: list[QueryError] = []
+
+        def watch() -> None:
+            cancel.wait(self.rules.seconds, or_until=ended)
+            while not ended.done():  # An interrupt that falls between two statements stops neither.
+                stops.append(QueryError(CANCELLED) if cancel.is_set() else self.too_slow())
+                with suppress(Exception):
+                    self.interrupt()
+                CancelSignal().wait(0.2, or_until=ended)
+
+        watcher = threading.Thread(target=watch, name="codeagent-query-watch", daemon=True)
+        watcher.start()
+        try:
+            yield
+        except Exception:
+            if not stops:
+                raise
+        except KeyboardInterrupt:
+            with suppress(Exception):
+                self.interrupt()
+            raise
+        finally:
+            ended.set_result(None)
+            watcher.join()
+        if stops:
+            raise stops[0]
+
+    def too_slow(self) -> QueryError:
+        return QueryError(TOO_SLOW, f"The limit is {self.rules.seconds:g} s.")
+
+
+def chunks_of(cursor: Any, rows: int = ROWS_AT_ONCE) -> Iterator[Sequence[Row]]:
+    while chunk := cursor.fetchmany(rows):
+        yield chunk
