@@ -7,17 +7,24 @@ from typing import Unpack
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.dialogue import TextInput, converse
+from codeagent.agents.hooks import C, Validator, checked_hook, require_valid
 from codeagent.agents.images.input import ImageInput, example_turns
 from codeagent.agents.options import AgentOptions
-from codeagent.core.effects import Flow
-from codeagent.core.errors import ConfigurationError
+from codeagent.core.effects import Emit, Flow
+from codeagent.core.errors import ConfigurationError, ParseError
+from codeagent.core.events import Retry
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 
+RETRIES = 2
 
-class ChatAgent(BaseAgent[TextInput, str]):
-    """`examples` are pairs of a user's turn, which may hold images, and the wanted reply."""
+
+class ChatAgent(BaseAgent[TextInput, str, C]):
+    """`examples` are pairs of a user's turn, which may hold images, and the wanted reply.
+
+    `validate(text, ctx)` checks each reply. Its `ValueError` goes back to the model, up to twice.
+    """
 
     needs_model = True
 
@@ -26,9 +33,11 @@ class ChatAgent(BaseAgent[TextInput, str]):
         model: Model | str | None = None,
         *,
         examples: Sequence[tuple[ImageInput | Message, str]] = (),
-        **options: Unpack[AgentOptions],
+        validate: Validator[str, C] | None = None,
+        **options: Unpack[AgentOptions[C]],
     ) -> None:
         super().__init__(model, **options)
+        self.validator = checked_hook("validate", validate, "text", "ctx")
         self.examples = tuple(examples)
         if wrong := [reply for _, reply in self.examples if not isinstance(reply, str)]:
             raise ConfigurationError(f"An example's reply must be text, not a {type(wrong[0]).__name__}.")
@@ -40,4 +49,15 @@ class ChatAgent(BaseAgent[TextInput, str]):
         return list(self._examples)
 
     def flow(self, input: TextInput, messages: list[Message], run: Run) -> Flow[str]:
-        return (yield from converse(run, messages)).text
+        for _ in range(RETRIES if self.validator else 0):
+            try:
+                return (yield from self._valid_reply(messages, run))
+            except ParseError as error:
+                yield Emit(Retry(error.message, reset=True))
+                messages.append(Message.user(f"{error.message}\nReply again, in full."))
+        return (yield from self._valid_reply(messages, run))
+
+    def _valid_reply(self, messages: list[Message], run: Run) -> Flow[str]:
+        text = (yield from converse(run, messages)).text
+        yield from require_valid(self.validator, text, run)
+        return text

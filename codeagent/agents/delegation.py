@@ -12,6 +12,7 @@ from codeagent.core.run import Run
 from codeagent.core.text import clip
 from codeagent.tools.names import identifier
 from codeagent.tools.tool import Tool, ToolOptions, result_text
+from codeagent.typed.context import with_context
 
 LONGEST_DESCRIPTION = 500
 
@@ -48,7 +49,7 @@ class AgentTool(Tool[[str], Any]):
         return self.bind(call.args, call.kwargs)["task"]
 
     def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
-        task = self.input_of(call)
+        task = with_context(run.session.context, self.input_of, call)
         try:
             value = self.agent.plain_value((yield from self.agent.subflow(task, run)))
         except AgentError as error:

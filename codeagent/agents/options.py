@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, TypedDict
 
+from codeagent.agents.hooks import C, PromptFunction
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.limits import Limits
 
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
     from codeagent.store import Store
     from codeagent.tools import Toolset
 
-_FORMS: dict[str, tuple[type, str]] = {
-    "prompt": (str, '"Be brief."'),
+_FORMS: dict[str, tuple[Any, str]] = {
+    "prompt": ((str, Callable), '"Be brief.", or as a function of the RunContext'),
     "limits": (Limits, "Limits(seconds=60)"),
     "symbols": (Mapping, '{"df": df}'),
     "tools": (Collection, "[search]"),
@@ -29,8 +30,8 @@ _FORMS: dict[str, tuple[type, str]] = {
 }
 
 
-class AgentOptions(TypedDict, total=False):
-    prompt: str
+class AgentOptions(TypedDict, Generic[C], total=False):
+    prompt: str | PromptFunction[C]
     name: str | None
     temperature: float | None
     tools: Sequence[Callable[..., Any] | Toolset]
@@ -44,10 +45,10 @@ class AgentOptions(TypedDict, total=False):
     tracing: Layer | None
 
 
-class ResumeOptions(TypedDict, total=False):
+class ResumeOptions(TypedDict, Generic[C], total=False):
     """What is not stored with a run, and so is given again to replay, resume or fork it."""
 
-    context: Any
+    context: C
     symbols: Mapping[str, Any] | None
     limits: Limits | None
     scope: str | None
@@ -55,26 +56,26 @@ class ResumeOptions(TypedDict, total=False):
     correlation_id: str | None
 
 
-class RunOptions(ResumeOptions, total=False):
+class RunOptions(ResumeOptions[C], total=False):
     thread: str | None
     run_id: str | None
 
 
-class ResumeChoices(ResumeOptions, total=False):
+class ResumeChoices(ResumeOptions[C], total=False):
     """For calls that were in flight: `results` says by step what they gave, and the steps in `rerun` are made again."""
 
     results: Mapping[str, Any]
     rerun: Collection[str]
 
 
-class ForkOptions(ResumeOptions, total=False):
+class ForkOptions(ResumeOptions[C], total=False):
     """`input` replaces the run's input, and `result` what the tool at the fork's step gave."""
 
     input: Any
     result: Any
 
 
-class BatchOptions(RunOptions, total=False):
+class BatchOptions(RunOptions[C], total=False):
     """`progress` shows a bar on stderr, by default only on a terminal. With a store, `batch` names the batch, and
     running it again under that name reuses its results."""
 

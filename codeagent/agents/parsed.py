@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.describer import Describer
 from codeagent.agents.dialogue import TextInput, converse
 from codeagent.agents.examples import user_turn
+from codeagent.agents.hooks import C, Validator, checked_hook, read_in_context, require_valid
 from codeagent.agents.options import AgentOptions, checked_count
 from codeagent.core.effects import Emit, Flow, Within
 from codeagent.core.errors import ConfigurationError, ParseError
@@ -69,12 +73,13 @@ def ask_typed(
     retries: int,
     temperature: Callable[[int], float | None] = lambda attempt: None,
     role: str = "main",
+    validate: Validator[T] | None = None,
 ) -> Flow[ParsedResponse[T]]:
     """A valid value within `retries` more tries, and then as many on the fallback model. `messages` grows.
 
     `temperature` maps a model's attempt, counted from 0, to its temperature; None means the run's own.
     """
-    asking = _Asking(run, envelope_of(output), messages)
+    asking = _Asking(run, envelope_of(output), messages, validate)
     try:
         return (yield from asking.until_valid(role, retries, temperature))
     except ParseError as error:
@@ -86,7 +91,8 @@ def ask_typed(
 
 
 class _Asking(Generic[T]):
-    def __init__(self, run: Run, envelope: Envelope[T], messages: list[Message]) -> None:
+    def __init__(self, run: Run, envelope: Envelope[T], messages: list[Message], validate: Validator[T] | None) -> None:
+        self._validate = validate
         self._run = run
         self._envelope = envelope
         self._messages = messages
@@ -117,21 +123,23 @@ class _Asking(Generic[T]):
         self._watcher = None
         asking = converse(run, self._messages, role=role, output=self._envelope.schema, temperature=temperature)
         reply = yield from Within(run.child(new_watcher=self._new_watcher), asking) if run.session.streaming else asking
-        parsed = self._envelope.read(reply.text)
+        parsed = yield from read_in_context(self._envelope.output, partial(self._envelope.read, reply.text), run)
+        yield from require_valid(self._validate, parsed.value, run)
         if run.session.streaming:
             for event in (self._watcher or self._new_watcher()).finish(parsed):
                 yield from Emit(event)
         return ParsedResponse(parsed.value, reply.text, parsed.repairs)
 
     def _new_watcher(self) -> ReplyWatcher:
-        self._watcher = ReplyWatcher(self._envelope)
+        self._watcher = ReplyWatcher(self._envelope, self._run.session.context)
         return self._watcher
 
 
 I = TypeVar("I")  # noqa: E741
 
 
-class ParsedOptions(AgentOptions, total=False):
+class ParsedOptions(AgentOptions[C], Generic[T, C], total=False):
+    validate: Validator[T, C] | None
     retries: int
     single_stage: bool
     parser_model: Model | str | None
@@ -139,7 +147,7 @@ class ParsedOptions(AgentOptions, total=False):
     examples: Sequence[tuple[Any, Any]]
 
 
-class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
+class BaseParsedAgent(BaseAgent[I, ParsedResponse[T], C], Generic[I, T, C]):
     """A `ParsedAgent` for any kind of input. A subclass writes `input_messages`."""
 
     needs_model = True
@@ -149,17 +157,19 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
         output_type: object,
         model: Model | str | None = None,
         *,
+        validate: Validator[T, C] | None = None,
         retries: int = 2,
         single_stage: bool = True,
         parser_model: Model | str | None = None,
         parser_prompt: str | None = None,
         examples: Sequence[tuple[Any, Any]] = (),
-        **options: Unpack[AgentOptions],
+        **options: Unpack[AgentOptions[C]],
     ) -> None:
         self.output: OutputType[T] = to_output_type(output_type)
         super().__init__(model, **options)
         if single_stage and (parser_model or parser_prompt):
             raise ConfigurationError("parser_model and parser_prompt are for the second stage: add single_stage=False.")
+        self.validator = checked_hook("validate", validate, "value", "ctx")
         self.retries = checked_count("retries", retries)
         self.single_stage = single_stage
         self.parser_model = None if parser_model is None else get_model(parser_model)
@@ -193,30 +203,37 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T]], Generic[I, T]):
         return result.obj
 
     def flow(self, input: I, messages: list[Message], run: Run) -> Flow[ParsedResponse[T]]:
+        ask = partial(ask_typed, retries=self.retries, validate=self.validator)
         if self.single_stage:
-            return (yield from ask_typed(run, self.output, messages, retries=self.retries))
+            return (yield from ask(run, self.output, messages))
         draft = (yield from converse(run, messages)).text
         run = run.child(tools={})  # The second stage only rewrites the first one's answer.
         messages = [Message.system(self._parser_instructions), *self._examples, Message.user(draft)]
         role = "parser" if self.parser_model else "main"
-        response = yield from ask_typed(run, self.output, messages, retries=self.retries, role=role)
+        response = yield from ask(run, self.output, messages, role=role)
         return replace(response, text=draft)
 
 
-class ParsedAgent(BaseParsedAgent[TextInput, T]):
+class ParsedAgent(BaseParsedAgent[TextInput, T, C]):
     """Answers with a value of `output_type`: anything that pydantic validates, or a JSON Schema as a dict.
 
     A reply that fails goes back with its errors, up to `retries` times (2 by default). `examples` are pairs of a text
     and its value. With `single_stage=False` the model answers in prose, which `parser_model` turns into the value.
+    `validate(value, ctx)` is a further check, sync or async, whose `ValueError` goes back to the model.
     """
 
     @overload
     def __init__(
-        self, output_type: type[T], model: Model | str | None = None, **options: Unpack[ParsedOptions]
+        self, output_type: TypeForm[T], model: Model | str | None = None, **options: Unpack[ParsedOptions[T, C]]
     ) -> None: ...
     @overload
     def __init__(
-        self: ParsedAgent[Any], output_type: object, model: Model | str | None = None, **options: Unpack[ParsedOptions]
+        self: ParsedAgent[Any, C],
+        output_type: object,
+        model: Model | str | None = None,
+        **options: Unpack[ParsedOptions[Any, C]],
     ) -> None: ...
-    def __init__(self, output_type: object, model: Model | str | None = None, **options: Unpack[ParsedOptions]) -> None:
+    def __init__(
+        self, output_type: object, model: Model | str | None = None, **options: Unpack[ParsedOptions[Any, C]]
+    ) -> None:
         super().__init__(output_type, model, **options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from codeagent.core.execution import Execution
@@ -102,3 +102,21 @@ class Finished(Event, Generic[R]):
     """The last event of every run."""
 
     response: Response[R]
+
+
+# What a stream gives. Unlike `Event`, it lets a type checker see the result's type in `Finished`.
+StreamEvent: TypeAlias = (
+    TextDelta
+    | ReasoningDelta
+    | PartialObject
+    | ListItem
+    | CodeStarted
+    | SandboxOutput
+    | CodeEnded
+    | ToolCalled
+    | ToolReturned
+    | Retry
+    | Summarised
+    | Progress
+    | Finished[R]
+)

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial, singledispatch
 from typing import Any, TypeVar, cast
-from urllib.parse import quote
 
 from codeagent.core import model_calls, sandbox_calls
 from codeagent.core.actions import Fork, Io, Steps, TimedOut, call_function, sleep
@@ -39,7 +38,7 @@ from codeagent.core.execution import CallOutcome
 from codeagent.core.jobs import Job
 from codeagent.core.model import Reply, ToolSpec
 from codeagent.core.response import ToolUse
-from codeagent.core.run import Layer, Perform, Run, RunContext, Step
+from codeagent.core.run import Layer, Perform, Run, Step
 from codeagent.core.summaries import ShorteningCall
 from codeagent.core.usage import NO_USAGE
 
@@ -188,9 +187,7 @@ def _call_tool(effect: CallTool, step: Step) -> Steps[CallOutcome]:
     run, session = step.run, step.run.session
     if (tool := run.tools.get(effect.name)) is None:
         return CallOutcome(error_type="ToolError", error_message=f"There is no tool {effect.name!r} any more.")
-    tenant = "" if session.scope is None else f"{quote(session.scope, safe='')}:"  # Tenants may pick the same run id.
-    key = f"{tenant}{session.run_id}/{step.path}"
-    context = RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)
+    context = step.context()
     with session.cancel.calling(context.cancel.set):
         outcome = yield from tool.invoke(effect, context, run.budget.hard_timeout())
     iterators = run.sandboxes.iterators

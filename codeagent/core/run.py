@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, TypeVar
+from urllib.parse import quote
 
 from codeagent.core.actions import Publish, Steps, wait_for
 from codeagent.core.cancel import CancelSignal
@@ -33,7 +34,7 @@ def new_id() -> str:
 
 @dataclass(frozen=True, slots=True)
 class RunContext(Generic[C]):
-    """Given to a tool's parameter of this type, which the model never sees.
+    """Given to a prompt function, a validator, and a tool's parameter of this type. The model never sees it.
 
     `cancel` is set when the call timed out or the run was cancelled. `idempotency_key` names this one call, and is
     the same when a run is resumed.
@@ -54,7 +55,15 @@ class Step:
     effect: Effect[Any]
     run: Run
 
+    def context(self) -> RunContext[Any]:
+        """What a function of the user's is given at this step."""
+        session = self.run.session
+        tenant = "" if session.scope is None else f"{quote(session.scope, safe='')}:"  # Tenants may share a run id.
+        key = f"{tenant}{session.run_id}/{self.path}"
+        return RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)
 
+
+Hook = Callable[[RunContext[Any], float | None], Steps[str | None]]  # Is also given the seconds that it may take.
 Perform = Callable[[Step], Steps[Any]]
 Layer = Callable[[Step, Perform], Steps[Any]]  # Wraps the performing of every step: the journal, tracing.
 Watcher = Callable[[str], Iterable[Event]]  # Is fed one reply's text piece by piece, and gives further events.
@@ -111,7 +120,7 @@ class Session:
     journal_format: int | None = None
     outermost: Layer | None = None
     recorded_tools: frozenset[str] = frozenset()
-    was_denied: Callable[[AskApproval], bool] | None = None
+    was_denied: Callable[[AskApproval, Sequence[Any], dict[str, Any]], bool] | None = None
     side_effects: list[ToolUse] = field(default_factory=list)
 
     def began_before(self, format: int) -> bool:
@@ -203,6 +212,7 @@ class Run:
     """One agent's part in a session. A flow that needs other tools, say, makes a `child` and yields `Within` it.
 
     `models` are by role. `state` is what the caller keeps from one run to the next, such as a conversation's workspace.
+    `written_prompt` is what the agent's prompt function gave.
     """
 
     session: Session
@@ -218,6 +228,8 @@ class Run:
     toolsets: Sequence[RunToolset] = ()
     runtime: SandboxSource | None = None
     symbols: Mapping[str, Any] = field(default_factory=lambda: _NOTHING)
+    hook: Hook | None = None
+    written_prompt: str = ""
     new_watcher: Callable[[], Watcher] | None = None
     history: History = _NO_HISTORY
     state: object = None

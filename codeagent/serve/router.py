@@ -16,6 +16,7 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.core.errors import ConfigurationError
 from codeagent.serve.ag_ui import ag_ui_run
+from codeagent.serve.callers import caller_with_context, staff_with_context
 from codeagent.serve.contracts import AgentContract, Contract, MethodContract
 from codeagent.serve.events import RunEvents
 from codeagent.serve.http import FAILURES, UNFINISHED, Route, body_schema, read_body, response_of, while_connected
@@ -42,6 +43,8 @@ def agent_router(
     *,
     identity: Callable[..., Any] | None = None,
     staff: Callable[..., Any] | None = None,
+    context: Callable[..., Any] | None = None,
+    resume_context: Callable[[str | None], Any] | None = None,
     callers_approve: bool = False,
     show: Collection[Detail] = (),
     max_runs: int | None = None,
@@ -52,6 +55,8 @@ def agent_router(
 
     `identity` is a FastAPI dependency that gives the caller's id, which becomes the `scope` of the caller's runs.
     `staff` is another, which gives the id of someone who may list, approve, deny and resume all callers' runs.
+    `context` is a third, which gives the `context` of a caller's runs. When staff resume a run, the request is not the
+    caller's, so the context comes from `resume_context`, a function of the run's scope.
     With `callers_approve`, callers decide on their own runs' approvals. `show` is what they see beyond the answer.
     `origins` are the other sites whose pages may open the WebSocket, such as "https://app.example.com".
     """
@@ -65,7 +70,8 @@ def agent_router(
     most_runs = _cap("max_runs", max_runs, MOST_HEAVY_RUNS if is_heavy else MOST_RUNS)
     most_bytes = _cap("max_body_bytes", max_body_bytes, MOST_BYTES_WITH_IMAGES if takes_images else MOST_BYTES)
     admission = Admission(Slots(most_runs, "runs"), most_bytes, has_identity=identity is not None)
-    routes = _Routes(admission, identity or _no_identity)
+    caller = caller_with_context(identity, context)
+    routes = _Routes(admission, caller)
     contracts: list[Contract] = [contract] if contract else []
     if isinstance(agent, ProxyAgent):
         contracts += routes.add_proxy(agent, policy)
@@ -75,7 +81,9 @@ def agent_router(
         others = {origins} if isinstance(origins, str) else set(origins)
         routes.add_agent(contract, stored, max(most_runs, MOST_RUNS), others)
     if stored:
-        StoredRoutes(routes.router, admission, stored).add(identity or _no_identity, staff)
+        StoredRoutes(routes.router, admission, stored).add(
+            caller, staff and staff_with_context(staff, context, resume_context)
+        )
     elif staff:
         raise ConfigurationError(f'staff= needs a store, in which runs wait. Give {agent.name} store="codeagent.db".')
     return routes.router
@@ -188,7 +196,3 @@ def _cap(name: str, given: int | None, default: int) -> int:
     if given is not None and not (isinstance(given, int) and given > 0):
         raise ConfigurationError(f"{name}={given!r} must be a whole number, 1 or more.")
     return given or default
-
-
-async def _no_identity() -> None:
-    """It is async, since FastAPI would call a plain function in a thread."""

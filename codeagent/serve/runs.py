@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
@@ -263,6 +264,14 @@ class Reply:
         return not isinstance(self.data, Unfinished)
 
 
+async def no_context(scope: str | None) -> None:
+    return None
+
+
+# Gives the context for a run in a scope. Every route of a router sets it before the route's own code runs.
+context_source: ContextVar[Callable[[str | None], Awaitable[Any]]] = ContextVar("context_source", default=no_context)
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     """One run of an agent. A client never names a new run, since a known id would replay that run's journal.
@@ -281,12 +290,12 @@ class Call:
 
     async def reply(self) -> Reply:
         with as_failure(self.run_id):
-            return await self._reply_to(await self.agent.run_async(self.input, **self._options()))
+            return await self._reply_to(await self.agent.run_async(self.input, **await self._options()))
 
     async def stream(self, ask_caller: Approver | None = None) -> AsyncGenerator[Event | Reply, None]:
         """The agent's own events, then its reply."""
         with as_failure(self.run_id):
-            async with aclosing(self.agent.stream_async(self.input, **self._options(ask_caller))) as events:
+            async with aclosing(self.agent.stream_async(self.input, **await self._options(ask_caller))) as events:
                 async for event in events:
                     if not event.depth:
                         yield await self._reply_to(event.response) if isinstance(event, Finished) else event
@@ -294,8 +303,9 @@ class Call:
     async def resume(self, results: Mapping[str, Any], rerun: Collection[str]) -> Reply:
         """A run that has succeeded is only replayed."""
         with as_failure(self.run_id):
+            context = await context_source.get()(self.scope)
             response = await self.agent.resume_async(
-                self.run_id, scope=self.scope, approver=self._approver(), results=results, rerun=rerun
+                self.run_id, context=context, scope=self.scope, approver=self._approver(), results=results, rerun=rerun
             )
             return await self._reply_to(response)
 
@@ -303,9 +313,15 @@ class Call:
         pending = [Pending.of(step, in_full=self.policy.callers_approve) for step in waiting]
         return Reply.of(Unfinished(status=status, run_id=self.run_id, usage=usage, thread=self.thread, pending=pending))
 
-    def _options(self, ask_caller: Approver | None = None) -> RunOptions:
-        approver = self._approver(ask_caller)
-        return {"scope": self.scope, "thread": self.thread, "run_id": self.run_id, "approver": approver}
+    async def _options(self, ask_caller: Approver | None = None) -> RunOptions:
+        approver, context = self._approver(ask_caller), await context_source.get()(self.scope)
+        return {
+            "context": context,
+            "scope": self.scope,
+            "thread": self.thread,
+            "run_id": self.run_id,
+            "approver": approver,
+        }
 
     def _approver(self, ask_caller: Approver | None = None) -> Approver | None:
         """None denies."""

@@ -1,8 +1,9 @@
 """Finds the record of each step of a run, though the agent may since have gained or lost optional steps.
 
-Listing a toolset and asking for approval are optional. Those that lie between two other steps of a flow form a gap,
-within which they are matched by what they ask and not by their order. A new one takes the flow's next number if the
-run has not used it, and otherwise a path such as `3/0/1`, the first that was added before step 3.
+Listing a toolset, asking for approval, and calling a prompt function or a validator are optional. Those that lie
+between two other steps of a flow form a gap, within which they are matched by what they ask and not by their order.
+A new one takes the flow's next number if the run has not used it, and otherwise a path such as `3/0/1`, the first that
+was added before step 3.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable
 
 from codeagent.store.records import StepRecord
 
-OPTIONAL = ("ListTools", "AskApproval")
+OPTIONAL = ("ListTools", "AskApproval", "CallHook")
 
 Place = tuple[int, ...]
 

@@ -225,7 +225,10 @@ class Replayer(Journal):
     def _take(
         self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
     ) -> Steps[Any]:
-        if asked.kind == "ListTools" and not recorded:
+        if asked.kind == "CallHook" and not recorded:
+            if self._run.status == "succeeded" or self._records.is_past(asked.place):
+                return _given(None)  # The agent had no such function then.
+        elif asked.kind == "ListTools" and not recorded:
             # A replay cannot ask a new server, so it uses the listing recorded at the same position.
             for each in reversed(self._records.gap(asked.place)):
                 if each.effect.get("toolset") == asked.effect["toolset"] and each.outcome:
@@ -299,6 +302,8 @@ class Recorder(Journal):
                 return (yield from self._perform(key, step, perform, recorded, is_written=True))
             self._wait_for(recorded)
         record = replace(asked, branches=self._branches(step.path))
+        if asked.kind == "CallHook" and asked.effect["name"] != "prompt" and self._records.is_past(record.place):
+            return None  # The validator is new, and the run has already gone on with that answer.
         if isinstance(step.effect, AskApproval) and (verdict := self._records.past_verdict(record)) is not None:
             self._has_presumed |= verdict
             return verdict

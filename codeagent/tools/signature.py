@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
 from codeagent.core.run import RunContext
 from codeagent.core.text import clip
+from codeagent.typed.context import validation_context
 from codeagent.typed.problems import describe_problems
 from codeagent.typed.python_schema import UntitledSchema
 
@@ -119,11 +120,11 @@ class FunctionParameters(Parameters):
     def _checked(self, arguments: dict[str, Any]) -> BaseModel:
         """Paths arrive from a sandbox as `PurePath`. Where a parameter refuses one, its text is tried instead."""
         try:
-            return self._model.model_validate(arguments)
+            return self._model.model_validate(arguments, context=validation_context.get())
         except ValidationError as error:
             if not (refused := {id(e["input"]) for e in error.errors() if isinstance(e["input"], PurePath)}):
                 raise
-        return self._model.model_validate(_as_text(arguments, refused))
+        return self._model.model_validate(_as_text(arguments, refused), context=validation_context.get())
 
     def to_pass(self, arguments: dict[str, Any], context: RunContext[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         values = {**self._filled, **arguments, **dict.fromkeys(self._context_names, context)}

@@ -22,6 +22,7 @@ from codeagent.core.jsonable import jsonable_for_a_model, library_of
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import Run, RunContext
 from codeagent.tools.signature import FunctionParameters, Parameters, split_docstring, without_partial
+from codeagent.typed.context import with_context
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -126,7 +127,8 @@ class Tool(Generic[P, T]):
             return failure(error, self.name)
 
     def _prepared(self, call: CallTool, context: RunContext[Any]) -> Callable[..., Any]:
-        args, kwargs = self.parameters.to_pass(self.bind(call.args, call.kwargs), context)
+        arguments = with_context(context.context, self.bind, call.args, call.kwargs)
+        args, kwargs = self.parameters.to_pass(arguments, context)
         return partial(self.function, *args, **kwargs)
 
     def call(
@@ -144,7 +146,7 @@ class Tool(Generic[P, T]):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
     ) -> Steps[CallOutcome]:
         try:
-            if self.arguments_to_approve(args, kwargs) is not None:
+            if with_context(context and context.context, self.arguments_to_approve, args, kwargs) is not None:
                 return denial(self.name)
         except Exception as error:
             return failure(error, self.name)

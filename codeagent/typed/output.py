@@ -6,12 +6,13 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from functools import cached_property, lru_cache
-from typing import Any, Generic, TypeVar, get_args, overload
+from typing import Any, Generic, Literal, TypeVar, get_args, overload
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaError, from_json
 
 from codeagent.core.errors import ConfigurationError
+from codeagent.typed.context import validation_context
 from codeagent.typed.describe import describe_schema
 from codeagent.typed.problems import Problem, mismatch, problems_in
 from codeagent.typed.python_schema import ModelSchema, RepairSchema
@@ -30,6 +31,7 @@ class OutputType(ABC, Generic[T]):
     annotation: Any
     json_schema: dict[str, Any]
     normal_schema: dict[str, Any]
+    may_read_context = False  # Whether a validator of the user's takes pydantic's `info`.
 
     @abstractmethod
     def validate(self, value: object) -> T:
@@ -131,17 +133,21 @@ class _PythonType(OutputType[T]):
                 f"{self.name} cannot be used as a type: {cause}. Use a pydantic model, a dataclass, a TypedDict, "
                 "an enum, a built-in type such as list[str], or a JSON Schema as a dict."
             ) from error
+        self.may_read_context = _takes_info(self._adapter.core_schema)
         self._by_name = generator.has_alias_paths or None  # The schema then asks for a field by its own name.
 
     def validate(self, value: object) -> T:
         try:
-            return self._adapter.validate_python(value, by_name=self._by_name)
+            return self._adapter.validate_python(value, by_name=self._by_name, context=validation_context.get())
         except ValidationError as error:
             raise mismatch(self.name, problems_in(error, with_input=True)) from None
 
     def validate_json(self, text: str | bytes, *, every_key: bool = False) -> T:
+        extra: Literal["forbid"] | None = "forbid" if every_key else None
         try:
-            return self._adapter.validate_json(text, extra="forbid" if every_key else None, by_name=self._by_name)
+            return self._adapter.validate_json(
+                text, extra=extra, by_name=self._by_name, context=validation_context.get()
+            )
         except ValidationError as error:
             raise mismatch(self.name, problems_in(error, with_input=True)) from None
 
@@ -151,6 +157,18 @@ class _PythonType(OutputType[T]):
     @cached_property
     def shape(self) -> Shape:
         return Shapes(self._adapter.json_schema(schema_generator=RepairSchema)).root
+
+
+def _takes_info(schema: Any) -> bool:
+    """Whether a part of a core schema calls a validator with `info`. Those of pydantic's own types do not count."""
+    if type(schema) is list or type(schema) is tuple:
+        return any(map(_takes_info, schema))
+    if type(schema) is not dict:
+        return False
+    if schema.get("type") == "with-info":
+        return not getattr(schema.get("function"), "__module__", "").startswith("pydantic.")
+    is_given_it = schema.get("type") == "model" and "post_init" in schema  # As the argument of `model_post_init`.
+    return is_given_it or any(map(_takes_info, schema.values()))
 
 
 def _name(annotation: Any) -> str:

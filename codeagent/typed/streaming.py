@@ -17,6 +17,7 @@ from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Event, ListItem, PartialObject, Retry
 from codeagent.core.records import field_types, is_model_class
 from codeagent.typed.align import Aligner
+from codeagent.typed.context import validation_context, with_context
 from codeagent.typed.envelope import ANSWER, Envelope
 from codeagent.typed.lenient import strict_json
 from codeagent.typed.output import OutputType, output_type
@@ -35,7 +36,8 @@ _LONGEST_TAG = 16
 class ReplyWatcher:
     """Follows one reply. It reads only well-formed JSON, and `finish` emits the items that it missed."""
 
-    def __init__(self, envelope: Envelope[Any]) -> None:
+    def __init__(self, envelope: Envelope[Any], context: Any = None) -> None:
+        self._context = context
         self._envelope = envelope
         self._preamble = _Preamble()
         self._item_type = _item_type(envelope.output)
@@ -46,7 +48,10 @@ class ReplyWatcher:
         self._next_partial_at = 0.0
         self._last_data: Any = None
 
-    def __call__(self, text: str) -> Iterator[Event]:
+    def __call__(self, text: str) -> list[Event]:
+        return with_context(self._context, list, self._events(text))
+
+    def _events(self, text: str) -> Iterator[Event]:
         text = self._preamble.skip(text)
         if not text or self._splitter.closed or self._length > MAX_CHARACTERS:
             return
@@ -200,7 +205,7 @@ def _as_partial(data: Any, output: OutputType[Any]) -> Any:
     if (holder := _holder(output)) is None:
         return data
     unclosed = json.dumps({"value": data}).rstrip("}]")  # instructor would validate a closed object as complete.
-    *_, partial = holder.model_from_chunks([unclosed])
+    *_, partial = holder.model_from_chunks([unclosed], context=validation_context.get())
     return _typed(partial.value, output.annotation)
 
 

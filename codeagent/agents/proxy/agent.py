@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Generator
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import aclosing, closing
 from functools import partial, update_wrapper
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, cast
 
-from codeagent.agents.options import AgentOptions, as_store, checked_count, reject_unknown
+from codeagent.agents.hooks import C, Validator, checked_hook
+from codeagent.agents.options import AgentOptions, RunOptions, as_store, checked_count, reject_unknown
 from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Arguments, Example, Method
 from codeagent.agents.proxy.method_agents import AskedMethod, Meter, MethodAgent, MethodMetrics
@@ -19,18 +21,23 @@ from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Event, Finished, ListItem
 from codeagent.core.model import Model
 from codeagent.models.registry import NoModel, model_if_chosen
+from codeagent.typed.context import with_context
 
 if TYPE_CHECKING:
     from codeagent.sandbox import Runtime
 
 P = TypeVar("P")
 
+_UNSET: Any = object()
+_TYPING = ("typing", "typing_extensions")
 
-class ProxyAgent(Generic[P]):
+
+class ProxyAgent(Generic[P, C]):
     """Implements the methods of a Protocol or a class that have no body, from their signatures and docstrings.
 
     A reply that fails the return type goes back with its errors, up to `retries` times. With `stateful`, the model
-    sees the earlier calls of the same object, and so can simulate a service.
+    sees the earlier calls of the same object, and so can simulate a service. `validate(value, ctx)` checks the
+    result of every method; a dict gives such a function by the method's name.
     """
 
     def __init__(
@@ -40,7 +47,8 @@ class ProxyAgent(Generic[P]):
         *,
         retries: int = 2,
         stateful: bool = False,
-        **options: Unpack[AgentOptions],
+        validate: Validator[Any, C] | Mapping[str, Validator[Any, C]] | None = None,
+        **options: Unpack[AgentOptions[C]],
     ) -> None:
         reject_unknown(options, AgentOptions, "ProxyAgent")
         self.interface = Interface(protocol, stateful=stateful)
@@ -50,6 +58,10 @@ class ProxyAgent(Generic[P]):
         self.name = options.get("name") or self.interface.name
         self.store = as_store(options.get("store"))
         self._options: AgentOptions = {**options, "store": self.store}
+        by_name = validate if isinstance(validate, Mapping) else dict.fromkeys(self.interface.methods, validate)
+        self._validators = {
+            self._method(name).name: checked_hook("validate", each, "value", "ctx") for name, each in by_name.items()
+        }
         self._examples: dict[str, list[Example]] = {name: [] for name in self.interface.methods}
         self._meters = {name: Meter() for name in self.interface.methods}
         self._compiled: dict[str, MethodAgent] = {}
@@ -62,16 +74,19 @@ class ProxyAgent(Generic[P]):
         """The totals so far by method name, over all the objects made here."""
         return {name: meter.total for name, meter in self._meters.items()}
 
-    def create(self, /, *args: Any, **kwargs: Any) -> P:
-        """A new object, unaffected by later examples or compiling. The arguments go to the class's `__init__`."""
-        proxy: P = _instance(self.interface, self.method_agents(), args, kwargs)
+    def create(self, /, *args: Any, context: C = _UNSET, scope: str | None = _UNSET, **kwargs: Any) -> P:
+        """A new object, unaffected by later examples or compiling. All its calls have this `context` and `scope`.
+
+        The other arguments go to the class's `__init__`, and so do those two if it takes them.
+        """
+        proxy: P = _instance(self.interface, self.method_agents(), args, kwargs, context, scope)
         return proxy
 
     def method_agents(self) -> dict[str, MethodAgent]:
         """The methods of one new object, each as an agent that takes a dict of arguments by name."""
         return self._agents(MemoryState() if self.stateful else None)
 
-    def state(self, name: str = "default", *, scope: str | None = None) -> SharedState[P]:
+    def state(self, name: str = "default", *, scope: str | None = None) -> SharedState[P, C]:
         """A state in the store, shared by every process that names it. A server uses "default" in a caller's scope."""
         if not self.stateful or self.store is None:
             raise ConfigurationError(
@@ -105,7 +120,14 @@ class ProxyAgent(Generic[P]):
         ]
         for method, compiler in zip(methods, compilers, strict=True):
             program, meter = compiler.load_or_write(Path(directory)), self._meters[method.name]
-            self._compiled[method.name] = CompiledMethod(program, method, meter, self.model, **self._options_of(method))
+            self._compiled[method.name] = CompiledMethod(
+                program,
+                method,
+                meter,
+                self.model,
+                validate=self._validators.get(method.name),
+                **self._options_of(method),
+            )
         return self
 
     def _method(self, name: str) -> Method:
@@ -129,6 +151,7 @@ class ProxyAgent(Generic[P]):
             examples=self._examples[method.name],
             retries=self.retries,
             state=state,
+            validate=self._validators.get(method.name),
             **self._options_of(method),
         )
 
@@ -136,17 +159,21 @@ class ProxyAgent(Generic[P]):
         return {**self._options, "name": f"{self.name}.{method.name}"}
 
 
-class SharedState(Generic[P]):
+class SharedState(Generic[P, C]):
     """What `ProxyAgent.state` gives. All objects and agents made from it work on the same state."""
 
     def __init__(self, interface: Interface, state: StoredState, agents: Callable[[], dict[str, MethodAgent]]) -> None:
         self._interface = interface
+        self._scope = state.scope
         self._rows = state.rows()
         self.method_agents = agents
 
-    def create(self, /, *args: Any, **kwargs: Any) -> P:
-        """The arguments go to the class's `__init__`."""
-        proxy: P = _instance(self._interface, self.method_agents(), args, kwargs)
+    def create(self, /, *args: Any, context: C = _UNSET, scope: str | None = _UNSET, **kwargs: Any) -> P:
+        """As `ProxyAgent.create`. The calls have the state's own scope."""
+        if scope not in (_UNSET, None, self._scope) and not _init_takes(self._interface.cls, "scope"):
+            raise ConfigurationError(f"This state is not in the scope {scope!r}. Use proxy.state(scope={scope!r}).")
+        kwargs |= {"scope": scope} if scope is not _UNSET and _init_takes(self._interface.cls, "scope") else {}
+        proxy: P = _instance(self._interface, self.method_agents(), args, kwargs, context, _UNSET)
         return proxy
 
     def delete(self) -> bool:
@@ -157,46 +184,66 @@ class SharedState(Generic[P]):
         return await asyncio.to_thread(self.delete)
 
 
-def _instance(interface: Interface, agents: dict[str, MethodAgent], args: Any, kwargs: dict[str, Any]) -> Any:
-    return interface.instantiate({name: _as_function(agent) for name, agent in agents.items()}, *args, **kwargs)
+def _instance(
+    interface: Interface, agents: dict[str, MethodAgent], args: Any, kwargs: dict[str, Any], context: Any, scope: Any
+) -> Any:
+    given = {name: value for name, value in (("context", context), ("scope", scope)) if value is not _UNSET}
+    own = {name: value for name, value in given.items() if _init_takes(interface.cls, name)}
+    if not isinstance(given.get("scope"), str | None):
+        if "scope" not in own:
+            raise ConfigurationError(f"scope= takes text, not a {type(scope).__name__}.")
+        del given["scope"]  # It means something else to the class.
+    functions = {name: _as_function(agent, cast("RunOptions", given)) for name, agent in agents.items()}
+    return interface.instantiate(functions, *args, **kwargs, **own)
 
 
-def _as_function(agent: MethodAgent) -> Callable[..., Any]:
+def _init_takes(cls: type, name: str) -> bool:
+    """A Protocol's own `__init__` takes anything, and does nothing with it."""
+    inits = (vars(each)["__init__"] for each in cls.__mro__ if "__init__" in vars(each))
+    init = next((each for each in inits if inspect.isfunction(each) and each.__module__ not in _TYPING), None)
+    parameters = inspect.signature(init).parameters.values() if init else ()
+    return any(each.name == name or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _as_function(agent: MethodAgent, options: RunOptions) -> Callable[..., Any]:
     """The agent as a Python method of the declared kind: plain, async, or an iterator of either sort."""
     method = agent.method
 
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        return with_context(options.get("context"), method.bind, args, kwargs)
+
     def plain(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = method.bind(args, kwargs)
-        return _items(agent, arguments) if method.is_iterator else agent.answer(arguments)
+        arguments = bind(args, kwargs)
+        return _items(agent, arguments, options) if method.is_iterator else agent.answer(arguments, **options)
 
     async def coroutine(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        result = await agent.answer_async(method.bind(args, kwargs))
+        result = await agent.answer_async(bind(args, kwargs), **options)
         return (item for item in result) if method.is_iterator else result
 
     def async_iterator(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        return _AsyncItems(_items_async(agent, method.bind(args, kwargs)))
+        return _AsyncItems(_items_async(agent, bind(args, kwargs), options))
 
     function = async_iterator if method.is_async_iterator else coroutine if method.is_coroutine else plain
     return update_wrapper(function, method.function, updated=())  # Not the stub's `__dict__`: it may say abstract.
 
 
-def _items(agent: MethodAgent, arguments: Arguments) -> Generator[Any, None, None]:
+def _items(agent: MethodAgent, arguments: Arguments, options: RunOptions) -> Generator[Any, None, None]:
     if not agent.streams_items:
-        yield from agent.answer(arguments)
+        yield from agent.answer(arguments, **options)
         return
     items = _ItemFilter(agent)
-    with closing(agent.stream(arguments)) as events:
+    with closing(agent.stream(arguments, **options)) as events:
         for event in events:
             yield from items.new_items(event)
 
 
-async def _items_async(agent: MethodAgent, arguments: Arguments) -> AsyncGenerator[Any, None]:
+async def _items_async(agent: MethodAgent, arguments: Arguments, options: RunOptions) -> AsyncGenerator[Any, None]:
     if not agent.streams_items:
-        for item in await agent.answer_async(arguments):
+        for item in await agent.answer_async(arguments, **options):
             yield item
         return
     items = _ItemFilter(agent)
-    async with aclosing(agent.stream_async(arguments)) as events:
+    async with aclosing(agent.stream_async(arguments, **options)) as events:
         async for event in events:
             for item in items.new_items(event):
                 yield item

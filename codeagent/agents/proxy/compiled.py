@@ -14,10 +14,11 @@ from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.task import AnswerCheck
+from codeagent.agents.hooks import require_valid
 from codeagent.agents.options import AgentOptions
 from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Arguments, Example, Method, as_data, describe_method, write_call
-from codeagent.agents.proxy.method_agents import Meter, MethodAgent
+from codeagent.agents.proxy.method_agents import Meter, MethodAgent, MethodOptions
 from codeagent.agents.proxy.saved import data_hash, key_of, read_code, write_code
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ConfigurationError, InputError, ParseError
@@ -36,9 +37,10 @@ class CompiledMethod(MethodAgent):
     """Runs the method's code in a fresh sandbox at each call."""
 
     def __init__(
-        self, program: Program[Any], method: Method, meter: Meter, model: Model, **options: Unpack[AgentOptions]
+        self, program: Program[Any], method: Method, meter: Meter, model: Model, **options: Unpack[MethodOptions]
     ) -> None:
-        super().__init__(method, meter, model, **_without_tools(options))
+        options["tools"] = ()
+        super().__init__(method, meter, model, **options)
         self.program = program
 
     def input_messages(self, input: Mapping[str, Any], run: Run) -> list[Message]:
@@ -50,7 +52,9 @@ class CompiledMethod(MethodAgent):
         )
 
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]:
-        return (yield from self.program.subflow(_symbols(self.method, self.method.check(input)), run)).value
+        value = (yield from self.program.subflow(_symbols(self.method, self.arguments_of(input, run)), run)).value
+        yield from require_valid(self.validator, value, run)
+        return value
 
 
 class Compiler(CodeAgent[Any]):
@@ -65,7 +69,12 @@ class Compiler(CodeAgent[Any]):
         runtime: Runtime | None,
         **options: Unpack[AgentOptions],
     ) -> None:
-        super().__init__(model, runtime=runtime, **_without_tools(options))
+        options["tools"] = ()
+        super().__init__(model, runtime=runtime, **options)
+        if self.prompt_function:
+            raise ConfigurationError(
+                f"{method.name} cannot be compiled with a prompt function: its code is written once, for every context."
+            )
         self._interface = interface
         self._method = method
         self._examples = _distinct(method, examples)
@@ -144,10 +153,6 @@ def _symbols(method: Method, arguments: Arguments) -> dict[str, Any]:
 def _function_name(method: Method) -> str:
     """RestrictedPython allows no name that begins with an underscore."""
     return f"run{method.name}" if method.name.startswith("_") else method.name
-
-
-def _without_tools(options: AgentOptions) -> AgentOptions:
-    return {**options, "tools": ()}
 
 
 def _make_folder(directory: Path) -> None:

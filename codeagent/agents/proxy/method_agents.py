@@ -8,11 +8,12 @@ import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack, cast
 
 from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.delegation import AgentTool
+from codeagent.agents.hooks import Validator
 from codeagent.agents.images.encoding import (
     BYTES_FOR_EXAMPLES,
     ImageSource,
@@ -22,7 +23,7 @@ from codeagent.agents.images.encoding import (
 from codeagent.agents.options import AgentOptions, RunOptions
 from codeagent.agents.parsed import ask_typed, example_reply, reply_instructions
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import ArgumentError, Example, Method, describe_method, write_call
+from codeagent.agents.proxy.method import ArgumentError, Arguments, Example, Method, describe_method, write_call
 from codeagent.agents.proxy.state import State
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallTool, Flow
@@ -34,6 +35,7 @@ from codeagent.core.text import paragraphs
 from codeagent.models import ImageLimits
 from codeagent.tools import Tool
 from codeagent.tools.signature import Parameters
+from codeagent.typed.context import with_context
 from codeagent.typed.envelope import envelope_of
 
 WARMING_PER_RETRY = 0.2
@@ -68,19 +70,27 @@ class Meter:
             self.total = MethodMetrics(*map(operator.add, self.total, more))
 
 
+class MethodOptions(AgentOptions, total=False):
+    validate: Validator[Any] | None
+
+
 class MethodAgent(BaseAgent[Mapping[str, Any], Any]):
     """`method` says what it takes and gives. The result of an iterator is the list of its items."""
 
     streams_items = False
 
-    def __init__(self, method: Method, meter: Meter, model: Model, **options: Unpack[AgentOptions]) -> None:
-        super().__init__(model, **options)
+    def __init__(self, method: Method, meter: Meter, model: Model, **options: Unpack[MethodOptions]) -> None:
+        self.validator = options.pop("validate", None)
+        super().__init__(model, **cast("AgentOptions", options))
         self.method = method
         self.meter = meter
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
         """A tool with the method's own name, docstring and parameters."""
         return _MethodTool(self, name=name or self.method.name, description=description or self.method.doc)
+
+    def arguments_of(self, input: Mapping[str, Any], run: Run) -> Arguments:
+        return with_context(run.session.context, self.method.check, input)
 
     @abstractmethod
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]: ...
@@ -126,13 +136,14 @@ class AskedMethod(MethodAgent):
         examples: Sequence[Example],
         retries: int,
         state: State | None,
-        **options: Unpack[AgentOptions],
+        **options: Unpack[MethodOptions],
     ) -> None:
         super().__init__(method, meter, model, **options)
         self.retries = retries
         self.state = state
         # While a stateful call streamed, calls from the body of the loop over its items would wait for ever.
-        self.streams_items = state is None
+        # An item that was given out could not be taken back if a validator refused the list.
+        self.streams_items = state is None and self.validator is None
         self._instructions = self._system_prompt(interface)
         self._examples = self._example_turns(examples)
 
@@ -143,7 +154,7 @@ class AskedMethod(MethodAgent):
         return self._examples
 
     def input_messages(self, input: Mapping[str, Any], run: Run) -> list[Message]:
-        return [self._message(*write_call(self.method, self.method.check(input)))]
+        return [self._message(*write_call(self.method, self.arguments_of(input, run)))]
 
     def new_run(self, options: RunOptions, **kwargs: Any) -> Run:
         if self.state and options.get("scope") is None:
@@ -159,7 +170,7 @@ class AskedMethod(MethodAgent):
     ) -> Steps[Any]:
         """Only a call with images leaves the event loop. With `opens_slowly`, every call would wait for a thread."""
         if messages is None and asked is None:
-            text, images = write_call(self.method, self.method.check(input))
+            text, images = write_call(self.method, self.arguments_of(input, run))
             write = partial(self._message, text, images)
             asked = [(yield from Io(write)) if images else write()]
         return (yield from super().result_steps(input, run, messages, asked))
@@ -170,8 +181,8 @@ class AskedMethod(MethodAgent):
         return (yield from self._ask(messages, run))
 
     def _ask(self, messages: list[Message], run: Run) -> Flow[Any]:
-        output = self.method.output
-        return (yield from ask_typed(run, output, messages, retries=self.retries, temperature=self._temperature)).obj
+        ask = partial(ask_typed, retries=self.retries, temperature=self._temperature, validate=self.validator)
+        return (yield from ask(run, self.method.output, messages)).obj
 
     def _answer_after(
         self, messages: list[Message], run: Run, past: Sequence[Message]
