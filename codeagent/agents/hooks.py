@@ -21,7 +21,7 @@ from codeagent.typed.output import OutputType
 from codeagent.typed.problems import describe_problems
 
 T = TypeVar("T")
-C = TypeVar("C", default=Any)
+C = TypeVar("C", bound=Any, default=Any)  # Without the bound, pyright takes a lambda's context for an `object`.
 
 PromptFunction: TypeAlias = Callable[[RunContext[C]], str | Awaitable[str]]
 Validator: TypeAlias = Callable[[T, RunContext[C]], object]

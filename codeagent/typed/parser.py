@@ -11,6 +11,8 @@ from functools import partial
 from itertools import dropwhile
 from typing import Any, Generic, TypeVar, overload
 
+from typing_extensions import TypeForm
+
 from codeagent.core.errors import ParseError
 from codeagent.typed.align import Aligner
 from codeagent.typed.lenient import CutOff, Malformed, lenient_json, strict_json
@@ -39,7 +41,9 @@ class Parsed(Generic[T]):
 
 
 @overload
-def parse(text: str, target: type[T] | OutputType[T]) -> T: ...
+def parse(text: str, target: TypeForm[T]) -> T: ...
+@overload
+def parse(text: str, target: OutputType[T]) -> T: ...
 @overload
 def parse(text: str, target: object) -> Any: ...
 def parse(text: str, target: object) -> Any:
@@ -48,7 +52,9 @@ def parse(text: str, target: object) -> Any:
 
 
 @overload
-def parse_with_repairs(text: str, target: type[T] | OutputType[T]) -> Parsed[T]: ...
+def parse_with_repairs(text: str, target: TypeForm[T]) -> Parsed[T]: ...
+@overload
+def parse_with_repairs(text: str, target: OutputType[T]) -> Parsed[T]: ...
 @overload
 def parse_with_repairs(text: str, target: object) -> Parsed[Any]: ...
 def parse_with_repairs(text: str, target: object) -> Parsed[Any]:

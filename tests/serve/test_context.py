@@ -1,0 +1,69 @@
+"""The context that a router's dependency gives to runs."""
+
+from typing import Annotated, Protocol
+
+import pytest
+from fastapi import Depends
+from starlette.requests import HTTPConnection
+
+from codeagent import ChatAgent, ConfigurationError, ProxyAgent
+from codeagent.serve import agent_router
+from codeagent.testing import ScriptedModel
+from tests.support.serving import TRANSPORTS, mounted, refunder, staff_header, user_header
+
+ADA, SAM = {"x-user": "ada"}, {"x-staff": "sam", "x-user": "sam"}
+
+
+def account(user: Annotated[str, Depends(user_header)]):
+    yield f"account of {user}"
+
+
+def echo_prompt():
+    return ScriptedModel(lambda request: request.messages[0].text.rpartition("\n")[2])
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_each_caller_has_their_own_context(transport):
+    agent = ChatAgent(echo_prompt(), prompt=lambda ctx: f"{ctx.context}, {ctx.scope}")
+    with mounted(agent, identity=user_header, context=account) as client:
+        for user in ("ada", "bob"):
+            assert TRANSPORTS[transport](client, "?", {"x-user": user})["output"] == f"account of {user}, {user}"
+
+
+def test_a_proxy_gets_it_too():
+    class Teller(Protocol):
+        def whose(self) -> str: ...
+
+    def tenant(connection: HTTPConnection):
+        return connection.headers["x-user"]
+
+    with mounted(ProxyAgent(Teller, echo_prompt(), prompt=lambda ctx: ctx.context), context=tenant) as client:
+        assert client.post("/whose", json={}, headers=ADA).json() == "ada"
+
+
+@pytest.mark.parametrize("resume_context", [None, lambda scope: f"account of {scope}"])
+def test_staff_never_lend_their_context_to_a_callers_run(tmp_path, resume_context):
+    seen = []
+    agent = refunder([], store=tmp_path / "runs.db", validate=lambda text, ctx: seen.append(ctx.context))
+    options = {"identity": user_header, "staff": staff_header, "context": account, "resume_context": resume_context}
+    with mounted(agent, **options) as client:
+        paused = client.post("/run", json={"input": "refund 5"}, headers=ADA).json()
+        run = {"scope": "ada", "run_id": paused["run_id"]}
+        client.post("/staff/approve", json=run | {"step": paused["pending"][0]["step"]}, headers=SAM)
+        resumed = client.post("/staff/resume", json=run, headers=SAM)
+    assert (resumed.status_code, seen) == ((200, ["account of ada"]) if resume_context else (409, []))
+
+
+def test_a_caller_resumes_with_their_context(tmp_path):
+    seen = []
+    agent = refunder([], store=tmp_path / "runs.db", validate=lambda text, ctx: seen.append(ctx.context))
+    with mounted(agent, identity=user_header, context=account, callers_approve=True) as client:
+        paused = client.post("/run", json={"input": "refund 5"}, headers=ADA).json()
+        approvals = {paused["pending"][0]["step"]: True}
+        resumed = client.post(f"/runs/{paused['run_id']}/resume", json={"approvals": approvals}, headers=ADA)
+    assert (resumed.json()["output"], seen) == ("Refunded 5.", ["account of ada"])
+
+
+def test_a_value_in_place_of_a_dependency_is_refused():
+    with pytest.raises(ConfigurationError, match="context=lambda"):
+        agent_router(ChatAgent(echo_prompt()), context={"plan": "gold"})
