@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from typing_extensions import TypeVar
 
+from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
-from codeagent.agents.code.result import CodeResult
+from codeagent.agents.code.answer_checks import AnswerCheck, require_computed_figures
+from codeagent.agents.code.result import CodeFailed, CodeResult
+from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeRequest, CodeSettings
 from codeagent.agents.dialogue import TextInput
+from codeagent.analysis.judge import Judge, unjudged
 from codeagent.analysis.source import Source, open_source
 from codeagent.analysis.warm import WarmSandboxes
 from codeagent.core.effects import Flow
+from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.limits import with_default_calls
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
@@ -27,12 +36,17 @@ from codeagent.sandbox import Runtime
 
 T = TypeVar("T", default=Any)
 
+CALLS_WITH_A_ROW_MODEL = 1000
+
 
 class Analyst(CodeAgent[T]):
     """Each table in `sources` is read now and becomes a symbol, unless a `source` that is already read is given.
 
-    The other `settings` are those of `CodeAgent`. A large file is read in the sandbox, before the model's code runs.
+    `definitions` say what the user's terms mean, as text or as the `Path` of a file. With `row_model`, the code can ask
+    that model about each value of a column. The other `settings` are those of `CodeAgent`.
     """
+
+    explores = True
 
     def __init__(
         self,
@@ -41,6 +55,8 @@ class Analyst(CodeAgent[T]):
         runtime: Runtime | None = None,
         read_options: ReadOptions | None = None,
         source: Source | None = None,
+        definitions: str | Path = "",
+        row_model: Model | str | None = None,
         **settings: Any,
     ) -> None:
         model = get_model(model)
@@ -49,6 +65,11 @@ class Analyst(CodeAgent[T]):
         self.source = source
         self.inputs = source.inputs
         settings["symbols"] = {**source.symbols, **(settings.get("symbols") or {})}
+        self.definitions = paragraphs(source.definitions, _text_of(definitions))
+        settings.setdefault("show_figures", model.reads_images)
+        self.row_model = None if row_model is None else get_model(row_model)
+        if self.row_model:
+            settings = _with_judge(settings, self.row_model)
         super().__init__(model, runtime=runtime, **settings)
         self._sandboxes = WarmSandboxes(source, runtime)
 
@@ -63,22 +84,42 @@ class Analyst(CodeAgent[T]):
     def complete_run(self, run: Run) -> Run:
         return super().complete_run(run).child(runtime=self._sandboxes)
 
-    def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
-        return replace(super().settings_for(input), setup=self.source.setup)
+    def answer_checks(self) -> Sequence[AnswerCheck]:
+        return [partial(require_computed_figures, self.definitions), *super().answer_checks()]
 
-    def instructions(self, run: Run) -> str:
+    def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
+        settings = super().settings_for(input)
+        return replace(settings, setup=self.source.setup, prompt=paragraphs(settings.prompt, self.definitions))
+
+    def instructions_for(self, input: TextInput | CodeRequest, run: Run) -> str:
         others = self.source.others(run.symbols)
-        data = self.source.describe(private=self.private, describer=self.describer, without=others)
-        return paragraphs(super().instructions(run.child(symbols=others)), data)
+        data = self.source.describe(
+            private=self.private,
+            room=Room.of(run).data,
+            question=self.own_words(input),
+            describer=self.describer,
+            without=others,
+        )
+        definitions = self.definitions and f"{prompts.ANALYST_DEFINITIONS}\n{self.definitions}"
+        return paragraphs(self.instructions(run.child(symbols=others)), data, definitions)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         variables = {self.source.variable(name): value for name, value in run.symbols.items()}
         return super().input_messages(input, run.child(symbols=variables))
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
-        result = yield from super().flow(input, messages, run)
+        workspace = self.workspace_for(run)
+        try:
+            result = yield from super().flow(input, messages, run.child(state=workspace))
+        except CodeFailed as failure:
+            failure.result = self._with_source(failure.result)
+            raise
         program = replace(result.program, origins=self.inputs.origins, columns=self.source.profile)
-        return replace(result, files=self.inputs.file_names, notes=self.source.warnings, _program=program)
+        return self._with_source(replace(result, warnings=(*result.warnings, *unjudged(workspace)), _program=program))
+
+    def _with_source(self, result: CodeResult[T]) -> CodeResult[T]:
+        doubts = self.source.warnings
+        return replace(result, files=self.inputs.file_names, notes=doubts, warnings=(*result.warnings, *doubts))
 
 
 def ask(question: str, *sources: Given, **settings: Any) -> CodeResult[Any]:
@@ -86,6 +127,25 @@ def ask(question: str, *sources: Given, **settings: Any) -> CodeResult[Any]:
     analyst = Analyst(*sources, **settings)
     for note in analyst.source.warnings:
         warnings.warn(note, ReadWarning, stacklevel=2)
-    if isinstance(analyst.model, LocalModel):
-        analyst.model.load()
+    for model in (analyst.model, analyst.row_model):
+        if isinstance(model, LocalModel):
+            model.load()
     return analyst.answer(question)
+
+
+def _text_of(definitions: str | Path) -> str:
+    if isinstance(definitions, str):
+        return definitions.strip()
+    try:
+        return definitions.expanduser().read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read the definitions in {definitions} as UTF-8 text: {error}") from None
+
+
+def _with_judge(settings: dict[str, Any], row_model: Model) -> dict[str, Any]:
+    if settings.get("private") and not isinstance(row_model, LocalModel):
+        raise ConfigurationError(
+            f"The data is private, but the row model {row_model.id} would be sent its values. Use a local: row model."
+        )
+    limits = with_default_calls(settings.get("limits"), CALLS_WITH_A_ROW_MODEL)
+    return settings | {"limits": limits, "tools": [*settings.get("tools", ()), Judge(row_model)]}

@@ -26,27 +26,40 @@ if TYPE_CHECKING:
 def run(
     file: Annotated[Path, Argument(metavar="AGENT.yaml", help="The agent file.")],
     text: Annotated[str | None, Argument(metavar="[INPUT]", help="What the agent is asked, or - for stdin.")] = None,
+    files: Annotated[
+        list[str] | None, Argument(metavar="[FILES]", help="For the kind code, in place of its files.")
+    ] = None,
     *,
     overrides: o.AgentFileOptions,
     images: Annotated[list[Path] | None, Option("--image", metavar="FILE", help="For an image agent.")] = None,
     method: Annotated[str | None, Option(metavar="NAME", help="The method to call, for a proxy.")] = None,
-    as_json: o.AsJson = False,
-    folder: o.Folder = o.DEFAULT_FOLDER,
+    output: o.OutputOptions,
+    reader: o.ReaderOptions,
 ) -> None:
     """Run the agent that a YAML file describes."""
     from codeagent.agents.code.agent import CodeAgent
-    from codeagent.cli.answers import follow, spend_line
+    from codeagent.analysis.analyst import Analyst
+    from codeagent.cli.answers import answer_question, spend_line
     from codeagent.config.building import Builder
+    from codeagent.config.kinds import CodeFile
 
     variables, builder = overrides.by_name(), Builder(file, overrides.project, overrides.base_url)
+    if isinstance(builder.file, CodeFile):
+        builder.file = builder.file.on_command_line(files, reader.chosen(), reusable=output.save is not None)
+    elif files or output.save or output.report or reader != o.ReaderOptions():
+        raise ConfigurationError("Files, their options, --save and --report are for the kind code.")
+    output.check()
     loaded = builder.build(variables, overrides.model_name, {"approver": _ask_approval})
     agent, input = _agent_and_input(loaded, "" if text is None and images else _input_text(text), images or [], method)
+    if isinstance(agent, CodeAgent):
+        stderr.note(*agent.source.warnings if isinstance(agent, Analyst) else ())
+        # The progress spinner would overwrite a request for approval, so such an agent runs without it.
+        may_ask = agent.approve or agent.toolsets or any(tool.requires_approval for tool in agent.tools)
+        answer_question(agent, input, output, None if may_ask else stderr)
+        return
     o.load_if_local(agent.model)
-    # The progress spinner would overwrite a request for approval, so such an agent runs without it.
-    may_ask = agent.toolsets or any(tool.requires_approval for tool in agent.tools)
-    is_followed = isinstance(agent, CodeAgent) and not (agent.approve or may_ask)
-    response = follow(agent.stream(input), stderr) if is_followed else agent.run(input)
-    _deliver(agent, response.unwrap(), folder, as_json)
+    response = agent.run(input)
+    _deliver(agent, response.unwrap(), output)
     stderr.print(spend_line(response), "dim")
 
 
@@ -93,26 +106,23 @@ def _ask_approval(request: AskApproval) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _deliver(agent: BaseAgent[Any, Any], result: Any, folder: Path, as_json: bool) -> None:
-    from codeagent.agents.code.result import CodeResult
+def _deliver(agent: BaseAgent[Any, Any], result: Any, output: o.OutputOptions) -> None:
     from codeagent.agents.images.input import ImageResponse
     from codeagent.agents.parsed import BaseParsedAgent
-    from codeagent.cli.answers import deliver
     from codeagent.core.jsonable import jsonable
-    from codeagent.data import save_new
+    from codeagent.data import save_new, write_table
 
-    if isinstance(result, CodeResult):
-        deliver(result, folder=folder, as_json=as_json)
-        return
     if isinstance(result, ImageResponse):
         if result.generated:
-            stderr.saved(save_new(folder, "image.png", b64decode(result.to_dict()["image"])))
+            stderr.saved(save_new(output.folder, "image.png", b64decode(result.to_dict()["image"])))
         result = result.text
     value = agent.output.dump(result.obj) if isinstance(agent, BaseParsedAgent) else jsonable(result)
-    if isinstance(value, str) and not as_json:
+    if isinstance(value, str) and not output.as_json:
         stdout.print(value)
     else:
         stdout.json(value, indent=2 if stdout.is_terminal else None)
+    if output.out:
+        stderr.saved(write_table(value, output.out))
 
 
 def serve(

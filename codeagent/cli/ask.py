@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr, stdout
-from codeagent.core.errors import InputError
+from codeagent.core.errors import ConfigurationError, InputError
 
 
 def ask(
@@ -20,16 +19,8 @@ def ask(
     model: o.ModelOptions,
     type_name: o.TypeName = None,
     schema: o.Schema = None,
-    as_json: o.AsJson = False,
-    out: o.Out = None,
-    save: Annotated[
-        Path | None, Option(metavar="FILE.py", help="Save the analysis as a new script, for codeagent rerun.")
-    ] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write a report as a new, self-contained page.")
-    ] = None,
-    folder: o.Folder = o.DEFAULT_FOLDER,
-    private: o.Private = False,
+    output: o.OutputOptions,
+    analysis: o.AnalystOptions,
     show_prompt: Annotated[bool, Option("--show-prompt", help="Print what the model would be sent, and stop.")] = False,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
@@ -43,40 +34,29 @@ def ask(
     sandboxes = None if show_prompt else sandbox.started_for(files)
 
     from codeagent.analysis.analyst import Analyst
-    from codeagent.analysis.rerun import checked_program
-    from codeagent.cli.answers import deliver, follow, spend_line
-    from codeagent.data import check_destination, check_free
+    from codeagent.cli.answers import answer_question
     from codeagent.testing import ScriptedModel
 
-    if out:
-        check_destination(out)
-    for path in filter(None, [save, report]):
-        check_free(path)
+    output.check()
+    try:
+        chosen = model.chosen()
+    except ConfigurationError:
+        if not show_prompt:
+            raise
+        chosen = ScriptedModel([])
     analyst = Analyst(
         *files,
-        model=ScriptedModel([]) if show_prompt else model.chosen(),
+        model=chosen,
         runtime=sandboxes,
         output_type=o.chosen_type(type_name, schema),
         read_options=reader.chosen(),
-        private=private,
-        reusable=save is not None,
+        reusable=output.save is not None,
+        **analysis.settings(None if show_prompt else model),
     )
-    stderr.note(*analyst.inputs.notes)
+    stderr.note(*analyst.source.warnings)
     if show_prompt:
         for message in analyst.chat_messages(question):
             stdout.heading(message.role.capitalize())
             stdout.print(f"{message.text}\n")
         return
-    o.load_if_local(analyst.model)
-    console = stderr if as_json else stdout
-    response = follow(analyst.stream(question), console)
-    try:
-        deliver(response.unwrap(), folder=folder, as_json=as_json, out=out)
-    finally:
-        if report:
-            from codeagent.agents.code.report import save_report
-
-            console.saved(save_report(response, report, question=question, inputs=analyst.inputs))
-    if save:
-        console.saved(checked_program(response.unwrap()).save(save))
-    stderr.print(spend_line(response), "dim")
+    answer_question(analyst, question, output, stderr if output.as_json else stdout)

@@ -32,7 +32,10 @@ def extract(
     prompt: Annotated[str, Option(metavar="TEXT", help="Further instructions for the model.")] = "",
     out: Annotated[Path | None, Option(metavar="FILE", help="Write to this new file, and not to stdout.")] = None,
     concurrency: Annotated[int, Option(metavar="N", min=1, help="Files at a time.")] = 8,
-    encoding: o.Encoding = None,
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="The file is a table: read a value from each cell of this column.")
+    ] = None,
+    reader: o.ReaderOptions,
 ) -> None:
     """Read a typed value from each file, and write a line of JSON for each."""
     from codeagent.batch import FATAL_TO_ALL
@@ -40,7 +43,14 @@ def extract(
 
     if (output_type := o.chosen_type(type_name, schema)) is None:
         raise ConfigurationError("Say what to extract, with --schema FILE, --schema module:Type or --type.")
-    agent = Extractor(output_type, model.chosen(), prompt, encoding)
+    if column is not None:
+        from codeagent.cli.column_extraction import extract_column
+
+        if len(files) > 1:
+            raise ConfigurationError(f"--column takes one table, and was given {len(files)} files.")
+        extract_column(files[0], column, reader.chosen(), output_type, model.chosen(), prompt, out, concurrency)
+        return
+    agent = Extractor(output_type, model.chosen(), prompt, reader.encoding)
     o.load_if_local(agent.model)
     paths: list[Any] = [Path(file) for file in files]
     errors: list[tuple[str, AgentError]] = []
@@ -92,7 +102,7 @@ def score_cases(
     ] = None,
     concurrency: Annotated[int, Option(metavar="N", min=1, help="How many cases run at once.")] = 4,
     as_json: Annotated[bool, Option("--json", help="Print the totals and every score on stdout, as JSON.")] = False,
-    private: o.Private = False,
+    analysis: o.AnalystOptions,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
@@ -114,9 +124,9 @@ def score_cases(
             results=results,
             concurrency=concurrency,
             on_case=lambda case, outcome: _show_case(console, case, outcome),
-            private=private,
             runtime=sandbox.chosen(),
             read_options=reader.chosen(),
+            **{"private": False} | analysis.settings(model),
         )
     if as_json:
         stdout.json(board.to_dict())

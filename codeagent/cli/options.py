@@ -38,7 +38,7 @@ Schema = Annotated[
 ]
 Files = Annotated[
     list[str] | None,
-    Argument(metavar="FILES", help="CSV, Excel, Parquet, JSON or SQLite files, a folder, or - for stdin."),
+    Argument(metavar="FILES", help="Files, folders, globs, database URLs, $VARIABLE holding one, or - for stdin."),
 ]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")]
 AsJson = Annotated[bool, Option("--json", help="Print the answer alone on stdout, as JSON; the rest goes to stderr.")]
@@ -46,6 +46,7 @@ Out = Annotated[
     Path | None, Option(metavar="FILE", help="Write the answer to a new .csv, .xlsx, .parquet or .json file.")
 ]
 Folder = Annotated[Path, Option(metavar="DIR", help="Where the figures and files that the code makes are saved.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a report as a new, self-contained page.")]
 Private = Annotated[bool, Option("--private", help="Send the model column names and types only, and no value.")]
 
 
@@ -113,6 +114,57 @@ class ReaderOptions(OptionGroup):
         from codeagent.data import ReadOptions
 
         return ReadOptions(**asdict(self))
+
+
+@dataclass
+class AnalystOptions(OptionGroup):
+    definitions: Annotated[
+        Path | None, Option(metavar="FILE", help="What your terms mean. A codeagent.md beside the data is read too.")
+    ] = None
+    samples: Annotated[int, Option(metavar="N", min=1, help="Make N attempts, of which most must agree.")] = 1
+    checks: Annotated[bool, Option(help="Watch the code for likely slips, such as a join that repeats rows.")] = True
+    row_model: Annotated[
+        str | None, Option(metavar="PROVIDER:NAME", help="A model that the code can ask about each value of a column.")
+    ] = None
+    max_calls: Annotated[int | None, Option(metavar="N", min=1, help="The most model calls for one question.")] = None
+    show_figures: Annotated[
+        bool | None, Option(help="Show the model its charts. Default: if it is known to see images.")
+    ] = None
+    private: Private = False
+
+    def settings(self, model: ModelOptions | None = None) -> dict[str, Any]:
+        """The keywords for `Analyst` that were given. A row model of the model's provider shares its server."""
+        from codeagent.core.limits import Limits
+
+        usual = asdict(AnalystOptions())
+        given = {name: value for name, value in asdict(self).items() if value != usual[name]}
+        if calls := given.pop("max_calls", None):
+            given["limits"] = Limits(model_calls=calls)
+        if self.row_model:
+            is_beside = model and model.chosen().provider == self.row_model.partition(":")[0]
+            given["row_model"] = ModelOptions(self.row_model, model.base_url if model and is_beside else None).chosen()
+            load_if_local(given["row_model"])
+        return given
+
+
+@dataclass
+class OutputOptions(OptionGroup):
+    as_json: AsJson = False
+    out: Out = None
+    save: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Save the analysis as a new script, for codeagent rerun.")
+    ] = None
+    report: Report = None
+    folder: Folder = DEFAULT_FOLDER
+
+    def check(self) -> None:
+        """Refuse a name that is taken, before the model is called."""
+        from codeagent.data import check_destination, check_free
+
+        if self.out:
+            check_destination(self.out)
+        for path in filter(None, [self.save, self.report]):
+            check_free(path)
 
 
 @dataclass

@@ -94,7 +94,7 @@ class Builder:
         return tools
 
     def _models(self, chosen: Model | str | None) -> dict[str, Model]:
-        names = self.file.given("model", "fallback_model", "parser_model", "image_model")
+        names = self.file.given("model", "fallback_model", "parser_model", "image_model", "row_model")
         names |= self.override.given("model", "fallback_model")
         default = self.project.file.default_model or os.environ.get("CODEAGENT_MODEL")
         names["model"] = chosen or names.get("model") or default

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from operator import methodcaller
-from typing import Any, Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 
 from codeagent.config import parts
 from codeagent.config.document import Document, Section, closest, hint
@@ -149,7 +150,11 @@ class CodeFile(AgentFile):
     output: parts.Output = None
     """A type such as float or table, module:Type, a JSON Schema, or the file of one."""
     files: list[str] = Field(default_factory=list)
-    """Tables, or folders of them. Each table becomes a variable in the sandbox."""
+    """Files, folders, globs, database URLs, or $VARIABLE holding one. Paths start at this file's folder."""
+    definitions: str = ""
+    """What the user's terms mean. It needs `files`, as `row_model` does."""
+    row_model: ModelName | None = None
+    """A model that the code can ask about each value of a column."""
     symbols: dict[str, parts.Imported] = Field(default_factory=dict)
     """Further variables in the sandbox, each as module:name."""
     runtime: parts.RuntimeEntry | None = None
@@ -161,9 +166,18 @@ class CodeFile(AgentFile):
     code_prefix: str = ""
     fix_iterations: Count = 3
     fix_retries: Count = 1
+    checks: bool = True
+    samples: Size = 1
+    _of_command: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def on_command_line(self, files: list[str] | None, read_options: object, *, reusable: bool) -> Self:
+        """With other files, whose paths start at the working folder, and with the command's settings."""
+        other = self.model_copy()
+        other._of_command = {"sources": files, "read_options": read_options, "reusable": reusable}
+        return other
 
     def how_to_read_a_skill(self) -> str | None:
-        sees_output = self.output is not None and not self.private
+        sees_output = (self.output is not None or self.files) and not self.private
         return "read it by running only `print(load_skill(name))`" if sees_output else None
 
     def make(self, document: Document, options: dict[str, Any]) -> Any:
@@ -173,16 +187,27 @@ class CodeFile(AgentFile):
             options["runtime"] = self.runtime and self.runtime.build()
         document.check()
         options |= self.given("symbols", "approve", "private", "show_figures", "eval_format", "code_prefix")
-        options |= self.given("fix_iterations", "fix_retries") | {"output_type": self.output}
-        if not self.files:
+        options |= self.given("fix_iterations", "fix_retries", "checks", "samples") | {"output_type": self.output}
+        options |= self._of_command
+        sources, read_options = options.pop("sources", None), options.pop("read_options", None)
+        if not (sources or self.files):
+            if self.definitions or self.row_model:
+                raise ConfigurationError("`definitions` and `row_model` need `files`.")
             return CodeAgent(**options)
         from codeagent.analysis.analyst import Analyst
 
+        options |= self.given("definitions") | {"read_options": read_options}
+        if sources:
+            return Analyst(*sources, **options)
         try:
-            return Analyst(*(document.folder / file for file in self.files), **options)
+            return Analyst(*(_located(file, document.folder) for file in self.files), **options)
         except InputError as error:
             document.mistake(("files",), error.message)
             raise document.error() from None
+
+
+def _located(source: str, folder: Path) -> str | Path:
+    return source if source.startswith("$") or "://" in source else folder / source
 
 
 class ProxyFile(AgentFile):

@@ -33,7 +33,7 @@ class AgentError(Exception):
 
     def for_calling_model(self, agent: str) -> str | None:
         """What a model is told when `agent`, used as its tool, fails with this. None ends the model's run too."""
-        return self.message if isinstance(self, NoAnswer | ParseError | ReplyCutOff | ReplyRefused) else None
+        return self.message if isinstance(self, ParseError | ReplyCutOff | ReplyRefused) else None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -86,10 +86,14 @@ class NoAnswer(AgentError):
     """The model says that the input does not hold the answer."""
 
     code = ErrorCode.NO_ANSWER
+    is_private = False  # Whether the reason may quote data that no model is to see.
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, *, is_private: bool = False) -> None:
         super().__init__(f"The model found no answer in the input: {reason}")
-        self.reason = reason
+        self.reason, self.is_private = reason, is_private
+
+    def for_calling_model(self, agent: str) -> str:
+        return f"{agent} found no answer in its data." if self.is_private else self.message
 
 
 class NeedsClarification(AgentError):

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, LimitExceeded
 from codeagent.core.model import Model
@@ -44,6 +44,12 @@ class Limits:
             if (wanted := getattr(other, name)) is not None:
                 caps[name] = min(wanted, self.cap(name))
         return Limits(**caps)
+
+
+def with_default_calls(limits: Limits | None, model_calls: int) -> Limits:
+    """For an agent that needs more model calls than most. A limit that the user gave stands."""
+    limits = limits or Limits()
+    return replace(limits, model_calls=model_calls) if limits.model_calls is None else limits
 
 
 def require_price(model: Model) -> None:
@@ -93,6 +99,9 @@ class Budget:
             with self._lock:
                 for budget in self._chain:
                     budget._deadline += time.monotonic() - stopped
+
+    def calls_left(self, name: str) -> float:
+        return min(budget.limits.cap(name) - budget._calls[name] for budget in self._chain)
 
     def take_call(self, name: str) -> None:
         with self._lock:

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.model import Model
+from codeagent.data.inputs import DEFINITIONS
 from codeagent.identity import fingerprint
 from codeagent.learning.cases import Case
 from codeagent.learning.scores import Score
@@ -98,8 +99,12 @@ def _function_parts(function: FunctionType | MethodType) -> list[Any]:
 
 
 def _content(table: Path) -> list[tuple[str, str]]:
+    """The table's files, and the definitions beside it."""
     found = []
-    for path in filter(Path.is_file, sorted(table.iterdir()) if table.is_dir() else [table]):
+    for path in filter(
+        Path.is_file, sorted(table.rglob("*")) if table.is_dir() else [table, table.parent / DEFINITIONS]
+    ):
         with path.open("rb") as file:
-            found.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))
+            name = path.relative_to(table if table.is_dir() else table.parent).as_posix()
+            found.append((name, hashlib.file_digest(file, "sha256").hexdigest()))
     return found

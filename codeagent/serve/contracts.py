@@ -32,6 +32,7 @@ from codeagent.typed.output import OutputType
 from codeagent.typed.python_schema import ModelSchema
 
 DEEPEST_REFERENCE = 6
+_WITHHELD = "A check doubts this answer. Its words are withheld, because the data is private."
 
 ThreadName = Annotated[str, Field(pattern=r"^[!-~]{1,255}$")]
 
@@ -102,7 +103,7 @@ class AgentContract:
         self.request: type[TextRequest | ImageRequest] = ImageRequest if self.takes_images else text_request
         fields: dict[str, Any] = {"status": Literal["succeeded"], "output": annotation, "run_id": str, "usage": Usage}
         if isinstance(agent, CodeAgent):
-            fields["artifacts"] = list[File]
+            fields |= {"artifacts": list[File], "explanation": str, "warnings": list[str], "agreement": list[int]}
             if "code" in policy.show:
                 fields |= {"code": str, "stdout": str}
             elif self.only_writes_code:
@@ -155,9 +156,12 @@ class AgentContract:
             return reply | {"output": self._dump(self.agent.plain_value(result))}
         shows_code = "code" in self.policy.show
         reply["artifacts"] = jsonable(result.artifacts)
+        # An agent of another class may pass on the result of a private one.
+        shows_print = shows_code or (isinstance(self.agent, CodeAgent) and not self.agent.private)
+        # The reader's notes name the server's files, and a check may quote the data as printing does.
+        warnings = [each if shows_print else _WITHHELD for each in result.warnings if each not in result.notes]
+        reply |= {"explanation": result.explanation, "warnings": warnings, "agreement": list(result.agreement)}
         if result.status is CodeStatus.SUCCESS:
-            # An agent of another class may pass on the result of a private one.
-            shows_print = shows_code or (isinstance(self.agent, CodeAgent) and not self.agent.private)
             reply["output"] = self._dump(result.answer if shows_print else _computed(result))
         else:
             reply["code"] = result.written  # Code that is only written is the answer. This leaves its prefix out.

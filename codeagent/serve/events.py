@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -23,7 +23,6 @@ Sender = Callable[[ui.BaseEvent], Awaitable[None]]
 RunStream = AsyncGenerator[events.Event | Reply, None]
 
 CODE_TOOL = "python"
-_CODE = None  # The key of the running code among the open calls.
 LONGEST_RESULT = 100_000
 LONGEST_DATA_AS_TEXT = 20_000  # A client sends its messages back with every request.
 
@@ -57,7 +56,8 @@ class RunEvents:
         self._text_id: str | None = None
         self._text: list[str] = []
         self._reasoning_id: str | None = None
-        self._open_calls: dict[str | None, list[str]] = {}  # AG-UI ids by the model's call id, which may repeat.
+        # AG-UI ids by the model's call id, which may repeat, or by the agent whose code runs.
+        self._open_calls: dict[Hashable, list[str]] = {}
         self._open_steps: Counter[str] = Counter()
 
     async def send_run(self, stream: RunStream, send: Sender) -> ui.BaseEvent:
@@ -127,13 +127,15 @@ class RunEvents:
             case events.CodeStarted(code):
                 yield from self._start_step("code")
                 if "code" in show:
-                    yield from self._call(_CODE, CODE_TOOL, {"code": code})
+                    yield from self._call((event.agent,), CODE_TOOL, {"code": code})
             case events.SandboxOutput(text) if "code" in show:
                 yield ui.CustomEvent(name="output", value=text)
             case events.CodeEnded(execution):
                 if "code" in show:
-                    yield self._result(_CODE, _execution_text(execution))
+                    yield self._result((event.agent,), _execution_text(execution))
                 yield from self._end_step("code")
+            case events.Progress(done, total):
+                yield ui.CustomEvent(name="progress", value={"done": done, "total": total})
             case events.Retry(_, delay, reset):  # The reason is not sent, since it may quote the provider.
                 yield from self._retract() if reset else self._end_messages()
                 yield ui.CustomEvent(name="retry", value={"delay": delay, "reset": reset})
@@ -203,7 +205,7 @@ class RunEvents:
             self._shown.pop()
             yield ui.MessagesSnapshotEvent(messages=self._shown)
 
-    def _call(self, key: str | None, name: str, arguments: dict[str, Any]) -> Events:
+    def _call(self, key: Hashable, name: str, arguments: dict[str, Any]) -> Events:
         call_id, message_id = new_id(), new_id()
         text = json.dumps({name: json_or_type(value) for name, value in arguments.items()})
         self._open_calls.setdefault(key, []).append(call_id)
@@ -213,7 +215,7 @@ class RunEvents:
         yield ui.ToolCallArgsEvent(tool_call_id=call_id, delta=text)
         yield ui.ToolCallEndEvent(tool_call_id=call_id)
 
-    def _result(self, key: str | None, text: str) -> ui.BaseEvent:
+    def _result(self, key: Hashable, text: str) -> ui.BaseEvent:
         message = ui.ToolMessage(
             id=new_id(), tool_call_id=self._open_calls[key].pop(0), content=clip(text, LONGEST_RESULT)
         )

@@ -33,8 +33,8 @@ def test_code_output_and_answer_come_in_order(rides):
     ("code", "options", "expected"),
     [
         (MEAN, [], 4.0),
-        ("df.price.max()", [], 8.0),
-        ("print('Oslo is dearest')", [], "Oslo is dearest"),
+        ("result = df.price.max()", [], 8.0),
+        ("print('Oslo is dearest')\nresult = None", [], "Oslo is dearest"),
         (MEAN, ["--type", "int"], 4),
         ("result = df.day.max()", ["--type", "date"], "2026-03-31"),
         (BY_CITY, ["--type", "dict[str, float]"], {"Lima": 2.5, "Oslo": 9.5}),
@@ -61,12 +61,14 @@ def test_a_schema_is_enforced(rides, schema):
 
 
 def test_out_holds_the_same_json_as_stdout(rides):
-    ended = codeagent("ask", "Q", rides, "--json", "--out", "a.json", replies=["df.groupby('city').price.sum()"])
+    ended = codeagent(
+        "ask", "Q", rides, "--json", "--out", "a.json", replies=["result = df.groupby('city').price.sum()"]
+    )
     assert json.loads(ended.out) == json.loads(Path("a.json").read_text()) == {"Lima": 2.5, "Oslo": 9.5}
 
 
 def test_a_table_prints_as_a_table(rides):
-    ended = codeagent("ask", "Q", rides, replies=["df.assign(price=[1234567.5, None, 3])"])
+    ended = codeagent("ask", "Q", rides, replies=["result = df.assign(price=[1234567.5, None, 3])"])
     assert ended.out.partition("Answer:\n")[2].splitlines() == [
         "day         city      price",
         "----------  ----  ---------",
@@ -134,7 +136,10 @@ def test_an_empty_question_is_refused(rides):
 def test_an_ambiguous_file_names_the_option_that_settles_it(rides):
     Path("a.csv").write_text("day,n\n03/04/2025,1\n")
     assert "--date-order" in codeagent("ask", "Q", "a.csv", replies=[MEAN]).err
-    assert codeagent("ask", "Q", "a.csv", "--date-order", "dmy", "--json", replies=["df.day[0].month"]).out == "4\n"
+    assert (
+        codeagent("ask", "Q", "a.csv", "--date-order", "dmy", "--json", replies=["result = df.day[0].month"]).out
+        == "4\n"
+    )
 
 
 def test_a_folder_a_database_and_stdin_together(rides):
@@ -144,7 +149,7 @@ def test_a_folder_a_database_and_stdin_together(rides):
             pd.DataFrame({"n": [1]}).to_excel(book, sheet_name=sheet, index=False)
     with closing(sqlite3.connect("shop.db")) as database:
         pd.DataFrame({"n": [10]}).to_sql("orders", database, index=False)
-    code = "book_q1.n[0] + book_q2.n[0] + shop.n[0] + stdin.n[0]"
+    code = "result = book_q1.n[0] + book_q2.n[0] + shop.n[0] + stdin.n[0]"
     assert codeagent("ask", "Q", "data", "shop.db", "-", "--json", replies=[code], stdin="n\n100\n").out == "112\n"
 
 

@@ -8,7 +8,9 @@ from tests.support.model_server import Status
 
 def test_a_report_names_the_file_and_what_was_left_out_of_it(rides, tmp_path):
     Path(rides).write_text(f"Rides in March\n\n{Path(rides).read_text()}")
-    ended = codeagent("ask", "Total?", tmp_path / rides, "--report", "new/out.html", replies=["df.price.sum()"])
+    ended = codeagent(
+        "ask", "Total?", tmp_path / rides, "--report", "new/out.html", replies=["result = df.price.sum()"]
+    )
     page = Path("new/out.html").read_text()
     assert (ended.code, "Saved new/out.html" in ended.out) == (0, True)
     assert ">12.0</p>" in page and "Data: rides.csv" in page and "Notes on the data" in page

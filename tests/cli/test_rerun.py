@@ -47,7 +47,7 @@ def test_next_months_file_gives_next_months_number(rides, any_size, text):
 
 @pytest.mark.parametrize(
     ("code", "printed"),
-    [(TOTAL, "12.0"), ("(df.price\n.max())", "8.0"), ("print('rows:', len(df))", "rows: 3")],
+    [(TOTAL, "12.0"), ("result = (df.price\n.max())", "8.0"), ("result = print('rows:', len(df))", "rows: 3")],
 )
 def test_plain_python_and_rerun_print_the_answer(rides, any_size, code, printed):
     saved(rides, code, options=())

@@ -5,26 +5,31 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack, overload
+from typing import Any, ClassVar, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.answer_checks import AnswerCheck, require_reusable
 from codeagent.agents.code.conversation import Conversation
 from codeagent.agents.code.prompt import as_task, system_prompt
 from codeagent.agents.code.result import CodeResult
+from codeagent.agents.code.room import Room
+from codeagent.agents.code.samples import majority_of, require_no_side_effects
 from codeagent.agents.code.settings import CodeApprover, CodeOptions, CodeRequest, CodeSettings
-from codeagent.agents.code.task import AnswerCheck, Task, require_reusable
+from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, seed_of, with_sandbox
 from codeagent.agents.dialogue import TextInput, to_messages
-from codeagent.agents.options import AgentOptions, RunOptions, check_form
-from codeagent.core.effects import AskApproval, Flow
+from codeagent.agents.options import AgentOptions, RunOptions, check_form, checked_count
+from codeagent.core.effects import AskApproval, Flow, Within
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.history import Turn
+from codeagent.core.limits import DEFAULTS, with_default_calls
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Approver, Run
 from codeagent.sandbox import Runtime, default_runtime
+from codeagent.sandbox.symbols import host_functions
 from codeagent.typed.convert import code_output_type
 from codeagent.typed.output import OutputType
 
@@ -38,10 +43,13 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     With `private`, the model gets names and types, and no value, output, figure or error text.
     With `show_figures`, a vision model sees the figures that its code draws while it looks at the data.
     With `reusable`, an answer that is typed in, and not computed from the symbols, goes back to the model.
+    With `checks`, a likely slip goes back to the model once, and is a warning if it stays.
+    With `samples`, that many attempts are made, and most of them must agree.
     """
 
     needs_model = True
     opens_slowly = True
+    explores: ClassVar[bool] = False  # See `CodeSettings`.
 
     @overload
     def __init__(
@@ -68,12 +76,16 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         private: bool = False,
         show_figures: bool = False,
         reusable: bool = False,
+        checks: bool = True,
+        samples: int = 1,
         code_prefix: str = "",
         fix_iterations: int = 3,
         fix_retries: int = 1,
         auto_evaluate: bool = True,
         **options: Unpack[AgentOptions],
     ) -> None:
+        if checked_count("samples", samples) > 1:
+            options["limits"] = with_default_calls(options.get("limits"), samples * int(DEFAULTS["model_calls"]))
         super().__init__(model, **options)
         self.output: OutputType[T] | None = None if output_type is None else code_output_type(output_type)
         check_form("symbols", symbols)
@@ -97,7 +109,12 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
             fix_iterations=fix_iterations,
             fix_retries=fix_retries,
             auto_evaluate=auto_evaluate,
+            checks=checks,
+            samples=samples,
+            explores=self.explores,
         )
+        if samples > 1:
+            require_no_side_effects(host_functions(self.symbols) | {tool.name: tool for tool in self.tools})
 
     def conversation(self, **options: Unpack[RunOptions]) -> Conversation[T]:
         """Questions that share variables and history. The options apply to each."""
@@ -116,13 +133,19 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     def complete_run(self, run: Run) -> Run:
         if callable(self.approve):
             run = run.child(approver=partial(_route_approval, self.approve, run.approver))
-        return with_sandbox(run, self.runtime or default_runtime(), run.symbols)
+        run = with_sandbox(run, self.runtime or default_runtime(), run.symbols)
+        if self.settings.samples > 1:
+            require_no_side_effects(run.tools)
+        return run
 
     def describe_symbol(self, name: str, value: Any) -> str:
         return self.describer.describe_symbol(name, value, private=self.private)
 
     def instructions(self, run: Run) -> str:
-        symbols = [self.describe_symbol(name, value) for name, value in run.symbols.items()]
+        room = Room.of(run).data
+        symbols = self.describer.describe_symbols(
+            run.symbols, private=self.private, room=room, each=self.describe_symbol
+        )
         return system_prompt(self.settings, self.describer, symbols, run)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
@@ -132,11 +155,23 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
         asked = input.messages if isinstance(input, CodeRequest) else input
         question = asked if isinstance(asked, str) else messages[-1].text
+        workspace = self.workspace_for(run)
+        settings, checks = self.settings_for(input), self.answer_checks()
+
+        def new_task(run: Run, workspace: Workspace) -> Task[T]:
+            return Task(settings, checks, run, workspace, question, messages)
+
+        if settings.samples > 1:
+            return (yield from majority_of(settings.samples, new_task, run, workspace))
+        run = run.child(state=workspace)
+        return (yield from Within(run, new_task(run, workspace).solve()))
+
+    def workspace_for(self, run: Run) -> Workspace:
         if not isinstance(workspace := run.state, Workspace):
             workspace = Workspace(seed_of(run), run.session.journal_format)
             for turn in run.history.turns:
                 workspace.numbers.shown(turn.answer)
-        return Task(self.settings_for(input), self.answer_checks(), run, workspace, question, messages).solve()
+        return workspace
 
     def own_words(self, input: TextInput | CodeRequest) -> str:
         return to_messages(input.messages if isinstance(input, CodeRequest) else input)[-1].text

@@ -1,4 +1,4 @@
-"""Finds the Python code in a model's reply."""
+"""Finds the Python code in a model's reply, and the prose beside it."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class _Piece:
 def find_code(reply: str) -> str | None:
     """One script made of the reply's Python blocks, or None if it has none."""
     reply = without_reasoning(reply.replace("\r\n", "\n"))
-    blocks = [block for block in _python_blocks(reply) if block.code]
+    blocks = [part for part in _parts(reply) if isinstance(part, _Block) and part.code]
     labelled = [block.code for block in blocks if block.is_labelled] or _ONE_LINE_BLOCK.findall(reply)
     if found := labelled or [b.code for b in blocks if _does_something(b.code)] or [b.code for b in blocks[:1]]:
         pieces = [piece.strip("\n") for piece in found]
@@ -57,15 +57,26 @@ def find_code(reply: str) -> str | None:
     return bare if _does_something(bare) else None
 
 
-def _python_blocks(reply: str) -> Iterator[_Block]:
+def find_prose(reply: str) -> str:
+    """The reply without its reasoning and its blocks, which hold code or an imagined output."""
+    reply = without_reasoning(reply.replace("\r\n", "\n"))
+    text = _ONE_LINE_BLOCK.sub("", "\n".join(part for part in _parts(reply) if isinstance(part, str)))
+    return "" if _does_something(text.strip().strip("`")) else re.sub(r"\n{3,}", "\n\n", text).strip()
+
+
+def _parts(reply: str) -> Iterator[_Block | str]:
+    """The Python blocks, and the lines outside any block."""
     lines = iter(reply.split("\n"))
     for line in lines:
         if not (opening := _FENCE.match(line)):
+            yield line
             continue
         label = opening["label"].strip()
         is_python = bool(_PYTHON_LABEL.fullmatch(label))
-        if opening["before"].strip() and not is_python:
-            continue
+        if opening["before"].strip():
+            yield opening["before"] if is_python else line
+            if not is_python:
+                continue
         body = _body(lines, opening["fence"], is_python=is_python or not label, indent=len(opening["before"]))
         if is_python or not label:
             yield _Block(is_python, _without_prompts(body))

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from codeagent.agents import prompts
 from codeagent.agents.code import blocks
 from codeagent.agents.code.attempts import fenced
 from codeagent.agents.code.syntax import names_bound, names_read, parse, parse_quietly
@@ -28,6 +27,10 @@ class Language(ABC):
         """The code in a model's reply, as one piece."""
 
     @abstractmethod
+    def find_prose(self, reply: str) -> str:
+        """What the reply says beside its code."""
+
+    @abstractmethod
     def completed(self, code: str, defined: Collection[str], output: OutputType[Any] | None) -> str:
         """The code with what it takes for granted, such as a usual import. The `defined` names exist already."""
 
@@ -41,9 +44,8 @@ class Language(ABC):
     @abstractmethod
     def names_defined(self, code: str) -> set[str]: ...
 
-    @property
-    def instructions(self) -> str:
-        return prompts.CODE.format(language=self.name.capitalize(), label=self.name)
+    def worded(self, prompt: str) -> str:
+        return prompt.format(language=self.name.capitalize(), label=self.name)
 
     def fenced(self, code: str) -> str:
         return fenced(code, self.name)
@@ -55,6 +57,7 @@ _TAKEN_FOR_GRANTED = {
     "pl": "import polars as pl",
     "plt": "import matplotlib.pyplot as plt",
     "NoAnswer": "class NoAnswer(Exception): ...",
+    "NeedsClarification": "class NeedsClarification(Exception): ...",
 }
 
 
@@ -63,6 +66,9 @@ class Python(Language):
 
     def find_code(self, reply: str) -> str | None:
         return blocks.find_code(reply)
+
+    def find_prose(self, reply: str) -> str:
+        return blocks.find_prose(reply)
 
     def completed(self, code: str, defined: Collection[str], output: OutputType[Any] | None) -> str:
         tree = parse_quietly(code)

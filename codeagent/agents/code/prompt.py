@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import reprlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from codeagent.agents import prompts
@@ -12,18 +13,18 @@ from codeagent.agents.code.attempts import Attempt
 from codeagent.agents.code.language import language_of
 from codeagent.agents.code.ledger import KEEP_THE_ORDER, REPEAT_IT, CallRecord
 from codeagent.agents.code.provenance import ShownNumbers
+from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeSettings
 from codeagent.agents.code.workspace import MOST_LOST_CODE, STATE_LOST
 from codeagent.agents.describer import Describer
-from codeagent.core.errors import ErrorCode
-from codeagent.core.execution import Execution, ExecutionError
+from codeagent.core.errors import ErrorCode, SandboxError
+from codeagent.core.execution import Execution, ExecutionError, Suspicion
 from codeagent.core.jsonable import library_of
 from codeagent.core.messages import Message, with_text
 from codeagent.core.run import Run
 from codeagent.core.text import clip, nearest_names, paragraphs
 from codeagent_guest import advice
 
-MOST_OUTPUT = 4000
 MOST_TRACEBACK = 2000
 MOST_CALLS_LISTED = 20
 MOST_TASK = 400
@@ -39,21 +40,39 @@ _PRIVATE_REFUSALS = {
 def system_prompt(settings: CodeSettings, describer: Describer, symbols: Sequence[str], run: Run) -> str:
     """What changes least comes first, so that providers can cache it."""
     assert run.runtime
-    output, private = settings.output, settings.private
+    output, private, explores, language = settings.output, settings.private, settings.explores, language_of(run)
     rules = {
-        language_of(run).instructions: True,
-        prompts.CODE_LOOK: output and not private,
+        language.worded(prompts.ANALYST if explores else prompts.CODE): True,
+        prompts.ANALYST_ANSWER: explores,
+        prompts.ANALYST_LOOK if explores else prompts.CODE_LOOK: settings.may_look and not private,
         prompts.CODE_PRIVATE: private,
         prompts.CODE_FIGURES: settings.show_figures,
         prompts.CODE_EVAL_FORMAT: settings.eval_format,
+        prompts.ANALYST_ASSUMPTIONS: explores,
+        prompts.ANALYST_FINDINGS: explores and not output,
+        prompts.ANALYST_PROSE: may_reply_in_prose(settings, run),
         prompts.CODE_NO_ANSWER: True,
+        prompts.ANALYST_QUESTION: explores,
+        _libraries(run) if explores else "": True,
     }
     form = ""
     if output and output.annotation not in (int, float, str, bool):
         form = f"`result` must be {output.name} (a dict will do for an object):\n{describer.describe_type(output)}"
     variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
-    applying = " ".join(rule for rule, applies in rules.items() if applies)
+    applying = ("\n" if explores else " ").join(rule for rule, applies in rules.items() if rule and applies)
     return paragraphs(applying, run.runtime.advice, settings.prompt, form, variables)
+
+
+def may_reply_in_prose(settings: CodeSettings, run: Run) -> bool:
+    return settings.explores and not settings.output and run.sandboxes.kept
+
+
+def _libraries(run: Run) -> str:
+    with suppress(SandboxError):  # The first sandbox reports it.
+        if run.runtime and not run.log.is_replayed and (installed := run.runtime.libraries):
+            named = (f"{name} {'.'.join(version.split('.')[:2])}" for name, version in installed.items())
+            return f"Installed: {', '.join(named)}."
+    return ""
 
 
 def as_task(messages: list[Message], settings: CodeSettings, run: Run) -> list[Message]:
@@ -73,7 +92,7 @@ def _prefix_note(settings: CodeSettings, run: Run) -> str:
     return f"This code runs first, so do not repeat it:\n{language_of(run).fenced(prefix)}\n\n"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Feedback:
     """What the model is told about its code. `numbers` learns of each piece of the data's output that this quotes."""
 
@@ -81,19 +100,29 @@ class Feedback:
     settings: CodeSettings
     run: Run
     numbers: ShownNumbers
+    room: Room
+    _output_shown: int = 0  # Characters, in the present try.
 
-    def on_look(self, execution: Execution) -> str:
+    def on_look(self, execution: Execution, *, is_last: bool) -> str:
+        output = "\n".join(filter(None, [execution.stdout.rstrip(), execution.preview]))
         if self.settings.private:
             seen = "The code ran. The data is private, so you cannot see any output."
+        elif self._output_shown >= self.room.looks:
+            seen = "The code ran, but there is no room for its output."
         else:
-            shown = clip("\n".join(filter(None, [execution.stdout.rstrip(), execution.preview])), MOST_OUTPUT)
-            self.numbers.shown(shown)
+            self.numbers.shown(shown := clip(output, self.room.look))
+            self._output_shown += len(shown)
             seen = f"Output:\n{shown}" if shown else "The code ran and printed nothing."
-        return paragraphs(seen, f"`result` is not set yet. {clip(self.task, MOST_TASK)}")
+        is_last = is_last or self._output_shown >= self.room.looks
+        next_step = prompts.CODE_LAST_LOOK if is_last else "`result` is not set yet."
+        return paragraphs(seen, self._doubts(execution.suspicions), f"{next_step} {clip(self.task, MOST_TASK)}")
 
-    def on_failure(self, attempt: Attempt, discarded: Sequence[CallRecord]) -> str:
+    def on_doubt(self, suspicions: Sequence[Suspicion], discarded: Sequence[CallRecord]) -> str:
+        return paragraphs(self._doubts(suspicions), self._calls(discarded), prompts.CODE_DOUBT)
+
+    def on_failure(self, attempt: Attempt, suspicions: Sequence[Suspicion], discarded: Sequence[CallRecord]) -> str:
         assert attempt.error
-        printed = "" if self.settings.private else clip(attempt.stdout.rstrip(), MOST_OUTPUT // 2)
+        printed = "" if self.settings.private else clip(attempt.stdout.rstrip(), self.room.look // 2)
         if not self.settings.private:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             self.numbers.shown("\n".join([printed, clip(attempt.error.message, MOST_TRACEBACK), *results]))
@@ -102,16 +131,22 @@ class Feedback:
         return paragraphs(
             printed and f"Output:\n{printed}",
             self._cause(attempt.error, attempt),
+            self._doubts(suspicions),
             self._calls(discarded),
             f"Nothing of that code was kept; {next_step} {clip(self.task, MOST_TASK)}",
         )
 
     def on_start(self, attempts: Sequence[Attempt], discarded: Sequence[CallRecord], lost: str) -> str:
         """Given the very same prompt again, a model that samples greedily would make the very same mistakes."""
+        self._output_shown = 0
         if not attempts or not (error := attempts[-1].error):
             return paragraphs(self._lost(lost), self._calls(discarded))
         cause = self._cause(replace(error, traceback=""), attempts[-1])
         return paragraphs(f"An earlier try failed, so take care. {cause}", self._lost(lost), self._calls(discarded))
+
+    def _doubts(self, suspicions: Sequence[Suspicion]) -> str:
+        lines = [each.private_message if self.settings.private else str(each) for each in suspicions]
+        return "\n".join(["A check found this in your code:", *lines]) if lines else ""
 
     def _lost(self, code: str) -> str:
         """The history still shows that code, as if its variables were there."""

@@ -11,20 +11,33 @@ from decimal import Decimal, DecimalTuple
 from codeagent.agents.code.syntax import names_bound, names_mutated, names_read, parse_quietly
 
 _NUMBER = re.compile(r"(?<![\w.])\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?(?:e[-+]?\d\d?)?(?!\w)")
+YEARS = frozenset(range(1900, 2101))
 _MOST_PROMINENT = 4
 _WELL_KNOWN = {0, 0.5, 1, 2, 7, 10, 12, 24, 60, 100, 1000, 1.96, 252, 255, 365, 365.25, 1024, 1440, 86400}
 
 
-def why_typed_in(code: str, inputs: Collection[str], copied: Collection[float], *, reads_result: bool) -> str:
-    """Empty if the answer is computed from the inputs, with none of the `copied` numbers."""
+def why_typed_in(
+    code: str, inputs: Collection[str], copied: Collection[float], *, reads_result: bool, thresholds_too: bool = False
+) -> str:
+    """Empty if the answer is computed from the inputs, with none of the `copied` numbers.
+
+    A plain threshold, such as the 5 of `rating >= 5`, holds for other data too, even if the model saw it in this data.
+    """
     if not inputs or (tree := parse_quietly(code)) is None:
         return ""
     sources = _sources_of_answer(tree, inputs, reads_result=reads_result)
     if not sources.uses_inputs:
         return f"The answer is typed in: it is not computed from {', '.join(inputs)}."
-    if found := sorted({number for number in _literals(sources.statements) if number in copied}):
+    thresholds = set() if thresholds_too else _plain_thresholds(tree)
+    if found := sorted({number for number in _literals(sources.statements, thresholds) if number in copied}):
         return f"The answer uses {', '.join(f'{number:.15g}' for number in found)}, typed in from earlier output."
     return ""
+
+
+def lines_behind_answer(code: str, inputs: Collection[str], *, reads_result: bool) -> set[int]:
+    tree = parse_quietly(code)
+    statements = _sources_of_answer(tree, inputs, reads_result=reads_result).statements if tree else []
+    return {line for each in statements for line in range(each.lineno, (each.end_lineno or each.lineno) + 1)}
 
 
 class ShownNumbers:
@@ -56,6 +69,11 @@ class ShownNumbers:
         for number in set(_literals(tree.body if tree else ())) - self._own:
             (self.copied if self._was_shown(number) else self._own).add(number)
 
+    def was_given(self, number: float) -> bool:
+        """Whether the model may know the number: from the user, from its own code, or rounded from an output."""
+        last_digit = 10.0 ** min(0, int(_digits(number).exponent))
+        return number in self._own or any(abs(shown - number) <= last_digit / 2 for shown in self._shown)
+
     def _was_shown(self, number: float) -> bool:
         """A short number turns up by chance in any table, so it counts only if it was shown nearly alone."""
         if not _is_distinctive(number):
@@ -76,12 +94,35 @@ def _is_distinctive(number: float) -> bool:
     return len(_digits(number).digits) >= 3
 
 
-def _literals(statements: Iterable[ast.stmt]) -> Iterator[float]:
+def _plain_thresholds(tree: ast.Module) -> set[ast.AST]:
+    """The short numbers and years that are only compared with, directly or through a name."""
+    nodes = list(ast.walk(tree))
+    compared = {side for node in nodes if isinstance(node, ast.Compare) for side in (node.left, *node.comparators)}
+    used_otherwise = {
+        node.id
+        for parent in nodes
+        for node in ast.iter_child_nodes(parent)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+        if not isinstance(parent, ast.Compare | ast.FormattedValue)
+    }
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Name(name)], value) if name != "result" and name not in used_otherwise:
+                compared.add(value)
+    return {
+        node
+        for node in compared
+        if isinstance(node, ast.Constant) and isinstance(node.value, int | float) and node.value < 1e300
+        if node.value in YEARS or not _is_distinctive(float(node.value))
+    }
+
+
+def _literals(statements: Iterable[ast.stmt], but: Collection[ast.AST] = ()) -> Iterator[float]:
     """The numbers that may be figures. The 3 of `head(3)` is a setting, and the 404 of `== 404` a label."""
     for parent in (node for statement in statements for node in ast.walk(statement)):
         is_setting = isinstance(parent, ast.Call | ast.keyword | ast.Subscript | ast.Slice)
         is_label = isinstance(parent, ast.Compare) and isinstance(parent.ops[0], ast.Eq | ast.NotEq)
-        for node in ast.iter_child_nodes(parent):
+        for node in (child for child in ast.iter_child_nodes(parent) if child not in but):
             match node:
                 case ast.Constant(str(text)):
                     yield from (number for number in _numbers_in(text) if number % 1 and _is_distinctive(number))

@@ -13,7 +13,7 @@ from codeagent.core.execution import Opaque
 from codeagent.core.history import Turn
 from codeagent.core.jsonable import is_array, jsonable
 from codeagent.core.messages import Text
-from codeagent.core.text import clip
+from codeagent.core.text import clip, paragraphs
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -90,7 +90,7 @@ class CodeResult(Account, Generic[T]):
             sections.append(f"Error:\n{fenced(self.error.traceback or self.error.message)}")
         elif self.status is CodeStatus.SUCCESS:
             sections.append(f"Result:\n{fenced(str(self._value))}")
-        return "\n\n".join(sections)
+        return paragraphs(*sections, self.explanation, *(f"Warning: {warning}" for warning in self.warnings))
 
     def save_report(self, path: str | Path) -> Path:
         """Write it as one self-contained HTML page, to a new file."""
@@ -107,6 +107,9 @@ class CodeResult(Account, Generic[T]):
         return {
             "status": self.status.value,
             "value": jsonable(self._value),
+            "explanation": self.explanation,
+            "warnings": list(self.warnings),
+            "agreement": list(self.agreement),
             "code": self.code,
             "stdout": self.stdout,
             "artifacts": jsonable(self.artifacts),

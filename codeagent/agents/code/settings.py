@@ -24,6 +24,8 @@ class CodeOptions(AgentOptions, total=False):
     private: bool
     show_figures: bool
     reusable: bool
+    checks: bool
+    samples: int
     code_prefix: str
     fix_iterations: int
     fix_retries: int
@@ -43,7 +45,10 @@ class CodeRequest:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CodeSettings:
-    """All that decides how one task goes. `setup` runs before `code_prefix`, and the model is not shown it."""
+    """All that decides how one task goes. `setup` runs before `code_prefix`, and the model is not shown it.
+
+    One that `explores` may look at the data even with no output type, and may give findings or ask the user back.
+    """
 
     output: OutputType[Any] | None
     runtime: Runtime | None
@@ -57,15 +62,26 @@ class CodeSettings:
     fix_iterations: int
     fix_retries: int
     auto_evaluate: bool
+    checks: bool
+    samples: int
+    explores: bool
     setup: str = ""
 
     def __post_init__(self) -> None:
         checked_count("fix_iterations", self.fix_iterations)
         checked_count("fix_retries", self.fix_retries)
-        if self.show_figures and self.output is None:
+        if not self.samples:
+            raise ConfigurationError("samples=0 would make no attempt. Give 1 or more.")
+        if self.samples > 1 and not self.auto_evaluate:
+            raise ConfigurationError("samples are compared by their values, so they need auto_evaluate=True.")
+        if self.show_figures and not self.may_look:
             raise ConfigurationError(
                 "show_figures needs an output_type: without one, the first clean run ends the task."
             )
+
+    @property
+    def may_look(self) -> bool:
+        return self.explores or self.output is not None
 
     def for_request(self, request: CodeRequest) -> CodeSettings:
         given: dict[str, Any] = {each.name: getattr(request, each.name) for each in fields(request)}

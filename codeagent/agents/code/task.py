@@ -3,36 +3,46 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from codeagent.agents.code.answer_checks import ANALYSIS_FORMAT, AnswerCheck, listed
 from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.language import language_of
 from codeagent.agents.code.program import Program, answer_of, data_among, wrong_result
-from codeagent.agents.code.prompt import Feedback
+from codeagent.agents.code.prompt import Feedback, may_reply_in_prose
+from codeagent.agents.code.provenance import lines_behind_answer
 from codeagent.agents.code.result import CodeFailed, CodeResult
+from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeSettings
-from codeagent.agents.code.untyped import require_an_answer
+from codeagent.agents.code.typed_figures import figures_in
+from codeagent.agents.code.untyped import asks_for_a_chart, require_an_answer
 from codeagent.agents.code.workspace import STATE_LOST, Workspace
 from codeagent.agents.dialogue import require_whole
 from codeagent.agents.images.encoding import figure_parts
 from codeagent.agents.symbol_descriptions import row_counts
 from codeagent.core.effects import AskApproval, CallModel, Compute, Emit, Flow
-from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, NoAnswer, ParseError
+from codeagent.core.errors import (
+    AgentError,
+    ConfigurationError,
+    ErrorCode,
+    LimitExceeded,
+    NeedsClarification,
+    NoAnswer,
+    ParseError,
+)
 from codeagent.core.events import Retry
-from codeagent.core.execution import Execution, ExecutionError
+from codeagent.core.execution import Execution, ExecutionError, Suspicion
 from codeagent.core.messages import Message, with_text
 from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.run import Run
+from codeagent.core.text import paragraphs
 
 T = TypeVar("T")
 
-# Is given a program and the value that it gave. It raises a `ParseError` to send its message back to the model.
-AnswerCheck = Callable[[Program[Any], Any, Run], Flow[None]]
-
-MOST_LOOKS = 8
+MOST_LOOKS, MOST_LOOKS_IN_EARLIER_FORMATS = 20, 8
 
 CUT_OFF = ExecutionError(
     ErrorCode.LLM_REPLY_CUT_OFF,
@@ -44,10 +54,15 @@ NO_RESULT = ExecutionError(
 )
 
 
-def require_reusable(program: Program[Any], value: Any, run: Run) -> Flow[None]:
-    if reason := program.why_typed_in:
-        raise ParseError(f"{reason} Compute it, so that it holds for other data.", code=ErrorCode.LLM_BAD_REPLY)
-    yield from ()
+@dataclass(frozen=True, slots=True)
+class _Answer(Generic[T]):
+    """Code that ran and passed every check that can refuse it."""
+
+    reply: Reply
+    code: str
+    execution: Execution
+    value: Any
+    program: Program[T]
 
 
 class Task(Generic[T]):
@@ -68,16 +83,20 @@ class Task(Generic[T]):
         self.opening = opening
         self.language = language_of(run)
         self.prefix = "\n".join(filter(None, [settings.setup, settings.code_prefix]))
-        self.feedback = Feedback(opening[-1].text, settings, run, workspace.numbers)
+        self.feedback = Feedback(opening[-1].text, settings, run, workspace.numbers, Room.of(run))
         self.attempts: list[Attempt] = []
         self._looks: list[Attempt] = []  # Those of the present try.
+        self._first_of_try = 0
+        self._told_of: set[str] = set()  # The kinds of suspicion that have gone back to the model.
+        self._suspicions: tuple[Suspicion, ...] = ()  # Those of the latest reply's code.
+        self._follows_earlier_format = run.session.began_before(ANALYSIS_FORMAT)
         self._started = time.monotonic()
         workspace.numbers.asked(f"{settings.prompt}\n{self.prefix}\n{opening[-1].text}")
         workspace.numbers.described(opening[0].text, row_counts(run.symbols))
 
     def solve(self) -> Flow[CodeResult[T]]:
         """Try, start over `fix_retries` times, and then do all that again on the fallback model."""
-        yield from self._run_prefix()
+        yield from self.run_prefix()
         baseline = self.workspace.mark()
         for role in ("main", "fallback"):
             for _ in range(1 + self.settings.fix_retries if role == "main" or self.run.has_fallback_for("main") else 0):
@@ -88,65 +107,87 @@ class Task(Generic[T]):
                 if result := (yield from self._try(role, with_text(self.opening, "", note and f"\n\n{note}"))):
                     if self.run.sandboxes.kept:  # If left to the next question, cancelling that could lose this state.
                         yield from self.workspace.checkpoint()
-                    return self._for_report(result)
+                    return self.for_report(result)
         self.workspace.rewind(baseline.count)
         last = self.attempts[-1] = replace(self.attempts[-1], status=CodeStatus.FAILURE)
-        raise CodeFailed(self._for_report(CodeResult(CodeStatus.FAILURE, last.code, tuple(self.attempts), last.stdout)))
+        raise CodeFailed(self.for_report(CodeResult(CodeStatus.FAILURE, last.code, tuple(self.attempts), last.stdout)))
 
-    def _for_report(self, result: CodeResult[T]) -> CodeResult[T]:
+    def for_report(self, result: CodeResult[T]) -> CodeResult[T]:
         run, duration = self.run, time.monotonic() - self._started
         spend: dict[str, Any] = {"model": run.log.answered_by, "usage": run.budget.usage, "duration": duration}
         return replace(result, question=self.question, language=self.language.name, **spend)
 
     def _try(self, role: str, messages: list[Message]) -> Flow[CodeResult[T] | None]:
-        """One conversation: looks at the data and up to `fix_iterations` fixes."""
-        self._looks = []
+        """One conversation: looks at the data and up to `fix_iterations` fixes. A doubt uses up no fix."""
+        self._looks, self._first_of_try = [], len(self.attempts)
         fixes_left, may_excuse_a_loss = self.settings.fix_iterations, True
+        doubted: _Answer[T] | None = None
         while True:
-            reply = yield from CallModel(ModelRequest(tuple(messages), temperature=self.run.temperature), role)
-            outcome = yield from self._act_on(reply)
+            try:
+                reply = yield from CallModel(ModelRequest(tuple(messages), temperature=self.run.temperature), role)
+            except LimitExceeded:
+                if not doubted:
+                    raise
+                return self._succeeded(doubted, "")
+            outcome = yield from self._act_on(reply, doubted)
             if isinstance(outcome, CodeResult):
                 return outcome
-            if isinstance(outcome, Execution):
+            doubted = outcome if isinstance(outcome, _Answer) else None
+            self._told_of.update(each.kind for each in self._suspicions)
+            if isinstance(outcome, _Answer):
+                yield Emit(Retry("\n".join(map(str, self._suspicions))))
+                response = Message.user(self.feedback.on_doubt(self._suspicions, self.workspace.discarded_calls))
+            elif isinstance(outcome, Execution):
                 yield from self.workspace.checkpoint()
                 show = partial(figure_parts, outcome.artifacts, messages, self.run.models.values())
                 figures = (yield from Compute(show)) if self.settings.show_figures else []
-                response = Message.user(self.feedback.on_look(outcome), *figures)
+                response = Message.user(self.feedback.on_look(outcome, is_last=self._has_no_more_looks), *figures)
             elif (is_excused := may_excuse_a_loss and self._is_no_fault(outcome)) or fixes_left:
                 fixes_left, may_excuse_a_loss = fixes_left - (not is_excused), not is_excused
                 yield Emit(Retry(f"{outcome.type}: {outcome.message}"))
-                response = Message.user(self.feedback.on_failure(self.attempts[-1], self.workspace.discarded_calls))
+                discarded = self.workspace.discarded_calls
+                response = Message.user(self.feedback.on_failure(self.attempts[-1], self._suspicions, discarded))
             else:
                 return None
             messages += [reply.message if reply.text.strip() else Message.assistant("(no reply)"), response]
+
+    @property
+    def _has_no_more_looks(self) -> bool:
+        """Two calls are kept for the answer and a fix."""
+        return len(self._looks) == MOST_LOOKS or self.run.budget.calls_left("model_calls") <= 2
 
     def _is_no_fault(self, error: ExecutionError) -> bool:
         """Code that did not run because earlier code was lost uses up no fix, though it did in format 1."""
         return error.type == STATE_LOST and self.run.session.journal_format != 1
 
-    def _act_on(self, reply: Reply) -> Flow[CodeResult[T] | Execution | ExecutionError]:
-        """The answer, a look at the data, or a failure."""
+    def _act_on(
+        self, reply: Reply, doubted: _Answer[T] | None
+    ) -> Flow[CodeResult[T] | _Answer[T] | Execution | ExecutionError]:
+        """The result, an answer that a check doubts, a look at the data, or a failure."""
+        self._suspicions = ()
         if reply.finish == "length":
             return self._failed(reply, "", CUT_OFF)
         require_whole(reply)
         code = self._code_in(reply)
+        if doubted and code in (None, doubted.code):  # The model stands by it.
+            return self._succeeded(doubted, reply.text)
         if code is None:
-            advice = f"The reply held no code. Write it in a ```{self.language.name} block."
-            return self._failed(reply, "", ExecutionError(ErrorCode.LLM_BAD_REPLY, "NoCode", advice))
+            return self._without_code(reply)
         if error := self.language.syntax_error(code):
             return self._failed(reply, code, error)
         self.workspace.numbers.written(code)
         if not self.settings.auto_evaluate:
             return self._compiled(reply, code)
         yield from self._require_approval(code)
-        yield from self._run_prefix()  # Again, if a rollback lost it.
-        execution = yield from self.workspace.try_code(self.run, code, preview=self.settings.output is not None)
+        yield from self.run_prefix()  # Again, if a rollback lost it.
+        preview = self._may_look
+        execution = yield from self.workspace.try_code(self.run, code, preview=preview, checks=self.settings.checks)
+        self._suspicions = execution.suspicions
         self._looks = [look for look in self._looks if any(cell.code is look.code for cell in self.workspace.cells)]
-        if execution.error and execution.error.type == "NoAnswer":
-            raise NoAnswer(execution.error.message or "it gave no reason.")
         if execution.error:
+            self._raise_if_declined(execution.error, reply)
             return self._failed(reply, code, execution.error, execution.stdout)
-        if self.settings.output and not execution.assigned:
+        if self._may_look and not execution.assigned and not self._is_the_chart_asked_for(execution):
             return self._looked(reply, code, execution)
         try:
             value = yield from Compute(partial(answer_of, execution, self.settings.output))
@@ -159,7 +200,39 @@ class Task(Generic[T]):
                 yield from check(program, value, self.run)
         except ParseError as refusal:
             return self._failed(reply, code, wrong_result(refusal), execution.stdout)
-        return self._succeeded(reply, code, execution, value, program)
+        answer = _Answer(reply, code, execution, value, program)
+        if all(each.kind in self._told_of for each in execution.suspicions):
+            return self._succeeded(answer)
+        doubt = ExecutionError(ErrorCode.VALIDATION_ERROR, "Suspicious", "\n".join(map(str, execution.suspicions)))
+        self._failed(reply, code, doubt, execution.stdout)
+        return answer
+
+    @property
+    def _may_look(self) -> bool:
+        return self.settings.output is not None if self._follows_earlier_format else self.settings.may_look
+
+    def _is_the_chart_asked_for(self, execution: Execution) -> bool:
+        """Code that only draws is no look if the model will not see the drawing."""
+        only_draws = execution.artifacts and not execution.stdout.strip() and not self.settings.show_figures
+        return bool(only_draws) and not self.settings.output and asks_for_a_chart(self.question)
+
+    def _raise_if_declined(self, error: ExecutionError, reply: Reply) -> None:
+        """A calling agent and a conversation's history pass the words on, and the code may have put data in them."""
+        is_private = self.settings.private and error.message not in reply.text
+        if error.type == "NoAnswer":
+            raise NoAnswer(error.message or "it gave no reason.", is_private=is_private)
+        if error.type == "NeedsClarification":
+            raise NeedsClarification("What exactly do you mean?" if is_private or not error.message else error.message)
+
+    def _without_code(self, reply: Reply) -> CodeResult[T] | ExecutionError:
+        prose = self.language.find_prose(reply.text) if may_reply_in_prose(self.settings, self.run) else ""
+        made_up = [figure for figure in figures_in(prose) if not self.workspace.numbers.was_given(figure)]
+        if not prose or made_up:
+            fault = f"The reply states {listed(made_up)}, which no code gave." if prose else "The reply held no code."
+            advice = f"{fault} Write {'the code' if prose else 'it'} in a ```{self.language.name} block."
+            return self._failed(reply, "", ExecutionError(ErrorCode.LLM_BAD_REPLY, "NoCode", advice))
+        self.attempts.append(Attempt(CodeStatus.SUCCESS, reply.text))
+        return self._result(self._program(reads_result=False), _value=prose)
 
     def _code_in(self, reply: Reply) -> str | None:
         code, interceptor = self.language.find_code(reply.text), self.settings.code_interceptor
@@ -175,7 +248,7 @@ class Task(Generic[T]):
         if self.settings.needs_approval and not (yield from AskApproval(code=code)):
             raise AgentError("The code was not approved, so it did not run.", code=ErrorCode.APPROVAL_DENIED)
 
-    def _run_prefix(self) -> Flow[None]:
+    def run_prefix(self) -> Flow[None]:
         prefix = self.prefix
         if not prefix or not self.settings.auto_evaluate or any(cell.code == prefix for cell in self.workspace.cells):
             return
@@ -195,7 +268,8 @@ class Task(Generic[T]):
         return error
 
     def _looked(self, reply: Reply, code: str, execution: Execution) -> Execution | ExecutionError:
-        if any(look.code == code for look in self._looks) or len(self._looks) == MOST_LOOKS:
+        most = MOST_LOOKS_IN_EARLIER_FORMATS if self._follows_earlier_format else MOST_LOOKS
+        if any(look.code == code for look in self._looks) or len(self._looks) == most:
             return self._failed(reply, code, NO_RESULT, execution.stdout)
         self.workspace.keep()
         self._looks.append(Attempt(CodeStatus.CODING, reply.text, code, execution.stdout))
@@ -205,33 +279,53 @@ class Task(Generic[T]):
     def _compiled(self, reply: Reply, code: str) -> CodeResult[T]:
         self.attempts.append(Attempt(CodeStatus.CODING, reply.text, code))
         program = self._program(*filter(None, [self.prefix]), code, reads_result=True)
-        return CodeResult(
-            CodeStatus.CODING, program.code, tuple(self.attempts), written=self._written(), _program=program
+        said: dict[str, Any] = {"written": self._written(reply), "explanation": self._explanation()}
+        return CodeResult(CodeStatus.CODING, program.code, tuple(self.attempts), _program=program, **said)
+
+    def _succeeded(self, answer: _Answer[T], defence: str | None = None) -> CodeResult[T]:
+        """`defence` is the model's reply to a doubt about this answer."""
+        self.workspace.keep()
+        if defence is not None:
+            self.attempts.pop()
+        reply = paragraphs(answer.reply.text, defence if defence != answer.reply.text else "")
+        self.attempts.append(Attempt(CodeStatus.SUCCESS, reply, answer.code, answer.execution.stdout))
+        return self._result(
+            answer.program,
+            written=self._written(answer.reply),
+            explanation=self._explanation(),
+            warnings=self._warnings(answer.program),
+            _stdout_alone=answer.execution.stdout_alone,
+            _value=answer.value,
         )
 
-    def _succeeded(
-        self, reply: Reply, code: str, execution: Execution, value: Any, program: Program[T]
-    ) -> CodeResult[T]:
-        self.workspace.keep()
-        self.attempts.append(Attempt(CodeStatus.SUCCESS, reply.text, code, execution.stdout))
+    def _result(self, program: Program[T], **more: Any) -> CodeResult[T]:
         cells = self.workspace.new_cells
-        artifacts = {artifact.name: artifact for cell in cells for artifact in cell.artifacts}
+        artifacts = tuple({artifact.name: artifact for cell in cells for artifact in cell.artifacts}.values())
         stdout = "".join(cell.stdout for cell in cells)
         return CodeResult(
-            CodeStatus.SUCCESS,
-            program.code,
-            tuple(self.attempts),
-            stdout,
-            tuple(artifacts.values()),
-            written=self._written(),
-            _stdout_alone=execution.stdout_alone,
-            _value=value,
-            _program=program,
+            CodeStatus.SUCCESS, program.code, tuple(self.attempts), stdout, artifacts, _program=program, **more
         )
 
-    def _written(self) -> str:
+    def _explanation(self) -> str:
+        """A bare fix leaves standing what the model said of the code that it mends."""
+        said = (self.language.find_prose(each.reply) for each in reversed(self.attempts[self._first_of_try :]))
+        return next(filter(None, said), "")
+
+    def _warnings(self, program: Program[T]) -> tuple[str, ...]:
+        """Those of the last piece of code, and those of earlier pieces in the lines that the answer rests on."""
+        *earlier, last = self.workspace.cells
+        found, lines_before = [], 0
+        if any(cell.suspicions for cell in earlier):
+            behind = lines_behind_answer(program.code, program.inputs, reads_result=program.reads_result)
+            for cell in earlier:
+                found += [each for each in cell.suspicions if not each.line or lines_before + each.line in behind]
+                lines_before += cell.code.count("\n") + 2
+        return tuple(dict.fromkeys(each.message for each in (*found, *last.suspicions)))
+
+    def _written(self, last: Reply) -> str:
         """Taken from the replies, since what a code_interceptor added is not for the model."""
-        return "\n".join(self.language.find_code(each.reply) or "" for each in (*self._looks, self.attempts[-1]))
+        replies = (*(look.reply for look in self._looks), last.text)
+        return "\n".join(self.language.find_code(reply) or "" for reply in replies)
 
     def _program(self, *code: str, reads_result: bool) -> Program[T]:
         return Program(

@@ -36,12 +36,16 @@ _DRAWS = re.compile(
 _PICTURE_AS_TEXT = re.compile(r"iVBORw0KGgo|data:image/|<svg\b|<html\b|\"layout\"\s*:|vega-lite")
 
 
+def asks_for_a_chart(question: str) -> bool:
+    return bool(_ASKS_FOR_A_CHART.search(question.strip()))
+
+
 def require_an_answer(question: str, code: str, value: Any, artifacts: Iterable[Artifact]) -> None:
     """Raises `ParseError`. Its message holds nothing of the data."""
     if isinstance(value, Opaque) and value.type in LAZY_TABLES:
         raise ParseError(f"The result is a query. {LAZY_TABLES[value.type]}", code=ErrorCode.LLM_BAD_REPLY)
     gives_no_data = isinstance(value, Opaque | str | None) or library_of(value) == "pathlib"
-    wants_a_chart = _ASKS_FOR_A_CHART.search(question.strip()) or (gives_no_data and _DRAWS.search(code))
+    wants_a_chart = asks_for_a_chart(question) or (gives_no_data and _DRAWS.search(code))
     if wants_a_chart and not (any(map(_may_hold_a_chart, artifacts)) or _is_picture(value)):
         raise ParseError(NO_CHART, code=ErrorCode.LLM_BAD_REPLY)
 

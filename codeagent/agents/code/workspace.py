@@ -212,19 +212,21 @@ class Workspace:
         branch.judged, branch._failed_iterators = dict(self.judged), set(self._failed_iterators)
         branch._snapshots, branch._borrowed = dict(self._snapshots), frozenset(self._snapshots.values())
         branch._discarded, branch._trial, branch._live, branch._is_current = self.discarded_calls, None, None, False
-        branch._marks, branch._to_close = [], []
+        branch._marks, branch._to_close = [Mark(len(self.cells))], []
         return branch
 
-    def merge(self, branches: Sequence[Workspace], chosen: Workspace | None) -> Flow[None]:
-        """Go on as the `chosen` branch, or else as before, and close the sandboxes that only the others hold."""
+    def merge(self, branches: Sequence[Workspace], chosen: Workspace | None) -> None:
+        """Go on as the `chosen` branch, or else as before. The sandboxes that only the others hold become unused."""
         held = {handle for each in (self, *branches) for handle in (*each._sandboxes, *each._to_close)}
         if chosen:
-            kept = self._snapshots
+            for mark in self._marks:
+                mark.count = min(mark.count, chosen._marks[0].count)
             vars(self).update(vars(chosen), _marks=self._marks, _borrowed=self._borrowed)
-            self._snapshots = {count: kept[count] for count in kept if count <= len(self.cells)} | self._snapshots
-        self._to_close = []
-        for handle in held - self._sandboxes:
-            yield CloseSandbox(handle)
+        self._to_close = list(held - self._sandboxes)
+
+    def close_unused(self) -> Flow[None]:
+        while self._to_close:
+            yield CloseSandbox(self._to_close.pop())
 
     def mark(self) -> Mark:
         """The snapshot of this state is kept until the task ends."""
@@ -273,8 +275,7 @@ class Workspace:
             if not self._is_current and self._live:
                 self._to_close.append(self._live)
                 self._live = None
-            while self._to_close:
-                yield CloseSandbox(self._to_close.pop())
+            yield from self.close_unused()
             if self._is_current and self._live:
                 return self._live
             yield from self._restore(run)

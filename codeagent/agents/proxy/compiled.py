@@ -11,9 +11,9 @@ from typing import Any, Unpack
 
 from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
+from codeagent.agents.code.answer_checks import AnswerCheck
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeFailed, CodeResult
-from codeagent.agents.code.task import AnswerCheck
 from codeagent.agents.hooks import require_valid
 from codeagent.agents.options import AgentOptions
 from codeagent.agents.proxy.interface import Interface

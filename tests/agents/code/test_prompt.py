@@ -13,7 +13,8 @@ from tests.support.code import writes
 
 
 def prompt(**symbols):
-    return CodeAgent(writes(), output_type=float, symbols=symbols).chat_messages("?")[0].text
+    (model := writes()).context_window = 16_000
+    return CodeAgent(model, output_type=float, symbols=symbols).chat_messages("?")[0].text
 
 
 def test_a_table_is_described_by_size_columns_types_and_categories():

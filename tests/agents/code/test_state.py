@@ -279,7 +279,7 @@ def test_a_run_resumes_without_a_function_that_its_failed_code_called():
 
 def test_an_analyst_works_in_a_host_that_forked_during_a_question(tmp_path):
     (tmp_path / "rides.csv").write_text("fare\n1\n2\n")
-    analyst = Analyst(tmp_path / "rides.csv", model=writes("len(df)", "len(df)"))
+    analyst = Analyst(tmp_path / "rides.csv", model=writes("result = len(df)", "result = len(df)"))
     inside, go_on, fork = threading.Event(), threading.Event(), Sandbox.fork
 
     def slow_fork(*args, **kwargs):

@@ -1,0 +1,231 @@
+"""An analyst looks, explains, asks back and gives findings."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from codeagent import ChatAgent, CodeAgent, CodeStatus, Findings, InputError, Limits, Message, NeedsClarification, Store
+from codeagent.agents.code.typed_figures import typed_figures
+from codeagent.core.messages import Image, ToolCall
+from codeagent.testing import ScriptedModel
+from tests.support.analysts import analyst
+from tests.support.cli import codeagent
+from tests.support.code import everything_sent, told, writes
+from tests.support.model_server import Status
+
+said = Message.assistant
+MEAN = "result = df.price.mean()"
+DRAW = "df.plot(title='Rides')\nplt.show()"
+FINDINGS = """
+by_city = df.groupby("city").price.sum()
+by_city.plot.bar(title="Revenue by city")
+result = {"findings": f"**Oslo** leads with {by_city.max():.2f}.", "tables": {"By city": by_city}}
+"""
+
+
+def sized(window, *replies):
+    model = writes(*replies)
+    model.context_window = window
+    return model
+
+
+def test_a_print_is_a_look_and_its_variables_stay(driver):
+    agent = analyst("oslo = df[df.city == 'Oslo']\nprint(len(oslo))", "oslo.price.max()", "result = oslo.price.sum()")
+    result = driver.answer(agent, "Revenue in Oslo?")
+    assert (result.answer, result.program.run().value) == (9.5, 9.5)
+    assert [each.status for each in result.attempts] == [CodeStatus.CODING, CodeStatus.CODING, CodeStatus.SUCCESS]
+    assert told(agent.model, 1).startswith("Output:\n2") and "8.0" in told(agent.model, 2)
+
+
+def test_the_prompt_says_when_to_look_and_what_is_installed():
+    prompt = analyst().chat_messages("?")[0].text
+    assert "Look when" in prompt and "Installed: " in prompt and "pandas 3." in prompt
+    assert "Look when" not in analyst(private=True).chat_messages("?")[0].text
+
+
+def test_output_grows_with_the_window_and_shrinks_with_a_limit_of_tokens():
+    def shown(window, **settings):
+        analyst(model=(model := sized(window, "print('x' * 90_000)", MEAN)), **settings).answer("?")
+        return told(model).count("x")
+
+    assert shown(4000) < 1100 < 7000 < shown(None) < 9000 < 20_000 < shown(200_000) < 25_000
+    assert shown(200_000, limits=Limits(tokens=80_000)) < 2100
+
+
+@pytest.mark.parametrize(("window", "limits", "looks"), [(8000, None, 6), (10**6, None, 20), (10**6, 5, 3)])
+def test_the_looks_end_with_the_window_or_the_calls(window, limits, looks):
+    def reply(request):
+        is_over = "no more looks" in request.messages[-1].text
+        return f"```python\n{MEAN if is_over else f'print(str({len(request.messages)}) * 5000)'}\n```"
+
+    model = ScriptedModel(reply)
+    model.context_window = window
+    assert len(analyst(model=model, limits=Limits(model_calls=limits)).answer("?").attempts) == looks + 1
+
+
+def test_a_chart_is_the_answer_unless_the_model_can_look_at_it():
+    assert len(analyst(DRAW).answer("Plot the prices").artifacts) == 1
+    assert analyst(DRAW, MEAN).answer("Why are prices up?").value == 4
+    model = writes(DRAW, "result = None")
+    model.reads_images = True
+    assert len(analyst(model=model).answer("Plot the prices").artifacts) == 1
+    assert any(isinstance(part, Image) for part in model.requests[1].messages[-1].parts)
+
+
+def test_a_private_vision_model_sees_no_chart():
+    model = writes(DRAW, MEAN)
+    model.reads_images = True
+    analyst(model=model, private=True).answer("Why?")
+    assert not any(isinstance(part, Image) for message in model.requests[1].messages for part in message.parts)
+
+
+@pytest.mark.parametrize(
+    ("replies", "explanation"),
+    [
+        (
+            [f"<think>Hm.</think>I assumed euros.\n```python\n{MEAN}\n```\n```\n4.0\n```\nDone."],
+            "I assumed euros.\nDone.",
+        ),
+        ([f"In euros: ```python {MEAN}```"], "In euros:"),
+        (["I assumed euros.\n```python\ndf.prize\n```", f"```python\n{MEAN}\n```"], "I assumed euros."),
+        (["In euros.\n```python\ndf.prize\n```", f"In pounds.\n```python\n{MEAN}\n```"], "In pounds."),
+        ([MEAN], ""),
+    ],
+)
+def test_the_explanation_is_what_the_model_said_beside_its_code(replies, explanation):
+    result = analyst(*map(said, replies)).answer("?")
+    assert result.explanation == result.to_dict()["explanation"] == explanation
+    assert explanation in result.rendered_response
+
+
+def test_the_model_can_ask_back(driver):
+    error = driver.run(analyst("raise NeedsClarification('Gross or net?')"), "Revenue?").error
+    assert isinstance(error, NeedsClarification) and error.question == "Gross or net?"
+
+
+@pytest.mark.parametrize("kind", ["NoAnswer", "NeedsClarification"])
+def test_a_private_analyst_gives_its_caller_no_value_in_a_refusal(kind):
+    inner = analyst(f"raise {kind}(f'Only {{df.city[0]}}')", private=True, name="rides")
+    outer = ScriptedModel([Message("assistant", (ToolCall("1", "rides", '{"task": "?"}'),)), "Sorry."])
+    assert ChatAgent(outer, tools=[inner.as_tool()]).answer("?") == "Sorry."
+    assert "Oslo" not in str(outer.requests)
+
+
+def test_prose_is_an_answer_only_in_a_chat_and_only_with_figures_that_code_gave():
+    assert analyst(said("It is cheap."), MEAN).answer("?").value == 4
+    replies = ["result = df.price.std()", said("It is 57.3."), said("A spread of 2.86 over 4 rides is wide."), MEAN]
+    with (agent := analyst(*replies)).conversation() as chat:
+        chat.ask("Spread?")
+        assert chat.ask("Is that much?").answer == "A spread of 2.86 over 4 rides is wide."
+        assert "57.3, which no code gave" in told(agent.model)
+        assert chat.ask("Mean?").value == 4
+
+
+def test_findings_hold_text_tables_and_charts(driver):
+    result = driver.answer(analyst(FINDINGS), "Why?")
+    assert isinstance(result.answer, Findings) and result.answer.text == "**Oslo** leads with 9.50."
+    assert (result.answer.tables["By city"].to_dict(), len(result.artifacts)) == ({"Lima": 6.5, "Oslo": 9.5}, 1)
+
+
+@pytest.mark.parametrize(
+    "code", ["result = {'findings': f'{len(df)} rides, down 52%.'}", "n = len(df)\nresult = f'Down 52% to {n}.'"]
+)
+def test_a_typed_figure_goes_back(code):
+    agent = analyst(code, FINDINGS)
+    assert "9.50" in agent.answer("Why?").answer.text
+    assert "52 typed in" in told(agent.model)
+
+
+@pytest.mark.parametrize(
+    ("code", "typed"),
+    [
+        ("result = f'Sales fell 52% to {len(df)}, or $1,200.50 and 3.5k.'", {52, 1200.5, 3.5}),
+        ("drop = -52\nresult = f'Sales moved {drop}% over {len(df)} rows'", {52}),
+        ("result = f'Sales fell {0.52:.0%} over {len(df)} rows'", {0.52}),
+        ("lines = [str(len(df))]\nlines.append('It fell by 52%')\nresult = ' '.join(lines)", {52}),
+        ("result = f'It fell 100% in {len(df) * 100} rows'", {100}),
+        ("result = 'It fell {} rows, or 52%'.format(len(df))", {52}),
+        ("result = 'It fell by %.1f in 52 weeks' % len(df)", {52}),
+        ("result = f'1. In Q3 of 2025, the 3rd quarter\\n2. {len(df):12,.2f} and {len(df):5}'", set()),
+        ("result = f'The top 2: {len(df.head(2))}; over 90 days: {sum(d > 90 for d in df)}'", set()),
+        ("days = 90\nresult = f'Over {days} days, or 90: {sum(d > days for d in df)}'", set()),
+        ("result = f'Store 12 has {df == \"Store 12\"}, and the asked 45'", set()),
+        ("print('Looked at 77 rows')\nresult = f'{len(df)} rows'", set()),
+        ("result = 'It is {:.2f}, or %5d'.format(len(df)) % 1 if 0 else '{0} rows'.format(len(df))", set()),
+    ],
+)
+def test_figures_that_count_as_typed(code, typed):
+    exec(code, names := {"df": pd.Series([10, 95, 30])})
+    assert typed_figures(names["result"], code, "Under 45?") == typed
+
+
+@pytest.mark.parametrize(
+    ("code", "is_sound"),
+    [
+        ("result = (df.rating >= 5).sum()", True),
+        ("best = 5\nresult = (df.rating >= best).sum()", True),
+        ("result = df.rating.sum() / 5", False),
+        ("best = 5\nresult = df.rating.sum() / best", False),
+    ],
+)
+def test_a_threshold_that_a_look_printed_is_not_a_copied_figure(code, is_sound):
+    result = analyst("print(df.rating.max())", code, MEAN, reusable=True).answer("Top marks?")
+    assert (len(result.attempts) == 2) is is_sound
+    assert not result.program.why_typed_in
+
+
+def test_definitions_reach_the_model_even_in_private():
+    Path("codeagent.md").write_text("Dear means over 7.")
+    Path("terms.md").write_text("\ufeffGood means 5 stars.", encoding="utf-8")
+    for definitions in ("Good means 5 stars.", Path("terms.md")):
+        agent = analyst(MEAN, definitions=definitions, private=True).replace(temperature=0.1)
+        agent.answer("?")
+        assert everything_sent(agent.model).count("Dear means over 7.\n\nGood means 5 stars.") == 1
+    with pytest.raises(InputError, match=r"absent\.md"):
+        analyst(definitions=Path("absent.md"))
+    assert "Good means" in codeagent("ask", "?", "rides.csv", "--definitions", "terms.md", replies=[MEAN]).sent
+
+
+def test_the_command_shows_findings_and_writes_their_tables():
+    analyst()
+    ended = codeagent("ask", "Why?", "rides.csv", "--out", "a.csv", replies=[FINDINGS])
+    assert "leads with 9.50.\n\nBy city\ncity  price\n----  -----\nLima    6.5" in ended.out
+    assert Path("a.csv").read_text("utf-8-sig").split() == ["city,price", "Lima,6.5", "Oslo,9.5"]
+    as_json = json.loads(codeagent("ask", "Why?", "rides.csv", "--json", replies=[FINDINGS]).out)
+    assert as_json == {"text": "**Oslo** leads with 9.50.", "tables": {"By city": {"Lima": 6.5, "Oslo": 9.5}}}
+
+
+def test_an_agent_file_takes_the_files_and_outputs_of_ask():
+    analyst()
+    Path("agents").mkdir()
+    Path("agents/old.csv").write_text("price\n1\n")
+    Path("agents/a.yaml").write_text("version: 1\nkind: code\nfiles: [old.csv]\ndefinitions: Dear means over 7.\n")
+    options = ["--out", "a.json", "--save", "a.py", "--report", "a.html"]
+    ended = codeagent("run", "agents/a.yaml", "Mean?", "rides.csv", *options, replies=["result = 4.0", MEAN])
+    assert (ended.code, json.loads(Path("a.json").read_text())) == (0, 4) and "Dear means" in ended.sent
+    assert "Mean?" in Path("a.html").read_text() and codeagent("rerun", "a.py", "--json").out == "4.0\n"
+    assert codeagent("run", "agents/a.yaml", "Mean?", "--json", replies=[MEAN]).out == "1.0\n"
+    Path("chat.yaml").write_text("version: 1\nkind: chat\n")
+    assert "for the kind code" in codeagent("run", "chat.yaml", "Hi", "rides.csv", replies=[Status(500)]).err
+
+
+def test_runs_stored_before_an_analyst_could_look_keep_their_rules(driver):
+    with closing(sqlite3.connect("old.db")) as old:
+        old.executescript((Path(__file__).with_name("fixtures") / "format_2.sql").read_text())
+    with Store("old.db") as store:
+        for run_id, settings, answer in [
+            ("printed", {}, "4"),
+            ("typed", {}, "Up by 52%"),
+            ("threshold", {"output_type": int, "reusable": True}, 2),
+            ("looks", {"output_type": int}, 4),
+        ]:
+            assert driver.call(analyst(store=store, **settings), "replay", run_id).unwrap().answer == answer
+        assert driver.call(analyst("df.price.sum()", store=store), "resume", "down").unwrap().value == 16
+
+
+def test_a_plain_code_agent_still_takes_its_first_clean_run():
+    assert CodeAgent(writes("print(4)")).answer("?").answer == "4"
