@@ -12,8 +12,10 @@ from typing import Any
 
 from codeagent.agents.code.attempts import CodeStatus
 from codeagent.agents.code.columns import Columns, column_changes, columns_of, count_changes, used_columns
+from codeagent.agents.code.conversation import Conversation
 from codeagent.agents.code.language import PYTHON
 from codeagent.agents.code.program import CHANGED_CONTENTS, Program, data_among
+from codeagent.agents.code.report.answers import blocks_of
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.syntax import parse_quietly
 from codeagent.analysis.source import Source, open_with
@@ -37,10 +39,17 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
     for attempt in result.attempts[:-1]:
         if attempt.status is CodeStatus.CODING and _only_looks(attempt.code):
             program = replace(program, code=program.code.replace(f"{attempt.code}\n\n", "", 1))
-    return tried_afresh(program, lambda answer: same_value(answer, result.answer))
+    return _tried_afresh(program, lambda answer: same_value(answer, result.answer))
 
 
-def tried_afresh(program: Program[Any], is_same: Callable[[Any], bool]) -> Program[Any]:
+def checked_conversation(conversation: Conversation[Any]) -> Program[Any]:
+    """Its program, once the script has given the latest answer afresh. Of that answer, only what is shown is kept."""
+    program = conversation.program
+    shown = next(each.answer for each in reversed(conversation.entries) if each.code and not each.failure)
+    return _tried_afresh(program, lambda answer: shown == tuple(blocks_of(answer)) or (not shown and answer is None))
+
+
+def _tried_afresh(program: Program[Any], is_same: Callable[[Any], bool]) -> Program[Any]:
     """The program, if its script gives the same answer in a fresh sandbox and would hold for other data."""
     if reason := program.why_typed_in:
         raise AgentError(f"The script was not saved. {reason}", code=ErrorCode.VALIDATION_ERROR)

@@ -2,78 +2,198 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import exit_code, stderr, stdout
-from codeagent.core.errors import AgentError, InputError
+from codeagent.core.errors import AgentError, ErrorCode, InputError, NeedsClarification
+
+if TYPE_CHECKING:
+    from codeagent.agents.code.conversation import Conversation
 
 _EXIT_WORDS = ("exit", "quit", "/exit", "/quit")
+_COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE)
+_MOST_REMEMBERED, _MOST_RECALLED = 1000, 5
+_HELP = """\
+/save NAME.json    keep this chat, now and after each question; --session NAME.json resumes it
+/save NAME.html    a report of every question and answer
+/save NAME.ipynb   a Jupyter notebook
+/save NAME.py      a script that gives the latest answer, for codeagent rerun
+/exit              leave, as Ctrl-D does"""
 
 
 def chat(
     files: o.Files = None,
     *,
     model: o.ModelOptions,
+    session: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Keep the chat in this file, and resume it if the file exists.")
+    ] = None,
+    accept_changes: Annotated[
+        bool, Option("--accept-changes", help="Resume even if the variables cannot be made again, and without them.")
+    ] = False,
     folder: o.Folder = o.DEFAULT_FOLDER,
     private: o.Private = False,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
     """Ask one question after another. Variables and history stay between them."""
+    from codeagent.agents.code.saved_chat import SavedChat
     from codeagent.analysis.analyst import Analyst
-    from codeagent.cli.answers import deliver, follow, spend_line
+    from codeagent.analysis.source import open_source, open_with
+    from codeagent.data import reload_inputs
 
-    if "-" in (files or ()):
+    files, options = files or [], reader.chosen()
+    settings: dict[str, Any] = {"private": private}
+    if "-" in files:
         raise InputError("chat reads its questions from stdin, so the data cannot come from there. Name a file.")
-    analyst = Analyst(
-        *files or (),
-        model=model.chosen(),
-        runtime=sandbox.chosen(),
-        read_options=reader.chosen(),
-        private=private,
-    )
-    stderr.note(*analyst.inputs.notes)
-    o.load_if_local(analyst.model)
-    for name, origin in analyst.inputs.origins.items():
-        stderr.print(f"{analyst.source.variable(name)}: {origin.file} {origin.options.sheet or ''}", "dim")
-    is_typed, status = sys.stdin.isatty(), 0
+    chosen = model.chosen()
+    saved = SavedChat.read(session) if session and session.expanduser().exists() else None
+    if saved and (origins := saved.sources):
+        files = files or list(dict.fromkeys(each.file for each in origins.values()))
+        source, runtime = open_with(lambda: reload_inputs(origins, files, options), files, sandbox.chosen())
+    else:
+        source, runtime = open_source(files, options, sandbox.chosen())
+    if saved and saved.private:  # Leaving the option out must not send the values that were kept back so far.
+        settings["private"] = True
+    analyst = Analyst(source=source, model=chosen, runtime=runtime, **settings)
+    stderr.note(*source.warnings)
+    for name, origin in source.inputs.origins.items():
+        stderr.print(f"{source.variable(name)}: {origin.file} {origin.options.sheet or ''}".rstrip(), "dim")
     with analyst.conversation() as conversation:
-        for question in _typed_questions() if is_typed else _piped_questions():
-            if question.lower() in _EXIT_WORDS:
+        if session and saved:
+            _resume(conversation, session, accept_changes)
+        elif session:
+            stderr.print(f"This is a new chat. It is kept in {conversation.save(session)}.", "dim")
+        o.load_if_local(analyst.model)
+        raise SystemExit(_Chat(conversation, folder, session).talk())
+
+
+def _resume(conversation: Conversation[Any], session: Path, accept_changes: bool) -> None:
+    try:
+        with stderr.working("Running the earlier code again"):
+            changes = conversation.resume(session, accept_changes=accept_changes)
+    except InputError as error:
+        if error.code is not ErrorCode.RUN_DIVERGED:
+            raise
+        advice = "The file is unchanged. Give the earlier data, or go on without those variables with --accept-changes."
+        raise InputError(f"{error.message}\n{advice}") from None
+    entries = conversation.entries
+    private = ", still in private mode" * conversation.agent.private
+    stderr.print(f"Resumed {session} after {len(entries)} question{'s' * (len(entries) != 1)}{private}.", "dim")
+    for entry in entries[-_MOST_RECALLED:]:
+        stderr.print(f"> {entry.question}", "dim")
+    if entries and entries[-1].asked_back:
+        stdout.print(entries[-1].asked_back)
+    stderr.note(*changes)
+
+
+@dataclass
+class _Chat:
+    conversation: Conversation[Any]
+    folder: Path
+    session: Path | None
+
+    def talk(self) -> int:
+        """Gives the exit code."""
+        is_typed, status = sys.stdin.isatty(), 0
+        for line in _typed_lines() if is_typed else _piped_lines():
+            if line.lower() in _EXIT_WORDS:
                 break
+            command = _COMMAND.fullmatch(line)
             try:
-                response = follow(conversation.stream(question), stdout)
-                deliver(response.unwrap(), folder=folder)
-                stderr.print(spend_line(response), "dim")
+                if command:
+                    self._obey(command[1].lower(), (command[2] or "").strip("'\""))
+                else:
+                    self._ask(line)
             except AgentError as error:
                 stderr.error(error.message)
                 status = 0 if is_typed else exit_code(error)
             except KeyboardInterrupt:
                 if not is_typed:
                     raise
-                stderr.print("\nStopped. The variables are as they were before this question.", "yellow")
-    raise SystemExit(status)
+                stderr.print("\nStopped. A question that got no answer has changed no variable.", "yellow")
+        return status
+
+    def _ask(self, question: str) -> None:
+        from codeagent.cli.answers import deliver, follow, spend_line
+
+        try:
+            response = follow(self.conversation.stream(question), stdout)
+            if isinstance(response.error, NeedsClarification):
+                stdout.print(response.error.question, "bold")
+            else:
+                deliver(response.unwrap(), folder=self.folder)
+            stderr.print(spend_line(response), "dim")
+        finally:
+            if self.session:
+                self.conversation.save(self.session)
+
+    def _obey(self, command: str, name: str) -> None:
+        conversation, path = self.conversation, Path(name)
+        match command, path.suffix.lower():
+            case "help", _:
+                stdout.print(_HELP)
+            case "save", ".json":
+                self.session = conversation.save(path)
+                stdout.saved(self.session)
+            case "save", ".html":
+                stdout.saved(conversation.save_report(path))
+            case "save", ".ipynb":
+                stdout.saved(conversation.save_notebook(path))
+            case "save", ".py":
+                from codeagent.analysis.rerun import checked_conversation
+
+                stdout.saved(checked_conversation(conversation).save(path))
+            case _:
+                raise InputError(f"{f'/{command} {name}'.strip()} is none of these:\n{_HELP}")
 
 
-def _typed_questions() -> Iterator[str]:
-    with suppress(ImportError):
-        import readline  # noqa: F401  (It gives input() line editing and history.)
-    stderr.print("Ctrl-C stops a question, and Ctrl-D leaves.", "dim")
+def _typed_lines() -> Iterator[str]:
+    history = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "codeagent" / "chat_history"
+    _recall(history)
+    stderr.print("Ctrl-C stops a question, Ctrl-D leaves, and /help says how to save.", "dim")
     with suppress(EOFError):
         while True:
             stdout.print()
             try:
-                if question := input("> ").strip():
-                    yield question
+                if line := input("> ").strip():
+                    _remember(history, line)
+                    yield line
             except KeyboardInterrupt:
                 continue
     stdout.print()
 
 
-def _piped_questions() -> Iterator[str]:
-    for question in filter(None, map(str.strip, sys.stdin)):
-        stdout.print(f"\n> {question}", "bold")
-        yield question
+def _recall(history: Path) -> None:
+    """Importing readline gives `input` line editing. Its own history file, which varies by system, is not used."""
+    with suppress(ImportError, OSError, ValueError):
+        import readline
+
+        if sys.platform != "win32":
+            for line in history.read_text("utf-8", "replace").splitlines()[-_MOST_REMEMBERED:]:
+                readline.add_history(line)
+
+
+def _remember(history: Path, line: str) -> None:
+    """Each line is appended at once, so that several chats can share the file and a killed one loses nothing."""
+    with suppress(OSError):
+        history.parent.mkdir(parents=True, exist_ok=True)
+        history.touch(0o600)
+        with history.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"{line}\n")
+
+
+def _piped_lines() -> Iterator[str]:
+    for line in filter(None, map(str.strip, sys.stdin)):
+        stdout.print(f"\n> {line}", "bold")
+        yield line

@@ -145,7 +145,8 @@ def _found(
     table: Measured, column: str, labels: Sequence[Label], reliance: Reliance
 ) -> dict[Label, tuple[bool, list[Any]]]:
     """For each label that the column could hold: whether the code finds it, and the spellings that it would miss."""
-    kind, found = kind_of(table.columns[column]), {}
+    kind = kind_of(table.columns[column])
+    found: dict[Label, tuple[bool, list[Any]]] = {}
     if kind not in ("numbers", "text", None):
         return {}
     labels = [

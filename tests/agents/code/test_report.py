@@ -217,6 +217,8 @@ class Summary(BaseModel):
     ("code", "output_type", "shown"),
     [
         ("0.1 + 0.2", None, ["0.3"]),
+        ("1e6 / 8", None, ["125,000.0"]),
+        ("pd.DataFrame({'id': [123456], 'sum': [-12345.5]})", None, ["id", "sum", "123456", "-12,345.5"]),
         ("result = False", bool, ["False"]),
         ("print('only printed')", None, ["only printed"]),
         ("'two\\nlines'", None, ["two\nlines"]),

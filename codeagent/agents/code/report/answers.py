@@ -68,7 +68,7 @@ def _block(value: Any, title: str = "") -> Block:
         return _pairs(value, title)
     if isinstance(value, list | tuple) and len(value) > MOST_ROWS:
         return Block("text", title, _text(value[:MOST_ROWS]), left_out=_left_out(len(value), 1))
-    text = _text(value)
+    text = _grouped([_text(value)])[0] if isinstance(value, float) else _text(value)
     return Block("headline" if 0 < len(text) <= _LONGEST_HEADLINE and "\n" not in text else "text", title, text)
 
 
@@ -86,6 +86,7 @@ def _table(value: Any, title: str) -> Block:
 
     frame = as_frame(value[:MOST_ROWS] if isinstance(value, list) else value.head(MOST_ROWS))
     columns = [text_column(name, cells) for name, cells in frame.iloc[:, :MOST_COLUMNS].items()]
+    columns = [each._replace(texts=_grouped(each.texts)) if each.is_numeric else each for each in columns]
     return Block("table", title, columns=_clipped(columns), left_out=_left_out(len(value), frame.shape[1]))
 
 
@@ -95,6 +96,14 @@ def _pairs(value: Mapping[Any, Any], title: str) -> Block:
     keys, values = ["key", *map(str, shown)], ["value", *map(_text, shown.values())]
     columns = [TextColumn(keys, False), TextColumn(values, is_numeric)]
     return Block("table", title, columns=_clipped(columns), left_out=_left_out(len(value), 2))
+
+
+def _grouped(numbers: list[str]) -> list[str]:
+    """Commas between thousands, from 10,000. A whole number gets none, since it may be a year or an id."""
+    found = [re.fullmatch(r"(-?)(\d{4,})(\.\d+)", text) for text in numbers]
+    if not any(each and len(each[2]) > 4 for each in found):
+        return numbers
+    return [f"{each[1]}{int(each[2]):,}{each[3]}" if each else text for each, text in zip(found, numbers, strict=True)]
 
 
 def _clipped(columns: list[TextColumn]) -> tuple[TextColumn, ...]:

@@ -79,7 +79,7 @@ def _of_account(result: Account) -> Entry:
     figures, files = figures_and_files(result.artifacts)
     return Entry(
         question=result.question,
-        answer=(Block("markdown", text=answer),) if is_prose else tuple(blocks_of(answer) if has_answer else ()),
+        answer=(Block("markdown", text=str(answer)),) if is_prose else tuple(blocks_of(answer) if has_answer else ()),
         figures=tuple(figures),
         failure=_failure(result),
         warnings=result.warnings,
