@@ -42,7 +42,7 @@ def chat(
         bool, Option("--accept-changes", help="Resume even if the variables cannot be made again, and without them.")
     ] = False,
     folder: o.Folder = o.DEFAULT_FOLDER,
-    private: o.Private = False,
+    analysis: o.AnalystOptions,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
@@ -53,10 +53,9 @@ def chat(
     from codeagent.data import reload_inputs
 
     files, options = files or [], reader.chosen()
-    settings: dict[str, Any] = {"private": private}
     if "-" in files:
         raise InputError("chat reads its questions from stdin, so the data cannot come from there. Name a file.")
-    chosen = model.chosen()
+    chosen, settings = model.chosen(), analysis.settings(model)
     saved = SavedChat.read(session) if session and session.expanduser().exists() else None
     if saved and (origins := saved.sources):
         files = files or list(dict.fromkeys(each.file for each in origins.values()))
@@ -125,14 +124,14 @@ class _Chat:
         return status
 
     def _ask(self, question: str) -> None:
-        from codeagent.cli.answers import deliver, follow, spend_line
+        from codeagent.cli.answers import answer_of, deliver, follow, spend_line
 
         try:
             response = follow(self.conversation.stream(question), stdout)
             if isinstance(response.error, NeedsClarification):
                 stdout.print(response.error.question, "bold")
             else:
-                deliver(response.unwrap(), folder=self.folder)
+                deliver(answer_of(response), folder=self.folder)
             stderr.print(spend_line(response), "dim")
         finally:
             if self.session:

@@ -87,7 +87,7 @@ def test_a_chat_is_resumed_by_another_process_with_its_variables(rides):
         process = start(server, "chat", rides, "--session", "s.json", "--private", stdin=subprocess.PIPE)
         assert "Answer:\n2\n" in process.communicate("How many in Oslo?\n")[0]
         assert server.url not in Path("s.json").read_text()
-    ended = codeagent("chat", "--session", "s.json", replies=["oslo.price.sum()"], stdin="Their total?\n")
+    ended = codeagent("chat", "--session", "s.json", replies=["result = oslo.price.sum()"], stdin="Their total?\n")
     assert (ended.code, len(ended.requests)) == (0, 1) and "Answer:\n9.5\n" in ended.out
     assert "How many in Oslo?" in ended.sent and "Lima" not in ended.sent and "counting" not in ended.out
     assert len(json.loads(Path("s.json").read_text())["exchanges"]) == 2
@@ -101,7 +101,9 @@ def test_changed_data_is_said_and_costs_nothing_until_it_is_accepted(rides):
     ended = codeagent(*resume, replies=["1"], stdin="Total?\n")
     assert (ended.code, ended.requests, Path("s.json").read_bytes()) == (2, [], before)
     assert "data in df has changed" in ended.err and "--accept-changes" in ended.err
-    ended = codeagent(*resume, "--accept-changes", replies=["df.price.max(), 'oslo' in dir()"], stdin="Most?\n")
+    ended = codeagent(
+        *resume, "--accept-changes", replies=["result = df.price.max(), 'oslo' in dir()"], stdin="Most?\n"
+    )
     assert "[80.0, false]" in ended.out and "data in df has changed" in ended.err
     assert "data in df has changed" in ended.sent and "was undone" in ended.sent
 
