@@ -163,3 +163,11 @@ def test_a_batch_in_a_thread_sees_its_new_turns(store):
     agent = ChatAgent(ScriptedModel(lambda request: str(len(request.messages))), store=store)
     answers = [agent.run_many(["Count?"], thread="t", batch=name)[0].content for name in (None, None, "x", "x")]
     assert answers == ["1", "3", "5", "5"]
+
+
+def test_a_batch_keeps_the_ids_that_earlier_releases_stored(store):
+    def run_id(**settings):
+        agent = CodeAgent(ScriptedModel(lambda _: "result = 1"), output_type=int, store=store, **settings)
+        return agent.run_many(["?"], batch="b")[0].run_id
+
+    assert run_id() == "1e555d0879668f35a3da8bdb6eef1e53" != run_id(samples=2) != run_id(checks=False)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Unpack, overload
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.answer_checks import AnswerCheck, require_reusable
@@ -20,6 +20,7 @@ from codeagent.agents.code.settings import CodeApprover, CodeOptions, CodeReques
 from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, seed_of, with_sandbox
 from codeagent.agents.dialogue import TextInput, to_messages
+from codeagent.agents.hooks import C, Validator, checked_hook, require_valid
 from codeagent.agents.options import AgentOptions, RunOptions, check_form, checked_count
 from codeagent.core.effects import AskApproval, Flow, Within
 from codeagent.core.errors import ConfigurationError
@@ -36,7 +37,7 @@ from codeagent.typed.output import OutputType
 T = TypeVar("T", default=Any)
 
 
-class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
+class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
     """With `output_type`, the answer is what the code assigns to `result`; without, the first clean run gives it.
 
     `approve` is a function that is shown each piece of code, or True to ask the agent's `approver`.
@@ -53,15 +54,15 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
 
     @overload
     def __init__(
-        self, model: Model | str | None = None, *, output_type: type[T], **options: Unpack[CodeOptions]
+        self, model: Model | str | None = None, *, output_type: TypeForm[T], **options: Unpack[CodeOptions[T, C]]
     ) -> None: ...
     @overload
     def __init__(
-        self: CodeAgent[Any],
+        self: CodeAgent[Any, C],
         model: Model | str | None = None,
         *,
         output_type: object = None,
-        **options: Unpack[CodeOptions],
+        **options: Unpack[CodeOptions[Any, C]],
     ) -> None: ...
     def __init__(
         self,
@@ -76,13 +77,14 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         private: bool = False,
         show_figures: bool = False,
         reusable: bool = False,
+        validate: Validator[T, C] | None = None,
         checks: bool = True,
         samples: int = 1,
         code_prefix: str = "",
         fix_iterations: int = 3,
         fix_retries: int = 1,
         auto_evaluate: bool = True,
-        **options: Unpack[AgentOptions],
+        **options: Unpack[AgentOptions[C]],
     ) -> None:
         if checked_count("samples", samples) > 1:
             options["limits"] = with_default_calls(options.get("limits"), samples * int(DEFAULTS["model_calls"]))
@@ -96,6 +98,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
         self.approve = approve
         self.private = private
         self.reusable = reusable
+        self.validator = checked_hook("validate", validate, "value", "ctx")
         self.settings = CodeSettings(
             output=self.output,
             runtime=runtime,
@@ -125,7 +128,8 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T]]):
 
     def answer_checks(self) -> Sequence[AnswerCheck]:
         """What an answer of the right type must pass as well."""
-        return [require_reusable] if self.reusable else []
+        checks: list[AnswerCheck] = [require_reusable] if self.reusable else []
+        return [*checks, lambda _, value, run: require_valid(self.validator, value, run)]
 
     def deciding_settings(self) -> dict[str, Any]:
         return super().deciding_settings() | {"settings": replace(self.settings, runtime=None, needs_approval=False)}

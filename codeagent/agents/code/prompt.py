@@ -126,7 +126,7 @@ class Feedback:
         if not self.settings.private:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             self.numbers.shown("\n".join([printed, clip(attempt.error.message, MOST_TRACEBACK), *results]))
-        is_to_repeat = discarded or attempt.error.type == STATE_LOST
+        is_to_repeat = self._calls(discarded) or attempt.error.type == STATE_LOST
         next_step = "write again what you need." if is_to_repeat else "try a different way."
         return paragraphs(
             printed and f"Output:\n{printed}",
@@ -154,7 +154,7 @@ class Feedback:
         return code and (f"{note}." if self.settings.private else f"{note}:\n{clip(code, MOST_LOST_CODE)}")
 
     def _calls(self, discarded: Sequence[CallRecord]) -> str:
-        if not discarded:
+        if not (discarded := [record for record in discarded if self.run.has_side_effects(record.call.name)]):
             return ""
         lines = [
             f"{record.call.name}(...)" if self.settings.private else record.call.with_outcome(record.outcome)
@@ -191,6 +191,8 @@ class Feedback:
         return f"The nearest columns: {', '.join(map(repr, nearest))}." if nearest else ""
 
     def _private_cause(self, error: ExecutionError, attempt: Attempt) -> str:
+        from codeagent.databases.errors import CAUSES as QUERY_FAULTS
+
         if error.code == ErrorCode.VALIDATION_ERROR:
             wanted = self.settings.output.name if self.settings.output else "data"
             return f"`result` was refused. It must be {wanted}, with no missing value."
@@ -206,4 +208,4 @@ class Feedback:
         is_the_models = source and source in attempt.reply  # A code_interceptor may have put values in.
         cause = f"The code raised {kind}" + (f" at line {error.line}: {source}" if is_the_models else ".")
         refusals = (f"{why} {end}" for end, why in _PRIVATE_REFUSALS.items() if error.message.endswith(end))
-        return "\n".join([cause, *refusals])
+        return "\n".join([cause, *refusals, *filter(error.message.startswith, QUERY_FAULTS)])

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from codeagent.agents.dialogue import TextInput
+from codeagent.agents.hooks import C, Validator
 from codeagent.agents.options import AgentOptions, checked_count
 from codeagent.core.errors import ConfigurationError
 from codeagent.sandbox import Runtime
 from codeagent.typed.output import OutputType
 
+T = TypeVar("T", default=Any)
+
 CodeApprover = Callable[[str], bool | Awaitable[bool]]
 
 
-class CodeOptions(AgentOptions, total=False):
+class CodeOptions(AgentOptions[C], Generic[T, C], total=False):
     symbols: Mapping[str, Any] | None
     runtime: Runtime | None
     code_interceptor: Callable[[str], str] | None
@@ -24,6 +29,7 @@ class CodeOptions(AgentOptions, total=False):
     private: bool
     show_figures: bool
     reusable: bool
+    validate: Validator[T, C] | None
     checks: bool
     samples: int
     code_prefix: str
@@ -43,7 +49,7 @@ class CodeRequest:
     auto_evaluate: bool | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class CodeSettings:
     """All that decides how one task goes. `setup` runs before `code_prefix`, and the model is not shown it.
 
@@ -62,10 +68,10 @@ class CodeSettings:
     fix_iterations: int
     fix_retries: int
     auto_evaluate: bool
-    checks: bool
-    samples: int
-    explores: bool
     setup: str = ""
+    checks: bool = True
+    samples: int = 1
+    explores: bool = False
 
     def __post_init__(self) -> None:
         checked_count("fix_iterations", self.fix_iterations)
@@ -78,6 +84,15 @@ class CodeSettings:
             raise ConfigurationError(
                 "show_figures needs an output_type: without one, the first clean run ends the task."
             )
+
+    def __getstate__(self) -> list[Any]:
+        """Stored batches know an agent by this, so the fields after `setup` count only if one is not at its default."""
+        values, names = [getattr(self, each.name) for each in fields(self)], [each.name for each in fields(self)]
+        first = names.index("setup") + 1
+        return values[:first] if values[first:] == [each.default for each in fields(self)[first:]] else values
+
+    def __setstate__(self, values: list[Any]) -> None:
+        CodeSettings.__init__(self, **{each.name: value for each, value in zip(fields(self), values, strict=False)})
 
     @property
     def may_look(self) -> bool:

@@ -21,6 +21,7 @@ from codeagent.agents.code.typed_figures import figures_in
 from codeagent.agents.code.untyped import asks_for_a_chart, require_an_answer
 from codeagent.agents.code.workspace import STATE_LOST, Workspace
 from codeagent.agents.dialogue import require_whole
+from codeagent.agents.hooks import read_in_context
 from codeagent.agents.images.encoding import figure_parts
 from codeagent.agents.symbol_descriptions import row_counts
 from codeagent.core.effects import AskApproval, CallModel, Compute, Emit, Flow
@@ -91,7 +92,7 @@ class Task(Generic[T]):
         self._suspicions: tuple[Suspicion, ...] = ()  # Those of the latest reply's code.
         self._follows_earlier_format = run.session.began_before(ANALYSIS_FORMAT)
         self._started = time.monotonic()
-        workspace.numbers.asked(f"{settings.prompt}\n{self.prefix}\n{opening[-1].text}")
+        workspace.numbers.asked(f"{settings.prompt}\n{run.written_prompt}\n{self.prefix}\n{opening[-1].text}")
         workspace.numbers.described(opening[0].text, row_counts(run.symbols))
 
     def solve(self) -> Flow[CodeResult[T]]:
@@ -190,7 +191,8 @@ class Task(Generic[T]):
         if self._may_look and not execution.assigned and not self._is_the_chart_asked_for(execution):
             return self._looked(reply, code, execution)
         try:
-            value = yield from Compute(partial(answer_of, execution, self.settings.output))
+            read = partial(answer_of, execution, self.settings.output)
+            value = yield from read_in_context(self.settings.output, read, self.run, is_slow=True)
             # A journal of format 1 ends at the first clean run.
             if not self.settings.output and self.run.session.journal_format != 1:
                 earlier = (artifact for cell in self.workspace.cells for artifact in cell.artifacts)

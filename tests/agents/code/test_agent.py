@@ -338,3 +338,19 @@ def test_describing_and_converting_leave_the_event_loop_free():
 def test_a_setting_of_the_wrong_form_is_named(setting):
     with pytest.raises(ConfigurationError, match=min(setting)):
         CodeAgent(writes("result = 1"), **setting).answer("?")
+
+
+def test_validators_get_the_context_and_their_objections_go_back(driver):
+    def under_the_cap(value, info):
+        if value > info.context["cap"]:
+            raise ValueError("It is over the cap.")
+        return value
+
+    async def even(value, ctx):
+        if value % ctx.context["step"]:
+            raise ValueError("It must be even.")
+
+    model, capped = writes("result = 8", "result = 3", "result = 4"), Annotated[int, AfterValidator(under_the_cap)]
+    agent = CodeAgent(model, output_type=capped, validate=even)
+    assert driver.answer(agent, "?", context={"cap": 5, "step": 2}).value == 4
+    assert "over the cap" in told(model, 1) and "must be even" in told(model, 2)
