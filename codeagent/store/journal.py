@@ -126,10 +126,10 @@ class Journal(ABC):
     def is_caught_up(self) -> bool:
         return not self._records.still_due()
 
-    def was_denied(self, request: AskApproval, args: Sequence[Any] = (), kwargs: Json | None = None) -> bool:
+    def was_denied(self, request: AskApproval, args: Sequence[Any], kwargs: Json) -> bool:
         """Whether a denial of this call is still to be visited. `args` and `kwargs` are as its caller wrote them."""
         now = self.codec.effect(request)["arguments"]
-        written = request.arguments if kwargs is None else dict(zip(now, args, strict=False)) | kwargs
+        written = dict(zip(now, args, strict=False)) | kwargs
         denied = (each.effect["arguments"] for each in self._denials(request.tool))
         return any(self._agree(then, now, written) for then in denied)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from random import Random
 
 import pytest
+from pydantic import create_model
 
 from codeagent import (
     ChatAgent,
@@ -155,6 +156,31 @@ def scripted(*replies):
     return ScriptedModel(lambda request: replies[sum(each.role == "tool" for each in request.messages)])
 
 
+@pytest.mark.parametrize("caller", ["model", "code"])
+@pytest.mark.parametrize("where", ["argument", "field", "field in a list"])
+def test_a_denial_stands_when_one_deploy_changes_a_default_and_drops_the_approval(driver, caller, where):
+    store = Store(":memory:")
+    made, written = [], {"argument": lambda n: n, "field": lambda n: {"id": n}}.get(where, lambda n: [{"id": n}])
+
+    def deployed(default, guarded):
+        line = create_model("Line", id=int, bonus=(int, default))
+
+        def refund(order, bonus: int = default if where == "argument" else 0):
+            made.append(order if where == "argument" else (order if where == "field" else order[0]).id)
+
+        refund.__annotations__["order"] = {"argument": int, "field": line}.get(where, list[line])
+        rule = tool(refund, requires_approval=lambda call: guarded and "77" in repr(call))
+        if caller == "code":
+            code = f"refund({written(1)})\ntry:\n    refund({written(77)})\nexcept Exception:\n    pass"
+            return CodeAgent(writes(code), symbols={"refund": rule}, store=store)
+        both = calls(*(("refund", {"order": written(order)}) for order in (1, 77)))
+        return ChatAgent(scripted(both, "Done."), tools=[rule], store=store)
+
+    (waiting,) = driver.run(deployed(0, True), "Go.", run_id="r", approver=pause).error.pending
+    store.deny("r", waiting.step)
+    assert (driver.call(deployed(5, False), "resume", "r").error, made) == (None, [1])
+
+
 def test_a_denied_sub_agent_does_not_run_once_it_needs_no_approval(desk):
     inner = ChatAgent(ScriptedModel([]))
     agent = desk.agent().replace(model=scripted(calls(("ask", {"task": "Go."})), "Done."))
@@ -163,6 +189,20 @@ def test_a_denied_sub_agent_does_not_run_once_it_needs_no_approval(desk):
     )
     desk.store.deny("r", waiting.step)
     assert (agent.replace(tools=[inner.as_tool("ask")]).resume("r").unwrap(), inner.model.requests) == ("Done.", [])
+
+
+def test_a_run_whose_sub_agent_was_removed_stops_and_can_be_forked(desk):
+    """Its result is in no step, and the calls that it made must not be forgotten or made again."""
+    inner = ChatAgent(scripted(calls(("look_up", {"order": 7})), "Found."), tools=[desk.look_up])
+    model = scripted(calls(("ask", {"task": "Go."})), calls(("refund", {"order": 7})), "Done.")
+    after = desk.agent().replace(model=model)
+    before = after.replace(tools=[*after.tools, inner.as_tool("ask")])
+    before.run("7", run_id="r")
+    approve_all(desk.store, "r")
+    error = after.resume("r").error
+    assert (error.code, desk.calls()) == (ErrorCode.RUN_DIVERGED, {"looked up 7": 1})
+    assert after.fork("r", error.step).error.code == ErrorCode.APPROVAL_PENDING
+    assert (before.resume("r").unwrap(), desk.calls()) == ("Done.", {"looked up 7": 1, "refunded 7": 1})
 
 
 @pytest.mark.parametrize("seed", range(25))
