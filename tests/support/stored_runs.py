@@ -1,4 +1,4 @@
-"""The agents behind fixtures/format_1_runs.sql. Run as a script under the first release, it writes that fixture."""
+"""The agents behind fixtures/format_N_runs.sql. Run as a script under a release, it writes that format's fixture."""
 
 import sqlite3
 import sys
@@ -46,7 +46,9 @@ def record(shop):
     shop.coder(look, typo, ModelError("Down.")).run("Charge twice.", run_id="down")
     asking = calls(("counter", {"task": "One and one?"})), calls(("charge", {"amount": 2}))
     shop.clerk(*asking, counted=["2"]).run("Charge me.", thread="desk", run_id="paused")
-    shop.untyped("3").answer("Plot the fares.", run_id="no chart")
+    shop.untyped("3", "import matplotlib.pyplot as plt\nplt.figure(figsize=(0.5, 0.5)).text(0, 0, 1)\n3").answer(
+        "Plot the fares.", run_id="no chart"
+    )
 
 
 if __name__ == "__main__":
