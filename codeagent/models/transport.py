@@ -30,6 +30,7 @@ import httpcore2
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
 from codeagent.core.model import CallOptions
+from codeagent.models.connecting import HEAD_START_SECONDS, connect
 from codeagent.models.endpoint import Address, HttpRequest, safe_excerpt
 
 T_co = TypeVar("T_co", covariant=True)
@@ -155,7 +156,7 @@ class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
         self.pool = httpcore2.ConnectionPool(network_backend=self, **_route(address))
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
-        self._stream = httpcore2.SyncBackend().connect_tcp(host, port, min(self.allowance(), CONNECT_SECONDS))
+        self._stream = connect(host, port, min(self.allowance(), CONNECT_SECONDS))
         _keep_alive(self._stream.get_extra_info("socket"))
         return self
 
@@ -199,7 +200,9 @@ class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStre
 
     async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
         async with asyncio.timeout(min(self.allowance(), CONNECT_SECONDS)):
-            self._reader, self._writer = await asyncio.open_connection(host, port)
+            self._reader, self._writer = await asyncio.open_connection(
+                host, port, happy_eyeballs_delay=HEAD_START_SECONDS
+            )
         _keep_alive(self._writer.get_extra_info("socket"))
         return self
 
@@ -308,17 +311,16 @@ def _tls_context(*_cache_key: str | None) -> ssl.SSLContext:
 
 
 def _proxy(address: Address) -> httpcore2.Proxy | None:
-    names = (f"{address.scheme}_proxy", "all_proxy")
-    url = next(filter(None, (os.environ.get(name) or os.environ.get(name.upper()) for name in names)), None)
-    if url is None or address.host in ("localhost", "127.0.0.1", "::1"):
+    if address.host in ("localhost", "127.0.0.1", "::1"):
         return None
-    from urllib.request import proxy_bypass
+    from urllib.request import getproxies, proxy_bypass
 
-    if proxy_bypass(address.authority):
+    proxies = getproxies()
+    if not (url := proxies.get(address.scheme) or proxies.get("all")) or proxy_bypass(address.authority):
         return None
     parts = urlsplit(url if "://" in url else f"http://{url}")
     if parts.scheme.startswith("socks") and find_spec("socksio") is None:
-        raise ConfigurationError("The environment names a SOCKS proxy, which needs: pip install socksio")
+        raise ConfigurationError("The proxy that is set is a SOCKS proxy, which needs: pip install socksio")
     login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
     return httpcore2.Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth=login)
 

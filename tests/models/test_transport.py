@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -242,3 +243,48 @@ def test_no_proxy_is_obeyed(monkeypatch):
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "127.1")
         assert complete(server.model(base_url=f"http://127.1:{server.port}")).text == "direct"
+
+
+def test_the_systems_proxy_is_used(call, monkeypatch):
+    """On macOS and Windows, this one call also reads the system's settings."""
+    with ModelServer("by proxy") as proxy, ModelServer("direct") as server:
+        monkeypatch.setattr("urllib.request.getproxies", lambda: {"http": proxy.url})
+        monkeypatch.setenv("no_proxy", "")
+        assert call(server.model(base_url=f"http://127.1:{server.port}")).text == "by proxy"
+
+
+@contextmanager
+def dead_address(host, port):
+    """Once its queue is full, a listener drops new connections in silence, as a broken route does."""
+    with socket.create_server((host, port), backlog=0) as listener, socket.create_connection(listener.getsockname()):
+        yield listener.getsockname()[1]
+
+
+def resolving(monkeypatch, *hosts):
+    real = socket.getaddrinfo
+
+    def getaddrinfo(host, *more, **options):
+        return [found for each in (hosts if host == "localhost" else [host]) for found in real(each, *more, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs several loopback addresses")
+def test_a_dead_first_address_is_passed_over(call, monkeypatch):
+    monkeypatch.setattr(transport, "CONNECT_SECONDS", 1000)  # To wait for the dead one would use up the call's time.
+    with ModelServer() as server, dead_address("127.0.0.2", server.port), socket.socket() as refusing:
+        refusing.bind(("127.0.0.3", server.port))
+        resolving(monkeypatch, "127.0.0.2", "127.0.0.3", "127.0.0.1")
+        assert call(server.model(base_url=f"http://localhost:{server.port}"), seconds=20).text == "Hello"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs several loopback addresses")
+def test_when_no_address_works(call, monkeypatch):
+    resolving(monkeypatch, "127.0.0.2", "127.0.0.3")
+    with dead_address("127.0.0.2", 0) as port, dead_address("127.0.0.3", port):
+        model = get_model("compatible:test", base_url=f"http://localhost:{port}")
+        with pytest.raises(ModelError) as caught:
+            call(model, seconds=0.3)
+        assert caught.value.code == ErrorCode.LLM_TIMEOUT
+    with pytest.raises(ModelError, match="Is the server running"):
+        call(model)
