@@ -1,4 +1,4 @@
-"""Connections, and all that differs between SQLite and PostgreSQL."""
+"""Connections, and all that differs between SQLite and PostgreSQL. SQLite may be 3.34, which has no RETURNING."""
 
 from __future__ import annotations
 
@@ -160,6 +160,9 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
         engine = sa.create_engine(
             url.set(query={"connect_timeout": str(CONNECT_SECONDS), **url.query}),
             isolation_level="AUTOCOMMIT",
+            connect_args={
+                "prepare_threshold": None
+            },  # Behind PgBouncer, a prepared statement is on another connection.
             hide_parameters=True,
             pool_pre_ping=True,
             pool_size=POOL_SIZE,

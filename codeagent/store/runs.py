@@ -78,7 +78,7 @@ class Runs:
             database.insert(runs)
             .values(status="running", started=database.now, lease_until=self._expiry)
             .on_conflict_do_nothing()
-            .returning(runs.c.id)
+            .execution_options(preserve_rowcount=True)
         )
         abandoned = sa.and_(runs.c.status == "running", runs.c.lease_until < database.now)
         self._listing = sa.select(
@@ -171,7 +171,8 @@ class Runs:
         holder = new_id()
         row = {"scope": scope_key(scope), "run_id": checked(run_id, "run_id"), "thread": thread, "owner": holder}
         with self._database.transaction() if kept else self._database.connect() as connection:
-            key = connection.scalar(self._create, row | {"label": json.dumps(label), "opening": json.dumps(opening)})
+            made = connection.execute(self._create, row | {"label": json.dumps(label), "opening": json.dumps(opening)})
+            key = made.inserted_primary_key[0] if made.rowcount and made.inserted_primary_key else None
             if key is not None and kept:
                 connection.execute(steps.insert(), [{"run": key, **_step_row(step)} for step in kept])
         return None if key is None else Lease(key, holder, run_id)

@@ -55,7 +55,9 @@ class StateCall:
         draw = insert(states).values(**self._state.key, answered=0, tickets=1)
         draw = draw.on_conflict_do_update(index_elements=list(self._state.key), set_={"tickets": states.c.tickets + 1})
         with self._database.transaction() as connection:
-            state, self._ticket = connection.execute(draw.returning(states.c.id, states.c.tickets)).one()
+            connection.execute(draw)
+            drawn = sa.select(states.c.id, states.c.tickets).where(self._state.named)
+            state, self._ticket = connection.execute(drawn).one()
             queued = {"ticket": self._ticket, "lease_until": self._database.now + self._seconds}
             add = insert(calls).values(state=state, **self._place, **queued)
             connection.execute(add.on_conflict_do_update(index_elements=list(calls.primary_key), set_=queued))
@@ -96,7 +98,8 @@ class StateCall:
         answered = sa.select(states.c.answered).where(self._state.named).scalar_subquery()
         fix = calls.update().where(self._own).values(seen=sa.func.coalesce(calls.c.seen, answered))
         with self._database.connect() as connection:
-            row = connection.execute(fix.returning(calls.c.seen, calls.c.messages)).first()
+            connection.execute(fix)
+            row = connection.execute(sa.select(calls.c.seen, calls.c.messages).where(self._own)).first()
             now = connection.scalar(sa.select(answered))
         if row is None or (unless_overtaken and row.messages is None and row.seen != now):
             raise self._conflict()

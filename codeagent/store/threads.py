@@ -77,7 +77,8 @@ class Threads:
         count = (
             threads.update().where(threads.c.id == key).values(turns=threads.c.turns + 1, updated=self._database.now)
         )
-        number: int | None = connection.scalar(count.returning(threads.c.turns))
+        connection.execute(count)
+        number: int | None = connection.scalar(sa.select(threads.c.turns).where(threads.c.id == key))
         if number is not None:
             connection.execute(turns.insert(), {"thread": key, "number": number, **_turn_row(turn)})
         return number
