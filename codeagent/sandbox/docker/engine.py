@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import logging
 import os
 import sys
 import time
@@ -23,6 +24,9 @@ from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent_guest.container.messages import HOME
 
 LABEL = "codeagent.sandbox"
+DEFAULT_CPUS = 4
+
+log = logging.getLogger("codeagent")
 
 _NOBODY = 65534
 _ABANDONED_SECONDS = 600
@@ -64,7 +68,7 @@ class Stream:
 
 class DockerEngine:
     def __init__(
-        self, address: str | None, spec: ImageSpec, limits: SandboxLimits, cpus: float, oci_runtime: str | None
+        self, address: str | None, spec: ImageSpec, limits: SandboxLimits, cpus: float | None, oci_runtime: str | None
     ) -> None:
         self.limits = limits
         self.spec = spec
@@ -78,7 +82,9 @@ class DockerEngine:
             raise SandboxError("The Docker engine runs Windows containers. Switch it to Linux containers.")
         if False in (facts.get("MemoryLimit"), facts.get("PidsLimit")):
             raise SandboxError("The Docker engine cannot limit memory and processes. Give it those cgroup controllers.")
-        self._cpus = min(cpus, facts["NCPU"])
+        self._cpus = min(cpus or DEFAULT_CPUS, facts["NCPU"])
+        self._caps_cpus = self._cpus < facts["NCPU"]  # Some engines refuse even a cap that would change nothing.
+        self._must_cap_cpus = cpus is not None
 
     def has_image(self) -> bool:
         with _reporting("The Docker engine could not list its images"):
@@ -96,6 +102,20 @@ class DockerEngine:
 
     def create(self, image: str, command: list[str], capacity: int) -> str:
         """A container with room for `capacity` sandboxes. The engine closes its input when the attached host goes."""
+        try:
+            return self._create(image, command, capacity, self._caps_cpus)
+        except SandboxError as error:
+            if "NanoCPUs can not be set" not in error.message:
+                raise
+        problem = f"The Docker engine cannot cap a container at {self._cpus:g} CPUs. Give it the cpu cgroup controller"
+        if self._must_cap_cpus:
+            raise SandboxError(f"{problem}, or leave out cpus=.")
+        if self._caps_cpus:
+            self._caps_cpus = False
+            log.warning("%s. Until then, sandboxes may use all its CPUs for as long as their time limit.", problem)
+        return self._create(image, command, capacity, caps_cpus=False)
+
+    def _create(self, image: str, command: list[str], capacity: int, caps_cpus: bool) -> str:
         with _reporting("The Docker engine could not create a container"):
             container = self._api.create_container(
                 image,
@@ -109,7 +129,7 @@ class DockerEngine:
                 labels=[LABEL],
                 healthcheck={"test": ["NONE"]},
                 stop_signal="SIGKILL",
-                host_config=self._host_config(capacity),
+                host_config=self._host_config(capacity, caps_cpus),
             )
         return str(container["Id"])
 
@@ -173,7 +193,7 @@ class DockerEngine:
         events = self._api.build(tag=tag, buildargs=arguments, rm=True, forcerm=True, decode=True, **source)
         _follow(f"Building the sandbox image {tag}", events)
 
-    def _host_config(self, capacity: int) -> Any:
+    def _host_config(self, capacity: int, caps_cpus: bool) -> Any:
         # Each sandbox has its own files and its copies of shared paths, and the kernel counts both as memory.
         scratch_mb = capacity * (2 * self.limits.disk_mb + _SPARE_MB_EACH)
         memory = (_SPARE_MB + capacity * self.limits.memory_mb + scratch_mb) * MB
@@ -181,12 +201,12 @@ class DockerEngine:
             network_mode="none",
             ipc_mode="none",
             read_only=True,
-            tmpfs={HOME: f"size={scratch_mb}m,mode=700,uid={_NOBODY},gid={_NOBODY}"},
+            tmpfs={HOME: f"size={scratch_mb}m,mode=1777"},  # Podman refuses uid= and gid=. There is no other user.
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
             mem_limit=memory,
             memswap_limit=memory,
-            nano_cpus=int(self._cpus * 1e9),
+            nano_cpus=int(self._cpus * 1e9) if caps_cpus else None,
             pids_limit=min(capacity * (self.limits.threads + _SPARE_PROCESSES_EACH), 2**22),
             init=False,  # As the first process, the relay cannot be stopped from inside.
             auto_remove=True,
@@ -215,12 +235,12 @@ def _dockerfiles() -> Path:
 def _follow(work: str, events: Iterable[dict[str, Any]]) -> None:
     """Show the main steps on standard error, and raise with the last of the log if the work fails."""
     print(f"{work}. This happens once, and can take a few minutes.", file=sys.stderr)
-    log: deque[str] = deque(maxlen=8)
+    last: deque[str] = deque(maxlen=8)
     for event in events:
         if "error" in event:
-            raise SandboxError(printable("\n".join([f"{work} failed: {event['error']}", *log])))
+            raise SandboxError(printable("\n".join([f"{work} failed: {event['error']}", *last])))
         text = (event.get("stream") or event.get("status") or "").replace("\x1b[91m", "").replace("\x1b[0m", "")
         for line in filter(str.strip, text.splitlines()):
-            log.append(line[:300])
+            last.append(line[:300])
             if line.startswith(_PROGRESS):
                 print(f"  {printable(line[:100])}", file=sys.stderr)

@@ -25,8 +25,9 @@ class DockerRuntime(Runtime):
     """Each sandbox is a fresh fork of a warm template, in a container with no network and a read-only root.
 
     `image` is "data" or "slim", which are built at first use with `build_args`, or any image with Python 3.11 or later.
-    `packages` are pip requirements to add to it. `cpus` caps each container. `oci_runtime` names one that the engine
-    knows, such as gVisor's "runsc". `engine` is an address like `DOCKER_HOST`; left out, it is the docker command's.
+    `packages` are pip requirements to add to it. `cpus` caps each container; left out, it is 4 if the engine can.
+    `oci_runtime` names one that the engine knows, such as gVisor's "runsc". `engine` is an address like `DOCKER_HOST`;
+    left out, it is the docker command's.
     """
 
     def __init__(
@@ -35,7 +36,7 @@ class DockerRuntime(Runtime):
         image: str = "data",
         packages: Sequence[str] = (),
         build_args: Mapping[str, str] | None = None,
-        cpus: float = 4,
+        cpus: float | None = None,
         oci_runtime: str | None = None,
         engine: str | None = None,
         limits: SandboxLimits | None = None,
@@ -126,5 +127,5 @@ def _check(image: object, packages: object, build_args: object, cpus: object) ->
         isinstance(name, str) and name.isidentifier() and isinstance(value, str) for name, value in arguments.items()
     ):
         raise ConfigurationError("build_args must map names to strings, as in {'BASE': 'python:3.12-slim'}.")
-    if isinstance(cpus, bool) or not isinstance(cpus, int | float) or not cpus >= 0.01:
+    if cpus is not None and (isinstance(cpus, bool) or not isinstance(cpus, int | float) or not cpus >= 0.01):
         raise ConfigurationError(f"cpus must be a number from 0.01 up, not {cpus!r}.")
