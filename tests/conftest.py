@@ -4,8 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.drivers import DRIVERS
-from tests.support.restricted import applies
-from tests.support.runtimes import RUNTIMES, started
+from tests.support.runtime_fixtures import pytest_collection_modifyitems, runtime, runtime_name  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,21 +16,6 @@ settings.load_profile("seeded")
 def driver(request):
     """Runs one test body through the sync and the async driver, streamed and not."""
     return request.param
-
-
-def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if applies(item)]
-
-
-@pytest.fixture(scope="session", params=[*RUNTIMES, "fork"])
-def runtime_name(request):
-    return request.param
-
-
-@pytest.fixture(scope="session")
-def runtime(runtime_name):
-    with started(runtime_name) as runtime:
-        yield runtime
 
 
 @pytest.fixture(autouse=True)

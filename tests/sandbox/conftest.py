@@ -1,11 +1,14 @@
+"""One test runs this folder as another user, without the conftest above it."""
+
 import pytest
 
 from codeagent.sandbox import SandboxLimits
+from tests.support.runtime_fixtures import pytest_collection_modifyitems, runtime, runtime_name  # noqa: F401
 from tests.support.runtimes import started
 
 
 @pytest.fixture
-def limited(runtime_name):
+def limited(runtime_name):  # noqa: F811
     """Makes a runtime with the given limits."""
     made = []
 
