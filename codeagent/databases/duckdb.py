@@ -25,6 +25,7 @@ _SETTINGS: dict[str, Any] = {
 # Other table functions read files, change settings, take pointers, or run a query that is hidden in a string.
 _HARMLESS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree", "summary", "pragma_table_info"}
 _HARMLESS |= {"duckdb_tables", "duckdb_views", "duckdb_columns", "duckdb_constraints", "pg_timezone_names"}
+_HARMLESS |= {"glob"}  # It is also an operator. As a function it can see no file.
 _DTYPES = dict.fromkeys(["TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"], "int64")
 _DTYPES |= dict.fromkeys(["FLOAT", "DOUBLE"], "float64") | dict.fromkeys(["DATE", "TIMESTAMP"], "datetime64[us]")
 _DTYPES |= {"BOOLEAN": "bool", "VARCHAR": "str", "TIMESTAMP_NS": "datetime64[ns]", "INTERVAL": "timedelta64[us]"}
@@ -86,11 +87,12 @@ class DuckDbSession(Session):
             ["MULTI"],
         ):
             raise QueryError(errors.NOT_READ_ONLY)
-        result = self.connection.execute(statement.text)
-        names, types = [each[0] for each in result.description], [str(each[1]) for each in result.description]
+        planned, text = self.connection.sql(statement.text), statement.text
+        names, types = planned.columns, list(map(str, planned.types))
         if "TIMESTAMP_NS" in types:  # Python's datetime would lose the nanoseconds.
             casts = (f"#{at}" + "::VARCHAR" * (kind == "TIMESTAMP_NS") for at, kind in enumerate(types, 1))
-            result = self.connection.sql(statement.text).project(", ".join(casts))
+            text = f"SELECT {', '.join(casts)} FROM ({text})"
+        result = self.connection.execute(text)
         return Rows(names, [_DTYPES.get(kind) for kind in types], chunks_of(result))
 
     def catalog(self) -> Catalog:

@@ -9,6 +9,7 @@ from itertools import chain
 from operator import length_hint
 from types import NoneType
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -56,6 +57,8 @@ def frame_of(rows: Rows, rules: Rules) -> pd.DataFrame:
 def _column(values: Sequence[Any], dtype: str | None) -> pd.Series:
     kinds = set(map(type, values))
     has_nulls, kinds = NoneType in kinds, kinds - {NoneType}
+    if kinds == {UUID}:  # Code would compare it with a string, and find no row.
+        values, kinds = [value and str(value) for value in values], {str}
     if kinds == {int, float} and all(abs(value) <= 2**53 for value in values if type(value) is int):
         kinds = {float}  # SQLite keeps 2.0 as 2 in a NUMERIC column.
     if len(kinds) == 1 and dtype != "datetime64[ns]":
@@ -78,6 +81,8 @@ def _typed(values: Sequence[Any], dtype: str, kinds: set[type]) -> pd.Series:
         return moments.dt.tz_convert(zones.pop()) if len(zones) == 1 else moments
     if kinds & {date, datetime, timedelta}:
         return pa.array(values).to_pandas(date_as_object=False).astype(dtype)
+    if dtype == "Int64":  # Arrow is several times faster at this than pandas.
+        return pa.array(values, pa.int64()).to_pandas(types_mapper=lambda _: pd.Int64Dtype())
     return pd.Series(values, dtype=dtype)
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _KINDS = {"postgres": "postgresql", "mariadb": "mysql", "sqlite3": "sqlite"}
 _DRIVERS = {"postgresql": ("psycopg", "psycopg2"), "mysql": ("pymysql",)}  # A URL is opened with the first.
 _EXTRAS = {"postgresql": "postgres", "mysql": "mysql"}
+_SMALLEST_FILE = 512
+_SECONDS_TO_CONNECT = 10
 _VARIABLE = re.compile(r"(?:\$|env:)([A-Za-z_]\w*)|\$\{(\w+)\}")
 # Also what only looks like a database's address, so that it is refused here and is never quoted as a file's name.
 _ADDRESS = re.compile(
@@ -87,8 +89,14 @@ class Location:
         import sqlalchemy as sa
 
         assert self.url
-        timeout = {} if "connect_timeout" in self.url.query else {"connect_timeout": 10}
-        return self.engine or sa.create_engine(self.url, poolclass=sa.NullPool, connect_args=timeout)
+        if self.engine:
+            return self.engine
+        # For PyMySQL, a server that accepts the connection and then says nothing is a matter of reading.
+        limits = ["connect_timeout", *["read_timeout"] * (self.kind == "mysql")]
+        arguments: dict[str, Any] = {name: _SECONDS_TO_CONNECT for name in limits if name not in self.url.query}
+        if self.kind == "mysql" and self.url.password:  # It would take text for Latin-1.
+            arguments["password"] = self.url.password.encode()
+        return sa.create_engine(self.url, poolclass=sa.NullPool, connect_args=arguments)
 
 
 def locate(source: object) -> Location:
@@ -139,9 +147,8 @@ def _of_server(url: sa.URL) -> Location:
 
 def _of_file(kind: str, file: str) -> Location:
     path = Path(file).expanduser()
-    if _kind_of_file(path) != kind:
-        problem = f"is no {kind} database" if path.exists() else "does not exist"
-        raise InputError(f"The file {file!r} {problem}. An absolute path takes four slashes: {kind}:////data/FILE.")
+    if not os.path.isfile(path):
+        raise InputError(f"There is no file {file!r}. An absolute path takes four slashes: {kind}:////data/FILE.")
     return Location(kind, f"{kind}:///{file}", path.stem, file=path.resolve())
 
 
@@ -170,13 +177,22 @@ def _kind(scheme: str) -> str:
     return _KINDS.get(name, name)
 
 
-def _kind_of_file(path: str | Path) -> str:
-    with suppress(OSError):
-        if os.path.isfile(path):  # To look into a pipe would use it up.
+def _kind_of_file(path: str) -> str:
+    """SQLite looks for itself: to open and close a database's file would drop the locks that this process has on it."""
+    if not os.path.isfile(path) or os.path.getsize(path) < _SMALLEST_FILE:
+        return ""
+    if path.endswith((".duckdb", ".ddb")):
+        return "duckdb"
+    try:
+        with closing(sqlite3.connect(f"{Path(path).resolve().as_uri()}?mode=ro", timeout=0, uri=True)) as connection:
+            connection.execute("PRAGMA schema_version")
+    except sqlite3.Error as error:
+        if error.sqlite_errorname == "SQLITE_NOTADB":
             with open(path, "rb") as file:
                 head = file.read(16)
-            return "sqlite" if head == b"SQLite format 3\0" else "duckdb" if head[8:12] + head[15:] == b"DUCK\0" else ""
-    return ""
+            return "duckdb" if head[8:12] + head[15:] == b"DUCK\0" else ""
+        return "sqlite" if os.access(path, os.R_OK) else ""
+    return "sqlite"
 
 
 def _is_engine(source: object) -> bool:

@@ -115,7 +115,7 @@ class MySqlSession(Session):
 
     def catalog(self) -> Catalog:
         def name(schema: str, table: str) -> str:
-            return f"{written(schema, '`')}." * (schema != self._schema) + written(table, "`")
+            return ("" if schema == self._schema else f"{written(schema, '`')}.") + written(table, "`")
 
         tables = [
             (name(schema, table), *(("view", None, "") if is_view else ("table", rows or None, comment)))

@@ -6,14 +6,14 @@ import re
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from math import ceil
 from typing import Any
 
 from codeagent.databases import errors
 from codeagent.databases.catalog import Catalog
 from codeagent.databases.errors import QueryError
-from codeagent.databases.session import ROWS_AT_ONCE, Row, Rows, Session, chunks_of
+from codeagent.databases.session import FIRST_ROWS, ROWS_AT_ONCE, Row, Rows, Session, chunks_of
 from codeagent.databases.statements import STANDARD, Statement
 
 _ROWS_PER_TRIP = 50_000
@@ -114,8 +114,10 @@ class PostgresSession(Session):
             self.connection.cursor_factory = None
         else:
             from psycopg.rows import tuple_row
+            from psycopg.types.string import TextLoader
 
             self.connection.row_factory = tuple_row
+            self.connection.adapters.register_loader("uuid", TextLoader)
         self.fetch("SET TRANSACTION READ ONLY; SET LOCAL client_encoding = 'UTF8'")
         self.fetch(_SETTINGS, str(ceil(self.rules.seconds * 1000)))
 
@@ -136,13 +138,14 @@ class PostgresSession(Session):
         """Many rows to a round trip, of which the driver holds only a few at a time."""
         from psycopg import capabilities
 
-        size, count = ROWS_AT_ONCE if capabilities.has_stream_chunked() else 1, _ROWS_PER_TRIP
-        while count == _ROWS_PER_TRIP:
-            count = 0
-            self._stream = self.connection.cursor().stream(f"FETCH {_ROWS_PER_TRIP} FROM result", size=size)
+        size = ROWS_AT_ONCE if capabilities.has_stream_chunked() else 1
+        for wanted in chain(FIRST_ROWS, repeat(_ROWS_PER_TRIP)):
+            self._stream = self.connection.cursor().stream(f"FETCH {wanted} FROM result", size=size)
             while chunk := list(islice(self._stream, ROWS_AT_ONCE)):
-                count += len(chunk)
+                wanted -= len(chunk)
                 yield chunk
+            if wanted:
+                return
 
     def _check_names(self, statement: Statement) -> None:
         called = {statement[at].name for at in statement.calls()}

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from codeagent.core.cancel import CancelSignal
@@ -15,7 +16,9 @@ from codeagent.databases.catalog import Catalog
 from codeagent.databases.errors import CANCELLED, TOO_SLOW, QueryError
 from codeagent.databases.location import Location
 
-ROWS_AT_ONCE = 64  # Few, because their size is known only once they have come.
+# The size of rows is known only once they have come, so few are taken at once, and at first fewer still.
+ROWS_AT_ONCE = 64
+FIRST_ROWS = (1, 4, 16)
 
 Row = tuple[Any, ...]
 
@@ -102,7 +105,7 @@ class Session(ABC):
             raise
         finally:
             ended.set_result(None)
-            watcher.join()
+            watcher.join(3)  # It may be waiting for a server that has gone silent.
         if stops:
             raise stops[0]
 
@@ -111,5 +114,7 @@ class Session(ABC):
 
 
 def chunks_of(cursor: Any, rows: int = ROWS_AT_ONCE) -> Iterator[Sequence[Row]]:
-    while chunk := cursor.fetchmany(rows):
+    for count in chain(FIRST_ROWS, repeat(rows)):
+        if not (chunk := cursor.fetchmany(count)):
+            return
         yield chunk

@@ -81,6 +81,16 @@ def test_every_type_round_trips(sample):
     assert repr(loads(dumps(sample))) == repr(sample)
 
 
+def test_a_long_column_of_decimals_keeps_each_digit_and_is_bounded():
+    column = np.array([Decimal("1.10"), None, Decimal("-0"), Decimal("Infinity")] * 300, object)
+    for each in (column, np.append(column, Decimal("1E+30"))):
+        assert b"np.decimals" in dumps(each)
+        assert list(map(repr, loads(dumps(each)))) == list(map(repr, each))
+    for text in (b"1e999999999", b"9" * 30_000, b"1  2", b"1 " * 1000 + b"1"):
+        with pytest.raises(Malformed):
+            loads(packed(tag("np.decimals", tag("bytes", len(text))), text), max_items=2000)
+
+
 def test_version_1_stays_readable():
     stored = loads(FIXTURE.read_bytes())
     assert repr(stored) == repr(SAMPLES)

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import math
 import re
+from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
+from codeagent_guest.wire.scalars import BUILDERS as SCALAR_BUILDERS
+from codeagent_guest.wire.scalars import MAX_DIGITS
 from codeagent_guest.wire.types import Builder, Malformed, Tagged
 
 # No objects, whose bytes would be pointers, and no items of size zero.
 _RAW_DTYPE = re.compile(r"[<>|]([biufcSU][1-9]\d{0,8}|[mM]8(\[([1-9]\d{0,3})?[a-zA-Z]{1,2}\])?)")
+
+# A database gives long columns of Decimals, which are ten times faster as one text than with a tag each.
+_DECIMALS = frozenset({Decimal, NoneType})
+_MANY = 1000
 
 
 def describe(value: Any) -> Tagged | None:
@@ -44,7 +52,10 @@ def _describe_array(array: Any) -> Tagged:
     flat = np.ascontiguousarray(array).reshape(-1)
     if _RAW_DTYPE.fullmatch(array.dtype.str):
         return "np.array", array.dtype.str, list(array.shape), flat.view(np.uint8).data
-    return "np.objects", list(array.shape), flat.tolist()
+    items = flat.tolist()
+    if len(items) >= _MANY and array.ndim == 1 and _DECIMALS.issuperset(map(type, items)):
+        return "np.decimals", " ".join(map(str, items)).encode()
+    return "np.objects", list(array.shape), items
 
 
 def _array(dtype: str, shape: list[int], data: bytearray) -> Any:
@@ -58,6 +69,13 @@ def _array(dtype: str, shape: list[int], data: bytearray) -> Any:
 
 def _objects(shape: list[int], items: list[Any]) -> Any:
     return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def _decimals(text: bytes) -> Any:
+    words = text.decode("ascii").split(" ")
+    is_short = b"e" not in text.replace(b"None", b"").lower() and max(map(len, words)) <= MAX_DIGITS
+    read = Decimal if is_short else SCALAR_BUILDERS["decimal"].build  # That one refuses a huge number.
+    return np.fromiter((None if word == "None" else read(word) for word in words), object, len(words))
 
 
 def _fields(fields: dict[str, Any], shape: list[int]) -> Any:
@@ -87,6 +105,7 @@ def _shape_weight(shape: list[Any]) -> int:
 BUILDERS = {
     "np.array": Builder(_array, (str, list, bytearray), lambda _, shape, __: _shape_weight(shape)),
     "np.objects": Builder(_objects, (list, list), lambda shape, _: _shape_weight(shape)),
+    "np.decimals": Builder(_decimals, (bytes,), lambda text: 8 + 4 * text.count(b" ")),
     "np.fields": Builder(
         _fields, (dict, list), lambda fields, shape: _shape_weight(shape) + sum(p.nbytes for p in fields.values()) // 64
     ),
