@@ -105,7 +105,9 @@ class Catalog:
         keys: Iterable[Sequence[Any]],
     ) -> None:
         self.dialect = dialect
-        self.tables = {name: Table(name, kind, rows, comment or "") for name, kind, rows, comment in sorted(map(tuple, tables))}
+        self.tables = {
+            name: Table(name, kind, rows, comment or "") for name, kind, rows, comment in sorted(map(tuple, tables))
+        }
         for table, name, kind, nullable, comment in columns:
             if table in self.tables:
                 self.tables[table].columns.append(Column(name, kind, bool(nullable), comment or ""))

@@ -17,6 +17,7 @@ from codeagent.databases.session import FIRST_ROWS, ROWS_AT_ONCE, Row, Rows, Ses
 from codeagent.databases.statements import STANDARD, Statement
 
 _ROWS_PER_TRIP = 50_000
+_LONGEST_NAME = 63  # In bytes. The server ignores the rest of a name.
 _DTYPES = {16: "bool"} | dict.fromkeys([20, 21, 23], "int64") | dict.fromkeys([700, 701], "float64")
 _DTYPES |= dict.fromkeys([25, 1042, 1043], "str") | dict.fromkeys([1082, 1114], "datetime64[us]")
 _DTYPES |= {1184: "datetime64[us, UTC]", 1186: "timedelta64[us]"}
@@ -60,6 +61,7 @@ _NAMED = """
     FROM pg_catalog.pg_proc WHERE proname = ANY(%s::name[])
     UNION ALL SELECT relname::text, false, false, true
     FROM pg_catalog.pg_class WHERE relname = ANY(%s::name[]) AND relname ~ '^_?pg_'
+        AND (relkind = 'v' OR relnamespace::regnamespace::text ~ '^pg_')
 """
 _READABLE = """
     WITH readable AS (
@@ -148,12 +150,13 @@ class PostgresSession(Session):
                 return
 
     def _check_names(self, statement: Statement) -> None:
-        called = {statement[at].name for at in statement.calls()}
+        known = [token.name.encode()[:_LONGEST_NAME].decode(errors="ignore") for token in statement.tokens]
+        called = {known[at] for at in statement.calls()}
         # PostgreSQL also takes `value.f` for `f(value)`.
-        dotted = {token.name for at, token in enumerate(statement.tokens) if statement[at - 1].key == "."}
-        names = sorted({token.name for token in statement.tokens if token.name})
+        dotted = {name for at, name in enumerate(known) if statement[at - 1].key == "."}
+        names = sorted(set(known))
         for name, is_volatile, takes_one, is_table in self.fetch(_NAMED, names, names):
-            is_used = is_table or len(name.encode()) > 59 or name in called or (takes_one and name in dotted)
+            is_used = is_table or name in called or (takes_one and name in dotted)
             is_allowed = _HARMLESS.fullmatch(name) or name.lower() in self.rules.functions
             if is_used and not is_allowed and (is_volatile or _REVEALING.fullmatch(name)):
                 raise QueryError(errors.NOT_ALLOWED, f"{name} may have an effect, or reveal more than the data.")

@@ -13,7 +13,13 @@ PRODUCTS = {"postgresql": "PostgreSQL", "mysql": "MariaDB", "sqlite": "SQLite", 
 def test_a_small_database_is_described_whole_whatever_the_question(shop):
     db = Database(shop.url)
     text = db.describe("shop", private=False, question="Who bought most?")
-    expected = [PRODUCTS[shop.kind], "shop.sql(", "orders (table, about 4 rows)", "large_orders (view)", "UNIQUE (email)"]
+    expected = [
+        PRODUCTS[shop.kind],
+        "shop.sql(",
+        "orders (table, about 4 rows)",
+        "large_orders (view)",
+        "UNIQUE (email)",
+    ]
     expected += ["PRIMARY KEY (id)", "FOREIGN KEY (customer_id) REFERENCES customers(id)", "NOT NULL"]
     expected += ["-- One row a purchase", "-- Euros, net of tax"] * (shop.kind != "sqlite")
     assert [each for each in expected if each not in text] == []

@@ -112,7 +112,12 @@ def test_the_time_limit_holds_when_the_server_goes_silent(shops, kind):
 def test_threads_may_query_at_once(shop):
     db = Database(shop.url)
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda n: db.sql(f"SELECT {n} + count(*) FROM orders").iloc[0, 0], range(4))) == [4, 5, 6, 7]
+        assert list(pool.map(lambda n: db.sql(f"SELECT {n} + count(*) FROM orders").iloc[0, 0], range(4))) == [
+            4,
+            5,
+            6,
+            7,
+        ]
 
 
 @pytest.mark.parametrize("setting", [{"seconds": 0}, {"seconds": float("nan")}, {"max_rows": None}, {"max_mb": True}])

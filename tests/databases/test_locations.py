@@ -141,7 +141,9 @@ def test_no_error_or_log_shows_the_password(address, caplog, monkeypatch):
 def test_the_user_learns_why_a_server_refused_and_the_model_does_not(shops, kind, caplog):
     shop = shops(kind)
     db = Database(shop.url.replace(shop.password, CANARY))
-    with pytest.raises(InputError, match=r"Cannot read the database .*tester@127.*(authentication failed|denied)") as error:
+    with pytest.raises(
+        InputError, match=r"Cannot read the database .*tester@127.*(authentication failed|denied)"
+    ) as error:
         Database.of(db)
     with pytest.raises(QueryError) as raised:
         db.sql("SELECT 1")

@@ -170,12 +170,16 @@ def test_frames_return_through_the_sandbox_with_their_values_as_they_are(shop, r
     assert not execution.error
     frame = execution.value.iloc[:, 1:]
     assert rows_of(frame) == [[case[1] for case in cases], [None] * len(cases)]
-    assert [str(dtype)[: len(case[2])] for dtype, case in zip(frame.dtypes, cases, strict=True)] == [case[2] for case in cases]
+    assert [str(dtype)[: len(case[2])] for dtype, case in zip(frame.dtypes, cases, strict=True)] == [
+        case[2] for case in cases
+    ]
 
 
 def test_moments_are_in_the_zone_that_the_database_computes_in(shops):
     db = Database(shops("postgresql").url + "?options=-c%20TimeZone%3DEurope/Berlin")
-    frame = db.sql("SELECT t, extract(hour FROM t)::int FROM generate_series('2024-10-27 00:30Z'::timestamptz, '2024-10-27 02:30Z', '1 hour') t")
+    frame = db.sql(
+        "SELECT t, extract(hour FROM t)::int FROM generate_series('2024-10-27 00:30Z'::timestamptz, '2024-10-27 02:30Z', '1 hour') t"
+    )
     assert frame["t"].dt.hour.tolist() == frame["extract"].tolist() == [2, 2, 3]
     assert frame["t"].diff().dropna().tolist() == [timedelta(hours=1)] * 2
     assert "time zone Europe/Berlin" in db.describe(private=True)

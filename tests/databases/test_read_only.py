@@ -221,7 +221,9 @@ def statements(text, folder):
 
 
 def state(shop, folder):
-    return shop.run(STATE[shop.kind]) if shop.kind in STATE else Path(shop.file).read_bytes(), sorted(os.listdir(folder))
+    return shop.run(STATE[shop.kind]) if shop.kind in STATE else Path(shop.file).read_bytes(), sorted(
+        os.listdir(folder)
+    )
 
 
 def test_every_statement_is_refused_and_has_no_effect(trapped, folder):
@@ -291,5 +293,7 @@ def test_a_superuser_sees_the_rows_and_schemas_that_it_sees_with_the_plain_drive
     shop = new_shop("postgresql", request, tmp_path)
     shop.run("CREATE SCHEMA tester;\nCREATE TABLE tester.canary AS SELECT 7 AS n")
     assert Database(shop.url).sql("SELECT n FROM canary").iloc[0, 0] == 7
+    shop.run("CREATE TABLE pg_payments AS SELECT 8 AS n")
+    assert Database(shop.url).sql("SELECT n FROM pg_payments").iloc[0, 0] == 8
     shop.run("ALTER TABLE orders ENABLE ROW LEVEL SECURITY")
     assert Database(shop.url).sql("SELECT count(*) FROM orders").iloc[0, 0] == 4
