@@ -17,5 +17,5 @@ def limited(runtime_name):  # noqa: F811
         return made[-1]
 
     yield make
-    for runtime in made:
-        runtime.close()
+    for each in made:
+        each.close()
