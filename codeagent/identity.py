@@ -86,11 +86,17 @@ def agent_marks(agent: Any, *, is_served: bool = False) -> dict[str, str]:
     if agent.name != type(agent).__name__:
         return {}
     if agent not in _settings_by_agent:
-        parts = {name: _or_outline(value, reads_paths=False) for name, value in agent.deciding_settings().items()}
+        settings = agent.deciding_settings().items()
+        parts = {name: _or_outline(value, reads_paths=False, function_parts=_code_of) for name, value in settings}
         _settings_by_agent[agent] = fingerprint([parts, sorted(agent.symbols)]).hex()
     marks = {"settings": _settings_by_agent[agent]}
     # A tool of the served agent may run another agent within the same request.
     return marks | {"path": fingerprint(served_path.get()).hex()} if is_served or agent is served_agent.get() else marks
+
+
+def _code_of(function: FunctionType | MethodType) -> Any:
+    """A name will not do, since all lambdas have the same."""
+    return getattr(function, "__code__", function.__qualname__)
 
 
 class BatchIds:
@@ -115,10 +121,10 @@ class BatchIds:
         return fingerprint((self._shared, key, times)).hex()
 
 
-def _or_outline(value: Any, *, reads_paths: bool) -> bytes:
+def _or_outline(value: Any, **options: Any) -> bytes:
     """A value that cannot be walked, such as a connection, counts by its type and its plain members."""
     try:
-        return fingerprint(value, reads_paths=reads_paths)
+        return fingerprint(value, **options)
     except Exception:
         members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         plain = [(str(key), each) for key, each in members.items() if isinstance(each, str | int)]

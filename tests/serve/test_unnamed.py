@@ -49,11 +49,12 @@ def test_one_served_agent_does_not_reach_anothers_thread_or_run(store, prefix):
         assert say(ada, prefix).json()["output"] == "2"
 
 
-@pytest.mark.parametrize("differs_in", ["prompt", "type", "data"])
+@pytest.mark.parametrize("differs_in", ["prompt", "type", "data", "function"])
 def test_a_caller_reads_what_the_app_ran_only_through_the_same_agent(store, differs_in):
     def build(inner):
         return {
             "prompt": counter(store, "Judge the customer." if inner else "Help."),
+            "function": CodeAgent(writes("1"), symbols={"f": (lambda: 1) if inner else (lambda: 2)}, store=store),
             "type": ParsedAgent(list[int] if inner else list[float], ScriptedModel(["[1]"]), store=store),
             "data": CodeAgent(writes("1"), symbols={"rows": [inner]}, store=store),
         }[differs_in]
