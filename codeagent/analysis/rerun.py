@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from codeagent.agents.code.attempts import CodeStatus
-from codeagent.agents.code.columns import Columns, column_changes, columns_of, count_changes, used_columns
+from codeagent.agents.code.columns import Columns, column_changes, count_changes, is_frame, used_columns
 from codeagent.agents.code.conversation import Conversation
 from codeagent.agents.code.language import PYTHON
 from codeagent.agents.code.program import CHANGED_CONTENTS, Program, data_among
 from codeagent.agents.code.report.answers import blocks_of
 from codeagent.agents.code.result import CodeResult
-from codeagent.agents.code.syntax import parse_quietly
+from codeagent.analysis.pruning import without_looks
 from codeagent.analysis.source import Source, open_with
 from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.text import clip
@@ -27,8 +26,6 @@ from codeagent.typed.equality import same_value
 
 _LAYOUT = dict.fromkeys(("separator", "decimal", "header_row"))
 _FORGOTTEN: list[dict[str, Any]] = [{}, {"header_row": None}, _LAYOUT, _LAYOUT | {"date_order": None}]
-_INSPECTIONS = {"print", "len", "list", "head", "tail", "describe", "info", "unique", "nunique", "value_counts"}
-_INSPECTIONS |= {"isna", "isnull", "groupby", "sum", "mean", "median", "min", "max", "count", "size", "tolist"}
 
 
 def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = None) -> Program[Any]:
@@ -36,17 +33,26 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
     program = result.program
     if mends:
         program = replace(program, question=mends.question, copied=program.copied | mends.copied)
-    for attempt in result.attempts[:-1]:
-        if attempt.status is CodeStatus.CODING and _only_looks(attempt.code):
-            program = replace(program, code=program.code.replace(f"{attempt.code}\n\n", "", 1))
-    return _tried_afresh(program, lambda answer: same_value(answer, result.answer))
+    return _without_looks(program, result.attempts[-1].code, lambda answer: same_value(answer, result.answer))
 
 
 def checked_conversation(conversation: Conversation[Any]) -> Program[Any]:
     """Its program, once the script has given the latest answer afresh. Of that answer, only what is shown is kept."""
     program = conversation.program
-    shown = next(each.answer for each in reversed(conversation.entries) if each.code and not each.failure)
-    return _tried_afresh(program, lambda answer: shown == tuple(blocks_of(answer)) or (not shown and answer is None))
+    last = next(each for each in reversed(conversation.entries) if each.code and not each.failure)
+
+    def is_same(answer: Any) -> bool:
+        return last.answer == tuple(blocks_of(answer)) or (not last.answer and answer is None)
+
+    return _without_looks(program, last.attempts[-1].code, is_same)
+
+
+def _without_looks(program: Program[Any], last_piece: str, is_same: Callable[[Any], bool]) -> Program[Any]:
+    """A look may have mattered after all, as when it drew a random sample. Then all the code is kept."""
+    if (shorter := without_looks(program.code, last_piece)) != program.code:
+        with suppress(AgentError):
+            return _tried_afresh(replace(program, code=shorter), is_same)
+    return _tried_afresh(program, is_same)
 
 
 def _tried_afresh(program: Program[Any], is_same: Callable[[Any], bool]) -> Program[Any]:
@@ -135,18 +141,10 @@ def _read_alike(
 
 def _typed_as_before(inputs: Inputs, columns: Columns) -> Inputs:
     """A column with no value this month is still one of text or dates."""
-    for name in columns_of(inputs.symbols):
+    for name in (name for name, value in inputs.symbols.items() if is_frame(value)):
         table = inputs.symbols[name]
         for column, kind in columns.get(name, {}).items():
             if kind.startswith(("str", "datetime64")) and column in table and not table[column].count():
                 table[column] = table[column].astype(object).astype(kind)
                 inputs.columns[name][column] = kind
     return inputs
-
-
-def _only_looks(code: str) -> bool:
-    tree = parse_quietly(code)
-    if tree is None or not all(isinstance(statement, ast.Expr) for statement in tree.body):
-        return False
-    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return all(getattr(function, "attr", getattr(function, "id", "")) in _INSPECTIONS for function in called)

@@ -31,9 +31,7 @@ def rerun(
     out: o.Out = None,
     folder: o.Folder = o.DEFAULT_FOLDER,
     schema: o.Schema = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write a report as a new, self-contained page.")
-    ] = None,
+    report: o.Report = None,
     accept_changes: Annotated[
         bool, Option("--accept-changes", help="Run although labels, keys, scales, empty cells or rows have changed.")
     ] = False,

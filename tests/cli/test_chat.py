@@ -12,6 +12,7 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.support.cli import COMMAND, codeagent, coding_server, start
+from tests.support.model_replies import Say
 
 OSLO = "oslo = df[df.city == 'Oslo']\nresult = len(oslo)"
 
@@ -147,6 +148,17 @@ def test_what_cannot_be_saved_is_refused_and_the_chat_goes_on(rides, lines, comp
     ended = codeagent("chat", rides, replies=["result = 7"], stdin=f"{lines}\nLast?\n")
     assert complaint in ended.err and ended.out.endswith("Answer:\n7\n") and "/sav" not in ended.sent
     assert (list(Path().glob("a.*")), Path("taken.json").read_text()) == ([], "{}")
+
+
+def test_a_question_back_is_the_reply_and_outlasts_the_process(rides):
+    asking = Say("```python\nraise NeedsClarification('Which city?')\n```")
+    ended = codeagent("chat", rides, "--session", "s.json", replies=[asking], stdin="Total there?\n")
+    assert (ended.code, "Error" in ended.err) == (0, False) and ended.out.endswith("Which city?\n")
+    replies = [Say("Oslo it is, the capital."), OSLO]
+    ended = codeagent("chat", "--session", "s.json", replies=replies, stdin="Oslo\nGo on\n/save a.html\n")
+    said = [each["content"] for each in ended.requests[-1].body["messages"][1:5]]
+    assert said == ["Total there?", "Which city?", "Oslo", "Oslo it is, the capital."]
+    assert ended.out.startswith("Which city?") and "<p>Oslo it is, the capital.</p>" in Path("a.html").read_text()
 
 
 def test_another_file_is_no_session(rides):

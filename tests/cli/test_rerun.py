@@ -69,6 +69,11 @@ def test_typed_in_answers_go_back_and_looks_are_left_out(rides):
     assert "df.head" not in Path("analysis.py").read_text()
 
 
+def test_a_look_that_the_answer_depends_on_is_kept(rides):
+    saved(rides, "print(df.sample(50, replace=True))", "result = df.sample(99, replace=True).price.cumsum().sum()")
+    assert "sample(50" in Path("analysis.py").read_text()
+
+
 def test_a_script_that_gives_another_answer_is_not_saved(rides):
     code = "result = len(df) + np.random.default_rng().random()"
     ended = codeagent("ask", "Q", rides, "--save", "analysis.py", replies=[code])

@@ -6,18 +6,19 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from codeagent.agents.code.syntax import names_bound, names_read, parse_quietly
 from codeagent.core.jsonable import library_of
 from codeagent.core.text import nearest_names
+from codeagent.databases import Database
 
 Columns = Mapping[str, Mapping[str, str]]  # The type of each column of each table.
 
 # Whole numbers become floats as soon as one is missing, so those are one kind.
 _KINDS = {
-    "numbers": "u?int|float|double|decimal",
-    "text": "str|large_string",
+    "numbers": "u?(big|small|tiny|medium|huge)?int(?!erval)|float|double|decimal|numeric|real",
+    "text": "str(?!uct)|large_string|text|(var)?char",
     "dates": "date|timestamp",
     "durations": "timedelta|duration",
     "booleans": "bool",
@@ -38,37 +39,93 @@ class ColumnChange:
 
 
 def columns_of(symbols: Mapping[str, Any]) -> dict[str, dict[str, str]]:
-    return {
-        name: {str(column): str(kind) for column, kind in zip(value.columns, value.dtypes, strict=True)}
-        for name, value in symbols.items()
-        if library_of(value) in ("pandas", "polars") and type(value).__name__ == "DataFrame"
-    }
+    """A database's columns come as `table.column`."""
+    columns = {}
+    for name, value in symbols.items():
+        if isinstance(value, Database):
+            tables = value.column_types.items()
+            columns[name] = {f"{table}.{column}": kind for table, kinds in tables for column, kind in kinds.items()}
+        elif is_frame(value):
+            columns[name] = {str(column): str(kind) for column, kind in zip(value.columns, value.dtypes, strict=True)}
+    return columns
+
+
+def is_frame(value: object) -> bool:
+    return library_of(value) in ("pandas", "polars") and type(value).__name__ == "DataFrame"
 
 
 def column_changes(code: str, before: Columns, now: Columns) -> Iterator[ColumnChange]:
     """Each missing or retyped column of the tables that the code reads. It matters if the code may use it."""
     for table, used in used_columns(code, before).items():
-        for column in before[table] if table in now else ():
+        # A database may have hundreds of tables, and those change all the time.
+        columns = used if _is_database(before[table], code) else before[table]
+        for column in columns if table in now else ():
             if text := _change(table, column, before[table], now[table]):
                 yield ColumnChange(text, column in used)
 
 
 def used_columns(code: str, tables: Mapping[str, Collection[str]]) -> dict[str, list[str]]:
-    """For each table that the code reads, the columns that it may use."""
-    tree = parse_quietly(code) or ast.Module([], [])
+    """For each symbol that the code reads, the columns that it may use. Of a queried one, those that it names."""
+    tree, large = analysis_in(code)
     words, every_column = words_in(tree), {column for columns in tables.values() for column in columns}
     every_column |= _columns_added(tree)
+    # To name the column "Adj Close" is not to name "Close".
+    names = every_column.intersection(words.split("\n"))
+    texts = "\n".join(line for line in words.split("\n") if line not in names)
     used = {}
-    for table in sorted(tables.keys() & names_read(tree)):
-        is_whole = _is_used_whole(table, every_column, tree)
-        used[table] = [column for column in tables[table] if is_whole or is_named(column, words)]
+    for symbol in sorted(tables.keys() & {*names_read(tree), *large}):
+        columns = tables[symbol]
+        if symbol in large and is_in_query(large[symbol].table, words):
+            used[symbol] = [column for column in columns if is_in_query(column, words)]
+        elif _is_database(columns, code):
+            used[symbol] = [each for each in columns if all(is_in_query(part, words) for part in each.split(".")[-2:])]
+        elif symbol not in large:
+            is_whole = _is_used_whole(symbol, every_column, tree)
+            used[symbol] = [column for column in columns if is_whole or column in names or is_named(column, texts)]
     return used
 
 
+class LargeFiles(NamedTuple):
+    """Files that the code queries as `table`, through `variable.sql`."""
+
+    variable: str
+    table: str
+
+
+def analysis_in(code: str) -> tuple[ast.Module, dict[str, LargeFiles]]:
+    """The code without the line that sets up large files, which names all their columns, and those files by symbol."""
+    body = []
+    large: dict[str, LargeFiles] = {}
+    for statement in (parse_quietly(code) or ast.Module([], [])).body:
+        match statement:
+            case ast.Assign([ast.Name(variable), *_], ast.Call(ast.Name("LargeTables"), [ast.Dict(keys, values)])):
+                for key, value in zip(keys, values, strict=True):
+                    large |= dict.fromkeys(names_read(value), LargeFiles(variable, str(getattr(key, "value", ""))))
+            case _:
+                body.append(statement)
+    return ast.Module(body, []), large
+
+
+def is_in_query(name: str, words: str) -> bool:
+    return is_named(name.lower(), words.lower())
+
+
+def _is_database(columns: Collection[str], code: str) -> bool:
+    return ".sql" in code and all("." in column for column in columns)
+
+
 def words_in(tree: ast.AST) -> str:
-    """The attributes and constants, among which the names of columns are."""
-    attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    return "\n".join(attributes | {str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant)})
+    """The attributes and constants, among which the names of columns are. The prose of f-strings is left out."""
+    nodes = list(ast.walk(tree))
+    templates = (node for node in nodes if isinstance(node, ast.JoinedStr) and not _may_be_a_query(node))
+    prose = {piece for template in templates for piece in template.values}
+    constants = {str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in prose}
+    return "\n".join(constants | {node.attr for node in nodes if isinstance(node, ast.Attribute)})
+
+
+def _may_be_a_query(template: ast.JoinedStr) -> bool:
+    text = "".join(str(piece.value) for piece in template.values if isinstance(piece, ast.Constant))
+    return len(text.split()) < 4 or bool(re.search(r"(?i)[=<>]|\b(select|where|join)\b", text))
 
 
 def count_changes(before: Columns, now: Columns) -> int:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from codeagent.agents.code.columns import ColumnChange, is_named, kind_of, used_columns
-from codeagent.agents.code.measures import Measured, Sizes, folded, measured
+from codeagent.agents.code.columns import ColumnChange, is_in_query, kind_of
+from codeagent.agents.code.measures import Measured, Sizes, Unmeasured, folded
 from codeagent.agents.code.reliance import Label, Reliance, is_identifier
 from codeagent.core.text import clip, nearest_names
 
@@ -34,6 +35,7 @@ class ColumnProfile:
     scale: float | None = None
     spread: float = 0.0
     numbers: int = 0
+    is_counter: bool = False
     labels: dict[str, int] = field(default_factory=dict)
 
 
@@ -53,53 +55,54 @@ class TableProfile:
 Profile = Mapping[str, TableProfile]
 
 
-def profile_of(code: str, symbols: Mapping[str, Any]) -> dict[str, TableProfile]:
-    reliance, (tables, used) = Reliance(code, symbols), _tables_used(code, symbols)
-    labels, keys = _labels_held(reliance, tables, used), _keys(reliance, tables)
-    profile = {}
+def profile_of(code: str, tables: Mapping[str, Measured]) -> dict[str, TableProfile]:
+    """A table that cannot be measured is left out."""
+    reliance, profile = Reliance(code, tables), {}
+    labels, keys = _labels_held(reliance, tables), _keys(reliance, tables)
     for name, table in tables.items():
-        columns = {column: _column(table, column, labels.get((name, column), {})) for column in used[name]}
-        ids = list(filter(is_identifier, table.columns))[:1]
-        ids = [column for column in ids if table.rows > 1 and not table.repeats([column])]
-        joined = reliance.joins(table.symbol, table.columns, ())
-        own = [[column] for column in ids if column in columns and (column,) not in joined]
-        own = [key for key in own if not (reliance.counts_by(key[0]) or columns[key[0]].labels)]
-        profile[name] = TableProfile(table.rows, columns, [*keys[name], *own], ids)
+        with suppress(Unmeasured):
+            columns = {column: _column(table, column, labels.get((name, column), {})) for column in table.used}
+            ids = list(filter(is_identifier, table.columns))[:1]
+            ids = [column for column in ids if table.rows > 1 and not table.repeats([column])]
+            joined = reliance.joins(table.name, table.columns, ())
+            own = [[column] for column in ids if column in columns and (column,) not in joined]
+            own = [key for key in own if not (reliance.counts_by(key[0]) or columns[key[0]].labels)]
+            profile[name] = TableProfile(table.rows, columns, [*keys[name], *own], ids)
     return profile
 
 
-def content_changes(code: str, before: Profile, symbols: Mapping[str, Any]) -> Iterator[ColumnChange]:
-    """How the tables among `symbols` differ in ways that would make the code's answer wrong. A text may quote cells."""
-    reliance, (tables, used) = Reliance(code, symbols), _tables_used(code, symbols)
+def content_changes(code: str, before: Profile, tables: Mapping[str, Measured]) -> Iterator[ColumnChange]:
+    """How the tables differ in ways that would make the code's answer wrong. A text may quote cells."""
+    reliance = Reliance(code, tables)
     for name, table in tables.items():
-        old = before.get(name)
-        if not table.rows and (old is None or old.rows):
-            yield ColumnChange(f"{name} has no rows.", True)
-        if not table.rows or not old or not old.rows:
-            continue
-        yield from _repeats(name, table, old, reliance)
-        for column in (column for column in used[name] if column in old.columns):
-            was, place = old.columns[column], f"The column {column!r} of {name}"
-            if emptied := _emptied(table, column, old):
-                yield ColumnChange(f"{place} {emptied}.", True)
-                continue
-            is_key = is_identifier(column) or any(column in key for key in reliance.joins(name, table.columns, ()))
-            jump = "" if is_key else _jump(column, was, table.sizes(column))
-            for text in filter(None, [jump, *_label_changes(table, column, was, reliance)]):
-                yield ColumnChange(f"{place} {text}.", True)
+        if before and name not in before:
+            yield ColumnChange(f"The script has no profile of {table.name}, so its contents are not compared.", False)
+        try:
+            yield from _changes(table, before.get(name), reliance)
+        except Unmeasured as error:
+            yield ColumnChange(f"The contents of {table.name} could not be compared with the profile: {error}", False)
 
 
-def _tables_used(code: str, symbols: Mapping[str, Any]) -> tuple[dict[str, Measured], dict[str, list[str]]]:
-    tables = measured(symbols)
-    used = used_columns(code, {name: table.columns for name, table in tables.items()})
-    return {name: tables[name] for name in used}, used
+def _changes(table: Measured, old: TableProfile | None, reliance: Reliance) -> Iterator[ColumnChange]:
+    if not table.rows and (old is None or old.rows):
+        yield ColumnChange(f"{table.name} has no rows.", True)
+    if not table.rows or not old or not old.rows:
+        return
+    joined = {column for key in reliance.joins(table.name, table.columns, ()) for column in key}
+    for column in (column for column in table.used if column in old.columns):
+        was, texts = old.columns[column], [_emptied(table, column, old)]
+        if not texts[0]:
+            jump = "" if is_identifier(column) or column in joined else _jump(column, was, table.sizes(column))
+            texts = [jump, *_label_changes(table, column, was, reliance)]
+        yield from (ColumnChange(f"The column {column!r} of {table.name} {text}.", True) for text in texts if text)
+    yield from _repeats(table, old, reliance)
 
 
 def _column(table: Measured, column: str, labels: dict[str, int]) -> ColumnProfile:
     empty = round(1 - table.filled(column) / table.rows, 2) if table.rows else 0.0
     if sizes := table.sizes(column):
         scale, spread = (round(each / _STEP) * _STEP for each in (sizes.mean, sizes.spread))
-        return ColumnProfile(empty, scale, spread, sizes.count, labels)
+        return ColumnProfile(empty, scale, spread, sizes.count, sizes.is_counter, labels)
     return ColumnProfile(empty, labels=labels)
 
 
@@ -111,7 +114,7 @@ def _emptied(table: Measured, column: str, old: TableProfile) -> str:
 
 
 def _jump(column: str, was: ColumnProfile, now: Sizes | None) -> str:
-    if was.scale is None or now is None or not was.numbers or now.is_counter:
+    if was.scale is None or now is None or not was.numbers or (was.is_counter and now.is_counter):
         return ""
     if _CALENDAR.search(column) and max(was.scale, now.mean) < 2:  # Month 12 is followed by month 1.
         return ""
@@ -123,20 +126,20 @@ def _jump(column: str, was: ColumnProfile, now: Sizes | None) -> str:
     return f"has changed its scale: its numbers are about {factor:,.12g} times {'larger' if shift > 0 else 'smaller'}"
 
 
-def _labels_held(
-    reliance: Reliance, tables: Mapping[str, Measured], used: Mapping[str, Sequence[str]]
-) -> dict[tuple[str, str], dict[str, int]]:
+def _labels_held(reliance: Reliance, tables: Mapping[str, Measured]) -> dict[tuple[str, str], dict[str, int]]:
     """A label belongs to the columns that are named beside it. If none of those holds it, then to any that does."""
     holders: dict[Label, dict[tuple[str, str], int]] = {label: {} for label in reliance.labels}
+    names = {column for table in tables.values() for column in table.columns}
+    wanted = [label for label in holders if label.value not in names or label.beside in names]
     for name, table in tables.items():
-        for column in used[name]:
-            wanted = [label for label in holders if label.value not in table.columns]
-            for label, (matching, spellings) in _found(table, column, wanted, reliance).items():
-                if matching:
-                    holders[label][name, column] = len(spellings)
+        with suppress(Unmeasured):
+            for column in table.used:
+                for label, (is_found, spellings) in _found(table, column, wanted, reliance).items():
+                    if is_found:
+                        holders[label][name, column] = len(spellings)
     held: dict[tuple[str, str], dict[str, int]] = {}
     for label, places in holders.items():
-        for place in [place for place in places if is_named(place[1], label.beside)] or places:
+        for place in [place for place in places if is_in_query(place[1], label.beside)] or places:
             held.setdefault(place, {})[str(label.value)] = places[place]
     return held
 
@@ -152,9 +155,9 @@ def _found(
     labels = [
         label
         for label in labels
-        if (kind != "numbers" if isinstance(label.value, str) else kind != "text" and is_named(column, label.beside))
+        if (kind != "numbers" if isinstance(label.value, str) else kind != "text" and is_in_query(column, label.beside))
     ]
-    folds = reliance.folds(column)
+    folds = table.ignores_case or reliance.folds(column)
     for is_part in {label.is_part for label in labels}:
         alike = [label for label in labels if label.is_part == is_part]
         cells = table.values(column, [label.value for label in alike], as_part=is_part)
@@ -175,7 +178,7 @@ def _found(
 
 def _label_changes(table: Measured, column: str, was: ColumnProfile, reliance: Reliance) -> Iterator[str]:
     named = [label for label in reliance.labels if str(label.value) in was.labels]
-    named = [label for label in named if is_named(column, label.beside)] + named
+    named = [label for label in named if is_in_query(column, label.beside)] + named
     found = _found(table, column, list({str(label.value): label for label in reversed(named)}.values()), reliance)
     gone = {label.value: others for label, (is_found, (_, *others)) in found.items() if not is_found}
     for value, others in list(gone.items())[:_MOST_LISTED]:
@@ -198,39 +201,43 @@ def _keys(reliance: Reliance, tables: Mapping[str, Measured]) -> dict[str, list[
     for name, table in tables.items():
         others = [other.columns for other in tables.values() if other is not table]
         shared = [column for column in table.columns if any(column in columns for columns in others)]
-        for key in reliance.joins(table.symbol, table.columns, shared):
-            if not table.repeats(key):
-                unique.setdefault(key, []).append(name)
+        with suppress(Unmeasured):
+            for key in reliance.joins(table.name, table.columns, shared):
+                if not table.repeats(key):
+                    unique.setdefault(key, []).append(name)
     keys: dict[str, list[list[str]]] = {name: [] for name in tables}
     for key, names in unique.items():
         for name in names:
             # With `left_on` and `right_on`, the other side goes by another name.
             sides = names if names[1:] else [other for each in unique.values() for other in each]
-            if not any(_refers_to(key, name, other, tables, reliance) for other in sides if other != name):
+            if not any(_refers_to(key, tables[name], tables[other], reliance) for other in sides if other != name):
                 keys[name].append(list(key))
     return keys
 
 
-def _refers_to(key: Sequence[str], name: str, other: str, tables: Mapping[str, Measured], reliance: Reliance) -> bool:
+def _refers_to(key: Sequence[str], table: Measured, other: Measured, reliance: Reliance) -> bool:
     """Whether the key is rather the `other` table's, as `customer_id` is that of customers and not of orders."""
-    if tables[name].columns.keys() == tables[other].columns.keys():
+    if table.columns.keys() == other.columns.keys():
         return False
     stem = re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", key[0])[0].lower().removesuffix("y")
-    if len(stem) > 2 and (stem in name.lower()) != (stem in other.lower()):
-        return stem in other.lower()
-    is_left = reliance.looks_up_from(name) and not reliance.looks_up_from(other)
-    return is_left and tables[name].rows < _UNIQUE_BY_DESIGN
+    if len(stem) > 2 and (stem in table.name.lower()) != (stem in other.name.lower()):
+        return stem in other.name.lower()
+    is_left = reliance.looks_up_from(table.name) and not reliance.looks_up_from(other.name)
+    with suppress(Unmeasured):
+        return is_left and table.rows < _UNIQUE_BY_DESIGN
+    return False
 
 
-def _repeats(name: str, table: Measured, old: TableProfile, reliance: Reliance) -> Iterator[ColumnChange]:
+def _repeats(table: Measured, old: TableProfile, reliance: Reliance) -> Iterator[ColumnChange]:
     keys = [key for key in [*old.keys, *([column] for column in old.ids)] if table.columns.keys() >= set(key)]
     for key in dict.fromkeys(map(tuple, keys)):
-        if reliance.drops_repeats(table.symbol, key) or not (count := table.repeats(key)):
+        if reliance.drops_repeats(table.name, key) or not (count := table.repeats(key)):
             continue
         copies = table.repeats(list(table.columns))
-        if copies == count and reliance.drops_repeated_rows(table.symbol):
+        if copies == count and reliance.drops_repeated_rows(table.name):
             continue
-        text = f"The key {' and '.join(map(repr, key))} of {name} was unique, and is now duplicated in {_rows(count)}"
+        named = " and ".join(map(repr, key))
+        text = f"The key {named} of {table.name} was unique, and is now duplicated in {_rows(count)}"
         # Whole rows that come twice spoil any total, whichever columns it is of.
         matters = list(key) in old.keys or copies > 0
         yield ColumnChange(f"{text}{f' ({_rows(copies)} copied whole)' if copies else ''}.", matters)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from codeagent.agents.code.attempts import Attempt, CodeStatus
-from codeagent.agents.code.columns import Columns, column_changes, columns_of
+from codeagent.agents.code.columns import ColumnChange, Columns, column_changes, columns_of
 from codeagent.agents.code.findings import Findings
+from codeagent.agents.code.measures import measured
 from codeagent.agents.code.profile import Profile, content_changes, profile_of
 from codeagent.agents.code.provenance import why_typed_in
 from codeagent.agents.code.result import CodeResult
@@ -28,6 +29,7 @@ from codeagent.core.jsonable import library_of
 from codeagent.core.limits import Budget, Limits
 from codeagent.core.run import Run, Session, Step
 from codeagent.data.saving import write_file
+from codeagent.databases import Database
 from codeagent.sandbox import Runtime, default_runtime
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.typed.convert import code_output_type, convert, require_present
@@ -57,7 +59,7 @@ def data_among(symbols: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value.copy(deep=False) if library_of(value) == "pandas" and hasattr(value, "columns") else value
         for name, value in symbols.items()
-        if symbol_kind(value) in ("data", "path")
+        if symbol_kind(value) in ("data", "path") or isinstance(value, Database)
     }
 
 
@@ -128,11 +130,22 @@ class Program(Script[T]):
 
     @property
     def _columns(self) -> Columns:
-        return {**columns_of(self.data), **self.columns}
+        return {
+            **columns_of({name: each for name, each in self.data.items() if name not in self.columns}),
+            **self.columns,
+        }
 
     @cached_property
     def _profile(self) -> Profile:
-        return self.profile or profile_of(self.code, self.data)
+        if self.profile:
+            return self.profile
+        with measured(self.code, self.data, self.columns, self._runtime, self.setup) as tables:
+            return profile_of(self.code, tables)
+
+    def _changes(self, given: Mapping[str, Any], columns: Columns) -> list[ColumnChange]:
+        symbols = {**self.data, **given}  # A table that is kept may be joined to one that is new.
+        with measured(self.code, symbols, {**self.columns, **columns}, self._runtime, self.setup) as tables:
+            return list(content_changes(self.code, self._profile, tables))
 
     def _steps(
         self, given: Mapping[str, Any], columns: Columns, accept: bool, session: Session
@@ -146,7 +159,7 @@ class Program(Script[T]):
     def _on_new_data(self, run: Run, given: Mapping[str, Any], columns: Columns, accept: bool) -> Flow[CodeResult[T]]:
         if refusal := self._refusal(columns):
             return self._result(Execution(error=refusal))
-        changes = yield from Compute(lambda: list(content_changes(self.code, self._profile, given)))
+        changes = yield from Compute(lambda: self._changes(given, columns))
         if not accept and (texts := [change.text for change in changes if change.matters]):
             error = ExecutionError(ErrorCode.INVALID_INPUT, CHANGED_CONTENTS, "\n".join(texts))
             return self._result(Execution(error=error))

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from codeagent.agents.code.columns import is_named, words_in
-from codeagent.agents.code.syntax import parse_quietly
+from codeagent.agents.code.columns import analysis_in, is_in_query, is_named, words_in
 
 _LONGEST_LABEL = 200
 _FOLDING = {"lower", "upper", "casefold", "strip", "title", "capitalize", "to_lowercase", "to_uppercase", "strip_chars"}
@@ -49,9 +48,11 @@ class Reliance:
 
     def __init__(self, code: str, tables: Collection[str]) -> None:
         self._tables = tables
-        self._tree = parse_quietly(code) or ast.Module([], [])
+        self._tree, _ = analysis_in(code)
         self._parents = {child: node for node in ast.walk(self._tree) for child in ast.iter_child_nodes(node)}
         self._calls = [node for node in self._parents if isinstance(node, ast.Call)]
+        texts = (str(node.value) for node in self._parents if isinstance(node, ast.Constant))
+        self._queries = [text for text in texts if re.search(r"\bjoin\b", text, re.I)]
 
     @cached_property
     def labels(self) -> list[Label]:
@@ -83,10 +84,7 @@ class Reliance:
             elif method == "merge" and not keys and not any("index" in str(each.arg) for each in call.keywords):
                 groups.append(list(shared))
             groups += [_named_in(key, columns) for key in keys]
-        for node in self._parents:
-            if isinstance(node, ast.Constant) and re.search(r"\bjoin\b", str(node.value), re.I):
-                clauses = _JOIN.findall(str(node.value))
-                groups += [[column for column in columns if is_named(column, clause)] for clause in clauses]
+        groups += (group for query in self._queries for group in _joined_in_query(query, table, columns))
         return list(dict.fromkeys(tuple(sorted(group)) for group in groups if group))
 
     def looks_up_from(self, table: str) -> bool:
@@ -96,12 +94,14 @@ class Reliance:
                 left = _root(call.func.value)
                 if table == (_root(call.args[0]) if left == "pd" and call.args else left):
                     return True
-        return False
+        return any(re.search(rf"\bfrom\s+\W?{re.escape(table)}\b", query, re.I) for query in self._queries)
 
     def counts_by(self, column: str) -> bool:
         """Whether the code groups or counts by the column, and so expects its values to repeat."""
         calls = (call for call in self._calls if _name(call) in _COUNTING)
-        return any(_named_in(each, [column]) for call in calls for each in _subjects(call))
+        in_queries = re.findall(r"(?i)\b(?:group by|distinct)\b([^)\n]*)", words_in(self._tree))
+        is_in_sql = is_in_query(column, "\n".join(in_queries))
+        return is_in_sql or any(_named_in(each, [column]) for call in calls for each in _subjects(call))
 
     def drops_repeats(self, table: str, key: Collection[str]) -> bool:
         """Whether the code leaves one row of the table for each value of the key."""
@@ -162,6 +162,15 @@ def _labels_in_query(text: str) -> Iterator[Label]:
                 yield from [Label(int(literal), subject)] if len(literal) < 19 else []
             else:
                 yield Label(value.strip("%") if is_pattern else value, subject, is_loose, is_pattern)
+
+
+def _joined_in_query(query: str, table: str, columns: Collection[str]) -> Iterator[list[str]]:
+    query = re.sub('["`]', "", query)
+    place = rf"\b(?:from|join)\s+(?:\w+\.)?{re.escape(table)}\b(?:\s+(?:as\s+)?(\w+))?"
+    names = {name.lower() for alias in re.findall(place, query, re.I) for name in (alias, table)}
+    for clause in _JOIN.findall(query) if names else ():
+        own = [name for owner, name in re.findall(r"(?:(\w+)\.)?(\w+)", clause.lower()) if owner in ("", *names)]
+        yield [column for column in columns if column.lower() in own]
 
 
 def _name(call: ast.Call) -> str:

@@ -109,7 +109,7 @@ def to_text(script: Script[Any]) -> str:
         "\n".join(future),
         *preamble(script),
         "\n".join([MARKER, *(line for line in lines if line not in future)]).rstrip(),
-        FOOTER if reads_result else "",
+        FOOTER if reads_result and not re.search(r"(?m)^result = print\(", code) else "",
         "\n".join([RECORD_MARKER, *(f"# {line}" for line in _record_lines(record))]),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

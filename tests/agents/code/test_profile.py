@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from codeagent import CodeAgent, CodeFailed, Program
+from codeagent.agents.code.measures import measured
 from codeagent.agents.code.profile import content_changes, profile_of
 from codeagent.agents.code.script import RECORD_MARKER
 from codeagent.agents.code.wording import OLD_WORDS
@@ -35,7 +36,8 @@ def month(number=1, rows=300, growth=1.0, seed=0):
 
 
 def stops(code, old, new):
-    return "\n".join(change.text for change in content_changes(code, profile_of(code, old), new) if change.matters)
+    with measured(code, old, {}, None) as before, measured(code, new, {}, None) as now:
+        return "\n".join(each.text for each in content_changes(code, profile_of(code, before), now) if each.matters)
 
 
 def changed(table, change):
@@ -108,6 +110,18 @@ def test_however_a_label_is_named(choice):
     code = f"wanted = {['refunded'] * ('wanted' in choice)}\nresult = orders[{choice}].amount.sum()"
     assert stops(code, month(), month(2)) == ""
     assert "no longer holds" in stops(code, month(), changed("orders", lambda t: t.replace("refunded", "returned")))
+
+
+@pytest.mark.parametrize("code", ["t['net weight'].sum()", "f'The weight of it all is {t[\"net weight\"].sum()}'"])
+def test_a_columns_name_within_other_words_is_no_use_of_it(code):
+    table = pd.DataFrame({"weight": [1, 2], "net weight": [1, 2]})
+    assert stops(code, {"t": table}, {"t": table.assign(weight=None)}) == ""
+
+
+def test_a_running_number_has_no_scale_but_what_only_spans_as_much_has():
+    old = pd.DataFrame({"ticket": range(1, 201), "stars": [1, 3] * 100})
+    new = pd.DataFrame({"ticket": range(90_001, 90_201), "stars": [100, 300] * 100})
+    assert re.findall("'(.*)'", stops("t.sum()", {"t": old}, {"t": new})) == ["stars"]
 
 
 def test_a_number_may_be_a_label():
