@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,15 +18,17 @@ from codeagent.agents.code.program import CHANGED_CONTENTS, Program, data_among
 from codeagent.agents.code.report.answers import blocks_of
 from codeagent.agents.code.result import CodeResult
 from codeagent.analysis.pruning import without_looks
-from codeagent.analysis.source import Source, open_with
+from codeagent.analysis.source import Source, memory_of, open_with
 from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.text import clip
 from codeagent.data import Inputs, Origin, ReadOptions, reload_inputs
+from codeagent.data.finding import STDIN
 from codeagent.sandbox import default_runtime
 from codeagent.typed.equality import same_value
 
 _LAYOUT = dict.fromkeys(("separator", "decimal", "header_row"))
 _FORGOTTEN: list[dict[str, Any]] = [{}, {"header_row": None}, _LAYOUT, _LAYOUT | {"date_order": None}]
+_READS_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
 
 
 def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = None) -> Program[Any]:
@@ -83,8 +86,11 @@ def with_new_files(
     origins = program.origins or {name: Origin(name, ReadOptions()) for name in program.columns}
     if not files and origins and not program.origins:
         raise InputError(f"The script records no file. Name one for each of: {', '.join(origins)}.")
-    files = files or list(dict.fromkeys(origin.file for origin in origins.values()))
-    read = partial(_read_alike, origins, program.columns, files, options)
+    words = set(re.findall(r"\w+", program.code))  # A query may name a table too.
+    used = None if words & _READS_ANY_NAME else words
+    read = partial(
+        _read_alike, origins, program.columns, files, options, used=used, memory_mb=memory_of(program.runtime)
+    )
     source, runtime = open_with(read, files, program.runtime)
     code = program.code.replace(program.setup, source.setup, 1) if program.setup else program.code
     return replace(program, code=code, setup=program.setup and source.setup, runtime=runtime), source
@@ -120,15 +126,21 @@ def repair_request(failed: CodeResult[Any], *, private: bool) -> str:
 
 
 def _read_alike(
-    origins: Mapping[str, Origin], columns: Columns, files: Sequence[str | Path], options: ReadOptions | None
+    origins: Mapping[str, Origin],
+    columns: Columns,
+    files: Sequence[str | Path],
+    options: ReadOptions | None,
+    **how: Any,
 ) -> Inputs:
     """A file that was saved in another way is read as it is, and the recorded options settle what it leaves open."""
     readings: list[Inputs] = []
     errors: list[InputError] = []
-    for forgotten in _FORGOTTEN if all(os.path.exists(file) and not Path(file).is_fifo() for file in files) else [{}]:
+    places = [str(file).rpartition("=")[2] for file in files] or [origin.file for origin in origins.values()]
+    is_read_once = any(place == STDIN or (os.path.exists(place) and Path(place).is_fifo()) for place in places)
+    for forgotten in [{}] if is_read_once else _FORGOTTEN:
         loosened = {name: replace(old, options=replace(old.options, **forgotten)) for name, old in origins.items()}
         try:
-            readings.append(_typed_as_before(reload_inputs(loosened, files, options), columns))
+            readings.append(_typed_as_before(reload_inputs(loosened, files, options, columns=columns, **how), columns))
         except InputError as error:
             errors.append(error)
         else:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from codeagent.agents.describer import Describer
 from codeagent.core.errors import SandboxError
-from codeagent.core.text import clip
-from codeagent.data.inputs import Given, Inputs, load_inputs
+from codeagent.data.inputs import Given, Inputs, large_above, load_inputs
 from codeagent.data.options import ReadOptions
 from codeagent.sandbox import Runtime, SandboxLimits, default_runtime
 from codeagent.sandbox.default import warm_up_default
+
+if TYPE_CHECKING:
+    from codeagent.analysis.description import Description
 
 USUAL_ROOM = 24_000
 _USUAL_GROWTH_IN_MEMORY = 2
@@ -30,7 +32,6 @@ class Source:
     """
 
     inputs: Inputs
-    _described: dict[object, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, (self.inputs,)  # What has been described so far is no part of a run's identity.
@@ -68,14 +69,13 @@ class Source:
         without: Collection[str] = (),
     ) -> str:
         """Every symbol but those in `without`, in at most `room` characters."""
-        lines = []
-        for name, value in self.symbols.items():
-            if name not in without:
-                if (key := (name, private, describer)) not in self._described:  # It takes a pass over the rows.
-                    text = self.inputs.descriptions.get(name) or describer.describe_symbol(name, value, private=private)
-                    self._described[key] = text
-                lines.append(self._described[key])
-        return clip("\n".join(["These variables are already loaded:", *lines]), room) if lines else ""
+        return self._description.text(private, room, question, describer, without)
+
+    @cached_property
+    def _description(self) -> Description:
+        from codeagent.analysis.description import Description
+
+        return Description(self.inputs)
 
     def others(self, symbols: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `symbols` that are not this source's."""
@@ -85,26 +85,19 @@ class Source:
         """The name under which the model's code finds the symbol's data."""
         return self.inputs.read_as.get(symbol, symbol)
 
-    def with_room(self, limits: SandboxLimits) -> SandboxLimits:
-        """The limits, with any that are at their defaults raised to fit the data."""
-        usual, needed = SandboxLimits(), self.inputs
-        if limits.memory_mb == usual.memory_mb < needed.memory_mb:
-            limits = replace(limits, memory_mb=needed.memory_mb)
-        return replace(limits, seconds=needed.seconds) if limits.seconds == usual.seconds < needed.seconds else limits
 
-
-def start_for(files: Sequence[Given], runtime: Runtime | None) -> None:
+def start_for(files: Sequence[object], runtime: Runtime | None) -> None:
     """Let the sandbox load pandas in the background, with the limits that files of this size usually need."""
     if files:
         with suppress(SandboxError):  # The first sandbox reports it.
-            _warm(_with_room(runtime, _likely_bytes(files)))
+            _warm(_with_room(runtime, _likely_needs(files, runtime)))
 
 
 def open_source(
     sources: Sequence[Given], options: ReadOptions | None, runtime: Runtime | None
 ) -> tuple[Source, Runtime | None]:
     """Read the sources while the sandbox starts. Also gives the runtime, with room for them."""
-    return open_with(partial(load_inputs, sources, options), sources, runtime)
+    return open_with(partial(load_inputs, sources, options, memory_mb=memory_of(runtime)), sources, runtime)
 
 
 def open_with(
@@ -113,20 +106,45 @@ def open_with(
     """The same, for a caller that reads them in its own way."""
     start_for(files, runtime)
     inputs = read()
-    runtime = _with_room(runtime, max(_likely_bytes(files), inputs.bytes_in_memory))
+    runtime = _with_room(runtime, _Needs(*map(max, _likely_needs(files, runtime), _needs(inputs))))
     if inputs.symbols:
         _warm(runtime)
     return Source(inputs), runtime
 
 
-def _likely_bytes(files: Sequence[Given]) -> int:
-    return _USUAL_GROWTH_IN_MEMORY * sum(map(os.path.getsize, filter(os.path.isfile, files)))
+def memory_of(runtime: Runtime | None) -> int:
+    return (runtime.limits if runtime else SandboxLimits()).memory_mb
+
+
+class _Needs(NamedTuple):
+    memory_mb: int
+    seconds: int
+    disk_mb: int
+
+
+def _needs(inputs: Inputs) -> _Needs:
+    """Never less than the usual limits. Docker copies files in, and DuckDB spills to disk what it cannot hold."""
+    usual = SandboxLimits()
+    disk_mb = (inputs.bytes_on_disk + inputs.bytes_queried) // 2**20 + usual.disk_mb // 2
+    return _Needs(
+        max(inputs.memory_mb, usual.memory_mb), max(inputs.seconds, int(usual.seconds)), max(disk_mb, usual.disk_mb)
+    )
+
+
+def _likely_needs(sources: Sequence[object], runtime: Runtime | None) -> _Needs:
+    sizes = [os.path.getsize(each) for each in sources if isinstance(each, str | os.PathLike) and os.path.isfile(each)]
+    large = sum(size for size in sizes if size > large_above(memory_of(runtime)))
+    in_memory = _USUAL_GROWTH_IN_MEMORY * (sum(sizes) - large)
+    return _needs(Inputs(bytes_in_memory=in_memory, bytes_on_disk=large, bytes_queried=large))
 
 
 @lru_cache(maxsize=1)  # So that the runtime that was started early is the one that is used.
-def _with_room(runtime: Runtime | None, bytes_in_memory: int) -> Runtime | None:
-    given = runtime.limits if runtime else SandboxLimits()
-    if (limits := Source(Inputs(bytes_in_memory=bytes_in_memory)).with_room(given)) == given:
+def _with_room(runtime: Runtime | None, needs: _Needs) -> Runtime | None:
+    """Only the limits that are at their defaults are raised."""
+    usual = SandboxLimits()
+    given = runtime.limits if runtime else usual
+    raised = {name: need for name, need in needs._asdict().items() if getattr(given, name) == getattr(usual, name)}
+    if (limits := replace(given, **raised)) == given:
         return runtime
     runtime = runtime or default_runtime()
     settings: dict[str, Any] = runtime.__getstate__() | {"limits": limits}

@@ -16,6 +16,7 @@ from codeagent.analysis.source import Source
 from codeagent.core.background import in_thread
 from codeagent.core.errors import ForkUnsafe
 from codeagent.core.execution import Progress, SteppedSandbox
+from codeagent.data.inputs import is_frame
 from codeagent.sandbox import Runtime, Sandbox, default_runtime
 from codeagent.sandbox.libraries import preloads_for, preloads_of
 from codeagent.sandbox.symbols import symbol_kind
@@ -116,7 +117,8 @@ class WarmSandboxes:
         with self._lock:
             if self._loaded and not self._spare:
                 spare = self._loaded.fork()
-                spare.run(_REHEARSAL.format(table=self._source.variable(next(iter(self._source.symbols)))))
+                if table := next((name for name, value in self._source.symbols.items() if is_frame(value)), None):
+                    spare.run(_REHEARSAL.format(table=table))
                 spare.set_aside()
                 self._spare = spare
 

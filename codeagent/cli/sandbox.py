@@ -97,7 +97,7 @@ def _report(done: Execution, script: str) -> int:
 
 def mcp(
     files: Annotated[
-        list[str] | None, Argument(metavar="[FILES]...", help="Data files or folders. Each table becomes a variable.")
+        list[str] | None, Argument(metavar="[FILES]...", help="Files, folders, globs or databases, as for ask.")
     ] = None,
     *,
     sandbox: o.SandboxOptions,
@@ -105,7 +105,7 @@ def mcp(
 ) -> None:
     """Serve the sandbox to an MCP client, over stdin and stdout."""
     from codeagent.analysis.source import open_source
-    from codeagent.data.inputs import STDIN
+    from codeagent.data.finding import STDIN
 
     files = files or []
     if STDIN in files:

@@ -1,10 +1,13 @@
 """Reading and writing table files. pandas is imported at first use."""
 
-from codeagent.data.inputs import Inputs, Origin, ReadWarning, load_inputs, read_table, reload_inputs
-from codeagent.data.options import ReadOptions
+from codeagent.data.inputs import Inputs, ReadWarning, load_inputs, read_table
+from codeagent.data.options import AmbiguousFile, ReadOptions
+from codeagent.data.origins import Origin
+from codeagent.data.reloading import read_origins, reload_inputs
 from codeagent.data.saving import check_destination, check_free, save_new, write_table
 
 __all__ = [
+    "AmbiguousFile",
     "Inputs",
     "Origin",
     "ReadOptions",
@@ -12,6 +15,7 @@ __all__ = [
     "check_destination",
     "check_free",
     "load_inputs",
+    "read_origins",
     "read_table",
     "reload_inputs",
     "save_new",

@@ -1,38 +1,41 @@
-"""Reading a file as one DataFrame, or files, folders and standard input as the symbols of a sandbox."""
+"""Reading a file as one DataFrame, or any sources as the symbols of a sandbox."""
 
 from __future__ import annotations
 
-import builtins
-import keyword
+import os
 import re
-import sys
-import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import count
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from codeagent.core.errors import InputError, needs_extra
-from codeagent.core.text import clip
-from codeagent.data.options import FORMATS, ReadOptions
+from codeagent.core.jsonable import library_of
+from codeagent.data.finding import DEFINITIONS as DEFINITIONS
+from codeagent.data.finding import STDIN, File, Files, as_source, find_files, partitions
+from codeagent.data.naming import free_name, merged_lines, unused
+from codeagent.data.options import ReadOptions
+from codeagent.data.origins import Origin
+from codeagent.databases import Database, is_database
 
 if TYPE_CHECKING:
     import pandas as pd
+    from sqlalchemy import Engine
 
-Given: TypeAlias = str | Path
+    from codeagent.data.loading import Found
 
-STDIN = "-"
-DEFINITIONS = "codeagent.md"
+Given: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Mapping[str, pd.DataFrame] | Engine | Database"
+
 READING_MARK = "  # Worked out anew for each file."
-LARGE_FILE_BYTES = 64_000_000
-MAX_FILES = 200
+SOURCE_FILE = "source_file"
+LARGE_FILE_BYTES = 2**28
+"""For the sandbox's usual 2 GB. It is in proportion for other limits."""
+_LEAST_NAMED_TO_JOIN = 3
 _BASE_MEMORY_MB, _COPIES_IN_MEMORY = 512, 5
-_BASE_SECONDS, _MB_PER_SECOND = 30, 4
-_MOST_DESCRIBED = 9000
-_USUAL = "df dt matplotlib mpl np numpy pa pandas pd plt px pyarrow result scipy seaborn sklearn sm smf sns sp stats"
-_RESERVED = frozenset((*_USUAL.split(), *keyword.kwlist, *dir(builtins), *sys.stdlib_module_names, "exit", "quit"))
+_BASE_SECONDS, _MB_PER_SECOND, _QUERIED_MB_PER_SECOND = 30, 4, 10
 
 
 class ReadWarning(UserWarning):
@@ -40,56 +43,46 @@ class ReadWarning(UserWarning):
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where a symbol came from, and how it was read."""
+class About:
+    """What a model is told of a symbol besides its columns. All but `part_of` and `table` may quote the data."""
 
-    file: str
-    options: ReadOptions
-    """With those that were worked out from the file. `options.sheet` is the sheet or table."""
-    as_path: bool = False
-    """The symbol is the file's path, not a DataFrame."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"file": self.file, "options": self.options.to_dict(), "as_path": self.as_path}
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Origin:
-        try:
-            return cls(**{**data, "options": ReadOptions(**data["options"])})
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{data!r} is not the record of an input ({error}).") from None
+    files: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+    """Titles, units, footnotes, the reader's doubts, and the first lines of a document."""
+    reason: str = ""
+    """Why the reader refused the file."""
+    rows: int | None = None
+    part_of: str = ""
+    """The joined table that also holds its rows."""
+    table: str = ""
+    """The name of a large table in SQL."""
 
 
 @dataclass
 class Inputs:
     symbols: dict[str, Any] = field(default_factory=dict)
-    """A DataFrame, or the `Path` of a large file, by name."""
+    """A DataFrame, a database, a document's `Path`, a PDF's pages, or the paths of a large table, by name."""
     origins: dict[str, Origin] = field(default_factory=dict)
     columns: dict[str, dict[str, str]] = field(default_factory=dict)
-    """Each symbol's column types; from a sample for a `Path`, and as `table.column` for a database's."""
-    descriptions: dict[str, str] = field(default_factory=dict)
-    """What the model needs to know of each `Path`. No cell values."""
-    read_code: dict[str, str] = field(default_factory=dict)
-    """The expression that reads each `Path`."""
+    """Each symbol's column types; as `table.column` for a database's."""
+    about: dict[str, About] = field(default_factory=dict)
     read_as: dict[str, str] = field(default_factory=dict)
-    """The variable that `reading_code` reads each `Path` into, and that its description names."""
+    """The variable that `reading_code` makes of a symbol."""
+    queries: dict[str, str] = field(default_factory=dict)
+    """The SQL that reads each large table's files. It is empty for one that turned out to fit in a DataFrame."""
+    reading_code: str = ""
+    """It runs in the sandbox before any other."""
+    file_names: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
-    """What was left out or left as text. For the user only: they quote cells."""
+    """What was left out, left as text or not read. They quote cells."""
+    pairs: list[str] = field(default_factory=list)
+    """After `reload_inputs`, a line for each variable that says which file it has now."""
     definitions: str = ""
     """The text of each `codeagent.md` beside the files."""
     bytes_in_memory: int = 0
-
-    @property
-    def file_names(self) -> tuple[str, ...]:
-        files = dict.fromkeys(origin.file for origin in self.origins.values())
-        return tuple("standard input" if file == STDIN else Path(file).name for file in files)
-
-    @property
-    def reading_code(self) -> str:
-        """The code that reads every `Path`. It runs in the sandbox before any other."""
-        lines = [f"{self.read_as[name]} = {code}{READING_MARK}" for name, code in self.read_code.items()]
-        imports = ["import pandas as pd", *["import sqlite3"] * any("= sqlite3." in line for line in lines)]
-        return "\n".join([*imports, *lines]) if lines else ""
+    bytes_on_disk: int = 0
+    """Of the files that the sandbox reads itself."""
+    bytes_queried: int = 0
 
     @property
     def memory_mb(self) -> int:
@@ -98,14 +91,8 @@ class Inputs:
 
     @property
     def seconds(self) -> int:
-        return _BASE_SECONDS + self.bytes_in_memory // (_MB_PER_SECOND * 2**20)
-
-
-@dataclass(frozen=True)
-class _Found:
-    origin: Origin
-    value: Any
-    notes: list[str]
+        loading, querying = self.bytes_in_memory // _MB_PER_SECOND, self.bytes_queried // _QUERIED_MB_PER_SECOND
+        return _BASE_SECONDS + (loading + querying) // 2**20
 
 
 def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
@@ -119,156 +106,189 @@ def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
         from codeagent.data.formats import errors_prefixed, read_tables
 
         with errors_prefixed(str(path)):
-            [table] = read_tables(_as_source(path), chosen, notes, only_one=True)
+            [table] = read_tables(as_source(path), chosen, notes, only_one=True)
     for note in notes + table.notes:
         warnings.warn(f"{path}: {note}", ReadWarning, stacklevel=2)
     return table.frame
 
 
-def load_inputs(sources: Iterable[str | Path], options: ReadOptions | None = None) -> Inputs:
-    """Every table of every source (a file, a folder, or "-" for standard input), each under a name of its own."""
-    inputs = Inputs()
-    files = _files(sources, inputs.notes)
-    beside = dict.fromkeys(Path(file).expanduser().resolve().with_name(DEFINITIONS) for file in files if file != STDIN)
-    inputs.definitions = "\n\n".join(path.read_text("utf-8-sig").strip() for path in beside if path.is_file())
-    found = [each for file in files for each in _load(file, options or ReadOptions())]
-    for each in found:
-        _add(inputs, _name(each.origin, [other.origin for other in found], inputs), each)
-    return inputs
+def load_inputs(sources: Iterable[Given], options: ReadOptions | None = None, *, memory_mb: int = 2048) -> Inputs:
+    """Every table and document of every source, each under a name of its own.
 
-
-def reload_inputs(
-    origins: Mapping[str, Origin], sources: Iterable[str | Path], options: ReadOptions | None = None
-) -> Inputs:
-    """Read new files under the names of earlier ones, and with their options, except for those set in `options`."""
-    inputs = Inputs()
-    files = _pair(list(dict.fromkeys(origin.file for origin in origins.values())), _files(sources, inputs.notes))
-    piped = _as_source(STDIN) if STDIN in files.values() else None
-    for name, origin in origins.items():
-        alone = sum(other.file == origin.file for other in origins.values()) == 1
-        chosen = ReadOptions(**origin.options.to_dict() | (options.to_dict() if options else {}))
-        if not alone:
-            chosen = replace(chosen, sheet=origin.options.sheet)
-        found, *others = _load(files[origin.file], chosen, piped=piped, any_lone_sheet=alone)
-        if others or (not alone and found.origin.options.sheet is None):
-            raise InputError(f"{files[origin.file]} does not hold the same tables as {origin.file} did.")
-        _add(inputs, name, found, was_path=origin.as_path)
-    return inputs
-
-
-def _files(sources: Iterable[str | Path], notes: list[str]) -> list[str]:
-    files: dict[object, str] = {}
-    for source in [sources] if isinstance(sources, str | Path) else sources:
-        path = Path(source).expanduser()
-        for file in _in_folder(path, notes) if source != STDIN and path.is_dir() else [str(source)]:
-            files.setdefault(Path(file).resolve(), file)
-    if len(files) > MAX_FILES:
-        raise InputError(f"{len(files):,} files are more than the limit of {MAX_FILES}. Name the ones you need.")
-    return list(files.values())
-
-
-def _in_folder(folder: Path, notes: list[str]) -> list[str]:
-    try:
-        entries = sorted(
-            path for path in folder.iterdir() if not path.name.startswith((".", "~$", "Thumbs.db", DEFINITIONS))
-        )
-    except OSError as error:
-        raise InputError(f"The folder {folder} cannot be read ({error.strerror}).") from error
-    tables = [path for path in entries if path.suffix.lower() in FORMATS and path.is_file()]
-    if not tables:
-        raise InputError(f"The folder {folder} holds no file that ends in {', '.join(FORMATS)}.")
-    if others := sorted(path.name for path in set(entries) - set(tables)):
-        notes.append(f"{folder}: Left out {', '.join(others[:5])}{' and more' if others[5:] else ''}.")
-    return list(map(str, tables))
-
-
-def _pair(old: list[str], new: list[str]) -> dict[str, str]:
-    """Match old files to new by name, then by name without digits (sales_03.csv, sales_04.csv), then in order."""
-    if len(old) != len(new):
-        raise InputError(f"Give {len(old)} file(s), in place of {', '.join(old)}; got {len(new)}.")
-    pairs: dict[str, str] = {}
-    for key in (lambda file: Path(file).name, lambda file: list(filter(str.isalpha, Path(file).stem)), lambda _: ""):
-        for file in old:
-            match = next((other for other in new if other not in pairs.values() and key(other) == key(file)), None)
-            if match is not None:
-                pairs.setdefault(file, match)
-    return pairs
-
-
-def _load(
-    file: str,
-    options: ReadOptions,
-    *,
-    piped: Path | bytes | None = None,
-    any_lone_sheet: bool = False,
-) -> Iterator[_Found]:
+    `memory_mb` is the sandbox's limit, and decides which tables are too large to load.
+    """
+    given = [sources] if _is_place(sources) or isinstance(sources, Mapping) or is_frame(sources) else list(sources)
+    frames = [pair for each in given if not _is_place(each) for pair in _frames_in(each)]
+    files = find_files(filter(_is_place, given))
+    if not (files.named or files.gathered or frames):
+        return Inputs(definitions=files.definitions)
     with needs_extra("data", "Reading a table"):
-        from codeagent.data.formats import errors_prefixed, read_tables
+        from codeagent.data.loading import in_memory, read_gathered, read_named
 
-        place = "standard input" if file == STDIN else file
-        with errors_prefixed(place):
-            source = piped if piped and file == STDIN else _as_source(file)
-            left_out: list[str] = []
-            for table in read_tables(source, options, left_out, any_lone_sheet=any_lone_sheet):
-                sheet = f" ({table.options.sheet})" if table.options.sheet else ""
-                notes = [f"{place}: {note}" for note in left_out] + [f"{place}{sheet}: {note}" for note in table.notes]
-                yield _Found(Origin(file, table.options), table.frame, notes)
-
-
-def _as_source(file: str | Path) -> Path | bytes:
-    """The file's path; or the bytes of standard input or a pipe, since those can be read only once."""
-    if file == STDIN:
-        return sys.stdin.buffer.read()
-    path = Path(file).expanduser()
-    return path.read_bytes() if path.is_fifo() else path
+        options, limit = options or ReadOptions(), large_above(memory_mb)
+        named = read_named(files.named, options, limit, inf if files.gathered else _LEAST_NAMED_TO_JOIN)
+        gathered = read_gathered(files.gathered, options, limit)
+    entries: dict[str, tuple[Origin | None, Found]] = {}
+    for key, frame in sorted(frames, key=lambda pair: pair[0] is None):
+        entries[_frame_name(key, entries)] = None, in_memory(frame, [], options)
+    placed = [(origin_of(each, tuple(file.given for file in each.files if each.files[1:])), each) for each in named]
+    placed += [(origin_of(each, files.within), each) for each in gathered]
+    _name_all(placed, entries)
+    return assembled(entries, files)
 
 
-def _name(origin: Origin, origins: list[Origin], inputs: Inputs) -> str:
-    if len(origins) == 1:
-        return "data_path" if origin.as_path else "df"
-    stem, sheet = "stdin" if origin.file == STDIN else Path(origin.file).stem, origin.options.sheet
-    files = [other.file for other in origins]
-    label = stem if files.count(origin.file) == 1 else str(sheet) if len(set(files)) == 1 else f"{stem} {sheet}"
-    return _free_name(f"{label} path" if origin.as_path else label, inputs)
+def large_above(memory_mb: int) -> float:
+    return LARGE_FILE_BYTES * memory_mb / 2048
 
 
-def _free_name(label: str, inputs: Inputs) -> str:
-    """A variable name that is not in use: `Q1 Sales (final)` becomes `q1_sales_final`."""
-    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", label).casefold())
-    letters = unicodedata.normalize("NFKC", letters)  # As Python does to the identifiers in code.
-    words = "".join(letter if f"a{letter}".isidentifier() else " " for letter in letters.replace("_", " ")).split()
-    name = "_".join(words)[:48].rstrip("_") or "table"
-    if not name.isidentifier():
-        name = f"table_{name}"
-    if name in _RESERVED:
-        name += "_table"
-    taken = {*inputs.symbols, *inputs.read_as.values()}
-    return next(free for number in count(1) if (free := f"{name}_{number}" if number > 1 else name) not in taken)
+def is_frame(value: object) -> bool:
+    return library_of(value) in ("pandas", "polars") and hasattr(type(value), "columns") and hasattr(value, "shape")
 
 
-def _add(inputs: Inputs, name: str, found: _Found, *, was_path: bool = False) -> None:
-    inputs.symbols[name], inputs.origins[name] = found.value, found.origin
-    inputs.notes += [note for note in found.notes if note not in inputs.notes]
-    frames: dict[str | None, Any] = {None: found.value}
-    inputs.columns[name] = {
-        f"{table}.{column}" if table else str(column): str(kind)
-        for table, frame in frames.items()
-        for column, kind in frame.dtypes.items()
+def _is_place(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) or is_database(source)
+
+
+def origin_of(found: Found, within: tuple[str, ...]) -> Origin:
+    is_joined = len(found.files) > 1
+    file = found.files[0].given
+    if is_joined:
+        file = within[0] if len(within) == 1 else f"{file} and others"
+    columns = tuple(found.columns) if within and found.kind != "database" else ()
+    return Origin(file, found.options, kind=found.kind, joined=is_joined, within=within, columns=columns)
+
+
+def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) -> Inputs:
+    from codeagent.data.joining import with_constants
+
+    inputs = Inputs(definitions=files.definitions)
+    wholes = {file: name for name, (_, found) in entries.items() if found.files[1:] for file in _sheets_of(found)}
+    for name, (origin, found) in entries.items():
+        value, columns = found.value, dict(found.columns)
+        if constants := _constants(found, origin):
+            columns |= {key: "int64" if int in map(type, values) else "str" for key, values in constants.items()}
+            value = value if found.large else with_constants(value, constants, found.row_counts)
+        inputs.symbols[name] = value
+        if origin:
+            inputs.origins[name] = origin
+        if columns:
+            inputs.columns[name] = columns
+        table = name.removesuffix("_files") if origin and origin.kind == "large" else ""
+        if table:
+            inputs.queries[name] = found.large.query(table, constants) if found.large else ""
+        doubts = [] if found.kind == "path" else _doubts(found)
+        inputs.about[name] = About(
+            files=tuple(file.label + (f" ({found.sheet})" if found.sheet else "") for file in found.files),
+            lines=(*doubts, *found.context),
+            reason=found.reason,
+            rows=sum(found.row_counts) if found.row_counts else None,
+            part_of=wholes.get(_sheets_of(found)[0], "") if len(found.files) == 1 else "",
+            table=table,
+        )
+        if found.kind in ("large", "path"):
+            inputs.bytes_on_disk += sum(file.path.stat().st_size for file in found.files)
+            inputs.bytes_queried += found.size
+        else:
+            inputs.bytes_in_memory += found.size
+    found_files = dict.fromkeys(file for _, found in entries.values() for file in found.files)
+    inputs.file_names = tuple(file.place if file.given == STDIN else file.label for file in found_files)
+    notes = dict.fromkeys((place, *lines) for _, found in entries.values() for place, lines in found.notes)
+    inputs.notes = [*files.notes, *merged_lines((place, lines) for place, *lines in notes)]
+    _add_queries(inputs)
+    return inputs
+
+
+def _sheets_of(found: Found) -> list[tuple[File, str | None]]:
+    return [(file, found.sheet) for file in found.files]
+
+
+def _doubts(found: Found) -> list[str]:
+    """The notes, with no more of a path than tells the files apart."""
+    labels = {file.place: file.label for file in found.files}
+    notes = ((labels.get(place, Path(place).name), lines) for place, lines in found.notes)
+    return merged_lines(notes, of=len(found.files))
+
+
+def _constants(found: Found, origin: Origin | None) -> dict[str, list[Any]]:
+    """The columns that have one value for each file."""
+    if origin is None or found.kind not in ("table", "large"):
+        return {}
+    taken = {name.casefold() for name in found.columns}
+    constants: dict[str, list[Any]] = {
+        name: values for name, values in partitions(found.files).items() if name.casefold() not in taken
     }
-    if was_path:
-        # If pandas would misread the file that replaces a large one, the symbol holds the table instead of a path.
-        inputs.read_code[name] = name
-        lone_name = "df" if None in frames else "database"
-        inputs.read_as[name] = lone_name if name == "data_path" else _free_name(name.removesuffix("_path"), inputs)
-        inputs.descriptions[name] = _description(inputs.read_as[name], frames)
-    inputs.bytes_in_memory += int(found.value.memory_usage().sum())
+    if origin.joined:
+        constants[unused(SOURCE_FILE, {*taken, *constants})] = [file.label for file in found.files]
+    return constants
 
 
-def _description(name: str, frames: dict[str | None, pd.DataFrame]) -> str:
-    """For a prompt: names and types, and no cell values."""
-    kind = "pandas DataFrame" if None in frames else f"SQLite database: use pd.read_sql(query, {name})"
-    lines = [f"`{name}` is already loaded. It is a large {kind}."]
-    for table, frame in frames.items():
-        columns = ", ".join(f"{column!r}: {kind}" for column, kind in frame.dtypes.items())
-        lines.append(f"Columns{f' of table {table!r}' if table else ''}: {clip(columns, _MOST_DESCRIBED // 2)}")
-    return clip("\n".join(lines), _MOST_DESCRIBED)
+def _add_queries(inputs: Inputs) -> None:
+    """Every large table can be queried through the variable of any, so that they can be joined."""
+    queries = {inputs.about[name].table: (name, query) for name, query in inputs.queries.items()}
+    if not queries:
+        return
+    is_alone = len(queries) == 1 and not any(origin.kind == "database" for origin in inputs.origins.values())
+    for table, (name, _) in queries.items():
+        inputs.read_as[name] = "db" if is_alone and "db" not in inputs.symbols else table
+    tables = ", ".join(f"{table!r}: ({name}, {query!r})" for table, (name, query) in queries.items())
+    binding = f"{' = '.join(inputs.read_as.values())} = LargeTables({{{tables}}})"
+    inputs.reading_code = f"from codeagent_guest.queries import LargeTables{READING_MARK}\n{binding}{READING_MARK}"
+
+
+def _frames_in(source: Any) -> list[tuple[str | None, Any]]:
+    """A pandas frame is copied lazily, so that what its owner does to it later changes no answer."""
+    pairs = [(str(key), value) for key, value in source.items()] if isinstance(source, Mapping) else [(None, source)]
+    for key, value in pairs:
+        if not is_frame(value):
+            what = f"A {type(value).__name__}" + (f", under the key {key!r}," if key else "")
+            raise InputError(
+                f"{what} is no source. Give a path, folder, glob, DataFrame, dict of DataFrames, database URL or "
+                "SQLAlchemy engine, each as an argument of its own. Other values go in symbols=."
+            )
+    return [(key, value.copy(deep=False) if library_of(value) == "pandas" else value.clone()) for key, value in pairs]
+
+
+def _frame_name(key: str | None, taken: Mapping[str, object]) -> str:
+    if key is None:
+        return unused("df", taken)
+    is_usable = key in ("df", "db") or (key.isascii() and free_name(key, ()) == key.lower())
+    return key if is_usable and key not in taken else free_name(key, taken)
+
+
+def _name_all(placed: list[tuple[Origin, Found]], entries: dict[str, tuple[Origin | None, Found]]) -> None:
+    parts = {sheet for _, found in placed if found.files[1:] for sheet in _sheets_of(found)}
+    tables = [found for _, found in placed if found.kind == "table"]
+    wholes = [found for found in tables if found.files[1:] or _sheets_of(found)[0] not in parts]
+    lone = wholes[0] if len(wholes) == 1 and not entries else None
+    has_one_file = len({file for found in tables for file in found.files}) == 1
+    stems = Counter(found.files[0].stem for found in tables if not found.files[1:])
+    queried = sum(found.kind in ("large", "database") for _, found in placed)
+    taken = set(entries)
+    for origin, found in placed:
+        label = _label(found)
+        if found.sheet:
+            label = found.sheet if has_one_file else f"{label} {found.sheet}"
+        elif stems[label] > 1:
+            label = str(Path(found.files[0].label).with_name(label))
+        if found.kind == "table":
+            name = "df" if found is lone else free_name(label, taken)
+        elif found.kind == "database":
+            name = "db" if queried == 1 and "db" not in taken else free_name(found.value.name, taken)
+        elif found.kind == "large":
+            taken.add(table := free_name(label, {*taken, *(each.removesuffix("_files") for each in taken)}))
+            name = f"{table}_files"
+        else:
+            name = free_name(f"{label[:40]} {found.kind}", taken)
+        taken.add(name)
+        entries[name] = origin, found
+
+
+def _label(found: Found) -> str:
+    """For joined files, the words that their names share, or else their folder's name."""
+    if not found.files[1:]:
+        return found.files[0].stem
+    words = [re.findall(r"[^\W\d_]+", file.stem) for file in found.files]
+    shared = [word for word in dict.fromkeys(words[0]) if all(word in others for others in words)]
+    folder = Path(os.path.commonpath([os.path.abspath(file.path) for file in found.files]))
+    is_generic = not shared or shared[0].lower() in ("part", "data") or "=" in found.files[0].label
+    return next((part for part in reversed(folder.parts) if "=" not in part), "") if is_generic else " ".join(shared)

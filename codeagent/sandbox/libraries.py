@@ -22,6 +22,7 @@ _NOTABLE = {
     "pillow": "PIL",
     "polars": "polars",
     "duckdb": "duckdb",
+    "lxml": "lxml",
     "plotly": "plotly",
     "altair": "altair",
 }

@@ -14,10 +14,15 @@ from mcp.server.mcpserver import MCPServer
 from pydantic import Field
 
 from codeagent.analysis.source import Source
+from codeagent.core.async_driver import finish
+from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import AgentError, ErrorCode
-from codeagent.core.execution import Artifact, Execution
+from codeagent.core.execution import Artifact, Execution, HostCall
 from codeagent.core.text import clip, printable
 from codeagent.sandbox import Runtime, Sandbox
+from codeagent.sandbox.host_calls import serve
+from codeagent.sandbox.iterators import Iterators
+from codeagent.sandbox.symbols import host_functions
 
 LONGEST_TEXT = 30_000
 MOST_FILES, MOST_FILE_BYTES = 12, 4_000_000  # For one call. All of it lands in a model's context.
@@ -97,7 +102,10 @@ class _Notebook:
             self._sandbox = sandbox
         self._sandbox.start(code, preview=True)
         while not isinstance(progress := await self._sandbox.advance_async(), Execution):
-            pass  # What it prints meanwhile is also in the end's `stdout`.
+            if isinstance(progress, HostCall):  # A query to a database, which stays on the host.
+                cancel, functions = CancelSignal(), host_functions(self._source.symbols)
+                steps = serve(self._sandbox, progress, functions, Iterators(keeps_items=False), cancel)
+                return await finish(steps, cancel)
         return progress
 
     async def _has_ended(self, done: Execution) -> bool:

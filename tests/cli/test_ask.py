@@ -177,8 +177,9 @@ def test_in_private_no_cell_reaches_the_model(rides, monkeypatch, is_large):
     if is_large:
         monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
     Path("a.csv").write_text(MARKED)
+    replies = ['df = db.sql("FROM a")\n' * is_large + code for code in TELLING]
     public, private = (
-        codeagent("ask", "Q", "a.csv", "--type", "float", *flags, replies=TELLING) for flags in ([], ["--private"])
+        codeagent("ask", "Q", "a.csv", "--type", "float", *flags, replies=replies) for flags in ([], ["--private"])
     )
     assert "MARK" in public.sent and "777" in public.sent
     assert len(private.requests) == len(TELLING) and private.out.endswith("7773.5\n")

@@ -3,8 +3,9 @@
 import asyncio
 import base64
 import os
+import sqlite3
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import mcp
 import psutil
@@ -87,13 +88,20 @@ def test_bad_files_stop_it_at_the_start(file, said, capsys):
     assert said in printed.err
 
 
-def test_a_large_file_is_loaded_as_the_description_says(tmp_path):
+def test_a_large_file_a_database_and_a_document_are_there_as_described(tmp_path):
     (sales := tmp_path / "sales.csv").write_text("city,total\n" + f"{'Oslo' * 100},3\n" * 170_000)
+    (notes := tmp_path / "notes.md").write_text("Totals are in kroner.")
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+        connection.executescript("CREATE TABLE t (n); INSERT INTO t VALUES (5)")
 
     async def session():
-        async with connected(sales) as (client, run):
+        async with connected(sales, notes, f"sqlite:///{tmp_path}/shop.db", "--memory", 500) as (client, run):
             [tool] = (await client.list_tools()).tools
-            assert "df: pandas DataFrame" in tool.description and "data_path" not in tool.description
-            assert texts(await run("int(df.total.sum())")) == ["510000"]
+            assert all(text in tool.description for text in ("sales.sql(", "shop.sql(", "notes_path", "in kroner"))
+            assert texts(await run("int(sales.sql('SELECT sum(total) FROM sales').iloc[0, 0])")) == ["510000"]
+            assert texts(await run("print(notes_path.read_text()[:6])\nint(shop.sql('SELECT n FROM t').n[0])")) == [
+                "Totals\n",
+                "5",
+            ]
 
     asyncio.run(session())

@@ -27,8 +27,10 @@ def rerun(text, *options, **settings):
 
 @pytest.fixture(params=["small", "large"])
 def any_size(request, monkeypatch):
+    """Gives the code that makes `df`, where it is not loaded."""
     if request.param == "large":
         monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+    return 'df = db.sql("FROM rides")\n' if request.param == "large" else ""
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def any_size(request, monkeypatch):
     ],
 )
 def test_next_months_file_gives_next_months_number(rides, any_size, text):
-    saved(rides, TOTAL)
+    saved(rides, any_size + TOTAL)
     assert rerun(text).out == "30.0\n"
 
 
@@ -50,7 +52,7 @@ def test_next_months_file_gives_next_months_number(rides, any_size, text):
     [(TOTAL, "12.0"), ("result = (df.price\n.max())", "8.0"), ("result = print('rows:', len(df))", "rows: 3")],
 )
 def test_plain_python_and_rerun_print_the_answer(rides, any_size, code, printed):
-    saved(rides, code, options=())
+    saved(rides, any_size + code, options=())
     assert subprocess.check_output([sys.executable, "analysis.py"], text=True) == f"{printed}\n"
     assert codeagent("rerun", "analysis.py").out == f"Answer:\n{printed}\n"
 
@@ -118,11 +120,11 @@ def test_an_edited_script_runs_in_the_sandbox_only_and_is_validated(rides, tmp_p
 
 
 def test_repair_shows_the_diff_and_keeps_the_original(rides, any_size):
-    saved(rides, TOTAL)
+    saved(rides, any_size + TOTAL)
     original, mended = Path("analysis.py").read_text(), TOTAL.replace("price", "fare")
-    ended = rerun(APRIL.replace("price", "fare"), "--repair", replies=[mended])
+    ended = rerun(APRIL.replace("price", "fare"), "--repair", replies=[any_size + mended])
     assert json.loads(ended.out) == 30 and f"-{TOTAL}\n+{mended}\n" in ended.err
-    assert "no column 'price'" in ended.sent and "Total?" in ended.sent
+    assert "no column 'price'" in ended.sent.replace("\\", "") and "Total?" in ended.sent
     assert Path("analysis.py").read_text() == original
     assert codeagent("rerun", "analysis-repaired.py", "april.csv", "--json").out == "30.0\n"
 

@@ -6,7 +6,7 @@ import xlsxwriter
 def save(tmp_path):
     def save(content, name="table.csv"):
         path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from codeagent.core.errors import InputError
-from codeagent.data import Origin, ReadOptions, load_inputs, reload_inputs
+from codeagent.data import AmbiguousFile, Origin, ReadOptions, load_inputs, reload_inputs
 
 TABLE = "a,b\n1,2\n"
 
@@ -24,11 +24,6 @@ def database(tmp_path):
     return path
 
 
-@pytest.fixture
-def every_file_is_large(monkeypatch):
-    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
-
-
 def test_names_are_valid_distinct_and_shadow_nothing(save, tmp_path):
     for name in [
         "2025.csv",
@@ -41,13 +36,13 @@ def test_names_are_valid_distinct_and_shadow_nothing(save, tmp_path):
         "売上.csv",
         "€.csv",
     ]:
-        save(TABLE, name)
-    for name in [".hidden.csv", "~$lock.xlsx", "readme.md"]:
+        save(f"a,{name}\n1,2\n", name)
+    for name in [".hidden.csv", "~$lock.xlsx", "key.pem"]:
         save("x", name)
-    inputs = load_inputs([tmp_path, tmp_path / "s.csv"])
+    inputs = load_inputs([tmp_path, tmp_path])
     names = ["table_2025", "q1_sales_e", "for_table", "list_table", "pd_table", "s", "s_2", "table", "売上"]
     assert list(inputs.symbols) == names
-    assert inputs.notes == [f"{tmp_path}: Left out readme.md."]
+    assert inputs.notes == [f"{tmp_path}: Left out key.pem."]
 
 
 def test_every_sheet_is_loaded(workbook, save):
@@ -94,3 +89,157 @@ def test_a_lone_sheet_may_be_renamed_but_one_of_several_may_not(workbook):
     assert list(reload_inputs(load_inputs([workbook({"March": rows})]).origins, [april]).symbols) == ["df"]
     with pytest.raises(InputError, match="no sheet or table 'North'"):
         reload_inputs(load_inputs([workbook({"North": rows, "South": rows})]).origins, [april])
+
+
+def test_frames_keep_their_names_and_are_not_changed_later():
+    frame = pd.DataFrame({"a": [1]})
+    inputs = load_inputs([frame, {"Orders": frame, "by month": frame, "pd": frame}, frame])
+    frame.loc[0, "a"] = 2
+    assert {name: table.a[0] for name, table in inputs.symbols.items()} == dict.fromkeys(
+        ["Orders", "by_month", "pd_table", "df", "df_2"], 1
+    )
+
+
+@pytest.mark.parametrize("source", [7, ["a.csv"], {"a": [1]}, pd.Series([1]), None])
+def test_what_is_no_source_is_refused(source):
+    with pytest.raises(InputError, match="is no source"):
+        load_inputs([source])
+
+
+def test_a_large_sqlite_file_is_queried_where_it_is(database, monkeypatch):
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+    assert load_inputs([database]).symbols["db"].sql('SELECT code FROM "Order ""Lines"""').code[0] == "007"
+
+
+def months(save, count=3, folder="sales"):
+    for month in range(1, count + 1):
+        path = save(f"day,units\n2025-{month % 12 + 1:02}-01,{month}\n", f"{folder}/sales_{month:02}.csv")
+    return path.parent
+
+
+def test_a_folders_files_with_the_same_columns_are_one_table(save):
+    folder = months(save)
+    save("units,day\n4,2025-05-01\n", "sales/late/sales_04.csv")
+    assert load_inputs([folder]).symbols["df"].drop(columns="day").to_dict("list") == {
+        "units": [4, 1, 2, 3],
+        "source_file": ["late/sales_04.csv", "sales_01.csv", "sales_02.csv", "sales_03.csv"],
+    }
+    save(TABLE, "sales/prices.csv")
+    save("A unit is a box.", "sales/README.md")
+    save("Active means paid.", "sales/codeagent.md")
+    inputs = load_inputs([folder])
+    assert (list(inputs.symbols), inputs.definitions) == (["sales", "prices", "readme_path"], "Active means paid.")
+    assert load_inputs([f"{folder}/sales_0[23].csv"]).symbols["df"].units.tolist() == [2, 3]
+    assert len(load_inputs([f"{folder}/**/sales*"]).symbols["df"]) == 4
+    with pytest.raises(InputError, match="No file matches"):
+        load_inputs([f"{folder}/*.xlsx"])
+
+
+def test_named_files_keep_their_own_variables(save):
+    files = sorted(months(save).iterdir())
+    assert list(load_inputs(files[:2]).symbols) == ["sales_01", "sales_02"]
+    symbols = load_inputs(files).symbols
+    assert {name: table.units.sum() for name, table in symbols.items()} == {
+        "df": 6,
+        **{f"sales_0{month}": month for month in (1, 2, 3)},
+    }
+    assert list(symbols["sales_01"]) == ["day", "units"]
+
+
+def test_partitions_become_columns(save, tmp_path):
+    for part in ("year=2024/zip=007", "year=2025/zip=a%2Fb", "year=2025/zip=__HIVE_DEFAULT_PARTITION__"):
+        save(pd.DataFrame({"n": [1]}).to_parquet(), f"{part}/part-0.parquet")
+    table = load_inputs([tmp_path]).symbols["df"]
+    assert (table.year.tolist(), table.zip.fillna("").tolist()) == ([2024, 2025, 2025], ["007", "", "a/b"])
+    save("{}", "_delta_log/0.json")
+    with pytest.raises(InputError, match="deleted rows"):
+        load_inputs([tmp_path])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "joined"),
+    [
+        ("7", "007", ["7", "007"]),
+        ("1", "1.5", [1, 1.5]),
+        ("9007199254740993", "", [9007199254740993, None]),
+        ("9007199254740993", "1.5", ["9007199254740993", "1.5"]),
+        ("2025-01-31", "", [pd.Timestamp(2025, 1, 31), None]),
+        ("2025-01-31", "soon", ["2025-01-31", "soon"]),
+        ("", "x", [None, "x"]),
+        ("true", "", [True, None]),
+        ("31/01/2025", "01/02/2025", [pd.Timestamp(2025, 1, 31), pd.Timestamp(2025, 2, 1)]),
+    ],
+)
+def test_joining_damages_no_cell(save, tmp_path, first, second, joined):
+    for number, cell in enumerate([first, second]):
+        save(f"key,v\nk,{cell}\n", f"{number}.csv")
+    cells = load_inputs([tmp_path]).symbols["df"].v
+    assert cells.dtype != object and [None if pd.isna(cell) else cell for cell in cells] == joined
+
+
+def test_what_only_the_user_knows_is_still_asked(save, tmp_path):
+    save("day,n\n01/02/2025,1\n", "a.csv")
+    save("other,n\n31/01/2025,1\n", "b.csv")
+    with pytest.raises(AmbiguousFile, match="--date-order"):
+        load_inputs([tmp_path])
+    with pytest.raises(InputError, match="cannot be read"):
+        load_inputs([tmp_path / "absent.csv"])
+
+
+def test_a_further_file_joins_its_table_on_a_rerun(save):
+    folder = months(save, 23)
+    save(TABLE, "sales/prices.csv")
+    stored = json.dumps({name: origin.to_dict() for name, origin in load_inputs([folder]).origins.items()})
+    origins = {name: Origin.from_dict(data) for name, data in json.loads(stored).items()}
+    months(save, 24)
+    for sources in ([], [folder], [f"{folder}/*.csv"], sorted(folder.iterdir())):
+        symbols = reload_inputs(origins, sources).symbols
+        assert (symbols["sales"].units.sum(), symbols["prices"].shape) == (300, (1, 2))
+    assert reload_inputs(origins, [f"sales={folder}/sales_24.csv"]).symbols["sales"].source_file[0] == "sales_24.csv"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("sales_04.csv", "day,count\n2025-01-01,1\n", r"lacks \['units'\]"),
+        ("april.csv", "day,units,note\n2025-01-01,1,x\n", r"adds \['note'\]"),
+        ("april.csv", b"day,units\n\xe9,1\n", "was refused"),
+        ("sales_04.csv", "", "It is empty"),
+    ],
+)
+def test_a_further_file_is_never_left_out_in_silence(save, name, content, said):
+    origins = load_inputs([folder := months(save)]).origins
+    save(content, f"sales/{name}")
+    with pytest.raises(InputError, match=said):
+        reload_inputs(origins, [folder])
+
+
+def test_named_files_may_grow_in_number_if_only_their_whole_is_used(save):
+    origins = load_inputs(sorted(months(save).iterdir())).origins
+    files = sorted(months(save, 4).iterdir())
+    assert reload_inputs(origins, files, used={"df"}).symbols["df"].units.sum() == 10
+    with pytest.raises(InputError, match="Give 3 file"):
+        reload_inputs(origins, files, used={"sales_01"})
+
+
+@pytest.mark.parametrize("names", [("feb.csv", "mar.csv", "apr.csv"), ("s_02.csv", "s_03.csv", "s_04.csv")])
+@pytest.mark.parametrize("knows_columns", [True, False])
+def test_files_that_could_be_swapped_are_paired_only_by_the_user(save, names, knows_columns):
+    february, march, april = (save(f"a,b\n{number},0\n", name) for number, name in enumerate(names, 2))
+    first = load_inputs([february, march])
+    (before, after), columns = first.symbols, first.columns if knows_columns else None
+    with pytest.raises(InputError, match=f"as in: {before}=.*{march.name} {after}=.*{april.name}"):
+        reload_inputs(first.origins, [march, april], columns=columns)
+    for sources in ([f"{after}={april}", f"{before}={march}"], [f"{after}={april}", march]):
+        again = reload_inputs(first.origins, sources, columns=columns)
+        assert (again.symbols[before].a[0], again.symbols[after].a[0]) == (3, 4)
+        assert again.pairs[0] == f"{before}: {march}, in place of {february}"
+    assert reload_inputs(first.origins, [march, february], columns=columns).symbols[before].a[0] == 2
+    with pytest.raises(InputError, match="no variable other"):
+        reload_inputs(first.origins, [f"other={april}"])
+
+
+def test_files_with_new_names_are_paired_by_their_columns(save):
+    first = load_inputs([save(TABLE, "one.csv"), save("x,y\n1,2\n", "two.csv")])
+    again = reload_inputs(first.origins, [save("x,y\n5,6\n", "p.csv"), save(TABLE, "q.csv")], columns=first.columns)
+    assert again.symbols["two"].x[0] == 5

@@ -127,7 +127,8 @@ def _make_images():
     if not engine.client.images.list(ROOT_IMAGE):
         engine.import_root_image()
     for name, steps in _DOCKERFILES.items():
-        if not engine.client.images.list(tag := f"codeagent-test-{name}"):
+        tag = f"codeagent-test-{name}"
+        if tag == BASE_IMAGE or not engine.client.images.list(tag):  # The base's wheels follow the requirements.
             (CACHE / name / "Dockerfile").write_text(f"FROM {ROOT_IMAGE}\n{steps}\n")
             engine.client.images.build(path=str(CACHE / name), tag=tag, rm=True)
     for image in ("data", "slim"):

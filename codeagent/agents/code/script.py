@@ -138,7 +138,7 @@ def from_text(text: str) -> dict[str, Any]:
         "libraries": record.libraries,
         "columns": record.columns,
         "profile": record.profile,
-        "origins": dict(filter(None, (_origin_in(statement, record) for statement in statements))),
+        "origins": {name: each for statement in statements for name, each in _origins_in(statement, record).items()},
     }
 
 
@@ -169,6 +169,11 @@ def preamble(script: Script[Any]) -> list[str]:
     origins = script.origins
     is_random = bool(origins and re.search("random|sample|shuffle|sklearn|scipy|seaborn", script.code))
     seeding = [line.format(script.seed) for line in _SEEDING] if is_random else []
+    if not all(origin.is_plain or origin.as_path for origin in origins.values()):
+        # Which of a folder's files make a table depends on the other inputs, so all are read in one call.
+        records = [f"    {name!r}: {origin.to_dict()!r}," for name, origin in origins.items()]
+        reading = [*seeding[2:], "globals().update(read_origins({", *records, "}))"]
+        return ["\n".join([*seeding[:2], "from codeagent.data import read_origins"]), "\n".join(reading)]
     imports = [
         *seeding[:2],
         *["from pathlib import Path"] * any(origin.as_path for origin in origins.values()),
@@ -184,20 +189,24 @@ def _reading(name: str, origin: Origin) -> str:
     return f"{name} = read_table({', '.join([repr(origin.file), *options])})"
 
 
-def _origin_in(statement: ast.stmt, record: _Record) -> tuple[str, Origin] | None:
+def _origins_in(statement: ast.stmt, record: _Record) -> dict[str, Origin]:
     match statement:
+        case ast.Expr(ast.Call(ast.Attribute(attr="update"), [ast.Call(ast.Name("read_origins"), [ast.Dict() as by])])):
+            with suppress(ValueError, TypeError):
+                if (records := ast.literal_eval(by)).keys() <= set(record.inputs):
+                    return {name: Origin.from_dict(each) for name, each in records.items()}
         case ast.Assign([ast.Name(name)], ast.Call(ast.Name("read_table"), [ast.Constant(str(file))], keywords)):
             with suppress(ValueError, TypeError):
                 options = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
                 if name in record.inputs:
-                    return name, Origin(file, ReadOptions(**options))
+                    return {name: Origin(file, ReadOptions(**options))}
         case ast.Assign([ast.Name(name)], value) if name in record.large_files and names_read(value) == {"Path"}:
             for file in (str(node.value) for node in ast.walk(value) if isinstance(node, ast.Constant)):
-                return name, Origin.from_dict({"file": file, "options": record.large_files[name], "as_path": True})
+                return {name: Origin.from_dict({"file": file, "options": record.large_files[name], "as_path": True})}
         case ast.ImportFrom("__future__" | "pathlib" | "codeagent.data") | ast.Expr(ast.Constant()):
-            return None
+            return {}
         case _ if ast.unparse(statement) in (line.format(record.seed) for line in _SEEDING):
-            return None
+            return {}
     raise InputError(f"Line {statement.lineno} would be left out of a rerun. Move it below {MARKER!r}.")
 
 

@@ -28,6 +28,7 @@ _ONLY_WHEN_CONFINED = (
     *("functools", "glob", "gzip", "inspect.signature", "logging", "os.getenv", "os.scandir", "pprint", "pytz"),
     *("shutil", "sqlite3", "tempfile", "threading", "timeit", "typing", "unittest", "warnings", "weakref", "xml"),
     *("zipfile", "altair", "duckdb", "plotly", "polars", "multiprocessing.dummy", "multiprocessing.pool.ThreadPool"),
+    "codeagent_guest.queries.LargeTables",
 )
 # For each library whose values can cross as symbols: their tag, and the guest's module that builds them.
 _LIBRARY_VALUES = {

@@ -157,10 +157,7 @@ def _requests_of_looks(model, result):
     return {at: each.stdout for at, each in zip(answered, result.attempts, strict=True) if each.status == "CODING"}
 
 
-@pytest.mark.parametrize("large", [False, True])
-def test_an_analysts_questions_share_its_data_and_nothing_else(driver, tmp_path, monkeypatch, large):
-    if large:
-        monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+def test_an_analysts_questions_share_its_data_and_nothing_else(driver, tmp_path):
     pd.DataFrame({"fare": [1, 2]}).to_csv(path := tmp_path / "rides.csv", index=False)
     code = (
         "import os, random\n"

@@ -1,0 +1,124 @@
+"""The ways in which a column of a large text file may spell its values, each with the SQL that reads it exactly.
+
+DuckDB's own reading is lenient: as an integer, 007 is 7 and 1.5 is 2. So a column gets a type only if every cell
+matches one of these patterns.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from codeagent.data.cells import MISSING, MISSING_IN_TEXT
+from codeagent.data.options import ReadOptions
+
+_SQL_TYPES = {"int64": "BIGINT", "float64": "DOUBLE", "bool": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
+_SQL_TYPES |= {"timestamp UTC": "TIMESTAMPTZ", "str": "VARCHAR"}
+
+_WHOLE = r"(?:0|[1-9]\d{0,14})"  # A float holds any of these exactly.
+_YEAR, _LEAP_YEAR = r"[12]\d{3}", r"(?:[12]\d(?:0[48]|[2468][048]|[13579][26])|2000)"
+_DAYS_BY_MONTHS = (
+    (r"0?[1-9]|1\d|2[0-8]", "0?[1-9]|1[012]", _YEAR),
+    ("29|30", "0?[13-9]|1[012]", _YEAR),
+    ("31", "0?[13578]|1[02]", _YEAR),
+    ("29", "0?2", _LEAP_YEAR),
+)
+_CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d"
+_ISO_TIME = rf"[T ]{_CLOCK}:[0-5]\d(?:\.\d{{1,6}})?"
+_TIME = rf"(?: {_CLOCK}(?::[0-5]\d)?| (?:0?[1-9]|1[012]):[0-5]\d(?::[0-5]\d)? [AP]M)?"
+_TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    kind: str
+    pattern: str
+    conversion: str = ""
+    """SQL that makes the cell `{}` fit for a cast."""
+    option: str = ""
+    setting: str | None = None
+    """The value of `option` that this spelling implies. None if it leaves the option open."""
+    is_loose: bool = False
+    """Cells may have spaces around them, and any marker of a missing value."""
+
+    def cell(self, banned: str = "") -> str:
+        """An RE2 pattern for one cell. Text may not hold the characters in `banned`."""
+        if self.kind == "str":
+            doubled = '|""' if banned == '"' else ""
+            inner, edge = f"(?:[^\\x00{banned}]{doubled})", f"(?:[^\\x00{banned} ]{doubled})"
+            return f"{inner}*" if self.is_loose else f"(?:{edge}(?:{inner}*{edge})?)?"
+        markers = "|".join(map(re.escape, MISSING if self.is_loose else MISSING_IN_TEXT))
+        value = f"(?:{self.pattern}|{markers})?"
+        return f" *{value} *" if self.is_loose else value
+
+    @property
+    def stored_as(self) -> str:
+        """The type that DuckDB's reader gives the cell, before `sql`."""
+        return "VARCHAR" if self.is_loose or self.conversion else _SQL_TYPES[self.kind]
+
+    def sql(self, cell: str) -> str:
+        if self.is_loose:
+            markers = ", ".join(map(sql_text, ["", *(MISSING_IN_TEXT if self.kind == "str" else MISSING)]))
+            cell = f"CASE WHEN trim({cell}) NOT IN ({markers}) THEN trim({cell}) END"
+        wanted = _SQL_TYPES[self.kind]
+        return cell if self.stored_as == wanted else f"CAST({(self.conversion or '{}').format(cell)} AS {wanted})"
+
+
+TEXT = (Spelling("str", ""), Spelling("str", "", is_loose=True))
+
+
+def sql_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def spellings(options: ReadOptions) -> list[Spelling]:
+    """Those that the options allow. Of two that match the same cell, the earlier matches no cell that the later misses.
+
+    The one exception is a long integer, which comes before floats and is no float.
+    """
+    iso_day = _day("{y}-{m}-{d}")
+    found = [
+        Spelling("float64", ""),
+        Spelling("bool", "[Tt]rue|[Ff]alse|TRUE|FALSE"),
+        Spelling("int64", f"-?{_WHOLE}"),
+        Spelling("int64", r"-?(?:0|[1-9]\d{0,17}|[1-8]\d{18})"),
+        *_numbers(options.decimal or ("." if options.separator == "," else None)),
+        Spelling("date", iso_day),
+        Spelling("timestamp", f"{iso_day}(?:{_ISO_TIME}|[T ]{_CLOCK})?"),
+        Spelling("timestamp UTC", rf"{iso_day}{_ISO_TIME}(?:Z|\+00:00)"),
+        *_dates(options.date_order),
+    ]
+    return [*(replace(each, is_loose=is_loose) for each in found for is_loose in (False, True)), *TEXT]
+
+
+def _numbers(given: str | None) -> list[Spelling]:
+    found = []
+    if given is None:
+        found += [Spelling("float64", rf"-?(?:{_WHOLE}|[1-9]\d?\d?[{mark}]\d{{3}})", "", "decimal") for mark in ".,"]
+    for mark in given or ".,":
+        group = "," if mark == "." else "."
+        plain = rf"-?(?:(?:{_WHOLE}(?:[{mark}]\d+)?|[{mark}]\d+)(?:(?:e[-+]?|E[-+])[012]?\d?\d)?|inf)"
+        grouped = rf"-?[1-9]\d?\d?(?:[{group}]\d{{3}}){{1,4}}"
+        ungroup, point = f"replace({{}}, '{group}', '')", "{}" if mark == "." else "replace({}, ',', '.')"
+        found += [
+            Spelling("float64", plain, "" if mark == "." else point, "decimal", mark),
+            Spelling("int64", f"-?{_WHOLE}|{grouped}", ungroup, "decimal", mark),
+            Spelling("float64", rf"{plain}|{grouped}(?:[{mark}]\d+)?", point.format(ungroup), "decimal", mark),
+        ]
+    return found
+
+
+def _dates(given: str | None) -> list[Spelling]:
+    either = rf"(?:(?:0?[1-9]|1[012])[-/.]){{2}}{_YEAR}{_TIME}"
+    found = [] if given else [Spelling("timestamp", either, "", "date_order")]
+    for order in [given] if given else ["dmy", "mdy"]:
+        day = "/".join(f"%{part.upper() if part == 'y' else part}" for part in order)
+        conversion = f"strptime(translate({{}}, '-.', '//'), {[day + time for time in _TIME_FORMATS]})"
+        pattern = _day("[-/.]".join(f"{{{part}}}" for part in order)) + _TIME
+        found.append(Spelling("timestamp", pattern, conversion, "date_order", order))
+    return found
+
+
+def _day(layout: str) -> str:
+    """A pattern for the days that exist."""
+    return "(?:{})".format("|".join(layout.format(d=f"(?:{d})", m=f"(?:{m})", y=y) for d, m, y in _DAYS_BY_MONTHS))

@@ -1,0 +1,96 @@
+"""Tables that are too large for memory, queried in their files by DuckDB.
+
+Each query has a database of its own, which ends with it. So no thread is left over, and the sandbox can still fork.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+_ROWS_AT_ONCE = 2**14
+_EXACT_IN_FLOAT = 2**53
+_COPIES_OF_A_RESULT = 3
+
+
+class LargeTables:
+    """`tables` gives each table's files and the query that reads them from `getvariable(NAME)`, or else a DataFrame."""
+
+    def __init__(self, tables: Mapping[str, tuple[Any, str]]) -> None:
+        # Outside a sandbox, a saved script's files come with a query that was worked out for them, and so holds.
+        self._tables = {name: each[0] if type(each[0]) is tuple else each for name, each in tables.items()}
+        is_first_use = "duckdb" not in sys.modules
+        import duckdb
+
+        if is_first_use:  # The default database is idle, but its threads would rule out a fork.
+            duckdb.execute("SET threads = 1; SET async_threads = 0")
+
+    def __repr__(self) -> str:
+        return f"<DuckDB tables {', '.join(self._tables)}: use .sql(query)>"
+
+    def sql(self, query: str) -> Any:
+        """The rows of one query, as a DataFrame. The query may also name the caller's DataFrames."""
+        import duckdb
+
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            connection.execute("SET python_scan_all_frames = true")
+            for name in self._tables:
+                self._offer(connection, name)
+            # A query has the database to itself, so what it made or set would be gone for the next one.
+            if connection.extract_statements(query)[-1].type.name not in ("SELECT", "EXPLAIN"):
+                raise ValueError("Nothing lasts from one query to the next. Write a SELECT, with WITH for its steps.")
+            return _as_frame(connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE))
+
+    def _offer(self, connection: Any, name: str) -> None:
+        files, reading = self._tables[name]
+        if not reading:
+            connection.register(name, files)
+            return
+        paths = ", ".join("'{}'".format(glob.escape(str(path)).replace("'", "''")) for path in files.values())
+        connection.execute(f'SET VARIABLE "{name}" = [{paths}]; CREATE VIEW "{name}" AS {reading}')
+
+
+def _as_frame(reader: Any) -> Any:
+    import pandas as pd
+    import pyarrow as pa
+
+    # The host sets this to DuckDB's share of the sandbox's memory.
+    room = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 2**20 / _COPIES_OF_A_RESULT
+    batches = []
+    try:
+        for batch in reader:
+            batches.append(batch)
+            if (room := room - batch.nbytes) < 0:
+                raise MemoryError
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and "Out of Memory" not in str(error):
+            raise
+        batches.clear()
+        raise ValueError("The query's rows do not fit in memory. Aggregate or filter in SQL, or add a LIMIT.") from None
+    table = pa.Table.from_batches(batches, reader.schema)
+    frame = pd.DataFrame(dict(enumerate(map(_as_series, table.columns))), copy=False)
+    return frame.set_axis(table.column_names, axis=1)
+
+
+def _as_series(column: Any) -> Any:
+    """As pandas would have read it: sums are plain numbers, days are timestamps, and no integer is rounded."""
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    is_decimal = pa.types.is_decimal(column.type)
+    if is_decimal and column.type.scale:
+        # Arrow's own cast to float can miss the nearest one.
+        return column.cast(pa.string()).cast(pa.float64()).to_pandas()
+    if is_decimal or (pa.types.is_integer(column.type) and column.null_count):
+        largest = max(abs(extreme or 0) for extreme in pc.min_max(column).as_py().values())
+        if largest >= 2**63:
+            return pd.Series([None if each is None else int(each) for each in column.to_pylist()], dtype=object)
+        column = column.cast(pa.int64())
+        if largest > _EXACT_IN_FLOAT and column.null_count:
+            return column.to_pandas(types_mapper=lambda _: pd.Int64Dtype())
+    return column.to_pandas(date_as_object=False)

@@ -1,0 +1,145 @@
+"""Each kind of source, from the question to the answer and on to a rerun."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import sqlalchemy
+
+from codeagent import Analyst, ask
+from codeagent.analysis.source import open_source, start_for
+from codeagent.sandbox import LandlockRuntime, SandboxLimits
+from tests.support.cli import codeagent
+from tests.support.code import writes
+from tests.support.runtimes import started
+
+pytestmark = pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def every_file_is_large(monkeypatch):
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+
+
+def write(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def shop(name, value):
+    with closing(sqlite3.connect(name)) as connection:
+        connection.executescript(f"CREATE TABLE t (n INTEGER); INSERT INTO t VALUES ({value})")
+    return f"sqlite:///{name}"
+
+
+def described(*sources, private=False, **how):
+    return open_source(sources, None, None)[0].describe(private=private, **how)
+
+
+def saved(code, *sources):
+    ended = codeagent("ask", "Total?", *sources, "--type", "int", "--save", "analysis.py", replies=[code])
+    assert ended.code == 0, ended.err
+
+
+def rerun(*sources):
+    ended = codeagent("rerun", "analysis.py", *sources, "--json")
+    assert ended.code == 0, ended.err
+    return int(ended.out)
+
+
+def run_by_python():
+    return int(subprocess.run([sys.executable, "analysis.py"], capture_output=True, check=True).stdout)
+
+
+def test_frames_and_an_engine_are_sources(driver):
+    frame = pd.DataFrame({"n": [1, 2]})
+    model = writes("result = int(df.n.sum() + costs.n.sum() + db.sql('SELECT n FROM t').n[0])")
+    analyst = Analyst(frame, {"costs": frame}, sqlalchemy.create_engine(shop("shop.db", 5)), model=model)
+    assert driver.answer(analyst, "?").value == 11
+
+
+@pytest.mark.parametrize("runtime_name", ["landlock", "docker", "restricted"], indirect=True)
+def test_a_sandbox_that_has_queried_a_large_file_still_forks(runtime, every_file_is_large):
+    source, _ = open_source([write("t.csv", "code,n\n" + "7,1\n" * 40_000 + "007,1\n")], None, runtime)
+    query = "db.sql('SELECT code, sum(n) AS n FROM t GROUP BY code ORDER BY n').values.tolist()"
+    with runtime.open(source.symbols) as sandbox:
+        assert sandbox.run(f"{source.setup}\n{query}").value == [["007", 1], ["7", 40_000]]
+        assert "Binder" in sandbox.run("db.sql('SELECT absent FROM t')").error.message
+        with sandbox.fork() as fork:
+            assert fork.run(query).value == [["007", 1], ["7", 40_000]]
+
+
+def test_a_table_four_times_the_memory_is_queried_and_too_many_rows_are_refused():
+    import duckdb
+
+    rows = "SELECT range % 3 AS k, repeat('x', 500) AS note FROM range(3300000)"
+    with duckdb.connect() as connection:
+        connection.execute(f"COPY ({rows}) TO 't.parquet'")
+    model = writes("db.sql('FROM t')", "result = db.sql('SELECT sum(length(note)) AS n FROM t GROUP BY k').n.tolist()")
+    with started("landlock", SandboxLimits(memory_mb=400)) as runtime:
+        result = ask("?", "t.parquet", model=model, runtime=runtime, output_type=list[int])
+    assert result.value == [550_000_000] * 3 and "do not fit in memory" in result.attempts[0].error.message
+
+
+def test_the_runtime_that_starts_early_is_the_one_that_fits(monkeypatch):
+    warmed = []
+    monkeypatch.setattr(LandlockRuntime, "warm_up", lambda runtime, *_: warmed.append(runtime))
+    os.truncate(write("large.bin", b"\0"), 2**32)
+    given = LandlockRuntime(limits=SandboxLimits(memory_mb=1024))
+    start_for(["large.bin"], given)
+    fitted = open_source(["large.bin"], None, given)[1]
+    assert [fitted] == warmed and fitted.limits.memory_mb == 1024 and fitted.limits.disk_mb > 4096
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_hundreds_of_files_fit_any_room_and_the_wanted_one_comes_first(private):
+    for number in range(150):
+        write(f"lake/table {number}.csv", f"id,measure_{number}\n1,2\n")
+        write(f"lake/note {number}.md", "Nothing of interest.\n" * 99)
+    write("lake/zz.csv", "beach,rainfall\nCarson,2\n")
+    source = open_source(["lake"], None, None)[0]
+    for room in (600, 3000, 20_000):
+        text = source.describe(private=private, room=room, question="Which beaches had rainfall?")
+        assert room * 0.4 < len(text) <= room and text.split("\n")[1].startswith("zz:") and "rainfall" in text
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_rerun_takes_in_a_further_month(monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+    for month in range(23):
+        write(f"sales/{month}.csv", "city,n\nOslo,1\n")
+    write("sales/factor.md", "2")
+    table = "db.sql('FROM sales')" if is_large else "df"
+    saved(f"result = int({table}.n.sum()) * int(factor_path.read_text())", "sales")
+    write("sales/23.csv", "city,n\nOslo,2\n")
+    assert rerun() == rerun("sales/*") == run_by_python() == 50
+
+
+def test_a_rerun_never_swaps_two_months():
+    for name, value in {"february": 100, "march": 110, "april": 130}.items():
+        write(f"{name}.csv", f"city,n\nOslo,{value}\n")
+    saved("result = int(march.n.sum() - february.n.sum())", "february.csv", "march.csv")
+    refused = codeagent("rerun", "analysis.py", "march.csv", "april.csv")
+    assert refused.code and "february=march.csv march=april.csv" in refused.err
+    assert rerun("february=march.csv", "march=april.csv") == 20
+
+
+def test_a_script_of_format_1_on_large_files_still_runs():
+    shutil.copy(Path(__file__).parent / "fixtures" / "large.format1.txt", "analysis.py")
+    shop("shop.db", 50)
+    write("rides.csv", "city,fare\nOslo,1\nLima,2\n")
+    assert rerun() == run_by_python() == 53
+    assert rerun("shop.db", write("next.csv", "city;fare\nOslo;10\nLima;20\nTotal;30\n")) == 80

@@ -1,0 +1,138 @@
+"""Files that DuckDB queries in place. The set-up code runs in this process, and in sandboxes in tests/analysis."""
+
+import gzip
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from codeagent.data import AmbiguousFile, ReadOptions, load_inputs, read_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
+
+
+@pytest.fixture(autouse=True)
+def _every_file_is_large(monkeypatch):
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 100)
+    monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", 10**6)
+    monkeypatch.setattr("codeagent.data.large._HEAD_BYTES", 300)
+    monkeypatch.setattr("codeagent.data.large._BLOCK_BYTES", 1000)
+
+
+def variables(*sources, **options):
+    inputs = load_inputs(sources, ReadOptions(**options))
+    scope = dict(inputs.symbols, inputs=inputs)
+    exec(inputs.reading_code, scope)
+    return scope
+
+
+def cells(column):
+    return [None if pd.isna(cell) else cell for cell in column]
+
+
+def queried(path, **options):
+    return variables(path, **options)["db"].sql("FROM t")
+
+
+def with_late(save, usual, late, separator=","):
+    rows = f"k{separator}{usual}\n" * 600
+    return save(f"key{separator}v\n{rows}k{separator}{late}\n{rows}", "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("usual", "late"),
+    [
+        *(("7", late) for late in ["007", "NA", "seven", '"1,234"', "9007199254740993", "+4915112345678", "1.5"]),
+        *(("7", late) for late in ["1e-05", "12E3", "0x1F", "1_000", " 8 ", '"8"', "", "99999999999999999999"]),
+        *(("7.5", late) for late in ["0.1234567890123456789012", "9E+99", "-", '"1,234.5"', "01.5"]),
+        *(("DE", late) for late in ["NA", "NULL", '"two\nlines, ""quoted"""', "DE ", '5" disk', "é"]),
+        *(("", late) for late in ["007", "7", "2025-01-31"]),
+        ("True", ""),
+        *(("2025-01-31", late) for late in ["soon", "2025-02-30", "2024-02-29", "2025-01-31 10:30", "2025-02-29"]),
+        ("2025-01-31T10:00:00Z", "2025-01-31T11:00:00.5Z"),
+        *(("31/01/2025", late) for late in ["1/2/2025", "01/31/2025", "30/02/2025", "1/2/2025 3:04 PM"]),
+        ("01/02/2025", "01/13/2025"),
+        ("01/01/2025", "13.01.2025"),
+    ],
+)
+def test_a_late_cell_is_read_as_the_reader_reads_it(save, usual, late):
+    path = with_late(save, usual, late)
+    assert cells(queried(path).v) == cells(read_table(path).v)
+
+
+@pytest.mark.parametrize(("usual", "late"), [("7", "1,5"), ("1.234", "1,5"), ("1.234", "1.5"), ("1,5", "1.234,5")])
+def test_so_is_a_late_decimal_mark(save, usual, late):
+    path = with_late(save, usual, late, ";")
+    assert cells(queried(path).v) == cells(read_table(path).v)
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "option", "value"),
+    [("7", "1.234", {"decimal": ","}, 1234), ("", "01/02/2025", {"date_order": "mdy"}, pd.Timestamp(2025, 1, 2))],
+)
+def test_a_late_cell_with_two_readings_is_put_to_the_user(save, usual, late, option, value):
+    path = with_late(save, usual, late, ";")
+    with pytest.raises(AmbiguousFile, match=late):
+        load_inputs([path])
+    assert queried(path, **option).v[600] == value
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 3000), st.sampled_from(["\n", "\r\n"]), st.sampled_from(["k", '"a\nb"']))
+def test_a_code_is_found_in_any_block(save, row, end, key):
+    path = save(f"key,v{end}" + f"{key},7{end}" * row + f"k,007{end}" + f"{key},7{end}" * (3000 - row), "t.csv")
+    assert queried(path).v.tolist() == ["7"] * row + ["007"] + ["7"] * (3000 - row)
+
+
+def test_titles_empty_rows_odd_names_and_compression(save):
+    text = '\ufeffSales (USD thousands)\n\n"it\'s ""x""",select\n' + "a,1\n" * 400 + ",\n\n" + "b,2\n" * 400
+    for path in (save(text, "a [1]'*/t.csv"), save(gzip.compress(text.encode()), "t.csv.gz")):
+        assert queried(path).to_dict("list") == {
+            'it\'s "x"': ["a"] * 400 + ["b"] * 400,
+            "select": [1] * 400 + [2] * 400,
+        }
+
+
+@pytest.mark.parametrize("ending", ["Total,800\n", ",800\n"])
+def test_a_last_row_of_totals_is_pointed_out(save, ending):
+    assert "may hold totals" in load_inputs([save("name,n\n" + "Ann,1\n" * 800 + ending)]).notes[-1]
+
+
+def test_a_file_that_duckdb_would_misread_is_read_whole_or_offered_as_it_is(save, monkeypatch):
+    path = save("name,n\n" + "Ann,1\n" * 800 + "\nSource: the ledger of the north\n")
+    assert load_inputs([path]).symbols["df"].n.sum() == 800
+    monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", 3)
+    inputs = load_inputs([path])
+    assert list(inputs.symbols.values()) == [path] and "unlike the rest" in inputs.notes[0]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_partitioned_folder_is_one_table(save, tmp_path, suffix):
+    for year, code in ((2024, 7), (2025, "007")):
+        frame = pd.DataFrame({"code": [code] * 50, "n": 1})
+        save(frame.to_csv(index=False) if suffix == "csv" else frame.to_parquet(), f"t/year={year}/part.{suffix}")
+    assert variables(tmp_path / "t")["db"].sql("SELECT DISTINCT * FROM t ORDER BY year").values.tolist() == [
+        ["7", 1, 2024, f"year=2024/part.{suffix}"],
+        ["007", 1, 2025, f"year=2025/part.{suffix}"],
+    ]
+
+
+def test_large_tables_join_with_each_other_and_with_frames(save):
+    scope = variables(
+        save("k,a\n" + "1,2\n" * 99, "one.csv"), save("k,b\n" + "1,3\n" * 99, "two.csv"), pd.DataFrame({"k": [1]})
+    )
+    assert eval("one.sql('SELECT sum(a * b) FROM one JOIN two USING (k) JOIN df USING (k)').iloc[0, 0]", scope) == 58806
+
+
+def test_results_are_exact_and_never_cut(save, monkeypatch):
+    db = variables(save("n,x\n" + "9007199254740993,1\n,1\n" * 9, "t.csv"))["db"]
+    assert db.sql("SELECT sum(n), 0.1::DECIMAL(9, 3) FROM t").astype(object).values.tolist() == [
+        [9 * 9007199254740993, 0.1]
+    ]
+    assert cells(db.sql("FROM t").n[:2]) == [9007199254740993, None]
+    with pytest.raises(ValueError, match="Nothing lasts"):
+        db.sql("CREATE TABLE u AS FROM t")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "200")
+    with pytest.raises(ValueError, match="do not fit in memory"):
+        db.sql("FROM range(100000000)")
