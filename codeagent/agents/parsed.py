@@ -27,6 +27,7 @@ from codeagent.core.text import paragraphs
 from codeagent.models import get_model
 from codeagent.models.base import ProviderModel
 from codeagent.typed.envelope import Envelope, envelope_of
+from codeagent.typed.mistakes import overlooking_mistakes
 from codeagent.typed.output import OutputType
 from codeagent.typed.output import output_type as to_output_type
 from codeagent.typed.streaming import ReplyWatcher
@@ -123,7 +124,10 @@ class _Asking(Generic[T]):
         self._watcher = None
         asking = converse(run, self._messages, role=role, output=self._envelope.schema, temperature=temperature)
         reply = yield from Within(run.child(new_watcher=self._new_watcher), asking) if run.session.streaming else asking
-        parsed = yield from read_in_context(self._envelope.output, partial(self._envelope.read, reply.text), run)
+        read = partial(self._envelope.read, reply.text)
+        if run.session.began_before(3):
+            read = partial(overlooking_mistakes, read)
+        parsed = yield from read_in_context(self._envelope.output, read, run)
         yield from require_valid(self._validate, parsed.value, run)
         if run.session.streaming:
             for event in (self._watcher or self._new_watcher()).finish(parsed):

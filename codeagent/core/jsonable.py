@@ -5,12 +5,12 @@ import hashlib
 import io
 import json
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import UserString, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from decimal import Decimal
-from types import NoneType
+from types import NoneType, SimpleNamespace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -38,7 +38,9 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
         return data
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None if math.isnan(value) else str(float(value))
-    if isinstance(value, bytes):
+    if isinstance(value, UserString):
+        return str(value)
+    if isinstance(value, bytes | memoryview):  # Some drivers give a binary column as a view.
         return base64.b64encode(value).decode()  # pydantic would use the URL-safe alphabet, which few clients expect.
     if is_dataclass(value) and hasattr(value, "to_dict"):
         return _pruned(value.to_dict(), _to_exclude(value))
@@ -50,6 +52,8 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
         return _from_library(value)
     if isinstance(value, Mapping):
         return _object(value.items(), special)
+    if isinstance(value, tuple) and hasattr(value, "_fields") and is_for_a_model.get():  # It needs the names.
+        return _row(list(value._fields), value)
     if isinstance(value, list | tuple | set | frozenset | Iterator):
         return [jsonable(item, special) for item in value]
     return None if isinstance(value, Decimal) and value.is_nan() else jsonable(_by_pydantic(value))
@@ -125,8 +129,18 @@ def _from_library(value: Any) -> Any:
         return jsonable(as_lists(value))
     if isinstance(value, Sequence):  # A database's row also has the names of its columns.
         names = value.keys() if hasattr(value, "keys") else getattr(value, "_fields", None)
-        return jsonable(list(value)) if names is None else _object(zip(names, value, strict=True))
+        return jsonable(list(value)) if names is None else _row(list(names), value)
+    if isinstance(value, MappingView):
+        return jsonable(list(value))  # type: ignore[call-overload]
+    if type(value) is SimpleNamespace:
+        return jsonable(visible_values(value) if is_for_a_model.get() else vars(value))
     raise ValueError(f"a value of type {type(value).__name__} cannot be written as JSON")
+
+
+def _row(names: list[Any], cells: Iterable[Any]) -> Any:
+    """A join may give two columns one name, and an object would lose one of them."""
+    pairs = list(zip(names, cells, strict=True))
+    return _object(pairs) if len(set(names)) == len(names) else jsonable(pairs)
 
 
 def _from_pandas(value: Any) -> Any:

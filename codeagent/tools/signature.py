@@ -19,7 +19,7 @@ from codeagent.core.run import RunContext
 from codeagent.core.text import clip
 from codeagent.typed.context import validation_context
 from codeagent.typed.problems import describe_problems
-from codeagent.typed.python_schema import UntitledSchema
+from codeagent.typed.python_schema import UntitledSchema, has_alias_paths
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -119,12 +119,13 @@ class FunctionParameters(Parameters):
 
     def _checked(self, arguments: dict[str, Any]) -> BaseModel:
         """Paths arrive from a sandbox as `PurePath`. Where a parameter refuses one, its text is tried instead."""
+        validate = partial(self._model.model_validate, context=validation_context.get(), by_name=self._by_name)
         try:
-            return self._model.model_validate(arguments, context=validation_context.get())
+            return validate(arguments)
         except ValidationError as error:
             if not (refused := {id(e["input"]) for e in error.errors() if isinstance(e["input"], PurePath)}):
                 raise
-        return self._model.model_validate(_as_text(arguments, refused), context=validation_context.get())
+        return validate(_as_text(arguments, refused))
 
     def to_pass(self, arguments: dict[str, Any], context: RunContext[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         values = {**self._filled, **arguments, **dict.fromkeys(self._context_names, context)}
@@ -145,6 +146,10 @@ class FunctionParameters(Parameters):
                 properties[name].setdefault("description", text)
         del schema["title"]
         return schema | {"properties": properties, "additionalProperties": Parameter.VAR_KEYWORD in kinds.values()}
+
+    @cached_property
+    def _by_name(self) -> bool | None:
+        return has_alias_paths(self._model.__pydantic_core_schema__) or None
 
     @cached_property
     def _model(self) -> type[BaseModel]:
@@ -172,13 +177,7 @@ def resolved_signature(function: Callable[..., Any], name: str) -> inspect.Signa
         signature = inspect.signature(function)
     except ValueError:
         return inspect.signature(lambda *args, **kwargs: None)
-    owner = inspect.unwrap(without_partial(function))
-    scope = getattr(owner, "__globals__", None) or getattr(inspect.getmodule(owner), "__dict__", {})
-
-    def resolve(annotation: Any) -> Any:
-        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-        return get_type_hints(holder, scope, {"RunContext": RunContext, **scope}, include_extras=True)["it"]
-
+    resolve = partial(_resolved, function)
     try:
         parameters = [each.replace(annotation=resolve(each.annotation)) for each in signature.parameters.values()]
     except NameError as error:
@@ -186,6 +185,21 @@ def resolved_signature(function: Callable[..., Any], name: str) -> inspect.Signa
             f"The arguments of {name} cannot be checked: {error}. Define or import that type at the top of its module."
         ) from None
     return signature.replace(parameters=parameters)
+
+
+def result_type(function: Callable[..., Any]) -> Any:
+    """The return annotation, or `Any` if it cannot be evaluated, as one imported only for type checkers cannot."""
+    try:
+        return _resolved(function, inspect.signature(function).return_annotation)
+    except Exception:
+        return Any
+
+
+def _resolved(function: Callable[..., Any], annotation: Any) -> Any:
+    owner = inspect.unwrap(without_partial(function))
+    scope = getattr(owner, "__globals__", None) or getattr(inspect.getmodule(owner), "__dict__", {})
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    return get_type_hints(holder, scope, {"RunContext": RunContext, **scope}, include_extras=True)["it"]
 
 
 def _as_text(value: Any, identities: set[int]) -> Any:

@@ -6,6 +6,7 @@ import copy
 import inspect
 import json
 import logging
+import re
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -18,10 +19,11 @@ from codeagent.core.actions import Steps, TimedOut, call_function
 from codeagent.core.effects import CallTool, Flow
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.execution import CallOutcome
+from codeagent.core.hidden import without_hidden_keys
 from codeagent.core.jsonable import jsonable_for_a_model, library_of
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import Run, RunContext
-from codeagent.tools.signature import FunctionParameters, Parameters, split_docstring, without_partial
+from codeagent.tools.signature import FunctionParameters, Parameters, result_type, split_docstring, without_partial
 from codeagent.typed.context import with_context
 
 P = ParamSpec("P")
@@ -84,7 +86,7 @@ class Tool(Generic[P, T]):
 
     def __getstate__(self) -> dict[str, Any]:
         _make_picklable(without_partial(self.function))
-        return {name: value for name, value in vars(self).items() if name not in ("parameters", "spec")}
+        return {name: value for name, value in vars(self).items() if name not in ("parameters", "spec", "_result_type")}
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
@@ -92,6 +94,10 @@ class Tool(Generic[P, T]):
     @cached_property
     def parameters(self) -> Parameters:
         return FunctionParameters(self.function, self.name)
+
+    @cached_property
+    def _result_type(self) -> Any:
+        return result_type(self.function)
 
     @property
     def signature(self) -> inspect.Signature:
@@ -116,6 +122,7 @@ class Tool(Generic[P, T]):
         seconds = min((limit for limit in (seconds, self.timeout) if limit is not None), default=None)
         try:
             value = yield from call_function(self._prepared(call, context), seconds)
+            value = without_hidden_keys(value, self._result_type)
             return CallOutcome(result_text(value, self.name) if call.as_text else value)
         except TimedOut:
             context.cancel.set()
@@ -203,8 +210,11 @@ def result_text(value: Any, name: str) -> str:
     try:
         data = value if isinstance(value, str) else jsonable_for_a_model(value)
         return data if isinstance(value, str) or library_of(value) == "PIL" else json.dumps(data, ensure_ascii=False)
-    except ValueError:
-        raise ToolError(f"{name} ran, but returned a {type(value).__name__}, which has no JSON form.") from None
+    except ValueError as error:
+        # Only the type is taken from the error, since a serializer of the user's may have put a secret in it.
+        kind, part = type(value).__name__, re.search(r"a value of type (\w+) cannot be written as JSON", str(error))
+        what = f"{kind} that holds a {part[1]}" if part and part[1] != kind else kind
+        raise ToolError(f"{name} ran, but returned a {what}, which has no JSON form.") from None
 
 
 def failure(error: Exception, name: str) -> CallOutcome:

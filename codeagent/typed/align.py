@@ -12,8 +12,8 @@ from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from codeagent.core.text import nearest_names
 from codeagent.typed.lenient import MAX_DEPTH, Number
+from codeagent.typed.mistakes import call_in_place_of_data, field_misspelt
 from codeagent.typed.problems import Path, Problem, brief, located
 from codeagent.typed.shape import (
     ArrayShape,
@@ -93,6 +93,9 @@ class Aligner:
                 self._note(path, "removed the schema from the data")
                 return self.align(data, shape, path)
             self._refuse(path, "This is the schema; give the data that it describes")
+            return value
+        if problem := call_in_place_of_data(value, shape):
+            self._refuse(path, problem)
             return value
         lists_objects = len(shape.arrays) == 1 and shape.arrays[0].items.objects and not shape.objects
         is_item = lists_objects and any(o.fields and shares_keys(value, o) for o in shape.arrays[0].items.objects)
@@ -226,8 +229,8 @@ def _field_meant(key: str, value: Any, absent: list[str], option: ObjectShape) -
     """The absent field that an unknown key may stand for, and that would then fall to its default unnoticed."""
     if value is None or not absent or is_remark(key) or (key, value) == ("type", "object"):
         return None
-    if close := nearest_names(key, absent, cutoff=0.75):
-        return close[0]
+    if close := field_misspelt(key, value, absent):
+        return close
     if option.is_open or option.preprocessed:
         return None
     return next((name for name in absent if _may_stand_for(key, value, name, option.fields[name])), None)

@@ -15,7 +15,7 @@ from codeagent.core.errors import ConfigurationError
 from codeagent.typed.context import validation_context
 from codeagent.typed.describe import describe_schema
 from codeagent.typed.problems import Problem, mismatch, problems_in
-from codeagent.typed.python_schema import ModelSchema, RepairSchema
+from codeagent.typed.python_schema import ModelSchema, RepairSchema, has_alias_paths, may_read_context
 from codeagent.typed.shape import Shape, Shapes
 
 T = TypeVar("T")
@@ -125,16 +125,15 @@ class _PythonType(OutputType[T]):
         try:
             self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
             self._adapter.rebuild()  # Raises for a name that is not defined.
-            generator = ModelSchema()
-            self.json_schema = self.normal_schema = generator.generate(self._adapter.core_schema)
+            self.json_schema = self.normal_schema = ModelSchema().generate(self._adapter.core_schema)
         except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0].rstrip(".")
             raise ConfigurationError(
                 f"{self.name} cannot be used as a type: {cause}. Use a pydantic model, a dataclass, a TypedDict, "
                 "an enum, a built-in type such as list[str], or a JSON Schema as a dict."
             ) from error
-        self.may_read_context = _takes_info(self._adapter.core_schema)
-        self._by_name = generator.has_alias_paths or None  # The schema then asks for a field by its own name.
+        self.may_read_context = may_read_context(self._adapter.core_schema)
+        self._by_name = has_alias_paths(self._adapter.core_schema) or None
 
     def validate(self, value: object) -> T:
         try:
@@ -157,18 +156,6 @@ class _PythonType(OutputType[T]):
     @cached_property
     def shape(self) -> Shape:
         return Shapes(self._adapter.json_schema(schema_generator=RepairSchema)).root
-
-
-def _takes_info(schema: Any) -> bool:
-    """Whether a part of a core schema calls a validator with `info`. Those of pydantic's own types do not count."""
-    if type(schema) is list or type(schema) is tuple:
-        return any(map(_takes_info, schema))
-    if type(schema) is not dict:
-        return False
-    if schema.get("type") == "with-info":
-        return not getattr(schema.get("function"), "__module__", "").startswith("pydantic.")
-    is_given_it = schema.get("type") == "model" and "post_init" in schema  # As the argument of `model_post_init`.
-    return is_given_it or any(map(_takes_info, schema.values()))
 
 
 def _name(annotation: Any) -> str:

@@ -16,6 +16,7 @@ from typing_extensions import TypeForm
 from codeagent.core.errors import ParseError
 from codeagent.typed.align import Aligner
 from codeagent.typed.lenient import CutOff, Malformed, lenient_json, strict_json
+from codeagent.typed.mistakes import holds_mistake
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.problems import brief, mismatch
 from codeagent.typed.scan import CUT_OFF, Found, require_finished_reasoning, scan, without_reasoning
@@ -108,7 +109,8 @@ def _readings(
 def fit(output: OutputType[T], data: Any) -> Parsed[T]:
     """JSON data as the type, after the repairs that the type calls for."""
     is_raw = output.annotation is None
-    if is_raw and not (isinstance(data, dict) and echoes_schema(data, output.shape)):
+    is_echo = is_raw and isinstance(data, dict) and echoes_schema(data, output.shape)
+    if is_raw and not is_echo and not holds_mistake(data, output.shape):
         with suppress(ParseError):  # A raw schema drops no keys, so data that it accepts needs no repair.
             return Parsed(output.validate_json(json.dumps(data)), (), data)
     if is_template(data) and all(option.fields for option in output.shape.objects):

@@ -1,6 +1,6 @@
 """The JSON Schemas of a Python type: one for the model, and one with hints for repairs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -19,16 +19,7 @@ class UntitledSchema(GenerateJsonSchema):
 
 
 class ModelSchema(UntitledSchema):
-    """The schema that a model is shown, in the order of declaration.
-
-    pydantic shows a field that is read from an `AliasPath` under its own name. `has_alias_paths` says if any was met.
-    """
-
-    has_alias_paths = False
-
-    def generate_inner(self, schema: Any) -> Schema:
-        self.has_alias_paths |= any(len(path) > 1 for path in _alias_paths(schema))
-        return super().generate_inner(schema)
+    """The schema that a model is shown, in the order of declaration."""
 
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
@@ -78,3 +69,32 @@ def _alias_paths(field: Mapping[str, Any]) -> list[list[Any]]:
     if isinstance(alias, str):
         return [[alias]]
     return [alias] if alias and not isinstance(alias[0], list) else alias
+
+
+def has_alias_paths(core: Any) -> bool:
+    """pydantic's JSON Schema shows a field that is read from an `AliasPath` under its own name, so that must work."""
+    return any(len(path) > 1 for part in _parts(core) if "schema" in part for path in _alias_paths(part))
+
+
+def may_read_context(core: Any) -> bool:
+    """Whether a validator of the user's takes `info`, or a model has a `model_post_init`, which gets the context."""
+    return any(
+        (part.get("type") == "model" and "post_init" in part)
+        or (part.get("type") == "with-info" and not _is_pydantics_own(part.get("function")))
+        for part in _parts(core)
+    )
+
+
+def _is_pydantics_own(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("pydantic.")
+
+
+def _parts(core: Any) -> Iterator[dict[str, Any]]:
+    """The parts of a core schema, at any depth."""
+    if type(core) is dict:
+        is_part = isinstance(core.get("type", core.get("name")), str)  # Or else it maps the names of fields to parts.
+        if is_part:
+            yield core
+        core = [each for key, each in core.items() if not (is_part and key in ("default", "metadata"))]
+    for each in core if type(core) in (list, tuple) else ():
+        yield from _parts(each)

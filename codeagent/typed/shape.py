@@ -25,6 +25,7 @@ _DATE_FORMATS = ("date", "date-time")
 _NOT_FREE_TEXT = (*_DATE_FORMATS, "time", "duration", "uuid")
 _KEY_NOISE = re.compile(r"[\s_\\:-]+")
 _MAX_ALTERNATIVES = 256
+_UNSAID: tuple[Any, ...] = (None, True, False, {})
 
 _ANSWER_KEYS = {"answer", "finalanswer", "result", "value", "output", "response", "data"}
 _NOT_ANSWER_KEYS = {"error", "errors", "warning", "warnings", "detail", "example", "examples", "input", "schema"}
@@ -151,6 +152,8 @@ class ObjectShape:
         self._schema = schema
         self._shapes = shapes
         self.required = frozenset(schema.get("required", ()))
+        self.title = str(schema.get("title", ""))
+        self.describes_other_keys = "patternProperties" in schema or schema.get("additionalProperties") not in _UNSAID
         self.preprocessed = PREPROCESSED in schema
         self.is_closed = schema.get("additionalProperties") is False
         self.is_open = not self.is_closed and (

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, create_model
 from pydantic_core import from_json
 
+from codeagent.core.annotations import alternatives, part_types
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Event, ListItem, PartialObject, Retry
 from codeagent.core.records import field_types, is_model_class
@@ -201,7 +202,7 @@ class _ItemSplitter:
 
 
 def _as_partial(data: Any, output: OutputType[Any]) -> Any:
-    """Pydantic models become instances, also in a list, a dict or beside None. Other types stay plain data."""
+    """Pydantic models become instances, also in a list, a dict or a union. Other types stay plain data."""
     if (holder := _holder(output)) is None:
         return data
     unclosed = json.dumps({"value": data}).rstrip("}]")  # instructor would validate a closed object as complete.
@@ -227,11 +228,18 @@ def _ends_in_free_text(data: Any, shape: Shape) -> bool:
 def _holder(output: OutputType[Any]) -> Any:
     """instructor's `Partial` of a model whose one field is the value, or None if the type holds no model."""
     annotation = output.annotation
-    if not any(map(is_model_class, (annotation, *get_args(annotation)))):
+    if not _holds_model(annotation):
         return None
     from instructor import Partial
 
     return Partial[create_model("Holder", value=(annotation, ...))]
+
+
+def _holds_model(annotation: Any, depth: int = 8) -> bool:
+    parts = (part for member in alternatives(annotation) for part in (member, *get_args(member)))
+    return depth > 0 and any(
+        is_model_class(part) or (part is not annotation and _holds_model(part, depth - 1)) for part in parts
+    )
 
 
 def _typed(value: Any, annotation: Any) -> Any:
@@ -239,21 +247,19 @@ def _typed(value: Any, annotation: Any) -> Any:
     if isinstance(value, BaseModel):
         for name, field_type in field_types(type(value)).items():
             vars(value)[name] = _typed(getattr(value, name), field_type)
-    elif isinstance(value, list | dict) and (item_type := _type_of_items(annotation)):
-        keys: list[Any] = list(value if isinstance(value, dict) else range(len(value)))
-        for key in keys[-1:] if is_model_class(item_type) else keys:  # instructor validates the finished models.
-            value[key] = _typed(value[key], item_type)
-    elif type(value) in (str, list, dict) and annotation is not str:
+        return value
+    if type(value) not in (str, list, dict) or annotation is str:
+        return value
+    is_container = not isinstance(value, str) and all(
+        get_origin(each) in (list, dict, Sequence, Mapping) for each in alternatives(annotation) if each is not NoneType
+    )
+    if not is_container:
         with suppress(ParseError, ConfigurationError):
             return output_type(annotation).validate(value)
+    if not isinstance(value, str):  # It is unfinished, but some of its parts are not.
+        keys: list[Any] = list(value if isinstance(value, dict) else range(len(value)))
+        for key in keys:
+            is_done = isinstance(value[key], BaseModel) and key != keys[-1]  # instructor validates finished models.
+            if not is_done and (types := part_types(annotation, value, key)):
+                value[key] = _typed(value[key], types[0] if len(types) == 1 else Union[tuple(types)])  # noqa: UP007
     return value
-
-
-def _type_of_items(annotation: Any) -> Any:
-    """That of a list's items or a dict's values, also if it is optional. None for any other type."""
-    origin, arguments = get_origin(annotation), [each for each in get_args(annotation) if each is not NoneType]
-    if origin is Annotated or (origin in (Union, UnionType) and len(arguments) == 1):
-        return _type_of_items(arguments[0])
-    if arguments and origin in (list, tuple, Sequence):
-        return arguments[0] if len(arguments) == 1 or arguments[1] is ... else None
-    return arguments[-1] if arguments and origin in (dict, Mapping) else None

@@ -14,6 +14,7 @@ from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.typed import output_type, parse, parse_with_repairs
 from codeagent.typed.describe import describe_schema
 from codeagent.typed.envelope import envelope_of
+from codeagent.typed.mistakes import holds_mistake
 from tests.support.cases import needs_cases, read_cases
 from tests.support.output_types import Book, Say, Shelf, Tree, Wait
 
@@ -170,6 +171,7 @@ def test_rare_constraints_show_in_the_description():
 
 @needs_cases
 def test_the_outside_schemas():
+    misspelt = 0
     for case in read_cases("schemas.jsonl"):
         output = output_type(case["schema"])
         assert_every_constraint_shows(output)
@@ -177,6 +179,9 @@ def test_the_outside_schemas():
         sent = Draft202012Validator(envelope.schema.schema)
         for test in case["tests"]:
             text = json.dumps(test["data"])
+            if test["valid"] and holds_mistake(test["data"], output.shape):
+                misspelt += 1  # Such as "UserName " for the optional "UserName".
+                continue
             if test["valid"]:
                 assert parse(text, output) == parse(f"```json\n{text}\n```", output) == test["data"]
                 assert envelope.read(envelope.write(test["data"])).value == test["data"]
@@ -188,3 +193,4 @@ def test_the_outside_schemas():
                 continue
             assert parsed.repairs, case["path"]
             assert sent.is_valid({"answer": parsed.value})
+    assert misspelt == 6

@@ -21,6 +21,7 @@ from codeagent.agents.describer import Describer
 from codeagent.agents.images.encoding import ImageSource, is_pil_image
 from codeagent.agents.images.input import ImageAndText
 from codeagent.core.errors import ConfigurationError, InputError, ToolError
+from codeagent.core.hidden import without_hidden_keys
 from codeagent.core.jsonable import jsonable
 from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip
@@ -201,8 +202,12 @@ def describe_method(method: Method, describer: Describer) -> str:
 def write_call(method: Method, arguments: Arguments) -> tuple[str, list[ImageSource]]:
     """The call as JSON, and the images that it refers to by number."""
     images: list[ImageSource] = []
+    declared = method.signature.parameters
     try:
-        call = {"method": method.name, "arguments": as_data(arguments, images)}
+        shown = {
+            name: without_hidden_keys(each, keyword_only(declared[name]).annotation) for name, each in arguments.items()
+        }
+        call = {"method": method.name, "arguments": as_data(shown, images)}
     except (ValueError, RecursionError) as error:
         raise method.wrong_call(str(error)) from None
     return json.dumps(call, ensure_ascii=False), images

@@ -1,0 +1,101 @@
+"""Data that a lenient type would take, though it is no answer: a tool call, or a field under a misspelt key."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from codeagent.core.text import nearest_names
+from codeagent.typed.lenient import MAX_DEPTH
+from codeagent.typed.problems import brief
+from codeagent.typed.shape import ObjectShape, Shape, embedded_json, fold_key, is_remark, wrapper_key
+
+T = TypeVar("T")
+
+_is_looking = ContextVar("is_looking", default=True)
+
+_LISTS_CALLS = re.compile(r"(?:tool|function)(?:call|use|invocation)s?")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_CALL_LABELS = {"id", "type", "call_id"}
+_ANSWERING = ("answer", "result", "output", "respon", "reply", "final", "submit", "extract", "json")
+
+
+def overlooking_mistakes(read: Callable[[], T]) -> T:
+    """For a stored run that began when such data was accepted, and that must be read as it was then."""
+    token = _is_looking.set(False)
+    try:
+        return read()
+    finally:
+        _is_looking.reset(token)
+
+
+def call_in_place_of_data(value: dict[str, Any], shape: Shape) -> str | None:
+    """What to tell the model, if the object is about calling tools."""
+    if not _is_looking.get():
+        return None
+    if tool := _other_tool_called(value, shape):
+        return f"This is a call of the tool {brief(tool)}; give the answer itself"
+    if not shape.objects and (key := wrapper_key(value, shape)) and _LISTS_CALLS.fullmatch(fold_key(key)):
+        return None if value[key] else "This says that no tool is called; give the answer itself"
+    return None
+
+
+def _other_tool_called(value: dict[str, Any], shape: Shape) -> str | None:
+    """The tool's name, if the object is a call that cannot be taken for a call that gives the answer."""
+    name_key = next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
+    arguments_key = next((key for key in _ARGUMENT_KEYS if key in value), None)
+    if name_key is None or arguments_key is None or value.keys() - {name_key, arguments_key, *_CALL_LABELS}:
+        return None
+    arguments, name = value[arguments_key], str(value[name_key])
+    arguments = embedded_json(arguments) if isinstance(arguments, str) else arguments
+    options = shape.records
+    if not isinstance(arguments, dict) or shape.has_field(arguments_key) or not all(each.fields for each in options):
+        return None
+    given = [{option.field_for(key) for key in arguments} for option in options]
+    # A type whose fields all have defaults is filled by any call that shares a key with it, so only the name can tell.
+    if any(option.required and option.required <= keys for option, keys in zip(options, given, strict=True)):
+        return None
+    return None if _is_named_as_answer(name, options) else name
+
+
+def _is_named_as_answer(name: str, options: list[ObjectShape]) -> bool:
+    folded = fold_key(name)
+    return any(word in folded for word in _ANSWERING) or any(fold_key(each.title) == folded for each in options)
+
+
+def field_misspelt(key: str, value: Any, absent: list[str]) -> str | None:
+    """The absent field whose name is close to this unknown key."""
+    if value is None or is_remark(key) or (key, value) == ("type", "object"):
+        return None
+    return next(iter(nearest_names(key, absent, cutoff=0.75)), None)
+
+
+def holds_mistake(value: Any, shape: Shape, depth: int = MAX_DEPTH) -> bool:
+    """For a raw schema, which takes unknown keys: whether data that it accepts still needs mending or refusing."""
+    if depth == 0 or not isinstance(value, dict | list) or not _is_looking.get():
+        return False
+    if isinstance(value, list):
+        return bool(shape.arrays) and any(
+            all(
+                holds_mistake(item, (array.leading[at : at + 1] or [array.items])[0], depth - 1)
+                for array in shape.arrays
+            )
+            for at, item in enumerate(value)
+        )
+    if not shape.objects:
+        return False
+    if _other_tool_called(value, shape):
+        return True
+    fitting = [each for each in shape.objects if each.required <= value.keys()] or shape.objects
+    option = max(fitting, key=lambda each: len(value.keys() & each.fields.keys()) if each.fields else len(value))
+    absent = [name for name in option.fields if name not in value]
+    for key, item in value.items():
+        is_unknown = absent and not option.describes_other_keys and not any(key in each.fields for each in fitting)
+        if is_unknown and (option.field_for(key) in absent or field_misspelt(key, item, absent)):
+            return True
+        if holds_mistake(item, option.fields.get(key) or option.others, depth - 1):
+            return True
+    return False
