@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from codeagent.core.effects import CallModel, Flow
+from codeagent.core.effects import CallModel, Flow, Within
 from codeagent.core.errors import ErrorCode, InputError, ReplyCutOff, ReplyRefused
 from codeagent.core.messages import Message, Text
 from codeagent.core.model import ModelRequest, OutputSchema, Reply
 from codeagent.core.run import Run
 from codeagent.core.text import clip
 from codeagent.tools.calls import answer_tool_calls
+from codeagent.tools.shelf import Shelf
 
 TextInput = str | Message | Sequence[str | Message | Mapping[str, str]]
 
@@ -25,15 +26,16 @@ def converse(
     temperature: float | None = None,
 ) -> Flow[Reply]:
     """Ask, running the tools that the model calls, until it gives a whole reply. `messages` grows with each turn."""
-    tools = tuple(tool.spec for tool in run.tools.values())
+    shelf = Shelf(run.tools)
+    run = run.child(tools=shelf.tools)
     temperature = run.temperature if temperature is None else temperature
     while True:
-        reply = yield from CallModel(ModelRequest(tuple(messages), tools, output, temperature), role)
+        reply = yield from CallModel(ModelRequest(tuple(messages), shelf.offered(messages), output, temperature), role)
         require_whole(reply)
         messages.append(reply.message)
         if not reply.message.tool_calls:
             return reply
-        messages.append((yield from answer_tool_calls(run, reply.message.tool_calls)))
+        messages.append((yield from Within(run, answer_tool_calls(run, reply.message.tool_calls))))
 
 
 def require_whole(reply: Reply) -> None:

@@ -17,8 +17,9 @@ from codeagent.core.execution import CallOutcome
 from codeagent.core.messages import Message, ToolCall, ToolResult
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Run, RunTool
-from codeagent.core.text import clip
+from codeagent.core.text import clip, nearest_names
 from codeagent.tools.names import is_portable
+from codeagent.tools.shelf import MOST_TOOLS_SENT
 from codeagent.tools.tool import Tool, denial, failure, result_text
 from codeagent.typed.context import with_context
 from codeagent.typed.equality import value_key
@@ -110,7 +111,9 @@ def _vet(run: Run, use: ToolUse, refusal: CallOutcome | None) -> Flow[RunTool | 
     if (tool := run.tools.get(use.name)) is None:
         if use.name in run.session.recorded_tools:
             return Tool(lambda: None, name=use.name)  # It is gone, but the journal may hold this call's result.
-        unknown = f"There is no tool {clip(use.name, 80)!r}. The tools are: {', '.join(run.tools) or 'none'}."
+        are_many = len(run.tools) > MOST_TOOLS_SENT
+        known = ", ".join(nearest_names(use.name, run.tools, most=5, cutoff=0) if are_many else run.tools) or "none"
+        unknown = f"There is no tool {clip(use.name, 80)!r}. The {'nearest' if are_many else 'tools'} are: {known}."
         return failure(ToolError(unknown), use.name)
     try:
         arguments = with_context(run.session.context, tool.arguments_to_approve, use.args, use.kwargs)
