@@ -64,8 +64,7 @@ def test_the_rows_of_a_database_keep_their_column_names():
     with closing(sqlite3.connect(":memory:")) as database:
         database.row_factory = sqlite3.Row
         assert jsonable(database.execute(query).fetchall()) == rows
-        with pytest.raises(ValueError, match="two keys"):
-            jsonable(database.execute("select 1 as n, 2 as n").fetchall())
+        assert jsonable(database.execute("select 1 as n, 2 as n").fetchall()) == [[["n", 1], ["n", 2]]]
     with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as connection:
         assert jsonable(connection.exec_driver_sql(query).all()) == rows
 
