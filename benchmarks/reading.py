@@ -1,4 +1,4 @@
-"""`read_table` beside `pandas.read_csv`, and the call that a large file is read with in the sandbox."""
+"""`read_table` beside `pandas.read_csv` with each of its fast engines."""
 
 import random
 import subprocess
@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measure import compare, median_ms
-from codeagent.data import load_inputs, read_table
+from codeagent.data import read_table
 
 
 def write_orders(path, size, separator=",", decimal="."):
@@ -35,20 +35,13 @@ def write_orders(path, size, separator=",", decimal="."):
 
 def in_process(work, path, repeats, **pandas_options):
     ours = median_ms(partial(read_table, path), repeats)
-    compare(work, "ms", ours, {"pandas": median_ms(partial(pd.read_csv, path, **pandas_options), repeats)})
+    read = partial(pd.read_csv, path, **pandas_options)
+    peers = {f"pandas ({engine})": median_ms(partial(read, engine=engine), repeats) for engine in ("c", "pyarrow")}
+    compare(work, "ms", ours, peers)
 
 
 def in_new_process(code):
     return median_ms(partial(subprocess.run, [sys.executable, "-c", code], check=True), 3)
-
-
-def as_large_file(path):
-    def read():
-        inputs = load_inputs([path])
-        return eval(inputs.read_code["data_path"], {"pd": pd, **inputs.symbols})
-
-    pandas = median_ms(partial(pd.read_csv, path), 2, warmups=0)
-    compare("Plan and run the sandbox's call, 100 MB CSV", "ms", median_ms(read, 2, warmups=0), {"pandas": pandas})
 
 
 def main():
@@ -61,8 +54,7 @@ def main():
         german = write_orders(Path(folder, "german.csv"), 20_000_000, ";", ",")
         in_process("Read a 20 MB CSV with decimal commas", german, 2, sep=";", decimal=",")
         large = write_orders(Path(folder, "large.csv"), 100_000_000)
-        in_process("Read a 100 MB CSV", large, 2)
-        as_large_file(large)
+        in_process("Read a 100 MB CSV", large, 5)
 
 
 if __name__ == "__main__":

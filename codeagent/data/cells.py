@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,26 +17,9 @@ from codeagent.core.text import clip
 
 # pandas' markers of a missing value, except "NA" and "None": those are also a country and a word.
 MISSING_IN_TEXT = ("#N/A", "#NA", "<NA>", "N/A", "n/a", "NULL", "null", "NaN", "nan")
-_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
-_PLACEHOLDERS = (
-    "NA",
-    "na",
-    "N/a",
-    "n.a.",
-    "N.A.",
-    "None",
-    "none",
-    "Null",
-    "NaT",
-    "\\N",
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-    "..",
-)
-MISSING = (*MISSING_IN_TEXT, *_SPREADSHEET_ERRORS, *_PLACEHOLDERS, ".")
+MISSING_WORDS = (*MISSING_IN_TEXT, "NA", "na", "N/a", "n.a.", "N.A.", "None", "none", "Null", "NaT", "\\N")
+MISSING_SIGNS = ("-", "--", "–", "—", "?", ".", "..", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+MISSING = (*MISSING_WORDS, *MISSING_SIGNS)
 
 FORMULA_SIGN = "[-+=@－＋＝＠]"
 LAST_ASCII = 127
@@ -46,7 +30,7 @@ _NUMBER_LIKE = re.compile(NUMBER_LIKE)
 EXACT_IN_FLOAT = 2**53
 _GROUP_MARKS = "'’ \u00a0\u202f"
 _ZERO_ZERO, _AFTER_ZERO_NINE = pa.array(["00", "0:"], pa.large_string())
-_CURRENCY = re.compile("[$€£¥₹]")
+CURRENCY = re.compile("[$€£¥₹]")
 _DIGITS = {
     ".": rf"(?:\d+|[1-9]\d{{0,2}}(?:[,{_GROUP_MARKS}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+",
     ",": rf"(?:\d+|[1-9]\d{{0,2}}(?:[.{_GROUP_MARKS}]\d{{3}})+)(?:,\d+)?|,\d+",
@@ -56,6 +40,14 @@ _NUMBER_PATTERNS = {
     mark: rf"[-+]?(?:{digits}|(?:\d+[{mark}]?\d*|[{mark}]\d+)[eE][-+]?\d+|(?i:inf|infinity))"
     for mark, digits in _DIGITS.items()
 }
+# A column in which every cell has one of these shapes is as likely to hold codes as numbers.
+_CODE_SHAPES = (
+    r"\d+(?:[eE]\d+)?",  # 12E3. A program would write the number as 1.2E+04.
+    r"\d+(?:[. ]\d{3}){2}|\d{3}(?:,\d{3}){2,}",  # Telephone and tax numbers, and lists.
+    r"\d+(?:[. ]\d{3}){3}",  # Network addresses.
+    r"\+\d+|\(\d+\)|\d+-",  # Dialling codes, references and grades.
+)
+_RELEASE, _FEW = r"\d{1,4}(?:[.,](?:0|[1-9]\d{0,2}))?", 30
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, None)}
@@ -84,8 +76,8 @@ class Column:
     name: str
     cells: pa.ChunkedArray
     """Trimmed text, null where empty."""
-    holds_floats: bool = False
-    """The file stored these cells as floats, so a point in their text is a decimal point."""
+    stored_as_text: pa.ChunkedArray | None = None
+    """Which cells are text, in a format that gives its cells types."""
 
 
 def text_array(cells: Sequence[str | None]) -> pa.ChunkedArray:
@@ -112,8 +104,13 @@ def _bytes_of(chunk: pa.LargeStringArray) -> np.ndarray:
 
 
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Also compose accents and replace no-break spaces, so that text that looks the same is equal."""
     lowest, highest = byte_range(cells)
     if highest > LAST_ASCII:
+        if anywhere(pc.match_substring_regex(cells, "[\u00a0\u0300-\u036f\u1160-\u11ff\u3099\u309a]")):
+            cells = text_array(
+                [c and unicodedata.normalize("NFC", c).replace("\u00a0", " ") for c in cells.to_pylist()]
+            )
         cells = pc.utf8_trim_whitespace(cells)
     elif lowest <= ord(" "):
         cells = pc.ascii_trim_whitespace(cells)
@@ -172,21 +169,19 @@ def _plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     floats = cast(cells, pa.float64())
     if floats is None or _holds_codes(cells):
         return None
-    if byte_range(cells)[1] == ord("E") and all_match(cells, r"\d+(?:E\d+)?"):
-        return None  # Codes such as 12E3. A program would write the number as 1.2E+04.
     low, high = pc.min_max(floats).as_py().values()
     if -EXACT_IN_FLOAT < low <= high < EXACT_IN_FLOAT:
         return floats
     return None if all_match(cells, r"[-+]?\d+") or not anywhere(pc.is_finite(floats)) else floats
 
 
-def number_readings(cells: pa.ChunkedArray, *, trust_points: bool) -> dict[str, pa.ChunkedArray]:
+def number_readings(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
     """The column's values by each decimal mark that fits all of it. The key is "" if the mark makes no difference."""
     plain = _plain_numbers(cells)
     if plain is not None:
         if pa.types.is_integer(plain.type):
             return {"": plain}
-        if trust_points or not all_match(cells, _NUMBER_PATTERNS[","]):
+        if not all_match(cells, _NUMBER_PATTERNS[","]):
             return {".": plain}
     sample = first_values(cells, 8)
     if not any(map(looks_numeric, sample)):
@@ -196,6 +191,23 @@ def number_readings(cells: pa.ChunkedArray, *, trust_points: bool) -> dict[str, 
     if len(readings) == 2 and readings["."].equals(readings[","]):
         return {"": readings["."]}
     return readings
+
+
+def may_be_codes(cells: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
+    """Whether cells that can be read as `values` may be codes, or would no longer differ, as releases 3.1 and 3.10."""
+    if pa.types.is_integer(values.type) and first_values(cells, 1)[0].isdigit():
+        return False
+    if any(all_match(cells, shape) for shape in _CODE_SHAPES):
+        return True
+    if not all_match(cells.slice(0, 256), _RELEASE):
+        return False
+    distinct = pc.replace_substring(pa.chunked_array([cells.unique()]), ",", ".")
+    if not all_match(distinct, _RELEASE):
+        return False
+    # One 9.50 among many measurements is no release, since those count up by way of .10.
+    may_count = len(distinct) <= _FEW or anywhere(pc.ends_with(distinct, ".10"))
+    dotted = distinct.filter(pc.match_substring(distinct, "."))
+    return may_count and len(pc.cast(dotted, pa.float64()).unique()) < len(dotted)
 
 
 def _holds_codes(cells: pa.ChunkedArray) -> bool:
@@ -214,7 +226,7 @@ def _plain_signs(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
     """Drop the column's one currency sign, and write (5), 5- and the typographic minus as -5."""
     if _has_no_decoration(cells) and not anywhere(pc.ends_with(cells, "-")):
         return cells
-    if currency := _CURRENCY.search(first):
+    if currency := CURRENCY.search(first):
         cells = pc.replace_substring_regex(cells, rf"[ {_GROUP_MARKS}]*[{currency[0]}][ {_GROUP_MARKS}]*", "")
         cells = pc.replace_substring_regex(cells, "^-$", "0")  # The accounting format shows zero as $ -.
     if not anywhere(pc.match_substring_regex(cells, "^[(−]|-$|[０-９]")):
@@ -237,6 +249,11 @@ def _numbers_with_mark(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | N
 
 def looks_like_date(text: str) -> bool:
     return _date_parts(text) is not None or _WITH_OFFSET.fullmatch(text) is not None
+
+
+def has_short_year(text: str) -> bool:
+    part = _date_parts(text)
+    return part is not None and len(part.get("c") or part["y"]) == 2
 
 
 def date_readings(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-import unicodedata
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -15,21 +16,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeagent.data import cells as text
-from codeagent.data.cells import (
-    EXACT_IN_FLOAT,
-    Column,
-    anywhere,
-    date_readings,
-    first_values,
-    looks_like_date,
-    number_readings,
-    quoted,
-)
+from codeagent.data.cells import EXACT_IN_FLOAT, Column, all_match, anywhere, first_values, looks_like_date, quoted
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
 _ROWS_WORTH_THREADS = 20_000
 _TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
+_DATE_NAME = re.compile(
+    r"date|datum|fecha|dob|birth|(\b|_)(day|time|timestamp|created|updated|due)(\b|_)", re.IGNORECASE
+)
+_DATE_OR_CODE = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d")
+_NUMBER_OR_LIST = r"[1-9]\d?(?:,[1-9]\d?)?"
 
 
 @dataclass
@@ -43,30 +40,37 @@ class Table:
     """What stood around the table and gives it meaning, such as its title, units and footnotes, as plain lines."""
 
 
+# By a table's name (None where it has none), the function that reads it, given the columns to leave as text.
+Readers = dict[str | None, Callable[[ReadOptions, Collection[str]], Table]]
+
+
 @dataclass(frozen=True)
 class _Readings:
     """The possible values of a column, by the setting of the option that chooses among them."""
 
     column: Column
-    option: str
-    values: dict[str, pa.ChunkedArray]
+    option: str = ""
+    values: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    doubt: str = ""
+    """Why the column stays text, though it could be read otherwise."""
+    may_be_lists: bool = False
+    """It has only values such as 1,2, which is also how a survey lists choices."""
 
 
-def build_table(columns: list[Column], options: ReadOptions) -> Table:
-    read = partial(_readings, options=options)
-    if columns and len(columns[0].cells) >= _ROWS_WORTH_THREADS:
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            found = list(pool.map(read, columns))
-    else:
-        found = list(map(read, columns))
-    resolved = _resolve(found, options)
-    arrays, notes = {}, []
-    for readings in found:
-        values = _choose(readings, options, resolved)
-        arrays[readings.column.name] = to_pandas(_clean_text(readings.column.cells) if values is None else values)
-        if note := _why_text(readings.column) if values is None else _serial_date_note(readings.column, values):
-            notes.append(f"Column {quoted(readings.column.name)} {note}.")
-    return Table(pd.DataFrame(arrays, copy=False), resolved, notes)
+def build_table(columns: list[Column], options: ReadOptions, as_text: Collection[str] = ()) -> Table:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        each: Any = pool.map if columns and len(columns[0].cells) >= _ROWS_WORTH_THREADS else map
+        found = list(each(_readings, columns))
+        resolved = _resolve(found, options)
+        found = [_Readings(readings.column) if readings.column.name in as_text else readings for readings in found]
+        finished = list(each(partial(_finish, given=options, resolved=resolved), found))
+    table = Table(pd.DataFrame({c.name: f[0] for c, f in zip(columns, finished, strict=True)}, copy=False), resolved)
+    for column, (values, notes) in zip(columns, finished, strict=True):
+        if column.name not in as_text:
+            table.notes += [f"Column {quoted(column.name)} {note}." for note in notes if note]
+        if values.dtype.kind in "if" and (sign := text.CURRENCY.search("".join(first_values(column.cells, 3)))):
+            table.context.append(f"Column {quoted(column.name)} is in {sign[0]}.")
+    return table
 
 
 def to_pandas(values: pa.ChunkedArray) -> Any:
@@ -85,20 +89,25 @@ def to_pandas(values: pa.ChunkedArray) -> Any:
     return np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks] or [values.to_numpy()])
 
 
-def may_be_typed(cell: str) -> bool:
-    return text.looks_numeric(cell) or looks_like_date(cell) or _TYPED_WORD.fullmatch(cell) is not None
-
-
-def _readings(column: Column, options: ReadOptions) -> _Readings:
+def _readings(column: Column) -> _Readings:
     if column.cells.null_count == len(column.cells):
         return _Readings(column, "", {"": pc.cast(column.cells, pa.float64())})
     first = next((value for value in first_values(column.cells, 8) if value not in text.MISSING), None)
-    if first and not may_be_typed(first):
-        return _Readings(column, "", {})
+    if first and not (text.looks_numeric(first) or looks_like_date(first) or _TYPED_WORD.fullmatch(first)):
+        return _Readings(column)
     cells = text.without(column.cells, text.MISSING) if _may_hold_markers(column.cells) else column.cells
-    return (
-        _typed(column, cells, first_values(cells, 1)[0]) if cells.null_count < len(cells) else _Readings(column, "", {})
-    )
+    if cells.null_count == len(cells):
+        return _Readings(column)
+    [first] = first_values(cells, 1)
+    if dates := text.date_readings(cells):
+        if _DATE_OR_CODE.fullmatch(first) and not _DATE_NAME.search(column.name):
+            return _Readings(column, doubt=f"{quoted(first)} may be a date or a code")
+        return _Readings(column, "date_order", dates)
+    if first.lower() in ("true", "false"):
+        lower = pc.ascii_lower(cells)
+        is_boolean = all_match(lower, "true|false") and not _is_stored_text(column)
+        return _Readings(column, "", {"": pc.equal(lower, "true")} if is_boolean else {})
+    return _numbers(column, cells, first)
 
 
 def _may_hold_markers(cells: pa.ChunkedArray) -> bool:
@@ -107,27 +116,63 @@ def _may_hold_markers(cells: pa.ChunkedArray) -> bool:
     return highest > ord(":") or (lowest < ord("0") and pc.min(pc.binary_length(cells)).as_py() <= 2)
 
 
-def _typed(column: Column, cells: pa.ChunkedArray, first: str) -> _Readings:
-    if first.lower() in ("true", "false"):
-        lower = pc.ascii_lower(cells)
-        boolean = text.all_match(lower, "true|false")
-        return _Readings(column, "", {"": pc.equal(lower, "true")} if boolean else {})
-    if dates := date_readings(cells):
-        return _Readings(column, "date_order", dates)
-    return _Readings(column, "decimal", number_readings(cells, trust_points=column.holds_floats))
+def _is_stored_text(column: Column) -> bool:
+    return column.stored_as_text is not None and column.cells.filter(column.stored_as_text).drop_null().length() == (
+        len(column.cells) - column.cells.null_count
+    )
+
+
+def _numbers(column: Column, cells: pa.ChunkedArray, first: str) -> _Readings:
+    values = text.number_readings(cells)
+    if not values:
+        return _Readings(column)
+    if column.stored_as_text is not None:
+        texts, numbers = cells.filter(column.stored_as_text), cells.filter(pc.invert(column.stored_as_text))
+        # Among numbers, text is a slip of the hand, unless it was made text to keep a last zero.
+        if _is_stored_text(column) or anywhere(text.matches(texts, r"\d+\.\d*0")):
+            return _Readings(column, doubt=f"the file stores {quoted(first_values(texts, 1)[0])} as text")
+        if texts.null_count == len(texts) or anywhere(pc.match_substring(numbers, ".")):
+            point = values.get(".", values.get(""))
+            return _Readings(column, "", {} if point is None else {"": point})
+    if text.may_be_codes(cells, next(iter(values.values()))):
+        return _Readings(column, doubt=f"its values, such as {quoted(first)}, may be codes that numbers would spoil")
+    return _Readings(column, "decimal", values, may_be_lists=set(values) == {","} and all_match(cells, _NUMBER_OR_LIST))
 
 
 def _resolve(found: list[_Readings], options: ReadOptions) -> ReadOptions:
     """Set `decimal` and `date_order` from the columns that have only one reading, if those agree."""
     settled: dict[str, Any] = {}
     for option in ("decimal", "date_order"):
-        concerned = [each for each in found if each.option == option and not each.column.holds_floats]
-        evidence = {key for each in concerned if len(each.values) == 1 for key in each.values if key}
+        concerned = [each for each in found if each.option == option and "" not in each.values]
+        single = [each for each in concerned if len(each.values) == 1]
+        evidence = {key for each in single for key in each.values}
+        if getattr(options, option) is not None or not concerned:
+            continue
         if option == "decimal" and options.separator == "," and evidence != {","}:
-            evidence = {"."} if evidence or any(len(each.values) > 1 for each in concerned) else set()
-        if getattr(options, option) is None and len(evidence) == 1:
+            settled[option] = "."
+        elif len(evidence) == 1 and not all(each.may_be_lists for each in single):
             settled[option] = evidence.pop()
+        elif evidence == {","} and options.separator == ";" and single == concerned:
+            settled[option] = ","  # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
     return replace(options, **settled)
+
+
+def _finish(readings: _Readings, given: ReadOptions, resolved: ReadOptions) -> tuple[Any, list[str | None]]:
+    """A column's values for pandas, and the notes on it."""
+    column, doubt = readings.column, readings.doubt
+    values = _choose(readings, given, resolved)
+    if values is None:
+        notes = [f"stays text: {doubt}" if doubt else _why_text(column)]
+        return to_pandas(column.cells if _is_stored_text(column) else _without_marker(column.cells)), notes
+    notes = [_missing_note(column, values)]
+    if readings.option != "date_order":
+        notes.append(_serial_date_note(column, values))
+    elif text.has_short_year(first := first_values(column.cells.filter(pc.is_valid(values)), 1)[0]):
+        low, high = (moment.year for moment in pc.min_max(values).as_py().values())
+        if high > date.today().year + 1:
+            return to_pandas(column.cells), [f"stays text: the century of dates such as {quoted(first)} is not known"]
+        notes.append(f"has years of two digits, which were read as {low} to {high}")
+    return to_pandas(values), notes
 
 
 def _choose(readings: _Readings, given: ReadOptions, resolved: ReadOptions) -> pa.ChunkedArray | None:
@@ -144,8 +189,8 @@ def _choose(readings: _Readings, given: ReadOptions, resolved: ReadOptions) -> p
         )
     if len(values) > 1:
         raise _ambiguity(readings)
-    # Beside decimal points in a comma-separated file, "1,2" is more likely a list than a number.
-    return None if option == "decimal" and wanted == "." and given.separator == "," else next(iter(values.values()))
+    is_doubtful = readings.may_be_lists or (option == "decimal" and wanted == "." and given.separator == ",")
+    return None if is_doubtful else next(iter(values.values()))
 
 
 def _ambiguity(readings: _Readings) -> AmbiguousFile:
@@ -164,18 +209,12 @@ def _choices(readings: _Readings) -> str:
     return " or ".join(spell_option(readings.option, key) for key in readings.values)
 
 
-def _clean_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Compose accents and replace no-break spaces, so that text that looks the same is equal."""
-    cells = text.without(cells, text.MISSING_IN_TEXT)
-    if text.byte_range(cells)[1] <= text.LAST_ASCII:
-        return cells
-    if anywhere(pc.match_substring_regex(cells, "[\u00a0\u0300-\u036f\u1160-\u11ff\u3099\u309a]")):
-        return text.text_array([cell and plain_letters(cell) for cell in cells.to_pylist()])
+def _without_marker(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """N/A and its like are missing values, unless the column has empty cells too or several such words."""
+    words = pa.array(text.MISSING_IN_TEXT, pa.large_string())
+    if not cells.null_count and anywhere(marked := pc.is_in(cells, words)) and len(cells.filter(marked).unique()) == 1:
+        return pc.if_else(marked, text.NO_TEXT, cells)
     return cells
-
-
-def plain_letters(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell).replace("\u00a0", " ")
 
 
 def _why_text(column: Column) -> str | None:
@@ -195,14 +234,22 @@ def _why_text(column: Column) -> str | None:
     if 0 < len(strays) <= max(1, len(cells) // 10):
         return f"stays text: {quoted(strays[0].as_py())} is not a number"
     if not len(strays) and anywhere(pc.match_substring(cells, ",")):
-        return "stays text: its numbers do not all use the file's decimal mark"
+        return f"stays text: its commas may part a list, or be decimal marks ({spell_option('decimal', ',')})"
     return None
 
 
+def _missing_note(column: Column, values: pa.ChunkedArray) -> str | None:
+    """A dash may stand for zero, and an error for a figure that exists."""
+    if values.null_count == column.cells.null_count:
+        return None
+    cells = column.cells.filter(pc.is_null(values))
+    signs = cells.filter(pc.is_in(cells, pa.array(text.MISSING_SIGNS, pa.large_string())))
+    listed = ", ".join(map(quoted, signs.unique().to_pylist()))
+    return f"has {len(signs):,} cell(s) with {listed}, which were read as missing" if listed else None
+
+
 def _serial_date_note(column: Column, values: pa.ChunkedArray) -> str | None:
-    if not re.search(
-        r"(\b|_)(date|datum|day|fecha|time|timestamp|created|updated|due)(\b|_)", column.name, re.IGNORECASE
-    ) or pa.types.is_temporal(values.type):
+    if not _DATE_NAME.search(column.name):
         return None
     low, high = pc.min_max(values).as_py().values()
     if low is not None and 20_000 < low <= high < 60_000:

@@ -6,41 +6,50 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from codeagent.core.errors import InputError
+from codeagent.data.aligned import aligned_rows
 from codeagent.data.cells import FORMULA_SIGN
 from codeagent.data.columns import Table
 from codeagent.data.grid import Grid, columns_of, read_grid, unique_names
+from codeagent.data.header import Row, cell_type, is_names
 from codeagent.data.options import ReadOptions, spell_option
 
 _SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also occur in names and numbers.
 _SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 _ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
+_TEXT_AFTER_QUOTE = r'(?m)(?:^|\t)"[^"\t\n]*"[^"\t\r\n]'
 _HEAD = 32_000
 _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
 
 
-def read_delimited(text: bytes, options: ReadOptions) -> Table:
+def read_delimited(text: bytes, options: ReadOptions, as_text: Collection[str] = ()) -> Table:
     """`text` is valid UTF-8."""
-    if b"\0" in text[:4]:
-        raise InputError(
-            f"It holds NUL bytes. If it is text, give its encoding, such as {spell_option('encoding', 'utf-16-le')}."
-        )
     declared = _SEPARATOR_LINE.match(text)
     if declared:
         text = text[declared.end() :]  # The empty line stays, so rows keep their numbers.
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     head = text[: 4 * _HEAD].decode(errors="ignore")[:_HEAD]
     separator = options.separator or (declared[1].decode() if declared else _find_separator(head))
-    grid = _regular_grid(text, head, separator) or _irregular_grid(text.decode(), separator)
-    table = read_grid(grid, replace(options, separator=separator))
+    notes: list[str] = []
+    may_be_aligned = separator == " " or not (options.separator or declared or separator in head.partition("\n")[0])
+    if may_be_aligned and aligned_rows(head.splitlines()[:200]) and (rows := aligned_rows(text.decode().splitlines())):
+        separator, grid = " ", Grid(columns_of(rows))
+    else:
+        grid = _regular_grid(text, head, separator) or _irregular_grid(text.decode(), separator, notes)
+    if len(grid.columns) == 1 and len(re.findall(r"(?m)\S(  +|[,;|])\S.*$", head)) * 2 > head.count("\n"):
+        notes.append(f"It was read as one column. If it has more, give {spell_option('separator', ';')} or the like.")
+    table = read_grid(grid, replace(options, separator=separator), as_text)
+    table.notes += notes
     has_escapes = b"'" in text and re.search(_ESCAPED_FORMULA, text.decode())
     return replace(table, frame=_unescaped(table.frame)) if has_escapes else table
 
@@ -56,9 +65,12 @@ def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(unique_names(re.sub(f"^{_ESCAPED_FORMULA}", r"\1", name) for name in frame), axis=1)
 
 
+def _first_rows(head: str, separator: str) -> list[list[str]]:
+    return list(islice(csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True), 60))
+
+
 def _widths(head: str, separator: str) -> list[int]:
-    rows = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
-    return [len(row) for row in islice(rows, 60) if row]
+    return [len(row) for row in _first_rows(head, separator) if row]
 
 
 def _find_separator(head: str) -> str:
@@ -67,9 +79,20 @@ def _find_separator(head: str) -> str:
     for separator in filter(head.__contains__, _SEPARATORS):
         widths = _widths(head, separator)
         split = [width for width in widths if width > 1]
-        if split and (widths[0] > 1 or min(widths[len(widths) // 2 :][:2]) > 1 or len(split) * 2 > len(widths)):
+        is_common = len(split) * 2 > len(widths) or min(widths[len(widths) // 2 :][:2], default=0) > 1
+        if split and (widths[0] > 1 or (is_common and not _is_one_column(head, separator))):
             scores[separator] = len(split) + max(Counter(split).values())
-    return max(scores, key=scores.__getitem__, default=",")
+    if scores:
+        return max(scores, key=scores.__getitem__)
+    return "," if max(_widths(head, ","), default=1) == 1 else "\t"
+
+
+def _is_one_column(head: str, separator: str) -> bool:
+    """Whether a first line of one word names a column of lists, and is no title above a header."""
+    fields = _first_rows(head, separator)
+    rows: list[Row] = [list(row) for row in zip(*zip_longest(*fields), strict=True)]
+    is_word = len("".join(fields[0]).split()) == 1
+    return is_word and all(fields[:-1]) and not any(is_names(rows, at) for at in range(1, min(len(rows), 10)))
 
 
 def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
@@ -88,6 +111,8 @@ def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
         return None
     if b'"' not in text:
         return Grid(table.columns)
+    if separator == "\t" and pc.match_substring_regex(pa.scalar(text, pa.large_binary()), _TEXT_AFTER_QUOTE).as_py():
+        return None
     # Arrow accepts an unclosed quote and joins the lines after it, so compare the numbers of rows and lines.
     line_end = b"\n" if "\n" in head else b"\r"
     lines = text.count(line_end) + (not text.endswith(line_end))
@@ -95,18 +120,45 @@ def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
     return Grid(table.columns) if table.num_rows == lines and last_line.count(b'"') % 2 == 0 else None
 
 
-def _irregular_grid(text: str, separator: str) -> Grid:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
-    rows: list[list[str]] = []
+def _irregular_grid(text: str, separator: str, notes: list[str]) -> Grid:
     try:
-        rows.extend(reader)  # After an error, `rows` holds those before it.
-    except csv.Error as error:
-        raise InputError(
-            f"Row {len(rows) + 1} has a stray or unclosed quote ({error}). "
-            'Put the whole value in quotes, and write a quote within it as "".'
-        ) from None
+        rows = _quoted_rows(text, separator)
+    except InputError:
+        # Many programs write a TSV without quoting, since no value holds a tab.
+        rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, quoting=csv.QUOTE_NONE))
+        if separator not in "\t|" or len(set(map(len, filter(None, rows)))) > 1:
+            raise
+        notes.append("Its quotes do not enclose whole values, so each was kept as a character of its cell.")
     lengths = list(map(len, rows))
     if max(lengths, default=0) * len(rows) > _MAX_CELLS_PER_CHARACTER * len(text) + 10**6:
         longest = max(lengths)
         raise InputError(f"Row {lengths.index(longest) + 1} has {longest:,} fields, far more than the other rows.")
     return Grid(columns_of(rows), lengths)
+
+
+def _quoted_rows(text: str, separator: str) -> list[list[str]]:
+    lines = io.StringIO(text, newline="").readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    rows: list[list[str]] = []
+    start = 0
+    try:
+        for row in reader:
+            if reader.line_num - start > 1 and _are_rows(lines[start : reader.line_num], len(row), separator):
+                raise csv.Error("it joins lines that are each a whole row")
+            rows.append(row)
+            start = reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"Row {len(rows) + 1} has a stray or unclosed quote ({error}). "
+            'Put the whole value in quotes, and write a quote within it as "".'
+        ) from None
+    return rows
+
+
+def _are_rows(lines: list[str], width: int, separator: str) -> bool:
+    """Whether each line has all the fields. Prose has commas too, so for those a number or date must line up."""
+    rows = [line.rstrip().split(separator) if line.count(separator) == width - 1 else [] for line in lines]
+    if width < 2 or not all(rows):
+        return False
+    kinds = (set(map(cell_type, cells)) for cells in zip(*rows, strict=False))
+    return separator == "\t" or any(kind in ({"number"}, {"date"}) for kind in kinds)

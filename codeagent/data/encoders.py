@@ -6,9 +6,10 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from codeagent.data.grid import unique_names
 
 _FORMULA = re.compile(rf"'{{1,9}}\s*{FORMULA_SIGN}|(?![-+](\d+\.?\d*|\.\d+)?$)\s*{FORMULA_SIGN}|[\t\r]")
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
+_SHEET_NAME = 31
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _SHEET_DIGITS = 1_048_576, 16_384, 32_767, 15
 
 
@@ -30,12 +32,19 @@ def encode(value: Any, suffix: str) -> bytes:
     """Raises `ValueError` for what the format cannot hold."""
     if suffix == ".json":
         return to_json(jsonable(value), indent=2) + b"\n"  # json.dumps is several times slower when it indents.
+    # A dict of Series fits one table too, so it becomes sheets only beside a DataFrame.
+    if isinstance(value, Mapping) and any(isinstance(without_polars(item), pd.DataFrame) for item in value.values()):
+        if suffix == ".xlsx":
+            return _excel(
+                {name: as_frame(item) for name, item in zip(_sheet_names(value), value.values(), strict=True)}
+            )
+        raise ValueError(f"it holds {len(value)} tables, and such a file holds one. Use .xlsx, or .json.")
     frame = as_frame(value)
     if suffix == ".jsonl":
         return _json_lines(frame)
     if suffix == ".parquet":
         return _parquet(frame)
-    return _excel(frame) if suffix == ".xlsx" else _delimited(frame, "\t" if suffix == ".tsv" else ",")
+    return _excel({"Sheet1": frame}) if suffix == ".xlsx" else _delimited(frame, "\t" if suffix == ".tsv" else ",")
 
 
 def as_frame(value: Any) -> pd.DataFrame:
@@ -152,25 +161,41 @@ def _fits_parquet(values: Any) -> bool:
     return not isinstance(kind, pa.BaseExtensionType) and "struct<>" not in str(kind)
 
 
-def _excel(frame: pd.DataFrame) -> bytes:
+def _sheet_names(keys: Iterable[Any]) -> list[str]:
+    """Names that Excel accepts: short, without certain signs, and different in more than letter case."""
+    names: dict[str, str] = {}
+    for key in keys:
+        name = re.sub(r"[][:*?/\\\x00-\x1f]", " ", str(key))[:_SHEET_NAME].strip(" '") or "Sheet"
+        numbered = (f"{name[: _SHEET_NAME - 1 - len(str(number))]} {number}" for number in count(2))
+        name = next(each for each in chain([name], numbered) if each.lower() not in names)
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _excel(frames: Mapping[str, pd.DataFrame]) -> bytes:
     import xlsxwriter
 
-    if len(frame) >= _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
-        raise ValueError(f"{len(frame):,} rows by {frame.shape[1]:,} columns do not fit a sheet. Use .csv or .parquet.")
     buffer = io.BytesIO()
     with xlsxwriter.Workbook(buffer, {"in_memory": True}) as book:
-        sheet = book.add_worksheet()
-        days, moments = (book.add_format({"num_format": shape}) for shape in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
-        sheet.set_row(0, None, book.add_format({"bold": True}))
-        sheet.freeze_panes(1, 0)
-        for column, (name, cells) in enumerate(frame.items()):
-            values = [_sheet_value(cell) for cell in (name, *cells.tolist())]
-            timed = any(isinstance(value, datetime) and value.time() != value.time().min for value in values)
-            for row, value in enumerate(values):
-                _write_cell(sheet, row, column, value, moments if timed else days)
-            width = max(len(str(value)) for value in values[:100])
-            sheet.set_column(column, column, min(width, 60) + 2)
+        for name, frame in frames.items():
+            _add_sheet(book, name, frame)
     return buffer.getvalue()
+
+
+def _add_sheet(book: Any, title: str, frame: pd.DataFrame) -> None:
+    if len(frame) >= _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+        raise ValueError(f"{len(frame):,} rows by {frame.shape[1]:,} columns do not fit a sheet. Use .csv or .parquet.")
+    sheet = book.add_worksheet(title)
+    days, moments = (book.add_format({"num_format": shape}) for shape in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
+    sheet.set_row(0, None, book.add_format({"bold": True}))
+    sheet.freeze_panes(1, 0)
+    for column, (name, cells) in enumerate(frame.items()):
+        values = [_sheet_value(cell) for cell in (name, *cells.tolist())]
+        timed = any(isinstance(value, datetime) and value.time() != value.time().min for value in values)
+        for row, value in enumerate(values):
+            _write_cell(sheet, row, column, value, moments if timed else days)
+        width = max(len(str(value)) for value in values[:100])
+        sheet.set_column(column, column, min(width, 60) + 2)
 
 
 def _sheet_value(cell: Any) -> Any:

@@ -1,50 +1,29 @@
-"""The table within a sheet or text file. Titles, footnotes and totals around it are left out, each with a note."""
+"""The table within a sheet or text file. The titles, units and footnotes around it become its context."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import islice, pairwise, takewhile, zip_longest
+from functools import partial, reduce
+from itertools import pairwise, zip_longest
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeagent.core.errors import InputError
-from codeagent.data.cells import Column, matches, number_readings, quoted, text_array, trimmed
+from codeagent.core.text import clip
+from codeagent.data import header
+from codeagent.data.cells import Column, text_array, trimmed
 from codeagent.data.columns import Table, build_table
-from codeagent.data.header import (
-    Row,
-    cell_type,
-    column_names,
-    filled,
-    find_header,
-    has_group_names,
-    is_units_row,
-    may_be_names,
-    next_header,
-    quoted_row,
-    two_headers_error,
-    typed_columns,
-)
+from codeagent.data.header import Row, cell_type, filled, quoted_row
 from codeagent.data.options import ReadOptions, spell_option
+from codeagent.data.totals import without_totals
 
-_HEAD_ROWS, _TAIL_ROWS, _TOTAL_ROWS = 60, 24, 4
-_LABEL_ROWS, _GAPS_SEARCHED = 2, 50
-_FOOTNOTE = re.compile(r"[*#©†]+\s|\*\w|```|(sources?|notes?|quelle)\s*:|(generated|exported|printed)\b", re.IGNORECASE)
-TOTAL_LABEL = re.compile(
-    r"((grand|sub|overall)[- ]?)?(totals?|totale|totaal|sum|summe|gesamt(summe)?|insgesamt|average|mean|合计|合計)"
-    r"( \(.*\)| general| général)?:?",
-    re.IGNORECASE,
-)
-_SUBTOTALS = ["Total", "TOTAL", "Subtotal", "Sub-total", "Grand Total", "Grand total"]
-_GROUP_TOTAL = r"(?i)(.* )?(sub[- ]?)?total:?|(sub[- ]?)?total .*|(zwischen)?summe( .*)?|.* ergebnis"
-_ROUNDING = 1e-3
-_LABEL_COLUMNS, _ROWS_OF_A_REPORT, _GROUPS_IN_A_GROUP = 3, 100_000, 200
+HEAD_ROWS = 60
+_TITLE_ROWS, _TAIL_ROWS, _GAPS_SEARCHED, _LONGEST_LINE = 3, 40, 50, 1000
+_FOOTNOTE = re.compile(r"[*#©†]+\s|```|(sources?|notes?|quelle)\s*:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,7 +33,10 @@ class Grid:
     columns: list[pa.ChunkedArray]
     lengths: Sequence[int] = ()
     """The number of fields in each row, where that may vary."""
-    float_columns: frozenset[int] = frozenset()
+    stored_as_text: Sequence[pa.ChunkedArray] = ()
+    """For each column of a sheet, which cells are text."""
+    positions: Sequence[int] = ()
+    """Where each column stands in a sheet, whose empty columns are not kept."""
 
     def rows(self, start: int, count: int) -> list[Row]:
         return [list(row) for row in zip(*(each.slice(start, count).to_pylist() for each in self.columns), strict=True)]
@@ -76,211 +58,151 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return result
 
 
-def read_grid(grid: Grid, options: ReadOptions) -> Table:
+def line_of(cells: Row) -> str:
+    """A row as a line of context."""
+    return clip(" ".join(", ".join(dict.fromkeys(filled(cells))).split()), _LONGEST_LINE)
+
+
+def read_grid(grid: Grid, options: ReadOptions, as_text: Collection[str] = ()) -> Table:
     grid = replace(grid, columns=[trimmed(column) for column in grid.columns])
     present = _present_rows(grid)
-    if not present:
+    if not len(present):
         raise InputError("It is empty.")
-    head = grid.rows(0, max(present[0], options.header_row or 0) + _HEAD_ROWS)
-    start = find_header(head) + 1 if options.header_row is None else options.header_row
+    first = int(present[0])
+    head = grid.rows(0, max(first, options.header_row or 0) + HEAD_ROWS)
+    start = options.header_row
+    if start is None:
+        start = header.find_header(head, list(grid.lengths[: len(head)])) + 1
     if start and not any(head[start - 1] if start <= len(head) else ()):
         raise InputError(f"Row {start} is empty, so it cannot be the header. Give another --header-row (header_row=).")
-    above = max(start - 1 - has_group_names(head, start - 1), 0)
-    titles = [] if options.header_row else list(filter(any, head[:above]))
-    notes = [f"Left out {len(titles)} row(s) above the header, from {quoted_row(titles[0])}."] if titles else []
-    stop = _table_end(grid, present, start, notes, is_chosen=bool(options.header_row))
+    notes: list[str] = []
+    present = _up_to_next_table(grid, present[np.searchsorted(present, start) :], start, notes, options)
+    names: Row = header.column_names(head, start - 1) if start else [None] * len(grid.columns)
+    context = _above(head, start - 1) if start else []
+    if context and not options.header_row:
+        notes.append(f"Left out {len(context)} row(s) above the header, from {quoted_row(head[first])}.")
     options = replace(options, header_row=start)
-    names: Row = column_names(head, start - 1) if start else [None] * len(grid.columns)
-    start = start and _body_start(head[:stop], start, notes)
-    stop = _body_end(grid, start, stop, notes)
-    notes += _check_lengths(grid, options, start, stop)
-    table = _without_totals(grid, names, start, stop, options)
-    return replace(table, notes=notes + table.notes)
+    if start and len(present) > 1 and (below := int(present[0])) < len(head):
+        if header.is_units_row(head, below):
+            notes.append(f"Left out row {below + 1}, which gives units: {quoted_row(head[below])}.")
+            context.append(f"Units: {_by_name(names, head[below])}")
+            present = present[1:]
+        elif header.may_be_header(head, below, names):
+            notes.append(
+                f"Kept row {below + 1} ({quoted_row(head[below])}) as data. If it holds units, leave it out; if it "
+                f"holds the column names, give {spell_option('header_row', below + 1)}."
+            )
+    if footnotes := _footnotes(grid, start - 1, present, len(filled(names)), notes):
+        notes.append(f"Left out {len(footnotes)} note(s) below the table, from {quoted_row(footnotes[0])}.")
+        context += map(line_of, footnotes)
+        present = present[: -len(footnotes)]
+    if context and len(gaps := _after_gaps(present)):
+        row = quoted_row(grid.rows(gaps[-1], 1)[0])
+        notes.append(f"Kept the rows from {row} on, though an empty row sets them apart from the table.")
+    notes += _check_lengths(grid, options, present)
+    columns = _body(grid, names, present, notes)
+    table = without_totals(columns, partial(build_table, options=options, as_text=as_text))
+    return replace(table, notes=notes + table.notes, context=context + table.context)
 
 
-def _present_rows(grid: Grid) -> Sequence[int]:
-    mask = _present_mask(grid.columns)
-    if mask is None:
-        return range(len(grid.columns[0]) if grid.columns else 0)
-    indices: list[int] = pc.indices_nonzero(mask).to_numpy().tolist()
-    return indices
+def _present_rows(grid: Grid) -> np.ndarray:
+    """The indices of the rows that hold anything."""
+    if not grid.columns or any(column.null_count == 0 for column in grid.columns):
+        return np.arange(len(grid.columns[0]) if grid.columns else 0)
+    return np.flatnonzero(reduce(pc.or_, map(pc.is_valid, grid.columns)).to_numpy())
 
 
-def _present_mask(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray | None:
-    """Which rows hold anything; None if all do."""
-    if not columns or any(column.null_count == 0 for column in columns):
-        return None
-    return reduce(pc.or_, map(pc.is_valid, columns))
+def _after_gaps(present: np.ndarray) -> np.ndarray:
+    """The rows that follow an empty one. In a file with one after every row, they set nothing apart."""
+    if not len(present) or present[-1] - present[0] < len(present):
+        return present[:0]
+    steps = np.diff(present)
+    return np.extract(steps > (2 if len(steps) > 2 and steps.min() == 2 else 1), present[1:])
 
 
-def _table_end(grid: Grid, present: Sequence[int], start: int, notes: list[str], *, is_chosen: bool) -> int:
-    """The row at which this table ends. If a second one follows, the user must have chosen with `header_row`."""
-    has_gaps = start > 0 and len(present) <= present[-1] - present[0]
-    gaps = (pair for pair in pairwise(present if has_gaps else ()) if start <= pair[0] < pair[1] - 1)
-    for last, resumed in islice(gaps, _GAPS_SEARCHED):
-        rows, [names] = grid.rows(resumed, 8), grid.rows(start - 1, 1)
-        if (at := next_header(rows)) is None:
+def _up_to_next_table(grid: Grid, present: np.ndarray, start: int, notes: list[str], given: ReadOptions) -> np.ndarray:
+    """The rows of this table. If a second one follows, the user must have chosen with `header_row`."""
+    for resumed in _after_gaps(np.append(start - 1, present))[:_GAPS_SEARCHED].tolist() if start else ():
+        rows, [names] = grid.rows(resumed, 10), grid.rows(start - 1, 1)
+        if (at := header.next_header(rows)) is None:
             continue
-        if not is_chosen:
-            raise two_headers_error(start - 1, names, resumed + at, rows[at])
+        if not given.header_row:
+            raise header.two_headers_error(start - 1, names, resumed + at, rows[at])
         if rows[at] != names:
             notes.append(f"Left out another table, from row {resumed + at + 1} on: {quoted_row(rows[at])}.")
-            return last + 1
-    return present[-1] + 1
+            return present[present < resumed]
+    return present
 
 
-def _body_start(head: list[Row], start: int, notes: list[str]) -> int:
-    """The first row of data, after any row of units or further rows of names, such as a survey has."""
-    if start < len(head) and is_units_row(head[start], head[start + 1 : start + 7]):
-        notes.append(f"Left out row {start + 1}, which gives units: {quoted_row(head[start])}.")
-        return start + 1
-    typed = typed_columns(head[start + _LABEL_ROWS : start + _LABEL_ROWS + 6])
-    labels = list(takewhile(lambda row: may_be_names(row, typed), head[start : start + _LABEL_ROWS]))
-    notes += [f"Left out a further row of names: {quoted_row(row)}." for row in labels]
-    return start + len(labels)
+def _above(head: list[Row], at: int) -> list[str]:
+    """The rows above the header. Labels that stand over some of the names are given with those."""
+    rows = head[: at - header.has_group_names(head, at)]
+    lines = [line_of(row) for row in rows if any(row)]
+    if len(rows) == at > 0 and any(rows[-1][1:]) and not rows[-1][0]:
+        lines[-1] = f"Above the column names: {_by_name(head[at], rows[-1])}"
+    return lines if len(lines) <= HEAD_ROWS else [*lines[:_TITLE_ROWS], *lines[-_TITLE_ROWS:]]  # Around another table.
 
 
-def _body_end(grid: Grid, start: int, stop: int, notes: list[str]) -> int:
-    """The row at which footnotes begin. A sparse row is data, unless a gap, its wording or its type sets it apart."""
-    first = max(start, stop - _TAIL_ROWS)
-    rows = grid.rows(first, max(stop - first, 0))
-    widest = max((len(filled(row)) for row in rows), default=0)
-    sparse = len(rows)
-    while sparse > 1 and widest > 1 and _may_be_footnote(rows[sparse - 1], widest):
+def _by_name(names: Row, cells: Row) -> str:
+    return line_of([f"{name}: {cell}" if name else cell for name, cell in zip(names, cells, strict=True) if cell])
+
+
+def _footnotes(grid: Grid, top: int, present: np.ndarray, width: int, notes: list[str]) -> list[Row]:
+    """The last rows, if each has one cell and the first is set apart by an empty row, its wording or its type."""
+    tail = present[-_TAIL_ROWS:]
+    rows = [list(row) for row in zip(*(_taken(column, tail).to_pylist() for column in grid.columns), strict=True)]
+    sparse, gaps = len(rows), _after_gaps(np.append(top, present))
+    while sparse > 1 and _may_be_footnote(rows[sparse - 1], width, grid.lengths and grid.lengths[tail[sparse - 1]]):
         sparse -= 1
-    typed = typed_columns(rows[:sparse]) if sparse < len(rows) else {}
+    typed = header.typed_columns(rows[:sparse]) if sparse < len(rows) else {}
     for index in range(sparse, len(rows)):
-        column, cell = next(((column, cell) for column, cell in enumerate(rows[index]) if cell), (0, ""))
-        worded = _FOOTNOTE.match(cell) or TOTAL_LABEL.fullmatch(cell)
-        if cell and (worded or (" " in cell and (column in typed or not any(rows[index - 1])))):
-            notes += [f"Left out a note below the table: {quoted_row(row)}." for row in rows[index:] if any(row)]
-            return first + max(at for at in range(index) if at == 0 or any(rows[at])) + 1
-    return max(start, stop)
+        column, cell = next((column, cell) for column, cell in enumerate(rows[index]) if cell)
+        is_apart = tail[index] in gaps and (cell_type(cell) == "text" or tail[index] - tail[index - 1] > _TAIL_ROWS)
+        if is_apart or _FOOTNOTE.match(cell) or (column in typed and cell_type(cell) == "text" and " " in cell):
+            return rows[index:]
+    if sparse < len(rows) and len(line_of(rows[-1]).split()) > 2:
+        notes.append(f"Kept the last row, {quoted_row(rows[-1])}, though it may be a footnote.")
+    return []
 
 
-def _may_be_footnote(row: Row, widest: int) -> bool:
+def _may_be_footnote(row: Row, width: int, length: object) -> bool:
     cells = filled(row)
-    if len(cells) > 1:
-        return len(cells) < widest and _FOOTNOTE.match(cells[0]) is not None
-    return not cells or (cell_type(cells[0]) == "text" and any(row[:2]))
+    # A separator within a line of prose splits it into a few fields.
+    return len(cells) < width and (len(cells) == 1 or (length == len(cells) and bool(_FOOTNOTE.match(cells[0]))))
 
 
-def _check_lengths(grid: Grid, options: ReadOptions, start: int, stop: int) -> list[str]:
+def _taken(cells: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    first, span = (rows[0], rows[-1] - rows[0] + 1) if len(rows) else (0, 0)
+    return cells.slice(first, span) if span == len(rows) else cells.slice(first, span).take(rows - first)
+
+
+def _check_lengths(grid: Grid, options: ReadOptions, present: np.ndarray) -> list[str]:
     """Refuse a row with more cells than the header, since its values have shifted. Gives a note on short rows."""
     if not grid.lengths or not options.header_row:
         return []
     width = grid.lengths[options.header_row - 1]
     for column in grid.columns[width:]:
-        if (found := pc.index(pc.is_valid(column.slice(start, stop - start)), True).as_py()) >= 0:
-            row = start + found
+        if (found := pc.index(pc.is_valid(_taken(column, present)), True).as_py()) >= 0:
+            row = present[found]
             raise InputError(
                 f"Row {row + 1} ({quoted_row(grid.rows(row, 1)[0])}) has {grid.lengths[row]} "
                 f"fields, but the header has {width}. Put quotes around values that hold {options.separator!r}, "
-                f"or give the right separator, such as {spell_option('separator', ';')}."
+                f"or give the right separator, such as {spell_option('separator', ';')}, or the header's row."
             )
-    short = [row for row in range(start, stop) if 1 < grid.lengths[row] < width]
+    short = [row for row in present.tolist() if grid.lengths[row] < width]
     return [f"{len(short)} row(s), from row {short[0] + 1}, end early; the rest is missing."] if short else []
 
 
-def _without_totals(grid: Grid, names: Row, start: int, stop: int, options: ReadOptions) -> Table:
-    """Drop last rows that look like totals only if their figures agree, since Total is also a company's name."""
-    first = max(start + 1, stop - _TOTAL_ROWS)
-    tail = grid.rows(first, max(stop - first, 0))
-    rows = list(takewhile(lambda row: not any(row) or _total_label(row) is not None, reversed(tail)))
-    if not rows and tail and _may_be_unlabelled_total(tail[-1], _body(grid, names, start, stop - 1)):
-        rows = tail[-1:]
-    totals = [row for row in reversed(rows) if any(row)]
-    if totals:
-        columns = _body(grid, names, start, stop - len(rows))
-        table = _without_subtotals(list(columns.values()), options)
-        if _is_total(totals[0], {index: table.frame[column.name] for index, column in columns.items()}):
-            return replace(table, notes=table.notes + [f"Left out the totals row {quoted_row(row)}." for row in totals])
-    body = list(_body(grid, names, start, stop).values())
-    table = _without_subtotals(body, options)
-    if totals and _total_label(totals[0]) is not None and len(table.frame) == len(body[0].cells):
-        table.notes.append(f"Kept the row {quoted_row(totals[0])}, as its figures are not totals of the rows above.")
-    return table
-
-
-def _body(grid: Grid, names: list[str | None], start: int, stop: int) -> dict[int, Column]:
-    """The columns that have a name or a value, by position, without the empty rows."""
-    cells = [column.slice(start, stop - start) for column in grid.columns]
-    if (mask := _present_mask(cells)) is not None:
-        cells = [column.filter(mask) for column in cells]
+def _body(grid: Grid, names: Row, present: np.ndarray, notes: list[str]) -> list[Column]:
+    """The columns that have a name or a value."""
+    cells = [_taken(column, present) for column in grid.columns]
     kept = [index for index, column in enumerate(cells) if names[index] or column.null_count < len(column)]
-    labels = unique_names(names[index] or f"Unnamed: {index}" for index in kept)
-    return {
-        index: Column(label, cells[index], index in grid.float_columns)
+    places = grid.positions or range(len(cells))
+    labels = unique_names(names[index] or f"Unnamed: {places[index]}" for index in kept)
+    if apart := [at for at, (left, right) in enumerate(pairwise(kept), 1) if places[right] - places[left] > 1]:
+        listed = line_of([repr(labels[at]) for at in apart])
+        notes.append(f"An empty column stands before {listed}, so there may be several tables side by side.")
+    return [
+        Column(label, cells[index], _taken(grid.stored_as_text[index], present) if grid.stored_as_text else None)
         for index, label in zip(kept, labels, strict=True)
-    }
-
-
-def _total_label(row: Row) -> int | None:
-    """The position of the row's first cell, if that is a word such as Total."""
-    index, cell = next(((index, cell) for index, cell in enumerate(row) if cell), (0, ""))
-    return index if TOTAL_LABEL.fullmatch(cell) else None
-
-
-def _may_be_unlabelled_total(row: Row, above: dict[int, Column]) -> bool:
-    """Whether the row has only numbers, and is the only row that is empty in the first column."""
-    if not above or not all(cell_type(cell) == "number" for cell in filled(row)):
-        return False
-    index, first = next(iter(above.items()))
-    return not row[index] and first.cells.null_count == 0 and len(first.cells) > 2
-
-
-def _is_total(row: Row, above: dict[int, pd.Series]) -> bool:
-    figures = [(column, cell) for index, column in above.items() if (cell := row[index]) and column.dtype.kind in "if"]
-    label = _total_label(row)
-    if label is None:
-        return bool(figures) and all(_equals(cell, column.sum(), 1e-9) for column, cell in figures)
-    if label not in above or above[label].dtype != "str":
-        return True
-    summary = "mean" if re.search("average|mean", row[label] or "", re.IGNORECASE) else "sum"
-    return any(_equals(cell, column.agg(summary), _ROUNDING) for column, cell in figures)
-
-
-def _without_subtotals(columns: list[Column], options: ReadOptions) -> Table:
-    """The table without rows such as "North Total", if their figures add up the rows above."""
-    table = build_table(columns, options)
-    frame, found = table.frame, []
-    for column in columns[:_LABEL_COLUMNS] if len(frame) <= _ROWS_OF_A_REPORT else ():
-        if frame[column.name].dtype == "str" and pc.any(mask := matches(column.cells, _GROUP_TOTAL)).as_py():
-            found.append(mask.fill_null(False).to_numpy())
-    if found:
-        labelled = np.logical_or.reduce(found)
-        figures = (cells for _, cells in frame.select_dtypes("number").items() if cells[labelled].count())
-        verdicts = [_adds_up(cells, labelled) for cells in figures]
-        # One row can add up by chance in one column, as the third does in a column of row numbers.
-        if any(verdicts) and (labelled.sum() > 1 or all(verdicts)):
-            table = build_table([replace(each, cells=each.cells.filter(~labelled)) for each in columns], options)
-            first = [column.cells[int(labelled.argmax())].as_py() for column in columns]
-            table.notes.append(f"Left out {labelled.sum()} row(s) of subtotals, from {quoted_row(first)}.")
-            return table
-    return replace(table, notes=table.notes + _subtotal_notes(frame.iloc[:-1]))
-
-
-def _adds_up(cells: pd.Series, labelled: np.ndarray) -> bool:
-    """Whether each labelled figure is the sum of the unlabelled ones since the start, or since a labelled one."""
-    figures = cells.to_numpy(float, na_value=0.0)
-    if not np.isfinite(figures).all():
-        return False
-    counted = np.where(labelled, 0, figures)
-    sums = np.concatenate([[0], counted.cumsum()[labelled]])
-    for number, figure in enumerate(figures[labelled], 1):
-        starts = np.append(sums[max(number - _GROUPS_IN_A_GROUP, 0) : number], 0)
-        if not np.isclose(sums[number] - starts, figure, rtol=_ROUNDING).any():
-            return False
-    return bool(np.count_nonzero(counted[: np.flatnonzero(labelled)[-1]]) > 1 and figures[labelled].any())
-
-
-def _subtotal_notes(frame: pd.DataFrame) -> list[str]:
-    labels = frame.iloc[:, 0] if frame.size else None
-    if labels is None or labels.dtype != "str" or not (found := labels.isin(_SUBTOTALS)).any():
-        return []
-    return [f"Kept {found.sum()} row(s) labelled like {quoted(labels[found].iloc[0])}; a sum may count figures twice."]
-
-
-def _equals(cell: str, figure: float, tolerance: float) -> bool:
-    readings = number_readings(text_array([cell]), trust_points=False).values()
-    return any(math.isclose(values[0].as_py(), figure, rel_tol=tolerance) for values in readings)
+    ]

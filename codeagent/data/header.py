@@ -1,17 +1,15 @@
-"""Finding the column names among a sheet's first rows."""
+"""Finding the column names among a sheet's first rows. In doubt the upper row has them, so that no data is lost."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import MISSING, looks_like_date, looks_numeric, quoted
-from codeagent.data.columns import plain_letters
 from codeagent.data.options import spell_option
 
 Row = list[str | None]
-_UNIT = re.compile(r"[(\[].*[)\]]|-|units?", re.IGNORECASE)
+_BRACKETED = re.compile(r"[(\[]\D.*[)\]]")
 _YEAR = re.compile(r"(18|19|20|21)\d\d")
 
 
@@ -24,10 +22,10 @@ def quoted_row(row: Row) -> str:
 
 
 def cell_type(cell: str | None) -> str | None:
-    """One of "date", "number" and "text"; None for a missing value."""
+    """One of "date", "number" and "text"; None for a missing value. A bound such as <0.5 counts as a number."""
     if not cell or cell in MISSING:
         return None
-    return "date" if looks_like_date(cell) else "number" if looks_numeric(cell) else "text"
+    return "date" if looks_like_date(cell) else "number" if looks_numeric(cell.strip("<>%")) else "text"
 
 
 def typed_columns(rows: list[Row]) -> dict[int, str]:
@@ -41,68 +39,76 @@ def typed_columns(rows: list[Row]) -> dict[int, str]:
     return typed
 
 
-def find_header(rows: list[Row]) -> int:
-    """The index of the header: the first row that spans the table, unless that row is data."""
+def find_header(rows: list[Row], lengths: list[int]) -> int:
+    """The index of the header. `lengths` has the number of fields in each row, where that varies."""
     present = [index for index, row in enumerate(rows) if any(row)]
-    first = present[0]
-    if 0 in typed_columns(rows[first + 2 : first + 8]) and _continues_in_next_row(rows[first], rows[first + 1]):
-        return first + 1
-    body = present[len(present) // 2 :]
-    uses = Counter(column for index in body for column, cell in enumerate(rows[index]) if cell)
-    used = sorted(column for column, count in uses.items() if count * 2 >= len(body))
-    # An index column often has no name.
-    at = next((index for index in present if all(rows[index][column] for column in used[1:] or used)), present[0])
-    below = _rows_below(rows, at)
-    typed = typed_columns(below)
-    values = _values_in(rows[at], below, typed)
+    used = sorted({column for index in present[len(present) // 2 :] for column, cell in enumerate(rows[index]) if cell})
+
+    def spans(row: Row) -> bool:  # An index column often has no name.
+        return sum(bool(row[column]) for column in used) * 2 > len(used) or all(row[column] for column in used[1:])
+
+    at = next((index for index in present if spans(rows[index])), present[0])
     above = [index for index in present if index < at]
-    if all(len(filled(rows[index])) == 1 for index in above):
-        _refuse_data_as_header(rows, at)
-    if above and (values or all(cell_type(rows[at][index]) is None for index in typed)):
-        at = _header_with_gaps(rows, at, above, is_data=bool(values))
-        _refuse_data_as_header(rows, at)
-    elif at + 2 < len(rows) and _is_group_row(rows[at], rows[at + 1], typed):
+    if above and not is_names(rows, at):
+        best = max(above, key=lambda index: (sum(cell_type(cell) == "text" for cell in rows[index]), index))
+        is_lone, is_apart = len(filled(rows[best])) == 1, _is_apart(rows, lengths, best, at)
+        if _is_data(rows, at):
+            is_title = is_lone and is_apart
+        else:
+            is_title = is_apart or (is_lone and len(used) > 2 and bool(rows[best][used[0]]))
+        at = at if is_title else best
+    # A row further down has the names if it is wider than all above it, and those are set apart from it.
+    widest = 0
+    for index in present:
+        width = len(filled(rows[index]))
+        if index > at and width > widest and _follows_preamble(rows, lengths, at, index):
+            at = index
+        widest = max(widest, width)
+    if at + 1 < len(rows) and _is_group_row(rows, at):
         at += 1
-    elif below and below[0] is rows[at + 1] and may_be_names(below[0], typed_columns(below[1:])):
-        raise two_headers_error(at, rows[at], at + 1, rows[at + 1])
-    _refuse_lone_title(rows, at)
+    if _is_data(rows, at):
+        raise InputError(
+            f"Row {at + 1} ({quoted_row(rows[at])}) looks like data, not like column names. "
+            f"Give {spell_option('header_row', 0)} if there is no header, or the header's row number. "
+            f"If the row is split wrongly, give the separator, such as {spell_option('separator', ';')}."
+        )
     return at
 
 
-def has_group_names(rows: list[Row], at: int) -> bool:
-    """Whether the row above the names is part of the header: the names repeat, or have gaps that it fills."""
-    names = filled(rows[at])
-    return (
-        at > 0
-        and len(filled(rows[at - 1])) > 1
-        and (len(set(names)) < len(names) or _continues_in_next_row(*rows[at - 1 : at + 1]))
-    )
+def _is_apart(rows: list[Row], lengths: list[int], upper: int, lower: int) -> bool:
+    return not any(rows[lower - 1]) or (bool(lengths) and lengths[upper] < lengths[lower])
 
 
-def column_names(rows: list[Row], at: int) -> list[str | None]:
-    """The names in a row. Under a row of group names, each gets its group's name."""
-    names = list(rows[at])
-    group = None
-    for index, top in enumerate(rows[at - 1] if has_group_names(rows, at) else ()):
-        group = top or group
-        names[index] = " ".join(filled([group, names[index]])) if names[index] not in (None, top) else top
-    return [name and plain_letters(name) for name in names]
-
-
-def _continues_in_next_row(row: Row, below: Row) -> bool:
-    """Whether two rows are a survey's header: the second starts empty, and lists the choices of each question."""
-    words = all(cell_type(cell) == "text" for cell in filled(row[:2]) + filled(below))
-    return words and all(row[:2]) and not any(below[:2]) and any(b and not a for a, b in zip(row, below, strict=True))
-
-
-def is_units_row(row: Row, below: list[Row]) -> bool:
-    """Whether the row has words over numeric columns, and nothing or bracketed words over the other columns."""
-    if len(row) < 2 or not any(row) or any(cell_type(cell) in ("number", "date") for cell in row):
+def _follows_preamble(rows: list[Row], lengths: list[int], start: int, at: int) -> bool:
+    """Whether the rows from `start` are details such as "Account, 12345", and `at` has the names of the table."""
+    if _has_values(rows[at]):
         return False
+    has_values = _has_values(rows[start])
+    if not is_names(rows, at):
+        return has_values and _is_apart(rows, lengths, start, at) and not typed_columns(_rows_below(rows, at))
+    if at - start > 4 and is_names(rows[:at], start) and not any(rows[at - 1]):
+        raise two_headers_error(start, rows[start], at, rows[at])
+    return has_values or _is_apart(rows, lengths, start, at)
+
+
+def _has_values(row: Row) -> bool:
+    return any(cell_type(cell) in ("number", "date") and not _YEAR.fullmatch(cell) for cell in filled(row))
+
+
+def is_names(rows: list[Row], at: int) -> bool:
+    """Whether there are columns of numbers or dates below the row, and it has a word or a year over each."""
+    row, below = rows[at], _rows_below(rows, at)
     typed = typed_columns(below)
-    others = [cell for index, cell in enumerate(row) if cell and index not in typed]
-    bracketed = all(_UNIT.fullmatch(cell) for cell in others)
-    return bracketed and any(cell_type(row[index]) == "text" or row[index] == "-" for index in typed)
+    over = [row[index] for index in typed if index or row[index] or len(typed) == 1]
+    return bool(over) and all(map(cell_type, over)) and not _values_in(row, below, typed)
+
+
+def _is_data(rows: list[Row], at: int) -> bool:
+    """Whether the row has, over each column of numbers or dates, a value of that type or nothing."""
+    below = _rows_below(rows, at)
+    typed = typed_columns(below)
+    values = _values_in(rows[at], below, typed)
+    return bool(values) and not any(cell_type(rows[at][index]) for index in typed.keys() - values)
 
 
 def _values_in(row: Row, below: list[Row], typed: dict[int, str]) -> list[int]:
@@ -115,72 +121,82 @@ def _values_in(row: Row, below: list[Row], typed: dict[int, str]) -> list[int]:
     return [] if cells in counts and (len(cells) > 1 or len(row) == 1) else alike
 
 
-def _header_with_gaps(rows: list[Row], full: int, above: list[int], *, is_data: bool) -> int:
-    """Choose the header from the first full row and a shorter one above it, when the cells' types do not decide."""
-    best = max(above, key=lambda index: sum(cell_type(cell) == "text" for cell in rows[index]))
-    count, width = len(filled(rows[best])), len(filled(rows[full]))
-    if count > 1 and (is_data or (count * 2 > width and any(rows[best + 1]))):
-        return best
-    if not is_data and (not any(rows[full - 1]) or (count == 1 and width > 2)):
-        return full
-    raise two_headers_error(best, rows[best], full, rows[full])
-
-
-def _is_group_row(row: Row, below: Row, typed: dict[int, str]) -> bool:
-    sparse = len(set(filled(row))) < len(filled(below))
-    return (
-        sparse
-        and bool(typed)
-        and all(cell_type(cell) == "text" for cell in filled(below))
-        and all(below[index] for index in typed)
-    )
-
-
-def may_be_names(row: Row, typed: dict[int, str]) -> bool:
-    """Whether the row has only words, with differing ones over the columns of numbers or dates."""
-    words = all(cell_type(cell) == "text" and not _UNIT.fullmatch(cell) for cell in filled(row))
-    return words and len({row[index] for index in typed}) > 1 and all(row[index] for index in (0, *typed))
-
-
-def _refuse_lone_title(rows: list[Row], at: int) -> None:
-    """Refuse a header of one cell that may be a title. Over a narrow or sparse table, the two look alike."""
-    after = next((index for index in range(at + 1, len(rows) - 1) if any(rows[index])), None)
-    if after is None or len(filled(rows[at])) > 1 or any(cell_type(cell) != "text" for cell in filled(rows[after])):
-        return
-    if (after > at + 1 and any(rows[after + 1])) or (rows[at][0] and len(filled(rows[after])) > 1):
-        raise two_headers_error(at, rows[at], after, rows[after])
-
-
-def next_header(rows: list[Row]) -> int | None:
-    """The index of another table's header in the rows after an empty one. It has words over every typed column."""
-    at = int(len(filled(rows[0])) == 1 and len(rows) > 1)
-    words = filled(rows[at])
-    if len(words) < 2 or any(cell_type(cell) != "text" for cell in words):
-        return None
-    typed = typed_columns(rows[at + 1 :])
-    return at if typed and all(rows[at][column] for column in typed) else None
-
-
 def _rows_below(rows: list[Row], at: int) -> list[Row]:
     return [row for row in rows[at + 1 :] if any(row)][:6]
 
 
-def _refuse_data_as_header(rows: list[Row], at: int) -> None:
-    """Refuse a header that has, over each column of numbers or dates, a value of that type or nothing."""
-    below = _rows_below(rows, at)
+def _is_group_row(rows: list[Row], at: int) -> bool:
+    """Whether the row only groups the columns, and the next one names them."""
+    row, lower = rows[at], rows[at + 1]
+    if _interlock(row, lower) and not _has_values(lower):
+        return bool(typed_columns(_rows_below(rows, at + 1)))
+    groups, names = len(set(filled(row))), filled(lower)
+    is_sparse = groups * 2 <= len(names) > 2 or (groups < len(names) > len(set(names)) + 1 and _tells_apart(row, lower))
+    return is_sparse and len(set(names)) > 1 and is_names(rows, at + 1) and not _has_values(lower)
+
+
+def _interlock(row: Row, lower: Row) -> bool:
+    """Whether each row fills the other's gaps, as a survey's questions and their choices do."""
+    choices = any(cell and not top for top, cell in zip(row, lower, strict=True))
+    return bool(row[0]) and lower[0] in (None, row[0]) and choices and len(filled(lower)) > 1
+
+
+def _tells_apart(row: Row, lower: Row) -> bool:
+    """Whether a name repeats in the lower row, each time right under a different name of the upper one."""
+    names = filled(lower)
+    repeated = next((name for name in names if names.count(name) > 1), None)
+    tops = [top for top, cell in zip(row, lower, strict=True) if repeated and cell == repeated]
+    return bool(tops) and all(tops) and len(set(tops)) == len(tops)
+
+
+def has_group_names(rows: list[Row], at: int) -> bool:
+    """Whether the names need the row above them to be complete or to differ."""
+    if at < 1 or _has_values(rows[at - 1]) or len(filled(rows[at - 1])) < 2:
+        return False
+    return _tells_apart(rows[at - 1], rows[at]) or _interlock(rows[at - 1], rows[at])
+
+
+def column_names(rows: list[Row], at: int) -> Row:
+    """The names in a row. Under a row of group names, each gets its group's name."""
+    names = list(rows[at])
+    group = None
+    for index, top in enumerate(rows[at - 1] if has_group_names(rows, at) else ()):
+        group = top or group
+        names[index] = " ".join(filled([group, names[index]])) if names[index] not in (None, top) else top
+    return names
+
+
+def may_be_header(rows: list[Row], at: int, names: Row) -> bool:
+    """Whether the first row of data could be the header, and the header a title."""
+    row = rows[at]
+    if _has_values(row):
+        return False
+    follows_title = len(filled(names)) == 1 and not any(rows[at - 1])
+    is_fuller = len(filled(row[1:])) > len(filled(names[1:])) and not typed_columns(_rows_below(rows, at))
+    return follows_title or is_fuller or (len(set(filled(row))) > 1 and is_names(rows, at))
+
+
+def is_units_row(rows: list[Row], at: int) -> bool:
+    """Whether the row has only words over the numbers and dates, and is in brackets or has nothing else."""
+    row, below = rows[at], _rows_below(rows, at)
     typed = typed_columns(below)
-    values = _values_in(rows[at], below, typed)
-    if not values or any(cell_type(rows[at][index]) for index in typed.keys() - values):
-        return
-    raise InputError(
-        f"Row {at + 1} ({quoted_row(rows[at])}) looks like data, not like column names. "
-        f"Give {spell_option('header_row', 0)} if there is no header, or the header's row number. "
-        f"If the row is split wrongly, give the separator, such as {spell_option('separator', ';')}."
-    )
+    if not any(cell_type(row[index]) or row[index] == "-" for index in typed) or _has_values(row):
+        return False
+    if all(_BRACKETED.fullmatch(cell) or cell == "-" for cell in filled(row)):
+        return True
+    is_nameless = not row[0] and all(each[0] for each in below)
+    return is_nameless and all(index in typed and len(cell.split()) < 3 for index, cell in enumerate(row) if cell)
+
+
+def next_header(rows: list[Row]) -> int | None:
+    """The index of another table's header in the rows after an empty one. Its title may come first."""
+    at = next((index for index, row in enumerate(rows[:4]) if len(filled(row)) > 1), None)
+    return at if at is not None and is_names(rows, at) and not _has_values(rows[at]) else None
 
 
 def two_headers_error(first: int, first_row: Row, second: int, second_row: Row) -> InputError:
     return InputError(
-        f"Both row {first + 1} ({quoted_row(first_row)}) and row {second + 1} ({quoted_row(second_row)}) could be "
-        f"the header. Give {spell_option('header_row', first + 1)} or {spell_option('header_row', second + 1)}."
+        f"It holds more than one table: row {first + 1} ({quoted_row(first_row)}) and row {second + 1} "
+        f"({quoted_row(second_row)}) both look like column names. "
+        f"Give {spell_option('header_row', first + 1)} or {spell_option('header_row', second + 1)}."
     )

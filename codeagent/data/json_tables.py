@@ -4,59 +4,75 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import Column, as_text, text_array, trimmed
-from codeagent.data.columns import Table, build_table
-from codeagent.data.grid import unique_names
+from codeagent.data.columns import Readers, Table, build_table, to_pandas
+from codeagent.data.grid import HEAD_ROWS, line_of, unique_names
 from codeagent.data.options import ReadOptions
 
 _NOT_SPACE = re.compile(r"\S")
+_WHOLE = re.compile(r"-?\d+")
 _MAX_CELLS_PER_VALUE = 100
 
 
-def find_records(text: str, *, lines: bool) -> dict[str | None, list[Any]]:
-    """The lists of records in a document, by key; the key is None where the document is itself the table."""
+def json_readers(text: str, *, lines: bool) -> Readers:
     documents = list(_documents(text))
     if not documents:
         raise InputError("It is empty.")
     document = documents[0]
     if len(documents) > 1 or not isinstance(document, list | dict) or (lines and isinstance(document, dict)):
-        return {None: documents}
+        return {None: partial(_read_records, documents)}
     if isinstance(document, list):
-        return {None: document}
+        return {None: partial(_read_records, document)}
     if document.keys() - {"index"} == {"columns", "data"} and _is_list_of(document["data"], list):
-        return {None: [document["columns"], *document["data"]]}
+        rows = _records_of_rows([list(map(str, document["columns"])), *document["data"]], named=True)
+        return {None: partial(_read_records, _with_keys(document.get("index", range(len(rows))), rows))}
     if document.keys() == {"schema", "data"} and isinstance(document["data"], list):
-        return {None: document["data"]}
-    nested: dict[str | None, list[Any]] = dict(_nested_records(document))
-    return nested or {None: _records_of_mapping(document)}
+        return {None: partial(_read_records, document["data"])}
+    fields = dict(_flatten(document))
+    if nested := [key for key, value in fields.items() if _is_list_of(value, dict)]:
+        context = [line_of([f"{key}: {fields[key]}"]) for key in fields if key not in nested][:HEAD_ROWS]
+        return {key: partial(_read_records, fields[key], context=context) for key in nested}
+    return {None: partial(_read_records, _records_of_mapping(document))}
 
 
-def read_records(records: list[Any], options: ReadOptions) -> Table:
+def _read_records(
+    records: list[Any], options: ReadOptions, keep: Collection[str], context: Collection[str] = ()
+) -> Table:
+    notes = []
     if _is_list_of(records, list):
-        records = _records_of_rows(records, options)
+        named = options.header_row != 0 and _is_list_of(records[0], str)
+        if named and all(_is_list_of(row, str) for row in records):
+            notes.append("Took the first list for the column names. If it is data, give --header-row 0 (header_row=0).")
+        records = _records_of_rows(records, named=named)
     flat = [dict(_flatten(record)) if isinstance(record, dict) else {"value": record} for record in records]
     keys = list(dict.fromkeys(key for record in flat for key in record))
     if len(keys) * len(flat) > _MAX_CELLS_PER_VALUE * sum(map(len, flat)) + 10**6:
         raise InputError(f"Its {len(flat):,} records have {len(keys):,} different keys, so they make no table.")
     names = unique_names(key.strip() for key in keys)
     cells = {name: [record.get(key) for record in flat] for name, key in zip(names, keys, strict=True)}
-    kinds = {name: set(map(type, values)) for name, values in cells.items()}
-    columns = [
-        Column(name, trimmed(text_array(list(map(as_text, values)))), float in kinds[name])
-        for name, values in cells.items()
-        if list not in kinds[name]
-    ]
-    table = build_table(columns, options)
+    kinds = {name: set(map(type, values)) - {type(None)} for name, values in cells.items()}
+    table = build_table([_column(name, cells[name]) for name in names if list not in kinds[name]], options, keep)
     for position, name in enumerate(names):
         if list in kinds[name]:
             table.frame.insert(position, name, pd.Series(cells[name], dtype=object))
+        elif kinds[name] == {str} and table.frame[name].dtype.kind != "M":
+            table.frame[name] = to_pandas(text_array(cells[name]))  # A program wrote it, so its spaces are meant.
+    table.notes += notes
+    table.context += context
     return table
+
+
+def _column(name: str, values: list[Any]) -> Column:
+    is_text = pa.chunked_array([[isinstance(value, str) for value in values]], pa.bool_())
+    return Column(name, trimmed(text_array(list(map(as_text, values)))), is_text)
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -76,26 +92,41 @@ def _is_list_of(value: Any, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
 
 
-def _nested_records(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
-    return ((key, value) for key, value in _flatten(document) if _is_list_of(value, dict))
-
-
 def _records_of_mapping(document: dict[str, Any]) -> list[Any]:
-    """The records of an object that holds column lists, columns by row number, records by key, or one record."""
+    """The records of an object that holds column lists, columns by row label, records by key, or one record."""
     values = list(document.values())
     if _is_list_of(values, list) and len(set(map(len, values))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if not _is_list_of(values, dict):
         return [document]
-    rows = dict.fromkeys(key for value in values for key in value)
-    if list(rows)[:1] == ["0"] and all(map(str.isdigit, rows)):
-        return [{name: column.get(row) for name, column in document.items()} for row in rows]
-    label = unique_names([*rows, "key"])[-1]
-    return [{label: key, **record} for key, record in document.items()]
+    if _holds_columns(document):
+        return _with_keys(values[0], [{name: column[row] for name, column in document.items()} for row in values[0]])
+    return _with_keys(document, values)
 
 
-def _records_of_rows(rows: list[list[Any]], options: ReadOptions) -> list[Any]:
-    named = options.header_row != 0 and all(isinstance(cell, str) for cell in rows[0])
+def _holds_columns(document: dict[str, Any]) -> bool:
+    """Whether the outer keys name columns, as pandas writes by default. Unlike a record, each has one type."""
+    values = list(document.values())
+    if any(value.keys() != values[0].keys() for value in values):
+        return False
+    if all(map(_WHOLE.fullmatch, values[0])):
+        return True
+    kinds = [[type(value[key]) for key in values[0]] for value in values]
+    outer, inner = (
+        any(len(set(each) - {type(None)}) > 1 for each in side) for side in (kinds, zip(*kinds, strict=True))
+    )
+    return not outer if outer != inner else not all(map(_WHOLE.fullmatch, document))
+
+
+def _with_keys(keys: Collection[Any], records: list[Any]) -> list[Any]:
+    """The records with their labels as a first column, unless those only count the rows."""
+    if all(str(key) == str(number) for number, key in enumerate(keys)):
+        return records
+    label = unique_names([*{name for record in records for name in record}, "key"])[-1]
+    return [{label: key, **record} for key, record in zip(keys, records, strict=True)]
+
+
+def _records_of_rows(rows: list[list[Any]], *, named: bool) -> list[Any]:
     names = unique_names(rows[0] if named else (f"Unnamed: {index}" for index in range(len(rows[0]))))
     if uneven := next((number for number, row in enumerate(rows, 1) if len(row) != len(names)), None):
         raise InputError(f"Row {uneven} has {len(rows[uneven - 1])} values, but the first has {len(names)}.")

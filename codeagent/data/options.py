@@ -17,6 +17,12 @@ FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
     **dict.fromkeys((".sqlite", ".sqlite3", ".db"), "sqlite"),
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), "arrow"),
+    **dict.fromkeys((".sav", ".zsav"), "sav"),
+    ".dta": "dta",
+    ".sas7bdat": "sas7bdat",
+    ".xpt": "xport",
+    ".zip": "zip",
     ".json": "json",
     ".parquet": "parquet",
 }
@@ -43,7 +49,7 @@ class ReadOptions:
     """A field left at `None` is worked out from the file. If the file is ambiguous, reading raises `InputError`."""
 
     encoding: str | None = None
-    """Of a text file. UTF-8, with or without a byte-order mark, unless named."""
+    """Of a text file. A byte-order mark decides; without one it is UTF-8, unless named."""
     separator: str | None = None
     """One character, or "tab"."""
     decimal: DecimalMark | None = None

@@ -36,7 +36,10 @@ def write_file(path: str | Path, data: bytes, *, overwrite: bool = False) -> Pat
 
 
 def write_table(value: Any, path: str | Path) -> Path:
-    """Write a DataFrame, Series, list, dict or scalar to a new file, in the format that its suffix names."""
+    """Write a DataFrame, Series, list, dict or scalar to a new file, in the format that its suffix names.
+
+    In a workbook, a dict of DataFrames becomes one sheet for each.
+    """
     path = check_destination(path)
     with needs_extra("data", "Writing a table"):
         from codeagent.data.encoders import encode

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import warnings
 
 import pandas as pd
@@ -10,7 +11,9 @@ from pandas.testing import assert_frame_equal
 
 from codeagent.core.errors import InputError
 from codeagent.data import ReadOptions, ReadWarning, load_inputs, read_table
+from codeagent.data.options import AmbiguousFile
 from tests.support.cases import CASES, needs_cases
+from tests.support.reading import table_in
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -46,6 +49,8 @@ def values(frame, name):
         CLEAN.replace("04,\n", "04,N/A\n\n\n"),
         CLEAN.replace("ü", "u\u0308").replace(", A", ",\u00a0A"),
         CLEAN.replace("name,", " name ,").replace("Cy", " Cy\u00a0"),
+        CLEAN.encode("utf-16"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         *map(separated, [";", "\t", "|", ", "]),
         "sep=;\n" + separated(";"),
         separated(";").replace("1234.5", "1.234,5").replace("20.25", "20,25"),
@@ -127,20 +132,44 @@ def test_a_well_formed_file_reads_as_in_pandas(save, text):
         (["+4915112345678", "+4915187654321"], ["+4915112345678", "+4915187654321"]),
         (["10"] * 100 + ["01"], ["10"] * 100 + ["01"]),
         (["0", "0.5", "1e-05", "inf"], [0, 0.5, 1e-05, float("inf")]),
+        (["192.168.100.101", "10.120.200.150"], ["192.168.100.101", "10.120.200.150"]),
+        (["912 345 678", "555 123 456"], ["912 345 678", "555 123 456"]),
+        (["101,102,103", "201,202,203"], ["101,102,103", "201,202,203"]),
+        (["1.234.567", "12.345"], [1234567, 12345]),
+        (["+44", "+1"], ["+44", "+1"]),
+        (["(212)", "(415)"], ["(212)", "(415)"]),
+        (["3.10", "3.1", "3.9"], ["3.10", "3.1", "3.9"]),
+        (["3.10", "3.1", "3.05"], [3.1, 3.1, 3.05]),
+        (["20-11-45", "30-09-12"], ["20-11-45", "30-09-12"]),
+        (["10.11.12", "10.11.13"], ["10.11.12", "10.11.13"]),
+        (["14-Mar-65", "30-Jan-80"], ["14-Mar-65", "30-Jan-80"]),
+        (["a", "N/A", "null"], ["a", "N/A", "null"]),
+        (["a", "N/A", ""], ["a", "N/A", None]),
         (["TRUE", "", "false"], [True, None, False]),
     ],
 )
 def test_values(save, cells, expected):
-    assert values(read_table(save("k;v\n" + "".join(f"x;{cell}\n" for cell in cells))), "v") == expected
+    assert values(table_in(save("k;v\n" + "".join(f"x;{cell}\n" for cell in cells))).frame, "v") == expected
 
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%m/%d/%Y %I:%M %p"],
+    [
+        "%d.%m.%y",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%Y/%m/%d",
+        "%d %b %Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%m/%d/%Y %I:%M %p",
+    ],
 )
 def test_date_spellings(save, spelling):
     text = "k;day\n" + "".join(f"x;{day:{spelling}}\n" for day in EXPECTED.day)
-    assert read_table(save(text)).day.tolist() == EXPECTED.day.tolist()
+    order = "dmy" if spelling == "%d.%m.%y" else None
+    assert table_in(save(text), date_order=order).frame.day.tolist() == EXPECTED.day.tolist()
 
 
 def test_a_shared_offset_is_kept_and_mixed_ones_become_utc(save):
@@ -158,22 +187,20 @@ def test_a_shared_offset_is_kept_and_mixed_ones_become_utc(save):
         ("v;k\n1.234;x\n5;y\n", "'v'.*'1.234'.*--decimal ','", {"decimal": ","}, 1234),
         ("v\tk\n1,234\tx\n", "'v'.*'1,234'.*--decimal '.'", {"decimal": "."}, 1234),
         ("v,k\né,x\n".encode("cp1252"), "line 2.*--encoding", {"encoding": "cp1252"}, "é"),
-        ("v,k\né,x\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, "é"),
         ("v,k\ne,x\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, "e"),
-        ("a,,\n1,2,3\n4,5,6\n", "--header-row", {"header_row": 1}, 1),
-        ("Staff\n\nname\nAnn\nBob\n", "--header-row 3", {"header_row": 3}, "Ann"),
-        ("When,What\nn,m\n1,2\n3,4\n", "--header-row 2", {"header_row": 2}, 1),
         ("5,Ann\n7,Bob\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
         ("5,,Ann\n7,,Bob\n8,101,Cy\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
         ("5,,Ann\n7,101,Bob\n8,,Cy\n9,,Di\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
         ("By,Ann\nFor,Bob\n\nv,k\n1,x\n2,y\n", "--header-row 4", {"header_row": 4}, 1),
-        ("v\n1,5\n2,5\n", "--separator", {"separator": ";"}, 1.5),
+        ('v,k\n1.250,"1,2"\n2.375,"3,4"\n', "'1.250'.*--decimal", {"decimal": "."}, 1.25),
+        ("v;k\n1.250;1,2\n2.375;10,12\n", "'1.250'.*--decimal", {"decimal": "."}, 1.25),
     ],
 )
 def test_an_ambiguity_names_the_option_that_settles_it(save, text, named, options, first):
-    with pytest.raises(InputError, match=named):
+    with pytest.raises(InputError, match=named) as refusal:
         read_table(save(text))
-    assert read_table(save(text), **options).iloc[0, 0] == first
+    assert isinstance(refusal.value, AmbiguousFile) == bool(options.keys() & {"decimal", "date_order"})
+    assert table_in(save(text), **options).frame.iloc[0, 0] == first
 
 
 def test_a_point_before_an_exponent_is_no_thousands_mark(save):
@@ -194,6 +221,7 @@ def test_one_column_settles_another(save):
         ("a,b\n1,x,p\n2,y,q\n", {}, "Row 2.*3 fields"),
         ('a,b\n1,"x\n2,y\n3,z\n', {}, "Row 2.*quote"),
         ('a,b\n1,x\n2,"y\n', {}, "Row 3.*quote"),
+        ('a,b\n"Big box,3\nnail 5",4\nrope,5\n', {}, "Row 2.*quote"),
         ("a,b\n01/31/2025,x\n", {"date_order": "dmy"}, "not in the order dmy"),
         ("a,b\n1,2\n", {"header_row": 9}, "Row 9"),
         ("a,b\n1,2\n", {"encoding": "klingon"}, "klingon"),
@@ -215,16 +243,93 @@ def test_a_missing_file_is_named(tmp_path):
     ("text", "note", "rows"),
     [
         ("firm,sales\nShell,5\nBP,4\nTotal,3\n", "Kept the row 'Total, 3'", 3),
-        ("k,v\na,1\nb,2\nSubtotal,5\nc,4\n", "'Subtotal'", 4),
+        ("k,v\na,1\nb,2\nSubtotal,5\nc,4\n", "'Subtotal, 5'", 4),
         ("k,v\na,about 3\nb,4\nc,5\n", "'about 3' is not a number", 3),
         ("k,v\na,3 kg\nb,4 kg\n", "unit", 2),
         ("k,v\na,2025-02-30\nb,2025-02-01\n", "real dates", 2),
+        ("firm,sales,fines\nNorda,380,0\nPetra,240,0\nTotal,260,0\n", "Kept the row 'Total", 3),
+        ("firm,rank,sales\nNorda,1,9\nPetra,2,7\nTotal,3,5\n", "Kept the row 'Total", 3),
+        ("firm,sales\nNorda,5\nTotal,5\n", "Kept the row 'Total", 2),
+        ("rating,n\nGood,10\nPoor,20\nAverage,15\n", "Kept the row 'Average", 3),
+        ("item,n\nMug,1\nTowel,2\nPrinted on both sides,\n", "may be a footnote", 3),
+        ("When,What\nn,m\n1,2\n3,4\n", "Kept row 2.*--header-row 2", 3),
+        ("Staff\n\nname\nAnn\nBob\n", "Kept row 3.*--header-row 3", 3),
+        ("Title\n\nk,v\na,1\nb,2\n\nAll reports,9\n", "sets them apart", 3),
+        ("k,v,,x\na,1,,5\nb,2,,6\n", "side by side", 2),
+        ("k,v\na,1\nb,-\n", "'-', which were read as missing", 2),
+        ("k,v\na,14-Mar-75\nb,30-Jan-20\n", "1975 to 2020", 2),
+        ('k,v\na,"1,2"\nb,"3,4"\n', "list", 2),
+        ('title\tn\n"Big box\t3\nnail 5"\t4\nrope\t5\n', "quotes", 3),
+        ('title\tn\n"Big" box\t3\nrope\t5\n', "quotes", 2),
+        ("tags\na;b\nc;d\n", "one column", 2),
+        ("v\n1,5\n2,5\n", "--decimal ','", 2),
         ("k,date\na,45306\n", "serial date", 1),
     ],
 )
 def test_what_is_doubtful_is_kept_as_written_and_named(save, text, note, rows):
-    with pytest.warns(ReadWarning, match=note):
-        assert len(read_table(save(text))) == rows
+    table = table_in(save(text))
+    assert re.search(note, "\n".join(table.notes))
+    assert len(table.frame) == rows
+
+
+@pytest.mark.parametrize("header_row", [None, 1])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "item,n,price,remark\nMug,3,4.5,boxed\nTowel,4,3.0,blue\nPrinted mug,5,6.5,\n",
+        "item,n,price,remark\nMug,3,4.5,boxed\nTowel,4,3.0,blue\nNote: book,5,6.5,\n",
+        "sample,lead,zinc\nS1,<0.5,<0.1\nS2,1.2,3\nS3,1.5,4\nS4,2.2,5\n",
+        "sample,,zinc\nS1,pending,absent\nS2,1.2,3\nS3,1.5,4\nS4,2.2,5\n",
+        "sample,x,x\nS1,pending,absent\nS2,1.2,3\nS3,1.5,4\nS4,2.2,5\n",
+        "name,,town\nAnn,x,Rome\nBob,y,Oslo\n",
+        "name,,,town,\nAnn,x,p,Rome,u\nBob,y,q,Oslo,v\n",
+        "name,\nAnn,x\nBob,y\n",
+        "a,,\n1,2,3\n4,5,6\n",
+        'id,address\n1,"Main St\nRome, Italy"\n2,x\n',
+        "full name\nAnn Lee\nBob Ray\n",
+        "street address\n12 High\n7 Low\n",
+    ],
+)
+def test_no_row_of_data_is_taken_for_a_header_or_a_footnote(save, text, header_row):
+    assert_frame_equal(table_in(save(text), header_row=header_row).frame, pd.read_csv(io.StringIO(text)))
+
+
+@pytest.mark.parametrize("above", ["Account,12345\n", "Account,12345,,,\n", "Holder,Ann\nOpened,2020-01-05\n\n"])
+def test_details_above_repeated_names_are_not_joined_to_them(save, above):
+    table = table_in(save(above + "Date,Amount,Unit,Balance,Unit\n2024-01-02,5,EUR,10,EUR\n2024-01-03,6,EUR,16,EUR\n"))
+    assert list(table.frame) == ["Date", "Amount", "Unit", "Balance", "Unit.1"]
+    assert table.context[0] == ", ".join(above.split(",")[:2]).splitlines()[0]
+
+
+@pytest.mark.parametrize("header_row", [None, 4])
+def test_what_stands_around_a_table_is_its_context(save, header_row):
+    text = "Sales (USD thousands)\n\n,,Net\nshop,kg,sum\n,(t),\nA,1,$2\nB,3,$4\n\n* Provisional\n"
+    assert table_in(save(text), header_row=header_row).context == [
+        "Sales (USD thousands)",
+        "Above the column names: sum: Net",
+        "Units: kg: (t)",
+        "* Provisional",
+        "Column 'sum' is in $.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name   n  price\nAnn  200    3.5\nBob    1    4.5\n",
+        "# From the till\nname     n    price\n-------  ---  -----\nAnn Lee  200  3.5\nBob      1    4.5\n",
+        "name     n      price\nAnn Lee  1,200  3.5\n         1,000  4.5\n",
+    ],
+)
+def test_columns_aligned_by_spaces(save, text):
+    table = table_in(save(text, "a.txt"), decimal=".")
+    assert (list(table.frame), table.frame.price.tolist()) == (["name", "n", "price"], [3.5, 4.5])
+    assert_frame_equal(table_in(save(text, "a.txt"), **table.options.to_dict()).frame, table.frame)
+
+
+def test_chosen_columns_stay_text(save):
+    table = table_in(save("a,b\n7,1\n3.10,2\n"), as_text=["a"])
+    assert table.frame.to_dict("list") == {"a": ["7", "3.10"], "b": [1, 2]}
 
 
 def test_repeated_names_take_their_group(save):
@@ -236,15 +341,6 @@ def test_a_survey_with_choices_under_its_questions(save):
     frame = read_table(save("Id,Wave,Fruit?,,Age\n,,Apple,Pear,Response\n114,1,Apple,,34\n115,1,,Pear,44\n"))
     assert list(frame) == ["Id", "Wave", "Fruit? Apple", "Fruit? Pear", "Age Response"]
     assert frame["Age Response"].tolist() == [34, 44]
-
-
-@pytest.mark.parametrize(("row", "age"), [(1, "Q1"), (2, "Q1 Your age?")])
-def test_a_survey_with_three_rows_of_names(save, row, age):
-    path = save("Done,Q1,Q2,Q3\nProgress,Your age?,Why?,Why?\nid:p,id:1,id:2,id:3\n" + "100,34,a,b\n" * 5)
-    with pytest.raises(InputError, match=r"--header-row 1.*--header-row 2"):
-        read_table(path)
-    with pytest.warns(ReadWarning, match="further row of names"):
-        assert read_table(path, header_row=row)[age].tolist() == [34] * 5
 
 
 @pytest.mark.parametrize("title", ["", "Costs\n"])

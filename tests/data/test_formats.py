@@ -1,17 +1,22 @@
+import gzip
 import json
 import subprocess
 import sys
+import zipfile
 from datetime import datetime
 
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 import xlsxwriter
 from pandas.testing import assert_frame_equal
 
 from codeagent.core.errors import InputError
-from codeagent.data import ReadWarning, read_table
+from codeagent.data import ReadWarning, packing, read_table, write_table
+from tests.support.reading import table_in, tables_in
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -46,7 +51,16 @@ def test_nested_objects_become_columns_and_lists_stay(save):
         pytest.param("a.json", "[" * 100_000, "nested too deeply", id="deep"),
         ("a.json", '[{"a": "\\ud800"}]', "Unicode"),
         ("a.json", '{"a": [{"x": 1}], "b": [{"x": 2}]}', "'a', 'b'.*--sheet"),
-        ("a.xlsx", "not a workbook", "workbook"),
+        ("a.xlsx", b"PK\3\4 and no more", "zip archive or workbook"),
+        ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(600), "damaged workbook"),
+        ("a.xls", "<html><table><tr><td>1</td></tr></table></html>", "HTML"),
+        ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text"),
+        ("a.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "gzip"),
+        ("a.csv.gz", gzip.compress(gzip.compress(b"a,b\n1,2\n", mtime=0), mtime=0), "packed twice"),
+        ("a.pdf", "%PDF-1.4 and no more", "PDF"),
+        ("a.dta", "no Stata", "Stata"),
+        ("a.sas7bdat", "no SAS", "SAS"),
+        ("a.feather", "no Arrow", "Arrow"),
         ("a.parquet", "PAR1 and no more", "Parquet"),
         ("a.db", "not a database, though long enough to have a header" * 9, "SQLite"),
     ],
@@ -105,6 +119,117 @@ def test_a_merged_figure_counts_once_and_a_merged_name_is_not_doubled(tmp_path):
             sheet.write_column(f"{column}3", [1, 2])
     frame = read_table(tmp_path / "a.xlsx")
     assert (frame.order.tolist(), frame["post n"].sum()) == ([17, 17], 5)
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split"])
+@pytest.mark.parametrize("index", [[1, 5], ["a", "b"]])
+def test_json_from_pandas_keeps_its_columns_and_labels(save, orient, index):
+    frame = pd.DataFrame({"item": ["rope", "sail"], "n": [4, 9]}, index=index)
+    found = table_in(save(frame.to_json(orient=orient), "a.json")).frame
+    assert list(map(str, found.pop("key"))) == list(map(str, index))
+    assert found.to_dict("list") == frame.to_dict("list")
+
+
+def test_fields_beside_the_records_are_context(save):
+    assert table_in(save('{"unit": "USD thousands", "rows": [{"n": 1}]}', "a.json")).context == ["unit: USD thousands"]
+
+
+def test_stored_text_stays_text(save, workbook):
+    columns = {"a": ["3.10", "3.9"], "b": ["12", "13"], "c": ["true", "false"], "d": ["N/A", "x"], "e": [3.9, "3.10"]}
+    book = workbook({"S": [list(columns), *zip(*columns.values(), strict=True)]})
+    for path in (book, save(json.dumps(columns), "a.json")):
+        assert table_in(path).frame.to_dict("list") == columns | {"e": ["3.9", "3.10"]}
+
+
+def test_a_sheet_of_notes_is_context(workbook):
+    path = workbook({"Notes": [["In thousands"]], "Sales": [["a", "b"], [1, 2]]})
+    assert table_in(path).context == table_in(path, sheet="Sales").context == ["Sheet 'Notes': In thousands"]
+
+
+def test_formulas_that_were_never_calculated_are_refused(tmp_path, workbook):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, "=A2*2"]):
+        book.active.append(row)
+    book.save(tmp_path / "no values.xlsx")
+    zeros = workbook({"Sums": [["a", "b"], [1, "=A2*2"]], "Data": [["a"], [3]]})
+    for path in (tmp_path / "no values.xlsx", zeros):
+        with pytest.raises(InputError, match="never calculated"):
+            tables_in(path)
+    assert read_table(zeros, sheet="Data").a.tolist() == [3]
+    with xlsxwriter.Workbook(tmp_path / "values.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["a", 0, 1])
+        sheet.write("B1", "b")
+        sheet.write_formula("B2", "=A2*2", None, 0)
+        sheet.write_formula("B3", "=A3*2", None, 2)
+    assert read_table(tmp_path / "values.xlsx").b.tolist() == [0, 2]
+
+
+def with_stray_cell(path, place):
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["a", "b"], [1, 2], [3, 4]], 2):
+            sheet.write_row(number, 1, row)
+        sheet.write(place, "stray")
+    return path
+
+
+def test_a_stray_cell_far_from_the_table(tmp_path):
+    table = table_in(with_stray_cell(tmp_path / "a.xlsx", "J1048576"))
+    assert (table.frame.to_dict("list"), table.context) == ({"a": [1, 3], "b": [2, 4]}, ["stray"])
+    assert table.options.header_row == 3
+    with pytest.raises(InputError, match="stray cell"):
+        read_table(with_stray_cell(tmp_path / "b.xlsx", "XFD1048576"))
+
+
+def test_text_named_as_a_workbook(save):
+    assert read_table(save("a\tb\n1\t2\n", "statement.xls")).to_dict("list") == {"a": [1], "b": [2]}
+
+
+def test_a_zip_gives_each_table_in_it(tmp_path, workbook):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("2025/a.csv", "k,v\nx,1\n")
+        archive.writestr("__MACOSX/2025/._a.csv", b"\0\5")
+        archive.writestr("LICENSE.md", "Free")
+        archive.write(workbook({"North": [["k", "v"], ["y", 2]]}), "b.xlsx")
+    notes = []
+    found = {table.options.sheet: table.frame.v[0] for table in tables_in(tmp_path / "a.zip", notes)}
+    assert found == {"2025/a.csv": 1, "b.xlsx/North": 2}
+    assert "LICENSE.md" in notes[0]
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zip"])
+def test_unpacking_has_a_limit(tmp_path, monkeypatch, suffix):
+    pd.DataFrame({"a": range(1000)}).to_csv(tmp_path / f"a.csv{suffix}")
+    monkeypatch.setattr(packing, "MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(InputError, match="unpacks to more"):
+        read_table(tmp_path / f"a.csv{suffix}")
+
+
+def test_labels_of_a_statistical_file(tmp_path):
+    labels = {"sex": {1: "f", 2: "m"}, "age": {99: "refused"}}
+    frame = pd.DataFrame({"sex": [2, 1], "age": [40, 99]})
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", column_labels={"age": "In years"}, variable_value_labels=labels)
+    table = table_in(tmp_path / "a.sav")
+    assert table.frame.to_dict("list") == {"sex": ["m", "f"], "age": [40, 99]}
+    assert table.context == ["age: In years", "Codes in age: 99.0 = refused"]
+
+
+def test_a_time_that_python_cannot_hold_is_refused(tmp_path):
+    stamps = pa.array([17 * 10**17], pa.timestamp("us", "UTC"))
+    pq.write_table(pa.table({"seen": pa.StructArray.from_arrays([stamps], ["first"])}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="Parquet"):
+        read_table(tmp_path / "a.parquet")
+
+
+def test_a_dict_of_tables_is_written_as_sheets(tmp_path):
+    frame = pd.DataFrame({"k": ["=1", "y"], "v": [1, 2]})
+    tables = {"Q1/Q2": frame, "q1:q2": frame, "x" * 40: frame.set_index("k").v}
+    found = tables_in(write_table(tables, tmp_path / "a.xlsx"))
+    assert [table.options.sheet for table in found] == ["Q1 Q2", "q1 q2 2", "x" * 31]
+    assert all(table.frame.equals(frame) for table in found)
+    with pytest.raises(InputError, match=r"3 tables.*\.xlsx"):
+        write_table(tables, tmp_path / "a.csv")
 
 
 def test_the_package_imports_without_pandas_and_then_names_the_extra():

@@ -1,0 +1,106 @@
+"""The text and the ruled tables of a PDF."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from codeagent.core.errors import InputError
+from codeagent.data.columns import Readers, Table
+from codeagent.data.grid import Grid, columns_of, line_of, read_grid
+from codeagent.data.header import Row, cell_type
+from codeagent.data.options import ReadOptions
+
+MAX_PAGES_WITH_TABLES = 300
+_LINES_AROUND = 3
+
+
+@dataclass
+class _Found:
+    rows: list[Row]
+    context: list[str]
+    last_page: int
+
+
+def pdf_pages(source: Path | bytes) -> list[str]:
+    """The text of each page. A scanned page has none."""
+    with _opened(source) as document:
+        return [page.get_textpage().get_text_bounded().replace("\r\n", "\n") for page in document]
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[Any]:
+    import pypdfium2
+
+    try:
+        with closing(pypdfium2.PdfDocument(source)) as document:
+            yield document
+    except pypdfium2.PdfiumError as error:
+        raise InputError(f"It cannot be read as a PDF: {error}") from None
+
+
+def pdf_readers(data: bytes) -> Readers:
+    """The tables that are drawn with lines. Where others have their columns would be a guess, so they stay text."""
+    import pdfplumber
+
+    with _opened(data) as document:
+        if len(document) > MAX_PAGES_WITH_TABLES:
+            raise InputError(f"It has {len(document):,} pages. Tables are read from at most {MAX_PAGES_WITH_TABLES}.")
+    tables: dict[str, _Found] = {}
+    with pdfplumber.open(io.BytesIO(data)) as document:
+        for page in document.pages:
+            for number, found in enumerate(_tables_on(page), 1):
+                last = next(reversed(tables.values()), None)
+                if number == 1 and last and _continues(last, found):
+                    last.rows += found.rows[found.rows[0] == last.rows[0] :]
+                    last.context += [line for line in found.context if line not in last.context]
+                    last.last_page = found.last_page
+                elif len(found.rows) > 1:
+                    tables[f"page {page.page_number} table {number}"] = found
+            page.close()
+    return {name: partial(_read_table, found) for name, found in tables.items()}
+
+
+def _tables_on(page: Any) -> Iterator[_Found]:
+    tables = [table for table in page.find_tables() if len(table.columns) > 1]
+    lines = page.extract_text_lines() if tables else []
+    lines = [line for line in lines if not any(each.bbox[1] <= line["top"] <= each.bbox[3] for each in tables)]
+    for table in tables:
+        above = [line for line in lines if line["top"] < table.bbox[1]][-_LINES_AROUND:]
+        below = [line for line in lines if line["top"] > table.bbox[3]][:_LINES_AROUND]
+        context = [
+            line_of([f"{side} the table: {line['text']}"])
+            for side, part in (("Above", above), ("Below", below))
+            for line in part
+        ]
+        rows: list[Row] = [[cell and " ".join(cell.split()) for cell in row] for row in table.extract()]
+        if any(map(any, rows)):
+            yield _Found(rows, context, page.page_number)
+
+
+def _continues(last: _Found, found: _Found) -> bool:
+    """Whether a page's first table goes on from the page before: it has no names, or the same ones and no new title."""
+    names, first = last.rows[0], found.rows[0]
+    if found.last_page != last.last_page + 1 or len(first) != len(names):
+        return False
+    if first == names:
+        return all(line in last.context for line in found.context if line.startswith("Above"))
+    return list(map(cell_type, first)) == list(map(cell_type, last.rows[-1])) != list(map(cell_type, names))
+
+
+def _read_table(found: _Found, options: ReadOptions, as_text: Collection[str]) -> Table:
+    grid = Grid(columns_of(found.rows))
+    try:
+        table = read_grid(grid, options, as_text)
+    except InputError as error:
+        if type(error) is not InputError or options.header_row is not None:
+            raise
+        table = read_grid(grid, replace(options, header_row=0), as_text)  # One odd box must not hide the other tables.
+        table.notes.append("It has no one row of column names, so every row was kept as data.")
+    table.context[:0] = found.context
+    return table
