@@ -7,6 +7,7 @@ import builtins
 import linecache
 import mmap
 import sys
+from collections.abc import Callable
 from itertools import takewhile
 from types import CodeType, ModuleType
 from typing import Any
@@ -75,12 +76,20 @@ class Executor:
         """What tracebacks call the latest piece of code."""
         return step_filename(self._steps)
 
-    def run(self, code: str, variable: str | None) -> tuple[Any, bool]:
-        """The code's last expression, and whether it assigned `variable`. Raises whatever the code raises."""
+    def add_hook(self, name: str, hook: Callable[..., object]) -> None:
+        self.namespace["__builtins__"][name] = hook
+
+    def run(
+        self, code: str, variable: str | None, prepare: Callable[[ast.Module], None] | None = None
+    ) -> tuple[Any, bool]:
+        """The code's last expression, and whether it assigned `variable`. Raises whatever the code raises.
+
+        `prepare` sees the code's tree first, and may add calls of hooks to it.
+        """
         self._steps += 1
         self._last, self._marked = None, False
         before = self.namespace.get(variable or "", _UNSET)
-        self._execute(self._compile(code, variable))
+        self._execute(self._compile(code, variable, prepare))
         self._dialect.finish()
         after = self.namespace.get(variable or "", _UNSET)
         last, self._last = self._last, None
@@ -96,11 +105,13 @@ class Executor:
             if ending.code not in (None, 0):
                 raise
 
-    def _compile(self, code: str, variable: str | None) -> CodeType:
+    def _compile(self, code: str, variable: str | None, prepare: Callable[[ast.Module], None] | None) -> CodeType:
         lines = [f"{line}\n" for line in code.replace("\r\n", "\n").split("\n")]
         linecache.cache[self.filename] = (len(code), None, lines, self.filename)
         tree = ast.parse(code, self.filename)
         final = tree.body[-1] if tree.body else None
+        if prepare:
+            prepare(tree)
         # An unset global can be seen to appear, so it needs marks only if a function might assign it in a later step.
         if variable and variable in code and (variable in self.namespace or "global" in code):
             MarkAssignments(variable).visit(tree)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from codeagent_guest.artifacts import Artifacts
+from codeagent_guest.checks.checker import Checker, watch_pandas
 from codeagent_guest.descriptions import ResultTooLarge, describe_failure, preview
 from codeagent_guest.executor import Executor, PythonDialect
 from codeagent_guest.forks import Forks, Unforkable
@@ -27,6 +28,7 @@ _OUT_OF_MEMORY = encode([None, False, "", [], ["SANDBOX_OOM", "MemoryError", "",
 _NO_DATA = encode({})
 
 adapt_thread_pools()
+watch_pandas()
 
 
 class GuestSession:
@@ -40,6 +42,7 @@ class GuestSession:
         self._additions: list[tuple[dict[str, Any], bytes]] = []
         self._link = link
         self._executor = Executor(dialect)
+        self._checker = Checker(self._executor)
         self._output = OutputStream(partial(link.send, FrameKind.OUTPUT))
         self._folder = os.getcwd()
         self._native_output = native_output or io.BytesIO()
@@ -121,21 +124,27 @@ class GuestSession:
     def _step(self, code: str, variable: str | None, wants_preview: bool, checks: bool = False) -> bytes:
         sys.stdin, sys.stdout, sys.stderr = self._streams
         artifacts = None
+        suspicions: list[list[Any]] = []
         try:
             with self._link.allowing_calls():
-                last, assigned = self._executor.run(code, variable)
+                if checks:
+                    last, assigned = self._checker.run(code, variable, suspicions)
+                else:
+                    last, assigned = self._executor.run(code, variable)
                 text = preview(last) if wants_preview and last is not None else ""
             value = self._executor.namespace[variable or ""] if assigned else None if wants_preview else last
             artifacts = self._artifacts.collect(value, last)
-            return self._within_limit(_encode_result(value, [assigned, text, artifacts, None]), "The result")
+            return self._within_limit(
+                _encode_result(value, [assigned, text, artifacts, None, *suspicions]), "The result"
+            )
         except BaseException as error:
             if artifacts is None and not isinstance(error, MemoryError):
                 with suppress(Exception):
                     artifacts = self._artifacts.collect()
-            return self._failed(error, artifacts or [])
+            return self._failed(error, artifacts or [], *suspicions)
 
-    def _failed(self, error: BaseException, artifacts: list[tuple[str, bytes]]) -> bytes:
-        return encode([None, False, "", artifacts, describe_failure(error, self._executor.filename)])
+    def _failed(self, error: BaseException, artifacts: list[tuple[str, bytes]], *suspicions: list[Any]) -> bytes:
+        return encode([None, False, "", artifacts, describe_failure(error, self._executor.filename), *suspicions])
 
     def _call_host(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:

@@ -9,7 +9,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from itertools import filterfalse, islice
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from codeagent.agents.tables.cells import cells_of
@@ -199,7 +199,7 @@ def shown(value: Any) -> str:
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, date | time | timedelta | Decimal):
         return str(value)[:60]
-    if isinstance(value, Real) and type(value) is not int:
+    if isinstance(value, Real) and not isinstance(value, Integral):
         text = str(value).removesuffix(".0")
         return text if len(text) <= 12 or text.lstrip("-").isdigit() else f"~{float(value):.6g}"
     return _short.repr(value)
