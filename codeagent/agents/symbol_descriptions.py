@@ -20,6 +20,7 @@ from codeagent.core.hidden import SafeRepr, hidden_fields, visible_types
 from codeagent.core.jsonable import library_of
 from codeagent.core.records import field_types, field_values, is_record, required_fields
 from codeagent.core.text import clip
+from codeagent.databases import Database
 from codeagent.sandbox.symbols import host_functions, method_owners, symbol_kind
 from codeagent.tools import Tool
 
@@ -39,6 +40,8 @@ _short.maxdict = 8
 
 
 def describe_symbol(name: str, value: Any, *, private: bool) -> str:
+    if isinstance(value, Database):
+        return value.describe(name, private=private)
     match symbol_kind(value):
         case "function" | "object":
             functions = [_function(*each, private) for each in host_functions({name: value}).items()]
@@ -53,7 +56,7 @@ def describe_symbols(
     symbols: Mapping[str, Any], *, private: bool, room: int | None, kept: Mapping[str, TableProfile]
 ) -> dict[str, str]:
     """Tables share what the other symbols leave of the room. Each gets its size and a few names, whatever is left."""
-    texts = {name: describe_symbol(name, each, private=private) for name, each in symbols.items() if not is_frame(each)}
+    texts = _all_but_tables(symbols, private, room)
     profiles = {
         name: kept[name] if name in kept and kept[name].table is each else TableProfile(each)
         for name, each in symbols.items()
@@ -81,6 +84,16 @@ def describe_symbols(
         room -= len(text)
         del needs[name]
     return texts
+
+
+def _all_but_tables(symbols: Mapping[str, Any], private: bool, room: int | None) -> dict[str, str]:
+    """Each database gets as much of the room as all the tables together."""
+    others = {name: each for name, each in symbols.items() if not is_frame(each)}
+    databases = {name: each for name, each in others.items() if isinstance(each, Database) and room is not None}
+    texts = {name: describe_symbol(name, others[name], private=private) for name in others.keys() - databases.keys()}
+    left = (room or 0) - sum(len(text) + 1 for text in texts.values())
+    shares = len(databases) + (len(others) < len(symbols))
+    return texts | {name: each.describe(name, private=private, room=left // shares) for name, each in databases.items()}
 
 
 def row_counts(value: Any, depth: int = 3) -> list[int]:

@@ -1,4 +1,6 @@
 import re
+import sqlite3
+from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from codeagent import Describer
 from codeagent.agents.tables import columns
 from codeagent.agents.tables.profile import TableProfile
+from codeagent.databases import Database
 
 LONG = 120_000
 
@@ -168,3 +171,14 @@ def test_a_kept_profile_is_used_only_for_its_own_table():
     frame.loc[0, "x"] = 2
     assert Describer().describe_symbols({"df": frame}, **options) == before
     assert "one of 2" in Describer().describe_symbols({"df": frame.copy()}, **options)[0]
+
+
+def test_a_database_shares_the_room(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+        connection.executescript("".join(f"CREATE TABLE table_{n} (id INTEGER, name TEXT);" for n in range(100)))
+    db = Database(f"sqlite:///{tmp_path / 'shop.db'}")
+    assert described(db=db).count("name TEXT") == 100
+    text = described(2000, db=db, df=pd.DataFrame({"x": [1]}))
+    assert len(text) <= 2000
+    assert "name TEXT" in text
+    assert "one of 1" in text
