@@ -9,12 +9,11 @@ from __future__ import annotations
 import json
 import logging
 import re
-import threading
 from collections.abc import Callable, Container, Hashable, Iterable
-from itertools import islice
 from typing import NamedTuple
 
 from codeagent.core.errors import ErrorCode
+from codeagent.core.messages import ToolResult
 from codeagent.core.model import ModelRequest
 from codeagent.models import drafts
 from codeagent.models.dialects import Encoded
@@ -25,7 +24,6 @@ MOST_REMEMBERED = 10_000  # Subjects of one row. To forget one costs another ref
 _REFUSALS = (ErrorCode.LLM_BAD_REQUEST, ErrorCode.LLM_BAD_REPLY, ErrorCode.LLM_UNAVAILABLE)
 
 log = logging.getLogger("codeagent")
-_lock = threading.Lock()
 
 Encoder = Callable[[ModelRequest, Settings], Encoded]
 Change = Callable[[Draft, Container[Hashable]], Draft]
@@ -67,6 +65,10 @@ def _its_schema(draft: Draft) -> list[int]:
 
 def _its_signatures(draft: Draft) -> Iterable[int]:
     return filter(None, map(drafts.signature_of, draft.request.messages))
+
+
+def _its_last_calls(draft: Draft) -> list[str]:
+    return [part.call_id for part in draft.request.messages[-1].parts if isinstance(part, ToolResult)]
 
 
 def _thinking_off(draft: Draft) -> list[str]:
@@ -142,6 +144,8 @@ ADJUSTMENTS = (
     Adjustment(r"between_tools", "with thinking between tools only", _edit(drafts.think_between_tools)),
     Adjustment(r"supported values are.{0,20}minimal", "with minimal effort", _effort("minimal"), _thinking_off, _LOUD),
     Adjustment(_NO_SUCH_EFFORT, "with low effort", _effort("low"), _thinking_off, _LOUD),
+    # With a budget, Claude cannot begin to think in the middle of a turn, as after another model's call.
+    Adjustment(r"expected .?thinking.? or", "without thinking for the rest of a turn", _effort(None), _its_last_calls),
     Adjustment(
         r"adaptive thinking is not supported|not support the effort parameter|thinking.level is not supported",
         "with a budget for thinking",
@@ -181,10 +185,9 @@ class Negotiation:
 
     def remember(self) -> None:
         for number, subjects in self._on_trial.items():
-            with _lock:
-                known = self._lessons.get(number, {})
-                both = known | subjects  # A new dict, since other threads may be reading the old one.
-                self._lessons[number] = dict.fromkeys(islice(both, max(len(both) - MOST_REMEMBERED, 0), None))
+            known = self._lessons.get(number, {})
+            # Other threads may be reading the old dict. If one replaces it meanwhile, that only costs a refusal.
+            self._lessons[number] = dict.fromkeys(list(known | subjects)[-MOST_REMEMBERED:])
             if not known:
                 row = ADJUSTMENTS[number]
                 log.log(row.level, "%s refused a request, and is now asked %s.", self._model_id, row.instead)

@@ -438,6 +438,21 @@ def test_a_model_thinks_as_nearly_as_asked_as_it_can(provider, effort, refusals,
     assert thinking_in(accepted(complete, rule, provider, reasoning_effort=effort)) == sent
 
 
+def test_a_budget_waits_for_the_end_of_a_turn_that_began_without_thinking():
+    def rule(request):
+        if "adaptive" in str(request.body):
+            return refusal(NO_ADAPTIVE)
+        is_mid_turn = "thinking" in request.body and "tool_result" in str(request.body["messages"][-1])
+        return refusal("Expected `thinking` or `redacted_thinking`, but found `tool_use`.") if is_mid_turn else "Fine"
+
+    called = Message.assistant(ToolCall("a", "weather", "{}")), Message("tool", (ToolResult("a", "weather", "Sun"),))
+    with ModelServer(rule) as server:
+        model = server.model("anthropic", reasoning_effort="low")
+        complete(model, ModelRequest((*HELLO.messages, *called), (WEATHER,)))
+        complete(model)
+    assert [each.body.get("thinking") for each in server.requests] == [{"type": "adaptive"}, BUDGET, None, BUDGET]
+
+
 def test_a_budget_keeps_the_type_and_the_cap():
     rule, request = refusing(NO_ADAPTIVE, lambda body: "adaptive" in str(body)), replace(HELLO, output=CITY)
     body = accepted(complete, rule, "anthropic", request, reasoning_effort="high", max_tokens=1000)
