@@ -122,6 +122,16 @@ def docker_runtime(**options):
     return DockerRuntime(engine=shared_engine().address, **options)
 
 
+def service_image():
+    """Builds examples/service. Its base has the table libraries already, to save a minute, and wheels for the rest."""
+    images = shared_engine().client.images
+    with docker_runtime() as runtime, closing(runtime._engine()) as engine:
+        (CACHE / "service" / "Dockerfile").write_text(f"FROM {engine.obtain_image()}\nCOPY wheels /wheels\n")
+    base, _ = images.build(path=str(CACHE / "service"), tag="codeagent-test-service-base", rm=True)
+    options = {"dockerfile": "examples/service/Dockerfile", "buildargs": {"BASE": base.id}, "forcerm": True}
+    return images.build(path=str(Path(__file__).parents[2]), tag="codeagent-test-service", rm=True, **options)[0].id
+
+
 def _make_images():
     engine = shared_engine()
     if not engine.client.images.list(ROOT_IMAGE):
@@ -134,6 +144,7 @@ def _make_images():
     for image in ("data", "slim"):
         with docker_runtime(image=image) as runtime:
             runtime.open().close()
+    service_image()
 
 
 if __name__ == "__main__":
