@@ -41,7 +41,7 @@ def _addresses(host: str, port: int) -> list[str]:
     """IPv6 and IPv4 take turns, since it is usually all of one that is broken."""
     by_family: dict[int, list[str]] = {}
     for family, *_, address in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-        numeric = socket.getnameinfo(address, socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)  # type: ignore[arg-type]
+        numeric = socket.getnameinfo(address, socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)
         by_family.setdefault(family, []).append(numeric[0])
     return list(filter(None, chain(*zip_longest(*by_family.values()))))
 
