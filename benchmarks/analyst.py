@@ -20,6 +20,7 @@ from tests.support.model_server import ModelServer
 CODEAGENT = [sys.executable, "-m", "codeagent"]
 RIDES = Path(__file__).parents[1] / "examples" / "rides.csv"
 ANALYSIS = "result = df.groupby('city')['price'].mean().to_dict()"
+QUERY = "result = db.sql('SELECT city, avg(price) AS price FROM large GROUP BY city')"
 LARGE_MB = 500
 
 
@@ -86,11 +87,11 @@ def large_file():
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, ModelServer(f"```python\n{ANALYSIS}\n```") as server, chdir(folder):
-        os.environ.update(server.env)
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
-        small_file()
-        large_file()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+    for measure, code in ((small_file, ANALYSIS), (large_file, QUERY)):
+        with tempfile.TemporaryDirectory() as folder, ModelServer(f"```python\n{code}\n```") as server, chdir(folder):
+            os.environ.update(server.env)
+            measure()
 
 
 if __name__ == "__main__":

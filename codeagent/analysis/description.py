@@ -20,7 +20,7 @@ _QUERIES = (
     "too large for memory. {variable}.sql(query) runs one DuckDB SELECT and gives a DataFrame, so filter and aggregate "
     "in SQL, with ORDER BY where order matters. A query may also name any other such table, and any DataFrame variable."
 )
-_ROOM_AROUND_A_TABLE, _ROOM_OF_A_DOCUMENT, _ROOM_OF_A_BRIEF = 1500, 4500, 200
+_ROOM_AROUND_A_TABLE, _ROOM_OF_A_DOCUMENT, _ROOM_OF_A_BRIEF = 3000, 5000, 200
 _ROOM_OF_A_COLUMN, _SLACK = 50, 200
 _MOST_OF_A_DATABASE = 10**6
 _MOST_FILES_NAMED = 60

@@ -48,7 +48,7 @@ def _page_outline(data: bytes) -> Iterator[str]:
     with suppress(lxml.etree.LxmlError, ValueError):
         page = lxml.html.document_fromstring(data)
         lxml.etree.strip_elements(page, "script", "style", "nav", with_tail=False)
-        yield f"Its text starts: {printable(' '.join(page.text_content().split())[:600])}"
+        yield f"Its text starts: {printable(' '.join(' '.join(page.itertext()).split())[:600])}"
         if tables := page.xpath("//table"):
             yield f"It has {len(tables)} table(s), which pd.read_html(path) reads. The largest, with their first rows:"
         for table in sorted(tables, key=lambda table: -len(table.xpath(".//tr")))[:_MOST_TABLES]:

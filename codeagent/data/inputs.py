@@ -34,6 +34,7 @@ SOURCE_FILE = "source_file"
 LARGE_FILE_BYTES = 2**28
 """For the sandbox's usual 2 GB. It is in proportion for other limits."""
 _LEAST_NAMED_TO_JOIN = 3
+_QUOTE_OF_WHAT_WAS_LEFT_OUT = re.compile(r"Left out [^'\"]*(?:above the header|note)[^'\"]*['\"]([^'\"]{1,30})")
 _BASE_MEMORY_MB, _COPIES_IN_MEMORY = 512, 5
 _BASE_SECONDS, _MB_PER_SECOND, _QUERIED_MB_PER_SECOND = 30, 4, 10
 
@@ -203,9 +204,14 @@ def _sheets_of(found: Found) -> list[tuple[File, str | None]]:
 
 
 def _doubts(found: Found) -> list[str]:
-    """The notes, with no more of a path than tells the files apart."""
-    labels = {file.place: file.label for file in found.files}
-    notes = ((labels.get(place, Path(place).name), lines) for place, lines in found.notes)
+    """The notes, by their files' labels. One that only says that a title was left out is needless beside the title."""
+    labels, context = {file.place: file.label for file in found.files}, "\n".join(found.context)
+
+    def adds_something(note: str) -> bool:
+        quote = _QUOTE_OF_WHAT_WAS_LEFT_OUT.match(note)
+        return not (quote and quote[1] in context)
+
+    notes = ((labels.get(place, Path(place).name), filter(adds_something, lines)) for place, lines in found.notes)
     return merged_lines(notes, of=len(found.files))
 
 

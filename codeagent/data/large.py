@@ -61,6 +61,7 @@ class LargeTable:
     options: ReadOptions
     notes: list[str] = field(default_factory=list)
     has_empty_rows: bool = False
+    ends_in_totals: bool = False
 
     def query(self, name: str, constants: dict[str, list[Any]]) -> str:
         """`constants` are further columns, with a value for each file."""
@@ -155,7 +156,11 @@ def _text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
     header = b"".join(lines[: found.header_row or 0])
     rows = csv.reader(io.StringIO(start[len(header) :].decode(), newline=""), delimiter=found.separator or " ")
     filled = [row for row in rows if "".join(row).strip()]
-    if len(filled) != len(table.frame) or any(len(row) != table.frame.shape[1] for row in filled):
+    if (
+        found.separator == " "
+        or len(filled) != len(table.frame)
+        or any(len(row) != table.frame.shape[1] for row in filled)
+    ):
         raise InputError("It is more than a header with rows of equal length below it.")
     kinds = {str(name): str(kind) for name, kind in table.frame.dtypes.items()}
     return Head(path, kinds, filled[:_SHOWN_ROWS], found, offset=len(header), context=table.context)
@@ -173,22 +178,24 @@ class _Scan:
         self._spellings = [choices[0] for choices in self._choices]
         self._examples: list[list[str]] = [[] for _ in self._names]
         self._notes: list[str] = []
-        self._has_empty_rows = False
+        self._rows = ""  # The pattern, once a block has been parsed.
+        self._has_empty_rows = self._ends_in_totals = False
 
     def check(self, head: Head) -> None:
         """A block is first matched whole, on any core, and is parsed only if that fails."""
         pending: deque[tuple[bytes, Future[bool]]] = deque()
-        block, pattern = b"", ""
+        block = b""
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             for block in _blocks(head.path, head.offset, _BLOCK_BYTES):
-                pending.append((block, pool.submit(_matches_whole, block, pattern)))
-                while len(pending) > (_BLOCKS_AHEAD if pattern else 0):
-                    pattern = self._settle(*pending.popleft()) or pattern
+                pending.append((block, pool.submit(_matches_whole, block, self._rows)))
+                while len(pending) > (_BLOCKS_AHEAD if self._rows else 0):
+                    self._settle(*pending.popleft())
             while pending:
                 self._settle(*pending.popleft())
         last = block.rstrip().rpartition(b"\n")[2].decode()
         lacks_label = last.startswith(self._separator) and all(row[0] for row in head.rows)
         if lacks_label or any(_TOTAL.search(cell.strip('" ')) for cell in last.split(self._separator)):
+            self._ends_in_totals = True
             self._notes.append(f"The last row of {head.path.name} is kept, but may hold totals: {clip(last, 200)!r}.")
 
     def table(self) -> LargeTable:
@@ -205,18 +212,18 @@ class _Scan:
         )
         select = [f"{spelling.sql(f'c{number}')} AS {_name(self._names[number])}" for number, spelling in numbered]
         kinds = {self._names[number]: spelling.kind for number, spelling in numbered}
-        return LargeTable(select, "read_csv", arguments, kinds, options, self._notes, self._has_empty_rows)
+        table = LargeTable(select, "read_csv", arguments, kinds, options, self._notes)
+        return replace(table, has_empty_rows=self._has_empty_rows, ends_in_totals=self._ends_in_totals)
 
-    def _settle(self, block: bytes, matched: Future[bool]) -> str:
-        """After a block that had to be parsed, gives the pattern for further ones."""
+    def _settle(self, block: bytes, matched: Future[bool]) -> None:
         blank = self._separator.encode() * (len(self._names) - 1)
         if block.startswith(blank) or b"\n" + blank in block:
             self._has_empty_rows |= bool(re.search(b"(?m)^%b\r?\n" % re.escape(blank), block))
         if matched.result():
-            return ""
+            return
         for number, cells in enumerate(self._parsed(block)):
             self._widen(number, pc.unique(cells))
-        return self._pattern()
+        self._rows = self._pattern()
 
     def _parsed(self, block: bytes) -> list[pa.ChunkedArray]:
         names = [str(number) for number in range(len(self._names))]

@@ -54,6 +54,8 @@ def read_named(files: list[File], options: ReadOptions, limit: float, least_join
     """Each file by itself. At least `least_joined` with the same columns are also joined, or if large, only joined."""
     large, small = _split_by_size(files, options, limit, least_joined)
     found = [each for file in small for each in _read_or_offer(file, options, limit, is_named=True)]
+    if len(files) == 1 and found and found[0].kind == "path" and not found[0].size:
+        raise InputError(f"{files[0].place}: It is empty.")
     joined = [_joined(group) for group in _alike(found) if len(group) >= least_joined]
     order = {file: number for number, file in enumerate(files)}
     return [*joined, *sorted([*large, *found], key=lambda each: order[each.files[0]])]
@@ -74,7 +76,19 @@ def read_gathered(files: list[File], options: ReadOptions, limit: float, earlier
         read[file] = _read_like(file, options, others, error)
     found = [each for file in small for each in read[file]]
     tables = [_joined(group) if group[1:] else group[0] for group in _alike(found)]
-    return [*large, *tables, *(each for each in found if each.kind != "table")]
+    everything = [*large, *tables, *(each for each in found if each.kind != "table")]
+    for whole in (each for each in everything if each.files[1:]):
+        if apart := [each.files[0].label for each in namesakes(whole, everything)]:
+            told = f"This table lacks {listed(apart, 3)}: the name is like its files', but the layout is not."
+            whole.notes.append((listed([file.place for file in whole.files], 1), [told]))
+    return everything
+
+
+def namesakes(table: Found, others: Iterable[Found]) -> list[Found]:
+    """What comes from a file that is named like one of the table's, as sales_24.csv is like sales_23.csv."""
+    own, names = set(table.files), {(file.family, file.path.suffix) for file in table.files}
+    apart = (each for each in others if each.files[0] not in own and each.sheet == table.sheet)
+    return [each for each in apart if (each.files[0].family, each.files[0].path.suffix) in names]
 
 
 def read_file(file: File, options: ReadOptions, source: Path | bytes | None = None, **how: Any) -> list[Found]:
@@ -130,24 +144,32 @@ def as_pages(file: File) -> Found:
 
 def _read_or_offer(file: File, options: ReadOptions, limit: float, *, is_named: bool) -> list[Found]:
     """A file that the reader refuses is offered as a path, unless only the user can mend the fault."""
-    if file.database or (is_database(file.given) and _is_for_queries(file, limit)):
-        return [as_database(file)]
     suffix = file.path.suffix.lower()
-    if suffix in DOCUMENTS and suffix not in _MAY_BE_TABLES:
+    if suffix in DOCUMENTS and suffix not in _MAY_BE_TABLES and not file.database:
         return [as_path(file)]
     pages = []
     try:
+        if file.database or (is_database(file.given) and _is_for_queries(file, limit)):
+            return [as_database(file)]
         pages = [as_pages(file)] if suffix == ".pdf" else []
         if (size := _size(file)) > _READ_ANYWAY * limit:
             raise InputError(f"It would take about {size // 2**20:,} MB in memory. {_why_not_queried(file, options)}")
-        return [*pages, *read_file(file, options, any_lone_sheet=not is_named)]
+        tables = read_file(file, options, any_lone_sheet=not is_named)
+        is_prose = suffix == ".txt" and options == ReadOptions() and not _is_surely_a_table(tables[0].value)
+        return [as_path(file)] if is_prose else [*pages, *tables]
     except AmbiguousFile:
         raise
     except InputError as error:
-        is_there = file.given != STDIN and file.path.is_file() and file.path.stat().st_size > 0
+        is_there = file.given != STDIN and file.path.is_file()
         if is_named and (not is_there or options.sheet is not None):
             raise
         return pages or [as_path(file, error.message.removeprefix(f"{file.place}: "))]
+
+
+def _is_surely_a_table(frame: Any) -> bool:
+    """Sentences can be read as a table too: of one column, or split unevenly at their commas."""
+    has_typed_column = any(cells.dtype != "str" and cells.count() * 2 > len(cells) for _, cells in frame.items())
+    return has_typed_column or (min(frame.shape) > 1 and not frame.isna().any(axis=None))
 
 
 def _is_for_queries(file: File, limit: float) -> bool:
@@ -200,13 +222,14 @@ def _split_by_size(
     large = []
     for heads in alike.values():
         for group in [heads] if len(heads) >= least_joined else [{file: head} for file, head in heads.items()]:
-            if (size := sum(sizes[file] for file in group)) > limit and (found := _queried(group, options)):
+            size = sum(sizes[file] for file in group)
+            if size > limit and (found := _queried(group, options, fits_whole=size <= _READ_ANYWAY * limit)):
                 large.append(replace(found, size=size))
     taken = {file for each in large for file in each.files}
     return large, [file for file in files if file not in taken]
 
 
-def _queried(heads: dict[File, Head], options: ReadOptions) -> Found | None:
+def _queried(heads: dict[File, Head], options: ReadOptions, *, fits_whole: bool) -> Found | None:
     files, first = list(heads), next(iter(heads.values()))
     place = listed([file.place for file in files], 1)
     try:
@@ -215,6 +238,8 @@ def _queried(heads: dict[File, Head], options: ReadOptions) -> Found | None:
     except AmbiguousFile:
         raise
     except InputError:
+        return None
+    if table.ends_in_totals and fits_whole:  # The reader can tell whether the figures add up.
         return None
     context = merged_lines(((file.label, head.context) for file, head in heads.items()), of=len(heads))
     context += ["Its first rows, as the file has them:", *(repr([cell[:60] for cell in row]) for row in first.rows)]
@@ -238,12 +263,21 @@ def _joined(parts: list[Found]) -> Found:
     frames = [part.value for part in parts]
     notes = [note for part in parts for note in part.notes]
     if disputed := disputed_columns(frames):
+        frames = [_with_text(part, disputed) for part in parts]
         told = [f"Column {name!r} stays text: its type differs from file to file." for name in disputed]
         notes.append((listed([file.place for file in files], 1), told))
     found = in_memory(stacked(frames), files, common_options([part.options for part in parts]))
     found.sheet, found.row_counts, found.notes = parts[0].sheet, list(map(len, frames)), notes
     found.context = merged_lines(((part.files[0].label, part.context) for part in parts), of=len(parts))
     return found
+
+
+def _with_text(part: Found, columns: list[str]) -> Any:
+    """The table with these columns as its file spells them, since the number 3.1 may have been the code 3.10."""
+    [file] = part.files
+    if all(part.columns[str(name)] == "str" for name in columns) or not file.path.is_file():
+        return part.value
+    return read_file(file, part.options, as_text=columns)[0].value
 
 
 def common_options(options: Sequence[ReadOptions]) -> ReadOptions:

@@ -228,13 +228,13 @@ def _like(origin: Origin, candidates: list[Found], is_exact: bool, *, is_only: b
 
 def _check_whole(name: str, origin: Origin, found: Found, unclaimed: list[Found]) -> None:
     """A file that was meant for the table must not be left out of it."""
+    from codeagent.data.loading import namesakes
+
     if found.kind == "large" and origin.kind != "large":
         raise InputError(f"{name} was a DataFrame, and is now too large for one. Raise --memory, or ask again.")
-    families = {file.family for file in found.files}
     for other in unclaimed if origin.columns else ():
         file = other.files[0]
-        is_namesake = file.family in families and file.path.suffix == found.files[0].path.suffix
-        if other.sheet == found.sheet and (is_namesake or are_akin(other.columns, found.columns)):
+        if namesakes(found, [other]) or (other.sheet == found.sheet and are_akin(other.columns, found.columns)):
             lacks, adds = sorted(found.columns.keys() - other.columns), sorted(other.columns.keys() - found.columns)
             why = " ".join(f"It {verb} {names}." for verb, names in (("lacks", lacks), ("adds", adds)) if names)
             why = other.reason or why or "Its rows are laid out in another way."

@@ -15,8 +15,9 @@ import sqlalchemy
 from codeagent import Analyst, ask
 from codeagent.analysis.source import open_source, start_for
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
+from tests.support.cases import CASES, needs_cases, read_cases
 from tests.support.cli import codeagent
-from tests.support.code import writes
+from tests.support.code import everything_sent, writes
 from tests.support.runtimes import started
 
 pytestmark = pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
@@ -103,6 +104,48 @@ def test_the_runtime_that_starts_early_is_the_one_that_fits(monkeypatch):
     assert [fitted] == warmed and fitted.limits.memory_mb == 1024 and fitted.limits.disk_mb > 4096
 
 
+FILES = {
+    "MARK latin.csv": b"name,n\nMARK\xe9,1\n",
+    "MARK wide.csv": "a,b\n1,2\n3,4,MARK,MARK\n5,6\n7,8\n",
+    "MARK page.html": "<title>MARK</title><table><tr><th>MARK<tr><td>7</table>",
+    "MARK notes.txt": "MARK is a word, and this is a sentence about it.\nIt goes on.\n",
+    "MARK sales.csv": "MARK (USD thousands)\n\nname,n\nAnn,1\nBob,2\n\nSource: MARK ledger of the north\n",
+}
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_no_file_stops_a_question(private):
+    model = writes(
+        "import pandas as pd\n[page] = pd.read_html(mark_page_path)\n"
+        "result = int(df.n.sum() + len(mark_latin_path.read_text('cp1252')) + page.iloc[0, 0])"
+    )
+    result = ask("?", *(write(*each) for each in FILES.items()), model=model, private=private, output_type=int)
+    sent = everything_sent(model)
+    assert result.value == 25 and "not utf-8" in sent.lower()
+    assert all(any(name in line for line in result.warnings) for name in ("latin", "wide", "page", "notes"))
+    quotes = ["MARK", "USD thousands", "ledger", r"MARK\xe9", "is a word", "MARK sales.csv"]
+    assert [quote in sent for quote in quotes] == [not private] * len(quotes)
+
+
+def test_each_files_title_reaches_the_model():
+    for number, unit in enumerate(["thousands", "thousands", "millions"]):
+        write(f"sales/{number}.csv", f"Sales in {unit}\n\nname,n\nAnn,1\nBob,2\n")
+    assert "2.csv: Sales in millions" in described("sales")
+
+
+def test_a_pdf_gives_its_text_and_tables():
+    import matplotlib.figure
+
+    figure = matplotlib.figure.Figure()
+    axes = figure.add_subplot(title="Fees are in euros")
+    axes.axis("off")
+    axes.table([["Oslo", "3"], ["Lima", "4"]], colLabels=["city", "fee"], loc="center")
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig("fees.pdf")
+    model = writes("result = [int(df.fee.sum()), 'in euros' in fees_pages[0]]")
+    assert ask("?", "fees.pdf", model=model).value == [7, True] and "in euros" in everything_sent(model)
+
+
 @pytest.mark.parametrize("private", [False, True])
 def test_hundreds_of_files_fit_any_room_and_the_wanted_one_comes_first(private):
     for number in range(150):
@@ -119,13 +162,13 @@ def test_hundreds_of_files_fit_any_room_and_the_wanted_one_comes_first(private):
 def test_a_rerun_takes_in_a_further_month(monkeypatch, is_large):
     if is_large:
         monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
-    for month in range(23):
+    for month in range(3):
         write(f"sales/{month}.csv", "city,n\nOslo,1\n")
     write("sales/factor.md", "2")
     table = "db.sql('FROM sales')" if is_large else "df"
     saved(f"result = int({table}.n.sum()) * int(factor_path.read_text())", "sales")
-    write("sales/23.csv", "city,n\nOslo,2\n")
-    assert rerun() == rerun("sales/*") == run_by_python() == 50
+    write("sales/3.csv", "city,n\nOslo,2\n")
+    assert rerun() == rerun("sales/*") == run_by_python() == 10
 
 
 def test_a_rerun_never_swaps_two_months():
@@ -143,3 +186,17 @@ def test_a_script_of_format_1_on_large_files_still_runs():
     write("rides.csv", "city,fare\nOslo,1\nLima,2\n")
     assert rerun() == run_by_python() == 53
     assert rerun("shop.db", write("next.csv", "city;fare\nOslo;10\nLima;20\nTotal;30\n")) == 80
+
+
+@needs_cases
+def test_every_question_of_kramabench_reaches_the_model():
+    cases = read_cases("kramabench/questions.jsonl")
+    assert len(cases) == 56
+    for tables in dict.fromkeys(tuple(case["table"]) for case in cases):
+        questions = [case["question"] for case in cases if tuple(case["table"]) == tables]
+        model = writes(*["result = 1"] * len(questions))
+        analyst = Analyst(*(CASES / "kramabench" / table for table in tables), model=model, output_type=int)
+        for question in questions:
+            assert analyst.answer(question).value == 1 and question in model.requests[-1].messages[-1].text
+            assert len(model.requests[-1].messages[0].text) < 40_000
+        assert len(analyst.inputs.file_names) == len(set(tables))

@@ -135,6 +135,13 @@ def test_a_folders_files_with_the_same_columns_are_one_table(save):
         load_inputs([f"{folder}/*.xlsx"])
 
 
+def test_a_month_that_is_not_in_the_table_is_pointed_out(save):
+    folder = months(save)
+    save(b"day,units\n\xe9,1\n", "sales/sales_04.csv")
+    inputs = load_inputs([folder])
+    assert list(inputs.symbols) == ["df", "sales_04_path"] and "lacks sales_04.csv" in str(inputs.about["df"].lines)
+
+
 def test_named_files_keep_their_own_variables(save):
     files = sorted(months(save).iterdir())
     assert list(load_inputs(files[:2]).symbols) == ["sales_01", "sales_02"]
@@ -160,6 +167,7 @@ def test_partitions_become_columns(save, tmp_path):
     ("first", "second", "joined"),
     [
         ("7", "007", ["7", "007"]),
+        ("3.10", "3.1.2", ["3.10", "3.1.2"]),
         ("1", "1.5", [1, 1.5]),
         ("9007199254740993", "", [9007199254740993, None]),
         ("9007199254740993", "1.5", ["9007199254740993", "1.5"]),

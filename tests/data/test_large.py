@@ -92,11 +92,15 @@ def test_titles_empty_rows_odd_names_and_compression(save):
             'it\'s "x"': ["a"] * 400 + ["b"] * 400,
             "select": [1] * 400 + [2] * 400,
         }
+        assert "USD thousands" in str(load_inputs([path]).about)
 
 
 @pytest.mark.parametrize("ending", ["Total,800\n", ",800\n"])
-def test_a_last_row_of_totals_is_pointed_out(save, ending):
-    assert "may hold totals" in load_inputs([save("name,n\n" + "Ann,1\n" * 800 + ending)]).notes[-1]
+def test_a_last_row_of_totals_is_left_out_or_else_pointed_out(save, monkeypatch, ending):
+    path = save("name,n\n" + "Ann,1\n" * 800 + ending)
+    assert load_inputs([path]).symbols["df"].n.sum() == 800
+    monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", 3)
+    assert "may hold totals" in load_inputs([path]).notes[-1]
 
 
 def test_a_file_that_duckdb_would_misread_is_read_whole_or_offered_as_it_is(save, monkeypatch):
