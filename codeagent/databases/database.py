@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import ConfigurationError, InputError, needs_extra
+from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.run import RunContext
 from codeagent.core.text import clip, nearest_names
 from codeagent.databases.catalog import Catalog, unquoted
@@ -29,7 +29,6 @@ log = logging.getLogger("codeagent")
 
 _SESSIONS = {"postgresql": "PostgresSession", "mysql": "MySqlSession", "sqlite": "SqliteSession"}
 _SESSIONS |= {"duckdb": "DuckDbSession"}
-_LEAST_SECONDS_FOR_THE_CATALOG = 60
 
 
 class Database:
@@ -38,6 +37,7 @@ class Database:
     `source` is a URL, `$NAME` for a variable that holds one, a SQLAlchemy engine, or a SQLite or DuckDB file.
     A query fails whole if it takes more than `seconds`, or gives more than `max_rows` or `max_mb`.
     `functions` names functions that queries may call although they are not known to be harmless.
+    A URL may hold these four after its `?`.
     """
 
     __reading_methods__ = ("sql", "tables", "columns")
@@ -46,18 +46,16 @@ class Database:
         self,
         source: str | os.PathLike[str] | sa.URL | sa.Engine,
         *,
-        seconds: float = 60,
-        max_rows: int = 1_000_000,
-        max_mb: int = 512,
-        functions: Iterable[str] = (),
+        seconds: float | None = None,
+        max_rows: int | None = None,
+        max_mb: int | None = None,
+        functions: Iterable[str] | None = None,
     ) -> None:
-        for name, value in {"seconds": seconds, "max_rows": max_rows, "max_mb": max_mb}.items():
-            most = 2_000_000 if name == "seconds" else 2**63
-            if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= most:
-                raise ConfigurationError(f"Database({name}={value!r}) must be a positive number, at most {most:,}.")
-        named = [functions] if isinstance(functions, str) else functions
-        self._rules = Rules(seconds, max_rows, max_mb, frozenset(name.lower() for name in named))
         self._location: Location = locate(source)
+        given = {"seconds": seconds, "max_rows": max_rows, "max_mb": max_mb, "functions": functions}
+        self._rules = Rules.of(
+            {**self._location.rules, **{key: each for key, each in given.items() if each is not None}}
+        )
         self._catalog: Catalog | None = None
         self._session_class()  # A missing driver is reported now, and not to a model.
 
@@ -149,11 +147,14 @@ class Database:
         try:
             return self._known_catalog(for_user=True)
         except QueryError as error:
-            raise InputError(f"Cannot read the database {self.origin}: {error.detail or error.cause}") from None
+            cause, url = error.detail or error.cause, self._location.url
+            if url and not url.password and "password" in cause.lower():
+                cause += ". That URL holds no password: give the whole URL, or env:NAME for a variable that holds it."
+            raise InputError(f"Cannot read the database {self.origin}: {cause}") from None
 
     def _known_catalog(self, *, for_user: bool = False) -> Catalog:
         if self._catalog is None:
-            rules = Rules(max(self._rules.seconds, _LEAST_SECONDS_FOR_THE_CATALOG), 2**63, 2**10, frozenset())
+            rules = Rules(max(self._rules.seconds, Rules().seconds))
             self._catalog = self._use(lambda session: session.catalog(), rules, for_user=for_user)
         return self._catalog
 

@@ -6,12 +6,13 @@ import os
 import re
 import sqlite3
 import sys
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 from codeagent.core.errors import ConfigurationError, InputError, needs_extra
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _KINDS = {"postgres": "postgresql", "mariadb": "mysql", "sqlite3": "sqlite"}
 _DRIVERS = {"postgresql": ("psycopg", "psycopg2"), "mysql": ("pymysql",)}  # A URL is opened with the first.
 _EXTRAS = {"postgresql": "postgres", "mysql": "mysql"}
+_RULES = ("seconds", "max_rows", "max_mb", "functions")
 _SMALLEST_FILE = 512
 _SECONDS_TO_CONNECT = 10
 _VARIABLE = re.compile(r"(?:\$|env:)([A-Za-z_]\w*)|\$\{(\w+)\}")
@@ -62,11 +64,12 @@ class Location:
     url: sa.URL | None = field(default=None, repr=False)
     engine: sa.Engine | None = field(default=None, repr=False)
     contents: bytes | None = field(default=None, repr=False)  # Those of a SQLite database in memory.
+    rules: Mapping[str, str] = field(default_factory=dict)  # The settings in the URL that are meant for `Database`.
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.engine:  # Its URL alone might reach other data, without the engine's own arguments and hooks.
             raise TypeError("A Database that was given an engine cannot go to another process. Give it a URL.")
-        return Location, (self.kind, self.origin, self.name, self.file, self.url, None, self.contents)
+        return Location, (self.kind, self.origin, self.name, self.file, self.url, None, self.contents, self.rules)
 
     def connect(self) -> Any:
         """A new connection of the server's driver, which no pool will ever hand out again."""
@@ -120,8 +123,9 @@ def _of_text(text: str) -> Location:
     scheme, is_url, rest = text.strip().partition("://")
     kind = _kind(scheme)
     if is_url and kind in ("sqlite", "duckdb") and rest.startswith("/"):
-        file = rest[1:].partition("?")[0]
-        return _of_file(kind, file.removeprefix("file:"))
+        file, _, settings = rest[1:].partition("?")
+        rules = {key: value for key, value in parse_qsl(settings) if key in _RULES}
+        return replace(_of_file(kind, file.removeprefix("file:")), rules=rules)
     if not (is_url and kind in _DRIVERS):
         raise InputError(f"That is neither the URL of a database that can be read, nor a database's file. {_FORMS}")
     with needs_extra(_EXTRAS[kind], f"A {kind} database"):
@@ -141,8 +145,9 @@ def _of_text(text: str) -> Location:
 def _of_server(url: sa.URL) -> Location:
     kind = _kind(url.drivername)
     settings = {key: value for key, value in url.query.items() if key in _PLAIN_SETTINGS}
+    rules = {key: values[-1] for key, values in url.normalized_query.items() if key in _RULES}
     plain = type(url).create(kind, url.username, None, url.host, url.port, url.database, settings)
-    return Location(kind, str(plain), url.database or kind, url=url)
+    return Location(kind, str(plain), url.database or kind, url=url.difference_update_query(_RULES), rules=rules)
 
 
 def _of_file(kind: str, file: str) -> Location:

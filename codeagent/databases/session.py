@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from codeagent.core.cancel import CancelSignal
+from codeagent.core.errors import ConfigurationError
 from codeagent.databases.catalog import Catalog
 from codeagent.databases.errors import CANCELLED, TOO_SLOW, QueryError
 from codeagent.databases.location import Location
@@ -25,10 +26,25 @@ Row = tuple[Any, ...]
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    seconds: float
-    max_rows: int
-    max_mb: int
-    functions: frozenset[str]
+    seconds: float = 60
+    max_rows: int = 1_000_000
+    max_mb: int = 512
+    functions: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Rules:
+        """Each value may be text, as it is in a URL."""
+        rules: dict[str, Any] = {}
+        for name, value in given.items():
+            if name == "functions":
+                rules[name] = frozenset(map(str.lower, value.split(",") if isinstance(value, str) else value))
+                continue
+            most = 2_000_000 if name == "seconds" else 2**62  # PostgreSQL counts milliseconds in 31 bits.
+            with suppress(ValueError, OverflowError):
+                rules[name] = float(str(value)) if name == "seconds" else int(float(str(value)))
+            if not 0 < rules.get(name, 0) <= most:
+                raise ConfigurationError(f"A database's {name}={value!r} must be a positive number, at most {most:,}.")
+        return cls(**rules)
 
 
 class Rows(NamedTuple):

@@ -98,15 +98,15 @@ def test_an_answer_is_saved_and_run_again(shop, request, tmp_path):
     assert Database(shop.url).origin in script.read_text()
 
     other = new_shop(shop.kind, request, tmp_path)
-    other.run("UPDATE orders SET amount = 1;\nALTER TABLE canary RENAME COLUMN n TO m")
+    other.run("UPDATE orders SET amount = 50;\nALTER TABLE canary RENAME COLUMN n TO m")
     again = codeagent("rerun", script, other.url)
-    assert answer(again) == 4
+    assert answer(again) == 200
     other.run("DROP VIEW large_orders;\nALTER TABLE orders RENAME COLUMN amount TO net")
     changed = codeagent("rerun", script, other.url)
     assert changed.code
     assert "amount" in changed.err
     bare = codeagent("rerun", script)
-    assert bool(bare.code) == (shop.kind in SERVERS)
+    assert bool(bare.code) == ("holds no password" in bare.err) == (shop.kind in SERVERS)
     shown = [text for ended in (asked, again, changed, bare) for text in (ended.out, ended.err, ended.sent)]
     assert not shop.password or shop.password not in "".join([*shown, script.read_text(), report.read_text()])
 

@@ -45,6 +45,13 @@ def test_all_rows_come_up_to_the_cap_and_none_past_it(shop):
     wait_until_idle(shop)
 
 
+def test_a_url_may_set_the_limits(shop):
+    url = f"{shop.url}?max_rows=3&seconds=30&functions=a,b"
+    with pytest.raises(QueryError, match="more than 3 rows"):
+        Database(url).sql("SELECT id FROM orders")
+    assert len(Database(url, max_rows=4).sql("SELECT id FROM orders")) == 4
+
+
 def test_huge_rows_are_refused_before_many_have_come(shop):
     value = "zeroblob(1000000)" if shop.kind == "sqlite" else "repeat('x', 1000000)"
     db = Database(shop.url, max_mb=2)
@@ -120,7 +127,7 @@ def test_threads_may_query_at_once(shop):
         ]
 
 
-@pytest.mark.parametrize("setting", [{"seconds": 0}, {"seconds": float("nan")}, {"max_rows": None}, {"max_mb": True}])
+@pytest.mark.parametrize("setting", [{"seconds": 0}, {"seconds": float("nan")}, {"max_rows": "all"}, {"max_mb": True}])
 def test_a_limit_must_be_a_positive_number(shops, setting):
     with pytest.raises(ConfigurationError, match=f"{next(iter(setting))}=.* must be a positive number"):
         Database(shops("sqlite").url, **setting)
