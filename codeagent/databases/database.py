@@ -72,11 +72,6 @@ class Database:
         return self._location.origin
 
     @property
-    def dialect(self) -> str:
-        """One of postgresql, mysql, sqlite and duckdb."""
-        return self._location.kind
-
-    @property
     def name(self) -> str:
         """The database's own name, or its file's."""
         return self._location.name

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from codeagent import Analyst, CodeAgent, Database, ModelError
+from codeagent import Analyst, Database, ModelError
 from codeagent.databases import errors
 from codeagent.sandbox import default_runtime
 from codeagent.sandbox.symbols import Symbols, host_functions
@@ -57,9 +57,11 @@ def test_a_run_is_stored_traced_and_resumed_without_the_password(shops, driver, 
     second = writes("result = rows.amount.sum()")
     with Store(tmp_path / "runs.db") as store:
         options = {"store": store, "tracing": OpenTelemetry(tracer_provider=provider, content=True)}
-        options |= {"symbols": {"db": Database(shop.url)}, "output_type": Decimal}
-        assert not driver.run(CodeAgent(model=first, **options), "Total?", run_id="r").success
-        assert driver.call(CodeAgent(model=second, **options), "resume", "r").unwrap().value == Decimal("195.34")
+        options |= {"output_type": Decimal}
+        assert not driver.run(Analyst(shop.url, model=first, **options), "Total?", run_id="r").success
+        assert driver.call(Analyst(shop.url, model=second, **options), "resume", "r").unwrap().value == Decimal(
+            "195.34"
+        )
     assert "Euros, net of tax" in everything_sent(first)
     assert 'Perhaps you meant to reference the column "orders.amount"' in told(first, 1)
     stored = b"".join(file.read_bytes() for file in tmp_path.iterdir()).decode("latin-1")
@@ -90,8 +92,9 @@ def test_a_private_model_is_told_no_value_even_by_an_error(shops, kind):
     assert [each for each in ("Zelda", "Euros", "about 4") if each in ended.sent] == []
 
 
-def test_an_answer_is_saved_and_run_again(shop, request, tmp_path):
-    script, report = tmp_path / "total.py", tmp_path / "report.html"
+@pytest.mark.parametrize("kind", ["postgresql", "duckdb"])
+def test_an_answer_is_saved_and_run_again(shops, kind, request, tmp_path):
+    shop, script, report = shops(kind), tmp_path / "total.py", tmp_path / "report.html"
     asked = codeagent("ask", "Total?", shop.url, "--save", script, "--report", report, replies=[MISSPELT, TOTAL])
     assert answer(asked) == pytest.approx(195.34)
     assert errors.NO_COLUMN in asked.sent
