@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,9 +19,11 @@ from codeagent.core.errors import AgentError, ErrorCode, InputError, NeedsClarif
 
 if TYPE_CHECKING:
     from codeagent.agents.code.conversation import Conversation
+    from codeagent.core.events import Event
 
 _EXIT_WORDS = ("exit", "quit", "/exit", "/quit")
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE)
+_ASKING = re.compile(r"(class NeedsClarification.*\n)?raise NeedsClarification\(.*\)")
 _MOST_REMEMBERED, _MOST_RECALLED = 1000, 5
 _HELP = """\
 /save NAME.json    keep this chat, now and after each question; --session NAME.json resumes it
@@ -127,7 +129,7 @@ class _Chat:
         from codeagent.cli.answers import answer_of, deliver, follow, spend_line
 
         try:
-            response = follow(self.conversation.stream(question), stdout)
+            response = follow(_without_asking_back(self.conversation.stream(question)), stdout)
             if isinstance(response.error, NeedsClarification):
                 stdout.print(response.error.question, "bold")
             else:
@@ -155,6 +157,14 @@ class _Chat:
                 stdout.saved(checked_conversation(conversation).save(path))
             case _:
                 raise InputError(f"{f'/{command} {name}'.strip()} is none of these:\n{_HELP}")
+
+
+def _without_asking_back(events: Generator[Event, None, Any]) -> Generator[Event, None, None]:
+    """Code that only asks the user something is not worth showing: its question is the reply."""
+    from codeagent.core.events import CodeStarted
+
+    with closing(events):
+        yield from (each for each in events if not (isinstance(each, CodeStarted) and _ASKING.fullmatch(each.code)))
 
 
 def _typed_lines() -> Iterator[str]:

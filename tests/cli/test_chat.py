@@ -153,7 +153,7 @@ def test_what_cannot_be_saved_is_refused_and_the_chat_goes_on(rides, lines, comp
 def test_a_question_back_is_the_reply_and_outlasts_the_process(rides):
     asking = Say("```python\nraise NeedsClarification('Which city?')\n```")
     ended = codeagent("chat", rides, "--session", "s.json", replies=[asking], stdin="Total there?\n")
-    assert (ended.code, "Error" in ended.err) == (0, False) and ended.out.endswith("Which city?\n")
+    assert (ended.code, "Error" in ended.err) == (0, False) and ended.out.endswith("there?\nWhich city?\n")
     replies = [Say("Oslo it is, the capital."), OSLO]
     ended = codeagent("chat", "--session", "s.json", replies=replies, stdin="Oslo\nGo on\n/save a.html\n")
     said = [each["content"] for each in ended.requests[-1].body["messages"][1:5]]

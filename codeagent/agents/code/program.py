@@ -167,8 +167,9 @@ class Program(Script[T]):
         warnings = [*(change.text for change in changes), *result.warnings]
         if not result.error and isinstance(findings := result.answer, Findings):
             warnings += [OLD_TITLES] if findings.tables or result.artifacts else []
-            result = replace(result, _value=cast("T", without_old_words(findings, self.code)))
-        elif not result.error and has_old_words(result.answer, self.code):
+            printed = result.stdout.replace(findings.text, "")
+            result = replace(result, stdout=printed, _value=cast("T", without_old_words(findings, self.code)))
+        if not result.error and has_old_words(result.answer, result.stdout, self.code):
             warnings.append(OLD_WORDS)
         return replace(result, warnings=tuple(warnings))
 

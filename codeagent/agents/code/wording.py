@@ -29,13 +29,16 @@ def without_old_words(findings: Findings, code: str) -> dict[str, Any]:
     return {"findings": WITHHELD, "tables": ({"Figures of the findings": rows} if rows else {}) | findings.tables}
 
 
-def has_old_words(answer: Any, code: str) -> bool:
-    """Whether a text in the answer holds a phrase that is written out in one of the code's f-strings."""
+def has_old_words(answer: Any, printed: str, code: str) -> bool:
+    """Whether the answer or the output has a sentence that the code puts together from its own words and figures."""
     parts = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list) else [answer]
-    text = "\n".join(part for part in parts if isinstance(part, str))
-    nodes = ast.walk(parse_quietly(code) or ast.Pass()) if text else ()
-    pieces = (piece for node in nodes if isinstance(node, ast.JoinedStr) for piece in map(_words, node.values))
-    return any(_PHRASE.search(piece) and piece.strip() in text for piece in pieces)
+    texts = [part for part in (*parts, printed) if isinstance(part, str) and re.search(r"\d", part)]
+    nodes = ast.walk(parse_quietly(code) or ast.Pass()) if texts else ()
+    # Such words end or begin where a figure goes. A label that is merely passed on does not.
+    pieces = (piece for node in nodes if isinstance(node, ast.Constant) for piece in re.split("{.*?}", _words(node)))
+    phrases = {piece for piece in pieces if _PHRASE.search(piece) and piece != piece.strip(" $€£%")}
+    whole = "\n".join(texts)
+    return any(phrase.strip() in whole for phrase in phrases)
 
 
 def _words(piece: ast.expr) -> str:

@@ -196,7 +196,22 @@ def test_a_label_that_was_edited_out_is_not_missed():
     assert Program.from_script(script).run(**changed("orders", lambda t: t.replace("paid", "settled"))).error is None
 
 
-@pytest.mark.parametrize(("text", "warnings"), [("Fares fell to {df.fare.sum()}", (OLD_WORDS,)), ("{len(df)} kg", ())])
-def test_a_sentence_is_said_to_be_old(df, text, warnings):
-    program = Program(f"result = f{text!r}", ("df",), data={"df": df})
-    assert (program.run().warnings, program.run(df=df).warnings) == ((), warnings)
+@pytest.mark.parametrize(
+    ("code", "is_old"),
+    [
+        ("result = f'Fares fell to {df.fare.sum()}'", True),
+        ("result = {'note': 'Fares fell to ${}'.format(df.fare.sum())}", True),
+        ("result = len(df)\nprint('Rides fell to ' + str(result))", True),
+        ("result = f'{len(df)} kg'", False),
+        ("result = ['New York', str(len(df))]", False),
+    ],
+)
+def test_a_sentence_is_said_to_be_old(df, code, is_old):
+    program = Program(code, ("df",), data={"df": df})
+    assert (program.run().warnings, program.run(df=df).warnings) == ((), (OLD_WORDS,) * is_old)
+
+
+def test_findings_that_are_printed_too_lose_their_words(df):
+    code = "text = f'Fares fell to {df.fare.sum()}.'\nprint(text)\nresult = {'findings': text}"
+    result = Program(code, ("df",)).run(df=df)
+    assert "fell" not in f"{result.stdout}{result.value}" and "9.0" in str(result.answer)
