@@ -42,6 +42,10 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
 def checked_conversation(conversation: Conversation[Any]) -> Program[Any]:
     """Its program, once the script has given the latest answer afresh. Of that answer, only what is shown is kept."""
     program = conversation.program
+    if functions := [
+        name for name in program.inputs if name not in program.data and re.search(rf"\b{name}\(", program.code)
+    ]:
+        raise InputError(f"A saved script runs with no model and no host function, and this code calls {functions[0]}.")
     last = next(each for each in reversed(conversation.entries) if each.code and not each.failure)
 
     def is_same(answer: Any) -> bool:

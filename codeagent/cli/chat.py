@@ -8,18 +8,20 @@ import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from codeagent.cli import options as o
-from codeagent.cli.console import exit_code, stderr, stdout
+from codeagent.cli.console import exit_code, one_line, stderr, stdout
 from codeagent.core.errors import AgentError, ErrorCode, InputError, NeedsClarification
 
 if TYPE_CHECKING:
     from codeagent.agents.code.conversation import Conversation
     from codeagent.core.events import Event
+    from codeagent.sandbox import Runtime
 
 _EXIT_WORDS = ("exit", "quit", "/exit", "/quit")
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE)
@@ -51,25 +53,27 @@ def chat(
     """Ask one question after another. Variables and history stay between them."""
     from codeagent.agents.code.saved_chat import SavedChat
     from codeagent.analysis.analyst import Analyst
-    from codeagent.analysis.source import open_source, open_with
+    from codeagent.analysis.source import memory_of, open_source, open_with
     from codeagent.data import reload_inputs
 
     files, options = files or [], reader.chosen()
     if "-" in files:
         raise InputError("chat reads its questions from stdin, so the data cannot come from there. Name a file.")
     chosen, settings = model.chosen(), analysis.settings(model)
+    runtime: Runtime | None = sandbox.chosen()
     saved = SavedChat.read(session) if session and session.expanduser().exists() else None
     if saved and (origins := saved.sources):
-        files = files or list(dict.fromkeys(each.file for each in origins.values()))
-        source, runtime = open_with(lambda: reload_inputs(origins, files, options), files, sandbox.chosen())
+        read = partial(reload_inputs, origins, files, options, memory_mb=memory_of(runtime))
+        source, runtime = open_with(read, files, runtime)
     else:
-        source, runtime = open_source(files, options, sandbox.chosen())
+        source, runtime = open_source(files, options, runtime)
     if saved and saved.private:  # Leaving the option out must not send the values that were kept back so far.
         settings["private"] = True
     analyst = Analyst(source=source, model=chosen, runtime=runtime, **settings)
     stderr.note(*source.warnings)
-    for name, origin in source.inputs.origins.items():
-        stderr.print(f"{source.variable(name)}: {origin.file} {origin.options.sheet or ''}".rstrip(), "dim")
+    for name, about in source.inputs.about.items():
+        if not about.part_of:
+            stderr.print(f"{about.table or source.variable(name)}: {one_line(', '.join(about.files), 100)}", "dim")
     with analyst.conversation() as conversation:
         if session and saved:
             _resume(conversation, session, accept_changes)
@@ -86,8 +90,8 @@ def _resume(conversation: Conversation[Any], session: Path, accept_changes: bool
     except InputError as error:
         if error.code is not ErrorCode.RUN_DIVERGED:
             raise
-        advice = "The file is unchanged. Give the earlier data, or go on without those variables with --accept-changes."
-        raise InputError(f"{error.message}\n{advice}") from None
+        advice = "Give the earlier data and options, or go on without those variables with --accept-changes."
+        raise InputError(f"{error.message}\nThe session is unchanged. {advice}") from None
     entries = conversation.entries
     private = ", still in private mode" * conversation.agent.private
     stderr.print(f"Resumed {session} after {len(entries)} question{'s' * (len(entries) != 1)}{private}.", "dim")

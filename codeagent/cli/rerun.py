@@ -62,6 +62,8 @@ def rerun(
     program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
     program, source = with_new_files(program, files, reader.chosen())
     notes = (*source.warnings, *harmless_changes(program, source))
+    for pair in source.inputs.pairs:
+        stderr.print(pair, "dim")
     stderr.note(*notes)
     run = partial(Program.run_on, symbols=source.symbols, columns=source.profile, accept_changes=accept_changes)
     result = run(program)

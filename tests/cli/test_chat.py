@@ -3,8 +3,11 @@ import os
 import pty
 import re
 import signal
+import sqlite3
 import stat
 import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import nbformat
@@ -159,6 +162,31 @@ def test_a_question_back_is_the_reply_and_outlasts_the_process(rides):
     said = [each["content"] for each in ended.requests[-1].body["messages"][1:5]]
     assert said == ["Total there?", "Which city?", "Oslo", "Oslo it is, the capital."]
     assert ended.out.startswith("Which city?") and "<p>Oslo it is, the capital.</p>" in Path("a.html").read_text()
+
+
+@pytest.mark.parametrize("source", ["folder", "large", "database"])
+def test_any_source_is_resumed_and_saved(rides, monkeypatch, source):
+    given, code = rides, "rows = db.sql('SELECT price FROM rides')"
+    if source == "folder":
+        Path("months").mkdir()
+        given, code = "months", "rows = df[['price']]"
+        for month in ("a", "b"):
+            Path(f"months/{month}.csv").write_text(f"city,price\n{month},6\n")
+    elif source == "large":
+        monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+    else:
+        with closing(sqlite3.connect("shop.db")) as connection:
+            connection.executescript("CREATE TABLE rides (price REAL); INSERT INTO rides VALUES (5), (7)")
+        given = "sqlite:///shop.db"
+    codeagent("chat", given, "--session", "s.json", replies=[f"{code}\nresult = len(rows)"], stdin="Rows?\n")
+    lines, total = "Sum?\n/save a.py\n/save a.ipynb\n", "result = rows.price.sum() * 1.0"
+    ended = codeagent("chat", "--session", "s.json", "--samples", "3", replies=[total], stdin=lines)
+    assert (ended.code, "Note" in ended.err) == (0, False) and "Answer:\n12.0\n" in ended.out
+    codeagent("chat", "--session", "s.json", replies=["1"], stdin="/save a.html\n")
+    assert "3 of 3" in Path("a.html").read_text()
+    assert codeagent("rerun", "a.py", "--json").out == "12.0\n"
+    cells = [cell.source for cell in nbformat.read("a.ipynb", 4).cells if cell.cell_type == "code"]
+    assert subprocess.check_output([sys.executable, "-c", "\n".join([*cells, "print(result)"])]) == b"12.0\n"
 
 
 def test_another_file_is_no_session(rides):

@@ -171,6 +171,34 @@ def test_changed_contents_stop_it_until_they_are_accepted_and_saved(rides):
     assert codeagent("rerun", "new.py", "--json").out == "30.0\n"
 
 
+def test_the_contents_of_a_large_file_are_compared_too(rides, monkeypatch):
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 0)
+    saved(rides, """result = db.sql("SELECT sum(price) FROM rides WHERE city = 'Oslo'").iloc[0, 0]""")
+    assert '"Lima"' not in Path("analysis.py").read_text()
+    assert rerun(APRIL.replace("day", "date")).out == "10.0\n"
+    ended = rerun(APRIL.replace("Oslo", "OSLO").replace("0\n", "000\n"))
+    assert "'city' of rides no longer holds 'Oslo'" in ended.err and "'price' of rides has changed its" in ended.err
+    assert "rides has no column 'price'" in rerun(APRIL.replace("price", "fare")).err
+
+
+def test_it_shows_how_it_paired_the_files_and_never_guesses(rides):
+    for name, total in {"february": 100, "march": 110, "april": 130}.items():
+        Path(f"{name}.csv").write_text(f"city,price\nOslo,{total}\n")
+    change = "result = round(march.price.sum() / february.price.sum() - 1, 2)"
+    codeagent("ask", "Change?", "february.csv", "march.csv", "--save", "a.py", replies=[change])
+    unsure = codeagent("rerun", "a.py", "march.csv", "april.csv", "--json")
+    assert (unsure.code, unsure.out) == (2, "") and "february=" in unsure.err
+    told = codeagent("rerun", "a.py", "february=march.csv", "march=april.csv", "--json", "--report", "a.html")
+    assert told.out == "0.18\n" and "february: march.csv, in place of february.csv" in told.err
+
+
+def test_the_sandboxs_checks_watch_a_rerun(rides):
+    saved(rides, "result = df.groupby('city').price.sum().sum()")
+    ended = rerun(f"{APRIL}03/04/2026,Oslo,5\n04/04/2026,,7\n", "--report", "out.html")
+    assert (ended.code, ended.out) == (0, "35.0\n") and "Warning: Line 1" in ended.err
+    assert "<h2>Warnings</h2>" in Path("out.html").read_text()
+
+
 def test_a_script_of_format_1_says_what_it_lacks_and_can_be_given_it(rides):
     old = Path(__file__).parents[1] / "agents/code/fixtures/analysis.format1.txt"
     Path("analysis.py").write_text(old.read_text())

@@ -56,11 +56,12 @@ def is_frame(value: object) -> bool:
 
 def column_changes(code: str, before: Columns, now: Columns) -> Iterator[ColumnChange]:
     """Each missing or retyped column of the tables that the code reads. It matters if the code may use it."""
+    _, large = analysis_in(code)
     for table, used in used_columns(code, before).items():
         # A database may have hundreds of tables, and those change all the time.
         columns = used if _is_database(before[table], code) else before[table]
         for column in columns if table in now else ():
-            if text := _change(table, column, before[table], now[table]):
+            if text := _change(large[table].table if table in large else table, column, before[table], now[table]):
                 yield ColumnChange(text, column in used)
 
 

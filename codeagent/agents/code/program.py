@@ -167,7 +167,7 @@ class Program(Script[T]):
         warnings = [*(change.text for change in changes), *result.warnings]
         if not result.error and isinstance(findings := result.answer, Findings):
             warnings += [OLD_TITLES] if findings.tables or result.artifacts else []
-            printed = result.stdout.replace(findings.text, "")
+            printed = result.stdout.replace(findings.text, "").lstrip("\n")
             result = replace(result, stdout=printed, _value=cast("T", without_old_words(findings, self.code)))
         if not result.error and has_old_words(result.answer, result.stdout, self.code):
             warnings.append(OLD_WORDS)

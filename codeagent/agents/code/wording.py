@@ -49,7 +49,7 @@ def _filled_in(template: ast.JoinedStr, text: str) -> list[tuple[str, str]]:
     """What stands in `text` for each field of an f-string. Nothing, if the text is not made from it."""
     fields = [ast.unparse(piece.value) for piece in template.values if isinstance(piece, ast.FormattedValue)]
     between = "".join(_words(piece) or "\0" for piece in template.values).strip().split("\0")
-    if len(between) != len(fields) + 1 or not re.search(r"\w", "".join(between)) or not all(between[1:-1]):
+    if len(between) != len(fields) + 1 or not re.search(r"\w", "".join(between)) or not all(map(str.strip, between[1:-1])):
         return []
     found = list(_gaps(text, between))
     is_whole = len(found) == len(fields)
@@ -64,7 +64,9 @@ def _gaps(text: str, between: list[str]) -> Iterator[str]:
         return
     at += len(first)
     for words in rest:
-        if (end := text.find(words or "\n", at + 1)) < 0:
+        # The full stop after a figure is not its decimal point, nor the comma after it one between its thousands.
+        ending = re.compile(rf"(?!(?<=\d)[.,:/-]\d){re.escape(words or chr(10))}").search(text, at + 1)
+        if ending is None:
             return
-        yield text[at:end]
-        at = end + len(words)
+        yield text[at : ending.start()]
+        at = ending.end()

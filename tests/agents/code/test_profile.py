@@ -6,11 +6,11 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from codeagent import CodeAgent, CodeFailed, Program
+from codeagent import CodeAgent, CodeFailed, Findings, Program
 from codeagent.agents.code.measures import measured
 from codeagent.agents.code.profile import content_changes, profile_of
 from codeagent.agents.code.script import RECORD_MARKER
-from codeagent.agents.code.wording import OLD_WORDS
+from codeagent.agents.code.wording import OLD_WORDS, without_old_words
 from tests.support.code import writes
 
 NET = """paid = orders[orders.status == 'paid'].merge(customers, on='customer_id')
@@ -215,3 +215,17 @@ def test_findings_that_are_printed_too_lose_their_words(df):
     code = "text = f'Fares fell to {df.fare.sum()}.'\nprint(text)\nresult = {'findings': text}"
     result = Program(code, ("df",)).run(df=df)
     assert "fell" not in f"{result.stdout}{result.value}" and "9.0" in str(result.answer)
+
+
+@pytest.mark.parametrize(
+    ("text", "figures"),
+    [
+        ("Fares fell to {n:,.2f}.", ["1,234.50"]),
+        ("{city} fell by {n:,.0f}, to {n / 1e4:.1%}", ["New York", "1,234", "12.3%"]),
+        ("Worst: {city} {n}", []),
+    ],
+)
+def test_figures_are_taken_out_whole_or_not_at_all(text, figures):
+    findings = Findings(text.replace("n / 1e4", "share").format(n=1234.5, share=0.12345, city="New York"))
+    code = f"result = {{'findings': f{text!r}}}"
+    assert [row["value"] for rows in without_old_words(findings, code)["tables"].values() for row in rows] == figures
