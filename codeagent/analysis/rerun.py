@@ -23,6 +23,7 @@ from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.text import clip
 from codeagent.data import Inputs, Origin, ReadOptions, reload_inputs
 from codeagent.data.finding import STDIN
+from codeagent.databases import Database
 from codeagent.sandbox import default_runtime
 from codeagent.typed.equality import same_value
 
@@ -59,7 +60,9 @@ def _without_looks(program: Program[Any], last_piece: str, is_same: Callable[[An
     if (shorter := without_looks(program.code, last_piece)) != program.code:
         with suppress(AgentError):
             return _tried_afresh(replace(program, code=shorter), is_same)
-    return _tried_afresh(program, is_same)
+    # Rows may have been added to a database since the answer, so there the script only has to run.
+    is_live = any(isinstance(value, Database) for value in program.data.values())
+    return _tried_afresh(program, lambda answer: is_live or is_same(answer))
 
 
 def _tried_afresh(program: Program[Any], is_same: Callable[[Any], bool]) -> Program[Any]:

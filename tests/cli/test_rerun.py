@@ -1,6 +1,8 @@
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -197,6 +199,18 @@ def test_the_sandboxs_checks_watch_a_rerun(rides):
     ended = rerun(f"{APRIL}03/04/2026,Oslo,5\n04/04/2026,,7\n", "--report", "out.html")
     assert (ended.code, ended.out) == (0, "35.0\n") and "Warning: Line 1" in ended.err
     assert "<h2>Warnings</h2>" in Path("out.html").read_text()
+
+
+def test_a_database_that_changes_does_not_keep_a_script_from_being_saved(rides):
+    with closing(sqlite3.connect("a.db")) as connection:
+        connection.execute("CREATE TABLE t (n INTEGER)")
+    saved("sqlite:///a.db", "result = float(db.sql('SELECT random()').iloc[0, 0])")
+    assert codeagent("rerun", "analysis.py").code == 0
+
+
+def test_a_url_in_place_of_the_script_is_not_repeated():
+    ended = codeagent("rerun", "postgresql://me:MARKED@127.0.0.1/shop")
+    assert ended.code == 2 and "script comes first" in ended.err and "MARKED" not in ended.err
 
 
 def test_a_script_of_format_1_says_what_it_lacks_and_can_be_given_it(rides):

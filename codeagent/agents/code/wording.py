@@ -49,7 +49,11 @@ def _filled_in(template: ast.JoinedStr, text: str) -> list[tuple[str, str]]:
     """What stands in `text` for each field of an f-string. Nothing, if the text is not made from it."""
     fields = [ast.unparse(piece.value) for piece in template.values if isinstance(piece, ast.FormattedValue)]
     between = "".join(_words(piece) or "\0" for piece in template.values).strip().split("\0")
-    if len(between) != len(fields) + 1 or not re.search(r"\w", "".join(between)) or not all(map(str.strip, between[1:-1])):
+    if (
+        len(between) != len(fields) + 1
+        or not re.search(r"\w", "".join(between))
+        or not all(map(str.strip, between[1:-1]))
+    ):
         return []
     found = list(_gaps(text, between))
     is_whole = len(found) == len(fields)

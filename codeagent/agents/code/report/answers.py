@@ -93,7 +93,8 @@ def _table(value: Any, title: str) -> Block:
 def _pairs(value: Mapping[Any, Any], title: str) -> Block:
     shown = dict(islice(value.items(), MOST_ROWS))
     is_numeric = all(isinstance(item, int | float) for item in shown.values())
-    keys, values = ["key", *map(str, shown)], ["value", *map(_text, shown.values())]
+    keys = ["key", *(_text(key) if isinstance(key, int) else str(key) for key in shown)]
+    values = ["value", *map(_text, shown.values())]
     columns = [TextColumn(keys, False), TextColumn(values, is_numeric)]
     return Block("table", title, columns=_clipped(columns), left_out=_left_out(len(value), 2))
 
