@@ -20,7 +20,6 @@ from codeagent.core.hidden import SafeRepr, hidden_fields, visible_types
 from codeagent.core.jsonable import library_of
 from codeagent.core.records import field_types, field_values, is_record, required_fields
 from codeagent.core.text import clip
-from codeagent.databases import Database
 from codeagent.sandbox.symbols import host_functions, method_owners, symbol_kind
 from codeagent.tools import Tool
 
@@ -40,8 +39,8 @@ _short.maxdict = 8
 
 
 def describe_symbol(name: str, value: Any, *, private: bool) -> str:
-    if isinstance(value, Database):
-        return value.describe(name, private=private)
+    if _is_database(value):
+        return str(value.describe(name, private=private))
     match symbol_kind(value):
         case "function" | "object":
             functions = [_function(*each, private) for each in host_functions({name: value}).items()]
@@ -89,11 +88,16 @@ def describe_symbols(
 def _all_but_tables(symbols: Mapping[str, Any], private: bool, room: int | None) -> dict[str, str]:
     """Each database gets as much of the room as all the tables together."""
     others = {name: each for name, each in symbols.items() if not is_frame(each)}
-    databases = {name: each for name, each in others.items() if isinstance(each, Database) and room is not None}
+    databases = {name: each for name, each in others.items() if _is_database(each) and room is not None}
     texts = {name: describe_symbol(name, others[name], private=private) for name in others.keys() - databases.keys()}
     left = (room or 0) - sum(len(text) + 1 for text in texts.values())
     shares = len(databases) + (len(others) < len(symbols))
     return texts | {name: each.describe(name, private=private, room=left // shares) for name, each in databases.items()}
+
+
+def _is_database(value: Any) -> bool:
+    databases = sys.modules.get("codeagent.databases.database")  # An agent with none need not import it.
+    return isinstance(value, getattr(databases, "Database", ()))
 
 
 def row_counts(value: Any, depth: int = 3) -> list[int]:

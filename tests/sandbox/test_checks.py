@@ -116,6 +116,7 @@ QUIET = [
     "try:\n    orders.fee\nexcept NameError:\n    orders = pd.DataFrame({'fee': [1]})",
     "orders.to_csv('o.csv')\norders = pd.read_csv('o.csv')",
     "kept = []\nfor fee in orders.fee:\n    kept.append(fee)\norders = pd.DataFrame({'fee': kept})",
+    "orders = pd.DataFrame()\norders['qty'] = lines.qty",
     "new = pd.DataFrame({'fee': [3.0]})\nnew.fee / orders.fee.mean()",
     f"{JOIN}joined.describe(), joined.corr(numeric_only=True), repr(joined), joined.info(), orders[:0].describe()",
 ]

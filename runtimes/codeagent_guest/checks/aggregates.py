@@ -53,7 +53,7 @@ def after_grouped(method: str, watch: Watch, result: Any, arguments: tuple[Any, 
         _check_keys(watch, table, grouper, work)
     if lineage.rows:
         for name, how in work:
-            check_repeats(watch, lineage.rows, name, partial(_column, table, name), how, grouper.ids)
+            check_repeats(watch, lineage.rows, name, partial(_column, table, name), how, grouper)
 
 
 def after_groupby(watch: Watch, grouped: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:

@@ -30,7 +30,8 @@ def mark_replacements(watch: Watch, inputs: set[str], tree: ast.Module) -> None:
     origins = _Origins(inputs, watch.pieces[:-1])
     origins.follow(tree.body)
     for block, statement in suspects:
-        if statement in origins.inventions:
+        is_filled_later = _is_empty(statement) and _bound(statement) <= origins.real
+        if statement in origins.inventions and not is_filled_later:
             name = ast.copy_location(ast.Constant(min(_bound(statement) & inputs)), statement)
             call = ast.copy_location(ast.Expr(hook_call(HOOK, statement, name)), statement)
             block.insert(block.index(statement) + 1, call)
@@ -86,7 +87,7 @@ class _Origins:
             elif is_real:
                 touched = _bound(statement) or {name for head in heads for name in names_in(head)}
                 self.real |= touched - self._modules - vars(sys.modules["builtins"]).keys() | _bound(statement)
-            elif (bound := _bound(statement)) and not _is_empty(statement):
+            elif bound := _bound(statement):
                 self.inventions.append(statement)
                 self.real -= bound
             before = set(self.real)

@@ -27,13 +27,16 @@ _PER_UNIT = re.compile(r"(?<![a-z])(unit(?!s)|per_)|perunit")
 _PRICE = re.compile(r"^(?!.*total)(.*(price|(?<![a-z])rate)|(cost|fee|points|weight|calories)$)")
 
 
-def check_repeats(watch: Watch, rows: Rows, name: Hashable, column: Callable[[], Any], how: str, groups: Any) -> None:
-    """`groups` numbers the group of each row, or is None."""
+def check_repeats(watch: Watch, rows: Rows, name: Hashable, column: Callable[[], Any], how: str, grouper: Any) -> None:
     if not (verb := VERBS.get(how)):
         return
+    groups, grouped_by = (None, set()) if grouper is None else (grouper.ids, set(grouper.names))
     for repeats in rows.repeats:
         side = repeats.side
-        if side.is_shared_out or not watch.is_open("repeated_rows", (side, name)):
+        is_one_row_a_group = side.keys and not side.partner and grouped_by.issuperset(side.keys)
+        if side.is_shared_out or (is_one_row_a_group and verb != "summed"):
+            continue
+        if not watch.is_open("repeated_rows", (side, name)):
             continue
         if counts := _overcount(rows, repeats, name, column, verb, groups):
             what = "Rows were" if how == "size" else "A column was" if name is None else f"{listed([name])} was"

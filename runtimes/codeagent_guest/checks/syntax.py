@@ -29,7 +29,7 @@ def names_in(node: ast.AST, context: type[ast.expr_context] = ast.expr_context) 
 
 
 def root_name(node: ast.expr) -> str:
-    """The `df` of `df.loc[1].x`, or nothing."""
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
+    """The `df` of `df.dropna().loc[1].x`, or nothing."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""
