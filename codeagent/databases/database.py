@@ -77,6 +77,11 @@ class Database:
         return self._location.name
 
     @property
+    def dialect(self) -> str:
+        """One of postgresql, mysql (for MariaDB too), sqlite and duckdb."""
+        return self._location.kind
+
+    @property
     def column_types(self) -> dict[str, dict[str, str]]:
         """For each table, the type of each column. It holds no value."""
         return {
