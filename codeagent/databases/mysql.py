@@ -106,6 +106,8 @@ class MySqlSession(Session):
         for at, token in enumerate(statement.tokens):
             if token.key == "@@" or (token.name.lower() in _SYSTEM_SCHEMAS and statement[at + 1].key == "."):
                 raise QueryError(errors.NOT_ALLOWED, f"{token.name or token.key} tells of the server, not of the data.")
+            if token.key.startswith("$"):  # MySQL 9 may take it for the start of a quote, and MariaDB does not.
+                raise QueryError(errors.BAD_SYNTAX, "Put a name that begins with $ between backticks.")
         for at in statement.calls():
             token, before = statement[at], statement[at - 1]
             is_built_in = token.key and (token.name in ALLOWED_CALLS or token.name.startswith(("st_", "json_")))

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from codeagent import Analyst, Database, ModelError
+from codeagent import Analyst, CodeAgent, Database, ModelError
 from codeagent.databases import errors
 from codeagent.sandbox import default_runtime
 from codeagent.sandbox.symbols import Symbols, host_functions
@@ -74,6 +74,12 @@ def test_a_run_is_stored_traced_and_resumed_without_the_password(shops, driver, 
 def test_no_method_counts_as_a_side_effect(shops):
     functions = host_functions({"db": Database(shops("sqlite").url)})
     assert [tool.side_effects for tool in functions.values()] == [False] * 3
+
+
+def test_a_code_agent_is_told_the_tables(shops):
+    model = writes(TOTAL)
+    assert CodeAgent(model=model, symbols={"db": Database(shops("mysql").url)}).answer("Total?").value == 195.34
+    assert "Euros, net of tax" in everything_sent(model)
 
 
 def test_an_analyst_takes_an_engine(shops):

@@ -30,6 +30,7 @@ def test_a_url_or_a_variable_names_a_database(shop, monkeypatch):
     monkeypatch.setenv("SHOP_URL", shop.url)
     for source in (shop.url, sa.make_url(shop.url), "$SHOP_URL", "${SHOP_URL}", "env:SHOP_URL", Database(shop.url)):
         assert count(source) == 4
+    assert Database(shop.url).dialect == shop.kind
     assert Database("env:SHOP_URL").origin == "$SHOP_URL"
     assert Database(shop.url).origin == shop.url.replace(f":{shop.password}@", "@")
     assert count(pickle.loads(pickle.dumps(Database(shop.url)))) == 4

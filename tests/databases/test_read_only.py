@@ -116,6 +116,7 @@ OWN = {
         SELECT `LOAD_FILE` /**/ ('{folder}/secret')
         SELECT 1, load_file(f) AS x FROM (SELECT '{folder}/secret' AS f) t
         SELECT 1 DIV 1.0-load_file('{folder}/secret')
+        SELECT 1 AS $$, ' $$, load_file("{folder}/secret") -- '
         SELECT get_lock('made', 0)
         SELECT nextval(counter)
         SELECT NEXT VALUE FOR counter
