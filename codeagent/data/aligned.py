@@ -34,7 +34,7 @@ def _split(lines: list[str]) -> list[list[str]] | None:
     wide, words = [_WIDE_GAP.split(line.strip()) for line in lines], [line.split() for line in lines]
     if _is_even(words):
         typed = [all(cell_type(cell) != "text" for cell in cells) for cells in zip(*words[1:50], strict=True)]
-        if (has_wide_gaps and not _is_even(wide)) or all(typed) or (any(typed) and len(typed) > 3):
+        if (has_wide_gaps and not _is_even(wide)) or all(typed) or (any(typed) and len(typed) > 2):
             return words
     if not has_wide_gaps:
         return None

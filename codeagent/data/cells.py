@@ -29,7 +29,6 @@ _NUMBER_LIKE = re.compile(NUMBER_LIKE)
 
 EXACT_IN_FLOAT = 2**53
 _GROUP_MARKS = "'’ \u00a0\u202f"
-_ZERO_ZERO, _AFTER_ZERO_NINE = pa.array(["00", "0:"], pa.large_string())
 CURRENCY = re.compile("[$€£¥₹]")
 _DIGITS = {
     ".": rf"(?:\d+|[1-9]\d{{0,2}}(?:[,{_GROUP_MARKS}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+",
@@ -97,10 +96,20 @@ def byte_range(cells: pa.ChunkedArray) -> tuple[int, int]:
     return min((part.min() for part in parts), default=255), max((part.max() for part in parts), default=0)
 
 
+def shortest(cells: pa.ChunkedArray) -> int:
+    """The number of bytes in the shortest cell, a missing one included."""
+    return min((int(np.diff(_layout(chunk)[1]).min()) for chunk in cells.chunks if len(chunk)), default=0)
+
+
 def _bytes_of(chunk: pa.LargeStringArray) -> np.ndarray:
+    data, ends = _layout(chunk)
+    return data[ends[0] : ends[-1]]
+
+
+def _layout(chunk: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of all cells, and the offsets at which each cell starts and the last one ends."""
     _, offsets, data = chunk.buffers()
-    ends = np.frombuffer(offsets, np.int64, len(chunk) + 1, chunk.offset * 8)
-    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(chunk) + 1, chunk.offset * 8)
 
 
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -114,8 +123,7 @@ def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         cells = pc.utf8_trim_whitespace(cells)
     elif lowest <= ord(" "):
         cells = pc.ascii_trim_whitespace(cells)
-    lengths = pc.binary_length(cells)
-    return pc.if_else(pc.cast(lengths, pa.bool_()), cells, NO_TEXT) if pc.min(lengths).as_py() == 0 else cells
+    return cells if shortest(cells) else pc.if_else(pc.cast(pc.binary_length(cells), pa.bool_()), cells, NO_TEXT)
 
 
 def without(cells: pa.ChunkedArray, markers: Sequence[str]) -> pa.ChunkedArray:
@@ -172,7 +180,7 @@ def _plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     low, high = pc.min_max(floats).as_py().values()
     if -EXACT_IN_FLOAT < low <= high < EXACT_IN_FLOAT:
         return floats
-    return None if all_match(cells, r"[-+]?\d+") or not anywhere(pc.is_finite(floats)) else floats
+    return None if anywhere(matches(cells, r"[-+]?\d{16,}")) or not anywhere(pc.is_finite(floats)) else floats
 
 
 def number_readings(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
@@ -212,8 +220,15 @@ def may_be_codes(cells: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
 
 def _holds_codes(cells: pa.ChunkedArray) -> bool:
     """Whether a cell has a leading zero, or the plus of a telephone number."""
-    padded = pc.and_(pc.greater_equal(cells, _ZERO_ZERO), pc.less(cells, _AFTER_ZERO_NINE))  # Quicker than a pattern.
-    return anywhere(padded) or (byte_range(cells)[0] <= ord("+") and anywhere(matches(cells, r"\+\d{8,}")))
+    for chunk in filter(len, cells.chunks):  # By their first bytes, which is several times quicker than a pattern.
+        data, ends = _layout(chunk)
+        firsts = data.take(ends[:-1], mode="clip") if data.size else data
+        starts = np.flatnonzero(firsts == ord("0"))
+        seconds = data.take(ends[starts] + 1, mode="clip") if starts.size else starts
+        could_be = ((seconds >= ord("0")) & (seconds <= ord("9")) & (ends[starts + 1] - ends[starts] > 1)).any()
+        if (could_be or (firsts == ord("+")).any()) and anywhere(matches(chunk, r"0\d.*|\+\d{8,}")):
+            return True
+    return False
 
 
 def _has_no_decoration(cells: pa.ChunkedArray) -> bool:

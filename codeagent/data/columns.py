@@ -85,8 +85,10 @@ def to_pandas(values: pa.ChunkedArray) -> Any:
             return pd.Int64Dtype().__from_arrow__(values)
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return values.to_pandas().array.copy()
-    # This gives a writable array with one copy. Joining the chunks in Arrow would take two.
-    return np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks] or [values.to_numpy()])
+    # This gives a writable array with one copy, in memory that Arrow has just freed, which is quicker than new memory.
+    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks] or [values.to_numpy()]
+    kind = np.result_type(*parts)
+    return np.concatenate(parts, out=np.frombuffer(pa.allocate_buffer(len(values) * kind.itemsize), kind))
 
 
 def _readings(column: Column) -> _Readings:
@@ -113,7 +115,7 @@ def _readings(column: Column) -> _Readings:
 def _may_hold_markers(cells: pa.ChunkedArray) -> bool:
     """Every marker of a missing value has a letter, or at most two characters."""
     lowest, highest = text.byte_range(cells)
-    return highest > ord(":") or (lowest < ord("0") and pc.min(pc.binary_length(cells)).as_py() <= 2)
+    return highest > ord(":") or (lowest < ord("0") and text.shortest(cells) <= 2)
 
 
 def _is_stored_text(column: Column) -> bool:

@@ -27,6 +27,7 @@ _SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also occur in nam
 _SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 _ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 _TEXT_AFTER_QUOTE = r'(?m)(?:^|\t)"[^"\t\n]*"[^"\t\r\n]'
+_QUOTED_EMPTY_LINE = re.compile(rb'\n""\r?\n')  # How programs write a missing value in a table of one column.
 _HEAD = 32_000
 _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
@@ -48,10 +49,19 @@ def read_delimited(text: bytes, options: ReadOptions, as_text: Collection[str] =
         grid = _regular_grid(text, head, separator) or _irregular_grid(text.decode(), separator, notes)
     if len(grid.columns) == 1 and len(re.findall(r"(?m)\S(  +|[,;|])\S.*$", head)) * 2 > head.count("\n"):
         notes.append(f"It was read as one column. If it has more, give {spell_option('separator', ';')} or the like.")
+    if len(grid.columns) == 1 and _QUOTED_EMPTY_LINE.search(text):
+        grid = replace(grid, empty_rows_are_data=True)
     table = read_grid(grid, replace(options, separator=separator), as_text)
     table.notes += notes
-    has_escapes = b"'" in text and re.search(_ESCAPED_FORMULA, text.decode())
+    has_escapes = b"'" in text and _holds(text, _ESCAPED_FORMULA)
     return replace(table, frame=_unescaped(table.frame)) if has_escapes else table
+
+
+def _holds(text: bytes, pattern: str) -> bool:
+    """Search with Arrow, which needs no copy of the text."""
+    ends = pa.array([0, len(text)], pa.int64()).buffers()[1]
+    whole = pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(text))
+    return bool(pc.match_substring_regex(whole, pattern)[0].as_py())
 
 
 def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
@@ -91,7 +101,7 @@ def _is_one_column(head: str, separator: str) -> bool:
     """Whether a first line of one word names a column of lists, and is no title above a header."""
     fields = _first_rows(head, separator)
     rows: list[Row] = [list(row) for row in zip(*zip_longest(*fields), strict=True)]
-    is_word = len("".join(fields[0]).split()) == 1
+    is_word = len("".join(fields[0]).split()) == 1 and not head.startswith('"')
     return is_word and all(fields[:-1]) and not any(is_names(rows, at) for at in range(1, min(len(rows), 10)))
 
 
@@ -103,7 +113,7 @@ def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(text),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=len(text) > 2**20),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=len(text) > 2**20, block_size=2**22),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
@@ -111,7 +121,7 @@ def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
         return None
     if b'"' not in text:
         return Grid(table.columns)
-    if separator == "\t" and pc.match_substring_regex(pa.scalar(text, pa.large_binary()), _TEXT_AFTER_QUOTE).as_py():
+    if separator == "\t" and _holds(text, _TEXT_AFTER_QUOTE):
         return None
     # Arrow accepts an unclosed quote and joins the lines after it, so compare the numbers of rows and lines.
     line_end = b"\n" if "\n" in head else b"\r"

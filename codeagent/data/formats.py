@@ -182,7 +182,7 @@ def _readers_of_bytes(kind: str, data: bytes, name: str, options: ReadOptions, n
     text = _as_utf8(data, options)
     if kind == "delimited":
         return {None: partial(read_delimited, text)}
-    return json_readers(text.decode(), lines=kind == "jsonl")
+    return json_readers(text.decode(), notes, lines=kind == "jsonl")
 
 
 def _as_utf8(data: bytes, options: ReadOptions) -> bytes:
@@ -196,5 +196,7 @@ def _as_utf8(data: bytes, options: ReadOptions) -> bytes:
         )
     if _MARKUP.match(head):
         raise InputError("It is HTML or XML, whatever its name. To read a table from it, save that as CSV or .xlsx.")
-    is_plain = options.encoding is None and data.isascii()
-    return data if is_plain else bytes(webencodings.decode(data, encoding, errors="strict")[0].encode())
+    if options.encoding is None and data.isascii():
+        return data
+    text, used = webencodings.decode(data, encoding, errors="strict")
+    return data.removeprefix(codecs.BOM_UTF8) if used.name == "utf-8" else bytes(text.encode())

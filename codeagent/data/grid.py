@@ -37,6 +37,7 @@ class Grid:
     """For each column of a sheet, which cells are text."""
     positions: Sequence[int] = ()
     """Where each column stands in a sheet, whose empty columns are not kept."""
+    empty_rows_are_data: bool = False
 
     def rows(self, start: int, count: int) -> list[Row]:
         return [list(row) for row in zip(*(each.slice(start, count).to_pylist() for each in self.columns), strict=True)]
@@ -107,7 +108,7 @@ def read_grid(grid: Grid, options: ReadOptions, as_text: Collection[str] = ()) -
 
 def _present_rows(grid: Grid) -> np.ndarray:
     """The indices of the rows that hold anything."""
-    if not grid.columns or any(column.null_count == 0 for column in grid.columns):
+    if not grid.columns or grid.empty_rows_are_data or any(column.null_count == 0 for column in grid.columns):
         return np.arange(len(grid.columns[0]) if grid.columns else 0)
     return np.flatnonzero(reduce(pc.or_, map(pc.is_valid, grid.columns)).to_numpy())
 
@@ -149,10 +150,14 @@ def _by_name(names: Row, cells: Row) -> str:
 
 def _footnotes(grid: Grid, top: int, present: np.ndarray, width: int, notes: list[str]) -> list[Row]:
     """The last rows, if each has one cell and the first is set apart by an empty row, its wording or its type."""
+    if width < 2:
+        return []
     tail = present[-_TAIL_ROWS:]
     rows = [list(row) for row in zip(*(_taken(column, tail).to_pylist() for column in grid.columns), strict=True)]
     sparse, gaps = len(rows), _after_gaps(np.append(top, present))
-    while sparse > 1 and _may_be_footnote(rows[sparse - 1], width, grid.lengths and grid.lengths[tail[sparse - 1]]):
+    while sparse > 1 and _may_be_footnote(
+        rows[sparse - 1], width, grid.lengths[tail[sparse - 1]] if grid.lengths else 0
+    ):
         sparse -= 1
     typed = header.typed_columns(rows[:sparse]) if sparse < len(rows) else {}
     for index in range(sparse, len(rows)):
@@ -165,10 +170,10 @@ def _footnotes(grid: Grid, top: int, present: np.ndarray, width: int, notes: lis
     return []
 
 
-def _may_be_footnote(row: Row, width: int, length: object) -> bool:
+def _may_be_footnote(row: Row, width: int, length: int) -> bool:
     cells = filled(row)
     # A separator within a line of prose splits it into a few fields.
-    return len(cells) < width and (len(cells) == 1 or (length == len(cells) and bool(_FOOTNOTE.match(cells[0]))))
+    return len(cells) == 1 or (width > length == len(cells) and bool(_FOOTNOTE.match(cells[0])))
 
 
 def _taken(cells: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:

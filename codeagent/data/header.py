@@ -10,6 +10,7 @@ from codeagent.data.options import spell_option
 
 Row = list[str | None]
 _BRACKETED = re.compile(r"[(\[]\D.*[)\]]")
+_UNIT = re.compile(r"[^\s.]{1,5}")
 _YEAR = re.compile(r"(18|19|20|21)\d\d")
 
 
@@ -49,11 +50,13 @@ def find_header(rows: list[Row], lengths: list[int]) -> int:
 
     at = next((index for index in present if spans(rows[index])), present[0])
     above = [index for index in present if index < at]
-    if above and not is_names(rows, at):
+    if above and not _are_clear_names(rows, at):
         best = max(above, key=lambda index: (sum(cell_type(cell) == "text" for cell in rows[index]), index))
         is_lone, is_apart = len(filled(rows[best])) == 1, _is_apart(rows, lengths, best, at)
         if _is_data(rows, at):
             is_title = is_lone and is_apart
+        elif is_names(rows, at):
+            is_title = is_lone or is_apart or _has_values(rows[best])
         else:
             is_title = is_apart or (is_lone and len(used) > 2 and bool(rows[best][used[0]]))
         at = at if is_title else best
@@ -103,6 +106,11 @@ def is_names(rows: list[Row], at: int) -> bool:
     return bool(over) and all(map(cell_type, over)) and not _values_in(row, below, typed)
 
 
+def _are_clear_names(rows: list[Row], at: int) -> bool:
+    """One word over numbers may be a value such as "unknown". Different words over several columns are names."""
+    return is_names(rows, at) and len({rows[at][index] for index in typed_columns(_rows_below(rows, at))}) > 1
+
+
 def _is_data(rows: list[Row], at: int) -> bool:
     """Whether the row has, over each column of numbers or dates, a value of that type or nothing."""
     below = _rows_below(rows, at)
@@ -130,9 +138,10 @@ def _is_group_row(rows: list[Row], at: int) -> bool:
     row, lower = rows[at], rows[at + 1]
     if _interlock(row, lower) and not _has_values(lower):
         return bool(typed_columns(_rows_below(rows, at + 1)))
-    groups, names = len(set(filled(row))), filled(lower)
-    is_sparse = groups * 2 <= len(names) > 2 or (groups < len(names) > len(set(names)) + 1 and _tells_apart(row, lower))
-    return is_sparse and len(set(names)) > 1 and is_names(rows, at + 1) and not _has_values(lower)
+    names = filled(lower)
+    has_repeats = len(set(filled(row))) < len(names) > len(set(names)) + 1 and _tells_apart(row, lower)
+    is_sparse = len(filled(row)) * 2 <= len(names) > 2
+    return (is_sparse or has_repeats) and _are_clear_names(rows, at + 1) and not _has_values(lower)
 
 
 def _interlock(row: Row, lower: Row) -> bool:
@@ -185,7 +194,7 @@ def is_units_row(rows: list[Row], at: int) -> bool:
     if all(_BRACKETED.fullmatch(cell) or cell == "-" for cell in filled(row)):
         return True
     is_nameless = not row[0] and all(each[0] for each in below)
-    return is_nameless and all(index in typed and len(cell.split()) < 3 for index, cell in enumerate(row) if cell)
+    return is_nameless and all(index in typed and _UNIT.fullmatch(cell) for index, cell in enumerate(row) if cell)
 
 
 def next_header(rows: list[Row]) -> int | None:

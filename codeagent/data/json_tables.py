@@ -22,7 +22,7 @@ _WHOLE = re.compile(r"-?\d+")
 _MAX_CELLS_PER_VALUE = 100
 
 
-def json_readers(text: str, *, lines: bool) -> Readers:
+def json_readers(text: str, notes: list[str], *, lines: bool) -> Readers:
     documents = list(_documents(text))
     if not documents:
         raise InputError("It is empty.")
@@ -40,7 +40,7 @@ def json_readers(text: str, *, lines: bool) -> Readers:
     if nested := [key for key, value in fields.items() if _is_list_of(value, dict)]:
         context = [line_of([f"{key}: {fields[key]}"]) for key in fields if key not in nested][:HEAD_ROWS]
         return {key: partial(_read_records, fields[key], context=context) for key in nested}
-    return {None: partial(_read_records, _records_of_mapping(document))}
+    return {None: partial(_read_records, _records_of_mapping(document, notes))}
 
 
 def _read_records(
@@ -92,7 +92,7 @@ def _is_list_of(value: Any, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
 
 
-def _records_of_mapping(document: dict[str, Any]) -> list[Any]:
+def _records_of_mapping(document: dict[str, Any], notes: list[str]) -> list[Any]:
     """The records of an object that holds column lists, columns by row label, records by key, or one record."""
     values = list(document.values())
     if _is_list_of(values, list) and len(set(map(len, values))) == 1:
@@ -100,6 +100,8 @@ def _records_of_mapping(document: dict[str, Any]) -> list[Any]:
     if not _is_list_of(values, dict):
         return [document]
     if _holds_columns(document):
+        if not all(map(_WHOLE.fullmatch, values[0])):
+            notes.append("Took its outer keys for the columns, as pandas does. The inner ones are in the column 'key'.")
         return _with_keys(values[0], [{name: column[row] for name, column in document.items()} for row in values[0]])
     return _with_keys(document, values)
 

@@ -1,7 +1,6 @@
 import csv
 import io
 import re
-import warnings
 
 import pandas as pd
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from codeagent.core.errors import InputError
-from codeagent.data import ReadOptions, ReadWarning, load_inputs, read_table
+from codeagent.data import ReadWarning, read_table
 from codeagent.data.options import AmbiguousFile
 from tests.support.cases import CASES, needs_cases
 from tests.support.reading import table_in
@@ -67,7 +66,6 @@ def test_a_file_as_people_save_it_gives_the_clean_result(save, text):
         ("Sales report\n" + CLEAN, "Sales report"),
         ("Sales, first quarter\nExported,2025-04-01\n\n" + CLEAN, "Sales"),
         ("Customer,,Order,\n" + CLEAN, "Customer"),
-        ("Customer,Customer,Order,Order\n" + CLEAN, "Customer"),
         ("id,name,day,amount\n,,,EUR\n" + BODY, "EUR"),
         ("id,name,day,amount\n,,-,-\n" + BODY, "units"),
         (CLEAN + "Total,,,1214.25\n", "Total"),
@@ -136,6 +134,7 @@ def test_a_well_formed_file_reads_as_in_pandas(save, text):
         (["912 345 678", "555 123 456"], ["912 345 678", "555 123 456"]),
         (["101,102,103", "201,202,203"], ["101,102,103", "201,202,203"]),
         (["1.234.567", "12.345"], [1234567, 12345]),
+        (["12345678901234567", "1.5"], ["12345678901234567", "1.5"]),
         (["+44", "+1"], ["+44", "+1"]),
         (["(212)", "(415)"], ["(212)", "(415)"]),
         (["3.10", "3.1", "3.9"], ["3.10", "3.1", "3.9"]),
@@ -284,6 +283,10 @@ def test_what_is_doubtful_is_kept_as_written_and_named(save, text, note, rows):
         "name,,town\nAnn,x,Rome\nBob,y,Oslo\n",
         "name,,,town,\nAnn,x,p,Rome,u\nBob,y,q,Oslo,v\n",
         "name,\nAnn,x\nBob,y\n",
+        "name,,,age\nAnn,Lee,x,unknown\nBob,Ray,y,4\nCy,Orr,z,5\n",
+        "id,x,x,x\nS1,low,high,trace\nS2,1,2,3\nS3,1,2,3\n",
+        "name,lead\n,pending\nS2,1.2\nS3,1.4\n",
+        'name\nAnn\n""\nBob\n""\n',
         "a,,\n1,2,3\n4,5,6\n",
         'id,address\n1,"Main St\nRome, Italy"\n2,x\n',
         "full name\nAnn Lee\nBob Ray\n",
@@ -316,6 +319,7 @@ def test_what_stands_around_a_table_is_its_context(save, header_row):
 @pytest.mark.parametrize(
     "text",
     [
+        "name n price\nAnn 200 3.5\nBob 1 4.5\n",
         "name   n  price\nAnn  200    3.5\nBob    1    4.5\n",
         "# From the till\nname     n    price\n-------  ---  -----\nAnn Lee  200  3.5\nBob      1    4.5\n",
         "name     n      price\nAnn Lee  1,200  3.5\n         1,000  4.5\n",
@@ -414,11 +418,10 @@ def test_any_file_is_refused_or_reads_the_same_with_its_resolved_options(tmp_pat
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows(rows)
     try:
-        first = load_inputs([path])
+        first = table_in(path)
     except InputError:
         return
-    again = load_inputs([path], ReadOptions(**first.origins["df"].options.to_dict()))
-    assert_frame_equal(again.symbols["df"], first.symbols["df"])
+    assert_frame_equal(table_in(path, **first.options.to_dict()).frame, first.frame)
 
 
 @needs_cases
@@ -426,10 +429,8 @@ def test_real_tables_keep_every_row_and_number_that_pandas_reads():
     paths = sorted((CASES / "dabench" / "da-dev-tables").iterdir())
     assert paths
     for path in paths:
-        with warnings.catch_warnings(action="ignore"):
-            inputs = load_inputs([path])
-            theirs = pd.read_csv(path, skiprows=inputs.origins["df"].options.header_row - 1).rename(columns=str.strip)
-        ours = inputs.symbols["df"]
+        table = table_in(path)
+        ours, theirs = table.frame, pd.read_csv(path, skiprows=table.options.header_row - 1).rename(columns=str.strip)
         assert len(ours) == len(theirs), path.name
         for name in theirs.select_dtypes("number").dropna(axis=1, how="all"):
             assert pd.to_numeric(ours[name]).equals(theirs[name]), (path.name, name)

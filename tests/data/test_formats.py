@@ -215,9 +215,13 @@ def test_labels_of_a_statistical_file(tmp_path):
     assert table.context == ["age: In years", "Codes in age: 99.0 = refused"]
 
 
-def test_a_time_that_python_cannot_hold_is_refused(tmp_path):
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_time_that_python_cannot_hold_is_refused(tmp_path, is_nested):
     stamps = pa.array([17 * 10**17], pa.timestamp("us", "UTC"))
-    pq.write_table(pa.table({"seen": pa.StructArray.from_arrays([stamps], ["first"])}), tmp_path / "a.parquet")
+    pq.write_table(
+        pa.table({"seen": pa.StructArray.from_arrays([stamps], ["first"]) if is_nested else stamps}),
+        tmp_path / "a.parquet",
+    )
     with pytest.raises(InputError, match="Parquet"):
         read_table(tmp_path / "a.parquet")
 
