@@ -22,9 +22,7 @@ from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 _ROWS_WORTH_THREADS = 20_000
 _TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
-_DATE_NAME = re.compile(
-    r"date|datum|fecha|dob|birth|(\b|_)(day|time|timestamp|created|updated|due)(\b|_)", re.IGNORECASE
-)
+_DATE_NAME = re.compile(r"Date|(?i:datum|fecha|birth|(\b|_)(date|dob|day|time|timestamp|created|updated|due)(\b|_))")
 _DATE_OR_CODE = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d")
 _NUMBER_OR_LIST = r"[1-9]\d?(?:,[1-9]\d?)?"
 
@@ -64,7 +62,8 @@ def build_table(columns: list[Column], options: ReadOptions, as_text: Collection
         resolved = _resolve(found, options)
         found = [_Readings(readings.column) if readings.column.name in as_text else readings for readings in found]
         finished = list(each(partial(_finish, given=options, resolved=resolved), found))
-    table = Table(pd.DataFrame({c.name: f[0] for c, f in zip(columns, finished, strict=True)}, copy=False), resolved)
+    arrays = {column.name: values for column, (values, _) in zip(columns, finished, strict=True)}
+    table = Table(pd.DataFrame(arrays, copy=False), resolved)
     for column, (values, notes) in zip(columns, finished, strict=True):
         if column.name not in as_text:
             table.notes += [f"Column {quoted(column.name)} {note}." for note in notes if note]
@@ -119,9 +118,8 @@ def _may_hold_markers(cells: pa.ChunkedArray) -> bool:
 
 
 def _is_stored_text(column: Column) -> bool:
-    return column.stored_as_text is not None and column.cells.filter(column.stored_as_text).drop_null().length() == (
-        len(column.cells) - column.cells.null_count
-    )
+    is_text = column.stored_as_text
+    return is_text is not None and not anywhere(pc.and_not(pc.is_valid(column.cells), is_text))
 
 
 def _numbers(column: Column, cells: pa.ChunkedArray, first: str) -> _Readings:

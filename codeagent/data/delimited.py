@@ -101,7 +101,7 @@ def _is_one_column(head: str, separator: str) -> bool:
     """Whether a first line of one word names a column of lists, and is no title above a header."""
     fields = _first_rows(head, separator)
     rows: list[Row] = [list(row) for row in zip(*zip_longest(*fields), strict=True)]
-    is_word = len("".join(fields[0]).split()) == 1 and not head.startswith('"')
+    is_word = re.match(r"\w+[\r\n]", head) is not None
     return is_word and all(fields[:-1]) and not any(is_names(rows, at) for at in range(1, min(len(rows), 10)))
 
 

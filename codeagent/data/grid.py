@@ -70,7 +70,7 @@ def read_grid(grid: Grid, options: ReadOptions, as_text: Collection[str] = ()) -
     if not len(present):
         raise InputError("It is empty.")
     first = int(present[0])
-    head = grid.rows(0, max(first, options.header_row or 0) + HEAD_ROWS)
+    head = grid.rows(0, 1) * first + grid.rows(first, max((options.header_row or 0) - first, 0) + HEAD_ROWS)
     start = options.header_row
     if start is None:
         start = header.find_header(head, list(grid.lengths[: len(head)])) + 1
@@ -118,7 +118,8 @@ def _after_gaps(present: np.ndarray) -> np.ndarray:
     if not len(present) or present[-1] - present[0] < len(present):
         return present[:0]
     steps = np.diff(present)
-    return np.extract(steps > (2 if len(steps) > 2 and steps.min() == 2 else 1), present[1:])
+    rows: np.ndarray = present[1:][steps > (2 if len(steps) > 2 and steps.min() == 2 else 1)]
+    return rows
 
 
 def _up_to_next_table(grid: Grid, present: np.ndarray, start: int, notes: list[str], given: ReadOptions) -> np.ndarray:
@@ -131,7 +132,7 @@ def _up_to_next_table(grid: Grid, present: np.ndarray, start: int, notes: list[s
             raise header.two_headers_error(start - 1, names, resumed + at, rows[at])
         if rows[at] != names:
             notes.append(f"Left out another table, from row {resumed + at + 1} on: {quoted_row(rows[at])}.")
-            return present[present < resumed]
+            return present[: np.searchsorted(present, resumed)]
     return present
 
 

@@ -33,9 +33,9 @@ def sheets_of(data: bytes) -> list[dict[str, Any]]:
             merged = sheet.merged_cell_ranges
         except MergedCellsNotSupported:
             sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
-        if sheet.end is not None:
-            span += sheet.height * sheet.width
-            if span > MAX_CELLS:
+        if sheet.start and sheet.end:
+            span += (sheet.end[0] + 1) * sheet.width
+            if span > MAX_CELLS or sheet.start[0] * sheet.width > MAX_CELLS // 5:
                 raise MemoryError
             sheets.append({"name": name, "uncalculated": name in uncalculated, **_cells(sheet, merged)})
         del sheet  # Before the next one is loaded.

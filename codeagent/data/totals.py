@@ -61,7 +61,8 @@ def _rows_of(column: Column, mask: np.ndarray) -> Column:
 
 
 def _are_totals(rest: pd.DataFrame, totals: list[Column], marked: np.ndarray, labels: list[str]) -> bool:
-    if labels and marked[-1] and marked.sum() == 1 and all(rest[name].dtype != "str" for name in labels):
+    is_typed = all(rest[name].dtype != "str" and rest[name].notna().all() for name in labels)
+    if labels and is_typed and marked[-1] and marked.sum() == 1:
         return True  # A word among numbers or dates names no record.
     parts, is_past_label = 0, not labels
     for column in totals:

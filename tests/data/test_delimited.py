@@ -248,6 +248,7 @@ def test_a_missing_file_is_named(tmp_path):
         ("k,v\na,2025-02-30\nb,2025-02-01\n", "real dates", 2),
         ("firm,sales,fines\nNorda,380,0\nPetra,240,0\nTotal,260,0\n", "Kept the row 'Total", 3),
         ("firm,rank,sales\nNorda,1,9\nPetra,2,7\nTotal,3,5\n", "Kept the row 'Total", 3),
+        ("id,firm\n7,\n8,Total\n", "Kept the row '8, Total", 2),
         ("firm,sales\nNorda,5\nTotal,5\n", "Kept the row 'Total", 2),
         ("rating,n\nGood,10\nPoor,20\nAverage,15\n", "Kept the row 'Average", 3),
         ("item,n\nMug,1\nTowel,2\nPrinted on both sides,\n", "may be a footnote", 3),
@@ -329,6 +330,10 @@ def test_columns_aligned_by_spaces(save, text):
     table = table_in(save(text, "a.txt"), decimal=".")
     assert (list(table.frame), table.frame.price.tolist()) == (["name", "n", "price"], [3.5, 4.5])
     assert_frame_equal(table_in(save(text, "a.txt"), **table.options.to_dict()).frame, table.frame)
+
+
+def test_a_table_of_words_in_a_code_fence(save):
+    assert table_in(save("```csv\nname,town\nAnn,Rome\nBob,Oslo\n```\n")).frame.town.tolist() == ["Rome", "Oslo"]
 
 
 def test_chosen_columns_stay_text(save):

@@ -182,6 +182,13 @@ def test_a_stray_cell_far_from_the_table(tmp_path):
         read_table(with_stray_cell(tmp_path / "b.xlsx", "XFD1048576"))
 
 
+def test_a_wide_row_at_the_foot_of_an_empty_sheet_is_refused(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        book.add_worksheet().write_row("A1048576", range(500))
+    with pytest.raises(InputError, match="stray cell"):
+        read_table(tmp_path / "a.xlsx")
+
+
 def test_text_named_as_a_workbook(save):
     assert read_table(save("a\tb\n1\t2\n", "statement.xls")).to_dict("list") == {"a": [1], "b": [2]}
 
