@@ -101,7 +101,7 @@ class Analyst(CodeAgent[T]):
             without=others,
         )
         definitions = self.definitions and f"{prompts.ANALYST_DEFINITIONS}\n{self.definitions}"
-        return paragraphs(self.instructions(run.child(symbols=others)), data, definitions)
+        return paragraphs(super().instructions_for(input, run.child(symbols=others)), data, definitions)
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         variables = {self.source.variable(name): value for name, value in run.symbols.items()}

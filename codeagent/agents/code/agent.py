@@ -12,6 +12,7 @@ from typing_extensions import TypeForm, TypeVar
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.answer_checks import AnswerCheck, require_reusable
 from codeagent.agents.code.conversation import Conversation
+from codeagent.agents.code.functions import Functions, with_types_once
 from codeagent.agents.code.prompt import as_task, system_prompt
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.room import Room
@@ -29,6 +30,7 @@ from codeagent.core.limits import DEFAULTS, with_default_calls
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Approver, Run
+from codeagent.core.text import paragraphs
 from codeagent.sandbox import Runtime, default_runtime
 from codeagent.sandbox.symbols import host_functions
 from codeagent.typed.convert import code_output_type
@@ -147,10 +149,13 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
 
     def instructions(self, run: Run) -> str:
         room = Room.of(run).data
-        symbols = self.describer.describe_symbols(
-            run.symbols, private=self.private, room=room, each=self.describe_symbol
-        )
-        return system_prompt(self.settings, self.describer, symbols, run)
+        listed = Functions(run, self.describe_symbol).listed
+        symbols = self.describer.describe_symbols(listed, private=self.private, room=room, each=self.describe_symbol)
+        return system_prompt(self.settings, self.describer, with_types_once(symbols), run)
+
+    def instructions_for(self, input: TextInput | CodeRequest, run: Run) -> str:
+        functions = Functions(run, self.describe_symbol)
+        return paragraphs(self.instructions(run), functions.introduction(self.own_words(input)))
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         messages = to_messages(input.messages if isinstance(input, CodeRequest) else input)
@@ -163,7 +168,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
         settings, checks = self.settings_for(input), self.answer_checks()
 
         def new_task(run: Run, workspace: Workspace) -> Task[T]:
-            return Task(settings, checks, run, workspace, question, messages)
+            return Task(settings, checks, run, workspace, question, messages, Functions(run, self.describe_symbol))
 
         if settings.samples > 1:
             return (yield from majority_of(settings.samples, new_task, run, workspace))

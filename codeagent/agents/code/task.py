@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from codeagent.agents.code.answer_checks import ANALYSIS_FORMAT, AnswerCheck, listed
 from codeagent.agents.code.attempts import Attempt, CodeStatus
+from codeagent.agents.code.functions import MOST_SEARCHES, Functions
 from codeagent.agents.code.language import language_of
 from codeagent.agents.code.program import Program, answer_of, data_among, wrong_result
 from codeagent.agents.code.prompt import Feedback, may_reply_in_prose
@@ -75,7 +76,9 @@ class Task(Generic[T]):
         workspace: Workspace,
         question: str,
         opening: list[Message],
+        functions: Functions,
     ) -> None:
+        self.functions = functions
         self.settings = settings
         self.checks = checks
         self.run = run
@@ -123,6 +126,7 @@ class Task(Generic[T]):
         self._looks, self._first_of_try = [], len(self.attempts)
         fixes_left, may_excuse_a_loss = self.settings.fix_iterations, True
         doubted: _Answer[T] | None = None
+        searches_left = 0 if self._follows_earlier_format else MOST_SEARCHES
         while True:
             try:
                 reply = yield from CallModel(ModelRequest(tuple(messages), temperature=self.run.temperature), role)
@@ -130,6 +134,10 @@ class Task(Generic[T]):
                 if not doubted:
                     raise
                 return self._succeeded(doubted, "")
+            if searches_left and (found := self.functions.searched_by(reply.text)):
+                searches_left -= 1
+                messages += [reply.message, Message.user(found)]
+                continue
             outcome = yield from self._act_on(reply, doubted)
             if isinstance(outcome, CodeResult):
                 return outcome
