@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
 from codeagent.data import ReadOptions, ReadWarning
 from codeagent.data.inputs import Given
+from codeagent.databases import is_database
 from codeagent.models import get_model
 from codeagent.models.local import LocalModel
 from codeagent.sandbox import Runtime
@@ -124,6 +126,7 @@ class Analyst(CodeAgent[T]):
 
 def ask(question: str, *sources: Given, **settings: Any) -> CodeResult[Any]:
     """Answer one question about files, or raise. The `settings` are those of `Analyst`."""
+    require_a_question(question)
     analyst = Analyst(*sources, **settings)
     for note in analyst.source.warnings:
         warnings.warn(note, ReadWarning, stacklevel=2)
@@ -131,6 +134,17 @@ def ask(question: str, *sources: Given, **settings: Any) -> CodeResult[Any]:
         if isinstance(model, LocalModel):
             model.load()
     return analyst.answer(question)
+
+
+def require_a_question(question: str) -> None:
+    """If the question was forgotten, a database's address stands in its place. Its password must go nowhere."""
+    if not isinstance(question, str) or os.path.exists(question):
+        raise InputError("The question comes before the files, and a source stands in its place.")
+    if not question.strip():
+        raise InputError("The question is empty. Put it in quotes before the files.")
+    first_word = question.split()[0]
+    if is_database(question) and (is_database(first_word) or "=" in first_word):
+        raise InputError("The question comes before the files, and a database's address stands in its place.")
 
 
 def _text_of(definitions: str | Path) -> str:

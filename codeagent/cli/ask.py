@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from typing import Annotated
 
 from typer import Argument, Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import stderr, stdout
-from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.errors import ConfigurationError
 
 
 def ask(
@@ -26,17 +25,14 @@ def ask(
     reader: o.ReaderOptions,
 ) -> None:
     """Answer a question about files, showing the code as it runs."""
-    if not question.strip():
-        raise InputError("The question is empty. Put it in quotes before the files.")
-    if os.path.isfile(question):
-        raise InputError(f'The question comes before the files, as in: codeagent ask "QUESTION" {question}')
     files = o.given_or_piped(files)
     sandboxes = None if show_prompt else sandbox.started_for(files)
 
-    from codeagent.analysis.analyst import Analyst
+    from codeagent.analysis.analyst import Analyst, require_a_question
     from codeagent.cli.answers import answer_question
     from codeagent.testing import ScriptedModel
 
+    require_a_question(question)
     output.check()
     try:
         chosen = model.chosen()

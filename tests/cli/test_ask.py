@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from codeagent import InputError
 from codeagent.analysis.analyst import ask
 from codeagent.data import ReadWarning
 from tests.support.cli import codeagent, coding_server, start
@@ -246,6 +247,16 @@ def test_the_python_twin(rides):
     Path(rides).write_text("Exported today\n\n" + Path(rides).read_text())
     with pytest.warns(ReadWarning):
         assert ask("Mean?", rides, model=writes(MEAN), output_type=float).value == 4.0
+
+
+@pytest.mark.parametrize("address", ["postgresql://ann:hunter2@127.0.0.1/shop", "host=127.0.0.1 password=hunter2"])
+def test_an_address_in_place_of_the_question_reaches_no_model_and_no_message(rides, address):
+    ended = codeagent("ask", address, rides, "--show-prompt")
+    assert ended.code == 2 and "question comes before the files" in ended.err
+    assert "hunter2" not in ended.out + ended.err
+    with pytest.raises(InputError, match="question comes before"):
+        ask(address, rides, model=writes(MEAN))
+    assert ask("Mean fare where password = ''", rides, model=writes(MEAN)).value == 4.0
 
 
 def test_a_file_in_place_of_the_question_is_pointed_out(rides):
