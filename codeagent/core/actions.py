@@ -49,6 +49,7 @@ class Io(Action[T]):
 @dataclass(frozen=True, slots=True)
 class Fork(Action[list[T]]):
     branches: Sequence[Steps[T]]
+    limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
 from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.model import ModelRequest, Reply, ToolSpec
@@ -138,9 +139,17 @@ class Wait(Effect[None]):
 
 @dataclass(frozen=True, slots=True)
 class Parallel(Effect[list[T]]):
-    """Run child flows together and give their results in order. All of them end before the first error is raised."""
+    """Run child flows together and give their results in order. All of them end before the first error is raised.
+
+    At most `limit` run at once, and they start in order.
+    """
 
     flows: Sequence[Flow[T]]
+    limit: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and (type(self.limit) is not int or self.limit < 1):
+            raise ConfigurationError(f"limit={self.limit!r} is not a count; give a whole number, 1 or more.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -157,7 +157,7 @@ def _call_model(effect: CallModel, step: Step) -> Steps[Reply]:
 @perform.register(Parallel)
 def _parallel(effect: Parallel[T], step: Step) -> Steps[list[T]]:
     branches = [interpret(flow, step.run, f"{step.path}/{number}") for number, flow in enumerate(effect.flows, 1)]
-    return (yield from Fork(branches))
+    return (yield from Fork(branches, effect.limit))
 
 
 @perform.register(Spawn)

@@ -17,7 +17,7 @@ from codeagent.core.events import Event
 
 T = TypeVar("T")
 
-MOST_THREADS_PER_FORK = 32
+MOST_THREADS_PER_FORK = 32  # Unless it has a limit of its own.
 
 
 def finish(steps: Steps[T], cancel: CancelSignal | None = None, publish: Callable[[Event], object] = id) -> T:
@@ -50,7 +50,7 @@ def stream(steps: Steps[T], cancel: CancelSignal) -> Generator[Event, None, T]:
             if isinstance(action, Io):
                 value = _perform(action, CancelSignal() if unwinding else cancel)
             elif isinstance(action, Fork):
-                value = yield from _fork(action.branches, cancel)
+                value = yield from _fork(action.branches, action.limit or MOST_THREADS_PER_FORK, cancel)
             elif isinstance(action, Publish) and not unwinding:
                 yield action.event
         except BaseException as error:
@@ -90,7 +90,7 @@ def _await(future: Future[T], seconds: float | None, cancel: CancelSignal) -> T:
         future.cancel()
 
 
-def _fork(branches: Sequence[Steps[T]], cancel: CancelSignal) -> Generator[Event, None, list[T]]:
+def _fork(branches: Sequence[Steps[T]], limit: int, cancel: CancelSignal) -> Generator[Event, None, list[T]]:
     if len(branches) == 1:
         return [(yield from stream(branches[0], cancel))]
     results: list[Future[T]] = [Future() for _ in branches]
@@ -109,7 +109,7 @@ def _fork(branches: Sequence[Steps[T]], cancel: CancelSignal) -> Generator[Event
                     result.set_exception(error)
                 news.put(None)
 
-    for _ in range(min(len(branches), MOST_THREADS_PER_FORK)):
+    for _ in range(min(len(branches), limit)):
         in_thread(work)
     for _ in branches:
         while (event := news.get()) is not None:
