@@ -1,8 +1,9 @@
-"""An agent as another agent's tool."""
+"""An agent as another agent's tool: one that answers a task, and one that takes the conversation over."""
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
+from inspect import Parameter, Signature
 from typing import Any, Protocol, Unpack
 
 from codeagent.core.effects import CallTool, Compute, Flow
@@ -11,6 +12,7 @@ from codeagent.core.execution import CallOutcome
 from codeagent.core.run import Run
 from codeagent.core.text import clip
 from codeagent.tools.names import identifier
+from codeagent.tools.signature import FunctionParameters, Parameters
 from codeagent.tools.tool import Tool, ToolOptions, result_text
 from codeagent.typed.context import with_context
 
@@ -30,14 +32,18 @@ class Delegable(Protocol):
     def plain_value(self, result: Any, /) -> Any: ...
 
 
-class AgentTool(Tool[[str], Any]):
-    """Within a run the agent is a child flow, so it shares the run's limits, journal and stream."""
+class AgentTool(Tool[[Any], Any]):
+    """Within a run the agent is a child flow, so it shares the run's limits, journal and stream.
 
-    def __init__(self, agent: Delegable, **options: Unpack[ToolOptions]) -> None:
+    The task is validated as `input_type`, by default the agent's own. An agent that has none gets it as JSON text.
+    """
+
+    def __init__(self, agent: Delegable, input_type: object = None, **options: Unpack[ToolOptions]) -> None:
         options["name"] = options.get("name") or identifier(agent.name)
         described = f"Hand a task to {agent.name}. {clip(agent.prompt, LONGEST_DESCRIPTION)}".strip()
         options["description"] = options.get("description") or described
         self.agent = agent
+        self.input_type = input_type or getattr(agent, "input_type", None) or str
         super().__init__(partial(_answer, agent), **options)
 
     def _configure(self, options: ToolOptions) -> None:
@@ -45,8 +51,13 @@ class AgentTool(Tool[[str], Any]):
             raise ConfigurationError(f"An agent takes no timeout. Give {self.agent.name} limits=Limits(seconds=...).")
         super()._configure(options)
 
+    @cached_property
+    def parameters(self) -> Parameters:
+        task = Parameter("task", Parameter.POSITIONAL_OR_KEYWORD, annotation=self.input_type)
+        return FunctionParameters(Signature([task], return_annotation=Any), self.name)
+
     def input_of(self, call: CallTool) -> Any:
-        return self.bind(call.args, call.kwargs)["task"]
+        return _as_input(self.agent, self.bind(call.args, call.kwargs)["task"])
 
     def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
         task = with_context(run.session.context, self.input_of, call)
@@ -61,5 +72,34 @@ class AgentTool(Tool[[str], Any]):
         return CallOutcome(result_text(value, self.name) if call.as_text else value)
 
 
-def _answer(agent: Delegable, task: str) -> Any:
-    return agent.plain_value(agent.answer(task))
+def _answer(agent: Delegable, task: Any) -> Any:
+    return agent.plain_value(agent.answer(_as_input(agent, task)))
+
+
+def _as_input(agent: Delegable, task: Any) -> Any:
+    return task if getattr(agent, "input_type", None) else result_text(task, agent.name)
+
+
+class Transferred(Exception):
+    """Ends the flow of an agent that has handed the conversation to `target`."""
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+
+
+class Transfer(Tool[[], str]):
+    """Code stops at this call. After a model's call, `converse` lets the other calls of that reply end first."""
+
+    def __init__(self, target: str, description: str) -> None:
+        self.target = target
+        super().__init__(_noted, name=identifier(f"transfer_to_{target}"), description=description, side_effects=False)
+
+    def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
+        yield from ()
+        if not call.as_text:
+            raise Transferred(self.target)
+        return CallOutcome(_noted())
+
+
+def _noted() -> str:
+    return "The first transfer of a reply is made."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from codeagent.agents.delegation import Transfer, Transferred
 from codeagent.core.effects import CallModel, Flow, Within
 from codeagent.core.errors import ErrorCode, InputError, ReplyCutOff, ReplyRefused
 from codeagent.core.messages import Message, Text
@@ -36,6 +37,9 @@ def converse(
         if not reply.message.tool_calls:
             return reply
         messages.append((yield from Within(run, answer_tool_calls(run, reply.message.tool_calls))))
+        for call in reply.message.tool_calls:
+            if isinstance(tool := run.tools.get(call.name), Transfer):
+                raise Transferred(tool.target)
 
 
 def require_whole(reply: Reply) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from codeagent.core.execution import Execution
@@ -98,6 +98,49 @@ class Progress(Event):
 
 
 @dataclass(slots=True)
+class Activity(Event):
+    """What an agent in a team begins to do."""
+
+    state: Literal["thinking", "acting", "waiting", "done"]
+
+
+@dataclass(slots=True)
+class HandedOff(Event):
+    """The conversation has passed from one member of a team to another."""
+
+    source: str
+    target: str
+
+
+@dataclass(slots=True)
+class ThoughtScored(Event):
+    """A tree has a new thought. The problem itself is number 0."""
+
+    number: int
+    parent: int
+    text: str
+    score: float
+    status: str
+
+
+@dataclass(slots=True)
+class Backtracked(Event):
+    """A search goes back to the earlier thoughts with these numbers."""
+
+    numbers: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Intervened(Event):
+    """A trigger has stepped in. `approved` is None if it needed no confirmation."""
+
+    kind: str
+    message: str
+    priority: str
+    approved: bool | None = None
+
+
+@dataclass(slots=True)
 class Finished(Event, Generic[R]):
     """The last event of every run."""
 
@@ -118,5 +161,10 @@ StreamEvent: TypeAlias = (
     | Retry
     | Summarised
     | Progress
+    | Activity
+    | HandedOff
+    | ThoughtScored
+    | Backtracked
+    | Intervened
     | Finished[R]
 )

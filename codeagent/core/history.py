@@ -38,7 +38,8 @@ class Turn:
 
     `messages` are what a model is shown. The other fields say the same for programs: the `code` that the model wrote,
     the `answer` that this code gave, and the side `effects`. `question` is the user's own words, if the first message
-    holds more than those. The messages of a `private` turn hold no value of the data.
+    holds more than those. The messages of a `private` turn hold no value of the data. In a team's thread, `speaker` is
+    the member who had the conversation when the turn ended.
     """
 
     messages: tuple[Message, ...]
@@ -47,6 +48,7 @@ class Turn:
     answer: str = ""
     effects: tuple[SideEffect, ...] = ()
     private: bool = False
+    speaker: str = ""
 
     @cached_property
     def tokens(self) -> int:
@@ -87,7 +89,7 @@ class Turn:
         if self.private:
             return self
         asked = Message.user(self.asked or "(An earlier question.)")
-        return Turn((asked,), effects=self.effects, private=True).answered(_WITHHELD)
+        return Turn((asked,), effects=self.effects, private=True, speaker=self.speaker).answered(_WITHHELD)
 
 
 @dataclass(frozen=True, slots=True)
