@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property, partial
 from inspect import Parameter, Signature
-from typing import Any, Protocol, Unpack
+from types import UnionType
+from typing import Any, Protocol, Union, Unpack, get_args, get_origin
 
 from codeagent.core.effects import CallTool, Compute, Flow
 from codeagent.core.errors import AgentError, ConfigurationError, ToolError
@@ -35,7 +36,7 @@ class Delegable(Protocol):
 class AgentTool(Tool[[Any], Any]):
     """Within a run the agent is a child flow, so it shares the run's limits, journal and stream.
 
-    The task is validated as `input_type`, by default the agent's own. An agent that has none gets it as JSON text.
+    The task is validated as `input_type`, by default the agent's own. An agent that reads text gets it as JSON.
     """
 
     def __init__(self, agent: Delegable, input_type: object = None, **options: Unpack[ToolOptions]) -> None:
@@ -43,7 +44,7 @@ class AgentTool(Tool[[Any], Any]):
         described = f"Hand a task to {agent.name}. {clip(agent.prompt, LONGEST_DESCRIPTION)}".strip()
         options["description"] = options.get("description") or described
         self.agent = agent
-        self.input_type = input_type or getattr(agent, "input_type", None) or str
+        self.input_type = input_type or (str if reads_text(agent) else getattr(agent, "input_type", Any))
         super().__init__(partial(_answer, agent), **options)
 
     def _configure(self, options: ToolOptions) -> None:
@@ -77,7 +78,12 @@ def _answer(agent: Delegable, task: Any) -> Any:
 
 
 def _as_input(agent: Delegable, task: Any) -> Any:
-    return task if getattr(agent, "input_type", None) else result_text(task, agent.name)
+    return result_text(task, agent.name) if reads_text(agent) else task
+
+
+def reads_text(agent: Delegable) -> bool:
+    kind = getattr(agent, "input_type", Any)
+    return kind in (Any, str) or (get_origin(kind) in (Union, UnionType) and str in get_args(kind))
 
 
 class Transferred(Exception):
