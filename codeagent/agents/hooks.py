@@ -17,6 +17,7 @@ from codeagent.core.hooks import call_hook
 from codeagent.core.run import Run, RunContext
 from codeagent.core.text import clip, printable
 from codeagent.typed.context import with_context
+from codeagent.typed.mistakes import overlooking_mistakes
 from codeagent.typed.output import OutputType
 from codeagent.typed.problems import describe_problems
 
@@ -84,8 +85,9 @@ def read_in_context(
     """
     session = run.session
     may_have_context = session.context is not None or session.journal_format is not None  # A replay need not get it.
-    # Validators got no context before format 3, and must judge such a run as they did then.
-    if not (output and output.may_read_context and may_have_context) or session.began_before(3):
+    if session.began_before(3):  # It must be judged as it was then: with no context, and with fewer refusals.
+        read, may_have_context = partial(overlooking_mistakes, read), False
+    if not (output and output.may_read_context and may_have_context):
         return (yield from Compute(read)) if is_slow else read()
     attempt = partial(with_context, run.session.context, read)
     values: list[T] = []

@@ -27,7 +27,6 @@ from codeagent.core.text import paragraphs
 from codeagent.models import get_model
 from codeagent.models.base import ProviderModel
 from codeagent.typed.envelope import Envelope, envelope_of
-from codeagent.typed.mistakes import overlooking_mistakes
 from codeagent.typed.output import OutputType
 from codeagent.typed.output import output_type as to_output_type
 from codeagent.typed.streaming import ReplyWatcher
@@ -125,8 +124,6 @@ class _Asking(Generic[T]):
         asking = converse(run, self._messages, role=role, output=self._envelope.schema, temperature=temperature)
         reply = yield from Within(run.child(new_watcher=self._new_watcher), asking) if run.session.streaming else asking
         read = partial(self._envelope.read, reply.text)
-        if run.session.began_before(3):
-            read = partial(overlooking_mistakes, read)
         parsed = yield from read_in_context(self._envelope.output, read, run)
         yield from require_valid(self._validate, parsed.value, run)
         if run.session.streaming:

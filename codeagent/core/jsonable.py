@@ -48,12 +48,12 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
         return jsonable(_by_pydantic(value))
     if is_dataclass(type(value)):
         return _object((visible_values if is_for_a_model.get() else field_values)(value).items(), special)
+    if isinstance(value, tuple) and hasattr(value, "_fields") and is_for_a_model.get():  # It needs the names.
+        return _row(list(value._fields), value)
     if library_of(value) in ("pandas", "numpy", "polars"):
         return _from_library(value)
     if isinstance(value, Mapping):
         return _object(value.items(), special)
-    if isinstance(value, tuple) and hasattr(value, "_fields") and is_for_a_model.get():  # It needs the names.
-        return _row(list(value._fields), value)
     if isinstance(value, list | tuple | set | frozenset | Iterator):
         return [jsonable(item, special) for item in value]
     return None if isinstance(value, Decimal) and value.is_nan() else jsonable(_by_pydantic(value))
@@ -127,6 +127,8 @@ def _from_library(value: Any) -> Any:
         return _from_pandas(value)
     if is_polars_table(value):
         return jsonable(as_lists(value))
+    if library == "pyarrow" and hasattr(value, "to_pylist"):
+        return jsonable(value.to_pylist())
     if isinstance(value, Sequence):  # A database's row also has the names of its columns.
         names = value.keys() if hasattr(value, "keys") else getattr(value, "_fields", None)
         return jsonable(list(value)) if names is None else _row(list(names), value)

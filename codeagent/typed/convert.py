@@ -20,7 +20,9 @@ from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, 
 from codeagent.core.polars_tables import is_polars_table, without_polars
 from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
+from codeagent.typed.mistakes import holds_mistake
 from codeagent.typed.output import OutputType, SchemaType, output_type
+from codeagent.typed.parser import fit
 from codeagent.typed.type_names import PYTHON_TYPES, annotation_of, type_named
 
 T = TypeVar("T")
@@ -68,9 +70,10 @@ def convert(value: Any, output: OutputType[T]) -> T:
         return output.validate(_shape(value, output.annotation, "result"))
     shaped = _shape(value, PYTHON_TYPES.get(str(output.json_schema.get("type")), Any), "result")
     try:
-        return output.validate(jsonable(shaped))
+        data = output.validate(jsonable(shaped))
     except ValueError as error:
         raise ParseError(f"result: {error}.") from None
+    return fit(output, data).value if holds_mistake(data, output.shape) else data
 
 
 def require_present(value: Any, path: str = "result") -> None:

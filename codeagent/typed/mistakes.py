@@ -10,17 +10,29 @@ from typing import Any, TypeVar
 from codeagent.core.text import nearest_names
 from codeagent.typed.lenient import MAX_DEPTH
 from codeagent.typed.problems import brief
-from codeagent.typed.shape import ObjectShape, Shape, embedded_json, fold_key, is_remark, wrapper_key
+from codeagent.typed.scan import without_reasoning
+from codeagent.typed.shape import ObjectShape, Shape, embedded_json, fold_key, is_remark
 
 T = TypeVar("T")
 
 _is_looking = ContextVar("is_looking", default=True)
 
 _LISTS_CALLS = re.compile(r"(?:tool|function)(?:call|use|invocation)s?")
-_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
-_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
-_CALL_LABELS = {"id", "type", "call_id"}
-_ANSWERING = ("answer", "result", "output", "respon", "reply", "final", "submit", "extract", "json")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action", "method")
+_CALL_LABELS = {"id", "type", "call_id", "index"}
+# A tool whose whole name is made of these words gives the answer: `final_answer` does, and `search_results` does not.
+_ANSWERING = re.compile(
+    r"(?:answer|data|extract|final|format|give|json|output|print|provide|reply|respond|response|results?|return"
+    r"|structured|submit)*"
+)
+# How models write a call in their text: as code, in Llama's and Mistral's templates, and as a ReAct step.
+_WRITTEN_CALL = re.compile(
+    r"^(?:(\w++)\(|<function=([\w.-]++)>|\[TOOL_CALLS\]([\w.-]++)(?:\[ARGS\])?|Action: ([\w.-]++)\s++Action Input:)"
+    r"\s*+\{",
+    re.MULTILINE,
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 
 def overlooking_mistakes(read: Callable[[], T]) -> T:
@@ -37,19 +49,43 @@ def call_in_place_of_data(value: dict[str, Any], shape: Shape) -> str | None:
     if not _is_looking.get():
         return None
     if tool := _other_tool_called(value, shape):
-        return f"This is a call of the tool {brief(tool)}; give the answer itself"
-    if not shape.objects and (key := wrapper_key(value, shape)) and _LISTS_CALLS.fullmatch(fold_key(key)):
-        return None if value[key] else "This says that no tool is called; give the answer itself"
+        return _not_the_answer(tool)
+    if any(calls in ([], "[]", None) for calls in _listed_calls(value, shape)):
+        return "This says that no tool is called; give the answer itself"
     return None
+
+
+def call_in_text(text: str, shape: Shape) -> str | None:
+    """The same for a call such as `search({"query": "x"})`, whose arguments would be found as JSON."""
+    options = shape.records
+    if not (_is_looking.get() and options) or any(each.required or not each.fields for each in options):
+        return None
+    names = ("".join(groups) for groups in _WRITTEN_CALL.findall(without_reasoning(text)))
+    return next((_not_the_answer(name) for name in names if not _is_named_as_answer(name, options)), None)
+
+
+def _not_the_answer(tool: str) -> str:
+    return f"This is a call of the tool {brief(tool)}; give the answer itself"
+
+
+def _listed_calls(value: dict[str, Any], shape: Shape) -> list[Any]:
+    """What the object has under a key such as `tool_calls`, if none of its keys belongs to the type."""
+    if not all(each.fields for each in shape.objects) or any(map(shape.has_field, value)):
+        return []
+    return [part for key, part in value.items() if _LISTS_CALLS.fullmatch(fold_key(key))]
 
 
 def _other_tool_called(value: dict[str, Any], shape: Shape) -> str | None:
     """The tool's name, if the object is a call that cannot be taken for a call that gives the answer."""
     name_key = next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
     arguments_key = next((key for key in _ARGUMENT_KEYS if key in value), None)
-    if name_key is None or arguments_key is None or value.keys() - {name_key, arguments_key, *_CALL_LABELS}:
+    if name_key is None or arguments_key is None:
+        return None
+    if not all(map(is_remark, value.keys() - {name_key, arguments_key, *_CALL_LABELS})):
         return None
     arguments, name = value[arguments_key], str(value[name_key])
+    if arguments_key == "arguments" and arguments in (None, ""):
+        arguments = {}
     arguments = embedded_json(arguments) if isinstance(arguments, str) else arguments
     options = shape.records
     if not isinstance(arguments, dict) or shape.has_field(arguments_key) or not all(each.fields for each in options):
@@ -62,8 +98,9 @@ def _other_tool_called(value: dict[str, Any], shape: Shape) -> str | None:
 
 
 def _is_named_as_answer(name: str, options: list[ObjectShape]) -> bool:
-    folded = fold_key(name)
-    return any(word in folded for word in _ANSWERING) or any(fold_key(each.title) == folded for each in options)
+    """As `final_answer` is, and for the type `Person`, `Person` and `extract_person`."""
+    titles = ["", *(fold_key(each.title) for each in options)]
+    return any(_ANSWERING.fullmatch(fold_key(name).replace(title, "", 1)) for title in titles)
 
 
 def field_misspelt(key: str, value: Any, absent: list[str]) -> str | None:
@@ -87,7 +124,7 @@ def holds_mistake(value: Any, shape: Shape, depth: int = MAX_DEPTH) -> bool:
         )
     if not shape.objects:
         return False
-    if _other_tool_called(value, shape):
+    if _other_tool_called(value, shape) or _listed_calls(value, shape):
         return True
     fitting = [each for each in shape.objects if each.required <= value.keys()] or shape.objects
     option = max(fitting, key=lambda each: len(value.keys() & each.fields.keys()) if each.fields else len(value))
@@ -96,6 +133,14 @@ def holds_mistake(value: Any, shape: Shape, depth: int = MAX_DEPTH) -> bool:
         is_unknown = absent and not option.describes_other_keys and not any(key in each.fields for each in fitting)
         if is_unknown and (option.field_for(key) in absent or field_misspelt(key, item, absent)):
             return True
+        if is_unknown and item is not None and any(_is_respelling(key, name) for name in absent):
+            return True
         if holds_mistake(item, option.fields.get(key) or option.others, depth - 1):
             return True
     return False
+
+
+def _is_respelling(key: str, name: str) -> bool:
+    """Whether one is the other with letters swapped or with more words, as `email_address` is for `email`."""
+    fewer, more = sorted(({word.lower() for word in _WORD.findall(each)} for each in (key, name)), key=len)
+    return sorted(key) == sorted(name) or (bool(fewer) and fewer <= more)

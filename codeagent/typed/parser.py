@@ -16,7 +16,7 @@ from typing_extensions import TypeForm
 from codeagent.core.errors import ParseError
 from codeagent.typed.align import Aligner
 from codeagent.typed.lenient import CutOff, Malformed, lenient_json, strict_json
-from codeagent.typed.mistakes import holds_mistake
+from codeagent.typed.mistakes import call_in_text, holds_mistake
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.problems import brief, mismatch
 from codeagent.typed.scan import CUT_OFF, Found, require_finished_reasoning, scan, without_reasoning
@@ -75,6 +75,8 @@ def read_reply(
     try:
         value = strict_json(text)
     except ValueError:
+        if problem := call_in_text(text, shape):
+            raise ParseError(f"{problem}.") from None
         attempts = _attempts(text, shape, is_attempt)
     else:
         return read_value(value)

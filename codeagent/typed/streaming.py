@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from types import NoneType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, Union, cast, get_args, get_origin
 
 from pydantic import BaseModel, create_model
 from pydantic_core import from_json
@@ -226,13 +226,20 @@ def _ends_in_free_text(data: Any, shape: Shape) -> bool:
 
 @lru_cache(maxsize=128)
 def _holder(output: OutputType[Any]) -> Any:
-    """instructor's `Partial` of a model whose one field is the value, or None if the type holds no model."""
+    """A partial model of instructor's whose one field is the value, or None if the type holds no model."""
     annotation = output.annotation
     if not _holds_model(annotation):
         return None
-    from instructor import Partial
+    from instructor.dsl.partial import PartialBase
 
-    return Partial[create_model("Holder", value=(annotation, ...))]
+    class OwnPartial(PartialBase[Any]):
+        # `Partial[...]` would copy each class with every field optional, which a discriminated union does not allow.
+        # The copies are never used, since partial objects are built from the classes themselves.
+        @classmethod
+        def get_partial_model(cls) -> Any:
+            return cls
+
+    return create_model("Holder", __base__=cast(Any, (BaseModel, OwnPartial)), value=(annotation, ...))
 
 
 def _holds_model(annotation: Any, depth: int = 8) -> bool:
@@ -248,6 +255,8 @@ def _typed(value: Any, annotation: Any) -> Any:
         for name, field_type in field_types(type(value)).items():
             vars(value)[name] = _typed(getattr(value, name), field_type)
         return value
+    if type(value) is tuple:
+        return tuple(_typed(list(value), annotation))
     if type(value) not in (str, list, dict) or annotation is str:
         return value
     is_container = not isinstance(value, str) and all(
@@ -262,4 +271,7 @@ def _typed(value: Any, annotation: Any) -> Any:
             is_done = isinstance(value[key], BaseModel) and key != keys[-1]  # instructor validates finished models.
             if not is_done and (types := part_types(annotation, value, key)):
                 value[key] = _typed(value[key], types[0] if len(types) == 1 else Union[tuple(types)])  # noqa: UP007
+    key_types = [each for kind in alternatives(annotation) for each in get_args(kind)[:1]]
+    if isinstance(value, dict) and is_container and len(key_types) == 1:
+        return {_typed(key, key_types[0]): item for key, item in value.items()}
     return value
