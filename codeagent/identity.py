@@ -11,12 +11,14 @@ import pickle
 import sqlite3
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from codeagent.core.model import Model
+from codeagent.core.records import field_values, is_record
 from codeagent.models.registry import model_identity
 from codeagent.tools import Tool
 from codeagent.typed import OutputType
@@ -106,9 +108,8 @@ class BatchIds:
     """
 
     def __init__(self, shared: Mapping[str, Any], context: Any) -> None:
-        # Only tools use the context, so a path in it is a place where they may write, and not data that was given.
         parts = {label: _or_outline(value, reads_paths=True) for label, value in shared.items()}
-        self._shared = fingerprint([parts, _or_outline(context, reads_paths=False)])
+        self._shared = fingerprint([parts, *_context_parts(context)])
         # A nameless database moves to a temporary file as it grows, which keeps memory flat.
         self._seen = sqlite3.connect("", check_same_thread=False)
         self._seen.execute("CREATE TABLE seen (input BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
@@ -119,6 +120,28 @@ class BatchIds:
         self._seen.execute("INSERT INTO seen VALUES (?, 1) ON CONFLICT (input) DO UPDATE SET times = times + 1", [key])
         (times,) = self._seen.execute("SELECT times FROM seen WHERE input = ?", [key]).fetchone()
         return fingerprint((self._shared, key, times)).hex()
+
+
+def _context_parts(context: Any, depth: int = 4) -> list[Any]:
+    """Beside a connection, a context may hold a tenant's UUID or account, which must count.
+
+    A path in a context is often a place where tools write, so its files do not count.
+    """
+    with suppress(Exception):
+        return [fingerprint(context, reads_paths=False)]
+    members = field_values(context) if is_record(context) else getattr(context, "__dict__", context)
+    members = dict(enumerate(members)) if isinstance(members, list | tuple) else members
+    outlined = context if isinstance(context, dict) else getattr(context, "__dict__", {})
+    parts: list[Any] = [_or_outline(context, reads_paths=False)]
+    for key, each in members.items() if depth and isinstance(members, Mapping) else ():
+        if each is None or (key in outlined and isinstance(each, str | int)):  # The outline has those.
+            continue
+        try:
+            parts.append((str(key), fingerprint(each, reads_paths=False)))
+        except Exception:
+            if is_record(each) or isinstance(each, dict | list | tuple):
+                parts.append((str(key), _context_parts(each, depth - 1)))
+    return parts
 
 
 def _or_outline(value: Any, **options: Any) -> bytes:

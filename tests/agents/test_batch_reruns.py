@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import make_dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import UUID
 
 import pandas as pd
 import pytest
@@ -66,6 +68,22 @@ def test_a_context_that_cannot_be_compared_counts_by_its_type(store):
     for name in ("monday", "monday", "tuesday"):
         assert agent.run_many(["a"], context=threading.Lock(), batch=name)[0].content == "Hi"
     assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        lambda lock, n: {"db": lock, "tenant": UUID(int=n)},
+        lambda lock, n: (lock, n),
+        lambda lock, n: make_dataclass("Deps", ["db", "user"], slots=True)(lock, str(n)),
+        lambda lock, n: SimpleNamespace(db=lock, user=SimpleNamespace(id=n)),
+        lambda lock, n: SimpleNamespace(account={"db": lock, "id": n}),
+    ],
+)
+def test_tenants_whose_contexts_hold_a_connection_share_no_result(store, context):
+    agent = ChatAgent(ScriptedModel(["First.", "Second."]), store=store)
+    runs = [agent.run_many(["a"], context=context(threading.Lock(), n), batch="b")[0] for n in (1, 2, 1)]
+    assert [each.content for each in runs] == ["First.", "Second.", "First."]
 
 
 def variants():
