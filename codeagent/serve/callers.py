@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import Depends
+from fastapi import Depends, WebSocketException, status
+from starlette.requests import HTTPConnection
 
 from codeagent.core import async_driver
 from codeagent.core.actions import call_function
 from codeagent.core.errors import ConfigurationError, ErrorCode
-from codeagent.serve.runs import Failure, context_source, log
+from codeagent.serve.runs import Failure, context_source, known_id, log
 
 Dependency = Callable[..., Any]
 
@@ -21,6 +22,9 @@ def caller_with_context(identity: Dependency | None, context: Dependency | None)
             f"context= takes a FastAPI dependency, not a {type(context).__name__}. Write context=lambda: value."
         )
 
+    if identity and context:
+        identity = _refusing_strangers(identity)
+
     async def caller(
         who: Annotated[Any, Depends(identity or _nothing)], given: Annotated[Any, Depends(context or _nothing)]
     ) -> Any:
@@ -31,6 +35,18 @@ def caller_with_context(identity: Dependency | None, context: Dependency | None)
         return who
 
     return caller
+
+
+def _refusing_strangers(identity: Dependency) -> Dependency:
+    async def known(connection: HTTPConnection, who: Annotated[Any, Depends(identity)]) -> str:
+        try:
+            return known_id(who, "identity")
+        except Failure as failure:
+            if connection.scope["type"] == "websocket":
+                raise WebSocketException(status.WS_1008_POLICY_VIOLATION, failure.problem.code) from None
+            raise
+
+    return known
 
 
 def staff_with_context(

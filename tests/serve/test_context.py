@@ -5,6 +5,8 @@ from typing import Annotated, Protocol
 import pytest
 from fastapi import Depends
 from starlette.requests import HTTPConnection
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from codeagent import ChatAgent, ConfigurationError, ProxyAgent
 from codeagent.serve import agent_router
@@ -28,6 +30,17 @@ def test_each_caller_has_their_own_context(transport):
     with mounted(agent, identity=user_header, context=account) as client:
         for user in ("ada", "bob"):
             assert TRANSPORTS[transport](client, "?", {"x-user": user})["output"] == f"account of {user}, {user}"
+
+
+def test_no_context_is_built_for_a_caller_who_is_refused():
+    def plan(user: Annotated[str, Depends(user_header)]):
+        return {"ada": "gold"}[user]
+
+    with mounted(ChatAgent(echo_prompt()), identity=user_header, context=plan) as client:
+        refused = client.post("/run", json={"input": "?"})
+        assert (refused.status_code, refused.json()["error"]["code"]) == (401, "UNAUTHORIZED")
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(str(client.base_url.join("ws").copy_with(scheme="ws")))
 
 
 def test_a_proxy_gets_it_too():
