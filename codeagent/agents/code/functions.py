@@ -50,7 +50,9 @@ class Functions:
     def __init__(self, run: Run, describe: Callable[[str, Any], str]) -> None:
         self._describe = describe
         owners = Counter(name.partition(".")[0] for name in run.tools)
-        are_many = len(run.tools) > MOST_TOOLS_SENT and "search_functions" not in run.symbols
+        # A run that was stored before there was a search was told of every function, and must go on so.
+        may_search = "search_functions" not in run.symbols and not run.session.began_before(3)
+        are_many = may_search and len(run.tools) > MOST_TOOLS_SENT
         self._shelved = {
             name: value
             for name, value in run.symbols.items()

@@ -126,7 +126,7 @@ class Task(Generic[T]):
         self._looks, self._first_of_try = [], len(self.attempts)
         fixes_left, may_excuse_a_loss = self.settings.fix_iterations, True
         doubted: _Answer[T] | None = None
-        searches_left = 0 if self._follows_earlier_format else MOST_SEARCHES
+        searches_left = MOST_SEARCHES
         while True:
             try:
                 reply = yield from CallModel(ModelRequest(tuple(messages), temperature=self.run.temperature), role)

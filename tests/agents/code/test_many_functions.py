@@ -4,6 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from codeagent import CodeAgent, CodeFailed, tool
+from codeagent.store import journalled
 from codeagent.testing import ScriptedModel
 
 
@@ -69,3 +70,10 @@ def test_searching_comes_to_an_end():
     with pytest.raises(CodeFailed):
         CodeAgent(model, tools=reports(50), fix_iterations=0, fix_retries=0).answer("?")
     assert len(model.requests) == 9
+
+
+def test_a_run_that_was_stored_before_there_was_a_search_is_told_of_every_function(tmp_path, monkeypatch):
+    monkeypatch.setattr(journalled, "JOURNAL_FORMAT", 2)
+    model = ScriptedModel([CALL])
+    CodeAgent(model, tools=[*reports(50), refund], store=tmp_path / "runs.db").answer("?")
+    assert model.requests[0].messages[0].text.count("def ") == 51
