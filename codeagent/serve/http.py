@@ -54,7 +54,7 @@ def response_of(reply: Reply) -> Response:
     return Response(reply.json, 200 if reply.is_finished else 202, media_type="application/json")
 
 
-async def read_body(admission: Admission, model: type[M], request: Request) -> M:
+async def read_body(admission: Admission, model: type[M], request: Request, context: Any = None) -> M:
     """Endpoints read their own bodies, since FastAPI would read one before the caller and the slot are checked."""
     # A browser lets another site's page post the other common types without a CORS check.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
@@ -68,7 +68,7 @@ async def read_body(admission: Admission, model: type[M], request: Request) -> M
                     break
     except TimeoutError:
         raise Failure(408, "REQUEST_TIMEOUT", f"The body did not arrive in {CLIENT_TIMEOUT_SECONDS} s.") from None
-    return admission.parse(model, body)
+    return admission.parse(model, body, context)
 
 
 async def while_connected(

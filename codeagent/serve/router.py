@@ -20,7 +20,7 @@ from codeagent.serve.callers import caller_with_context, staff_with_context
 from codeagent.serve.contracts import AgentContract, Contract, MethodContract
 from codeagent.serve.events import RunEvents
 from codeagent.serve.http import FAILURES, UNFINISHED, Route, body_schema, read_body, response_of, while_connected
-from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Detail, Failure, Policy, Slots
+from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Detail, Failure, Policy, Slots, context_source
 from codeagent.serve.states import agents_by_caller
 from codeagent.serve.stored import StoredRuns
 from codeagent.serve.stored_routes import StoredRoutes
@@ -138,7 +138,8 @@ class _Routes:
         async def post(request: Request, caller: Annotated[Any, self._identity]) -> Response:
             scope = self._admission.scope(caller)
             with self._admission.runs.taken():
-                body: Any = await read_body(self._admission, contract.request, request)
+                context = await context_source.get()(scope)
+                body: Any = await read_body(self._admission, contract.request, request, context)
                 call = await contract.call_for(body, scope)
                 return response_of(await while_connected(request.receive, call.reply()))
 

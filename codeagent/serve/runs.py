@@ -179,13 +179,13 @@ class Admission:
     def scope(self, identity: object) -> str:
         return known_id(identity, "identity") if self.has_identity else ANONYMOUS
 
-    def parse(self, model: type[M], body: bytes | bytearray) -> M:
+    def parse(self, model: type[M], body: bytes | bytearray, context: Any = None) -> M:
         if len(body) > self.max_body_bytes:
             message = f"The request is over the limit of {self.max_body_bytes:,} bytes. Send less."
             raise Failure(413, "REQUEST_TOO_LARGE", message)
         with as_failure():  # The user's own validator may raise anything.
             try:
-                return model.model_validate_json(body, strict=True)
+                return model.model_validate_json(body, strict=True, context=context)
             except ValidationError as error:
                 raise invalid(describe_problems(error, whole="body", most=MOST_PROBLEMS_SHOWN)) from None
 

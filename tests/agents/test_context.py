@@ -4,13 +4,14 @@ import asyncio
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import pytest
-from pydantic import BaseModel, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ValidationInfo, field_validator
 
 from codeagent import (
     ChatAgent,
+    CodeAgent,
     ConfigurationError,
     ImageAndText,
     ImageGenerationAgent,
@@ -351,3 +352,15 @@ def test_a_shared_state_takes_a_context_and_keeps_its_scope(store):
     assert state.create(context=Account()).count("?") == 2
     with pytest.raises(ConfigurationError, match="not in the scope 'bob'"):
         state.create(scope="bob")
+
+
+def test_a_call_of_failed_code_is_known_again_although_its_validator_needs_the_context():
+    paid = []
+
+    def pay(amount: Annotated[int, AfterValidator(lambda amount, info: min(amount, info.context["most"]))]) -> int:
+        paid.append(amount)
+        return amount
+
+    model = ScriptedModel(["```python\npay(5)\n1 / 0\n```", "```python\nresult = pay('5')\n```"])
+    assert CodeAgent(model, tools=[pay]).answer("Pay.", context={"most": 9}).value == 5
+    assert paid == [5]

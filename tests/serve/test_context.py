@@ -4,6 +4,7 @@ from typing import Annotated, Protocol
 
 import pytest
 from fastapi import Depends
+from pydantic import AfterValidator
 from starlette.requests import HTTPConnection
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -52,6 +53,20 @@ def test_a_proxy_gets_it_too():
 
     with mounted(ProxyAgent(Teller, echo_prompt(), prompt=lambda ctx: ctx.context), context=tenant) as client:
         assert client.post("/whose", json={}, headers=ADA).json() == "ada"
+
+
+def test_the_validators_of_a_proxys_arguments_get_it():
+    def is_own(owner, info):
+        if owner != info.context:
+            raise ValueError("not yours")
+        return owner
+
+    class Teller(Protocol):
+        def balance(self, owner: Annotated[str, AfterValidator(is_own)]) -> int: ...
+
+    with mounted(ProxyAgent(Teller, ScriptedModel(["5"])), context=user_header) as client:
+        replies = [client.post("/balance", json={"owner": owner}, headers=ADA) for owner in ("bob", "ada")]
+    assert [each.status_code for each in replies] == [422, 200]
 
 
 @pytest.mark.parametrize("resume_context", [None, lambda scope: f"account of {scope}"])

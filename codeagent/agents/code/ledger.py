@@ -12,6 +12,7 @@ from codeagent.core.errors import ToolError
 from codeagent.core.execution import CallOutcome, HostCall
 from codeagent.core.run import RunTool
 from codeagent.sandbox.values import NotData, dumps
+from codeagent.typed.context import with_context
 from codeagent.typed.equality import value_key
 
 # The ends of the two refusals. They hold no value, so a private model may be told them as well.
@@ -34,9 +35,17 @@ class Ledger:
     Unless it is `lenient`, a function with side effects takes no new call while a discarded one is unclaimed.
     """
 
-    def __init__(self, discarded: Iterable[CallRecord], tools: Mapping[str, RunTool], *, lenient: bool = False) -> None:
+    def __init__(
+        self,
+        discarded: Iterable[CallRecord],
+        tools: Mapping[str, RunTool],
+        *,
+        lenient: bool = False,
+        context: object = None,
+    ) -> None:
         self._discarded = list(discarded)
         self._tools = tools
+        self._context = context
         self._lenient = lenient
         self._claimed: set[int] = set()
         self._furthest_by_name: dict[str, int] = {}
@@ -102,7 +111,7 @@ class Ledger:
         identities = [_as_written(call)]
         if tool := self._tools.get(call.name):  # It may have been removed before a resume.
             with suppress(ToolError, NotData):
-                identities.append((call.name, _key(tool.bind(call.args, call.kwargs))))
+                identities.append((call.name, _key(with_context(self._context, tool.bind, call.args, call.kwargs))))
         return identities
 
 

@@ -141,7 +141,8 @@ class Workspace:
     ) -> Flow[Execution]:
         self._discarded, self._trial = self.discarded_calls, None
         cell = Cell(code, self.names | language_of(run).names_defined(code), has_preview=preview, checks=checks)
-        trial = _Trial(cell, NewCalls(Ledger(self._discarded, run.tools, lenient=self._follows_format_1), cell.calls))
+        ledger = Ledger(self._discarded, run.tools, lenient=self._follows_format_1, context=run.session.context)
+        trial = _Trial(cell, NewCalls(ledger, cell.calls))
 
         has_started = False
         while True:
