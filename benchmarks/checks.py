@@ -23,6 +23,10 @@ df.revenue.sum()
     "one join and one sum": """
 orders.merge(customers, on="customer_id").groupby("segment").qty.sum()
 """,
+    "a join whose repeats are dropped again": """
+listed = pd.concat([products, products.head(200)])
+orders.reset_index().merge(listed, on="sku").drop_duplicates("index").groupby("category").qty.sum()
+""",
     "a function on each of its groups": """
 orders.groupby("sku").apply(lambda g: g.qty[g.status == "paid"].sum() / g.qty.max())
 """,
@@ -74,7 +78,7 @@ def main():
         report(f"Checks on the programs of the set `{name}`", caught, f"{len(warned)} of {sound} sound ones warned of")
     large, small = tables(1_000_000), tables(200)
     for name, code in ANALYSES.items():
-        checked, plain = added_time(runtime, large, code, 11)
+        checked, plain = added_time(runtime, large, code, 41)
         report(f"Checks on a million rows: {name}", f"{checked / plain - 1:+.1%}", f"{plain:.0f} ms without")
     for name, code, symbols in ("200 rows", ANALYSES["one join and one sum"], small), ("`1 + 1`", "1 + 1", {}):
         checked, plain = fresh_time(runtime, symbols, code)

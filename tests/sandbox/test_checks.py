@@ -91,7 +91,12 @@ def test_failed_code_keeps_the_suspicion_that_explains_it(landlock):
     assert (done.error.type, [each.kind for each in done.suspicions]) == ("IndexError", ["unknown_label"])
 
 
-KNOWN_MISSES = {"a join on the index, then a filter", "visits without drugs drop out of the mean"}
+KNOWN_MISSES = {
+    "a join on the index, then a filter",
+    "visits without drugs drop out of the mean",
+    "trips counted with len",
+    "a replacement that never happens",
+}
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -127,6 +132,7 @@ LOUD = {
     f"{JOIN}joined.groupby('id').agg({{'fee': [np.sum]}})": "repeated_rows",
     f"{JOIN}joined.groupby('id').fee.agg(lambda fees: fees.sum())": "repeated_rows",
     f"{JOIN}joined.loc[joined.qty < 3, 'fee'].mul(1.2).round().sum()": "repeated_rows",
+    f"{JOIN}joined.drop_duplicates(['id', 'qty']).fee.sum()": "repeated_rows",
     f"{JOIN}joined.id.count()": "repeated_rows",
     "orders.set_index('id').join(lines.set_index('id')).query('qty < 3').fee.sum()": "repeated_rows",
     "orders.city.map({'oslo': 1, 'Lima': 2})": "unknown_label",

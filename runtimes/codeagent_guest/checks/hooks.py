@@ -57,6 +57,7 @@ def install(pandas: Any) -> None:
     _wrap([series], "__ne__ ne", labels.after_unequal, via=_FOR_COMPARISONS)
     _wrap([series], "isin", labels.after_isin, via=_FOR_COMPARISONS)
     _wrap([series], "map", labels.after_map)
+    _wrap([series], "get", labels.after_get)
     _wrap([StringMethods], "contains startswith endswith", labels.after_search, via=_FOR_COMPARISONS)
     _wrap([pandas], "to_numeric to_datetime to_timedelta", conversions.after_conversion, via=_FOR_FUNCTIONS, most=None)
     _wrap([series], "isna isnull notna notnull", conversions.after_asking_what_is_missing)
@@ -135,8 +136,8 @@ def _follow_rows() -> None:
 
     def after_deduplicating(_: Watch, result: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         if result is not None:
-            was_filtered = lineage.lineage_of(arguments[0]).is_filtered
-            lineage.set_lineage(result, lineage.Lineage(lineage.lineage_of(result).rows, was_filtered, True))
+            subset = options.get("subset", arguments[1] if len(arguments) > 1 else None)
+            lineage.deduplicated(result, arguments[0], [subset] if isinstance(subset, str) else subset)
 
     NDFrame.__finalize__ = finalize_and_follow
     _wrap([NDFrame], "_update_inplace", after_update, via=None)

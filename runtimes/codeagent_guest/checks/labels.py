@@ -58,6 +58,13 @@ def after_map(watch: Watch, result: Any, arguments: tuple[Any, ...], options: di
         _check(watch, column, labels, _absent(column, labels), needs_a_likeness=True)
 
 
+def after_get(watch: Watch, result: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    """As in `counts.get("Oslo", 0)`. The default is there for a label that is absent, so only a misspelling counts."""
+    index, label = arguments[0].index, arguments[1]
+    if isinstance(label, str) and index.nlevels == 1 and index.name is not None and index.dtype.kind == "O":
+        _check(watch, index.to_series(), [label], [] if label in index else [label], needs_a_likeness=True)
+
+
 def after_search(watch: Watch, result: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
     """For `str.contains` and the like, with plain words. To find nothing is often the point of a search."""
     column, text = arguments[0]._orig, arguments[1]

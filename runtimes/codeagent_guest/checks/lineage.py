@@ -86,6 +86,14 @@ def taken(child: Any, parent: Any, positions: Any) -> None:
         set_lineage(child, lineage_of(child)._replace(rows=found))
 
 
+def deduplicated(child: Any, parent: Any, columns: Any) -> None:
+    """The copies of a row agree in its own table's columns, so at most one is left if only those were compared."""
+    if (rows := lineage_of(child).rows) and isinstance(columns, list | tuple):
+        left = tuple(each for each in rows.repeats if not each.side.columns.union(each.side.keys).issuperset(columns))
+        rows = rows._replace(repeats=left) if left else None
+    set_lineage(child, Lineage(rows, lineage_of(parent).is_filtered, is_summary=True))
+
+
 def sliced(group: Any, table: Any, part: slice) -> None:
     """`group` is one of the parts into which pandas splits a table."""
     rows, start = lineage_of(table).rows, part.start

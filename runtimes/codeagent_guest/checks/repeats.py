@@ -77,8 +77,10 @@ def _overcount(
 def _may_belong(rows: Rows, repeats: Repeats, name: Hashable, column: Any) -> bool:
     """The quick tests of whether the column holds the repeated table's own amounts."""
     side = repeats.side
-    if column.dtype.kind not in ("iufb" if side.is_left else "iuf") or _is_per_unit(side, name):
+    if column.dtype.kind not in "iufb" or _is_per_unit(side, name):
         return False
+    if not side.is_left and column.iloc[:FIRST_ROWS].isin((0, 1)).all():
+        return False  # A flag that is looked up serves to count the rows that refer to it.
     return rows.length <= FIRST_ROWS or _is_copied(rows, repeats, column, FIRST_ROWS, True)
 
 

@@ -1,0 +1,84 @@
+"""What becomes of a suspicion: the model hears of it once, and the user hears of it if it stands."""
+
+from pathlib import Path
+
+import pytest
+
+from codeagent import Limits, Message
+from tests.support.analysts import analyst
+from tests.support.cli import codeagent
+from tests.support.code import everything_sent, told
+from tests.support.runtimes import started
+
+SLIP = "result = df[df.city == 'oslo'].price.sum()"
+MENDED = "result = df[df.city == 'Oslo'].price.sum()"
+FOUND = "No value of 'city' equals 'oslo'. The nearest is 'Oslo'"
+
+
+def is_warned_of(result):
+    return [each.startswith(FOUND) for each in result.warnings] == [True]
+
+
+@pytest.mark.parametrize("name", ["landlock", "docker"])
+def test_a_slip_goes_back_uses_up_no_fix_and_leaves_nothing_behind(name):
+    with started(name) as runtime:
+        agent = analyst(f"df['price'] *= 2\n{SLIP}", MENDED, fix_iterations=0, fix_retries=0, runtime=runtime)
+        result = agent.answer("Revenue?")
+    assert (result.answer, result.warnings, result.code) == (9.5, (), MENDED)
+    assert f"Line 2: {FOUND}" in told(agent.model)
+
+
+@pytest.mark.parametrize(
+    ("defence", "explanation"),
+    [
+        (SLIP, ""),
+        (Message.assistant("You asked for that spelling."), "You asked for that spelling."),
+        (f"{SLIP} + 0", ""),
+    ],
+)
+def test_code_that_the_model_stands_by_is_the_answer_with_a_warning(driver, defence, explanation):
+    agent = analyst(SLIP, defence, MENDED)
+    result = driver.answer(agent, "Revenue?")
+    assert (result.answer, result.explanation, len(agent.model.requests)) == (0, explanation, 2)
+    assert is_warned_of(result) and result.error is None
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_the_warning_is_on_the_terminal_and_in_the_report(options):
+    analyst()
+    ended = codeagent("ask", "Revenue?", "rides.csv", "--report", "out.html", *options, replies=[SLIP, SLIP])
+    assert ended.code == 0 and f"Warning: {FOUND}" in ended.err
+    assert "No value of &#39;city&#39;" in Path("out.html").read_text().partition("<h2>Warnings</h2>")[2]
+
+
+@pytest.mark.parametrize("first", [SLIP, "print(df[df.city == 'oslo'])", "df[df.city == 'oslo'].iloc[0]"])
+def test_a_private_model_hears_the_kind_and_line_and_the_user_hears_the_rest(first):
+    agent = analyst(first, SLIP, SLIP, private=True)
+    assert is_warned_of(agent.answer("Revenue?"))
+    assert "A check found this in your code:\nLine 1: " in told(agent.model, 1)
+    assert "Oslo" not in everything_sent(agent.model) and "Lima" not in everything_sent(agent.model)
+
+
+@pytest.mark.parametrize(("answer", "rests_on_it"), [("result = len(chosen)", True), (MENDED, False)])
+def test_a_slip_in_a_look_is_told_and_is_a_warning_only_if_the_answer_rests_on_it(driver, answer, rests_on_it):
+    agent = analyst("chosen = df[df.city == 'oslo']\nprint(len(chosen))", answer, answer)
+    result = driver.answer(agent, "Rides?")
+    assert f"Line 1: {FOUND}" in told(agent.model, 1)
+    assert is_warned_of(result) if rests_on_it else result.warnings == ()
+
+
+def test_with_no_call_left_the_doubted_answer_stands_with_its_warning(driver):
+    agent = analyst(SLIP, MENDED, limits=Limits(model_calls=1))
+    result = driver.answer(agent, "Revenue?")
+    assert (result.answer, len(agent.model.requests)) == (0, 1) and is_warned_of(result)
+
+
+def test_a_chat_warns_again_of_an_earlier_slip_only_where_it_bears_on_the_answer():
+    first = "chosen = df[df.city == 'oslo']\nresult = len(chosen)"
+    with analyst(first, first, "result = len(df)", "result = len(chosen) / len(df)").conversation() as chat:
+        assert [is_warned_of(chat.ask(question)) for question in ("Rides?", "All?", "Share?")] == [True, False, True]
+
+
+def test_checks_can_be_turned_off():
+    result = analyst(SLIP, checks=False).answer("Revenue?")
+    assert (result.answer, result.warnings) == (0, ())
