@@ -124,6 +124,12 @@ def test_on_paper_no_column_is_cut_off(show, df):
     assert min(page.each("h1, td", CONTRAST)) >= 4.5
 
 
+def test_on_a_phone_a_date_stays_on_one_line(show, df):
+    code = "result = df.assign(day='2026-03-01', **{f'column_{n}': 1234567.125 for n in range(9)})"
+    page = show(answered(code, symbols={"df": df}), width=360)
+    assert max(page.each("td", "node.getBoundingClientRect().height")) < 40
+
+
 def test_a_result_knows_its_question_and_spend(driver):
     response = driver.run(CodeAgent(writes("1 / 0", "result = 1")), "One?")
     result = response.content
