@@ -15,9 +15,9 @@ from typing import Any, get_args
 from codeagent.agents.tables.cells import type_name
 from codeagent.agents.tables.columns import Column
 from codeagent.agents.tables.keys import likely_keys
-from codeagent.agents.tables.profile import TableProfile, index_note, is_frame
+from codeagent.agents.tables.profile import TableProfile, index_note
 from codeagent.core.hidden import SafeRepr, hidden_fields, visible_types
-from codeagent.core.jsonable import library_of
+from codeagent.core.jsonable import is_frame, library_of
 from codeagent.core.records import field_types, field_values, is_record, required_fields
 from codeagent.core.text import clip
 from codeagent.sandbox.symbols import host_functions, method_owners, symbol_kind

@@ -5,21 +5,20 @@ from __future__ import annotations
 import ast
 from collections import Counter
 
-from codeagent.agents.code.syntax import names_bound, names_mutated, names_read, parse_quietly
+from codeagent.agents.code.syntax import READS_ANY_NAME, names_bound, names_mutated, names_read, parse_quietly
 from codeagent.data.inputs import READING_MARK
 
 _INSPECTIONS = {"len", "list", "head", "tail", "describe", "info", "unique", "nunique", "value_counts", "isna", "sql"}
 _INSPECTIONS |= {"isnull", "groupby", "sum", "mean", "median", "min", "max", "count", "size", "tolist", "sort_values"}
-# Code that names one of these may draw, write or change something, or read any variable.
+# Code that names one of these may draw, write or change something.
 _EFFECTS = {"plot", "plt", "sns", "px", "alt", "hist", "boxplot", "savefig", "save", "open", "write", "write_text"}
 _EFFECTS |= {"to_csv", "to_excel", "to_parquet", "to_json", "to_sql", "pop", "fit", "seed", "execute", "next"}
-_READS_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
 
 
 def without_looks(code: str, last_piece: str) -> str:
     """Before its `last_piece`, leave out what only prints, and variables that nothing then reads."""
     tree, start = parse_quietly(code), code.rfind(last_piece)
-    if tree is None or start < 0 or names_read(tree) & _READS_ANY_NAME:
+    if tree is None or start < 0 or names_read(tree) & READS_ANY_NAME:
         return code
     lines, first_kept = code.split("\n"), code.count("\n", 0, start) + 1
     own = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)}

@@ -11,15 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from codeagent.agents.code.columns import Columns, column_changes, count_changes, is_frame, used_columns
+from codeagent.agents.code.columns import Columns, column_changes, count_changes, used_columns
 from codeagent.agents.code.conversation import Conversation
 from codeagent.agents.code.language import PYTHON
 from codeagent.agents.code.program import CHANGED_CONTENTS, Program, data_among
 from codeagent.agents.code.report.answers import blocks_of
 from codeagent.agents.code.result import CodeResult
+from codeagent.agents.code.syntax import READS_ANY_NAME
 from codeagent.analysis.pruning import without_looks
 from codeagent.analysis.source import Source, memory_of, open_with
 from codeagent.core.errors import AgentError, ErrorCode, InputError
+from codeagent.core.jsonable import is_frame
 from codeagent.core.text import clip
 from codeagent.data import Inputs, Origin, ReadOptions, reload_inputs
 from codeagent.data.finding import STDIN
@@ -29,7 +31,6 @@ from codeagent.typed.equality import same_value
 
 _LAYOUT = dict.fromkeys(("separator", "decimal", "header_row"))
 _FORGOTTEN: list[dict[str, Any]] = [{}, {"header_row": None}, _LAYOUT, _LAYOUT | {"date_order": None}]
-_READS_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
 
 
 def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = None) -> Program[Any]:
@@ -94,7 +95,7 @@ def with_new_files(
     if not files and origins and not program.origins:
         raise InputError(f"The script records no file. Name one for each of: {', '.join(origins)}.")
     words = set(re.findall(r"\w+", program.code))  # A query may name a table too.
-    used = None if words & _READS_ANY_NAME else words
+    used = None if words & READS_ANY_NAME else words
     read = partial(
         _read_alike, origins, program.columns, files, options, used=used, memory_mb=memory_of(program.runtime)
     )

@@ -191,6 +191,10 @@ def is_missing(value: Any) -> bool:
     return may_be_nan and bool(value != value)
 
 
+def is_frame(value: object) -> bool:
+    return library_of(value) in ("pandas", "polars") and type(value).__name__ == "DataFrame"
+
+
 def has_labels(table: Any) -> bool:
     """Whether the index of a DataFrame or a Series holds labels, as opposed to row numbers."""
     index = table.index

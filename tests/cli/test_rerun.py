@@ -197,7 +197,7 @@ def test_it_shows_how_it_paired_the_files_and_never_guesses(rides):
 def test_the_sandboxs_checks_watch_a_rerun(rides):
     saved(rides, "result = df.groupby('city').price.sum().sum()")
     ended = rerun(f"{APRIL}03/04/2026,Oslo,5\n04/04/2026,,7\n", "--report", "out.html")
-    assert (ended.code, ended.out) == (0, "35.0\n") and "Warning: Line 1" in ended.err
+    assert (ended.code, ended.out) == (0, "35.0\n") and "Warning: Grouping left out 1 of" in ended.err
     assert "<h2>Warnings</h2>" in Path("out.html").read_text()
 
 

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from codeagent.agents.code.syntax import names_bound, names_read, parse_quietly
-from codeagent.core.jsonable import library_of
+from codeagent.agents.code.syntax import names_bound, names_read, parents_in, parse_quietly
+from codeagent.agents.tables.cells import type_name
+from codeagent.core.jsonable import is_frame
 from codeagent.core.text import nearest_names
 from codeagent.databases import Database
 
@@ -46,12 +47,8 @@ def columns_of(symbols: Mapping[str, Any]) -> dict[str, dict[str, str]]:
             tables = value.column_types.items()
             columns[name] = {f"{table}.{column}": kind for table, kinds in tables for column, kind in kinds.items()}
         elif is_frame(value):
-            columns[name] = {str(column): str(kind) for column, kind in zip(value.columns, value.dtypes, strict=True)}
+            columns[name] = dict(zip(map(str, value.columns), map(type_name, value.dtypes), strict=True))
     return columns
-
-
-def is_frame(value: object) -> bool:
-    return library_of(value) in ("pandas", "polars") and type(value).__name__ == "DataFrame"
 
 
 def column_changes(code: str, before: Columns, now: Columns) -> Iterator[ColumnChange]:
@@ -153,7 +150,7 @@ def _columns_added(tree: ast.Module) -> set[str]:
 
 def _is_used_whole(table: str, columns: Collection[str], tree: ast.Module) -> bool:
     """Unless every use of the table ends in picking columns by name, the code may reach any of them."""
-    parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+    parents = parents_in(tree)
     names, has_result = [table], "result" in names_bound(tree)
     for name in names:
         for node in parents:

@@ -11,8 +11,8 @@ from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from codeagent.agents.code.columns import Columns, analysis_in, columns_of, is_frame, kind_of, used_columns
-from codeagent.core.jsonable import library_of
+from codeagent.agents.code.columns import Columns, analysis_in, columns_of, kind_of, used_columns
+from codeagent.core.jsonable import is_frame, library_of
 from codeagent.databases import Database, QueryError
 from codeagent.sandbox import Runtime, Sandbox
 

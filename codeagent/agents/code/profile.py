@@ -20,7 +20,8 @@ _JUMP, _JUMP_AMONG_FEW, _FEW = 0.85, 1.5, 10  # A factor of 7, or of 32 where th
 _STANDARD_ERRORS = 2.5
 _HALF_EMPTY, _NEWLY_EMPTY, _SURELY_SOME = 0.4, 0.3, 20
 _UNIQUE_BY_DESIGN = 200  # Among fewer rows, a column that may repeat is often unique by chance.
-_CALENDAR = re.compile(r"(?:^|[\W_])(?:month|week|day|weekday|quarter|hour|period)$", re.I)
+_CALENDAR = re.compile(r"(?:^|(?<!per)[\W_])(?:month|week|day|weekday|quarter|hour|period|day_?of_?year)$", re.I)
+_LARGEST_OF_A_CALENDAR = 2.6  # About 366.
 _MOST_LISTED = 5
 
 
@@ -110,14 +111,18 @@ def _emptied(table: Measured, column: str, old: TableProfile) -> str:
     before, now = old.columns[column].empty, 1 - table.filled(column) / table.rows
     lost_all = now == 1 and (1 - before) * table.rows >= _SURELY_SOME
     is_emptier = now >= _HALF_EMPTY and now - before >= _NEWLY_EMPTY
-    return f"is now {now:.0%} empty, and was {before:.0%} empty" if lost_all or is_emptier else ""
+    if lost_all or is_emptier:
+        return f"is now {now:.0%} empty, and was {before:.0%} empty"
+    expects_numbers = old.columns[column].numbers / old.rows * table.rows >= _SURELY_SOME
+    is_all_zero = expects_numbers and kind_of(table.columns[column]) == "numbers" and not table.sizes(column)
+    return "now holds only zeros" if is_all_zero else ""
 
 
 def _jump(column: str, was: ColumnProfile, now: Sizes | None) -> str:
     if was.scale is None or now is None or not was.numbers or (was.is_counter and now.is_counter):
         return ""
-    if _CALENDAR.search(column) and max(was.scale, now.mean) < 2:  # Month 12 is followed by month 1.
-        return ""
+    if _CALENDAR.search(column) and max(was.scale, now.mean) < _LARGEST_OF_A_CALENDAR:
+        return ""  # Month 12 is followed by month 1.
     shift = now.mean - was.scale
     chance = _STANDARD_ERRORS * math.sqrt(was.spread**2 / was.numbers + now.spread**2 / now.count)
     if abs(shift) < max(chance, _JUMP if min(was.numbers, now.count) >= _FEW else _JUMP_AMONG_FEW):
@@ -134,9 +139,9 @@ def _labels_held(reliance: Reliance, tables: Mapping[str, Measured]) -> dict[tup
     for name, table in tables.items():
         with suppress(Unmeasured):
             for column in table.used:
-                for label, (is_found, spellings) in _found(table, column, wanted, reliance).items():
+                for label, (is_found, missed) in _found(table, column, wanted, reliance).items():
                     if is_found:
-                        holders[label][name, column] = len(spellings)
+                        holders[label][name, column] = 1 + len(missed)
     held: dict[tuple[str, str], dict[str, int]] = {}
     for label, places in holders.items():
         for place in [place for place in places if is_in_query(place[1], label.beside)] or places:
@@ -157,7 +162,19 @@ def _found(
         for label in labels
         if (kind != "numbers" if isinstance(label.value, str) else kind != "text" and is_in_query(column, label.beside))
     ]
-    folds = table.ignores_case or reliance.folds(column)
+    ignores_case = table.ignores_case or reliance.changes_case(column)
+    ignores_spaces = table.ignores_case or reliance.strips(column)
+
+    def finds(label: Label, cell: object) -> bool:
+        if not isinstance(label.value, str):
+            return cell == label.value
+        wanted, text = label.value, str(cell)
+        if ignores_case or label.ignores_case:
+            wanted, text = wanted.lower(), text.lower()
+        if ignores_spaces or label.ignores_spaces:
+            wanted, text = wanted.strip(), text.strip()
+        return wanted in text if label.is_part else wanted == text
+
     for is_part in {label.is_part for label in labels}:
         alike = [label for label in labels if label.is_part == is_part]
         cells = table.values(column, [label.value for label in alike], as_part=is_part)
@@ -167,20 +184,20 @@ def _found(
         for label in alike:
             key = folded(label.value)
             near = [cell for cell in cells if key in folded(cell)] if is_part else by_folded.get(key, [])
-            if label.is_loose or folds:
-                found[label] = bool(near), []
-            elif is_part:
-                found[label] = any(str(label.value) in str(cell) for cell in near), []
-            else:
-                found[label] = label.value in near, [cell for cell in near if cell != label.value]
-    return {label: (is_found, [label.value, *others]) for label, (is_found, others) in found.items()}
+            missed = [cell for cell in near if not finds(label, cell)]
+            found[label] = len(missed) < len(near), [] if is_part else missed
+    return found
 
 
 def _label_changes(table: Measured, column: str, was: ColumnProfile, reliance: Reliance) -> Iterator[str]:
     named = [label for label in reliance.labels if str(label.value) in was.labels]
     named = [label for label in named if is_in_query(column, label.beside)] + named
     found = _found(table, column, list({str(label.value): label for label in reversed(named)}.values()), reliance)
-    gone = {label.value: others for label, (is_found, (_, *others)) in found.items() if not is_found}
+    gone = {label.value: missed for label, (is_found, missed) in found.items() if not is_found}
+    # A mapping of all twelve months still serves when January gives way to February.
+    if gone and (held := table.values(column)):
+        needed = {label.value for label in named if not label.among.issuperset(held)}
+        gone = {value: missed for value, missed in gone.items() if value in needed}
     for value, others in list(gone.items())[:_MOST_LISTED]:
         unnamed = (cell for cell in table.values(column) if str(cell) not in was.labels)
         nearest = others or (nearest_names(value, unnamed) if isinstance(value, str) else [])
@@ -188,9 +205,9 @@ def _label_changes(table: Measured, column: str, was: ColumnProfile, reliance: R
         yield f"no longer holds {value!r}, which the script names{hint}"
     if len(gone) > _MOST_LISTED:
         yield f"has lost {len(gone) - _MOST_LISTED:,} more of the labels that the script names"
-    for label, (is_found, spellings) in found.items():
-        others = [cell for cell in spellings if all(cell != each.value for each in reliance.labels)]
-        if is_found and others and len(spellings) > was.labels[str(label.value)]:
+    for label, (is_found, missed) in found.items():
+        others = [cell for cell in missed if all(cell != each.value for each in reliance.labels)]
+        if is_found and others and 1 + len(missed) > was.labels[str(label.value)]:
             listed = clip(", ".join(map(repr, others)), 200)
             yield f"now also spells {label.value!r} as {listed}, which the script misses"
 

@@ -200,7 +200,7 @@ class Program(Script[T]):
             execution.stdout,
             execution.artifacts,
             question=self.question,
-            warnings=tuple(map(str, execution.suspicions)),
+            warnings=tuple(each.message for each in execution.suspicions),
             _stdout_alone=execution.stdout_alone,
             _value=value,
             _program=self,

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal, DecimalTuple
 
-from codeagent.agents.code.syntax import names_bound, names_mutated, names_read, parse_quietly
+from codeagent.agents.code.syntax import READS_ANY_NAME, names_bound, names_mutated, names_read, parse_quietly
 
 _NUMBER = re.compile(r"(?<![\w.])\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?(?:e[-+]?\d\d?)?(?!\w)")
 YEARS = frozenset(range(1900, 2101))
@@ -131,7 +131,6 @@ def _literals(statements: Iterable[ast.stmt], but: Collection[ast.AST] = ()) -> 
                         yield float(number)
 
 
-_READS_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 
 
@@ -176,7 +175,7 @@ def _sources_of_answer(tree: ast.Module, inputs: Iterable[str], *, reads_result:
 
 class _Scope:
     def __init__(self, inputs: Iterable[str]) -> None:
-        self.names = {name: _Value(is_input=True) for name in (*inputs, *_READS_ANY_NAME)}
+        self.names = {name: _Value(is_input=True) for name in (*inputs, *READS_ANY_NAME)}
 
     def run(self, statement: ast.stmt) -> _Value:
         read = names_read(statement)

@@ -12,6 +12,7 @@ _PARSER = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_PARSER.acquire, after_in_parent=_PARSER.release, after_in_child=_PARSER.release)
 
+READS_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
 _MUTATORS = {"add", "append", "extend", "insert", "setdefault", "update"}
 
 
@@ -35,6 +36,10 @@ def parse(code: str, *, compiles: bool = False) -> ast.Module:
             return tree
     except (ValueError, RecursionError, MemoryError) as error:
         raise SyntaxError(str(error) or "the code is nested too deeply") from None
+
+
+def parents_in(tree: ast.AST) -> dict[ast.AST, ast.AST]:
+    return {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
 
 
 def names_read(tree: ast.AST) -> set[str]:

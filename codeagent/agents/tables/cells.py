@@ -11,7 +11,10 @@ from codeagent.core.text import clip
 
 
 def type_name(dtype: Any) -> str:
-    if library_of(dtype) == "polars":  # The full name of an Enum lists its values, which may be private.
+    """It holds no value, as the full name of an Enum or a Sparse type does."""
+    if type(dtype).__name__ == "SparseDtype":
+        return f"Sparse[{dtype.subtype}]"
+    if library_of(dtype) == "polars":
         name = re.sub(r"Enum\(categories=.*", "Enum", str(dtype), flags=re.DOTALL)
         return clip(re.sub(r"\(time_unit='\w+'(, time_zone=None)?\)", "", name), 60)
     return {"int64": "int", "float64": "float"}.get(name := str(dtype)) or clip(name, 60)

@@ -16,10 +16,6 @@ FEWEST_NAMES = 4
 LEAST_ROOM_FOR_FACTS = 12  # For each column, beyond its name and type.
 
 
-def is_frame(value: Any) -> bool:
-    return library_of(value) in ("pandas", "polars") and type(value).__name__ == "DataFrame"
-
-
 def index_note(table: Any) -> str:
     if is_polars_table(table) or not has_labels(table):
         return ""

@@ -58,6 +58,7 @@ def changed(table, change):
         ("orders", lambda t: t.assign(amount=t.amount * -10), "'amount' of orders.*times larger"),
         ("orders", lambda t: t.assign(amount=t.amount.where(t.index % 2 == 0)), "'amount' of orders is now 50% empty"),
         ("customers", lambda t: t.replace("North", " "), "'region' of customers is now 50% empty"),
+        ("orders", lambda t: t.assign(amount=0), "'amount' of orders now holds only zeros"),
         ("orders", lambda t: t.head(0), "orders has no rows"),
     ],
 )
@@ -101,6 +102,8 @@ def test_ordinary_months_never_stop_it(code):
         "orders.eval(\"status in ['open', 'refunded']\")",
         "orders.status.str.startswith('refund')",
         "orders.status.str.contains('open|REFUND', case=False)",
+        "orders.status.str.contains('^refund')",
+        "orders.status.str.fullmatch('refunded')",
         "orders.status.str.upper() == 'REFUNDED'",
         "orders.status.map({'refunded': True}).notna()",
         "orders.amount > orders.groupby('status').amount.mean()['refunded']",
@@ -147,6 +150,8 @@ def test_a_label_belongs_to_its_column_and_to_the_codes_way_of_comparing():
         ("a.merge(b.groupby('k').y.sum(), on='k').x.sum()", False),
         ("a.merge(b, on=['k', 'j']).x.sum()", False),
         ("b.groupby('k').y.sum()", False),
+        ("m = b.groupby('k').y.mean()\nb.merge(m, on='k')", False),
+        ("a.merge(b, on='k').groupby('k').x.sum()", True),
     ],
 )
 def test_a_key_is_what_rows_are_looked_up_by(code, is_stopped):
@@ -156,6 +161,70 @@ def test_a_key_is_what_rows_are_looked_up_by(code, is_stopped):
     assert bool(stops(code, {"a": a, "b": b}, {"a": a, "b": b.assign(k=[1, 1, 3])})) == is_stopped
     # The left side was unique only by chance.
     assert stops(code, {"a": a, "b": b}, {"a": a.assign(k=[1, 1, 3], x=[1, 1, 2]), "b": b}) == ""
+
+
+@pytest.mark.parametrize(
+    ("choice", "served", "missed"),
+    [
+        ("str.lower() == 'paid'", "Paid", "paid "),
+        ("str.strip() == 'paid'", "paid ", "Paid"),
+        ("str.strip().str.upper() == 'PAID'", " Paid", "payed"),
+        ("str.contains('paid', case=True)", "paid up", "Paid"),
+    ],
+)
+def test_only_what_the_code_evens_out_may_change_in_a_label(choice, served, missed):
+    code = f"result = orders[orders.status.{choice}].amount.sum()"
+    assert stops(code, month(), changed("orders", lambda t: t.replace("paid", served))) == ""
+    assert "no longer holds" in stops(code, month(), changed("orders", lambda t: t.replace("paid", missed)))
+
+
+@pytest.mark.parametrize(
+    ("code", "is_stopped"),
+    [
+        ("t.month.map({'Jan': 1, 'Feb': 2})", False),
+        ("order = ['Jan', 'Feb']\nt.groupby('month').size().reindex(order)", False),
+        ("t[t.month.isin(['Jan', 'Feb'])]", True),
+        ("wanted = ['Jan', 'Feb']\nt[t.month.isin(wanted)]", True),
+        ("t.month.map({'Jan': 1, 'Feb': 2})[t.month == 'Jan']", True),
+    ],
+)
+def test_a_mapping_or_an_order_serves_while_it_covers_the_column(code, is_stopped):
+    january, february, misspelt = ({"t": pd.DataFrame({"month": [name] * 3})} for name in ("Jan", "Feb", "Febr"))
+    assert bool(stops(code, january, february)) == is_stopped
+    assert "no longer holds 'Jan'" in stops(code, january, misspelt)
+
+
+def test_two_rows_may_share_a_time_unless_rows_are_looked_up_by_it():
+    old = pd.DataFrame({"at": pd.date_range("2026-03-01", periods=300, freq="h"), "kwh": 2.5})
+    new = old.assign(at=old["at"].mask(old.index == 1, old["at"][0]))
+    assert stops("t.set_index('at').kwh.resample('D').sum()", {"t": old}, {"t": new}) == ""
+    assert "duplicated" in stops("days.map(t.set_index('at').kwh)", {"t": old}, {"t": new})
+
+
+@pytest.mark.parametrize(
+    ("code", "is_stopped"),
+    [
+        ("orders.drop_duplicates().amount.sum()", False),
+        ("orders = orders.drop_duplicates(['customer_id', 'amount'])\norders.amount.sum()", False),
+        ("orders.amount.sum() / len(orders.drop_duplicates('customer_id'))", True),
+    ],
+)
+def test_rows_that_come_twice_are_harmless_only_if_the_code_drops_them(code, is_stopped):
+    assert ("copied whole" in stops(code, month(), changed("orders", lambda t: pd.concat([t, t])))) == is_stopped
+
+
+def test_a_day_of_the_year_has_no_scale_but_a_fee_per_day_has():
+    old = pd.DataFrame({"day_of_year": [3, 20] * 20, "fee_per_day": [0.15, 0.2] * 20})
+    new = pd.DataFrame({"day_of_year": [340, 360] * 20, "fee_per_day": [15, 20] * 20})
+    assert re.findall("'(.*)'", stops("t.sum()", {"t": old}, {"t": new})) == ["fee_per_day"]
+
+
+def test_a_columns_type_gives_no_value_away():
+    sparse = pd.DataFrame({"pay": pd.arrays.SparseArray([73519, 1], fill_value=73519)})
+    data = {"a": sparse, "b": pl.DataFrame({"kind": pl.Series(["SECRET"], dtype=pl.Enum(["SECRET"]))})}
+    script = Program("result = len(a) + len(b)", ("a", "b"), data=data, libraries={"pandas": "3"}).script
+    told = CodeAgent(writes(), symbols=data, private=True).chat_messages("How many?")
+    assert "pay" in script and "pay" in str(told) and not re.search("SECRET|73519", f"{script}{told}")
 
 
 def test_a_key_of_two_columns():
