@@ -100,6 +100,8 @@ class Description:
             rows = "" if private or about.rows is None else f" of {about.rows} rows"
             columns = (f"  {column!r}: {kind}" for column, kind in self._inputs.columns[name].items())
             what = _QUERIES.format(variable=variable)
+            if any(kind.startswith("timestamp ") for kind in self._inputs.columns[name].values()):
+                what += f" Its session's time zone is {self._inputs.zone}."
             return "\n".join([f'{variable}: the table "{about.table}"{rows}, {what} Its columns:', *columns])
         if variable != name:  # In a script of format 1.
             return f"{variable}: a sqlite3 connection for pd.read_sql, with {list(self._inputs.columns[name])}"
@@ -118,9 +120,10 @@ class Description:
         about = self._about(name)
         parts = [part for part, each in self._inputs.about.items() if each.part_of == name] if about.files[1:] else []
         lines = []
-        if not private and about.files[1:]:
-            files = listed(list(map(repr, about.files)), _MOST_FILES_NAMED)
-            lines.append(f"The rows of {len(about.files)} files, which its last column tells apart: {clip(files, 500)}")
+        if about.files[1:]:
+            files = clip(listed(list(map(repr, about.files)), _MOST_FILES_NAMED), 500)
+            count, names = ("several", "") if private else (len(about.files), f": {files}")
+            lines.append(f"The rows of {count} files, which its last column tells apart{names}")
         elif not private and about.files:
             lines.append(f"From the file {about.files[0]!r}")
         if not private:

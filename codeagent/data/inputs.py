@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.jsonable import library_of
 from codeagent.data.finding import DEFINITIONS as DEFINITIONS
-from codeagent.data.finding import STDIN, File, Files, as_source, find_files, partitions
+from codeagent.data.finding import STDIN, Files, as_source, find_files, partitions
 from codeagent.data.naming import free_name, merged_lines, unused
 from codeagent.data.options import ReadOptions
 from codeagent.data.origins import Origin
@@ -91,6 +91,13 @@ class Inputs:
         return _BASE_MEMORY_MB + _COPIES_IN_MEMORY * self.bytes_in_memory // 2**20
 
     @property
+    def zone(self) -> str:
+        """The time zone of the queries on large tables: that of their columns, if they agree."""
+        kinds = (kind for name in self.queries for kind in self.columns[name].values())
+        zones = {kind.removeprefix("timestamp ") for kind in kinds if kind.startswith("timestamp ")}
+        return min(zones) if len(zones) == 1 and "/" in min(zones) else "UTC"
+
+    @property
     def seconds(self) -> int:
         loading, querying = self.bytes_in_memory // _MB_PER_SECOND, self.bytes_queried // _QUERIED_MB_PER_SECOND
         return _BASE_SECONDS + (loading + querying) // 2**20
@@ -163,7 +170,7 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
     from codeagent.data.joining import with_constants
 
     inputs = Inputs(definitions=files.definitions)
-    wholes = {file: name for name, (_, found) in entries.items() if found.files[1:] for file in _sheets_of(found)}
+    wholes = {id(part): name for name, (_, found) in entries.items() for part in found.parts}
     for name, (origin, found) in entries.items():
         value, columns = found.value, dict(found.columns)
         if constants := _constants(found, origin):
@@ -183,7 +190,7 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
             lines=(*doubts, *found.context),
             reason=found.reason,
             rows=sum(found.row_counts) if found.row_counts else None,
-            part_of=wholes.get(_sheets_of(found)[0], "") if len(found.files) == 1 else "",
+            part_of=wholes.get(id(found), ""),
             table=table,
         )
         if found.kind in ("large", "path"):
@@ -197,10 +204,6 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
     inputs.notes = [*files.notes, *merged_lines((place, lines) for place, *lines in notes)]
     _add_queries(inputs)
     return inputs
-
-
-def _sheets_of(found: Found) -> list[tuple[File, str | None]]:
-    return [(file, found.sheet) for file in found.files]
 
 
 def _doubts(found: Found) -> list[str]:
@@ -237,7 +240,8 @@ def _add_queries(inputs: Inputs) -> None:
     for table, (name, _) in queries.items():
         inputs.read_as[name] = "db" if is_alone and "db" not in inputs.symbols else table
     tables = ", ".join(f"{table!r}: ({name}, {query!r})" for table, (name, query) in queries.items())
-    binding = f"{' = '.join(inputs.read_as.values())} = LargeTables({{{tables}}})"
+    zone = "" if inputs.zone == "UTC" else f", zone={inputs.zone!r}"
+    binding = f"{' = '.join(inputs.read_as.values())} = LargeTables({{{tables}}}{zone})"
     inputs.reading_code = f"from codeagent_guest.queries import LargeTables{READING_MARK}\n{binding}{READING_MARK}"
 
 
@@ -262,9 +266,9 @@ def _frame_name(key: str | None, taken: Mapping[str, object]) -> str:
 
 
 def _name_all(placed: list[tuple[Origin, Found]], entries: dict[str, tuple[Origin | None, Found]]) -> None:
-    parts = {sheet for _, found in placed if found.files[1:] for sheet in _sheets_of(found)}
+    parts = {id(part) for _, found in placed for part in found.parts}
     tables = [found for _, found in placed if found.kind == "table"]
-    wholes = [found for found in tables if found.files[1:] or _sheets_of(found)[0] not in parts]
+    wholes = [found for found in tables if id(found) not in parts]
     lone = wholes[0] if len(wholes) == 1 and not entries else None
     has_one_file = len({file for found in tables for file in found.files}) == 1
     stems = Counter(found.files[0].stem for found in tables if not found.files[1:])

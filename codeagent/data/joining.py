@@ -7,7 +7,24 @@ from typing import Any
 
 import pandas as pd
 
-_EXACT_IN_FLOAT = 2**53
+from codeagent.data.cells import EXACT_IN_FLOAT
+from codeagent.data.options import ReadOptions
+
+SETTLED_BY_CELLS = ("date_order", "decimal")
+
+
+def common_options(options: Sequence[ReadOptions]) -> ReadOptions:
+    """Those on which all agree. A file with no dates agrees with any order of dates."""
+    stated = [each.to_dict() for each in options]
+    values = {
+        name: {each.get(name) for each in stated if name in each or name not in SETTLED_BY_CELLS}
+        for name in {name for each in stated for name in each}
+    }
+    return ReadOptions(**{name: each.pop() for name, each in values.items() if len(each) == 1})
+
+
+def disputed_note(column: str) -> str:
+    return f"Column {column!r} stays text: its type or currency differs from file to file."
 
 
 def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
@@ -29,6 +46,11 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
+def same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Whatever types their formats gave them."""
+    return len(one) == len(other) and all(_as_text(one[name]).equals(_as_text(other[name])) for name in one)
+
+
 def with_constants(frame: pd.DataFrame, constants: Mapping[str, list[Any]], row_counts: list[int]) -> pd.DataFrame:
     """`constants` are further columns, with a value for each run of rows."""
     return frame.assign(**{name: pd.Series(values).repeat(row_counts).array for name, values in constants.items()})
@@ -36,7 +58,7 @@ def with_constants(frame: pd.DataFrame, constants: Mapping[str, list[Any]], row_
 
 def _kind(cells: pd.Series) -> str:
     if cells.dtype.kind in "iu":
-        return "long" if max(int(cells.max()), -int(cells.min())) > _EXACT_IN_FLOAT else "whole"
+        return "long" if max(int(cells.max()), -int(cells.min())) > EXACT_IN_FLOAT else "whole"
     if cells.dtype.kind == "M":
         return "local time" if cells.dt.tz is None else "zoned time"
     if pd.api.types.is_string_dtype(cells) or cells.dtype == "category":
@@ -49,6 +71,8 @@ def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
     kinds = set(map(_kind, filled))
     if as_text:
         parts = [_as_text(cells) for cells in parts]
+    elif "long" in kinds and len({cells.dtype.kind for cells in filled}) > 1:
+        parts = [cells.astype(object) for cells in parts]  # pandas would make floats of signed and unsigned ones.
     elif kinds == {"zoned time"} and len({str(cells.dt.tz) for cells in filled}) > 1:
         parts = [pd.to_datetime(cells, utc=True) for cells in parts]
     elif filled and any(len(cells) > cells.count() == 0 or cells.empty for cells in parts):
@@ -56,9 +80,12 @@ def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
         gapped = "Int64" if "long" in kinds else "boolean" if kinds == {"b"} else None
         model = filled[0].iloc[:0].astype(gapped or filled[0].dtype)
         parts = [cells if cells.count() else model.reindex(range(len(cells))) for cells in parts]
-    return pd.concat(parts, ignore_index=True)
+    try:
+        return pd.concat(parts, ignore_index=True)
+    except pd.errors.OutOfBoundsDatetime:  # Nanoseconds reach only the year 2262.
+        return pd.concat([cells.astype(object) for cells in parts], ignore_index=True)
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
-    is_whole = cells.dtype.kind == "f" and (cells.dropna() % 1 == 0).all() and cells.abs().max() < _EXACT_IN_FLOAT
+    is_whole = cells.dtype.kind == "f" and (cells.dropna() % 1 == 0).all() and cells.abs().max() < EXACT_IN_FLOAT
     return (cells.astype("Int64") if is_whole else cells).astype("str")

@@ -9,13 +9,13 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,8 +24,9 @@ import pyarrow.parquet
 
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
-from codeagent.data.cells import MISSING_IN_TEXT
+from codeagent.data.cells import EXACT_IN_FLOAT, MISSING_IN_TEXT
 from codeagent.data.formats import errors_prefixed, read_tables
+from codeagent.data.joining import common_options, disputed_note
 from codeagent.data.options import COMPRESSIONS, FORMATS, AmbiguousFile, ReadOptions, plain_name, spell_option
 from codeagent.data.spellings import TEXT, Spelling, spellings, sql_text
 
@@ -35,6 +36,12 @@ _MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than parsing
 _SAMPLE_ROWS, _SHOWN_ROWS = 1000, 3
 _USUAL_COMPRESSION = 5
 _TOTAL = re.compile(r"\b(sub|grand )?totals?\b|^(sum|gesamt|summe)$", re.IGNORECASE)
+_ROW_LABELS = "__index_level_0__"  # pandas stores these, and they are no column.
+_KINDS = {"string": "str", "large_string": "str", "string_view": "str", "double": "float64", "date32[day]": "date"}
+_FAMILIES = {"number": "u?int|float|decimal", "zoned time": "timestamp ", "time": "timestamp|date"}
+# DuckDB would take a duration for a plain number.
+_DURATIONS = {"duration[s]": "to_seconds({})", "duration[ms]": "to_milliseconds({})"}
+_DURATIONS |= {"duration[us]": "to_microseconds({})", "duration[ns]": "to_microseconds({} // 1000)"}
 
 
 @dataclass
@@ -45,38 +52,71 @@ class Head:
     columns: dict[str, str]
     rows: list[list[str]]
     options: ReadOptions
-    is_parquet: bool = False
     row_count: int | None = None
+    """Only a Parquet file states it."""
+    schema: str = ""
+    """Likewise."""
     offset: int = 0
     """Of the first row of values, in bytes."""
     context: list[str] = field(default_factory=list)
 
+    @property
+    def separator(self) -> str:
+        return self.options.separator or ","
+
+
+class Reading(NamedTuple):
+    """The pieces of the SELECT that reads a file."""
+
+    columns: str
+    reader: str
+    arguments: str = ""
+    condition: str = ""
+    schema: str = ""
+    """Files whose types differ are read apart, since DuckDB would cast each to the types of the first."""
+
 
 @dataclass
 class LargeTable:
-    select: list[str]
-    reader: str
-    arguments: str
+    readings: dict[Path, Reading]
     columns: dict[str, str]
     options: ReadOptions
     notes: list[str] = field(default_factory=list)
-    has_empty_rows: bool = False
     ends_in_totals: bool = False
+    refusals: dict[Path, str] = field(default_factory=dict)
+    """Why a file is not among the `readings`."""
 
-    def query(self, name: str, constants: dict[str, list[Any]]) -> str:
-        """`constants` are further columns, with a value for each file."""
-        further = [
-            f"[{', '.join(map(_literal, values))}][file_index::BIGINT + 1] AS {_name(column)}"
-            for column, values in constants.items()
-        ]
-        files = f"{self.reader}(getvariable({sql_text(name)}), hive_partitioning = false{self.arguments})"
-        filled = " OR ".join(f"c{number} IS NOT NULL" for number in range(len(self.select)))
-        return f"SELECT {', '.join([*self.select, *further])} FROM {files}" + f" WHERE {filled}" * self.has_empty_rows
+    def query(self, name: str, constants: Mapping[str, list[Any]]) -> str:
+        """The paths are in DuckDB's variable `name`. `constants` are further columns, with a value for each file."""
+        selects = []
+        for reading in dict.fromkeys(self.readings.values()):
+            places = [at for at, each in enumerate(self.readings.values()) if each == reading]
+            files = f"getvariable({sql_text(name)})"
+            if len(places) < len(self.readings):
+                files = f"list_select({files}, {[at + 1 for at in places]})"
+            further = "".join(
+                f", [{', '.join(_literal(values[at]) for at in places)}][file_index::BIGINT + 1] AS {_name(column)}"
+                for column, values in constants.items()
+            )
+            source = f"{reading.reader}({files}, hive_partitioning = false{reading.arguments})"
+            selects.append(f"SELECT {reading.columns}{further} FROM {source}{reading.condition}")
+        return " UNION ALL ".join(selects)
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def is_delimited(path: Path) -> bool:
+    """Whether its name says so, and DuckDB can unpack it."""
+    suffix = plain_name(path).suffix.lower()
+    is_packed_otherwise = path != plain_name(path) and path.suffix not in (".gz", ".zst")
+    return (FORMATS.get(suffix) == "delimited" or suffix == ".txt") and not is_packed_otherwise
 
 
 def size_in_memory(path: Path) -> int:
     """A rough one. That of a Parquet file can be a hundred times its size on disk."""
-    if path.suffix.lower() == ".parquet":
+    if is_parquet(path):
         with _parquet(path) as file:
             sample = next(file.iter_batches(_SAMPLE_ROWS), None)
             return int(sample.nbytes * file.metadata.num_rows / len(sample)) if sample else 0
@@ -85,38 +125,29 @@ def size_in_memory(path: Path) -> int:
 
 def head_of(path: Path, options: ReadOptions) -> Head:
     """Raises `InputError` if DuckDB could not read the file as the reader would."""
-    if path.suffix.lower() == ".parquet":
+    if is_parquet(path):
         with _parquet(path) as file:
-            kinds = {each.name: str(getattr(each.type, "value_type", each.type)) for each in file.schema_arrow}
-            kinds |= {each.name: str(each.type) for each in file.schema_arrow if pa.types.is_nested(each.type)}
+            kinds = {each.name: _kind(each.type) for each in file.schema_arrow if each.name != _ROW_LABELS}
             batch = next(file.iter_batches(_SHOWN_ROWS), None)
-            texts = [[_shown(cell) for cell in column] for column in batch.columns] if batch else []
-            return Head(path, kinds, [*map(list, zip(*texts, strict=True))], options, True, file.metadata.num_rows)
-    is_packed_otherwise = path.suffix != plain_name(path).suffix and path.suffix not in (".gz", ".zst")
-    if FORMATS.get(plain_name(path).suffix.lower()) != "delimited" or is_packed_otherwise:
-        raise InputError("Only CSV, TSV and Parquet files can be queried in place.")
+            texts = [[_shown(cell) for cell in batch[name]] for name in kinds] if batch else []
+            rows = [*map(list, zip(*texts, strict=True))]
+            return Head(path, kinds, rows, options, file.metadata.num_rows, str(list(file.schema_arrow)))
     if (options.encoding or "utf8").lower().replace("-", "") not in ("utf8", "utf8sig"):
         raise InputError("Only UTF-8 text can be queried in place.")
     return _text_head(path, next(_blocks(path, 0, _HEAD_BYTES), b""), options)
 
 
 def plan(heads: Sequence[Head], given: ReadOptions) -> LargeTable:
-    """One table from files with the same columns."""
+    """One table from files with the same columns, which are all Parquet or all text."""
     first = heads[0]
     if len({name.casefold() for name in first.columns} - {"file_index"}) < len(first.columns):
-        raise InputError("Its column names differ only in their capitals, or one is file_index, which SQL reserves.")
-    if all(head.is_parquet for head in heads):
-        # Without this, DuckDB would cast each file to the types of the first.
-        differ = any(head.columns != first.columns for head in heads)
-        kinds = {name: _widest({head.columns[name] for head in heads}) for name in first.columns}
-        return LargeTable(["*"], "read_parquet", ", union_by_name = true" * differ, kinds, given)
-    layouts = {(head.is_parquet, *head.columns, head.options.separator, head.options.header_row) for head in heads}
-    if len(layouts) > 1:
-        raise InputError("Its files differ in their format, their separator or the place of their columns.")
-    scan = _Scan(heads, given)
+        why = "Its column names differ only in their capitals, or one is file_index, which SQL reserves."
+        return LargeTable({}, {}, given, refusals={head.path: why for head in heads})
+    if is_parquet(first.path):
+        return _parquet_table(heads, given)
+    scan = _Scan(heads)
     for head in heads:
-        with errors_prefixed(head.path.name if len(heads) > 1 else None):
-            scan.check(head)
+        scan.check(head)
     return scan.table()
 
 
@@ -133,10 +164,45 @@ def _shown(cell: pa.Scalar) -> str:
     return "" if not cell.is_valid else str(cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)
 
 
-def _widest(kinds: set[str]) -> str:
-    if len(kinds) == 1:
-        return kinds.pop()
-    return next((kind for start in ("str", "large_str", "double") for kind in kinds if kind.startswith(start)), "mixed")
+def _kind(stored: pa.DataType) -> str:
+    if pa.types.is_timestamp(stored):
+        return f"timestamp {stored.tz or ''}".strip()
+    name = str(stored.value_type if pa.types.is_dictionary(stored) else stored)
+    return _KINDS.get(name, name)
+
+
+def _parquet_table(heads: Sequence[Head], options: ReadOptions) -> LargeTable:
+    table = LargeTable({}, {}, options)
+    for name in heads[0].columns:
+        kinds = sorted({head.columns[name] for head in heads} - {"null"}) or ["null"]
+        families = {next((key for key in _FAMILIES if re.match(_FAMILIES[key], kind)), kind) for kind in kinds}
+        floats = [kind for kind in kinds if kind.startswith("float")]
+        is_nested = all("<" in kind or kind in _DURATIONS for kind in kinds)
+        if (len(families) > 1 and not is_nested) or (floats and any(_is_too_exact(head, name) for head in heads)):
+            table.notes.append(disputed_note(name))
+            kinds, floats = ["str"], []
+        table.columns[name] = (floats or kinds)[-1]
+    for head in heads:
+        cells = (_converted(name, head.columns[name], kind) for name, kind in table.columns.items())
+        table.readings[head.path] = Reading(", ".join(cells), "read_parquet", schema=head.schema)
+    return table
+
+
+def _is_too_exact(head: Head, column: str) -> bool:
+    """Whether floats could not hold its values."""
+    if head.columns[column] not in ("int64", "uint64"):
+        return head.columns[column].startswith("decimal")
+    with _parquet(head.path) as file:
+        extremes = (pc.min_max(batch[column]).as_py().values() for batch in file.iter_batches(columns=[column]))
+        return any(abs(extreme or 0) > EXACT_IN_FLOAT for both in extremes for extreme in both)
+
+
+def _converted(column: str, stored: str, wanted: str) -> str:
+    name = _name(column)
+    cell = "NULL" if stored == "null" else _DURATIONS.get(stored, "{}").format(name)
+    if wanted == "str" != stored:
+        cell = f"CAST({cell} AS VARCHAR)"
+    return name if cell == name else f"{cell} AS {name}"
 
 
 def _text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
@@ -169,114 +235,133 @@ def _text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
 class _Scan:
     """Each column's spelling is the first that fits its examples. A cell that does not fit joins the examples."""
 
-    def __init__(self, heads: Sequence[Head], given: ReadOptions) -> None:
-        self._options = replace(heads[0].options, decimal=given.decimal or heads[0].options.decimal)
-        self._separator = self._options.separator or ","
-        self._names = list(heads[0].columns)
+    def __init__(self, heads: Sequence[Head]) -> None:
+        self._options = common_options([head.options for head in heads])
         typed = spellings(self._options)
-        self._choices = [TEXT if any(head.columns[name] == "str" for head in heads) else typed for name in self._names]
-        self._spellings = [choices[0] for choices in self._choices]
-        self._examples: list[list[str]] = [[] for _ in self._names]
-        self._notes: list[str] = []
-        self._rows = ""  # The pattern, once a block has been parsed.
-        self._has_empty_rows = self._ends_in_totals = False
+        self._choices = {
+            name: TEXT if any(head.columns[name] == "str" for head in heads) else typed for name in heads[0].columns
+        }
+        self._spellings = {name: choices[0] for name, choices in self._choices.items()}
+        self._examples: dict[str, list[str]] = {name: [] for name in self._choices}
+        self._checked: list[Head] = []
+        self._table = LargeTable({}, {}, self._options)
+        self._has_empty_rows = False
 
     def check(self, head: Head) -> None:
-        """A block is first matched whole, on any core, and is parsed only if that fails."""
-        pending: deque[tuple[bytes, Future[bool]]] = deque()
-        block = b""
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            for block in _blocks(head.path, head.offset, _BLOCK_BYTES):
-                pending.append((block, pool.submit(_matches_whole, block, self._rows)))
-                while len(pending) > (_BLOCKS_AHEAD if self._rows else 0):
-                    self._settle(*pending.popleft())
-            while pending:
-                self._settle(*pending.popleft())
-        last = block.rstrip().rpartition(b"\n")[2].decode()
-        lacks_label = last.startswith(self._separator) and all(row[0] for row in head.rows)
-        if lacks_label or any(_TOTAL.search(cell.strip('" ')) for cell in last.split(self._separator)):
-            self._ends_in_totals = True
-            self._notes.append(f"The last row of {head.path.name} is kept, but may hold totals: {clip(last, 200)!r}.")
+        try:
+            with errors_prefixed(None):
+                last = self._check_rows(head).rstrip().rpartition(b"\n")[2].decode()
+        except InputError as error:
+            self._table.refusals[head.path] = error.message
+            return
+        self._checked.append(head)
+        cells = last.split(head.separator)
+        lacks_label = last and not cells[0] and any(cells) and all(row[0] for row in head.rows)
+        if lacks_label or any(_TOTAL.search(cell.strip('" ')) for cell in cells):
+            self._table.ends_in_totals = True
+            told = f"The last row of {head.path.name} is kept, but may hold totals: {clip(last, 200)!r}."
+            self._table.notes.append(told)
 
     def table(self) -> LargeTable:
         options = self._settled_options()
-        for number, spelling in enumerate(self._spellings):
+        for name, spelling in self._spellings.items():
             if spelling.option and spelling.setting is None:
-                self._spellings[number] = _first_fit(spellings(options), self._examples[number])
-        numbered = list(enumerate(self._spellings))
-        stored = ", ".join(f"'c{number}': '{spelling.stored_as}'" for number, spelling in numbered)
+                self._spellings[name] = _first_fit(spellings(options), self._examples[name])
+        readings = {head.path: self._reading(head) for head in self._checked}
+        kinds = {name: spelling.kind for name, spelling in self._spellings.items()}
+        return replace(self._table, readings=readings, columns=kinds, options=options)
+
+    def _reading(self, head: Head) -> Reading:
+        cells = {name: f"c{number}" for number, name in enumerate(head.columns)}
+        stored = ", ".join(f"'{cell}': '{self._spellings[name].stored_as}'" for name, cell in cells.items())
+        # Every row has been checked, and DuckDB's own check would refuse a mixture of line endings.
         arguments = (
-            f", auto_detect = false, header = false, skip = {options.header_row or 0}, "
-            f"delim = {sql_text(self._separator)}, quote = '\"', escape = '\"', "
+            f", auto_detect = false, strict_mode = false, header = false, skip = {head.options.header_row or 0}, "
+            f"delim = {sql_text(head.separator)}, quote = '\"', escape = '\"', "
             f"nullstr = [{', '.join(map(sql_text, ['', *MISSING_IN_TEXT]))}], columns = {{{stored}}}"
         )
-        select = [f"{spelling.sql(f'c{number}')} AS {_name(self._names[number])}" for number, spelling in numbered]
-        kinds = {self._names[number]: spelling.kind for number, spelling in numbered}
-        table = LargeTable(select, "read_csv", arguments, kinds, options, self._notes)
-        return replace(table, has_empty_rows=self._has_empty_rows, ends_in_totals=self._ends_in_totals)
+        select = ", ".join(f"{each.sql(cells[name])} AS {_name(name)}" for name, each in self._spellings.items())
+        filled = " OR ".join(f"{cell} IS NOT NULL" for cell in cells.values())
+        return Reading(select, "read_csv", arguments, f" WHERE {filled}" if self._has_empty_rows else "")
 
-    def _settle(self, block: bytes, matched: Future[bool]) -> None:
-        blank = self._separator.encode() * (len(self._names) - 1)
+    def _check_rows(self, head: Head) -> bytes:
+        """A block is first matched whole, on any core, and is parsed only if that fails. Gives the last block."""
+        pending: deque[tuple[bytes, Future[bool]]] = deque()
+        block, pattern = b"", self._pattern(head) if self._checked else ""
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            for block in _blocks(head.path, head.offset, _BLOCK_BYTES):
+                pending.append((block, pool.submit(_matches_whole, block, pattern)))
+                while len(pending) > (_BLOCKS_AHEAD if pattern else 0):
+                    pattern = self._settle(head, *pending.popleft()) or pattern
+            while pending:
+                self._settle(head, *pending.popleft())
+        return block
+
+    def _settle(self, head: Head, block: bytes, matched: Future[bool]) -> str:
+        """Gives a new pattern if the block did not match the old one."""
+        blank = head.separator.encode() * (len(head.columns) - 1)
         if block.startswith(blank) or b"\n" + blank in block:
             self._has_empty_rows |= bool(re.search(b"(?m)^%b\r?\n" % re.escape(blank), block))
         if matched.result():
-            return
-        for number, cells in enumerate(self._parsed(block)):
-            self._widen(number, pc.unique(cells))
-        self._rows = self._pattern()
-
-    def _parsed(self, block: bytes) -> list[pa.ChunkedArray]:
-        names = [str(number) for number in range(len(self._names))]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(block),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1),
-                pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            )
-        except pa.ArrowInvalid as error:
-            raise InputError(f"One of its rows is unlike the rest ({clip(str(error), 200)}).") from None
-        if b"\0" in block:
-            raise InputError("It holds NUL bytes.")
-        # A quote in such a file may be plain text, and would then swallow the rows up to the next one.
-        if self._separator == "\t" and any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns):
-            raise InputError("One of its quotes is closed only on a later line.")
-        return list(table.columns)
-
-    def _widen(self, number: int, cells: pa.Array) -> None:
-        while misfits := _misfits(cells, before := self._spellings[number]):
-            self._examples[number] += misfits
-            self._spellings[number] = after = _first_fit(self._choices[number], self._examples[number])
-            if after.kind == "str" != before.kind:
-                name, example = self._names[number], clip(self._examples[number][-1], 80)
-                self._notes.append(f"Column {name!r} stays text: it holds {example!r}.")
-
-    def _pattern(self) -> str:
-        """For a block of rows that fit the spellings."""
-        if len(self._names) > _MOST_COLUMNS_IN_A_PATTERN:
             return ""
-        separator = rf"\x{ord(self._separator):02x}"
-        bare, quoted = rf'{separator}"\r\n', r'"\n' if self._separator == "\t" else '"'
-        fields = [f'(?:{spelling.cell(bare)}|"{spelling.cell(quoted)}")' for spelling in self._spellings]
+        for name, cells in zip(head.columns, _parsed(block, head), strict=True):
+            self._widen(name, pc.unique(cells))
+        return self._pattern(head)
+
+    def _widen(self, name: str, cells: pa.Array) -> None:
+        while misfits := _misfits(cells, before := self._spellings[name]):
+            self._examples[name] += misfits
+            self._spellings[name] = after = _first_fit(self._choices[name], self._examples[name])
+            if after.kind == "str" != before.kind:
+                self._table.notes.append(f"Column {name!r} stays text: it holds {clip(misfits[0], 80)!r}.")
+
+    def _pattern(self, head: Head) -> str:
+        """For a block of rows that fit the spellings."""
+        if len(head.columns) > _MOST_COLUMNS_IN_A_PATTERN:
+            return ""
+        separator = rf"\x{ord(head.separator):02x}"
+        bare, quoted = rf'{separator}"\r\n', r'"\n' if head.separator == "\t" else '"'
+        in_order = (self._spellings[name] for name in head.columns)
+        fields = [f'(?:{spelling.cell(bare)}|"{spelling.cell(quoted)}")' for spelling in in_order]
         return rf"^(?:{separator.join(fields)}\r?\n)*$"
 
     def _settled_options(self) -> ReadOptions:
         """A column that leaves an option open takes it from the others, if they agree."""
         settled: dict[str, Any] = {}
         for option in ("decimal", "date_order"):
-            settings = {spelling.setting for spelling in self._spellings if spelling.option == option}
+            settings = {spelling.setting for spelling in self._spellings.values() if spelling.option == option}
             if len(settings - {None}) == 1:
                 [settled[option]] = settings - {None}
             elif None in settings:
-                number = next(
-                    at for at, each in enumerate(self._spellings) if each.option == option and not each.setting
+                name = next(
+                    name for name, each in self._spellings.items() if each.option == option and not each.setting
                 )
                 choices = (spell_option(option, each) for each in (".," if option == "decimal" else ("dmy", "mdy")))
                 raise AmbiguousFile(
-                    f"Column {self._names[number]!r} is ambiguous: {self._examples[number][-1]!r} has two readings, "
+                    f"Column {name!r} is ambiguous: {self._examples[name][-1]!r} has two readings, "
                     f"and nothing else in the file tells which. Give {' or '.join(choices)}."
                 )
         return replace(self._options, **settled)
+
+
+def _parsed(block: bytes, head: Head) -> list[pa.ChunkedArray]:
+    names = [str(number) for number in range(len(head.columns))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1),
+            pyarrow.csv.ParseOptions(delimiter=head.separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise InputError(f"One of its rows is unlike the rest ({clip(str(error), 200)}).") from None
+    if b"\0" in block:
+        raise InputError("It holds NUL bytes.")
+    # Arrow and DuckDB would each make something else of a stray quote. In a TSV file, one may well be plain text.
+    ends, inner = rf"\x{ord(head.separator):02x}\r\n", r'[^"\n]' if head.separator == "\t" else '[^"]'
+    if b'"' in block and not _matches_whole(block, rf'^(?:(?:"(?:{inner}|"")*"|[^"{ends}][^{ends}]*)?[{ends}])*$'):
+        raise InputError("One of its quotes does not enclose a whole value.")
+    return list(table.columns)
 
 
 def _first_fit(choices: Sequence[Spelling], examples: list[str]) -> Spelling:

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import filecmp
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from codeagent.core.errors import InputError
+from codeagent.data.cells import quoted
 from codeagent.data.documents import excerpt, first_look
 from codeagent.data.finding import DOCUMENTS, STDIN, File, as_source
 from codeagent.data.formats import errors_prefixed, format_of, read_tables
-from codeagent.data.joining import disputed_columns, stacked
-from codeagent.data.large import Head, LargeTable, head_of, plan, size_in_memory
+from codeagent.data.joining import SETTLED_BY_CELLS, common_options, disputed_columns, disputed_note, same_rows, stacked
+from codeagent.data.large import Head, LargeTable, head_of, is_delimited, is_parquet, plan, size_in_memory
 from codeagent.data.naming import listed, merged_lines
 from codeagent.data.options import AmbiguousFile, ReadOptions, is_table_file
 from codeagent.data.origins import Kind
+from codeagent.data.pairing import are_akin
 from codeagent.databases import Database, is_database
 
 # Where DuckDB cannot read a large file, it is read whole if it is at most this many times the limit.
 _READ_ANYWAY = 3
 _GROWTH_OF_SQLITE = 4
 _MAY_BE_TABLES = (".txt", ".pdf")
-_SETTLED_BY_OTHERS = ("date_order", "decimal")
+_MARK_OF_A_COPY = re.compile(r"^copy of |( ?\(\d+\)|[ _-]+copy( \d+)?)+$", re.IGNORECASE)
 
 
 @dataclass
@@ -48,15 +52,17 @@ class Found:
     """For the model. Like the notes and the reason, it quotes the files."""
     large: LargeTable | None = None
     size: int = 0
+    parts: list[Found] = field(default_factory=list)
+    """Of files that were named one by one, the tables that were joined."""
 
 
 def read_named(files: list[File], options: ReadOptions, limit: float, least_joined: float) -> list[Found]:
     """Each file by itself. At least `least_joined` with the same columns are also joined, or if large, only joined."""
     large, small = _split_by_size(files, options, limit, least_joined)
-    found = [each for file in small for each in _read_or_offer(file, options, limit, is_named=True)]
+    found = [each for file in small for each in _read_or_offer(file, options, limit, small[file], is_named=True)]
     if len(files) == 1 and found and found[0].kind == "path" and not found[0].size:
         raise InputError(f"{files[0].place}: It is empty.")
-    joined = [_joined(group) for group in _alike(found) if len(group) >= least_joined]
+    joined = [replace(_joined(group), parts=group) for group in _alike(found) if len(group) >= least_joined]
     order = {file: number for number, file in enumerate(files)}
     return [*joined, *sorted([*large, *found], key=lambda each: order[each.files[0]])]
 
@@ -68,27 +74,30 @@ def read_gathered(files: list[File], options: ReadOptions, limit: float, earlier
     doubts: dict[File, AmbiguousFile] = {}
     for file in small:
         try:
-            read[file] = _read_or_offer(file, options, limit, is_named=False)
+            read[file] = _read_or_offer(file, options, limit, small[file], is_named=False)
         except AmbiguousFile as doubt:
             doubts[file] = doubt
     others = [*(each for found in read.values() for each in found), *earlier]
     for file, error in doubts.items():
         read[file] = _read_like(file, options, others, error)
     found = [each for file in small for each in read[file]]
-    tables = [_joined(group) if group[1:] else group[0] for group in _alike(found)]
-    everything = [*large, *tables, *(each for each in found if each.kind != "table")]
-    for whole in (each for each in everything if each.files[1:]):
-        if apart := [each.files[0].label for each in namesakes(whole, everything)]:
-            told = f"This table lacks {listed(apart, 3)}: the name is like its files', but the layout is not."
+    everything = [*large, *map(_joined, _alike(found)), *(each for each in found if each.kind != "table")]
+    for whole in (each for each in everything if each.files[1:] or each.large):
+        if apart := list(dict.fromkeys(each.files[0].label for each in left_out_of(whole, everything))):
+            told = f"This table lacks {listed(apart, 3)}, whose name or columns are like those of its files."
             whole.notes.append((listed([file.place for file in whole.files], 1), [told]))
     return everything
 
 
-def namesakes(table: Found, others: Iterable[Found]) -> list[Found]:
-    """What comes from a file that is named like one of the table's, as sales_24.csv is like sales_23.csv."""
+def left_out_of(table: Found, others: Iterable[Found]) -> list[Found]:
+    """What seems meant for the table: it has most of its columns, or is named as sales_24.csv is after sales_23.csv."""
     own, names = set(table.files), {(file.family, file.path.suffix) for file in table.files}
-    apart = (each for each in others if each.files[0] not in own and each.sheet == table.sheet)
-    return [each for each in apart if (each.files[0].family, each.files[0].path.suffix) in names]
+    return [
+        each
+        for each in others
+        if own.isdisjoint(each.files)
+        and ((each.files[0].family, each.files[0].path.suffix) in names or are_akin(each.columns, table.columns))
+    ]
 
 
 def read_file(file: File, options: ReadOptions, source: Path | bytes | None = None, **how: Any) -> list[Found]:
@@ -142,7 +151,9 @@ def as_pages(file: File) -> Found:
     return Found("pages", [file], pages, ReadOptions(), context=context, size=sum(map(len, pages)))
 
 
-def _read_or_offer(file: File, options: ReadOptions, limit: float, *, is_named: bool) -> list[Found]:
+def _read_or_offer(
+    file: File, options: ReadOptions, limit: float, why_not_queried: str, *, is_named: bool
+) -> list[Found]:
     """A file that the reader refuses is offered as a path, unless only the user can mend the fault."""
     suffix = file.path.suffix.lower()
     if suffix in DOCUMENTS and suffix not in _MAY_BE_TABLES and not file.database:
@@ -153,9 +164,10 @@ def _read_or_offer(file: File, options: ReadOptions, limit: float, *, is_named: 
             return [as_database(file)]
         pages = [as_pages(file)] if suffix == ".pdf" else []
         if (size := _size(file)) > _READ_ANYWAY * limit:
-            raise InputError(f"It would take about {size // 2**20:,} MB in memory. {_why_not_queried(file, options)}")
+            raise InputError(f"It would take about {size // 2**20:,} MB in memory. {why_not_queried}")
         tables = read_file(file, options, any_lone_sheet=not is_named)
-        is_prose = suffix == ".txt" and options == ReadOptions() and not _is_surely_a_table(tables[0].value)
+        is_said_to_be_one = is_named and (options.separator or options.header_row is not None)
+        is_prose = not (is_said_to_be_one or _is_surely_a_table(file, tables[0]))
         return [as_path(file)] if is_prose else [*pages, *tables]
     except AmbiguousFile:
         raise
@@ -166,10 +178,16 @@ def _read_or_offer(file: File, options: ReadOptions, limit: float, *, is_named: 
         return pages or [as_path(file, error.message.removeprefix(f"{file.place}: "))]
 
 
-def _is_surely_a_table(frame: Any) -> bool:
-    """Sentences can be read as a table too: of one column, or split unevenly at their commas."""
-    has_typed_column = any(cells.dtype != "str" and cells.count() * 2 > len(cells) for _, cells in frame.items())
-    return has_typed_column or (min(frame.shape) > 1 and not frame.isna().any(axis=None))
+def _is_surely_a_table(file: File, found: Found) -> bool:
+    """Sentences, logs and programs can be read as a table too: of one column, or split at their commas."""
+    frame, separator = found.value, found.options.separator
+    if is_table_file(file.given) or separator is None or file.given == STDIN or not file.path.is_file():
+        return True
+    if any(cells.dtype != "str" and cells.count() * 2 > len(cells) for _, cells in frame.items()):
+        return True
+    with file.path.open("rb") as text:
+        is_punctuation = separator in ",;" and f"{separator} ".encode() in text.readline(2**16)
+    return min(frame.shape) > 1 and not is_punctuation and (separator == "\t" or frame.notna().mean(axis=None) > 0.9)
 
 
 def _is_for_queries(file: File, limit: float) -> bool:
@@ -177,19 +195,11 @@ def _is_for_queries(file: File, limit: float) -> bool:
     return format_of(file.path) != "sqlite" or _size(file) * _GROWTH_OF_SQLITE > limit
 
 
-def _why_not_queried(file: File, options: ReadOptions) -> str:
-    try:
-        plan([head_of(file.path, options)], options)
-    except (InputError, UnicodeError) as error:
-        return str(getattr(error, "message", "Only UTF-8 text can be queried in place."))
-    return "It differs from the other files with its columns."
-
-
 def _read_like(file: File, options: ReadOptions, others: list[Found], doubt: AmbiguousFile) -> list[Found]:
     """Read an ambiguous file as the other files with its columns were read, if those agree."""
     settings: dict[frozenset[str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for other in others:
-        for option in _SETTLED_BY_OTHERS:
+        for option in SETTLED_BY_CELLS:
             if (value := getattr(other.options, option)) and not getattr(options, option):
                 settings[frozenset(other.columns)][option].add(value)
     for columns, choices in settings.items():
@@ -211,65 +221,106 @@ def _size(file: File) -> int:
 
 def _split_by_size(
     files: list[File], options: ReadOptions, limit: float, least_joined: float
-) -> tuple[list[Found], list[File]]:
-    """The tables that are over the limit and that DuckDB can read, and the other files."""
-    sizes = {file: size for file in files if is_table_file(file.given) and not file.database and (size := _size(file))}
-    alike: dict[frozenset[str], dict[File, Head]] = defaultdict(dict)
+) -> tuple[list[Found], dict[File, str]]:
+    """The tables that are over the limit and that DuckDB can read. Also the other files, with why it cannot."""
+    sizes = {file: size for file in files if _may_be_queried(file) and (size := _size(file))}
+    others = dict.fromkeys(files, "Only CSV, TSV and Parquet files can be queried in place.")
+    alike: dict[object, dict[File, Head]] = defaultdict(dict)
     for file in sizes if sum(sizes.values()) > limit else ():
-        with suppress(InputError), errors_prefixed(file.place):
-            head = head_of(file.path, options)
-            alike[frozenset(head.columns)][file] = head
+        try:
+            with errors_prefixed(None):
+                head = head_of(file.path, options)
+            alike[frozenset(head.columns), is_parquet(file.path)][file] = head
+        except InputError as error:
+            others[file] = error.message
     large = []
     for heads in alike.values():
-        for group in [heads] if len(heads) >= least_joined else [{file: head} for file, head in heads.items()]:
-            size = sum(sizes[file] for file in group)
-            if size > limit and (found := _queried(group, options, fits_whole=size <= _READ_ANYWAY * limit)):
-                large.append(replace(found, size=size))
-    taken = {file for each in large for file in each.files}
-    return large, [file for file in files if file not in taken]
+        for group in [list(heads)] if len(heads) >= least_joined else [[file] for file in heads]:
+            if (size := sum(sizes[file] for file in group)) <= limit:
+                continue
+            kept, notes = _without_copies(group, lambda one, other: filecmp.cmp(one.path, other.path, shallow=False))
+            with errors_prefixed(listed([file.place for file in kept], 1)):
+                table = plan([heads[file] for file in kept], options)
+            others |= {file: table.refusals[file.path] for file in kept if file.path in table.refusals}
+            # The reader copes with more than DuckDB does, and can tell whether a last row's figures add up.
+            is_better_read = size <= _READ_ANYWAY * limit and (table.refusals or table.ends_in_totals)
+            if table.readings and not is_better_read:
+                found = _queried(table, {file: heads[file] for file in kept if file.path in table.readings})
+                large.append(replace(found, size=size, notes=[*found.notes, *notes]))
+                for file in (file for file in group if file.path not in table.refusals):
+                    del others[file]
+    return large, others
 
 
-def _queried(heads: dict[File, Head], options: ReadOptions, *, fits_whole: bool) -> Found | None:
+def _may_be_queried(file: File) -> bool:
+    return not file.database and (is_parquet(file.path) or is_delimited(file.path))
+
+
+def _queried(table: LargeTable, heads: dict[File, Head]) -> Found:
     files, first = list(heads), next(iter(heads.values()))
-    place = listed([file.place for file in files], 1)
-    try:
-        with errors_prefixed(place):
-            table = plan(list(heads.values()), options)
-    except AmbiguousFile:
-        raise
-    except InputError:
-        return None
-    if table.ends_in_totals and fits_whole:  # The reader can tell whether the figures add up.
-        return None
     context = merged_lines(((file.label, head.context) for file, head in heads.items()), of=len(heads))
     context += ["Its first rows, as the file has them:", *(repr([cell[:60] for cell in row]) for row in first.rows)]
     paths = {file.label: file.path.resolve() for file in files}
     counts = [head.row_count for head in heads.values() if head.row_count is not None]
     found = Found("large", files, paths, table.options, table.columns, row_counts=counts, large=table)
-    return replace(found, notes=[(place, table.notes)], context=context)
+    return replace(found, notes=[(listed([file.place for file in files], 1), table.notes)], context=context)
 
 
 def _alike(found: Iterable[Found]) -> list[list[Found]]:
+    """The tables of one workbook, archive or PDF are never joined. Where several have the same columns, names count."""
+    tables = [each for each in found if each.kind == "table"]
+    counts = Counter((each.files[0], frozenset(each.columns)) for each in tables)
+    repeated = {columns for (_, columns), count in counts.items() if count > 1}
     groups: dict[object, list[Found]] = defaultdict(list)
-    for each in found:
-        if each.kind == "table":
-            # The members of two archives, and the tables of two PDFs, are matched by name as sheets are.
-            groups[frozenset(each.columns), each.sheet].append(each)
+    for each in tables:
+        columns = frozenset(each.columns)
+        groups[columns, each.options.sheet if columns in repeated else None].append(each)
     return list(groups.values())
 
 
-def _joined(parts: list[Found]) -> Found:
-    files = [part.files[0] for part in parts]
+def _without_copies(
+    files: list[File], have_same_rows: Callable[[File, File], bool]
+) -> tuple[list[File], list[tuple[str, list[str]]]]:
+    """Beside sales.csv, the files sales.xlsx and "sales (1).csv" would count each row again. Also gives the notes."""
+    namesakes: dict[Path, list[File]] = defaultdict(list)
+    copies, notes = set(), []
+    for file in sorted(files, key=lambda file: len(file.stem)):
+        earlier = namesakes[file.path.parent / _MARK_OF_A_COPY.sub("", file.stem)]
+        if original := next((each for each in earlier if have_same_rows(each, file)), None):
+            copies.add(file)
+            notes.append((file.place, [f"Its rows are left out, since they are those of {original.label}."]))
+            continue
+        if twin := next((each for each in earlier if each.stem == file.stem), None):
+            notes.append((file.place, [f"It was joined with {twin.label}, but may hold the same data."]))
+        earlier.append(file)
+    return [file for file in files if file not in copies], notes
+
+
+def _joined(group: list[Found]) -> Found:
+    by_file = {part.files[0]: part for part in group}
+    files, notes = _without_copies(
+        list(by_file), lambda one, other: same_rows(by_file[one].value, by_file[other].value)
+    )
+    parts = [by_file[file] for file in files]
+    notes += [note for part in parts for note in part.notes]
+    if len(parts) == 1:
+        return replace(parts[0], notes=notes)
     frames = [part.value for part in parts]
-    notes = [note for part in parts for note in part.notes]
-    if disputed := disputed_columns(frames):
+    if disputed := list(dict.fromkeys([*disputed_columns(frames), *_in_several_currencies(parts)])):
         frames = [_with_text(part, disputed) for part in parts]
-        told = [f"Column {name!r} stays text: its type differs from file to file." for name in disputed]
-        notes.append((listed([file.place for file in files], 1), told))
+        notes.append((listed([file.place for file in files], 1), list(map(disputed_note, disputed))))
     found = in_memory(stacked(frames), files, common_options([part.options for part in parts]))
-    found.sheet, found.row_counts, found.notes = parts[0].sheet, list(map(len, frames)), notes
+    found.row_counts, found.notes = list(map(len, frames)), notes
+    found.sheet = found.options.sheet if any(part.sheet for part in parts) else None
     found.context = merged_lines(((part.files[0].label, part.context) for part in parts), of=len(parts))
     return found
+
+
+def _in_several_currencies(parts: list[Found]) -> list[str]:
+    """The reader takes a column's currency sign off its cells, and names it in the context."""
+    lines = {line for part in parts for line in part.context}
+    starts = {name: f"Column {quoted(name)} is in " for name in parts[0].columns}
+    return [name for name, start in starts.items() if sum(line.startswith(start) for line in lines) > 1]
 
 
 def _with_text(part: Found, columns: list[str]) -> Any:
@@ -278,13 +329,3 @@ def _with_text(part: Found, columns: list[str]) -> Any:
     if all(part.columns[str(name)] == "str" for name in columns) or not file.path.is_file():
         return part.value
     return read_file(file, part.options, as_text=columns)[0].value
-
-
-def common_options(options: Sequence[ReadOptions]) -> ReadOptions:
-    """Those on which all agree. A file with no dates agrees with any order of dates."""
-    stated = [each.to_dict() for each in options]
-    values = {
-        name: {each.get(name) for each in stated if name in each or name not in _SETTLED_BY_OTHERS}
-        for name in {name for each in stated for name in each}
-    }
-    return ReadOptions(**{name: each.pop() for name, each in values.items() if len(each) == 1})

@@ -85,7 +85,7 @@ class _Reloading:
                 raise InputError(f"{name} takes one file, and {source} is a folder or pattern.")
             if origin.within or files.gathered:
                 columns = origin.columns or tuple(self._columns.get(name, ()))
-                within = {name: replace(origin, within=files.within or (source,), columns=columns)}
+                within = {name: replace(origin, within=files.within or (files.named[0].given,), columns=columns)}
                 self._read_pool(within, [*files.named, *files.gathered], within[name].within, notes)
                 settled.add(name)
             else:
@@ -93,10 +93,8 @@ class _Reloading:
         rest = {name: origin for name, origin in self._origins.items() if name not in settled}
         recorded = [each for origin in rest.values() for each in origin.within or [origin.file]]
         if not any(map(is_address, sources)) and len(sources) < len(set(recorded)):
-            sources = sources and [
-                *sources,
-                *filter(is_address, dict.fromkeys(recorded)),
-            ]  # A server stays where it is.
+            servers = filter(is_address, dict.fromkeys(recorded))  # A server stays where it is.
+            sources = sources and [*sources, *servers]
         files = find_files(sources or dict.fromkeys(recorded))
         files.notes += notes
         self._read_rest(rest, files)
@@ -181,18 +179,17 @@ class _Reloading:
         self, origins: Mapping[str, Origin], files: list[File], within: tuple[str, ...], notes: list[str]
     ) -> None:
         """The files are read as if for a new question, and each symbol then finds its like among what they hold."""
-        from codeagent.data.loading import Found, common_options, read_gathered
+        from codeagent.data.loading import as_path
 
+        # The script reads these itself, even if the reader now could. Their rows must not be in a table as well.
+        own = {Path(each.file).name for name, each in origins.items() if each.kind == "path" and name in self._used}
         tables = [origin for origin in origins.values() if origin.columns]
-        # These two were worked out from cells, so they settle only what a new file leaves open.
-        shared = replace(common_options([origin.options for origin in tables]), date_order=None, decimal=None)
-        earlier = [Found("table", [], None, origin.options, dict.fromkeys(origin.columns, "")) for origin in tables]
-        limit = self._limit if any(origin.kind == "large" for origin in tables) else inf
-        free = read_gathered(files, _overridden(shared, self._options), limit, earlier)
+        free = self._read_like(tables, [file for file in files if file.path.name not in own])
+        free += [replace(as_path(file), notes=[]) for file in files if file.path.name in own]
         matched: dict[str, Found] = {}
         for is_exact in (True, False):
             for name, origin in origins.items():
-                if name not in matched and (found := _like(origin, free, is_exact, is_only=len(origins) == 1)):
+                if name not in matched and (found := _like(origin, free, is_exact, origins.values())):
                     matched[name] = found
                     free = [each for each in free if each is not found]
         for name, origin in origins.items():
@@ -209,32 +206,57 @@ class _Reloading:
         if left := list(dict.fromkeys(each.files[0].place for each in free if each.files[0] not in claimed)):
             notes.append(f"The script does not use {', '.join(left[:5])}{' and more' if left[5:] else ''}.")
 
+    def _read_like(self, tables: list[Origin], files: list[File]) -> list[Found]:
+        """With the recorded options, unless more files have the recorded columns without them."""
+        from codeagent.data.joining import common_options
+        from codeagent.data.loading import Found, read_gathered
 
-def _like(origin: Origin, candidates: list[Found], is_exact: bool, *, is_only: bool) -> Found | None:
+        # These two were worked out from cells, so they settle only what a new file leaves open.
+        shared = replace(common_options([origin.options for origin in tables]), date_order=None, decimal=None)
+        earlier = [Found("table", [], None, origin.options, dict.fromkeys(origin.columns, "")) for origin in tables]
+        limit = self._limit if any(origin.kind == "large" for origin in tables) else inf
+
+        def strays(found: list[Found]) -> int:
+            unknown = (each for each in found if all(each.columns.keys() != old.columns.keys() for old in earlier))
+            return sum(is_table_file(file.given) for each in unknown for file in each.files)
+
+        readings = [read_gathered(files, _overridden(shared, self._options), limit, earlier)]
+        if strays(readings[0]):
+            unsettled = replace(shared, separator=None, header_row=None)
+            with suppress(InputError):
+                readings.append(read_gathered(files, _overridden(unsettled, self._options), limit, earlier))
+        return min(readings, key=strays)
+
+
+def _like(origin: Origin, candidates: list[Found], is_exact: bool, origins: Collection[Origin]) -> Found | None:
     old = File(origin.file, "")
     if not origin.columns:
         fitting = [each for each in candidates if each.kind == origin.kind]
         key = attrgetter("path.name" if is_exact else "family")
         fitting = [each for each in fitting if key(each.files[0]) == key(old)]
+        # Two folders may each have a README.md.
+        fitting = [each for each in fitting if not fitting[1:] or origin.file.endswith(f"/{each.files[0].label}")]
     elif is_exact:
         fitting = [each for each in candidates if each.columns.keys() == set(origin.columns)]
     else:
         tables = [each for each in candidates if each.kind in ("table", "large")]
-        fitting = [each for each in tables if are_akin(each.columns, origin.columns) or (is_only and not tables[1:])]
-    if origin.columns and (fitting[1:] or any(each.sheet for each in fitting)):
-        fitting = [each for each in fitting if each.sheet == origin.options.sheet]
+        is_only = len(origins) == len(tables) == 1
+        fitting = [each for each in tables if is_only or are_akin(each.columns, origin.columns)]
+    has_twin = sum(set(each.columns) == set(origin.columns) for each in origins) > 1
+    if origin.columns and (fitting[1:] or has_twin):
+        fitting = [each for each in fitting if each.options.sheet == origin.options.sheet]
     return fitting[0] if len(fitting) == 1 else None
 
 
 def _check_whole(name: str, origin: Origin, found: Found, unclaimed: list[Found]) -> None:
     """A file that was meant for the table must not be left out of it."""
-    from codeagent.data.loading import namesakes
+    from codeagent.data.loading import left_out_of
 
     if found.kind == "large" and origin.kind != "large":
         raise InputError(f"{name} was a DataFrame, and is now too large for one. Raise --memory, or ask again.")
     for other in unclaimed if origin.columns else ():
         file = other.files[0]
-        if namesakes(found, [other]) or (other.sheet == found.sheet and are_akin(other.columns, found.columns)):
+        if left_out_of(found, [other]):
             lacks, adds = sorted(found.columns.keys() - other.columns), sorted(other.columns.keys() - found.columns)
             why = " ".join(f"It {verb} {names}." for verb, names in (("lacks", lacks), ("adds", adds)) if names)
             why = other.reason or why or "Its rows are laid out in another way."

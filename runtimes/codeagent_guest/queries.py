@@ -9,17 +9,21 @@ import glob
 import os
 import sys
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 _ROWS_AT_ONCE = 2**14
 _EXACT_IN_FLOAT = 2**53
+_DIGITS_IN_FLOAT = 15
+_MICROSECONDS_IN_A_DAY = 86_400 * 10**6
 _COPIES_OF_A_RESULT = 3
 
 
 class LargeTables:
     """`tables` gives each table's files and the query that reads them from `getvariable(NAME)`, or else a DataFrame."""
 
-    def __init__(self, tables: Mapping[str, tuple[Any, str]]) -> None:
+    def __init__(self, tables: Mapping[str, tuple[Any, str]], zone: str = "UTC") -> None:
+        self._zone = zone
         # Outside a sandbox, a saved script's files come with a query that was worked out for them, and so holds.
         self._tables = {name: each[0] if type(each[0]) is tuple else each for name, each in tables.items()}
         is_first_use = "duckdb" not in sys.modules
@@ -36,8 +40,8 @@ class LargeTables:
         import duckdb
 
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            connection.execute("SET python_scan_all_frames = true")
+            connection.execute(f"SET TimeZone = {_text(self._zone)}")
+            connection.execute("SET enable_progress_bar = false; SET python_scan_all_frames = true")
             for name in self._tables:
                 self._offer(connection, name)
             # A query has the database to itself, so what it made or set would be gone for the next one.
@@ -50,8 +54,12 @@ class LargeTables:
         if not reading:
             connection.register(name, files)
             return
-        paths = ", ".join("'{}'".format(glob.escape(str(path)).replace("'", "''")) for path in files.values())
+        paths = ", ".join(_text(glob.escape(str(path))) for path in files.values())
         connection.execute(f'SET VARIABLE "{name}" = [{paths}]; CREATE VIEW "{name}" AS {reading}')
+
+
+def _text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _as_frame(reader: Any) -> Any:
@@ -77,17 +85,24 @@ def _as_frame(reader: Any) -> Any:
 
 
 def _as_series(column: Any) -> Any:
-    """As pandas would have read it: sums are plain numbers, days are timestamps, and no integer is rounded."""
+    """As pandas would have read it: sums are plain numbers, days are timestamps, and no figure is rounded."""
     import pandas as pd
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    if pa.types.is_interval(column.type):  # pandas would make objects that can be neither summed nor compared.
+        spans = column.to_pylist()
+        if not any(each and each.months for each in spans):
+            lengths = [each and each.days * _MICROSECONDS_IN_A_DAY + each.nanoseconds // 1000 for each in spans]
+            column = pa.array(lengths, pa.duration("us"))
     is_decimal = pa.types.is_decimal(column.type)
-    if is_decimal and column.type.scale:
-        # Arrow's own cast to float can miss the nearest one.
-        return column.cast(pa.string()).cast(pa.float64()).to_pandas()
     if is_decimal or (pa.types.is_integer(column.type) and column.null_count):
         largest = max(abs(extreme or 0) for extreme in pc.min_max(column).as_py().values())
+        if is_decimal and column.type.scale:
+            floats = column.cast(pa.string()).cast(pa.float64())  # Arrow's own cast can miss the nearest float.
+            is_short = largest * 10**column.type.scale < 10**_DIGITS_IN_FLOAT
+            fits = is_short or all(each is None or Decimal(repr(float(each))) == each for each in column.to_pylist())
+            return (floats if fits else column).to_pandas()
         if largest >= 2**63:
             return pd.Series([None if each is None else int(each) for each in column.to_pylist()], dtype=object)
         column = column.cast(pa.int64())

@@ -140,6 +140,8 @@ def test_a_month_that_is_not_in_the_table_is_pointed_out(save):
     save(b"day,units\n\xe9,1\n", "sales/sales_04.csv")
     inputs = load_inputs([folder])
     assert list(inputs.symbols) == ["df", "sales_04_path"] and "lacks sales_04.csv" in str(inputs.about["df"].lines)
+    save("day,units,note\n2025-01-01,1,x\n", "sales/may.csv")
+    assert "lacks may.csv, sales_04.csv" in str(load_inputs([folder]).notes)
 
 
 def test_named_files_keep_their_own_variables(save):
@@ -175,6 +177,8 @@ def test_partitions_become_columns(save, tmp_path):
         ("2025-01-31", "soon", ["2025-01-31", "soon"]),
         ("", "x", [None, "x"]),
         ("true", "", [True, None]),
+        ("$5", "$6", [5, 6]),
+        ("$5", "€5", ["$5", "€5"]),
         ("31/01/2025", "01/02/2025", [pd.Timestamp(2025, 1, 31), pd.Timestamp(2025, 2, 1)]),
     ],
 )
@@ -183,6 +187,71 @@ def test_joining_damages_no_cell(save, tmp_path, first, second, joined):
         save(f"key,v\nk,{cell}\n", f"{number}.csv")
     cells = load_inputs([tmp_path]).symbols["df"].v
     assert cells.dtype != object and [None if pd.isna(cell) else cell for cell in cells] == joined
+
+
+@pytest.mark.parametrize("values", [(2**63 + 1, -1), (pd.Timestamp("2025-01-01").as_unit("ns"), pd.Timestamp("9999"))])
+def test_joining_keeps_values_that_no_one_type_holds(save, tmp_path, values):
+    for number, value in enumerate(values):
+        save(pd.DataFrame({"v": [value]}).to_parquet(), f"{number}.parquet")
+    assert tuple(load_inputs([tmp_path]).symbols["df"].v.tolist()) == values
+
+
+def test_a_copy_is_not_counted_twice(save, workbook, tmp_path):
+    for name, units in {"may.csv": 1, "may (1).csv": 1, "may - Copy.csv": 1, "may (2).csv": 20, "june.csv": 1}.items():
+        save(f"item,units\npen,{units}\n", name)
+    workbook({"Sheet1": [["units", "item"], [1, "pen"]]}, "may.xlsx")
+    inputs = load_inputs([tmp_path])
+    assert inputs.symbols["df"].source_file.tolist() == ["june.csv", "may (2).csv", "may.csv"]
+    assert "those of may.csv" in inputs.notes[0]
+    save("item\tunits\npen\t1.01\n", "june.tsv")
+    assert "may hold the same data" in str(load_inputs([tmp_path]).notes)
+
+
+def test_sheets_are_joined_by_their_columns_and_by_name_only_where_those_repeat(workbook, tmp_path):
+    rows, other = [["item", "units"], ["pen", 1]], [["x", "y"], [1, 2]]
+    workbook({"Sales": rows}, "s1.xlsx")
+    origins = load_inputs([tmp_path]).origins
+    workbook({"Sales": rows, "Rates": other}, "s2.xlsx")
+    assert sorted(map(len, load_inputs([tmp_path]).symbols.values())) == [1, 2]
+    assert len(reload_inputs(origins, []).symbols["df"]) == 2
+    (tmp_path / "plans").mkdir()
+    workbook({"Budget": rows, "Actual": rows}, "plans/p1.xlsx")
+    workbook({"Budget": rows}, "plans/p2.xlsx")
+    plans = load_inputs([tmp_path / "plans"])
+    assert {name: len(table) for name, table in plans.symbols.items()} == {"p_budget": 2, "p1_actual": 1}
+    with pytest.raises(InputError, match="p1_actual needs"):
+        reload_inputs(plans.origins, [f"{tmp_path}/plans/p2*"], used={"p1_actual"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_table"),
+    [
+        ("server.log", "2025-01-01 INFO started, ok\n2025-01-02 WARN slow\n", False),
+        ("settings.yaml", "a: 1\nb: 2\n", False),
+        ("README", "Hello there.\nIt is, I think, data.\n", False),
+        ("columns.txt", "id: the id, unique\nname: the name, in full\nage: years, whole\n", False),
+        ("export.dat", "name|city\nAnn|Oslo\nBob|Lima\n", True),
+        ("export.txt", "name\tcity\nAnn\t\nBob\tLima\n", True),
+        ("export", "name, age\nAnn, 3\nBob, 4\n", True),
+    ],
+)
+def test_text_is_a_table_only_if_its_name_or_its_cells_say_so(save, name, text, is_table):
+    path = save(text, name)
+    for options in (ReadOptions(), ReadOptions(date_order="dmy")):
+        assert ("df" in load_inputs([path], options).symbols) == is_table
+
+
+def test_a_rerun_gives_a_path_to_the_script_that_reads_one(save):
+    folder = months(save)
+    save(b"day,units\n\xe9,4\n", "sales/sales_04.csv")
+    for place in ("sales", "sales/old"):
+        save("A unit is a box, or a bag.\nNothing more, or less.\n", f"{place}/notes.txt")
+    origins = load_inputs([folder]).origins
+    months(save, 4)
+    again = reload_inputs(origins, []).symbols
+    assert again["df"].units.sum() == 6 and again["sales_04_path"].name == "sales_04.csv"
+    assert again["notes_path"] != again["notes_path_2"]
+    assert reload_inputs(origins, [], used={"df"}).symbols["df"].units.sum() == 10
 
 
 def test_what_only_the_user_knows_is_still_asked(save, tmp_path):
@@ -220,6 +289,13 @@ def test_a_further_file_is_never_left_out_in_silence(save, name, content, said):
     save(content, f"sales/{name}")
     with pytest.raises(InputError, match=said):
         reload_inputs(origins, [folder])
+
+
+@pytest.mark.parametrize("content", ["Sales in April\n\nday,units\n2025-04-01,4\n", "day;units\n2025-04-01;4\n"])
+def test_a_further_file_that_was_saved_in_another_way_joins_too(save, content):
+    origins = load_inputs([folder := months(save)]).origins
+    save(content, "sales/april.csv")
+    assert reload_inputs(origins, [folder]).symbols["df"].units.sum() == 10
 
 
 def test_named_files_may_grow_in_number_if_only_their_whole_is_used(save):

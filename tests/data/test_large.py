@@ -1,6 +1,7 @@
 """Files that DuckDB queries in place. The set-up code runs in this process, and in sandboxes in tests/analysis."""
 
 import gzip
+from decimal import Decimal
 
 import pandas as pd
 import pytest
@@ -140,3 +141,61 @@ def test_results_are_exact_and_never_cut(save, monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "200")
     with pytest.raises(ValueError, match="do not fit in memory"):
         db.sql("FROM range(100000000)")
+
+
+def test_files_may_differ_in_their_layout_and_line_endings(save, tmp_path):
+    save("k,v\r\n" + "a,1\r\n" * 50 + "a,1\n" * 50, "t/1.csv")
+    save("Sales\n\nv;k\n" + "2;b\n" * 100 + "007;b", "t/2.csv")
+    save("k,v\n" + "c,3\n" * 100, "t/3.txt")
+    counted = variables(tmp_path / "t")["db"].sql("SELECT *, count(*) FROM t GROUP BY ALL ORDER BY ALL")
+    assert counted.values.tolist() == [
+        ["a", "1", "1.csv", 100],
+        ["b", "007", "2.csv", 1],
+        ["b", "2", "2.csv", 100],
+        ["c", "3", "3.txt", 100],
+    ]
+
+
+@pytest.mark.parametrize("late", ['"c"d,1', '"5 disk,1\nk,1\n"x",1', "k,1,1"])
+def test_a_file_with_a_bad_row_is_kept_out_of_its_table_and_named(save, tmp_path, monkeypatch, late):
+    monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", 3)
+    for number, row in enumerate(["k,1", late, "k,1"]):
+        save("key,v\n" + "k,1\n" * 600 + f"{row}\n", f"t/{number}.csv")
+    scope = variables(tmp_path / "t")
+    assert scope["db"].sql("SELECT DISTINCT source_file FROM t ORDER BY 1").source_file.tolist() == ["0.csv", "2.csv"]
+    assert "lacks 1.csv" in scope["inputs"].notes[0] and scope["table_1_path"].name == "1.csv"
+
+
+def test_a_copy_is_not_counted_twice(save, tmp_path):
+    for name in ("t.csv", "t (1).csv"):
+        save("key,v\n" + "k,1\n" * 600, name)
+    assert len(variables(tmp_path)["db"].sql("FROM t")) == 600
+
+
+OSLO = pd.Timestamp("2025-01-01 00:30", tz="Europe/Oslo")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "joined"),
+    [
+        (1, 1.5, [1, 1.5]),
+        (2**53 + 1, 1.5, ["9007199254740993", "1.5"]),
+        (2**63 + 1, -1, [2**63 + 1, -1]),
+        (True, 2, ["true", "2"]),
+        (None, pd.Timestamp(2025, 1, 1), [None, pd.Timestamp(2025, 1, 1)]),
+        (Decimal("1.5"), Decimal("1000.125"), [1.5, 1000.125]),
+        (Decimal("12345678901234567.01"), Decimal("12345678901234567.02"), None),
+        (OSLO, OSLO.tz_localize(None), ["2024-12-31 23:30:00+00", "2025-01-01 00:30:00"]),
+        (pd.Timedelta(hours=36), pd.Timedelta(seconds=-1).as_unit("ms"), None),
+    ],
+)
+def test_parquet_files_are_joined_with_no_value_changed(save, tmp_path, first, second, joined):
+    save(pd.DataFrame({"k": "x" * 99, "v": [first]}, index=[7.5]).to_parquet(), "t/1.parquet")
+    save(pd.DataFrame({"v": [second], "k": "x" * 99}).to_parquet(), "t/2.parquet")
+    table = variables(tmp_path / "t")["db"].sql("FROM t ORDER BY source_file")
+    assert list(table) == ["k", "v", "source_file"] and cells(table.v) == (joined or [first, second])
+
+
+def test_days_are_those_of_the_files_time_zone(save):
+    db = variables(save(pd.DataFrame({"moment": [OSLO] * 50}).to_parquet(), "t.parquet"))["db"]
+    assert db.sql("SELECT DISTINCT year(moment), hour(moment) FROM t").values.tolist() == [[2025, 0]]
