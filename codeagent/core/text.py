@@ -15,7 +15,8 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = limit // 2
-    return f"{text[:half]} ...[{len(text) - 2 * half:,} characters left out]... {text[len(text) - half :]}"
+    clipped = f"{text[:half]} ...[{len(text) - 2 * half:,} characters left out]... {text[len(text) - half :]}"
+    return min(text, clipped, key=len)
 
 
 def nearest_names(name: str, known: Iterable[Name], *, most: int = 1, cutoff: float = 0.6) -> list[Name]:

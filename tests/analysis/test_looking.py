@@ -150,7 +150,7 @@ def test_a_typed_figure_goes_back(code):
         ("result = f'It fell 100% in {len(df) * 100} rows'", {100}),
         ("result = 'It fell {} rows, or 52%'.format(len(df))", {52}),
         ("result = 'It fell by %.1f in 52 weeks' % len(df)", {52}),
-        ("result = f'1. In Q3 of 2025, the 3rd quarter\\n2. {len(df):12,.2f} and {len(df):5}'", set()),
+        ("result = f'1. COVID-19, in Q3 of 2025, the 3rd quarter\\n2. {len(df):12,.2f} and {len(df):5}'", set()),
         ("result = f'The top 2: {len(df.head(2))}; over 90 days: {sum(d > 90 for d in df)}'", set()),
         ("days = 90\nresult = f'Over {days} days, or 90: {sum(d > days for d in df)}'", set()),
         ("result = f'Store 12 has {df == \"Store 12\"}, and the asked 45'", set()),

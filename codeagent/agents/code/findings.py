@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from codeagent.core.jsonable import library_of
 from codeagent.core.text import paragraphs
 
 
@@ -26,4 +27,9 @@ class Findings:
         return cls(text.strip(), {str(title): table for title, table in tables.items()})
 
     def __str__(self) -> str:
-        return paragraphs(self.text, *(f"{title}\n{table}" for title, table in self.tables.items()))
+        return paragraphs(self.text, *(f"{title}\n{_in_full(table)}" for title, table in self.tables.items()))
+
+
+def _in_full(table: Any) -> str:
+    """pandas would leave out the columns that do not fit a line."""
+    return str(table.to_string(max_rows=60) if library_of(table) == "pandas" and hasattr(table, "iloc") else table)

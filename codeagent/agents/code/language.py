@@ -75,7 +75,7 @@ class Python(Language):
         if tree is None or "__future__" in code:
             return code
         unbound = names_read(tree).difference(names_bound(tree), defined, dir(builtins))
-        definitions = _TAKEN_FOR_GRANTED | {name: f"{name} = dict" for name in _record_names(output)}
+        definitions = _TAKEN_FOR_GRANTED | {name: f"{name} = dict" for name in record_names(output)}
         return "\n".join([*(line for name, line in definitions.items() if name in unbound), code])
 
     def syntax_error(self, code: str) -> ExecutionError | None:
@@ -107,7 +107,7 @@ def language_of(run: Run) -> Language:
     return _LANGUAGES[run.runtime.language] if run.runtime else PYTHON
 
 
-def _record_names(output: OutputType[Any] | None) -> list[str]:
+def record_names(output: OutputType[Any] | None) -> list[str]:
     """The classes of the output type. They do not exist in the sandbox, where a dict will do for each."""
     schemas = {output.name: output.json_schema, **output.json_schema.get("$defs", {})} if output else {}
     return [name for name, schema in schemas.items() if isinstance(schema, dict) and "properties" in schema]

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from codeagent.agents import prompts
 from codeagent.agents.code.attempts import Attempt
-from codeagent.agents.code.language import language_of
+from codeagent.agents.code.language import language_of, record_names
 from codeagent.agents.code.ledger import KEEP_THE_ORDER, REPEAT_IT, CallRecord
+from codeagent.agents.code.program import WRONG_RESULT
 from codeagent.agents.code.provenance import ShownNumbers
 from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeSettings
@@ -57,7 +58,8 @@ def system_prompt(settings: CodeSettings, describer: Describer, symbols: Sequenc
     }
     form = ""
     if output and output.annotation not in (int, float, str, bool):
-        form = f"`result` must be {output.name} (a dict will do for an object):\n{describer.describe_type(output)}"
+        objects = " (a dict will do for an object)" if record_names(output) else ""
+        form = f"`result` must be {output.name}{objects}:\n{describer.describe_type(output)}"
     variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
     applying = ("\n" if explores else " ").join(rule for rule, applies in rules.items() if rule and applies)
     return paragraphs(applying, run.runtime.advice, settings.prompt, form, variables)
@@ -126,7 +128,7 @@ class Feedback:
         if not self.settings.private:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             self.numbers.shown("\n".join([printed, clip(attempt.error.message, MOST_TRACEBACK), *results]))
-        is_to_repeat = self._calls(discarded) or attempt.error.type == STATE_LOST
+        is_to_repeat = self._calls(discarded) or attempt.error.type in (STATE_LOST, WRONG_RESULT)
         next_step = "write again what you need." if is_to_repeat else "try a different way."
         return paragraphs(
             printed and f"Output:\n{printed}",

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from codeagent.agents.code.provenance import YEARS
 from codeagent.agents.code.syntax import names_read, parse_quietly
 
-# Not the 3 of "Q3", of "3rd", or of a numbered list's "3. ".
-_FIGURE = re.compile(r"(?<![\w.,])(?>\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?)(?!st\b|nd\b|rd\b|th\b)")
+# Not the 3 of "Q3", of "SKU-3", of "3rd", or of a numbered list's "3. ".
+_FIGURE = re.compile(r"(?<![\w.,])(?<![A-Za-z]-)(?>\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?)(?!st\b|nd\b|rd\b|th\b)")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[-+#0-9.]*[dsfeg]\b")
 _LIST_NUMBER = re.compile(r"^[ \t#*>]*\d\d?[.)]\**(?=\s)", re.MULTILINE)
 
