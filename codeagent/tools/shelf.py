@@ -1,12 +1,13 @@
-"""Which tools a model is sent. Past a few dozen, it gets a tool that searches them, and those that it has found.
+"""Which tools a model is sent. Past a few dozen, it gets those that match the user's words, a tool that searches the
+rest, and those that it has found.
 
-What was found is read from the conversation, so it lasts through a thread's turns and a resume.
+All this is read from the conversation, so it lasts through a thread's turns and a resume.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from codeagent.core.messages import Message, ToolCall, ToolResult
@@ -19,9 +20,10 @@ from codeagent.tools.tool import Tool
 MOST_TOOLS_SENT = 40
 MOST_FOUND = 5
 ROOM_FOR_NAMES = 3000
+LONGEST_QUERY = 1000
 
 _SEARCH = (
-    "Find tools by what they do. You have {count} more tools than you see, and can call one once you have found it. "
+    "Find tools by what they do. You have {count} tools in all, and can call one once you have found it. "
     "Search before you say that something cannot be done. {names}"
 )
 _FOUND = "You can now call these tools:"
@@ -34,20 +36,25 @@ class Shelf:
     def __init__(self, tools: Mapping[str, RunTool]) -> None:
         self._specs = {name: tool.spec for name, tool in tools.items()}
         self._searcher: Tool[..., str] | None = None
-        self.tools = dict(tools)
+        self.tools = tools
         if len(tools) > MOST_TOOLS_SENT:
             name = "search_tools"
             while name in tools:
                 name += "_"
             description = _SEARCH.format(count=len(tools), names=names_in_brief(tools))
-            self.tools[name] = self._searcher = Tool(
-                self._search, name=name, description=description, side_effects=False
-            )
+            self._searcher = Tool(self._search, name=name, description=description, side_effects=False)
+            self.tools = {**tools, name: self._searcher}
 
     def offered(self, messages: Sequence[Message]) -> tuple[ToolSpec, ...]:
         if self._searcher is None:
             return tuple(self._specs.values())
-        named = [name for name in _names_in(messages, self._searcher.name) if name in self._specs]
+        named: list[str] = []
+        for message in messages:
+            # A small model guesses a tool's parameters sooner than search for it, so the user's words are a search too.
+            matches = self._matches(message.text[:LONGEST_QUERY]) if message.role == "user" else []
+            if matches and matches[0] not in named[-MOST_TOOLS_SENT:]:
+                named += matches
+            named += (name for name in _names_in(message, self._searcher.name) if name in self._specs)
         latest = list(dict.fromkeys(reversed(named)))[:MOST_TOOLS_SENT]
         # In the order of finding, so that a provider's cache of the request holds until a new tool is found.
         return (self._searcher.spec, *(self._specs[name] for name in dict.fromkeys(named) if name in latest))
@@ -58,18 +65,25 @@ class Shelf:
         Args:
             query: A few English words for one thing to do, or the names of tools.
         """
-        found = best_matches(self._index, self._specs, query, MOST_FOUND)
+        found = self._matches(query)
         lines = [f"{name}: {clip(' '.join(self._specs[name].description.split()), 200)}" for name in found]
         return "\n".join([_FOUND, *lines]) if found else _NOT_FOUND
 
+    def _matches(self, query: str) -> list[str]:
+        return best_matches(self._index, self._specs, query, MOST_FOUND)
+
     @cached_property
     def _index(self) -> Index[str]:
-        return Index(
-            {
-                name: " ".join([name, name, spec.description, *_words(spec.parameters)])
-                for name, spec in self._specs.items()
-            }
+        specs = self._specs.items()
+        return _index_of(
+            *((name, " ".join([name, name, each.description, *_words(each.parameters)])) for name, each in specs)
         )
+
+
+@lru_cache(maxsize=16)
+def _index_of(*texts: tuple[str, str]) -> Index[str]:
+    """Every run of an agent has the same tools."""
+    return Index(dict(texts))
 
 
 def best_matches(index: Index[str], names: Collection[str], query: str, most: int) -> list[str]:
@@ -84,8 +98,8 @@ def names_in_brief(names: Collection[str]) -> str:
     return f"{'Their names' if every <= 1 else 'Some of their names'}: {', '.join(list(names)[:: max(every, 1)])}"
 
 
-def _names_in(messages: Sequence[Message], searcher: str) -> Iterator[str]:
-    for part in (part for message in messages for part in message.parts):
+def _names_in(message: Message, searcher: str) -> Iterator[str]:
+    for part in message.parts:
         if isinstance(part, ToolCall):
             yield part.name
         elif isinstance(part, ToolResult) and part.name == searcher:

@@ -57,6 +57,14 @@ def test_a_found_tool_is_offered_and_called(driver):
     assert told(model) == "Refunded 7."
 
 
+def test_the_users_words_are_a_search_and_the_tools_change_only_for_a_new_subject():
+    model = ScriptedModel(lambda _: "Done.")
+    agent = ChatAgent(model, tools=[*filler(40), move, refund], store=Store(":memory:"))
+    for words in ("I want my money back.", "Refund it, and read me the amount of money.", "Send the parcel elsewhere."):
+        agent.answer(words, thread="t")
+    assert offered(model) == [["search_tools", "refund"]] * 2 + [["search_tools", "refund", "move"]]
+
+
 @pytest.mark.parametrize(("query", "first"), [("postcode", "move"), ("report_73", "report_73"), ("zebra", None)])
 def test_search_by_parameter_and_by_name(query, first):
     model = ScriptedModel([search(query), "Done."])
