@@ -28,7 +28,7 @@ def converse(
 ) -> Flow[Reply]:
     """Ask, running the tools that the model calls, until it gives a whole reply. `messages` grows with each turn."""
     shelf = Shelf(run.tools)
-    run = run.child(tools=shelf.tools)
+    run = run if shelf.tools is run.tools else run.child(tools=shelf.tools)
     temperature = run.temperature if temperature is None else temperature
     while True:
         reply = yield from CallModel(ModelRequest(tuple(messages), shelf.offered(messages), output, temperature), role)

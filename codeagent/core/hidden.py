@@ -55,6 +55,8 @@ def visible_values(record: Any) -> dict[str, Any]:
 
 def without_hidden_keys(value: Any, annotation: Any) -> Any:
     """A copy without the keys that its TypedDicts hide, or the value itself. Only the annotation tells those dicts."""
+    if type(value) in _PLAIN:
+        return value
     kind = type(value) if is_record(value) and not get_args(annotation) else annotation
     return _without_keys(value, kind, True) if _has_marks(kind) else value
 

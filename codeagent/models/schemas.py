@@ -51,9 +51,13 @@ GRAMMAR = Rules(open_values=True, recursion=True)  # Ollama, llama.cpp, vLLM and
 
 def native_schema(request: ModelRequest, rules: Rules) -> Schema | None:
     """The schema to send with the request, if any. It is shared, so it must not be changed."""
-    if request.output is None:
-        return None
-    return _converted(json.dumps(request.output.schema, default=str), rules)
+    return native_schemas(request, rules)[0]
+
+
+def native_schemas(request: ModelRequest, *rules: Rules) -> list[Schema | None]:
+    """The same under each of several rules."""
+    text = request.output and json.dumps(request.output.schema, default=str)
+    return [_converted(text, each) if text else None for each in rules]
 
 
 @lru_cache(maxsize=512)

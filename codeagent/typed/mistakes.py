@@ -32,6 +32,7 @@ _WRITTEN_CALL = re.compile(
     r"\s*+\{",
     re.MULTILINE,
 )
+_NESTED = (dict, list)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 
@@ -121,9 +122,12 @@ def holds_mistake(value: Any, shape: Shape, depth: int = MAX_DEPTH) -> bool:
                 for array in shape.arrays
             )
             for at, item in enumerate(value)
+            if type(item) in _NESTED
         )
     if not shape.objects:
         return False
+    if len(shape.objects) == 1 and value.keys() <= (fields := shape.objects[0].fields).keys():  # The usual case.
+        return any(holds_mistake(item, fields[key], depth - 1) for key, item in value.items() if type(item) in _NESTED)
     if _other_tool_called(value, shape) or _listed_calls(value, shape):
         return True
     fitting = [each for each in shape.objects if each.required <= value.keys()] or shape.objects

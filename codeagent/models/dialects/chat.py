@@ -49,10 +49,10 @@ def encode(model: str, request: ModelRequest, settings: Settings, streaming: boo
         stop=settings.stop,
         reasoning_effort=settings.reasoning_effort,
     )
-    if schema := schemas.native_schema(request, schemas.GRAMMAR):
+    schema, strict_form = schemas.native_schemas(request, schemas.GRAMMAR, schemas.OPENAI)
+    if schema:
         # Groq, Azure and OpenAI enforce only a strict schema, and refuse as strict one that has optional fields.
-        strict = schema == schemas.native_schema(request, schemas.OPENAI) or None
-        described = present(name=schemas.NAME, schema=schema, strict=strict)
+        described = present(name=schemas.NAME, schema=schema, strict=schema == strict_form or None)
         body["response_format"] = {"type": "json_schema", "json_schema": described}
     if streaming:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
