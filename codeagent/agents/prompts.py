@@ -30,7 +30,8 @@ ANALYST_LOOK = (
     "when the description leaves a label, format, unit, key or period in doubt. Otherwise answer at once."
 )
 ANALYST_ASSUMPTIONS = (
-    "Beside the code that answers, tell the user in a sentence what you assumed or left out, if anything."
+    "Beside the code that answers, tell the user in a sentence what you assumed or left out, if anything. Do not "
+    "explain the code."
 )
 ANALYST_FINDINGS = (
     "For an open question (why, what to do), look until you know the cause, and check that periods are complete. Then "

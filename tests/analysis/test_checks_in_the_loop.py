@@ -82,3 +82,16 @@ def test_a_chat_warns_again_of_an_earlier_slip_only_where_it_bears_on_the_answer
 def test_checks_can_be_turned_off():
     result = analyst(SLIP, checks=False).answer("Revenue?")
     assert (result.answer, result.warnings) == (0, ())
+
+
+def test_another_slip_of_the_same_kind_goes_back_too_but_not_for_ever():
+    slips = [SLIP.replace("oslo", label) for label in ("oslo", "OSLO", "Olso", "Osloo")]
+    assert analyst(*slips[:2], MENDED).answer("Revenue?").answer == 9.5
+    agent = analyst(*slips, MENDED)
+    assert "Osloo" in agent.answer("Revenue?").warnings[0] and len(agent.model.requests) == 4
+
+
+def test_a_look_that_makes_up_the_data_is_undone():
+    made_up = "import pandas as pd\ndf = pd.DataFrame({'city': ['Oslo'], 'price': [1.0]})\nprint(df)"
+    result = analyst(made_up, MENDED).answer("Revenue?")
+    assert (result.answer, result.warnings) == (9.5, ())

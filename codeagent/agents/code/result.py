@@ -139,15 +139,18 @@ class Disagreement(AgentError):
     code = ErrorCode.SWARM_CONSENSUS_FAILED
 
     def __init__(self, results: Sequence[CodeResult[Any]]) -> None:
-        rivals = (
-            clip(str(result.answer), MOST_OF_A_RIVAL) if result.status is CodeStatus.SUCCESS else "(no answer)"
-            for result in results
-        )
-        super().__init__(f"No answer had a majority of the {len(results)} samples. They gave: {'; '.join(rivals)}")
+        rivals = "; ".join(map(_as_a_rival, results))
+        super().__init__(f"No answer had a majority of the {len(results)} samples. They gave: {rivals}")
         self.results = tuple(results)
 
     def for_calling_model(self, agent: str) -> str:
         return f"The attempts of {agent} disagreed, so it has no answer."
+
+
+def _as_a_rival(result: CodeResult[Any]) -> str:
+    if result.status is not CodeStatus.SUCCESS:
+        return "(no answer)"
+    return "(a chart)" if result.answer is None and result.artifacts else clip(str(result.answer), MOST_OF_A_RIVAL)
 
 
 def _are_opaque(value: Any) -> Iterator[bool]:

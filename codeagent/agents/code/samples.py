@@ -13,6 +13,7 @@ from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.findings import Findings
 from codeagent.agents.code.result import CodeFailed, CodeResult, Disagreement
 from codeagent.agents.code.task import Task
+from codeagent.agents.code.typed_figures import figures_in
 from codeagent.agents.code.workspace import Workspace
 from codeagent.core.effects import Compute, Flow, Parallel, Within
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, LimitExceeded, NeedsClarification, NoAnswer
@@ -53,7 +54,7 @@ def majority_of(
         outcomes = yield from Parallel(
             [_outcome(each, new_task(each, b)) for each, b in zip(runs, branches, strict=True)]
         )
-        agreeing = yield from Compute(partial(_largest_group, outcomes))
+        agreeing = yield from Compute(partial(largest_group, outcomes))
         first = outcomes[agreeing[0]]
         results = [whole.for_report(_as_result(outcome)) for outcome in outcomes]
         if isinstance(first, AgentError) and all(isinstance(each, CodeFailed | LimitExceeded) for each in outcomes):
@@ -65,7 +66,7 @@ def majority_of(
         chosen = agreeing[0]
     finally:
         workspace.merge(branches, None if chosen is None else branches[chosen])
-        _merge_logs(run.log, [each.log for each in runs], chosen or 0)
+        merge_logs(run.log, [each.log for each in runs], chosen or 0)
     yield from workspace.close_unused()
     agreement = len(agreeing) if first.written else 1, count
     return replace(results[chosen], agreement=agreement, model=run.log.answered_by)
@@ -103,7 +104,7 @@ def _as_result(outcome: Outcome) -> CodeResult[Any]:
     return CodeResult(CodeStatus.FAILURE, "", (Attempt(CodeStatus.FAILURE, "", error=error),))
 
 
-def _merge_logs(log: RunLog, logs: Sequence[RunLog], chosen: int) -> None:
+def merge_logs(log: RunLog, logs: Sequence[RunLog], chosen: int) -> None:
     for each in logs:
         log.transcript += each.transcript
         log.tool_uses += each.tool_uses
@@ -111,23 +112,29 @@ def _merge_logs(log: RunLog, logs: Sequence[RunLog], chosen: int) -> None:
     log.has_last_word = logs[chosen].has_last_word
 
 
-def _largest_group(outcomes: Sequence[Outcome]) -> list[int]:
-    """The positions of the outcomes that agree. A failure agrees with nothing."""
-    votes = list(map(_vote, outcomes))
+def largest_group(outcomes: Sequence[object]) -> list[int]:
+    """The positions of the results, plain values or refusals that agree. A failure agrees with nothing."""
+    column_orders: dict[frozenset[Any], list[Any]] = {}
+    votes = [_vote(outcome, column_orders) for outcome in outcomes]
     groups = ([at for at, other in enumerate(votes) if same_value(vote, other, _same_leaves)] for vote in votes)
     return max(groups, key=len)
 
 
-def _vote(outcome: Outcome) -> Any:
+def _vote(outcome: object, column_orders: dict[frozenset[Any], list[Any]]) -> Any:
     if isinstance(outcome, AgentError):
         return type(outcome) if isinstance(outcome, NoAnswer | NeedsClarification) else object()
-    if not outcome.written:  # Replies in prose agree that nothing is to be computed.
-        return str
-    answer = without_polars(outcome.answer)
-    if isinstance(answer, Findings):
-        return answer.text, list(map(_rows, answer.tables.values()))
-    if answer is None and outcome.artifacts:
-        return [artifact.data for artifact in outcome.artifacts]
+    if isinstance(outcome, CodeResult):
+        if not outcome.written:  # Replies in prose agree that nothing is to be computed.
+            return str
+        if outcome.answer is None and outcome.artifacts:
+            return [artifact.data for artifact in outcome.artifacts]
+        outcome = outcome.answer
+    if isinstance(outcome, Findings):
+        return sorted(figures_in(outcome.text)) or outcome.text
+    answer = without_polars(outcome)
+    if library_of(answer) == "pandas" and getattr(answer, "ndim", 0) == 2 and answer.columns.is_unique:
+        # Tables with the same column names are compared name by name.
+        answer = answer[column_orders.setdefault(frozenset(answer.columns), list(answer.columns))]
     return _rows(answer)
 
 

@@ -45,12 +45,14 @@ from codeagent.core.text import paragraphs
 T = TypeVar("T")
 
 MOST_LOOKS, MOST_LOOKS_IN_EARLIER_FORMATS = 20, 8
+MOST_DOUBTS = 3
 
 CUT_OFF = ExecutionError(
     ErrorCode.LLM_REPLY_CUT_OFF,
     "ReplyCutOff",
     "The reply was cut off at the token limit. Write shorter code, and no prose.",
 )
+INPUT_REPLACED = ExecutionError(ErrorCode.LLM_BAD_REPLY, "Suspicious", "The code replaced the user's data.")
 NO_RESULT = ExecutionError(
     ErrorCode.AGENT_MAX_ITERATIONS, "NoResult", "The code assigned nothing to `result`. End it with `result = ...`."
 )
@@ -91,7 +93,8 @@ class Task(Generic[T]):
         self.attempts: list[Attempt] = []
         self._looks: list[Attempt] = []  # Those of the present try.
         self._first_of_try = 0
-        self._told_of: set[str] = set()  # The kinds of suspicion that have gone back to the model.
+        self._told_of: set[str] = set()  # The suspicions that have gone back to the model.
+        self._doubts_left = MOST_DOUBTS
         self._suspicions: tuple[Suspicion, ...] = ()  # Those of the latest reply's code.
         self._follows_earlier_format = run.session.began_before(ANALYSIS_FORMAT)
         self._started = time.monotonic()
@@ -142,8 +145,9 @@ class Task(Generic[T]):
             if isinstance(outcome, CodeResult):
                 return outcome
             doubted = outcome if isinstance(outcome, _Answer) else None
-            self._told_of.update(each.kind for each in self._suspicions)
+            self._told_of.update(each.message for each in self._suspicions)
             if isinstance(outcome, _Answer):
+                self._doubts_left -= 1
                 yield Emit(Retry("\n".join(map(str, self._suspicions))))
                 response = Message.user(self.feedback.on_doubt(self._suspicions, self.workspace.discarded_calls))
             elif isinstance(outcome, Execution):
@@ -197,6 +201,8 @@ class Task(Generic[T]):
             self._raise_if_declined(execution.error, reply)
             return self._failed(reply, code, execution.error, execution.stdout)
         if self._may_look and not execution.assigned and not self._is_the_chart_asked_for(execution):
+            if any(each.kind == "made_up_data" and each.message not in self._told_of for each in self._suspicions):
+                return self._failed(reply, code, INPUT_REPLACED, execution.stdout)
             return self._looked(reply, code, execution)
         try:
             read = partial(answer_of, execution, self.settings.output)
@@ -211,7 +217,7 @@ class Task(Generic[T]):
         except ParseError as refusal:
             return self._failed(reply, code, wrong_result(refusal), execution.stdout)
         answer = _Answer(reply, code, execution, value, program)
-        if all(each.kind in self._told_of for each in execution.suspicions):
+        if not self._doubts_left or all(each.message in self._told_of for each in execution.suspicions):
             return self._succeeded(answer)
         doubt = ExecutionError(ErrorCode.VALIDATION_ERROR, "Suspicious", "\n".join(map(str, execution.suspicions)))
         self._failed(reply, code, doubt, execution.stdout)

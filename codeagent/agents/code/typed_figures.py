@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 
 from codeagent.agents.code.provenance import YEARS
-from codeagent.agents.code.syntax import names_read, parse_quietly
+from codeagent.agents.code.syntax import parse_quietly
 
 # Not the 3 of "Q3", of "SKU-3", of "3rd", or of a numbered list's "3. ".
 _FIGURE = re.compile(r"(?<![\w.,])(?<![A-Za-z]-)(?>\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?)(?!st\b|nd\b|rd\b|th\b)")
-_PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[-+#0-9.]*[dsfeg]\b")
+_PIECES = re.compile(r"\n|\{[^{}]*\}|%[-+#0-9.]*[dsfeg]\b")
 _LIST_NUMBER = re.compile(r"^[ \t#*>]*\d\d?[.)]\**(?=\s)", re.MULTILINE)
+_SETTING, _WORDED = "setting", "worded"
 
 
 def figures_in(text: str) -> set[float]:
@@ -25,54 +26,69 @@ def typed_figures(text: str, code: str, asked: str) -> set[float]:
     """The figures of `text` that stand in `code` as they are, and are neither the user's nor settings of the code."""
     if (tree := parse_quietly(code)) is None:
         return set()
-    parents = {child: parent for parent in ast.walk(tree) for child in ast.iter_child_nodes(parent)}
-    worded = {node for each in parents if isinstance(each, ast.JoinedStr) for node in ast.walk(each)}
-    computed_with = {
-        node.id
-        for node, parent in parents.items()
-        if isinstance(node, ast.Name) and _is_read(node) and (node not in worded or _is_setting(node, parent))
-    }
-    constants = {name: value for name, value in _constants(tree) if name not in computed_with}
-    typed: set[float] = set()
-    settings = figures_in(asked)
-    for node, parent in parents.items():
-        match node:
-            case ast.Constant(value) if _is_setting(node, parent):
-                settings |= figures_in(value) if isinstance(value, str) else _numbers(node)
-            case ast.Constant(str(words)) if not _is_format(parent, parents):
-                typed.update(*(figures_in(part) for part in _PLACEHOLDER.split(words) if part.strip() in text))
-            case ast.FormattedValue(value) if names_read(value) <= constants.keys():
-                typed |= _numbers(value, *(constants[name] for name in names_read(value)))
-    settings |= _numbers(*(value for name, value in _constants(tree) if name in computed_with))
+    uses, typed, settings = _Uses(tree), set[float](), figures_in(asked)
+    for node, parent in uses.parents.items():
+        if not isinstance(node, ast.Constant) or isinstance(node.value, bool) or uses.is_format(parent):
+            continue
+        found = uses.of(node)
+        if isinstance(node.value, str):
+            is_label = isinstance(parent, ast.Compare | ast.Subscript) or " " not in node.value.strip()
+            if is_label and _SETTING in found:
+                settings |= figures_in(node.value)
+            else:
+                typed.update(*(figures_in(part) for part in _PIECES.split(node.value) if part.strip() in text))
+        elif isinstance(node.value, int | float) and node.value < 1e30 and found:
+            (settings if _SETTING in found else typed).add(float(node.value))
     return typed - settings
 
 
-def _constants(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
-    """The names that are bound once, to a number."""
-    stored = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and not _is_read(node)]
-    for node in ast.walk(tree):
-        match node:
-            case ast.Assign([ast.Name(name)], ast.Constant(int() | float()) | ast.UnaryOp(_, ast.Constant())):
-                if stored.count(name) == 1:
-                    yield name, node.value
+class _Uses:
+    """Follows a constant through containers, names and conversions, to where it meets the data or becomes text."""
 
+    def __init__(self, tree: ast.Module) -> None:
+        self.parents = {child: parent for parent in ast.walk(tree) for child in ast.iter_child_nodes(parent)}
+        self._reads: dict[str, list[ast.AST]] = defaultdict(list)
+        self._bindings = Counter[str]()
+        self._of_names: dict[str, set[str]] = {}
+        for name in (node for node in self.parents if isinstance(node, ast.Name)):
+            if isinstance(name.ctx, ast.Load):
+                self._reads[name.id].append(name)
+            else:
+                self._bindings[name.id] += 1
 
-def _is_read(name: ast.Name) -> bool:
-    return isinstance(name.ctx, ast.Load)
+    def of(self, node: ast.AST) -> set[str]:
+        """The 5 of `head(5)` and the 90 of `days > 90` are settings, which the text may name."""
+        while self._passes_on(parent := self.parents[node], node):
+            node = parent
+        match parent:
+            case ast.FormattedValue() | ast.BinOp(ast.Constant(str()), ast.Mod()):
+                return {_WORDED}
+            case ast.Call(ast.Name("str" | "format") | ast.Attribute(_, "format")):
+                return {_WORDED}
+            case ast.Call() if not isinstance(self.parents[parent], ast.Expr):  # A chart's options are no settings.
+                return {_SETTING}
+            case ast.Compare() | ast.Subscript() | ast.Slice():
+                return {_SETTING}
+            case ast.Assign(targets):
+                names = (each.id for target in targets for each in ast.walk(target) if isinstance(each, ast.Name))
+                return set().union(*map(self._of_name, names))
+        return set()
 
+    def is_format(self, node: ast.AST) -> bool:
+        return getattr(self.parents.get(node), "format_spec", None) is node
 
-def _is_setting(node: ast.Constant | ast.Name, parent: ast.AST) -> bool:
-    """The 5 of `head(5)`, the 90 of `days > 90` and the label in `== "Store 12"` may be named in the text."""
-    if isinstance(parent, ast.Compare | ast.Subscript | ast.Slice):
-        return True
-    is_prose = isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value
-    return isinstance(parent, ast.Call | ast.keyword) and not is_prose
+    def _of_name(self, name: str) -> set[str]:
+        if name not in self._of_names:
+            self._of_names[name] = set()
+            if self._bindings[name] == 1:
+                self._of_names[name] = set().union(*map(self.of, self._reads[name]))
+        return self._of_names[name]
 
-
-def _is_format(parent: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
-    return getattr(parents.get(parent), "format_spec", None) is parent
-
-
-def _numbers(*trees: ast.expr) -> set[float]:
-    values = (node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
-    return {float(value) for value in values if isinstance(value, int | float) and value < 1e30}
+    @staticmethod
+    def _passes_on(parent: ast.AST, node: ast.AST) -> bool:
+        match parent:
+            case ast.Call(ast.Name("round" | "int" | "float" | "abs"), [first, *_]) | ast.Subscript(first):
+                return first is node
+            case ast.BinOp(ast.Constant(int() | float()), _, ast.Constant()):
+                return True
+        return isinstance(parent, ast.UnaryOp | ast.Tuple | ast.List | ast.Dict | ast.keyword)
