@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,12 @@ default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 """
 
 
+def is_listening(path):
+    """The socket's file appears before that."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(path) == 0
+
+
 @pytest.fixture(scope="module")
 def podman():
     """The address of a Podman of the tests' own, and a client of it."""
@@ -44,7 +51,7 @@ def podman():
         subprocess.run([*command, "import", "-q", CACHE / "root.tar", ROOT_IMAGE], env=env, check=True)
         with subprocess.Popen([*command, "system", "service", "--time=120", address], env=env) as service:
             try:
-                wait_until(Path(folder, "socket").exists, 60)
+                wait_until(lambda: is_listening(f"{folder}/socket"), 60)
                 with closing(docker.APIClient(address)) as client:
                     yield address, client
             finally:
