@@ -102,11 +102,16 @@ class BaseAgent(AgentDefinition[I, R, C]):
     def subflow(self, input: I, parent: Run, *, symbols: Mapping[str, Any] | None = None) -> Flow[R]:
         """This agent as a part of another's flow: `result = yield from agent.subflow(input, run)`."""
         run = self.new_run({"symbols": symbols or {}}, parent=parent)
-        return (yield from Delegate(run, self._whole_flow(input, run)))
+        return (yield from Delegate(run, self.whole_flow(input, run)))
 
-    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
-        """A tool that hands a task to this agent, whose spend counts towards the caller's run."""
-        return AgentTool(self, name=name, description=description)
+    def as_tool(
+        self, name: str | None = None, description: str | None = None, *, input_type: object = None
+    ) -> Tool[..., Any]:
+        """A tool that hands a task to this agent, whose spend counts towards the caller's run.
+
+        The task is validated as `input_type`, which by default is the agent's own.
+        """
+        return AgentTool(self, input_type, name=name, description=description)
 
     # Many inputs.
 
@@ -254,7 +259,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
         self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
     ) -> Steps[R]:
         """`messages` stand for the whole opening, and `asked` for `input_messages(input)`."""
-        result: R = yield from take_step(Step("", Delegate(run, self._whole_flow(input, run, messages, asked)), run))
+        result: R = yield from take_step(Step("", Delegate(run, self.whole_flow(input, run, messages, asked)), run))
         return result
 
     def response_to(self, work: Steps[R], run: Run) -> Steps[Response[R]]:
@@ -280,9 +285,10 @@ class BaseAgent(AgentDefinition[I, R, C]):
         yield from run.announce(Finished(response))
         return response
 
-    def _whole_flow(
+    def whole_flow(
         self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
     ) -> Flow[R]:
+        """The opening and then `flow`, in a run that `new_run` made."""
         if run.budget.counts_dollars:
             for model in run.models.values():
                 require_price(model)
@@ -295,7 +301,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
     ) -> Flow[tuple[Run, list[Message]]]:
         loaded = yield from with_toolsets_loaded(run)
         if self.prompt_function and messages is None:
-            loaded = loaded.child(written_prompt=(yield from written_prompt(self.prompt_function, loaded)))
+            written = yield from written_prompt(self.prompt_function, loaded)
+            loaded = loaded.child(written_prompt=paragraphs(written, loaded.written_prompt))
 
         def write() -> tuple[Run, list[Message]]:
             run = self.complete_run(loaded)

@@ -60,10 +60,13 @@ class AgentTool(Tool[[Any], Any]):
     def input_of(self, call: CallTool) -> Any:
         return _as_input(self.agent, self.bind(call.args, call.kwargs)["task"])
 
+    def delegate(self, task: Any, run: Run) -> Flow[Any]:
+        return self.agent.subflow(task, run)
+
     def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
         task = with_context(run.session.context, self.input_of, call)
         try:
-            value = self.agent.plain_value((yield from self.agent.subflow(task, run)))
+            value = self.agent.plain_value((yield from self.delegate(task, run)))
         except AgentError as error:
             if (told := error.for_calling_model(self.agent.name)) is None:
                 raise
@@ -82,8 +85,8 @@ def _as_input(agent: Delegable, task: Any) -> Any:
 
 
 def reads_text(agent: Delegable) -> bool:
-    kind = getattr(agent, "input_type", Any)
-    return kind in (Any, str) or (get_origin(kind) in (Union, UnionType) and str in get_args(kind))
+    kind = getattr(agent, "input_type", None)
+    return kind in (None, Any, str) or (get_origin(kind) in (Union, UnionType) and str in get_args(kind))
 
 
 class Transferred(Exception):

@@ -141,6 +141,7 @@ class RunLog:
     transcript: list[Message] = field(default_factory=list)
     last_exchange: tuple[Message, ...] = ()
     answered_by: str = ""
+    speaker: str = ""  # The member of a team who has the conversation.
     tool_uses: list[ToolUse] = field(default_factory=list)
     failed_roles: set[str] = field(default_factory=set)
     is_replayed: bool = False

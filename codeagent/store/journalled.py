@@ -312,7 +312,8 @@ class JournalledRun(Generic[I, R]):
     def _asked(self, input: I, opening: Opening) -> Turn:
         agent = self._agent
         messages = tuple(opening.asked or agent.input_messages(input, self._run)) or (Message.user(""),)
-        return Turn(messages, agent.own_words(input), effects=self._run.session.effects(), private=agent.private)
+        effects, speaker = self._run.session.effects(), self._run.log.speaker
+        return Turn(messages, agent.own_words(input), effects=effects, private=agent.private, speaker=speaker)
 
     def _unanswered(self, asked: Turn, error: BaseException) -> Turn:
         if isinstance(error, AgentError) and error.code is ErrorCode.LLM_CONTENT_FILTERED:

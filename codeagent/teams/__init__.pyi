@@ -1,0 +1,12 @@
+from .interventions import Intervention as Intervention
+from .interventions import Interventions as Interventions
+from .interventions import Trigger as Trigger
+from .roles import Role as Role
+from .strategies import NoMajority as NoMajority
+from .strategies import NotAccepted as NotAccepted
+from .strategies import Verdict as Verdict
+from .team import Team as Team
+from .thoughts import NotSolved as NotSolved
+from .thoughts import Thought as Thought
+from .thoughts import Tree as Tree
+from .tree import TreeOfThought as TreeOfThought

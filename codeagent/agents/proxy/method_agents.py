@@ -27,7 +27,7 @@ from codeagent.agents.proxy.method import ArgumentError, Arguments, Example, Met
 from codeagent.agents.proxy.state import State
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallTool, Flow
-from codeagent.core.errors import ErrorCode, ModelError, RunPaused, ToolError
+from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError, RunPaused, ToolError
 from codeagent.core.messages import Message, Part, Text
 from codeagent.core.model import Model
 from codeagent.core.run import Run
@@ -85,8 +85,12 @@ class MethodAgent(BaseAgent[Mapping[str, Any], Any]):
         self.method = method
         self.meter = meter
 
-    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
+    def as_tool(
+        self, name: str | None = None, description: str | None = None, *, input_type: object = None
+    ) -> Tool[..., Any]:
         """A tool with the method's own name, docstring and parameters."""
+        if input_type is not None:
+            raise ConfigurationError(f"{self.method.name} takes its own parameters, so its tool takes no input_type=.")
         return _MethodTool(self, name=name or self.method.name, description=description or self.method.doc)
 
     def arguments_of(self, input: Mapping[str, Any], run: Run) -> Arguments:

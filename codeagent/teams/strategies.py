@@ -1,0 +1,176 @@
+"""The four ways in which a team comes to one answer. Each gives the result of the member whose answer it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from codeagent.agents.code.result import MOST_OF_A_RIVAL, CodeResult, Disagreement
+from codeagent.agents.code.samples import largest_group
+from codeagent.agents.delegation import Transferred
+from codeagent.core.effects import Compute, Emit, Flow, Parallel
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, LimitExceeded, ModelError
+from codeagent.core.events import HandedOff, Retry
+from codeagent.core.messages import Message, with_text
+from codeagent.core.run import Run
+from codeagent.core.text import clip, paragraphs
+from codeagent.teams.member import Member, WorkerTool, answer_in, calls_made
+from codeagent.teams.roles import refuse_side_effects
+from codeagent.typed.scan import without_reasoning
+
+_HAND_OFF = (
+    "You are {name}, one of a team. If the request is a colleague's job, call that colleague's transfer tool, and do "
+    "not just say that you will. If it is your job, answer it yourself."
+)
+_HANDED = "({source} has handed this to {target}.)"
+_REPORT = "({name} has worked on this, and reports:)\n{report}"
+_SUPERVISE = (
+    "You lead a team. Have its members do the work, by calling them as tools. A member sees only the task that you "
+    "give it. Then answer from their reports."
+)
+_REVIEW_TASK = "Review an answer to this request:\n"
+_REVIEW_DRAFT = "\n\nThe answer:\n{draft}"
+_REVIEW_IN_WORDS = "\n\nSay briefly what must change, if anything. End with a line that holds only ACCEPT or REJECT."
+_REVISE = "Your earlier answer:\n{draft}\n\nIt was sent back:\n{feedback}\n\nGive the whole corrected answer."
+_ACCEPTED = re.compile(r"\W*(verdict\W+)?accept(ed)?[\s.!*_`]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A review of an answer. `feedback` says what must change, if anything."""
+
+    feedback: str
+    accepted: bool
+
+
+class NotAccepted(AgentError):
+    """The reviewers sent back every draft. `draft` is the worker's last result, and `feedback` what they said of it."""
+
+    code = ErrorCode.SWARM_CONSENSUS_FAILED
+
+    def __init__(self, rounds: int, draft: Any, feedback: str) -> None:
+        super().__init__(f"No draft was accepted within max_rounds={rounds}. The last review: {clip(feedback, 1000)}")
+        self.draft, self.feedback = draft, feedback
+
+    def for_calling_model(self, agent: str) -> str:
+        return self.message
+
+
+class NoMajority(Disagreement):
+    """`results` holds each member's result, or its error."""
+
+    def __init__(self, members: Sequence[Member], results: Sequence[Any]) -> None:
+        answers = (f"({each.code})" if isinstance(each, AgentError) else str(answer_in(each)) for each in results)
+        votes = (f"{each.name}: {clip(said, MOST_OF_A_RIVAL)}" for each, said in zip(members, answers, strict=True))
+        AgentError.__init__(self, f"No answer had a majority of the {len(results)} votes. {'; '.join(votes)}")
+        self.results = tuple(results)
+
+
+def hand_off(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:
+    named = {each.name: each for each in members}
+    finishers = {name: each for name, each in named.items() if each.can_finish}
+    speakers = (finishers[turn.speaker] for turn in reversed(team.history.turns) if turn.speaker in finishers)
+    member = next(speakers, next(iter(finishers.values())))
+    notes: list[str] = []
+    visited = []
+    while True:
+        visited.append(member.name)
+        if member.can_finish:
+            team.log.speaker = member.name
+            transfers = [other.transfer() for other in members if other is not member]
+            run = member.run_in(team, transfers, _HAND_OFF.format(name=member.name))
+        else:
+            run = member.run_in(team)
+        result = yield from member.flow(_with_notes(asked, notes), run, team)
+        if member.can_finish and not isinstance(result, Transferred):
+            return result
+        notes.append(calls_made(run, private=any(each.agent.private for each in members)))
+        if isinstance(result, Transferred):
+            target = named[result.target]
+            notes.append(_HANDED.format(source=member.name, target=target.name))
+        else:
+            target = named[team.log.speaker]
+            notes.append(_REPORT.format(name=member.name, report=member.words(result)))
+        if len(visited) > rounds:
+            raise LimitExceeded(
+                f"Nobody had answered after max_rounds={rounds} handoffs: {' > '.join(visited)}. "
+                "Say in each member's prompt what its job is, or allow more.",
+                code=ErrorCode.AGENT_MAX_ITERATIONS,
+            )
+        yield Emit(HandedOff(member.name, target.name))
+        member = target
+
+
+def supervise(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:
+    (supervisor,) = (each for each in members if each.can_finish)
+    workers = [WorkerTool(each, team) for each in members if each is not supervisor]
+    return (yield from supervisor.flow(asked, supervisor.run_in(team, workers, _SUPERVISE), team))
+
+
+def review(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:
+    (worker,) = (each for each in members if not each.can_finish)
+    calls: list[str] = []
+    revision = ""
+    for rounds_left in reversed(range(rounds)):
+        run = worker.run_in(team)
+        result = yield from worker.flow(_with_notes(asked, [*calls, revision]), run, team)
+        draft = worker.words(result)
+        verdicts = yield from Parallel([_verdict(each, asked, draft, team) for each in members if each is not worker])
+        if all(each.accepted for each in verdicts):
+            team.log.answered_by = run.log.answered_by
+            return result
+        feedback = paragraphs(*(each.feedback for each in verdicts if not each.accepted)) or "No reason was given."
+        calls.append(calls_made(run, private=False))
+        revision = _REVISE.format(draft=draft, feedback=feedback)
+        if rounds_left:
+            yield Emit(Retry(feedback, reset=True))
+    raise NotAccepted(rounds, result, feedback)
+
+
+def _verdict(reviewer: Member, asked: list[Message], draft: str, team: Run) -> Flow[Verdict]:
+    is_typed = getattr(reviewer.agent, "output", None) is not None
+    after = _REVIEW_DRAFT.format(draft=draft) + ("" if is_typed else _REVIEW_IN_WORDS)
+    result = yield from reviewer.flow(with_text(asked, _REVIEW_TASK, after), reviewer.run_in(team), team)
+    match answer_in(result):
+        case Verdict() as verdict:
+            return verdict
+        case bool(accepted):
+            return Verdict("", accepted)
+        case str(text):
+            last_line = without_reasoning(text).strip().rpartition("\n")[2]
+            return Verdict(text, _ACCEPTED.fullmatch(last_line) is not None)
+        case other:
+            raise ConfigurationError(
+                f"The reviewer {reviewer.name} gave a {type(other).__name__}. It must give a Verdict, a bool or text."
+            )
+
+
+def vote(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:
+    runs = [each.run_in(team.child(layers=(refuse_side_effects, *team.layers))) for each in members]
+    flows = [_or_abstention(each.flow(asked, run, team)) for each, run in zip(members, runs, strict=True)]
+    results = yield from Parallel(flows)
+    votes = [each if isinstance(each, CodeResult) else answer_in(each) for each in results]
+    agreeing = yield from Compute(partial(largest_group, [v.strip() if isinstance(v, str) else v for v in votes]))
+    if 2 * len(agreeing) <= len(members):
+        # A provider's failure is the cause to tell, since resuming the run may still bring a majority.
+        raise next((each for each in results if isinstance(each, ModelError)), NoMajority(members, results))
+    if isinstance(result := results[agreeing[0]], AgentError):
+        raise result
+    team.log.answered_by = runs[agreeing[0]].log.answered_by
+    return result
+
+
+def _or_abstention(flow: Flow[Any]) -> Flow[Any]:
+    try:
+        return (yield from flow)
+    except AgentError as error:
+        if isinstance(error, ModelError) or error.for_calling_model("") is not None:
+            return error
+        raise
+
+
+def _with_notes(asked: list[Message], notes: Sequence[str]) -> list[Message]:
+    return with_text(asked, "", "".join(f"\n\n{note}" for note in notes if note))
