@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from codeagent.agents.describer import Describer
+from codeagent.agents.tables.columns import Column
 from codeagent.agents.tables.profile import TableProfile
+from codeagent.core.jsonable import is_frame
 from codeagent.core.text import clip
-from codeagent.data.inputs import About, Inputs, is_frame
+from codeagent.data.inputs import About, Inputs
 from codeagent.data.naming import listed
 from codeagent.databases import Database
 from codeagent.search import Index
@@ -26,12 +28,14 @@ _MOST_OF_A_DATABASE = 10**6
 _MOST_FILES_NAMED = 60
 # A refusal's first words say what kind of fault it is. What follows may quote the file.
 _KIND_OF_FAULT = re.compile(r"(?:sheet .*?: )?([\w ,-]*)")
+_FLAG = re.compile(r"--[a-z-]+ \S+ \((\w+=.*?)\)")  # Of the two spellings of an option, code can use the second.
 
 
 class Description:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         tables = {name: value for name, value in inputs.symbols.items() if not self._about(name).table}
+        self._samples: dict[str, list[str]] = {}
         self._profiles = {name: TableProfile(value) for name, value in tables.items() if is_frame(value)}
 
     def text(self, private: bool, room: int, question: str, describer: Describer, without: Collection[str]) -> str:
@@ -111,7 +115,7 @@ class Description:
         if not about.reason:
             return line
         fault = _KIND_OF_FAULT.match(about.reason)
-        reason = f"{fault[1].strip()} ..." if private and fault else _without_advice(about.reason)
+        reason = f"{fault[1].strip()} ..." if private and fault else _FLAG.sub(r"\1", about.reason)
         return f"{line} It could not be loaded as a table: {clip(reason, 400)}"
 
     def _surroundings(self, name: str, private: bool, room: int) -> str:
@@ -127,11 +131,22 @@ class Description:
         elif not private and about.files:
             lines.append(f"From the file {about.files[0]!r}")
         if not private:
-            lines += about.lines
+            lines += [*about.lines, *self._sample_lines(name)]
         if parts:
             lines.insert(1, f"Each file's rows are also a variable: {clip(', '.join(parts), 200)}")
         is_document = name not in self._inputs.columns
         return _fitted([f"  # {line}" for line in lines], room if is_document else min(room, _ROOM_AROUND_A_TABLE))
+
+    def _sample_lines(self, name: str) -> list[str]:
+        if name not in self._samples:
+            import pandas as pd
+
+            sample = self._about(name).sample
+            columns = (Column(column, pd.Series(cells, dtype="str")) for column, cells in sample.items())
+            lines = [f"  {column.name!r}: {column.wordings[2]}" for column in columns if len(column.cells)]
+            rows = max(map(len, sample.values()), default=0)
+            self._samples[name] = lines and [f"In its first {rows} rows alone; later ones may differ:", *lines]
+        return self._samples[name]
 
     def _briefs(self, names: list[str], private: bool, room: int) -> str:
         """A line for each while there is room, and then only the names."""
@@ -147,11 +162,6 @@ class Description:
         rest, most = variables[len(lines) - 1 :], room - len("\n".join(lines)) - 50
         fitting = next((count for count in range(len(rest)) if (most := most - len(rest[count]) - 2) < 0), len(rest))
         return "\n".join(filter(None, [*lines, listed(rest, fitting) + ", which dir() lists" * (fitting < len(rest))]))
-
-
-def _without_advice(reason: str) -> str:
-    """The options that the reader suggests are for the user."""
-    return " ".join(sentence for sentence in re.split(r"(?<=\.) ", reason) if " --" not in sentence) or reason
 
 
 def _fitted(lines: Iterable[str], room: int) -> str:

@@ -16,7 +16,7 @@ from codeagent.analysis.source import Source
 from codeagent.core.background import in_thread
 from codeagent.core.errors import ForkUnsafe
 from codeagent.core.execution import Progress, SteppedSandbox
-from codeagent.data.inputs import is_frame
+from codeagent.core.jsonable import is_frame
 from codeagent.sandbox import Runtime, Sandbox, default_runtime
 from codeagent.sandbox.libraries import preloads_for, preloads_of
 from codeagent.sandbox.symbols import symbol_kind

@@ -33,7 +33,7 @@ _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 class File:
     given: str
     label: str
-    """Its path below the folder that it was found in, or else its name."""
+    """Its path below the folder that it was found in, or else its name, with its folders where names repeat."""
     database: Database | None = field(default=None, compare=False)
     """If it was given by its address. `given` then holds no credentials."""
 
@@ -78,6 +78,8 @@ def find_files(sources: Iterable[Any]) -> Files:
             continue
         source = os.fspath(given)
         path = Path(source).expanduser()
+        if re.match(r"\w\w+://", source):
+            raise InputError(f"{source.partition('?')[0]} is not on this machine. Download it, and give the file.")
         if source != STDIN and (os.path.isdir(path) or (glob.has_magic(source) and not os.path.lexists(path))):
             root, paths = _gather(path, found.notes)
             gathered |= {each.resolve(): each for each in paths}
@@ -88,15 +90,27 @@ def find_files(sources: Iterable[Any]) -> Files:
     if len(named) + len(gathered) > MAX_FILES:
         raise InputError(f"There are more files than the limit of {MAX_FILES:,}. Name the ones you need.")
     found.notes = list(dict.fromkeys(found.notes))
-    found.named = [File(source, Path(source).name) for source in named.values()]
+    found.named = _named(list(named.values()))
     if roots:
         top = os.path.commonpath([os.path.abspath(root) for root in roots])
-        paths = [path for real, path in gathered.items() if real not in named]
-        found.gathered = [File(str(path), Path(os.path.relpath(path, top)).as_posix()) for path in paths]
+        found.gathered = [File(str(path), _below(top, path)) for real, path in gathered.items() if real not in named]
     beside = [file.path.parent for file in (*found.named, *found.gathered) if file.given != STDIN]
     found.definitions = _definitions([*roots, *beside])
     found.named += databases
     return found
+
+
+def _named(sources: list[str]) -> list[File]:
+    paths = [Path(source).expanduser().absolute() for source in sources]
+    labels = ["standard input" if source == STDIN else Path(source).name for source in sources]
+    if len(set(labels)) < len(labels):  # As when the shell expands year=*/part.csv.
+        top = os.path.commonpath([os.path.abspath(path) for path in paths])
+        labels = [_below(top, path) for path in paths]
+    return list(map(File, sources, labels))
+
+
+def _below(folder: str, path: Path) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
 
 
 def is_address(source: object) -> bool:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from codeagent.core.errors import InputError, needs_extra
-from codeagent.core.jsonable import library_of
+from codeagent.core.jsonable import is_frame, library_of
 from codeagent.data.finding import DEFINITIONS as DEFINITIONS
-from codeagent.data.finding import STDIN, Files, as_source, find_files, partitions
+from codeagent.data.finding import Files, as_source, find_files, partitions
 from codeagent.data.naming import free_name, merged_lines, unused
 from codeagent.data.options import ReadOptions
 from codeagent.data.origins import Origin
@@ -57,6 +57,8 @@ class About:
     """The joined table that also holds its rows."""
     table: str = ""
     """The name of a large table in SQL."""
+    sample: Mapping[str, list[str | None]] = field(default_factory=dict)
+    """The first cells of a large table's columns of text."""
 
 
 @dataclass
@@ -149,10 +151,6 @@ def large_above(memory_mb: int) -> float:
     return LARGE_FILE_BYTES * memory_mb / 2048
 
 
-def is_frame(value: object) -> bool:
-    return library_of(value) in ("pandas", "polars") and hasattr(type(value), "columns") and hasattr(value, "shape")
-
-
 def _is_place(source: object) -> bool:
     return isinstance(source, str | os.PathLike) or is_database(source)
 
@@ -192,6 +190,7 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
             rows=sum(found.row_counts) if found.row_counts else None,
             part_of=wholes.get(id(found), ""),
             table=table,
+            sample=found.sample,
         )
         if found.kind in ("large", "path"):
             inputs.bytes_on_disk += sum(file.path.stat().st_size for file in found.files)
@@ -199,7 +198,7 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
         else:
             inputs.bytes_in_memory += found.size
     found_files = dict.fromkeys(file for _, found in entries.values() for file in found.files)
-    inputs.file_names = tuple(file.place if file.given == STDIN else file.label for file in found_files)
+    inputs.file_names = tuple(file.label for file in found_files)
     notes = dict.fromkeys((place, *lines) for _, found in entries.values() for place, lines in found.notes)
     inputs.notes = [*files.notes, *merged_lines((place, lines) for place, *lines in notes)]
     _add_queries(inputs)
@@ -207,20 +206,20 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
 
 
 def _doubts(found: Found) -> list[str]:
-    """The notes, by their files' labels. One that only says that a title was left out is needless beside the title."""
-    labels, context = {file.place: file.label for file in found.files}, "\n".join(found.context)
+    """The notes. One that only says that a title was left out is needless beside the title."""
+    context = "\n".join(found.context)
 
     def adds_something(note: str) -> bool:
         quote = _QUOTE_OF_WHAT_WAS_LEFT_OUT.match(note)
         return not (quote and quote[1] in context)
 
-    notes = ((labels.get(place, Path(place).name), filter(adds_something, lines)) for place, lines in found.notes)
+    notes = ((place, filter(adds_something, lines)) for place, lines in found.notes)
     return merged_lines(notes, of=len(found.files))
 
 
 def _constants(found: Found, origin: Origin | None) -> dict[str, list[Any]]:
     """The columns that have one value for each file."""
-    if origin is None or found.kind not in ("table", "large"):
+    if origin is None or not origin.within or found.kind not in ("table", "large"):
         return {}
     taken = {name.casefold() for name in found.columns}
     constants: dict[str, list[Any]] = {
@@ -278,7 +277,7 @@ def _name_all(placed: list[tuple[Origin, Found]], entries: dict[str, tuple[Origi
         label = _label(found)
         if found.sheet:
             label = found.sheet if has_one_file else f"{label} {found.sheet}"
-        elif stems[label] > 1:
+        elif stems[label] > 1 and origin.within:
             label = str(Path(found.files[0].label).with_name(label))
         if found.kind == "table":
             name = "df" if found is lone else free_name(label, taken)

@@ -137,6 +137,21 @@ def head_of(path: Path, options: ReadOptions) -> Head:
     return _text_head(path, next(_blocks(path, 0, _HEAD_BYTES), b""), options)
 
 
+def sample_of(head: Head) -> dict[str, list[str | None]]:
+    """The first cells of each column of text. Those of numbers and dates would say little of their range."""
+    names = [name for name, kind in head.columns.items() if kind == "str"]
+    if is_parquet(head.path):
+        with _parquet(head.path) as file:
+            batch = next(file.iter_batches(_SAMPLE_ROWS, columns=names), None)
+            return batch.to_pydict() if batch else {}
+    rows = _rows(next(_blocks(head.path, head.offset, _HEAD_BYTES // 2), b""), head.separator)[:_SAMPLE_ROWS]
+    columns = dict(zip(head.columns, zip(*rows, strict=False), strict=False))
+    return {
+        name: [None if cell.strip() in ("", *MISSING_IN_TEXT) else cell.strip() for cell in columns.get(name, ())]
+        for name in names
+    }
+
+
 def plan(heads: Sequence[Head], given: ReadOptions) -> LargeTable:
     """One table from files with the same columns, which are all Parquet or all text."""
     first = heads[0]
@@ -220,8 +235,7 @@ def _text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
         found = replace(found, decimal=table.options.decimal)
     lines = start.splitlines(keepends=True)
     header = b"".join(lines[: found.header_row or 0])
-    rows = csv.reader(io.StringIO(start[len(header) :].decode(), newline=""), delimiter=found.separator or " ")
-    filled = [row for row in rows if "".join(row).strip()]
+    filled = _rows(start[len(header) :], found.separator or " ")
     if (
         found.separator == " "
         or len(filled) != len(table.frame)
@@ -230,6 +244,11 @@ def _text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
         raise InputError("It is more than a header with rows of equal length below it.")
     kinds = {str(name): str(kind) for name, kind in table.frame.dtypes.items()}
     return Head(path, kinds, filled[:_SHOWN_ROWS], found, offset=len(header), context=table.context)
+
+
+def _rows(block: bytes, separator: str) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(block.decode(), newline=""), delimiter=separator)
+    return [row for row in rows if "".join(row).strip()]
 
 
 class _Scan:

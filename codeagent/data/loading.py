@@ -17,7 +17,7 @@ from codeagent.data.documents import excerpt, first_look
 from codeagent.data.finding import DOCUMENTS, STDIN, File, as_source
 from codeagent.data.formats import errors_prefixed, format_of, read_tables
 from codeagent.data.joining import SETTLED_BY_CELLS, common_options, disputed_columns, disputed_note, same_rows, stacked
-from codeagent.data.large import Head, LargeTable, head_of, is_delimited, is_parquet, plan, size_in_memory
+from codeagent.data.large import Head, LargeTable, head_of, is_delimited, is_parquet, plan, sample_of, size_in_memory
 from codeagent.data.naming import listed, merged_lines
 from codeagent.data.options import AmbiguousFile, ReadOptions, is_table_file
 from codeagent.data.origins import Kind
@@ -51,6 +51,7 @@ class Found:
     context: list[str] = field(default_factory=list)
     """For the model. Like the notes and the reason, it quotes the files."""
     large: LargeTable | None = None
+    sample: dict[str, list[str | None]] = field(default_factory=dict)
     size: int = 0
     parts: list[Found] = field(default_factory=list)
     """Of files that were named one by one, the tables that were joined."""
@@ -85,7 +86,7 @@ def read_gathered(files: list[File], options: ReadOptions, limit: float, earlier
     for whole in (each for each in everything if each.files[1:] or each.large):
         if apart := list(dict.fromkeys(each.files[0].label for each in left_out_of(whole, everything))):
             told = f"This table lacks {listed(apart, 3)}, whose name or columns are like those of its files."
-            whole.notes.append((listed([file.place for file in whole.files], 1), [told]))
+            whole.notes.append((_all_of(whole.files), [told]))
     return everything
 
 
@@ -107,10 +108,10 @@ def read_file(file: File, options: ReadOptions, source: Path | bytes | None = No
         tables = list(read_tables(source or as_source(file.given), options, about_file, **how))
     found = []
     for table in tables:
-        place = file.place + (f" ({table.options.sheet})" if table.options.sheet else "")
+        place = file.label + (f" ({table.options.sheet})" if table.options.sheet else "")
         each = in_memory(table.frame, [file], table.options)
         each.sheet = table.options.sheet if tables[1:] else None
-        each.notes, each.context = [(file.place, about_file), (place, table.notes)], table.context
+        each.notes, each.context = [(file.label, about_file), (place, table.notes)], table.context
         found.append(each)
     return found
 
@@ -130,7 +131,7 @@ def as_path(file: File, reason: str = "") -> Found:
         context = first_look(file.path)
     told = f"{reason or 'It is no table.'} The model gets the file as it is, to read with its own code."
     found = Found("path", [file], file.path.resolve(), ReadOptions(), reason=reason, context=context)
-    return replace(found, notes=[(file.place, [told])], size=file.path.stat().st_size)
+    return replace(found, notes=[(file.label, [told])], size=file.path.stat().st_size)
 
 
 def as_database(file: File) -> Found:
@@ -208,9 +209,13 @@ def _read_like(file: File, options: ReadOptions, others: list[Found], doubt: Amb
             found = read_file(file, replace(options, **agreed), any_lone_sheet=True)
             if any(each.columns.keys() == columns for each in found):
                 spelled = ", ".join(f"{option}={value!r}" for option, value in agreed.items())
-                found[0].notes.append((file.place, [f"It has two readings, and was read like the others: {spelled}."]))
+                found[0].notes.append((file.label, [f"It has two readings, and was read like the others: {spelled}."]))
                 return found
     raise doubt
+
+
+def _all_of(files: list[File]) -> str:
+    return listed([file.label for file in files], 1)
 
 
 def _size(file: File) -> int:
@@ -260,10 +265,10 @@ def _queried(table: LargeTable, heads: dict[File, Head]) -> Found:
     files, first = list(heads), next(iter(heads.values()))
     context = merged_lines(((file.label, head.context) for file, head in heads.items()), of=len(heads))
     context += ["Its first rows, as the file has them:", *(repr([cell[:60] for cell in row]) for row in first.rows)]
-    paths = {file.label: file.path.resolve() for file in files}
+    paths = {file.given: file.path.resolve() for file in files}
     counts = [head.row_count for head in heads.values() if head.row_count is not None]
     found = Found("large", files, paths, table.options, table.columns, row_counts=counts, large=table)
-    return replace(found, notes=[(listed([file.place for file in files], 1), table.notes)], context=context)
+    return replace(found, notes=[(_all_of(files), table.notes)], context=context, sample=sample_of(first))
 
 
 def _alike(found: Iterable[Found]) -> list[list[Found]]:
@@ -288,10 +293,10 @@ def _without_copies(
         earlier = namesakes[file.path.parent / _MARK_OF_A_COPY.sub("", file.stem)]
         if original := next((each for each in earlier if have_same_rows(each, file)), None):
             copies.add(file)
-            notes.append((file.place, [f"Its rows are left out, since they are those of {original.label}."]))
+            notes.append((file.label, [f"Its rows are left out, since they are those of {original.label}."]))
             continue
         if twin := next((each for each in earlier if each.stem == file.stem), None):
-            notes.append((file.place, [f"It was joined with {twin.label}, but may hold the same data."]))
+            notes.append((file.label, [f"It was joined with {twin.label}, but may hold the same data."]))
         earlier.append(file)
     return [file for file in files if file not in copies], notes
 
@@ -308,7 +313,7 @@ def _joined(group: list[Found]) -> Found:
     frames = [part.value for part in parts]
     if disputed := list(dict.fromkeys([*disputed_columns(frames), *_in_several_currencies(parts)])):
         frames = [_with_text(part, disputed) for part in parts]
-        notes.append((listed([file.place for file in files], 1), list(map(disputed_note, disputed))))
+        notes.append((_all_of(files), list(map(disputed_note, disputed))))
     found = in_memory(stacked(frames), files, common_options([part.options for part in parts]))
     found.row_counts, found.notes = list(map(len, frames)), notes
     found.sheet = found.options.sheet if any(part.sheet for part in parts) else None

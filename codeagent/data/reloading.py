@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from math import inf
 from operator import attrgetter
 from pathlib import Path
@@ -92,9 +93,11 @@ class _Reloading:
                 settled |= self._read_in_place_of(origin.file, files.named[0])
         rest = {name: origin for name, origin in self._origins.items() if name not in settled}
         recorded = [each for origin in rest.values() for each in origin.within or [origin.file]]
-        if not any(map(is_address, sources)) and len(sources) < len(set(recorded)):
-            servers = filter(is_address, dict.fromkeys(recorded))  # A server stays where it is.
-            sources = sources and [*sources, *servers]
+        # Where only files are given, a server stays where it is. So do the files where only a server is given.
+        if not any(map(is_address, sources)) and 0 < len(sources) < len(set(recorded)):
+            sources = [*sources, *filter(is_address, dict.fromkeys(recorded))]
+        elif sources and all(map(is_address, sources)) and any(map(is_address, recorded)):
+            sources = [*sources, *filterfalse(is_address, dict.fromkeys(recorded))]
         files = find_files(sources or dict.fromkeys(recorded))
         files.notes += notes
         self._read_rest(rest, files)
@@ -105,7 +108,7 @@ class _Reloading:
         places = self._places({name: origin for name, origin in origins.items() if name not in pooled})
         takes_documents = pooled or any(not is_table_file(place.file.given) for place in places)
         new = [*files.named, *(file for file in files.gathered if takes_documents or is_table_file(file.given))]
-        on_top = [file for file in new if "/" not in file.label]
+        on_top = [file for file in new if "/" not in file.label or file in files.named]
         if not pooled and len(on_top) == len(places):  # A script of format 1 saw no further into its folder.
             new = on_top
         pairs = pair(places, new, self._columns_in, has_spares=bool(pooled))

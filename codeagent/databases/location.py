@@ -29,7 +29,8 @@ _VARIABLE = re.compile(r"(?:\$|env:)([A-Za-z_]\w*)|\$\{(\w+)\}")
 # Also what only looks like a database's address, so that it is refused here and is never quoted as a file's name.
 _ADDRESS = re.compile(
     r"\s*(?:jdbc:)?(?!(?:https?|s?ftp|s3a?|gs|az|abfss?|hf|file)://)\w[\w+]+://"
-    r"|\s*(?:jdbc|postgres(?:ql)?|mysql|mariadb)(?:\+\w+)?:|(?:.*[\s;])?(?:password|pwd)\s*=",
+    r"|\s*(?:jdbc|postgres(?:ql)?|mysql|mariadb)(?:\+\w+)?:|(?:.*[\s;])?(?:password|pwd)\s*="
+    r"|[^\s/:]{2,}:\S+@\S+\s*$",
     re.IGNORECASE,
 )
 # The settings of a URL that choose a server or its data. Any other may be a secret, and is not recorded.

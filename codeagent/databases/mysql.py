@@ -32,6 +32,8 @@ _CAUSES = {
     **dict.fromkeys([1927, 2006, 2013], errors.UNREACHABLE),
     1792: errors.NOT_READ_ONLY,
 }
+_ONE_BIT = (16, 1)  # Its type and length.
+_BITS = {b"\0": 0, b"\1": 1, b"0": 0, b"1": 1}  # MariaDB gives a digit for an expression, such as MAX(flag).
 _TIMED_OUT = (1969, 3024)
 _CUT_SHORT = (1260, 1301, 1931)  # The server only warns when it cuts a GROUP_CONCAT, a long value or a recursion.
 
@@ -84,7 +86,10 @@ class MySqlSession(Session):
         self._cursor = cursor = self.connection.cursor(SSCursor)
         cursor.execute(statement.text)
         columns = cursor.description
-        return Rows([each[0] for each in columns], [_DTYPES.get(each[1]) for each in columns], self._whole(cursor))
+        chunks = self._whole(cursor)
+        if flags := {at for at, each in enumerate(columns) if (each[1], each[3]) == _ONE_BIT}:
+            chunks = ([_with_numbers(row, flags) for row in chunk] for chunk in chunks)
+        return Rows([each[0] for each in columns], [_DTYPES.get(each[1]) for each in columns], chunks)
 
     def _whole(self, cursor: SSCursor) -> Iterator[Sequence[Row]]:
         yield from chunks_of(cursor)
@@ -149,3 +154,8 @@ class MySqlSession(Session):
                     self.interrupt()
                 with suppress(Exception):
                     self._cursor.close()
+
+
+def _with_numbers(row: Row, flags: set[int]) -> Row:
+    """The driver gives a BIT(1) as bytes, of which a zero would count as true."""
+    return tuple(_BITS.get(cell, cell) if at in flags else cell for at, cell in enumerate(row))

@@ -133,6 +133,25 @@ def test_each_files_title_reaches_the_model():
     assert "2.csv: Sales in millions" in described("sales")
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("private", [False, True])
+def test_a_large_tables_labels_reach_the_model(every_file_is_large, suffix, private):
+    frame = pd.DataFrame({"region": ["North"] * 50 + ["south"], "n": 1})
+    write(name := f"t.{suffix}", frame.to_csv(index=False) if suffix == "csv" else frame.to_parquet())
+    assert ("'region': one of 'North', 'south'" in described(name, private=private)) != private
+
+
+def test_a_private_model_is_told_that_a_table_has_several_files():
+    for name in ("budget", "actual"):
+        write(f"plans/{name}.csv", "city,n\nOslo,1\n")
+    assert "several files" in (text := described("plans", private=True)) and "budget" not in text
+
+
+def test_a_rerun_on_another_database_keeps_its_files():
+    saved("result = int(df.n.sum() + db.sql('SELECT n FROM t').n[0])", shop("a.db", 5), write("t.csv", "k,n\na,1\n"))
+    assert rerun(shop("b.db", 6)) == 7
+
+
 def test_a_pdf_gives_its_text_and_tables():
     import matplotlib.figure
 

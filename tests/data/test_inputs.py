@@ -155,6 +155,20 @@ def test_named_files_keep_their_own_variables(save):
     assert list(symbols["sales_01"]) == ["day", "units"]
 
 
+def test_named_files_with_one_name_are_told_apart(save):
+    files = [save(TABLE, f"year={year}/part.csv") for year in (2023, 2024, 2025)]
+    symbols = load_inputs(files).symbols
+    assert symbols["df"].year.tolist() == [2023, 2024, 2025] and symbols["df"].source_file.is_unique
+    assert list(symbols["part_2"]) == ["a", "b"]
+
+
+def test_one_note_serves_all_the_columns_and_files_that_it_is_true_of(save, tmp_path):
+    for name in ("1.csv", "2.csv"):
+        save("a,b\n" + "1,2\n" * 20 + "M,M\n", name)
+    told = "1.csv, 2.csv: Each of the columns 'a', 'b' stays text: 'M' is not a number."
+    assert load_inputs([tmp_path]).notes == [told]
+
+
 def test_partitions_become_columns(save, tmp_path):
     for part in ("year=2024/zip=007", "year=2025/zip=a%2Fb", "year=2025/zip=__HIVE_DEFAULT_PARTITION__"):
         save(pd.DataFrame({"n": [1]}).to_parquet(), f"{part}/part-0.parquet")
@@ -261,6 +275,8 @@ def test_what_only_the_user_knows_is_still_asked(save, tmp_path):
         load_inputs([tmp_path])
     with pytest.raises(InputError, match="cannot be read"):
         load_inputs([tmp_path / "absent.csv"])
+    with pytest.raises(InputError, match=r"^s3://bucket/a.csv is not on this machine"):
+        load_inputs(["s3://bucket/a.csv?token=1"])
 
 
 def test_a_further_file_joins_its_table_on_a_rerun(save):

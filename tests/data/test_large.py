@@ -166,6 +166,11 @@ def test_a_file_with_a_bad_row_is_kept_out_of_its_table_and_named(save, tmp_path
     assert "lacks 1.csv" in scope["inputs"].notes[0] and scope["table_1_path"].name == "1.csv"
 
 
+def test_named_files_with_one_name_all_count(save):
+    files = [save("key,v\n" + "k,1\n" * 100, f"{year}/t.csv") for year in range(3)]
+    assert len(variables(*files)["db"].sql("FROM t")) == 300
+
+
 def test_a_copy_is_not_counted_twice(save, tmp_path):
     for name in ("t.csv", "t (1).csv"):
         save("key,v\n" + "k,1\n" * 600, name)

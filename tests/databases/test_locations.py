@@ -125,6 +125,9 @@ def test_a_password_may_hold_any_character(request, tmp_path):
         "postgresql:/u:{0}@127.0.0.1:{1}/d",
         "mssql+pyodbc://u:{0}@127.0.0.1:{1}/d",
         "jdbc:postgresql://127.0.0.1:{1}/d?password={0}",
+        "db=postgresql://u:{0}@127.0.0.1:{1}/d",
+        "'mysql://u:{0}@127.0.0.1:{1}/d'",
+        "user:{0}@127.0.0.1:{1}/d",
         "host=127.0.0.1 port={1} password={0}",
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 
 from codeagent import Database
 from codeagent.databases import QueryError, errors
-from tests.support.shops import KINDS
+from tests.support.shops import KINDS, new_shop
 
 EVERYWHERE = r"""
     SELECT * FROM orders ORDER BY id;
@@ -195,6 +195,12 @@ def test_a_column_of_mixed_types_keeps_each_value(shops):
 def test_a_result_with_no_rows_keeps_its_types(shops, kind):
     frame = Database(shops(kind).url).sql("SELECT id, placed FROM orders WHERE id < 0")
     assert list(map(str, frame.dtypes)) == ["int64", "datetime64[us]"]
+
+
+def test_a_bit_is_zero_or_one(request, tmp_path):
+    shop = new_shop("mysql", request, tmp_path)
+    shop.run("CREATE TABLE flags (paid BIT(1));\nINSERT INTO flags VALUES (1), (0)")
+    assert rows_of(Database(shop.url).sql("SELECT paid, coalesce(paid, paid) FROM flags")) == [[1, 1], [0, 0]]
 
 
 def test_mariadb_cuts_no_list_and_no_recursion_short(shops):
