@@ -5,6 +5,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import duckdb
 import pyarrow.csv
@@ -39,9 +40,9 @@ def plain(path):
         return connection.sql(QUERY.format(f"'{path}'")).df()
 
 
-def measure(path, memory_mb):
+def measure(path, memory_mb, rounds=3):
+    """In turns, so that a busy machine slows both alike."""
     model = ScriptedModel(lambda _: f"```python\nresult = db.sql({QUERY.format('orders')!r})\n```")
-    theirs = {"DuckDB": median_ms(partial(plain, path), 3) / 1000}
     work = f"{path.stat().st_size / 2**30:.1f} GB of {path.suffix[1:]} in {memory_mb:,} MB"
     with LandlockRuntime(limits=SandboxLimits(memory_mb=memory_mb)) as runtime:
         started = time.perf_counter()
@@ -49,9 +50,11 @@ def measure(path, memory_mb):
         answer = analyst.answer("Units and price by region?").value
         first = time.perf_counter() - started
         assert answer.values.tolist() == plain(path).values.tolist()
-        further = median_ms(partial(analyst.answer, "Again?"), 3, warmups=0) / 1000
-        compare(f"A groupby over {work}", "s", further, theirs)
-        compare("The same as a first question, with the file's opening and check", "s", first, theirs)
+        both = partial(analyst.answer, "Again?"), partial(plain, path)
+        times = [[median_ms(each, 1, warmups=0) / 1000 for each in both] for _ in range(rounds)]
+    ours, theirs = map(median, zip(*times, strict=True))
+    compare(f"A groupby over {work}", "s", ours, {"DuckDB": theirs})
+    compare("The same as a first question, with the file's opening and check", "s", first, {"DuckDB": theirs})
 
 
 def main(memory_mb=1024):

@@ -30,17 +30,6 @@ _DTYPES = dict.fromkeys(["TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"],
 _DTYPES |= dict.fromkeys(["FLOAT", "DOUBLE"], "float64") | dict.fromkeys(["DATE", "TIMESTAMP"], "datetime64[us]")
 _DTYPES |= {"BOOLEAN": "bool", "VARCHAR": "str", "TIMESTAMP_NS": "datetime64[ns]", "INTERVAL": "timedelta64[us]"}
 _DTYPES |= {"TIMESTAMP WITH TIME ZONE": "datetime64[us, UTC]"}
-_CAUSES = {
-    "Parser Error": errors.BAD_SYNTAX,
-    "Table with name": errors.NO_TABLE,
-    "Ambiguous": errors.AMBIGUOUS,
-    "Conversion Error": errors.BAD_VALUE,
-    "Permission Error": errors.NOT_ALLOWED,
-    "GROUP BY": errors.BAD_GROUPING,
-    **dict.fromkeys(["Referenced column", "does not have a column"], errors.NO_COLUMN),
-    **dict.fromkeys(["Function with name", "No function matches"], errors.NO_FUNCTION),
-    "read-only": errors.NOT_READ_ONLY,
-}
 _OURS = "WHERE database_name = current_database()"
 _TABLES = f"""
     SELECT schema_name, table_name, 'table', estimated_size, comment FROM duckdb_tables() {_OURS}
@@ -116,8 +105,7 @@ class DuckDbSession(Session):
         )
 
     def explain(self, error: Exception) -> QueryError:
-        first = str(error).partition("\n")[0]
-        return QueryError(next((_CAUSES[each] for each in _CAUSES if each in first), errors.FAILED), str(error))
+        return QueryError(errors.cause_in_duckdb(str(error)) or errors.FAILED, str(error))
 
     def close(self) -> None:
         with self._spill:

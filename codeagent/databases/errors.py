@@ -24,6 +24,24 @@ CAUSES = (
     *(NOT_READ_ONLY, NOT_ALLOWED, TOO_SLOW, TOO_LARGE, INCOMPLETE, UNREACHABLE, CANCELLED, BAD_SYNTAX),
     *(NO_TABLE, NO_COLUMN, AMBIGUOUS, NO_FUNCTION, BAD_GROUPING, BAD_VALUE, NO_PERMISSION, FAILED),
 )
+_IN_DUCKDB = {
+    "Parser Error": BAD_SYNTAX,
+    "Table with name": NO_TABLE,
+    "Ambiguous": AMBIGUOUS,
+    "Conversion Error": BAD_VALUE,
+    "Permission Error": NOT_ALLOWED,
+    "GROUP BY": BAD_GROUPING,
+    "rows do not fit in memory": TOO_LARGE,
+    **dict.fromkeys(["Referenced column", "does not have a column"], NO_COLUMN),
+    **dict.fromkeys(["Function with name", "No function matches"], NO_FUNCTION),
+    **dict.fromkeys(["read-only", "Nothing lasts from one query"], NOT_READ_ONLY),
+}
+
+
+def cause_in_duckdb(message: str) -> str:
+    """Of an error from a DuckDB file or from a large table. It is empty for any other."""
+    first = message.partition("\n")[0]
+    return next((cause for words, cause in _IN_DUCKDB.items() if words in first), "")
 
 
 class QueryError(ToolError):
