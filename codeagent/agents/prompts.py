@@ -35,7 +35,7 @@ ANALYST_ASSUMPTIONS = (
 )
 ANALYST_FINDINGS = (
     "For an open question (why, what to do), look until you know the cause, and check that periods are complete. Then "
-    'draw charts with titles and end with `result = {"findings": f"Markdown", "tables": {"title": frame}}`, where the '
+    'draw charts with titles and end with `result = {"findings": f"Markdown", "tables": {title: frame}}`, where the '
     "f-string fills in every figure."
 )
 ANALYST_PROSE = "If the message needs nothing computed, reply in prose with no code."

@@ -27,6 +27,7 @@ def judge(column: Any, question: str, kind: str | list[str] = "bool") -> Any:
     """Ask a language model the question about each value of a Series (or each row of a DataFrame), where only
     understanding the text can answer it. Gives a Series with the same index, None where there is no answer.
     `kind` is "bool", "int", "float", "str", "date", or a list of the labels to choose from.
+    Call it once for the whole column, as in `judge(df["note"], "Is it urgent?").sum()`.
     Each distinct value costs one model call, so filter first."""
     raise ToolError("judge works only within an Analyst's run.")
 
@@ -89,7 +90,9 @@ def texts_of(column: Any) -> list[str | None]:
     if library_of(column) == "pandas" and getattr(column, "ndim", 1) == 2:
         column = column.to_dict("records")
     elif not isinstance(column, list | tuple) and getattr(column, "ndim", 0) != 1:
-        raise ToolError(f"judge takes a whole column, and was given a {type(column).__name__}.")
+        raise ToolError(
+            f"judge was given one {type(column).__name__}. Give it the whole column, with no apply or loop."
+        )
     texts = (
         None if is_missing(each) else each if isinstance(each, str) else json.dumps(jsonable(each), ensure_ascii=False)
         for each in column
