@@ -20,10 +20,12 @@ from codeagent.data.cells import EXACT_IN_FLOAT, Column, all_match, anywhere, fi
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
 _ROWS_WORTH_THREADS = 20_000
+_LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 _TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
 _DATE_NAME = re.compile(r"Date|(?i:datum|fecha|birth|(\b|_)(date|dob|day|time|timestamp|created|updated|due)(\b|_))")
 _DATE_OR_CODE = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d")
+_NUMBER_OR_CODE = r"\d+(?:,(?:0|[1-9]\d*))*|\d+(?:\.\d+)*"
 _NUMBER_OR_LIST = r"[1-9]\d?(?:,[1-9]\d?)?"
 
 
@@ -78,10 +80,10 @@ def to_pandas(values: pa.ChunkedArray) -> Any:
         return pd.StringDtype(na_value=float("nan")).__from_arrow__(values)
     if values.null_count and pa.types.is_boolean(values.type):
         return pd.BooleanDtype().__from_arrow__(values)
-    if values.null_count and pa.types.is_int64(values.type):
+    if values.null_count and values.type in _LONG_INTEGERS:
         extremes = pc.min_max(values).as_py().values()
         if any(abs(extreme or 0) > EXACT_IN_FLOAT for extreme in extremes):
-            return pd.Int64Dtype().__from_arrow__(values)
+            return _LONG_INTEGERS[values.type].__from_arrow__(values)
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return values.to_pandas().array.copy()
     # This gives a writable array with one copy, in memory that Arrow has just freed, which is quicker than new memory.
@@ -150,11 +152,25 @@ def _resolve(found: list[_Readings], options: ReadOptions) -> ReadOptions:
             continue
         if option == "decimal" and options.separator == "," and evidence != {","}:
             settled[option] = "."
+        elif option == "decimal" and _rests_on_codes(concerned, evidence, options.separator):
+            continue
         elif len(evidence) == 1 and not all(each.may_be_lists for each in single):
             settled[option] = evidence.pop()
         elif evidence == {","} and options.separator == ";" and single == concerned:
             settled[option] = ","  # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
     return replace(options, **settled)
+
+
+def _rests_on_codes(concerned: list[_Readings], marks: set[str], separator: str | None) -> bool:
+    """Whether 1.250 would become 1250, against the separator's custom, for cells that may be lists or releases."""
+    usual = "," if separator == ";" else "."
+    if usual in marks:
+        return False
+    open_cells = (each.column.cells for each in concerned if len(each.values) > 1)
+    witnesses = (text.without(each.column.cells, text.MISSING) for each in concerned if len(each.values) == 1)
+    return any(anywhere(pc.match_substring(cells, usual)) for cells in open_cells) and all(
+        all_match(cells, _NUMBER_OR_CODE) for cells in witnesses
+    )
 
 
 def _finish(readings: _Readings, given: ReadOptions, resolved: ReadOptions) -> tuple[Any, list[str | None]]:

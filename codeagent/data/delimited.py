@@ -28,6 +28,7 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNOREC
 _ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 _TEXT_AFTER_QUOTE = r'(?m)(?:^|\t)"[^"\t\n]*"[^"\t\r\n]'
 _QUOTED_EMPTY_LINE = re.compile(rb'\n""\r?\n')  # How programs write a missing value in a table of one column.
+_POSSIBLE_GAP = re.compile(r"\S(  +|[,;|]| (?=-?\d[\d.]*\s))\S.*")
 _HEAD = 32_000
 _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
@@ -47,8 +48,8 @@ def read_delimited(text: bytes, options: ReadOptions, as_text: Collection[str] =
         separator, grid = " ", Grid(columns_of(rows))
     else:
         grid = _regular_grid(text, head, separator) or _irregular_grid(text.decode(), separator, notes)
-    if len(grid.columns) == 1 and len(re.findall(r"(?m)\S(  +|[,;|])\S.*$", head)) * 2 > head.count("\n"):
-        notes.append(f"It was read as one column. If it has more, give {spell_option('separator', ';')} or the like.")
+    if len(grid.columns) == 1 and len(gaps := _POSSIBLE_GAP.findall(head)) * 2 > head.count("\n"):
+        notes.append(f"It was read as one column. If it has more, give {spell_option('separator', gaps[0][0])}.")
     if len(grid.columns) == 1 and _QUOTED_EMPTY_LINE.search(text):
         grid = replace(grid, empty_rows_are_data=True)
     table = read_grid(grid, replace(options, separator=separator), as_text)
@@ -153,7 +154,8 @@ def _quoted_rows(text: str, separator: str) -> list[list[str]]:
     start = 0
     try:
         for row in reader:
-            if reader.line_num - start > 1 and _are_rows(lines[start : reader.line_num], len(row), separator):
+            width = max(len(row), len(rows[-1]) if rows else 0)
+            if reader.line_num - start > 1 and _are_rows(lines[start : reader.line_num], width, separator):
                 raise csv.Error("it joins lines that are each a whole row")
             rows.append(row)
             start = reader.line_num
@@ -171,4 +173,4 @@ def _are_rows(lines: list[str], width: int, separator: str) -> bool:
     if width < 2 or not all(rows):
         return False
     kinds = (set(map(cell_type, cells)) for cells in zip(*rows, strict=False))
-    return separator == "\t" or any(kind in ({"number"}, {"date"}) for kind in kinds)
+    return separator in "\t|" or any(kind in ({"number"}, {"date"}) for kind in kinds)

@@ -97,9 +97,10 @@ def errors_prefixed(place: str | None) -> Iterator[None]:
         raise InputError(f"{prefix}It is nested too deeply to be a table.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
+        advice = f"Give its encoding, such as {spell_option('encoding', 'cp1252')}."
         raise InputError(
-            f"{prefix}It is not {error.encoding} text (byte {error.object[error.start]:#04x} on line {line}). Give its "
-            f"encoding, such as {spell_option('encoding', 'cp1252')}."
+            f"{prefix}It is not {error.encoding} text (byte {error.object[error.start]:#04x} on line {line}). "
+            + (advice if error.encoding == "utf-8" else "It is damaged, or has another encoding.")
         ) from None
     except UnicodeError as error:
         raise InputError(f"{prefix}It holds text that is not valid Unicode ({error}).") from None
@@ -169,8 +170,11 @@ def _readers_of_bytes(kind: str, data: bytes, name: str, options: ReadOptions, n
     if kind == "zip":
         readers: Readers = {}
         for member, content in zip_members(data, notes):
-            with errors_prefixed(member):
-                found = _readers(content, member, replace(options, sheet=None), notes, is_packed=True)
+            try:
+                with errors_prefixed(None):
+                    found = _readers(content, member, replace(options, sheet=None), notes, is_packed=True)
+            except InputError as error:
+                found = {None: partial(_refuse, error)}  # Only once it is chosen, so that the others can be read.
             readers |= {f"{member}/{sheet}" if sheet else member: read for sheet, read in found.items()}
         return readers
     if kind == "workbook":
@@ -185,18 +189,23 @@ def _readers_of_bytes(kind: str, data: bytes, name: str, options: ReadOptions, n
     return json_readers(text.decode(), notes, lines=kind == "jsonl")
 
 
+def _refuse(error: InputError, options: ReadOptions, as_text: Collection[str]) -> Table:
+    raise error
+
+
 def _as_utf8(data: bytes, options: ReadOptions) -> bytes:
     codec = codecs.lookup(options.encoding or "utf-8")
-    encoding = webencodings.Encoding(codec.name, codec)
     head = webencodings.decode(data[:1024], "utf-8")[0]
     if head.count("\0") > 2 and not options.encoding:
         raise InputError(
-            "It is not text, nor a table in a known format. If it is UTF-16 text without a byte-order mark, "
-            f"give {spell_option('encoding', 'utf-16-le')}."
+            "It is not text, nor a table in a known format. If it is UTF-32 text, or UTF-16 without a byte-order mark, "
+            f"give its encoding, such as {spell_option('encoding', 'utf-16-le')}."
         )
     if _MARKUP.match(head):
         raise InputError("It is HTML or XML, whatever its name. To read a table from it, save that as CSV or .xlsx.")
     if options.encoding is None and data.isascii():
         return data
-    text, used = webencodings.decode(data, encoding, errors="strict")
+    if codec.name == "utf-32":  # Its mark begins like that of UTF-16.
+        return data.decode(codec.name).encode()
+    text, used = webencodings.decode(data, webencodings.Encoding(codec.name, codec), errors="strict")
     return data.removeprefix(codecs.BOM_UTF8) if used.name == "utf-8" else bytes(text.encode())

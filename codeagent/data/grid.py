@@ -23,7 +23,7 @@ from codeagent.data.totals import without_totals
 
 HEAD_ROWS = 60
 _TITLE_ROWS, _TAIL_ROWS, _GAPS_SEARCHED, _LONGEST_LINE = 3, 40, 50, 1000
-_FOOTNOTE = re.compile(r"[*#©†]+\s|```|(sources?|notes?|quelle)\s*:", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"[*#©†]+\s+[^\d\s]|©|```|(sources?|notes?|quelle)\s*:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,10 @@ def _by_name(names: Row, cells: Row) -> str:
 
 
 def _footnotes(grid: Grid, top: int, present: np.ndarray, width: int, notes: list[str]) -> list[Row]:
-    """The last rows, if each has one cell and the first is set apart by an empty row, its wording or its type."""
+    """The last rows, if each has one cell and the first has a mark such as "Source:" or stands far below.
+
+    A record may lack all but its name, so any other cell needs two signs: an empty row above, the wrong type, or prose.
+    """
     if width < 2:
         return []
     tail = present[-_TAIL_ROWS:]
@@ -163,12 +166,16 @@ def _footnotes(grid: Grid, top: int, present: np.ndarray, width: int, notes: lis
     typed = header.typed_columns(rows[:sparse]) if sparse < len(rows) else {}
     for index in range(sparse, len(rows)):
         column, cell = next((column, cell) for column, cell in enumerate(rows[index]) if cell)
-        is_apart = tail[index] in gaps and (cell_type(cell) == "text" or tail[index] - tail[index - 1] > _TAIL_ROWS)
-        if is_apart or _FOOTNOTE.match(cell) or (column in typed and cell_type(cell) == "text" and " " in cell):
+        signs = (tail[index] in gaps) + (column in typed) + _is_prose(cell) if cell_type(cell) == "text" else 0
+        if signs > 1 or _FOOTNOTE.match(cell) or (tail[index] in gaps and tail[index] - tail[index - 1] > _TAIL_ROWS):
             return rows[index:]
-    if sparse < len(rows) and len(line_of(rows[-1]).split()) > 2:
+    if sparse < len(rows) and (_is_prose(line_of(rows[-1])) or np.isin(tail[sparse:], gaps).any()):
         notes.append(f"Kept the last row, {quoted_row(rows[-1])}, though it may be a footnote.")
     return []
+
+
+def _is_prose(text: str) -> bool:
+    return len(text.split()) > 2 or ": " in text
 
 
 def _may_be_footnote(row: Row, width: int, length: int) -> bool:

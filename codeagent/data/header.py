@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import MISSING, looks_like_date, looks_numeric, quoted
@@ -10,8 +11,11 @@ from codeagent.data.options import spell_option
 
 Row = list[str | None]
 _BRACKETED = re.compile(r"[(\[]\D.*[)\]]")
-_UNIT = re.compile(r"[^\s.]{1,5}")
-_YEAR = re.compile(r"(18|19|20|21)\d\d")
+_UNIT = re.compile(
+    r"[$€£¥₹%‰°]|\b(USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|[kmµ]?g|[kcmµ]?m[23²³]?|m?[sl]|[thL]|min|lbs?|[kM]?Wh?|[kh]?Pa"
+    r"|ppm|pcs|(?i:units?|count|days|hours|years|percent|tonnes|thousands?|[mb]illions?))\b"
+)
+YEAR = re.compile(r"(18|19|20|21)\d\d")
 
 
 def filled(row: Row) -> list[str]:
@@ -52,13 +56,14 @@ def find_header(rows: list[Row], lengths: list[int]) -> int:
     above = [index for index in present if index < at]
     if above and not _are_clear_names(rows, at):
         best = max(above, key=lambda index: (sum(cell_type(cell) == "text" for cell in rows[index]), index))
-        is_lone, is_apart = len(filled(rows[best])) == 1, _is_apart(rows, lengths, best, at)
+        is_lone = len(filled(rows[best])) == 1 and any(rows[best][: used[0] + 1])
+        is_apart = _is_apart(rows, lengths, best, at)
         if _is_data(rows, at):
             is_title = is_lone and is_apart
         elif is_names(rows, at):
             is_title = is_lone or is_apart or _has_values(rows[best])
         else:
-            is_title = is_apart or (is_lone and len(used) > 2 and bool(rows[best][used[0]]))
+            is_title = is_apart or (is_lone and len(used) > 2 and not _recurs(rows, at))
         at = at if is_title else best
     # A row further down has the names if it is wider than all above it, and those are set apart from it.
     widest = 0
@@ -82,6 +87,12 @@ def _is_apart(rows: list[Row], lengths: list[int], upper: int, lower: int) -> bo
     return not any(rows[lower - 1]) or (bool(lengths) and lengths[upper] < lengths[lower])
 
 
+def _recurs(rows: list[Row], at: int) -> bool:
+    """Whether a cell of the row comes again further down its column, as values do and names do not."""
+    others = (row for row in rows[at + 1 :] if row != rows[at])
+    return any(cell and cell == other for row in others for cell, other in zip(rows[at], row, strict=True))
+
+
 def _follows_preamble(rows: list[Row], lengths: list[int], start: int, at: int) -> bool:
     """Whether the rows from `start` are details such as "Account, 12345", and `at` has the names of the table."""
     if _has_values(rows[at]):
@@ -95,7 +106,7 @@ def _follows_preamble(rows: list[Row], lengths: list[int], start: int, at: int) 
 
 
 def _has_values(row: Row) -> bool:
-    return any(cell_type(cell) in ("number", "date") and not _YEAR.fullmatch(cell) for cell in filled(row))
+    return any(cell_type(cell) in ("number", "date") and not YEAR.fullmatch(cell) for cell in filled(row))
 
 
 def is_names(rows: list[Row], at: int) -> bool:
@@ -123,7 +134,7 @@ def _values_in(row: Row, below: list[Row], typed: dict[int, str]) -> list[int]:
     """The columns in which the row has a value like those below it. Years, and counts such as 0, 1, 2, are names."""
     alike = [index for index, kind in typed.items() if cell_type(row[index]) == kind]
     cells = [row[index] or "" for index in alike]
-    if all(map(_YEAR.fullmatch, cells)) and not all(_YEAR.fullmatch(below[0][index] or "") for index in alike):
+    if all(map(YEAR.fullmatch, cells)) and not all(YEAR.fullmatch(below[0][index] or "") for index in alike):
         return []
     counts = [list(map(str, range(start, start + len(cells)))) for start in ((0, 1) if len(cells) > 3 else (0,))]
     return [] if cells in counts and (len(cells) > 1 or len(row) == 1) else alike
@@ -138,10 +149,11 @@ def _is_group_row(rows: list[Row], at: int) -> bool:
     row, lower = rows[at], rows[at + 1]
     if _interlock(row, lower) and not _has_values(lower):
         return bool(typed_columns(_rows_below(rows, at + 1)))
-    names = filled(lower)
-    has_repeats = len(set(filled(row))) < len(names) > len(set(names)) + 1 and _tells_apart(row, lower)
-    is_sparse = len(filled(row)) * 2 <= len(names) > 2
-    return (is_sparse or has_repeats) and _are_clear_names(rows, at + 1) and not _has_values(lower)
+    names, groups = filled(lower), Counter(filled(row))
+    has_repeats = len(groups) + 1 < len(names) > len(set(names)) + 1 and _tells_apart(row, lower)
+    is_sparse = groups.total() * 2 <= len(names) > 2
+    is_spread = len(groups) > 1 and min(groups.values()) > 1
+    return (is_sparse or has_repeats or is_spread) and _are_clear_names(rows, at + 1) and not _has_values(lower)
 
 
 def _interlock(row: Row, lower: Row) -> bool:
@@ -186,15 +198,15 @@ def may_be_header(rows: list[Row], at: int, names: Row) -> bool:
 
 
 def is_units_row(rows: list[Row], at: int) -> bool:
-    """Whether the row has only words over the numbers and dates, and is in brackets or has nothing else."""
+    """Whether the row has words over the numbers, and two of these signs: no label, brackets, and a known unit."""
     row, below = rows[at], _rows_below(rows, at)
     typed = typed_columns(below)
-    if not any(cell_type(row[index]) or row[index] == "-" for index in typed) or _has_values(row):
+    cells = {index: cell for index, cell in enumerate(row) if cell}
+    if _has_values(row) or not cells.keys() & typed.keys():
         return False
-    if all(_BRACKETED.fullmatch(cell) or cell == "-" for cell in filled(row)):
-        return True
-    is_nameless = not row[0] and all(each[0] for each in below)
-    return is_nameless and all(index in typed and _UNIT.fullmatch(cell) for index, cell in enumerate(row) if cell)
+    words = set(cells.values()) - {"-"}
+    is_nameless = not row[0] and all(each[0] for each in below) and cells.keys() <= typed.keys()
+    return is_nameless + all(map(_BRACKETED.fullmatch, words)) + any(map(_UNIT.search, words)) > 1
 
 
 def next_header(rows: list[Row]) -> int | None:

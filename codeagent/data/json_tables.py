@@ -15,10 +15,11 @@ from codeagent.core.errors import InputError
 from codeagent.data.cells import Column, as_text, text_array, trimmed
 from codeagent.data.columns import Readers, Table, build_table, to_pandas
 from codeagent.data.grid import HEAD_ROWS, line_of, unique_names
+from codeagent.data.header import YEAR
 from codeagent.data.options import ReadOptions
 
 _NOT_SPACE = re.compile(r"\S")
-_WHOLE = re.compile(r"-?\d+")
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MAX_CELLS_PER_VALUE = 100
 
 
@@ -36,8 +37,12 @@ def json_readers(text: str, notes: list[str], *, lines: bool) -> Readers:
         return {None: partial(_read_records, _with_keys(document.get("index", range(len(rows))), rows))}
     if document.keys() == {"schema", "data"} and isinstance(document["data"], list):
         return {None: partial(_read_records, document["data"])}
+    if document.keys() == {"name", "index", "data"} and _is_list_of([document["index"], document["data"]], list):
+        rows = [{str(document["name"] or "value"): value} for value in document["data"]]
+        return {None: partial(_read_records, _with_keys(document["index"], rows))}
     fields = dict(_flatten(document))
-    if nested := [key for key, value in fields.items() if _is_list_of(value, dict)]:
+    nested = [key for key, value in fields.items() if _is_list_of(value, dict)]
+    if nested and not all(isinstance(value, dict) and _are_numbers(value) for value in document.values()):
         context = [line_of([f"{key}: {fields[key]}"]) for key in fields if key not in nested][:HEAD_ROWS]
         return {key: partial(_read_records, fields[key], context=context) for key in nested}
     return {None: partial(_read_records, _records_of_mapping(document, notes))}
@@ -93,14 +98,14 @@ def _is_list_of(value: Any, kind: type) -> bool:
 
 
 def _records_of_mapping(document: dict[str, Any], notes: list[str]) -> list[Any]:
-    """The records of an object that holds column lists, columns by row label, records by key, or one record."""
+    """The records of an object: column lists, columns by row label, records or values by key, or one record."""
     values = list(document.values())
     if _is_list_of(values, list) and len(set(map(len, values))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if not _is_list_of(values, dict):
-        return [document]
+        return _with_keys(document, [{"value": each} for each in values]) if _are_numbers(document) else [document]
     if _holds_columns(document):
-        if not all(map(_WHOLE.fullmatch, values[0])):
+        if not _are_numbers(values[0]):
             notes.append("Took its outer keys for the columns, as pandas does. The inner ones are in the column 'key'.")
         return _with_keys(values[0], [{name: column[row] for name, column in document.items()} for row in values[0]])
     return _with_keys(document, values)
@@ -111,19 +116,25 @@ def _holds_columns(document: dict[str, Any]) -> bool:
     values = list(document.values())
     if any(value.keys() != values[0].keys() for value in values):
         return False
-    if all(map(_WHOLE.fullmatch, values[0])):
+    if _are_numbers(values[0]):
         return True
     kinds = [[type(value[key]) for key in values[0]] for value in values]
     outer, inner = (
         any(len(set(each) - {type(None)}) > 1 for each in side) for side in (kinds, zip(*kinds, strict=True))
     )
-    return not outer if outer != inner else not all(map(_WHOLE.fullmatch, document))
+    return not outer if outer != inner else not _are_numbers(document) or all(map(YEAR.fullmatch, document))
+
+
+def _are_numbers(keys: Collection[str]) -> bool:
+    return bool(keys) and all(map(_WHOLE.fullmatch, keys))
 
 
 def _with_keys(keys: Collection[Any], records: list[Any]) -> list[Any]:
     """The records with their labels as a first column, unless those only count the rows."""
     if all(str(key) == str(number) for number, key in enumerate(keys)):
         return records
+    if all(_WHOLE.fullmatch(str(key)) for key in keys):
+        keys = list(map(int, keys))  # JSON has no other way to write a number as a key.
     label = unique_names([*{name for record in records for name in record}, "key"])[-1]
     return [{label: key, **record} for key, record in zip(keys, records, strict=True)]
 

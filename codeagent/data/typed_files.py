@@ -39,7 +39,7 @@ def read_columnar(kind: str, source: Path | bytes, options: ReadOptions, as_text
     for name, column in zip(names, table.columns, strict=True):
         if pa.types.is_timestamp(column.type) and column.type.tz:
             pc.min_max(column).as_py()  # This raises for a year past 9999, which pandas takes and then cannot print.
-        if pa.types.is_int64(column.type) and name in frame and frame[name].dtype == "float64":
+        if pa.types.is_integer(column.type) and name in frame and frame[name].dtype == "float64":
             frame[name] = to_pandas(column)  # With gaps, pandas rounds large integers.
     return Table(frame, options)
 

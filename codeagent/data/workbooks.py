@@ -54,11 +54,13 @@ def _sheets(data: bytes) -> Any:
 
 
 def _is_prose(sheet: dict[str, Any]) -> bool:
-    """Whether the sheet has one short column, and either holds sentences or has a name such as Notes."""
+    """Whether the sheet has one short column, and has a name such as Notes or holds sentences under no column name."""
     if len(sheet["texts"]) != 1 or len(sheet["rows"]) > HEAD_ROWS:
         return False
-    sentences = sum(len(cell.split()) > 4 for cell in sheet["texts"][0])
-    return _NOTES_NAME.fullmatch(sheet["name"].strip()) is not None or sentences * 2 > len(sheet["rows"])
+    words = [len(cell.split()) for cell in sheet["texts"][0]]
+    has_name = words[0] <= 2 and sheet["rows"] == list(range(len(words)))
+    has_sentences = sum(count > 4 for count in words) * 2 > len(words)
+    return _NOTES_NAME.fullmatch(sheet["name"].strip()) is not None or (has_sentences and not has_name)
 
 
 def _read_sheet(sheet: dict[str, Any], context: list[str], options: ReadOptions, as_text: Collection[str]) -> Table:

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import json
 import subprocess
@@ -75,6 +76,11 @@ def test_parquet_keeps_its_types(tmp_path):
     assert_frame_equal(read_table(tmp_path / "a.parquet"), EXPECTED)
 
 
+def test_unsigned_integers_with_gaps_are_not_rounded(tmp_path):
+    pq.write_table(pa.table({"id": pa.array([2**63 + 1, None], pa.uint64())}), tmp_path / "a.parquet")
+    assert int(read_table(tmp_path / "a.parquet").id[0]) == 2**63 + 1
+
+
 def test_a_sheet_as_people_lay_it_out(workbook):
     rows = [
         ["Orders"],
@@ -126,8 +132,21 @@ def test_a_merged_figure_counts_once_and_a_merged_name_is_not_doubled(tmp_path):
 def test_json_from_pandas_keeps_its_columns_and_labels(save, orient, index):
     frame = pd.DataFrame({"item": ["rope", "sail"], "n": [4, 9]}, index=index)
     found = table_in(save(frame.to_json(orient=orient), "a.json")).frame
-    assert list(map(str, found.pop("key"))) == list(map(str, index))
+    assert found.pop("key").tolist() == index
     assert found.to_dict("list") == frame.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (pd.Series([4, 9], [1, 5]).to_json(), {"key": [1, 5], "value": [4, 9]}),
+        (pd.Series([4, 9], ["a", "b"], name="n").to_json(orient="split"), {"key": ["a", "b"], "n": [4, 9]}),
+        (pd.DataFrame({2024: [1], 2025: [2]}, ["a"]).to_json(), {"key": ["a"], "2024": [1], "2025": [2]}),
+        (pd.DataFrame({"k": ["a"], "parts": [[{"n": 1}]]}).to_json(), {"k": ["a"], "parts": [[{"n": 1}]]}),
+    ],
+)
+def test_other_json_from_pandas_is_not_transposed(save, text, expected):
+    assert table_in(save(text, "a.json")).frame.to_dict("list") == expected
 
 
 def test_fields_beside_the_records_are_context(save):
@@ -144,6 +163,12 @@ def test_stored_text_stays_text(save, workbook):
 def test_a_sheet_of_notes_is_context(workbook):
     path = workbook({"Notes": [["In thousands"]], "Sales": [["a", "b"], [1, 2]]})
     assert table_in(path).context == table_in(path, sheet="Sales").context == ["Sheet 'Notes': In thousands"]
+
+
+def test_a_column_of_sentences_under_a_name_is_a_table(workbook):
+    comments = [["comment"], ["The food was very good"], ["We waited for an hour"]]
+    path = workbook({"Sales": [["a", "b"], [1, 2]], "Feedback": comments, "Sheet3": comments[1:]})
+    assert {table.options.sheet: len(table.frame) for table in tables_in(path)} == {"Sales": 1, "Feedback": 2}
 
 
 def test_formulas_that_were_never_calculated_are_refused(tmp_path, workbook):
@@ -203,6 +228,20 @@ def test_a_zip_gives_each_table_in_it(tmp_path, workbook):
     found = {table.options.sheet: table.frame.v[0] for table in tables_in(tmp_path / "a.zip", notes)}
     assert found == {"2025/a.csv": 1, "b.xlsx/North": 2}
     assert "LICENSE.md" in notes[0]
+
+
+def test_a_bad_file_in_a_zip_does_not_hide_the_others(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.csv", "k,v\nx,1\n")
+        archive.writestr("b.csv", "")
+    assert read_table(tmp_path / "a.zip", sheet="a.csv").v.tolist() == [1]
+    with pytest.raises(InputError, match=r"b\.csv.*empty"):
+        tables_in(tmp_path / "a.zip")
+
+
+def test_a_tiny_file_may_not_unpack_to_a_huge_one(save):
+    with pytest.raises(InputError, match="unpacks to more than 5 MB"):
+        read_table(save(bz2.compress(b"1" * 10**7), "a.csv.bz2"))
 
 
 @pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zip"])

@@ -36,6 +36,8 @@ def clean_table(chance):
                 *([chance.choice(words) for _ in range(rows)] for words in chance.sample(TEXTS, 4)),
                 [chance.randrange(chance.choice([10**4, 10**9])) for _ in range(rows)],
                 [0] * rows,
+                [chance.randrange(4) for _ in range(rows)],
+                [f"{chance.randint(1930, 2060)}-{chance.randint(1, 12):02}-28" for _ in range(rows)],
                 [round(chance.uniform(-50, 50), chance.choice([1, 2, 3, 6])) for _ in range(rows)],
             ]
         )
@@ -62,6 +64,7 @@ def to_csv(frame, path, **options):
 WRITERS = {
     "a.csv": to_csv,
     "indexed.csv": lambda frame, path: frame.to_csv(path),
+    "text.xls": to_csv,
     "semicolons.csv": lambda frame, path: to_csv(frame, path, sep=";"),
     "a.tsv": lambda frame, path: to_csv(frame, path, sep="\t", encoding="utf-16"),
     **dict.fromkeys(["a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.csv.zip"], to_csv),
@@ -70,6 +73,7 @@ WRITERS = {
         f"{orient}.json": lambda frame, path, orient=orient: frame.to_json(path, orient=orient)
         for orient in ("columns", "index", "records", "split", "table")
     },
+    "filtered.json": lambda frame, path: frame.set_axis(frame.index * 2 + 1).to_json(path),
     "a.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     **dict.fromkeys(["a.xlsx", "a.ods"], lambda frame, path: frame.to_excel(path, index=False)),
     "a.parquet": pd.DataFrame.to_parquet,
