@@ -126,7 +126,8 @@ class OpenTelemetry:
     @contextmanager
     def _span(self, operation: str, subject: str, step: Step, attributes: Attributes) -> Iterator[_Span]:
         session = step.run.session
-        parent = self._agent_contexts.get(step.run.log)  # None at the top, where the caller's span is the parent.
+        # None at the top, where the caller's span is the parent.
+        parent = self._agent_contexts.get(step.run.log.whole or step.run.log)
         attributes = attributes | {
             "gen_ai.operation.name": operation,
             "codeagent.run_id": session.run_id,

@@ -90,4 +90,4 @@ def _start_sandbox_early(arguments: Sequence[str]) -> None:
 
         # This process only reads the files. OpenBLAS's idle threads would spin on the core that the sandbox needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        start_for(list(filter(os.path.isfile, arguments)), None)
+        start_for([each for each in arguments if os.path.isfile(each)], None)

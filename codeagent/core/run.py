@@ -149,6 +149,7 @@ class RunLog:
     shorter_history: History | None = None
     shorter_results: dict[ToolResult, str] = field(default_factory=dict)
     summary_usage: dict[str, Usage] = field(default_factory=dict)  # By the path of the call that needed them.
+    whole: RunLog | None = None  # The log that this one, of a sample, will be merged into.
 
     def note_request(self, call: CallModel) -> None:
         """Add what is new to the transcript. A request that starts afresh is added whole."""

@@ -44,6 +44,12 @@ def lineages(spans):
     return sorted(map(lineage, spans))
 
 
+def test_the_spans_of_samples_lie_under_their_agent(driver, otel):
+    driver.answer(CodeAgent(ScriptedModel(["result = 1"] * 2), samples=2, name="a", tracing=otel.layer()), "?")
+    found = lineages(otel.spans())
+    assert len(found) == 5 and all(each.startswith("invoke_agent a") for each in found)
+
+
 def test_a_pause_is_no_error(driver, otel, tmp_path):
     helper = calling([tool(lambda: 1, name="refund", requires_approval=True)], ("refund", {}), name="helper")
     with Store(tmp_path / "runs.db") as store:

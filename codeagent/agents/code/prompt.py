@@ -194,6 +194,7 @@ class Feedback:
 
     def _private_cause(self, error: ExecutionError, attempt: Attempt) -> str:
         from codeagent.databases.errors import CAUSES as QUERY_FAULTS
+        from codeagent.databases.errors import cause_in_duckdb
 
         if error.code == ErrorCode.VALIDATION_ERROR:
             wanted = self.settings.output.name if self.settings.output else "data"
@@ -210,4 +211,6 @@ class Feedback:
         is_the_models = source and source in attempt.reply  # A code_interceptor may have put values in.
         cause = f"The code raised {kind}" + (f" at line {error.line}: {source}" if is_the_models else ".")
         refusals = (f"{why} {end}" for end, why in _PRIVATE_REFUSALS.items() if error.message.endswith(end))
-        return "\n".join([cause, *refusals, *filter(error.message.startswith, QUERY_FAULTS)])
+        in_duckdb = cause_in_duckdb(error.message) if ".sql(" in attempt.code else ""
+        query_fault = next(filter(error.message.startswith, QUERY_FAULTS), in_duckdb)
+        return "\n".join(filter(None, [cause, *refusals, query_fault]))

@@ -82,7 +82,7 @@ def _run_of_sample(run: Run, branch: Workspace, number: int, count: int) -> Run:
         budget=Budget(share, run.budget),
         temperature=run.temperature if number == 1 else run.temperature or VARIED,
         state=branch,
-        log=RunLog(is_replayed=run.log.is_replayed),
+        log=RunLog(is_replayed=run.log.is_replayed, whole=run.log),
     )
 
 

@@ -268,7 +268,8 @@ class Task(Generic[T]):
         prefix = self.prefix
         if not prefix or not self.settings.auto_evaluate or any(cell.code == prefix for cell in self.workspace.cells):
             return
-        error = (yield from self.workspace.try_code(self.run, prefix, preview=True, variable=None)).error
+        shown = self.settings.code_prefix or ""  # The code that loads the data is of no interest to the user.
+        error = (yield from self.workspace.try_code(self.run, prefix, preview=True, variable=None, shown=shown)).error
         if error and error.type == STATE_LOST:
             raise AgentError(f"The code_prefix could not go on. {error.message}", code=ErrorCode.RUN_DIVERGED)
         if error:

@@ -137,8 +137,16 @@ class Workspace:
         return self.cells[self._settled :]
 
     def try_code(
-        self, run: Run, code: str, *, preview: bool = False, variable: str | None = "result", checks: bool = False
+        self,
+        run: Run,
+        code: str,
+        *,
+        preview: bool = False,
+        variable: str | None = "result",
+        checks: bool = False,
+        shown: str | None = None,
     ) -> Flow[Execution]:
+        """Events hold `shown` in place of the code. If that is empty, there are none."""
         self._discarded, self._trial = self.discarded_calls, None
         cell = Cell(code, self.names | language_of(run).names_defined(code), has_preview=preview, checks=checks)
         ledger = Ledger(self._discarded, run.tools, lenient=self._follows_format_1, context=run.session.context)
@@ -150,7 +158,8 @@ class Workspace:
                 sandbox = yield from self._ready(run)
                 if not has_started:
                     self._trial, has_started = trial, True
-                    yield Emit(CodeStarted(code))
+                    if shown != "":
+                        yield Emit(CodeStarted(shown or code))
                 self._is_current = False
                 # The cell has calls already if its sandbox was lost halfway, as in a pause for approval.
                 start = RunCode(code, variable, preview, checks=checks, sandbox=sandbox)
@@ -165,7 +174,7 @@ class Workspace:
             except RanDifferently as difference:
                 execution = _state_lost(f"Your code was interrupted and had to run again, and {difference}.")
             break
-        if has_started:
+        if has_started and shown != "":
             yield Emit(CodeEnded(execution))
         cell.stdout, cell.artifacts, cell.suspicions = execution.stdout, execution.artifacts, execution.suspicions
         cell.output_hash = _output_hash(cell, execution)
