@@ -78,7 +78,7 @@ def main():
         report(f"Checks on the programs of the set `{name}`", caught, f"{len(warned)} of {sound} sound ones warned of")
     large, small = tables(1_000_000), tables(200)
     for name, code in ANALYSES.items():
-        checked, plain = added_time(runtime, large, code, 41)
+        checked, plain = added_time(runtime, large, code, 21)
         report(f"Checks on a million rows: {name}", f"{checked / plain - 1:+.1%}", f"{plain:.0f} ms without")
     for name, code, symbols in ("200 rows", ANALYSES["one join and one sum"], small), ("`1 + 1`", "1 + 1", {}):
         checked, plain = fresh_time(runtime, symbols, code)

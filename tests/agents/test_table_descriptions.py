@@ -44,6 +44,13 @@ FACTS = [
     ([*LABELS, "AV "], "such as 'av'; all distinct; variants 'av'/'AV '"),
     ([*LABELS, "n/a"], "such as 'av'; all distinct; odd ones 'n/a'"),
     ([*NUMBERS, "n/a", "1,200 kg"], "such as '100'; all distinct; numbers as text; odd ones 'n/a', '1,200 kg'"),
+    ([*NUMBERS, "Mean", "Total"], "such as '100'; all distinct; numbers as text; odd ones 'Mean', 'Total'"),
+    ([*NUMBERS, *"abc", "?"], "such as '100'; all distinct; numbers as text; odd ones such as 'a', '?', 'b'"),
+    (
+        [f"£{n**3 / 7:,.2f}" for n in range(40)] + ["(12)"],
+        "such as '£0.00'; all distinct; amounts as text; odd ones '(12)'",
+    ),
+    (list(range(6000)), "0 to 5999; all distinct"),
     ([f"A-{n}" for n in NUMBERS] + ["7"], "such as 'A-100'; all distinct; odd ones '7'"),
     ([f"2024-01-{n}" for n in range(10, 30)], "'2024-01-10' to '2024-01-29'; all distinct; dates as text"),
 ]
@@ -61,6 +68,16 @@ def test_one_odd_cell_is_found_in_a_long_column_and_a_sampled_count_is_only_a_bo
         r"such as '0'; at least \d{4} distinct; numbers as text; odd ones 'n/a'; 1 missing", facts(table, cells)
     )
     assert facts(table, ["a"] * 7 + ["rare"] + ["a"] * LONG) == "one of 'a', 'rare'"
+
+
+def test_one_text_among_many_numbers_is_found():
+    assert "mixed types as in 0, 'x'" in facts(pd.DataFrame, [0, "x", *range(9000)])
+
+
+def test_ample_room_lists_more_labels_and_each_whole(table):
+    areas = [f"{name}-Camden-Wilmington, PA-NJ-DE-MD Metropolitan Statistical Area" for name in LABELS]
+    usual, ample = (described(room, df=table({"area": areas})) for room in (12_000, 48_000))
+    assert (sum(each in usual for each in areas), sum(each in ample for each in areas)) == (1, 20)
 
 
 @settings(max_examples=60)
@@ -109,7 +126,8 @@ def test_a_key_says_which_side_is_unique_and_how_many_rows_match(table, rows):
     orders = table({"id": range(rows), "customer_id": [n // 2 for n in range(rows)], "amount": [1.5] * rows})
     customers = table({"id": range(1, rows // 2), "amount": [1.5] * (rows // 2 - 1)})
     assert re.findall("likely key: (.*)", described(orders=orders, customers=customers)) == [
-        f"'customer_id' (repeats) to customers['id'] (unique); {rows - 2} of {rows} rows match, but not 0"
+        f"'customer_id' (repeats) to customers['id'] (unique); "
+        f"{rows - 2} of {rows} rows match; the rest have keys such as 0"
     ]
 
 
@@ -118,11 +136,14 @@ def test_keys_that_repeat_on_both_sides_differ_in_type_or_have_other_names(table
     prices, shops = table({"SKU": ["a", "a", "b"]}), table({"shop_id": ["1", "2"]})
     text = described(sales=sales, prices=prices, shops=shops, lands=table({"iso": ["FR", "NO", "PE", "UK"]}))
     assert re.findall("likely key: (.*)", text) == [
-        "'sku' (repeats) to prices['SKU'] (repeats); 3 of 4 rows match, but not 'c'",
+        "'sku' (repeats) to prices['SKU'] (repeats); 3 of 4 rows match; the rest have keys such as 'c'",
         "'shop_id' (repeats) to shops['shop_id'] (unique); their types differ",
         "'to' (repeats) to lands['iso'] (unique); all rows match",
     ]
     assert "likely key" not in described(january=sales, february=sales)
+    days = [datetime(2024, 1, 1), datetime(2024, 1, 2)]
+    text = described(rain=table({"day": days, "mm": [1.5, 2.5]}), wind=table({"day": days, "knots": [3.5, 4.5]}))
+    assert "likely key" not in text and "shared column: 'day' (unique) to wind['day']" in text
 
 
 def test_private_mode_gives_the_same_text_whatever_the_rows(table):

@@ -201,6 +201,14 @@ def test_a_flood_of_slips_is_cut_short(landlock):
     assert all(len(each.message) < 400 for each in suspicions)
 
 
+def test_the_columns_of_one_conversion_make_one_suspicion(landlock):
+    rain = pd.DataFrame({f"m{n}": ["1.5", "T" if n < 12 else "M"] for n in range(1, 13)})
+    [suspicion] = checked(
+        landlock, "import pandas as pd\nrain.apply(pd.to_numeric, errors='coerce')", rain=rain
+    ).suspicions
+    assert "Likewise in 11 more: 'm2' ('T'), " in suspicion.message and suspicion.message.endswith("'m12' ('M').")
+
+
 def read(*suspicions):
     return read_execution([None, False, "", [], None, *suspicions], "", line_count=3).suspicions
 

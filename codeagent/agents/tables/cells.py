@@ -38,6 +38,10 @@ class Cells(ABC):
     def extremes(self) -> tuple[Any, Any]:
         return self.series.min(), self.series.max()
 
+    def one_of_each_type(self) -> list[Any]:
+        """Only of a column that can hold several."""
+        return []
+
     @abstractmethod
     def tally(self, most: int) -> tuple[int, dict[Any, int]]:
         """How many values are distinct, and the counts of the commonest."""
@@ -64,6 +68,10 @@ class PandasCells(Cells):
             used = self.series.cat.remove_unused_categories().cat.categories
             return used.min(), used.max()
         return super().extremes()
+
+    def one_of_each_type(self) -> list[Any]:
+        cells = self.series.to_numpy() if self.series.dtype == object else ()
+        return list(dict(zip(map(type, cells), cells, strict=True)).values())
 
     def tally(self, most: int) -> tuple[int, dict[Any, int]]:
         counts = self.series.value_counts(sort=False)

@@ -9,7 +9,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from itertools import filterfalse, islice
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from codeagent.agents.tables.cells import cells_of
@@ -18,6 +18,7 @@ from codeagent.core.hidden import SafeRepr
 SAMPLE_ROWS = 2000
 MOST_ROWS_COUNTED = 100_000  # Beyond this, distinct values are counted only for labels and keys.
 MOST_LABELS = 12
+MOST_LABELS_IN_AMPLE_ROOM = 100
 MOST_BRIEF_LABELS = 5
 MOST_CODES = 8
 MOST_EXAMPLES = 3
@@ -33,11 +34,16 @@ _KINDS = {
 _NUMBER = r"-?[0-9]+(?:\.[0-9]+)?"
 _GROUPED_NUMBER = r"-?[0-9]{1,3}(?:,[0-9]{3})*(?:\.[0-9]+)?"
 _ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9:.]+Z?)?"
-_FORMS = {_NUMBER: "numbers as text", _GROUPED_NUMBER: "numbers as text, with commas", _ISO_DATE: "dates as text"}
+_FORMS = {
+    _NUMBER: "numbers as text",
+    _GROUPED_NUMBER: "numbers as text, with commas",
+    rf"-?[$€£](?:{_GROUPED_NUMBER}|{_NUMBER})": "amounts as text",
+    _ISO_DATE: "dates as text",
+}
 _PIECE = re.compile(r"([0-9]+)|([A-Za-z]+)|(.)", re.DOTALL)
 _PLACEHOLDERS = ("", "-", "--", "?", "n/a", "na", "nan", "none", "null", "unknown", "missing", "tbd", "#n/a")
 _short = SafeRepr()
-_short.maxstring = _short.maxother = 60
+_short.maxstring, _short.maxother = 100, 60
 _short.maxlevel = 2
 
 
@@ -49,7 +55,8 @@ class Column:
         self.cells = cells = cells_of(series)
         self.missing = len(series) - len(cells)
         self._sample = sample = cells.spread(1 if cells.are_times else SAMPLE_ROWS)  # Times are slow to convert.
-        self._types = set(map(type, sample))
+        self._by_type = {type(each): each for each in (*cells.one_of_each_type(), *reversed(sample))}
+        self._types = set(self._by_type)
         kinds = {next((kind for kind, base in _KINDS.items() if issubclass(each, base)), "") for each in self._types}
         kinds = kinds if cells.are_countable else set()
         self.kind = "" if "" in kinds or not kinds else kinds.pop() if len(kinds) == 1 else "mixed"
@@ -99,9 +106,19 @@ class Column:
         brief = _joined(self._gist(1), traps)
         if not self._is_listed(MOST_CODES if self.kind == "number" else MOST_LABELS):
             return traps, brief, _joined(self._gist(MOST_EXAMPLES), self._distinct(), traps)
-        labels = sorted(self.counts, key=lambda value: (type(value).__name__, value))
-        full = _joined(f"one of {_listed(labels)}", missing)
-        return traps, min(full, brief, key=len) if len(labels) > MOST_BRIEF_LABELS else full, full
+        full = _joined(self._all_labels(), missing)
+        return traps, min(full, brief, key=len) if len(self.counts) > MOST_BRIEF_LABELS else full, full
+
+    @property
+    def ample_wording(self) -> str:
+        """A longer list of labels, for a model that has room to spare."""
+        are_many_labels = self.kind == "text" and self._pattern not in _FORMS and len(self.counts) > MOST_LABELS
+        if are_many_labels and self._is_listed(MOST_LABELS_IN_AMPLE_ROOM):
+            return _joined(self._all_labels(), self._distinct(), self.wordings[0])
+        return self.wordings[-1]
+
+    def _all_labels(self) -> str:
+        return f"one of {_listed(sorted(self.counts, key=lambda value: (type(value).__name__, value)))}"
 
     def _is_listed(self, most: int) -> bool:
         is_label = self.kind in ("text", "truth", "mixed") or self._types == {int}
@@ -132,13 +149,13 @@ class Column:
 
     def _oddities(self) -> str:
         if self.kind == "mixed":
-            examples = {type(value): value for value in reversed(self._sample)}
-            return f"mixed types as in {_listed(islice(examples.values(), MOST_EXAMPLES))}"
+            return f"mixed types as in {_listed(islice(self._by_type.values(), MOST_EXAMPLES))}"
         if self.kind != "text":
             return ""
         what = _FORMS.get(self._pattern, "")
         odd = self._misfits or [self._folded[each] for each in _PLACEHOLDERS if each in self._folded]
-        return _joined(what, f"odd ones {_listed(odd[:MOST_EXAMPLES])}" if odd else "", self._spellings())
+        some = "odd ones such as" if len(odd) > MOST_EXAMPLES else "odd ones"
+        return _joined(what, f"{some} {_listed(odd[:MOST_EXAMPLES])}" if odd else "", self._spellings())
 
     @cached_property
     def _labels(self) -> list[str]:
@@ -170,17 +187,15 @@ class Column:
 
     @cached_property
     def _misfits(self) -> list[str]:
-        """One cell of each other shape. The whole column is searched, since one such cell spoils a conversion."""
+        """One of each other shape comes first. All rows are searched, since one such cell spoils a conversion."""
         if not self._pattern:
             return []
         found: Collection[Any] = self._labels if self.is_complete else self.cells.unlike(self._pattern).spread(200)
-        misfits = islice(filterfalse(re.compile(self._pattern).fullmatch, map(str, found)), 200)
+        misfits = list(islice(filterfalse(re.compile(self._pattern).fullmatch, map(str, found)), 200))
         examples: dict[str, str] = {}
         for each in misfits:
             examples.setdefault(_shape(each), each)
-            if len(examples) == MOST_EXAMPLES:
-                break
-        return list(examples.values())
+        return list(dict.fromkeys([*examples.values(), *misfits]))
 
 
 def _shape(text: str) -> str:
@@ -199,7 +214,7 @@ def shown(value: Any) -> str:
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, date | time | timedelta | Decimal):
         return str(value)[:60]
-    if isinstance(value, Real) and not isinstance(value, Integral):
+    if isinstance(value, Real) and not isinstance(value, int):  # The repr() of a NumPy number names its type.
         text = str(value).removesuffix(".0")
         return text if len(text) <= 12 or text.lstrip("-").isdigit() else f"~{float(value):.6g}"
     return _short.repr(value)

@@ -41,7 +41,7 @@ def likely_keys(profiles: Mapping[str, TableProfile]) -> Iterator[tuple[str, str
             continue  # These are parts of one table, to be stacked.
         ranked = [(rank, pair) for pair in product(sides[one], sides[other]) if (rank := _rank(*pair))]
         best = max((rank for rank, _ in ranked), default=0)
-        lines = (line for rank, pair in ranked if rank >= min(best, 2) and (line := _line(*pair)))
+        lines = (line for rank, pair in ranked if rank >= min(best, 2) and (line := _line(*pair, rank)))
         yield from islice(lines, MOST_KEYS_OF_A_PAIR)
 
 
@@ -81,7 +81,7 @@ def _is_among(column: Column, key: Column) -> bool:
     return 2 * sum(value in key.counts for value in some) > len(some)
 
 
-def _line(one: _Side, other: _Side) -> tuple[str, str] | None:
+def _line(one: _Side, other: _Side, rank: int) -> tuple[str, str] | None:
     for side in (one, other):
         side.column.count_exactly()
     many, few = sorted((one, other), key=lambda side: (side.column.is_unique, -len(side.column.cells)))
@@ -92,7 +92,8 @@ def _line(one: _Side, other: _Side) -> tuple[str, str] | None:
         return None
     left, right = (clip(repr(side.column.name), 80) for side in (many, few))
     states = ["unique" if side.column.is_unique else "repeats" for side in (many, few)]
-    return many.table, f"  likely key: {left} ({states[0]}) to {few.table}[{right}] ({states[1]}); {match}"
+    what = "likely key" if rank == 2 else "shared column"
+    return many.table, f"  {what}: {left} ({states[0]}) to {few.table}[{right}] ({states[1]}); {match}"
 
 
 def _match(many: Column, few: Column) -> str:
@@ -111,7 +112,7 @@ def _match(many: Column, few: Column) -> str:
     matched, rows = len(many.cells) - unmatched, len(many.cells) + many.missing
     if not (matched or is_named_as_key):
         return ""
-    example = f", but not {shown(absent[0])}" if absent else ""
+    example = f"; the rest have keys such as {shown(absent[0])}" if absent else ""
     return "all rows match" if matched == rows else f"{matched} of {rows} rows match{example}"
 
 

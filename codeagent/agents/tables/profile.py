@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from codeagent.core.text import clip
 
 FEWEST_NAMES = 4
 LEAST_ROOM_FOR_FACTS = 12  # For each column, beyond its name and type.
+USUAL_ROOM = 12_000  # A quarter of any further room may go to long lists of labels.
 
 
 def index_note(table: Any) -> str:
@@ -62,12 +64,19 @@ class TableProfile:
         if spare < (0 if private else LEAST_ROOM_FOR_FACTS * len(bare)):
             return self._crowded(private, room)
         lines = list(bare)
-        for level in range(0 if private else 3):
-            for position, line in enumerate(lines):
-                facts = self.column(position).wordings[level]
-                longer = f"{bare[position]}, {facts}" if facts else line
-                if len(longer) - len(line) <= spare:
-                    lines[position], spare = longer, spare - len(longer) + len(line)
+        columns = [] if private else [self.column(position) for position in range(len(bare))]
+
+        def lengthen(wordings: Iterable[str], spare: int) -> int:
+            for position, facts in enumerate(wordings):
+                longer = f"{bare[position]}, {facts}" if facts else lines[position]
+                if (added := len(longer) - len(lines[position])) <= spare:
+                    lines[position], spare = longer, spare - added
+            return spare
+
+        for wordings in zip(*(column.wordings for column in columns), strict=True):
+            spare = lengthen(wordings, spare)
+        if room > USUAL_ROOM:
+            lengthen((column.ample_wording for column in columns), min(spare, (room - USUAL_ROOM) // 4))
         return "\n".join([head, *lines])
 
     def _crowded(self, private: bool, room: int) -> str:

@@ -76,6 +76,7 @@ def _check_column(watch: Watch, given: Any, result: Any) -> None:
             "coerced_values",
             attempts[-1].subject,
             _message(f"{len(lost):,} of the {len(given):,} values{of}", examples),
+            in_brief=f"{listed([given.name])} ({listed(examples)})" if of else "",
         )
 
 

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Hashable, Iterator
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from codeagent_guest.descriptions import shorten
 
@@ -15,6 +15,13 @@ MOST_NOTES = 200
 
 # These leave a table empty, and say better why.
 _CAUSES_OF_NO_ROWS = ("unknown_label", "unmatched_rows")
+
+
+class _Note(NamedTuple):
+    kind: str
+    message: str
+    line: int | None
+    in_brief: str
 
 
 class Watch:
@@ -34,7 +41,10 @@ class Watch:
     def end(self) -> list[list[Any]]:
         """The kind, message and line of each suspicion."""
         Watch.current = None
-        found = list({(kind, message): [kind, message, line] for kind, message, line in self._notes.values()}.values())
+        alike: dict[Hashable, list[_Note]] = {}
+        for note in {(each.kind, each.message): each for each in self._notes.values()}.values():
+            alike.setdefault((note.kind, note.line if note.in_brief else note.message), []).append(note)
+        found = [[first.kind, _with_others(first, others), first.line] for first, *others in alike.values()]
         if any(kind in _CAUSES_OF_NO_ROWS for kind, _, _ in found):
             found = [each for each in found if each[0] != "no_rows"]
         self._forget_piece("")
@@ -42,18 +52,21 @@ class Watch:
 
     def _forget_piece(self, filename: str) -> None:
         self._filename = filename
-        self._notes: dict[Hashable, tuple[str, str, int | None]] = {}
+        self._notes: dict[Hashable, _Note] = {}
         self._settled: set[Hashable] = set()
         self.calls: dict[Hashable, int] = {}  # By the place in the code that they came from.
         self.conversions: dict[Hashable, list[Any]] = {}
         self.in_thread = threading.local()
 
-    def note(self, kind: str, subject: Hashable, message: str, line: int | None = None) -> None:
-        """One suspicion for each kind and subject, at the line that is running unless another is given."""
+    def note(self, kind: str, subject: Hashable, message: str, line: int | None = None, *, in_brief: str = "") -> None:
+        """One suspicion for each kind and subject, at the line that is running unless another is given.
+
+        Those of one line that have a form `in_brief` become one, as when a loop converts twelve columns.
+        """
         if (kind, subject) not in self._settled and len(self._notes) < MOST_NOTES:
             earlier = self._notes.get((kind, subject))
-            line = earlier[2] if earlier else line or self._line()
-            self._notes[kind, subject] = kind, shorten(message, 700), line
+            line = earlier.line if earlier else line or self._line()
+            self._notes[kind, subject] = _Note(kind, message, line, in_brief)
 
     def settle(self, kind: str, subject: Hashable) -> None:
         """The subject has proved sound, whatever was or will be noted of it."""
@@ -85,3 +98,8 @@ class Watch:
             if frame.f_globals is self.namespace:
                 yield frame
             frame = frame.f_back
+
+
+def _with_others(first: _Note, others: list[_Note]) -> str:
+    more = f" Likewise in {len(others)} more: {', '.join(each.in_brief for each in others)}." if others else ""
+    return shorten(first.message + more, 700)
