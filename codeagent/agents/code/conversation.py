@@ -61,9 +61,7 @@ class Conversation(Generic[T]):
         self._exchanges: list[Exchange] = []
         self._program: Program[T] | None = None
         self._data_hashes: dict[str, str] | None = None
-        self._files: dict[
-            Path, tuple[int, int] | None
-        ] = {}  # Those that it was saved in or resumed from, as it left them.
+        self._files: dict[Path, tuple[int, int] | None] = {}  # Its own session files, as it left them.
 
     def ask(self, question: Question, **options: Unpack[RunOptions]) -> CodeResult[T]:
         """The result; a failure is raised."""
