@@ -71,7 +71,7 @@ class Description:
         texts = {}
         for name in names:
             about = self._about(name)
-            quoted = () if private else (*about.files, *about.lines)
+            quoted = () if private else (*about.files, *about.context)
             texts[name] = " ".join([name, name, *self._inputs.columns.get(name, ()), *quoted])
         return list(dict.fromkeys([*(name for name, _ in Index(texts).search(question, limit=None)), *names]))
 
@@ -130,12 +130,16 @@ class Description:
             lines.append(f"The rows of {count} files, which its last column tells apart{names}")
         elif not private and about.files:
             lines.append(f"From the file {about.files[0]!r}")
-        if not private:
-            lines += [*about.lines, *self._sample_lines(name)]
         if parts:
-            lines.insert(1, f"Each file's rows are also a variable: {clip(', '.join(parts), 200)}")
-        is_document = name not in self._inputs.columns
-        return _fitted([f"  # {line}" for line in lines], room if is_document else min(room, _ROOM_AROUND_A_TABLE))
+            lines.append(f"Each file's rows are also a variable: {clip(', '.join(parts), 200)}")
+        if name in self._inputs.columns:
+            room = min(room, _ROOM_AROUND_A_TABLE)
+        if private:
+            return _remarks(lines, room)
+        # Neither may crowd out the other: a title may hold the unit, and a doubt may say what the table lacks.
+        context = [*about.context, *self._sample_lines(name)]
+        first = _remarks([*lines, *about.doubts], max(room // 2, room - len(_remarks(context, room)) - 1))
+        return "\n".join(filter(None, [first, _remarks(context, room - len(first) - 1)]))
 
     def _sample_lines(self, name: str) -> list[str]:
         if name not in self._samples:
@@ -156,12 +160,18 @@ class Description:
             columns = self._inputs.columns.get(name, ())
             what = f"DataFrame with {list(columns)}" if name in self._profiles else self._line(name, private)
             line = f"{variable}: {what.removeprefix(f'{variable}: ').partition(chr(10))[0][:_ROOM_OF_A_BRIEF]}"
+            if name in self._profiles and not private and (context := self._about(name).context):
+                line += f"  # {clip(' / '.join(context), _ROOM_OF_A_BRIEF)}"  # No look at the frame would show it.
             if (left := left - len(line) + len(variable) + 1) < 0:
                 break
             lines.append(line)
         rest, most = variables[len(lines) - 1 :], room - len("\n".join(lines)) - 50
         fitting = next((count for count in range(len(rest)) if (most := most - len(rest[count]) - 2) < 0), len(rest))
         return "\n".join(filter(None, [*lines, listed(rest, fitting) + ", which dir() lists" * (fitting < len(rest))]))
+
+
+def _remarks(lines: Iterable[str], room: int) -> str:
+    return _fitted((f"  # {line}" for line in lines), room)
 
 
 def _fitted(lines: Iterable[str], room: int) -> str:

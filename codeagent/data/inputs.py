@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.jsonable import is_frame, library_of
-from codeagent.data.finding import DEFINITIONS as DEFINITIONS
 from codeagent.data.finding import Files, as_source, find_files, partitions
 from codeagent.data.naming import free_name, merged_lines, unused
 from codeagent.data.options import ReadOptions
@@ -48,8 +47,9 @@ class About:
     """What a model is told of a symbol besides its columns. All but `part_of` and `table` may quote the data."""
 
     files: tuple[str, ...] = ()
-    lines: tuple[str, ...] = ()
-    """Titles, units, footnotes, the reader's doubts, and the first lines of a document."""
+    context: tuple[str, ...] = ()
+    """Titles, units and footnotes, or the first lines of a document."""
+    doubts: tuple[str, ...] = ()
     reason: str = ""
     """Why the reader refused the file."""
     rows: int | None = None
@@ -182,10 +182,10 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
         table = name.removesuffix("_files") if origin and origin.kind == "large" else ""
         if table:
             inputs.queries[name] = found.large.query(table, constants) if found.large else ""
-        doubts = [] if found.kind == "path" else _doubts(found)
         inputs.about[name] = About(
             files=tuple(file.label + (f" ({found.sheet})" if found.sheet else "") for file in found.files),
-            lines=(*doubts, *found.context),
+            context=tuple(found.context),
+            doubts=() if found.kind == "path" else tuple(_doubts(found)),
             reason=found.reason,
             rows=sum(found.row_counts) if found.row_counts else None,
             part_of=wholes.get(id(found), ""),

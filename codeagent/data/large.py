@@ -27,7 +27,15 @@ from codeagent.core.text import clip
 from codeagent.data.cells import EXACT_IN_FLOAT, MISSING_IN_TEXT
 from codeagent.data.formats import errors_prefixed, read_tables
 from codeagent.data.joining import common_options, disputed_note
-from codeagent.data.options import COMPRESSIONS, FORMATS, AmbiguousFile, ReadOptions, plain_name, spell_option
+from codeagent.data.options import (
+    COMPRESSIONS,
+    FORMATS,
+    AmbiguousFile,
+    ReadOptions,
+    is_table_file,
+    plain_name,
+    spell_option,
+)
 from codeagent.data.spellings import TEXT, Spelling, spellings, sql_text
 
 _HEAD_BYTES, _BLOCK_BYTES, _BLOCKS_AHEAD = 2**17, 2**22, 8
@@ -243,6 +251,8 @@ def _text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
     ):
         raise InputError("It is more than a header with rows of equal length below it.")
     kinds = {str(name): str(kind) for name, kind in table.frame.dtypes.items()}
+    if not is_table_file(path) and set(kinds.values()) == {"str"}:
+        raise InputError("It may be no table, since no column holds numbers or dates.")
     return Head(path, kinds, filled[:_SHOWN_ROWS], found, offset=len(header), context=table.context)
 
 

@@ -64,6 +64,7 @@ def read_named(files: list[File], options: ReadOptions, limit: float, least_join
     if len(files) == 1 and found and found[0].kind == "path" and not found[0].size:
         raise InputError(f"{files[0].place}: It is empty.")
     joined = [replace(_joined(group), parts=group) for group in _alike(found) if len(group) >= least_joined]
+    joined = [whole for whole in joined if whole.files[1:]]  # Its files may all have been copies of one.
     order = {file: number for number, file in enumerate(files)}
     return [*joined, *sorted([*large, *found], key=lambda each: order[each.files[0]])]
 

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.model import Model
-from codeagent.data.inputs import DEFINITIONS
+from codeagent.data.finding import DEFINITIONS
 from codeagent.identity import fingerprint
 from codeagent.learning.cases import Case
 from codeagent.learning.scores import Score

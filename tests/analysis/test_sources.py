@@ -1,5 +1,6 @@
 """Each kind of source, from the question to the answer and on to a rerun."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
@@ -15,6 +16,7 @@ import sqlalchemy
 from codeagent import Analyst, ask
 from codeagent.analysis.source import open_source, start_for
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
+from tests.cli.test_mcp import connected, texts
 from tests.support.cases import CASES, needs_cases, read_cases
 from tests.support.cli import codeagent
 from tests.support.code import everything_sent, writes
@@ -127,6 +129,18 @@ def test_no_file_stops_a_question(private):
     assert [quote in sent for quote in quotes] == [not private] * len(quotes)
 
 
+def test_an_mcp_client_gets_a_folder_with_a_refused_file():
+    for name, content in FILES.items():
+        write(f"lake/{name}", content)
+
+    async def session():
+        async with connected("lake") as (client, run):
+            assert "USD thousands" in str(await client.list_tools())
+            assert texts(await run("int(df.n.sum()) + len(mark_latin_path.read_text('cp1252'))")) == ["18"]
+
+    asyncio.run(session())
+
+
 def test_each_files_title_reaches_the_model():
     for number, unit in enumerate(["thousands", "thousands", "millions"]):
         write(f"sales/{number}.csv", f"Sales in {unit}\n\nname,n\nAnn,1\nBob,2\n")
@@ -150,6 +164,15 @@ def test_a_private_model_is_told_that_a_table_has_several_files():
 def test_a_rerun_on_another_database_keeps_its_files():
     saved("result = int(df.n.sum() + db.sql('SELECT n FROM t').n[0])", shop("a.db", 5), write("t.csv", "k,n\na,1\n"))
     assert rerun(shop("b.db", 6)) == 7
+
+
+def test_a_title_is_crowded_out_neither_by_doubts_nor_by_other_tables():
+    names, odd = (",".join(f"{letter}{number}" for number in range(80)) for letter in "cM")
+    write("wide.csv", f"Sales (USD thousands)\n\n{names}\n" + f"{'1,' * 79}1\n" * 20 + f"{odd}\n")
+    assert "USD thousands" in (text := described("wide.csv", room=6000)) and "'M0' is not a number" in text
+    write("costs.csv", "Costs (EUR millions)\n\nitem,cost\npen,1\nink,2\n")
+    text = described("wide.csv", "costs.csv", room=3000, question="Sales?")
+    assert "costs: DataFrame with" in text and "USD thousands" in text and "EUR millions" in text
 
 
 def test_a_pdf_gives_its_text_and_tables():

@@ -139,7 +139,7 @@ def test_a_month_that_is_not_in_the_table_is_pointed_out(save):
     folder = months(save)
     save(b"day,units\n\xe9,1\n", "sales/sales_04.csv")
     inputs = load_inputs([folder])
-    assert list(inputs.symbols) == ["df", "sales_04_path"] and "lacks sales_04.csv" in str(inputs.about["df"].lines)
+    assert list(inputs.symbols) == ["df", "sales_04_path"] and "lacks sales_04.csv" in str(inputs.about["df"].doubts)
     save("day,units,note\n2025-01-01,1,x\n", "sales/may.csv")
     assert "lacks may.csv, sales_04.csv" in str(load_inputs([folder]).notes)
 

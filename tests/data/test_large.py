@@ -171,6 +171,11 @@ def test_named_files_with_one_name_all_count(save):
     assert len(variables(*files)["db"].sql("FROM t")) == 300
 
 
+def test_a_large_log_is_no_table(save):
+    path = save("The server started.\n" + "It answered a request.\n" * 99, "log.txt")
+    assert list(load_inputs([path]).symbols.values()) == [path]
+
+
 def test_a_copy_is_not_counted_twice(save, tmp_path):
     for name in ("t.csv", "t (1).csv"):
         save("key,v\n" + "k,1\n" * 600, name)
