@@ -129,7 +129,9 @@ class Description:
             count, names = ("several", "") if private else (len(about.files), f": {files}")
             lines.append(f"The rows of {count} files, which its last column tells apart{names}")
         elif not private and about.files:
-            lines.append(f"From the file {about.files[0]!r}")
+            is_path = isinstance(self._inputs.symbols[name], Path)
+            origin = "It is the file {!r}" if is_path else "Already read from {!r}, which code cannot open"
+            lines.append(origin.format(about.files[0]))
         if parts:
             lines.append(f"Each file's rows are also a variable: {clip(', '.join(parts), 200)}")
         if name in self._inputs.columns:

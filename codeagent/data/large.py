@@ -6,7 +6,9 @@ The reader finds a text file's layout from its first rows. Every row is then che
 from __future__ import annotations
 
 import csv
+import glob
 import io
+import math
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,6 +45,7 @@ _MOST_LINES_IN_A_ROW = 1000
 _MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than parsing.
 _SAMPLE_ROWS, _SHOWN_ROWS = 1000, 3
 _USUAL_COMPRESSION = 5
+_ROUNDING = 1e-6
 _TOTAL = re.compile(r"\b(sub|grand )?totals?\b|^(sum|gesamt|summe)$", re.IGNORECASE)
 _ROW_LABELS = "__index_level_0__"  # pandas stores these, and they are no column.
 _KINDS = {"string": "str", "large_string": "str", "string_view": "str", "double": "float64", "date32[day]": "date"}
@@ -79,9 +82,14 @@ class Reading(NamedTuple):
     columns: str
     reader: str
     arguments: str = ""
-    condition: str = ""
+    conditions: tuple[str, ...] = ()
     schema: str = ""
     """Files whose types differ are read apart, since DuckDB would cast each to the types of the first."""
+
+    def select(self, files: str, further: str) -> str:
+        where = f" WHERE {' AND '.join(self.conditions)}" if self.conditions else ""
+        source = f"{self.reader}({files}, hive_partitioning = false{self.arguments})"
+        return f"SELECT {self.columns}{further} FROM {source}{where}"
 
 
 @dataclass
@@ -90,7 +98,8 @@ class LargeTable:
     columns: dict[str, str]
     options: ReadOptions
     notes: list[str] = field(default_factory=list)
-    ends_in_totals: bool = False
+    last_rows: dict[Path, tuple[str, str]] = field(default_factory=dict)
+    """Each that looks like totals, with the SQL condition that finds it."""
     refusals: dict[Path, str] = field(default_factory=dict)
     """Why a file is not among the `readings`."""
 
@@ -106,9 +115,27 @@ class LargeTable:
                 f", [{', '.join(_literal(values[at]) for at in places)}][file_index::BIGINT + 1] AS {_name(column)}"
                 for column, values in constants.items()
             )
-            source = f"{reading.reader}({files}, hive_partitioning = false{reading.arguments})"
-            selects.append(f"SELECT {reading.columns}{further} FROM {source}{reading.condition}")
+            selects.append(reading.select(files, further))
         return " UNION ALL ".join(selects)
+
+    def leave_out_totals(self) -> None:
+        """As in a small file, a row is left out only if every figure in it is the sum of its column."""
+        numbers = [_name(name) for name, kind in self.columns.items() if kind in ("int64", "float64")]
+        sums = ", ".join(["count(*)", *(f"sum({name})" for name in numbers)])
+        for path, (line, is_last) in self.last_rows.items():
+            import duckdb  # Only such a file makes the host wait for it.
+
+            reading = self.readings[path]
+            rows = reading.select(sql_text(glob.escape(str(path.resolve()))), f", {is_last} AS file_index")
+            with duckdb.connect() as connection:
+                groups = connection.execute(f"SELECT {sums} FROM ({rows}) GROUP BY file_index ORDER BY file_index")
+                rest, *last = groups.fetchall()
+            pairs = [pair for pair in zip(rest[1:], last[0][1:], strict=True) if pair[1] is not None] if last else []
+            if pairs and last[0][0] == 1 and all(math.isclose(a or 0, b, rel_tol=_ROUNDING) for a, b in pairs):
+                self.readings[path] = reading._replace(conditions=(*reading.conditions, f"NOT {is_last}"))
+                self.notes.append(f"Left out the row of totals that ends {path.name}: {clip(line, 200)!r}.")
+            else:
+                self.notes.append(f"The last row of {path.name} is kept, but may hold totals: {clip(line, 200)!r}.")
 
 
 def is_parquet(path: Path) -> bool:
@@ -275,6 +302,7 @@ class _Scan:
         self._checked: list[Head] = []
         self._table = LargeTable({}, {}, self._options)
         self._has_empty_rows = False
+        self._last_lines: dict[Path, str] = {}
 
     def check(self, head: Head) -> None:
         try:
@@ -287,9 +315,7 @@ class _Scan:
         cells = last.split(head.separator)
         lacks_label = last and not cells[0] and any(cells) and all(row[0] for row in head.rows)
         if lacks_label or any(_TOTAL.search(cell.strip('" ')) for cell in cells):
-            self._table.ends_in_totals = True
-            told = f"The last row of {head.path.name} is kept, but may hold totals: {clip(last, 200)!r}."
-            self._table.notes.append(told)
+            self._last_lines[head.path] = last
 
     def table(self) -> LargeTable:
         options = self._settled_options()
@@ -298,7 +324,19 @@ class _Scan:
                 self._spellings[name] = _first_fit(spellings(options), self._examples[name])
         readings = {head.path: self._reading(head) for head in self._checked}
         kinds = {name: spelling.kind for name, spelling in self._spellings.items()}
-        return replace(self._table, readings=readings, columns=kinds, options=options)
+        last_rows = {head.path: self._last_row(head) for head in self._checked if head.path in self._last_lines}
+        return replace(self._table, readings=readings, columns=kinds, options=options, last_rows=last_rows)
+
+    def _last_row(self, head: Head) -> tuple[str, str]:
+        """It is known by its text and its gaps."""
+        line = self._last_lines[head.path]
+        [cells] = _rows(line.encode(), head.separator) or [[]]
+        tests = [
+            f"trim(c{number}) = {sql_text(cell.strip())}" if cell else f"c{number} IS NULL"
+            for number, (name, cell) in enumerate(zip(head.columns, cells, strict=False))
+            if not cell or self._spellings[name].kind == "str"
+        ]
+        return line, f"coalesce({' AND '.join(tests) or 'false'}, false)"
 
     def _reading(self, head: Head) -> Reading:
         cells = {name: f"c{number}" for number, name in enumerate(head.columns)}
@@ -311,7 +349,7 @@ class _Scan:
         )
         select = ", ".join(f"{each.sql(cells[name])} AS {_name(name)}" for name, each in self._spellings.items())
         filled = " OR ".join(f"{cell} IS NOT NULL" for cell in cells.values())
-        return Reading(select, "read_csv", arguments, f" WHERE {filled}" if self._has_empty_rows else "")
+        return Reading(select, "read_csv", arguments, (f"({filled})",) if self._has_empty_rows else ())
 
     def _check_rows(self, head: Head) -> bytes:
         """A block is first matched whole, on any core, and is parsed only if that fails. Gives the last block."""

@@ -248,9 +248,10 @@ def _split_by_size(
             with errors_prefixed(listed([file.place for file in kept], 1)):
                 table = plan([heads[file] for file in kept], options)
             others |= {file: table.refusals[file.path] for file in kept if file.path in table.refusals}
-            # The reader copes with more than DuckDB does, and can tell whether a last row's figures add up.
-            is_better_read = size <= _READ_ANYWAY * limit and (table.refusals or table.ends_in_totals)
+            # The reader copes with more than DuckDB does, and also finds subtotals.
+            is_better_read = size <= _READ_ANYWAY * limit and (table.refusals or table.last_rows)
             if table.readings and not is_better_read:
+                table.leave_out_totals()
                 found = _queried(table, {file: heads[file] for file in kept if file.path in table.readings})
                 large.append(replace(found, size=size, notes=[*found.notes, *notes]))
                 for file in (file for file in group if file.path not in table.refusals):

@@ -96,12 +96,15 @@ def test_titles_empty_rows_odd_names_and_compression(save):
         assert "USD thousands" in str(load_inputs([path]).about)
 
 
-@pytest.mark.parametrize("ending", ["Total,800\n", ",800\n"])
-def test_a_last_row_of_totals_is_left_out_or_else_pointed_out(save, monkeypatch, ending):
-    path = save("name,n\n" + "Ann,1\n" * 800 + ending)
-    assert load_inputs([path]).symbols["df"].n.sum() == 800
-    monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", 3)
-    assert "may hold totals" in load_inputs([path]).notes[-1]
+@pytest.mark.parametrize("read_anyway", [3, 10**6])
+@pytest.mark.parametrize(
+    ("ending", "total"), [("Total,800\n", 800), (",800\n", 800), ('"Total","800"', 800), ("Total,7\n", 807)]
+)
+def test_a_last_row_is_left_out_if_it_holds_the_totals(save, monkeypatch, ending, total, read_anyway):
+    monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", read_anyway)
+    scope = variables(save("name,n\n" + "Ann,1\n" * 800 + ending, "a [1]/t.csv"))
+    table = scope["db"].sql("FROM t") if read_anyway == 3 else scope["df"]
+    assert table.n.sum() == total and ending.strip()[-2:].strip(',"') in scope["inputs"].notes[-1]
 
 
 def test_a_file_that_duckdb_would_misread_is_read_whole_or_offered_as_it_is(save, monkeypatch):
