@@ -15,6 +15,7 @@ import sqlalchemy
 
 from codeagent import Analyst, ask
 from codeagent.analysis.source import open_source, start_for
+from codeagent.databases import errors
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
 from tests.cli.test_mcp import connected, texts
 from tests.support.cases import CASES, needs_cases, read_cases
@@ -153,6 +154,13 @@ def test_a_large_tables_labels_reach_the_model(every_file_is_large, suffix, priv
     frame = pd.DataFrame({"region": ["North"] * 50 + ["south"], "n": 1})
     write(name := f"t.{suffix}", frame.to_csv(index=False) if suffix == "csv" else frame.to_parquet())
     assert ("'region': one of 'North', 'south'" in described(name, private=private)) != private
+
+
+def test_a_private_model_learns_why_its_query_of_a_large_table_failed(every_file_is_large):
+    replies = ["db.sql('SELECT k::int FROM t')", "db.sql('SELECT absent FROM t')", "result = len(db.sql('FROM t'))"]
+    ended = codeagent("ask", "Rows?", write("t.csv", "k,n\nMARK,1\n"), "--private", replies=replies)
+    assert ended.code == 0 and errors.BAD_VALUE in ended.sent and errors.NO_COLUMN in ended.sent
+    assert "MARK" not in ended.sent and "LargeTables" not in ended.out + ended.err + ended.sent
 
 
 def test_a_private_model_is_told_that_a_table_has_several_files():
