@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from codeagent.core.messages import Message, ToolCall, ToolResult
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import RunTool
 from codeagent.core.text import clip
-from codeagent.search import Index
 from codeagent.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from codeagent.search import Index
 
 MOST_TOOLS_SENT = 40
 MOST_FOUND = 5
@@ -83,6 +85,8 @@ class Shelf:
 @lru_cache(maxsize=16)
 def _index_of(*texts: tuple[str, str]) -> Index[str]:
     """Every run of an agent has the same tools."""
+    from codeagent.search import Index  # Most agents have few tools, and need not load it.
+
     return Index(dict(texts))
 
 

@@ -22,15 +22,14 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_in
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action", "method")
 _CALL_LABELS = {"id", "type", "call_id", "index"}
 # A tool whose whole name is made of these words gives the answer: `final_answer` does, and `search_results` does not.
-_ANSWERING = re.compile(
+_ANSWERING = (
     r"(?:answer|data|extract|final|format|give|json|output|print|provide|reply|respond|response|results?|return"
     r"|structured|submit)*"
 )
 # How models write a call in their text: as code, in Llama's and Mistral's templates, and as a ReAct step.
-_WRITTEN_CALL = re.compile(
+_WRITTEN_CALL = (
     r"^(?:(\w++)\(|<function=([\w.-]++)>|\[TOOL_CALLS\]([\w.-]++)(?:\[ARGS\])?|Action: ([\w.-]++)\s++Action Input:)"
-    r"\s*+\{",
-    re.MULTILINE,
+    r"\s*+\{"
 )
 _NESTED = (dict, list)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -61,7 +60,7 @@ def call_in_text(text: str, shape: Shape) -> str | None:
     options = shape.records
     if not (_is_looking.get() and options) or any(each.required or not each.fields for each in options):
         return None
-    names = ("".join(groups) for groups in _WRITTEN_CALL.findall(without_reasoning(text)))
+    names = ("".join(groups) for groups in re.findall(_WRITTEN_CALL, without_reasoning(text), re.MULTILINE))
     return next((_not_the_answer(name) for name in names if not _is_named_as_answer(name, options)), None)
 
 
@@ -101,7 +100,7 @@ def _other_tool_called(value: dict[str, Any], shape: Shape) -> str | None:
 def _is_named_as_answer(name: str, options: list[ObjectShape]) -> bool:
     """As `final_answer` is, and for the type `Person`, `Person` and `extract_person`."""
     titles = ["", *(fold_key(each.title) for each in options)]
-    return any(_ANSWERING.fullmatch(fold_key(name).replace(title, "", 1)) for title in titles)
+    return any(re.fullmatch(_ANSWERING, fold_key(name).replace(title, "", 1)) for title in titles)
 
 
 def field_misspelt(key: str, value: Any, absent: list[str]) -> str | None:
