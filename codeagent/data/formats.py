@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import codecs
-import io
 import re
-import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +20,7 @@ from codeagent.data.options import COMPRESSIONS, FORMATS, ReadOptions, plain_nam
 from codeagent.data.packing import unpacked, zip_members
 from codeagent.data.pdf import pdf_readers
 from codeagent.data.typed_files import read_columnar, read_statistical, sqlite_readers
-from codeagent.data.workbooks import sheet_readers
+from codeagent.data.workbooks import sheet_readers, workbook_suffix
 
 _SIGNATURES = {
     "parquet": rb"PAR1\x15",
@@ -38,7 +36,6 @@ _SIGNATURES = {
     "zstd": rb"\x28\xb5\x2f\xfd",
     "xz": rb"\xfd7zXZ",
 }
-_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _NAMES = {
     "parquet": "Parquet",
     "arrow": "Arrow or Feather",
@@ -156,7 +153,7 @@ def _readers(
             readers = sqlite_readers(source)
         else:
             data = source if isinstance(source, bytes) else source.read_bytes()
-            if kind == "zip" and _WORKBOOK_PARTS.intersection(zipfile.ZipFile(io.BytesIO(data)).namelist()):
+            if kind == "zip" and workbook_suffix(data):
                 kind = "workbook"
             if is_packed and kind in ("zip", *COMPRESSIONS.values()):
                 raise InputError("It is packed twice. Unpack it first.")

@@ -140,8 +140,10 @@ def _above(head: list[Row], at: int) -> list[str]:
     """The rows above the header. Labels that stand over some of the names are given with those."""
     rows = head[: at - header.has_group_names(head, at)]
     lines = [line_of(row) for row in rows if any(row)]
-    if len(rows) == at > 0 and any(rows[-1][1:]) and not rows[-1][0]:
-        lines[-1] = f"Above the column names: {_by_name(head[at], rows[-1])}"
+    if len(rows) == at > 0 and any(rows[-1][1:]) and not all(rows[-1][:2]):
+        pairs = zip(rows[-1], head[at], strict=True)
+        groups: Row = [f"{top!r} starts at column {name!r}" if name else top for top, name in pairs if top]
+        lines[-1] = f"Headings over groups of columns: {line_of(groups)}"
     return lines if len(lines) <= HEAD_ROWS else [*lines[:_TITLE_ROWS], *lines[-_TITLE_ROWS:]]  # Around another table.
 
 

@@ -100,7 +100,8 @@ def _follows_preamble(rows: list[Row], lengths: list[int], start: int, at: int) 
     has_values = _has_values(rows[start])
     if not is_names(rows, at):
         return has_values and _is_apart(rows, lengths, start, at) and not typed_columns(_rows_below(rows, at))
-    if at - start > 4 and is_names(rows[:at], start) and not any(rows[at - 1]):
+    is_large = at - start > (3 if len(filled(rows[start])) > 2 else 4)  # Details come in a few pairs.
+    if is_large and is_names(rows[:at], start) and not any(rows[at - 1]):
         raise two_headers_error(start, rows[start], at, rows[at])
     return has_values or _is_apart(rows, lengths, start, at)
 

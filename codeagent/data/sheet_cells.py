@@ -1,4 +1,4 @@
-"""A script that takes a workbook on standard input, and gives its sheets' cells as JSON.
+"""A script that takes a workbook's path, and gives its sheets' cells as JSON.
 
 It runs in a process of its own because calamine sets aside memory for the whole rectangle around a sheet's cells, and
 aborts if it cannot: two cells in a file of 5 kB can ask for 500 GB. It imports no more than it needs, to start quickly.
@@ -6,27 +6,28 @@ aborts if it cannot: two cells in a file of 5 kB can ask for 500 GB. It imports 
 
 from __future__ import annotations
 
-import io
 import json
 import re
 import sys
 import zipfile
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 MAX_CELLS = 50_000_000
 _BASE_MEMORY, _MEMORY_PER_BYTE = 700 * 2**20, 200
+_BASE_CELLS, _CELLS_PER_BYTE = 2_000_000, 50
 _FORMULA = re.compile(rb"<(?:\w+:)?f\b[^>]*?(?:/>|>[^<]*</(?:\w+:)?f>)\s*(?:<(?:\w+:)?v\b[^>]*>([^<]*))?")
-_ODS_FORMULA_WITHOUT_VALUE = re.compile(rb"<table:table-cell(?![^>]*value-type)[^>]*table:formula=[^>]*/>")
+_ODS_FORMULA_WITHOUT_VALUE = re.compile(rb"<table:table-cell(?![^>]*(?:value=|string))[^>]*table:formula=[^>]*/>")
 
 
-def sheets_of(data: bytes) -> list[dict[str, Any]]:
+def sheets_of(path: Path) -> list[dict[str, Any]]:
     from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum
 
-    book, sheets, span = CalamineWorkbook.from_filelike(io.BytesIO(data)), [], 0
-    uncalculated = _uncalculated(data, book.sheet_names)
+    book, sheets, span = CalamineWorkbook.from_path(path), [], 0
+    uncalculated, room = _uncalculated(path, book.sheet_names), _BASE_CELLS + _CELLS_PER_BYTE * path.stat().st_size
     for name in (each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet):
         try:
             sheet = book.get_sheet_by_name(name, load_merged_cells=True)
@@ -37,19 +38,23 @@ def sheets_of(data: bytes) -> list[dict[str, Any]]:
             span += (sheet.end[0] + 1) * sheet.width
             if span > MAX_CELLS or sheet.start[0] * sheet.width > MAX_CELLS // 5:
                 raise MemoryError
-            sheets.append({"name": name, "uncalculated": name in uncalculated, **_cells(sheet, merged)})
+            found = _cells(sheet, merged, room)
+            room -= len(found["rows"]) * len(found["positions"])
+            sheets.append({"name": name, "uncalculated": name in uncalculated, **found})
         del sheet  # Before the next one is loaded.
     return sheets
 
 
-def _cells(sheet: Any, merged: list[Any]) -> dict[str, Any]:
-    """The rows and columns that hold anything, with their positions."""
+def _cells(sheet: Any, merged: list[Any], room: int) -> dict[str, Any]:
+    """The rows and columns that hold anything, with their positions. They may make a table of `room` cells."""
     left, width = sheet.start[1], sheet.width
     rows = {at: row for at, row in enumerate(sheet.iter_rows(preserve_errors=True)) if row.count("") < width}
     _spread_merged(
         rows, [((top, first - left), last) for (top, first), (last, _) in merged if 0 <= first - left < width]
     )
     columns = {at: cells for at, cells in enumerate(zip(*rows.values(), strict=True)) if cells.count("") < len(rows)}
+    if len(rows) * len(columns) > room:
+        raise MemoryError
     return {
         "rows": list(rows),
         "positions": [left + at for at in columns],
@@ -79,11 +84,11 @@ def _spread_merged(rows: dict[int, list[Any]], areas: list[Any]) -> None:
                 spread.add((index, left))
 
 
-def _uncalculated(data: bytes, names: list[str]) -> set[str]:
+def _uncalculated(path: Path, names: list[str]) -> set[str]:
     """The sheets with a formula that has no value, or with only the zeros that a library leaves in place of values."""
-    if not data.startswith(b"PK"):
+    if path.suffix == ".xls":
         return set()
-    archive = zipfile.ZipFile(io.BytesIO(data))
+    archive = zipfile.ZipFile(path)
     parts = archive.namelist()
     if "xl/workbook.xml" not in parts:
         is_lacking = "content.xml" in parts and _ODS_FORMULA_WITHOUT_VALUE.search(archive.read("content.xml"))
@@ -106,13 +111,13 @@ def _uncalculated(data: bytes, names: list[str]) -> set[str]:
 
 
 def main() -> None:
-    data = sys.stdin.buffer.read()
+    path = Path(sys.argv[1])
     if sys.platform != "win32":
         import resource
 
         with suppress(ValueError, OSError):  # A lower limit may be in force already.
-            resource.setrlimit(resource.RLIMIT_AS, (_BASE_MEMORY + _MEMORY_PER_BYTE * len(data),) * 2)
-    sys.stdout.write(json.dumps(sheets_of(data)))
+            resource.setrlimit(resource.RLIMIT_AS, (_BASE_MEMORY + _MEMORY_PER_BYTE * path.stat().st_size,) * 2)
+    sys.stdout.write(json.dumps(sheets_of(path)))
 
 
 if __name__ == "__main__":

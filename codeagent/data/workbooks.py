@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import json
+import os
 import re
 import subprocess
 import sys
+import zipfile
 from collections.abc import Collection
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -22,6 +27,16 @@ from codeagent.data.grid import HEAD_ROWS, Grid, line_of, read_grid
 from codeagent.data.options import ReadOptions
 
 _NOTES_NAME = re.compile(r"notes?|read ?me|about|info|cover|instructions", re.IGNORECASE)
+_SUFFIX_BY_PART = {"xl/workbook.xml": ".xlsx", "xl/workbook.bin": ".xlsb", "content.xml": ".ods"}
+_ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
+
+
+def workbook_suffix(data: bytes) -> str | None:
+    """The suffix that fits a workbook's content. None for a zip archive that is no workbook."""
+    if not data.startswith(b"PK"):
+        return ".xlsx" if _ENCRYPTED_XLSX in data else ".xls"
+    parts = zipfile.ZipFile(io.BytesIO(data)).namelist()
+    return next((suffix for part, suffix in _SUFFIX_BY_PART.items() if part in parts), None)
 
 
 def sheet_readers(data: bytes, options: ReadOptions, notes: list[str]) -> Readers:
@@ -37,12 +52,16 @@ def sheet_readers(data: bytes, options: ReadOptions, notes: list[str]) -> Reader
 
 
 def _sheets(data: bytes) -> Any:
-    command = [sys.executable, "-P", "-X", "utf8", sheet_cells.__file__]
-    done = subprocess.run(command, input=data, capture_output=True, check=False)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, f"book{workbook_suffix(data)}")  # Only with a suffix does calamine say why it failed.
+        path.write_bytes(data)
+        command = [sys.executable, "-P", "-X", "utf8", sheet_cells.__file__, str(path)]
+        environment = os.environ | {"RUST_BACKTRACE": "0"}  # Rust hangs if it prints one with no memory left.
+        done = subprocess.run(command, env=environment, capture_output=True, check=False)
     if not done.returncode:
         return [sheet for sheet in json.loads(done.stdout) if sheet["rows"] or sheet["uncalculated"]]
     failure = done.stderr.decode(errors="replace").strip()
-    if re.search("MemoryError|memory allocation|Cell limit", failure):
+    if re.search("MemoryError|memory allocation|Cell limit|pointer is null", failure):
         raise InputError(
             f"Its sheets span more than {sheet_cells.MAX_CELLS:,} cells, or need far more memory than a file of its "
             "size should. Delete any stray cell far from the tables, or save each sheet as CSV."

@@ -195,6 +195,7 @@ def test_a_shared_offset_is_kept_and_mixed_ones_become_utc(save):
         ("5,Ann\n7,Bob\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
         ("5,,Ann\n7,,Bob\n8,101,Cy\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
         ("5,,Ann\n7,101,Bob\n8,,Cy\n9,,Di\n", "Row 1.*--header-row 0", {"header_row": 0}, 5),
+        ("v,k,n\n1,x,5\n2,y,6\n\na,b,c,d\nx,1,2,3\n", "more than one table", {"header_row": 1}, 1),
         ("By,Ann\nFor,Bob\n\nv,k\n1,x\n2,y\n", "--header-row 4", {"header_row": 4}, 1),
         ('v,k\n1.250,"1,2"\n2.375,"3,4"\n', "'1.250'.*--decimal", {"decimal": "."}, 1.25),
         ('v,k\n1.250,"0,1"\n2.375,"101,204"\n', "'1.250'.*--decimal", {"decimal": "."}, 1.25),
@@ -337,7 +338,7 @@ def test_what_stands_around_a_table_is_its_context(save, header_row):
     text = "Sales (USD thousands)\n\n,,Net\nshop,kg,sum\n,(t),\nA,1,$2\nB,3,$4\n\n* Provisional\n"
     assert table_in(save(text), header_row=header_row).context == [
         "Sales (USD thousands)",
-        "Above the column names: sum: Net",
+        "Headings over groups of columns: 'Net' starts at column 'sum'",
         "Units: kg: (t)",
         "* Provisional",
         "Column 'sum' is in $.",

@@ -214,6 +214,46 @@ def test_a_wide_row_at_the_foot_of_an_empty_sheet_is_refused(tmp_path):
         read_table(tmp_path / "a.xlsx")
 
 
+def test_scattered_cells_may_not_make_a_huge_table(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at in range(1800):
+            sheet.write(at, at, "x")
+    with pytest.raises(InputError, match="far more memory"):
+        read_table(tmp_path / "a.xlsx")
+
+
+def changed_ods(folder, part, old, new):
+    pd.DataFrame({"a": ["x"], "b": ["y"], "c": ["z"]}).to_excel(folder / "plain.ods", engine="odf", index=False)
+    with zipfile.ZipFile(folder / "plain.ods") as plain, zipfile.ZipFile(folder / "a.ods", "w") as changed:
+        for name in plain.namelist():
+            changed.writestr(name, plain.read(name).replace(old, new) if name == part else plain.read(name))
+    return folder / "a.ods"
+
+
+def test_a_row_repeated_until_memory_runs_out_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUST_BACKTRACE", "1")
+    repeated = b'<table:table-row table:number-rows-repeated="1000000">'
+    with pytest.raises(InputError, match="far more memory"):
+        read_table(changed_ods(tmp_path, "content.xml", b"<table:table-row>", repeated))
+
+
+@pytest.mark.parametrize("kind", [b"", b'office:value-type="float"'])
+def test_an_ods_formula_without_a_value_is_refused(tmp_path, kind):
+    end = b"</table:table-row>"
+    with pytest.raises(InputError, match="never calculated"):
+        read_table(
+            changed_ods(tmp_path, "content.xml", end, b'<table:table-cell table:formula="of:=1" %b/>' % kind + end)
+        )
+
+
+def test_a_password_is_named(tmp_path):
+    entry = b"<manifest:file-entry><manifest:encryption-data></manifest:encryption-data></manifest:file-entry>"
+    end = b"</manifest:manifest>"
+    with pytest.raises(InputError, match="protected by a password"):
+        read_table(changed_ods(tmp_path, "META-INF/manifest.xml", end, entry + end))
+
+
 def test_text_named_as_a_workbook(save):
     assert read_table(save("a\tb\n1\t2\n", "statement.xls")).to_dict("list") == {"a": [1], "b": [2]}
 
