@@ -44,6 +44,8 @@ from .core.response import Response as Response
 from .core.run import RunContext as RunContext
 from .core.usage import Usage as Usage
 from .databases import Database as Database
+from .documents.cited import Cited as Cited
+from .documents.document import Document as Document
 from .learning import evaluate as evaluate
 from .models import get_model as get_model
 from .models.images import ImageModel as ImageModel

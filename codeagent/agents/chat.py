@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Unpack
 
-from codeagent.agents.base import BaseAgent
-from codeagent.agents.dialogue import TextInput, converse
+from codeagent.agents.dialogue import converse
+from codeagent.agents.document_input import DocumentInput, DocumentInputAgent
 from codeagent.agents.hooks import C, Validator, checked_hook, require_valid
 from codeagent.agents.images.input import ImageInput, example_turns
 from codeagent.agents.options import AgentOptions
@@ -16,14 +16,17 @@ from codeagent.core.events import Retry
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
+from codeagent.documents.long_input import LongInput, Plan
+from codeagent.documents.parts import NoteReader
 
 RETRIES = 2
 
 
-class ChatAgent(BaseAgent[TextInput, str, C]):
+class ChatAgent(DocumentInputAgent[str, C]):
     """`examples` are pairs of a user's turn, which may hold images, and the wanted reply.
 
     `validate(text, ctx)` checks each reply. Its `ValueError` goes back to the model, up to twice.
+    A `Document` that is too long for the model is read in parts, and the reply is written from notes on them.
     """
 
     needs_model = True
@@ -48,7 +51,19 @@ class ChatAgent(BaseAgent[TextInput, str, C]):
     def example_messages(self) -> list[Message]:
         return list(self._examples)
 
-    def flow(self, input: TextInput, messages: list[Message], run: Run) -> Flow[str]:
+    def flow(self, input: DocumentInput, messages: list[Message], run: Run) -> Flow[str]:
+        long_input = LongInput.within(messages)
+        # The question may be anywhere in a lone text, and most parts would be read without it.
+        if long_input is None or long_input.is_lone_text:
+            return (yield from self._answer(messages, run))
+
+        def from_notes(plan: Plan) -> Flow[str]:
+            reader = NoteReader(long_input, plan.passages, _notes, retries=0)
+            return (yield from self._answer((yield from reader.opening_with_notes(plan.spans, run)), run))
+
+        return (yield from long_input.read(run, self._answer(messages, run), from_notes, reply_grows=False))
+
+    def _answer(self, messages: list[Message], run: Run) -> Flow[str]:
         for _ in range(RETRIES if self.validator else 0):
             try:
                 return (yield from self._valid_reply(messages, run))
@@ -61,3 +76,7 @@ class ChatAgent(BaseAgent[TextInput, str, C]):
         text = (yield from converse(run, messages)).text
         yield from require_valid(self.validator, text, run)
         return text
+
+
+def _notes(run: Run, messages: list[Message], pages: object) -> Flow[str]:
+    return (yield from converse(run, messages)).text

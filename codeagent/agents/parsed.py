@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +13,12 @@ from typing_extensions import TypeForm
 from codeagent.agents import prompts
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.describer import Describer
-from codeagent.agents.dialogue import TextInput, converse
+from codeagent.agents.dialogue import converse
+from codeagent.agents.document_input import DocumentInput, DocumentInputAgent
 from codeagent.agents.examples import user_turn
 from codeagent.agents.hooks import C, Validator, checked_hook, read_in_context, require_valid
 from codeagent.agents.options import AgentOptions, checked_count
-from codeagent.core.effects import Emit, Flow, Within
+from codeagent.core.effects import Compute, Emit, Flow, Within
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Retry
 from codeagent.core.jsonable import jsonable
@@ -24,11 +26,16 @@ from codeagent.core.messages import Image, Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
+from codeagent.documents.cited import Pages, cites, require_quotes, sources_in
+from codeagent.documents.long_input import LongInput, Plan
+from codeagent.documents.partial import Place, has_lists, partial_type
+from codeagent.documents.parts import ValueReader
 from codeagent.models import get_model
 from codeagent.models.base import ProviderModel
-from codeagent.typed.envelope import Envelope, envelope_of
+from codeagent.typed.envelope import ANSWER, Envelope, envelope_of
 from codeagent.typed.output import OutputType
 from codeagent.typed.output import output_type as to_output_type
+from codeagent.typed.parser import fit
 from codeagent.typed.streaming import ReplyWatcher
 
 T = TypeVar("T")
@@ -74,12 +81,15 @@ def ask_typed(
     temperature: Callable[[int], float | None] = lambda attempt: None,
     role: str = "main",
     validate: Validator[T] | None = None,
+    sources: Sequence[Pages] | None = None,
 ) -> Flow[ParsedResponse[T]]:
     """A valid value within `retries` more tries, and then as many on the fallback model. `messages` grows.
 
     `temperature` maps a model's attempt, counted from 0, to its temperature; None means the run's own.
+    `sources` are what a `Cited` may quote, if that is not the input in `messages`.
     """
-    asking = _Asking(run, envelope_of(output), messages, validate)
+    sources = (sources or sources_in(messages)) if cites(output) else ()
+    asking = _Asking(run, envelope_of(output), messages, validate, sources)
     try:
         return (yield from asking.until_valid(role, retries, temperature))
     except ParseError as error:
@@ -90,8 +100,58 @@ def ask_typed(
     return (yield from asking.until_valid("fallback", retries, temperature))
 
 
+def ask_whole_or_in_parts(
+    ask: Callable[..., Flow[ParsedResponse[Any]]],
+    run: Run,
+    output: OutputType[T],
+    messages: list[Message],
+    input: LongInput | None,
+    *,
+    retries: int,
+    validate: Validator[T] | None,
+) -> Flow[ParsedResponse[T]]:
+    """`ask` is like `ask_typed`. It is called once, or else for each part of an `input` that is too long."""
+    whole = ask(run, output, messages, retries=retries, validate=validate)
+    if input is None:
+        return (yield from whole)
+
+    def ask_part(run: Run, messages: list[Message], pages: Pages) -> Flow[Any]:
+        return (yield from ask(run, partial_type(output), messages, retries=retries, sources=[pages])).obj
+
+    def validated(merged: Any) -> Flow[ParsedResponse[T]]:
+        data = yield from Compute(partial(Place.of(output).completed, merged))
+        parsed = yield from read_in_context(output, partial(fit, output, data), run, is_slow=True)
+        yield from require_valid(validate, parsed.value, run)
+        for event in ReplyWatcher(envelope_of(output)).finish(parsed) if run.session.streaming else ():
+            yield from Emit(event)
+        return ParsedResponse(parsed.value, json.dumps({ANSWER: data}, ensure_ascii=False), parsed.repairs)
+
+    def in_parts(plan: Plan) -> Flow[ParsedResponse[T]]:
+        if cites(output):
+            sources_in(input.messages)  # This refuses a scan before any part is paid for.
+        reader = ValueReader(input, plan.passages, ask_part, retries, Place.of(output))
+        merged = yield from reader.merged(plan.spans, run)
+        try:
+            return (yield from validated(merged))
+        except ParseError as error:
+            if not retries:
+                raise
+            yield from Emit(Retry(error.message, reset=True))
+            return (yield from validated((yield from reader.merged(plan.spans, run, error.message))))
+
+    return (yield from input.read(run, whole, in_parts, reply_grows=has_lists(output)))
+
+
 class _Asking(Generic[T]):
-    def __init__(self, run: Run, envelope: Envelope[T], messages: list[Message], validate: Validator[T] | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        envelope: Envelope[T],
+        messages: list[Message],
+        validate: Validator[T] | None,
+        sources: Sequence[Pages],
+    ) -> None:
+        self._sources = sources
         self._validate = validate
         self._run = run
         self._envelope = envelope
@@ -125,6 +185,8 @@ class _Asking(Generic[T]):
         reply = yield from Within(run.child(new_watcher=self._new_watcher), asking) if run.session.streaming else asking
         read = partial(self._envelope.read, reply.text)
         parsed = yield from read_in_context(self._envelope.output, read, run)
+        if self._sources:
+            yield from Compute(partial(require_quotes, parsed.value, self._sources))
         yield from require_valid(self._validate, parsed.value, run)
         if run.session.streaming:
             for event in (self._watcher or self._new_watcher()).finish(parsed):
@@ -204,23 +266,32 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T], C], Generic[I, T, C]):
         return result.obj
 
     def flow(self, input: I, messages: list[Message], run: Run) -> Flow[ParsedResponse[T]]:
-        ask = partial(ask_typed, retries=self.retries, validate=self.validator)
-        if self.single_stage:
-            return (yield from ask(run, self.output, messages))
+        ask = ask_typed if self.single_stage else self._ask_in_two_stages
+        long_input = LongInput.within(messages)
+        return ask_whole_or_in_parts(
+            ask, run, self.output, messages, long_input, retries=self.retries, validate=self.validator
+        )
+
+    def _ask_in_two_stages(
+        self, run: Run, output: OutputType[U], messages: list[Message], **options: Any
+    ) -> Flow[ParsedResponse[U]]:
+        if cites(output) and "sources" not in options:
+            options["sources"] = sources_in(messages)
         draft = (yield from converse(run, messages)).text
         run = run.child(tools={})  # The second stage only rewrites the first one's answer.
         messages = [Message.system(self._parser_instructions), *self._examples, Message.user(draft)]
         role = "parser" if self.parser_model else "main"
-        response = yield from ask(run, self.output, messages, role=role)
+        response = yield from ask_typed(run, output, messages, role=role, **options)
         return replace(response, text=draft)
 
 
-class ParsedAgent(BaseParsedAgent[TextInput, T, C]):
+class ParsedAgent(BaseParsedAgent[DocumentInput, T, C], DocumentInputAgent[ParsedResponse[T], C]):
     """Answers with a value of `output_type`: anything that pydantic validates, or a JSON Schema as a dict.
 
     A reply that fails goes back with its errors, up to `retries` times (2 by default). `examples` are pairs of a text
     and its value. With `single_stage=False` the model answers in prose, which `parser_model` turns into the value.
     `validate(value, ctx)` is a further check, sync or async, whose `ValueError` goes back to the model.
+    A text or a `Document` that is too long for the model is read in parts, whose values are merged.
     """
 
     @overload

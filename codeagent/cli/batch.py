@@ -24,7 +24,7 @@ _INDENT = " " * 9
 
 
 def extract(
-    files: Annotated[list[str], Argument(metavar="FILES...", help="Text files and images.")],
+    files: Annotated[list[str], Argument(metavar="FILES...", help="Text files, PDFs and images.")],
     schema: o.Schema = None,
     type_name: o.TypeName = None,
     *,

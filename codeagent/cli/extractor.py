@@ -11,6 +11,7 @@ from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
+from codeagent.documents.document import Document
 
 MAX_TEXT_BYTES = 10_000_000
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".avif", ".heic")
@@ -28,6 +29,8 @@ class Extractor(ParsedImageAgent[Any]):
             raise ConfigurationError(f"--encoding {encoding} is not a known encoding, such as cp1252.") from None
 
     def input_messages(self, input: Any, run: Run) -> list[Message]:
+        if input.suffix.lower() == ".pdf":
+            return [Message.user(Document(input).part())]
         content = ImageAndText("", input) if input.suffix.lower() in _IMAGE_SUFFIXES else self._text_in(input)
         return super().input_messages(content, run)
 
@@ -39,8 +42,10 @@ class Extractor(ParsedImageAgent[Any]):
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         if len(data) > MAX_TEXT_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes. Split it.")
-        if data.startswith((b"%PDF-", b"PK\x03\x04")):
-            raise InputError(f"{path} is a PDF, an Office file or an archive. Turn it into text or images first.")
+        if data.startswith(b"%PDF-"):
+            raise InputError(f"{path} is a PDF. Give it a name that ends in .pdf.")
+        if data.startswith(b"PK\x03\x04"):
+            raise InputError(f"{path} is an Office file or an archive. Turn it into a PDF, text or images first.")
         try:
             text = data.decode(self.encoding)
         except UnicodeError:

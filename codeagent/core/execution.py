@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from codeagent.core.error_codes import ErrorCode
 from codeagent.core.hidden import SafeRepr
+from codeagent.core.messages import Image
 from codeagent.core.text import clip
 
 _brief = SafeRepr()
@@ -126,11 +127,15 @@ NO_CALL = HostCall("", (), {})  # The code still waits for calls that were left 
 
 @dataclass(frozen=True, slots=True)
 class CallOutcome:
-    """What a tool or a host function gave: `value`, or a failure as far as the model may know it."""
+    """What a tool or a host function gave: `value`, or a failure as far as the model may know it.
+
+    `images` are those that were in the value, if that has been turned into text for a model.
+    """
 
     value: Any = None
     error_type: str | None = None
     error_message: str = ""
+    images: tuple[Image, ...] = field(default=(), repr=False)
 
     @property
     def may_have_taken_effect(self) -> bool:

@@ -82,7 +82,7 @@ class Turn:
         """Abridged, and if need be without its images and the middle of its texts."""
         if (turn := self.abridged()).tokens <= tokens:
             return turn
-        texts = ((each.role, clipped_to_tokens(each.text, tokens // 2) or "(an image)") for each in turn.messages)
+        texts = ((each.role, clipped_to_tokens(_words(each), tokens // 2) or "(an image)") for each in turn.messages)
         return replace(turn, messages=tuple(Message(role, (Text(text),)) for role, text in texts))
 
     def for_private_agent(self) -> Turn:
@@ -219,6 +219,14 @@ class History:
         return replace(window.history(turns[len(older) :], summary), note=self.note)
 
 
+def _words(message: Message) -> str:
+    """A model that is not told that a document is gone would answer as if it still had it."""
+    pdfs = (part.name for part in message.parts if isinstance(part, Pdf))
+    return paragraphs(
+        *(f"({name} is too long to keep. To consult it, ask for it again.)" for name in pdfs), message.text
+    )
+
+
 def _excerpt(turn: Turn, asked: str) -> str:
     answer = clip(turn.answer or "".join(each.text for each in turn.messages[-1:]), ANSWER_EXCERPT)
     return f"User: {clip(asked, QUESTION_EXCERPT)}\nYou: {answer}\n{turn.effects_note}".rstrip()
@@ -254,6 +262,8 @@ def estimate_tokens(messages: Iterable[Message]) -> int:
 def _tokens(part: Part) -> int:
     if isinstance(part, Image):
         return TOKENS_PER_IMAGE
+    if isinstance(part, Pdf) and part.texts:  # In its shortest form. A model gets a longer one only if there is room.
+        return sum(text_tokens(text) + TOKENS_PER_PART for text in part.texts) + TOKENS_PER_IMAGE * len(part.scans)
     if isinstance(part, Pdf):
         return TOKENS_PER_PAGE * part.pages
     text = part.arguments if isinstance(part, ToolCall) else part.content if isinstance(part, ToolResult) else part.text

@@ -21,6 +21,7 @@ from codeagent.core.records import field_values, is_record
 
 # A context variable, since an argument could not reach images through pydantic or through `to_dict` methods.
 is_for_a_model = ContextVar("is_for_a_model", default=False)
+_images_to_show: ContextVar[list[Any] | None] = ContextVar("images_to_show", default=None)
 
 
 def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
@@ -59,13 +60,17 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
     return None if isinstance(value, Decimal) and value.is_nan() else jsonable(_by_pydantic(value))
 
 
-def jsonable_for_a_model(value: Any) -> Any:
-    """As `jsonable`, but without hidden fields, and an image becomes a note of its size: no model can read base64."""
-    before = is_for_a_model.set(True)
+def jsonable_for_a_model(value: Any, images: list[Any] | None = None) -> Any:
+    """As `jsonable`, but without hidden fields, and an image becomes a note of its size: no model can read base64.
+
+    The images themselves are added to `images`, if the model is to be shown them.
+    """
+    before = is_for_a_model.set(True), _images_to_show.set(images)
     try:
         return jsonable(value)
     finally:
-        is_for_a_model.reset(before)
+        is_for_a_model.reset(before[0])
+        _images_to_show.reset(before[1])
 
 
 def _by_pydantic(value: Any) -> Any:
@@ -119,6 +124,9 @@ def _from_library(value: Any) -> Any:
         # As Python objects, nanosecond times would be bare integers.
         return np.where(np.isnat(value), np.array(None), value.astype(str)).tolist()
     if library == "PIL" and hasattr(value, "save"):
+        if (images := _images_to_show.get()) is not None:
+            images.append(value)
+            return f"[Image {len(images)}, of {value.width} x {value.height} pixels.]"
         if is_for_a_model.get():
             return f"[An image of {value.width} x {value.height} pixels, not shown.]"
         value.save(png := io.BytesIO(), "PNG")

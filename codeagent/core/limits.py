@@ -103,6 +103,13 @@ class Budget:
     def calls_left(self, name: str) -> float:
         return min(budget.limits.cap(name) - budget._calls[name] for budget in self._chain)
 
+    def allow_model_calls(self, count: int) -> None:
+        """Raise the default limit, which is there to end loops, for work of a known size. A user's limit stands."""
+        with self._lock:
+            for budget in self._chain:
+                if budget.limits.model_calls is None:
+                    budget._calls["model_calls"] -= count
+
     def take_call(self, name: str) -> None:
         with self._lock:
             for budget in self._chain:

@@ -30,11 +30,18 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class Pdf:
-    """A whole PDF, for a model whose `pdf_limits` allow it. `pages` says how much of the context it takes."""
+    """A PDF, or the pages of one from `first_page` on. `scans` are the numbers of those whose words are in a picture.
+
+    One that has the `texts` of its pages is sent to each model in a form that it reads, and needs no `base64` for
+    that form to be text. One without is only for a model whose `pdf_limits` allow it.
+    """
 
     base64: str = field(repr=False)
     name: str = "document.pdf"
     pages: int = 1
+    texts: tuple[str, ...] = field(default=(), repr=False)
+    scans: tuple[int, ...] = ()
+    first_page: int = 1
     kind: Literal["pdf"] = field(default="pdf", repr=False)
 
     @property

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from codeagent.core.actions import Io, Steps, TimedOut, sleep
+from codeagent.core.attachments import presented
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.events import ReasoningDelta, Retry, TextDelta
 from codeagent.core.history import estimate_tokens
@@ -33,6 +34,8 @@ def call_model(run: Run, role: str, request: ModelRequest) -> Steps[Reply]:
 
 
 def _ask(model: Model, request: ModelRequest, run: Run) -> Steps[Reply]:
+    request = yield from presented(request, model)
+
     def attempt(options: CallOptions) -> Steps[Reply]:
         if run.session.streaming:
             return (yield from _pull_reply(_ReplyStream(model, request, options), run))

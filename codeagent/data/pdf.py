@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from codeagent.core.errors import InputError
+from codeagent.core.pdfs import page_tables, read_pages
 from codeagent.data.columns import Readers, Table
 from codeagent.data.grid import Grid, columns_of, line_of, read_grid
 from codeagent.data.header import Row, cell_type
 from codeagent.data.options import ReadOptions
 
 MAX_PAGES_WITH_TABLES = 300
-_LINES_AROUND = 3
 
 
 @dataclass
@@ -29,58 +27,32 @@ class _Found:
 
 def pdf_pages(source: Path | bytes) -> list[str]:
     """The text of each page. A scanned page has none."""
-    with _opened(source) as document:
-        return [page.get_textpage().get_text_bounded().replace("\r\n", "\n") for page in document]
-
-
-@contextmanager
-def _opened(source: Path | bytes) -> Iterator[Any]:
-    import pypdfium2
-
-    try:
-        with closing(pypdfium2.PdfDocument(source)) as document:
-            yield document
-    except pypdfium2.PdfiumError as error:
-        raise InputError(f"It cannot be read as a PDF: {error}") from None
+    return [page.text for page in read_pages(source)]
 
 
 def pdf_readers(data: bytes) -> Readers:
     """The tables that are drawn with lines. Where others have their columns would be a guess, so they stay text."""
-    import pdfplumber
-
-    with _opened(data) as document:
-        if len(document) > MAX_PAGES_WITH_TABLES:
-            raise InputError(f"It has {len(document):,} pages. Tables are read from at most {MAX_PAGES_WITH_TABLES}.")
     tables: dict[str, _Found] = {}
-    with pdfplumber.open(io.BytesIO(data)) as document:
-        for page in document.pages:
-            for number, found in enumerate(_tables_on(page), 1):
-                last = next(reversed(tables.values()), None)
-                if number == 1 and last and _continues(last, found):
-                    last.rows += found.rows[found.rows[0] == last.rows[0] :]
-                    last.context += [line for line in found.context if line not in last.context]
-                    last.last_page = found.last_page
-                elif len(found.rows) > 1:
-                    tables[f"page {page.page_number} table {number}"] = found
-            page.close()
+    for page, drawn in enumerate(page_tables(data, MAX_PAGES_WITH_TABLES), 1):
+        for number, found in enumerate(_tables_on(page, drawn), 1):
+            last = next(reversed(tables.values()), None)
+            if number == 1 and last and _continues(last, found):
+                last.rows += found.rows[found.rows[0] == last.rows[0] :]
+                last.context += [line for line in found.context if line not in last.context]
+                last.last_page = found.last_page
+            elif len(found.rows) > 1:
+                tables[f"page {page} table {number}"] = found
     return {name: partial(_read_table, found) for name, found in tables.items()}
 
 
-def _tables_on(page: Any) -> Iterator[_Found]:
-    tables = [table for table in page.find_tables() if len(table.columns) > 1]
-    lines = page.extract_text_lines() if tables else []
-    lines = [line for line in lines if not any(each.bbox[1] <= line["top"] <= each.bbox[3] for each in tables)]
-    for table in tables:
-        above = [line for line in lines if line["top"] < table.bbox[1]][-_LINES_AROUND:]
-        below = [line for line in lines if line["top"] > table.bbox[3]][:_LINES_AROUND]
+def _tables_on(page: int, drawn: list[dict[str, Any]]) -> Iterator[_Found]:
+    for table in drawn:
         context = [
-            line_of([f"{side} the table: {line['text']}"])
-            for side, part in (("Above", above), ("Below", below))
-            for line in part
+            line_of([f"{side} the table: {line}"]) for side in ("Above", "Below") for line in table[side.lower()]
         ]
-        rows: list[Row] = [[cell and " ".join(cell.split()) for cell in row] for row in table.extract()]
+        rows: list[Row] = [[cell and " ".join(cell.split()) for cell in row] for row in table["rows"]]
         if any(map(any, rows)):
-            yield _Found(rows, context, page.page_number)
+            yield _Found(rows, context, page)
 
 
 def _continues(last: _Found, found: _Found) -> bool:

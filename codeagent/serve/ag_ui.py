@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from codeagent.agents.images.input import ImageAndText
 from codeagent.core.errors import ErrorCode
 from codeagent.core.messages import Message
+from codeagent.documents.document import Document
 from codeagent.serve.contracts import AgentContract, ClientMessage, ThreadName
 from codeagent.serve.events import RunStream
 from codeagent.serve.runs import ANONYMOUS, Call, Failure, invalid
@@ -39,7 +40,7 @@ async def ag_ui_run(
     if contract.takes_images:
         input = [_item(part) for each in new for part in _parts(each)]
     else:
-        input = [_message(each) for each in (new if thread else turns) if _has_content(each)]
+        input = [item for each in (new if thread else turns) for item in _items(each, contract.takes_documents)]
     call = contract.call(input, scope, thread)
     if request.resume:
         if not stored:
@@ -112,10 +113,21 @@ def _has_content(message: ui.UserMessage | ui.AssistantMessage) -> bool:
     return any(not isinstance(part, ui.TextPart) or part.text for part in _parts(message))
 
 
-def _message(message: ui.UserMessage | ui.AssistantMessage) -> Message:
-    if not all(isinstance(part, ui.TextPart) for part in _parts(message)):
+def _items(message: ui.UserMessage | ui.AssistantMessage, takes_documents: bool) -> list[Message | Document]:
+    files = [part for part in _parts(message) if not isinstance(part, ui.TextPart)]
+    if files and not takes_documents:
         raise invalid("This agent reads text only.")
-    return Message.user(_words(message)) if message.role == "user" else Message.assistant(_words(message))
+    turn = Message.user if message.role == "user" else Message.assistant
+    return [*map(_document, files), *([turn(words)] if (words := _words(message)) else [])]
+
+
+def _document(part: Any) -> Document:
+    if not (isinstance(part, ui.DocumentPart) and isinstance(part.source, ui.DataSource)):
+        raise invalid("This agent reads text, and PDFs that are sent as data. It opens no URL or file.")
+    try:
+        return Document(_BASE64.validate_strings(part.source.value))
+    except ValidationError:
+        raise invalid("A document's data must be base64.") from None
 
 
 def _item(part: Any) -> ImageAndText:

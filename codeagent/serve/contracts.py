@@ -15,6 +15,7 @@ from codeagent.agents.chat import ChatAgent
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.attempts import CodeStatus
 from codeagent.agents.code.result import CodeResult
+from codeagent.agents.document_input import DocumentInputAgent
 from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText, ImageInputAgent
 from codeagent.agents.parsed import BaseParsedAgent, ParsedResponse
@@ -26,12 +27,14 @@ from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
+from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent
 from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, in_store
 from codeagent.typed.output import OutputType
 from codeagent.typed.python_schema import ModelSchema
 
 DEEPEST_REFERENCE = 6
+MOST_DOCUMENTS = 20
 _WITHHELD = "A check doubts this answer. Its words are withheld, because the data is private."
 
 ThreadName = Annotated[str, Field(pattern=r"^[!-~]{1,255}$")]
@@ -67,6 +70,20 @@ class ThreadTextRequest(TextRequest):
     )  # type: ignore[assignment]
 
 
+class DocumentRequest(TextRequest):
+    documents: list[Document] = Field([], max_length=MOST_DOCUMENTS, description="PDF files, in base64.")
+
+    def agent_input(self) -> Any:
+        if not self.documents:
+            return super().agent_input()
+        *earlier, last = [self.input] if isinstance(self.input, str) else super().agent_input()
+        return [*earlier, *self.documents, last]
+
+
+class ThreadDocumentRequest(ThreadTextRequest, DocumentRequest):
+    pass
+
+
 class ImageRequest(ClientMessage):
     input: str = ""
     images: list[bytes] = Field([], description="Image files, in base64.")
@@ -94,12 +111,15 @@ class AgentContract:
         self.agent = agent
         self.policy = policy
         self.takes_images = isinstance(agent, ImageInputAgent)
+        self.takes_documents = isinstance(agent, DocumentInputAgent)
         self.is_heavy = isinstance(agent, CodeAgent | ImageInputAgent | ImageGenerationAgent)
         self.only_writes_code = isinstance(agent, CodeAgent) and not agent.settings.auto_evaluate
         # Elsewhere a reply may turn out to be a draft, to lead up to a tool call, or to be changed by an interceptor.
         self.text_is_answer = type(agent) is ChatAgent and not (agent.tools or agent.toolsets or agent.interceptors)
         annotation, self._dump = _output_of(agent)
-        text_request = ThreadTextRequest if agent.store else TextRequest
+        text_request: type[TextRequest] = ThreadTextRequest if agent.store else TextRequest
+        if self.takes_documents:
+            text_request = ThreadDocumentRequest if agent.store else DocumentRequest
         self.request: type[TextRequest | ImageRequest] = ImageRequest if self.takes_images else text_request
         fields: dict[str, Any] = {"status": Literal["succeeded"], "output": annotation, "run_id": str, "usage": Usage}
         if isinstance(agent, CodeAgent):

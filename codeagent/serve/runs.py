@@ -47,7 +47,11 @@ MOST_PROBLEMS_SHOWN = 5
 _SERVER_FAULT = 500, "The server failed. Its log has the cause."
 _MODEL_FAULT = 502, "The model could not be used. The server's log has the cause."
 _STATUS_AND_MESSAGE = {
-    Code.INVALID_INPUT: (422, "The agent cannot use this input. An image must be a whole file of a common format."),
+    Code.INVALID_INPUT: (
+        422,
+        "The agent cannot use this input. An image must be a whole file of a common format. A PDF must be whole and "
+        "have no password, and some models cannot read a scan.",
+    ),
     Code.NO_ANSWER: (422, "The input does not hold the answer."),
     Code.NEEDS_CLARIFICATION: (422, "The model needs to know more."),
     Code.SWARM_CONSENSUS_FAILED: (502, "The model's attempts disagreed, so there is no answer."),

@@ -14,7 +14,7 @@ from codeagent.core.effects import AskApproval, CallTool, Emit, Flow, ListTools,
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.events import ToolCalled, ToolReturned
 from codeagent.core.execution import CallOutcome
-from codeagent.core.messages import Message, ToolCall, ToolResult
+from codeagent.core.messages import Message, Part, ToolCall, ToolResult
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Run, RunTool
 from codeagent.core.text import clip, nearest_names
@@ -70,7 +70,10 @@ def answer_tool_calls(run: Run, calls: Sequence[ToolCall]) -> Flow[Message]:
         verdict = yield from _vet(run, use, refusal)
         flows.append(_carry_out(run, use, verdict, as_text=True))
     outcomes = yield from Parallel(flows)
-    return Message("tool", tuple(map(_as_result, calls, outcomes)))
+    parts: list[Part] = []
+    for call, outcome in zip(calls, outcomes, strict=True):
+        parts += [_as_result(call, outcome), *outcome.images]
+    return Message("tool", tuple(parts))
 
 
 def vetted_use(run: Run, use: ToolUse) -> Flow[Flow[CallOutcome]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import inspect
 import logging
 import os
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, get_args
 from codeagent.core.actions import Io, Steps
 from codeagent.core.background import on_background_loop
 from codeagent.core.effects import CallTool
-from codeagent.core.errors import ConfigurationError, ParseError, ToolError, needs_extra
+from codeagent.core.errors import ConfigurationError, InputError, ParseError, ToolError, needs_extra
 from codeagent.core.jsonable import json_digest, jsonable
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import RunContext
@@ -213,6 +214,8 @@ def _result_value(result: types.CallToolResult, tool: types.Tool, *, as_text: bo
     text = "\n".join(map(_text_of, result.content))
     if result.is_error:
         raise ToolError(text or f"{tool.name} failed.")
+    if as_text and any(block.type == "image" for block in result.content):
+        return [_image_of(block) if block.type == "image" else _text_of(block) for block in result.content]
     data = result.structured_content
     if data is None:
         return text
@@ -233,6 +236,15 @@ def _is_wrapper(schema: dict[str, Any] | None) -> bool:
     if not schema or schema.get("required") != ["result"] or len(schema.get("properties", ())) != 1:
         return False
     return "x-fastmcp-wrap-result" in schema or str(schema.get("title", "Output")).endswith("Output")
+
+
+def _image_of(block: types.ImageContent) -> Any:
+    from codeagent.core.pixels import upright
+
+    try:
+        return upright(base64.b64decode(block.data))
+    except (InputError, ValueError):
+        return _text_of(block)
 
 
 def _text_of(block: types.ContentBlock) -> str:

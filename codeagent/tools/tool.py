@@ -15,12 +15,14 @@ from functools import cached_property, partial, reduce
 from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 from codeagent.core import async_driver, sync_driver
-from codeagent.core.actions import Steps, TimedOut, call_function
+from codeagent.core.actions import Io, Steps, TimedOut, call_function
+from codeagent.core.attachments import IMAGE_BYTES, IMAGE_SIDE, MOST_IMAGES
 from codeagent.core.effects import CallTool, Flow
-from codeagent.core.errors import ConfigurationError, ToolError
+from codeagent.core.errors import ConfigurationError, InputError, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.hidden import without_hidden_keys
 from codeagent.core.jsonable import jsonable_for_a_model, library_of
+from codeagent.core.messages import Image
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import Run, RunContext
 from codeagent.tools.signature import FunctionParameters, Parameters, result_type, split_docstring, without_partial
@@ -123,7 +125,11 @@ class Tool(Generic[P, T]):
         try:
             value = yield from call_function(self._prepared(call, context), seconds)
             value = without_hidden_keys(value, self._result_type)
-            return CallOutcome(result_text(value, self.name) if call.as_text else value)
+            if not call.as_text:
+                return CallOutcome(value)
+            images: list[Any] = []
+            text = result_text(value, self.name, images)
+            return CallOutcome(text, images=(yield from Io(partial(_encoded, images, self.name))) if images else ())
         except TimedOut:
             context.cancel.set()
             return CallOutcome(
@@ -206,15 +212,27 @@ def checked_timeout(seconds: float | None) -> float | None:
     return seconds
 
 
-def result_text(value: Any, name: str) -> str:
+def result_text(value: Any, name: str, images: list[Any] | None = None) -> str:
+    """The value's images are added to `images`, if the model is to be shown them."""
     try:
-        data = value if isinstance(value, str) else jsonable_for_a_model(value)
+        data = value if isinstance(value, str) else jsonable_for_a_model(value, images)
         return data if isinstance(value, str) or library_of(value) == "PIL" else json.dumps(data, ensure_ascii=False)
     except ValueError as error:
         # Only the type is taken from the error, since a serializer of the user's may have put a secret in it.
         kind, part = type(value).__name__, re.search(r"a value of type (\w+) cannot be written as JSON", str(error))
         what = f"{kind} that holds a {part[1]}" if part and part[1] != kind else kind
         raise ToolError(f"{name} ran, but returned a {what}, which has no JSON form.") from None
+
+
+def _encoded(images: Sequence[Any], name: str) -> tuple[Image, ...]:
+    from codeagent.core.pixels import encoded
+
+    if len(images) > MOST_IMAGES:
+        raise ToolError(f"{name} ran, but returned {len(images):,} images, and at most {MOST_IMAGES} can be shown.")
+    try:
+        return tuple(encoded(image, IMAGE_SIDE, IMAGE_BYTES) for image in images)
+    except InputError as error:
+        raise ToolError(f"{name} ran, but returned an image that cannot be shown. {error.message}") from None
 
 
 def failure(error: Exception, name: str) -> CallOutcome:

@@ -1,13 +1,15 @@
 """An MCP server made with the official SDK. It speaks stdio or, given a listening socket's descriptor, HTTP."""
 
 import asyncio
+import io
 import os
 import socket
 import sys
 from typing import Literal
 
+import PIL.Image
 import uvicorn
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
 
@@ -46,6 +48,12 @@ def secret(ctx: Context) -> str:
 @server.tool()
 async def hang() -> None:
     await asyncio.sleep(600)
+
+
+@server.tool()
+def photo() -> list:
+    PIL.Image.new("RGB", (3, 2)).save(png := io.BytesIO(), "png")
+    return ["The gate:", Image(data=png.getvalue(), format="png"), Image(data=b"damaged", format="png")]
 
 
 @server.tool()

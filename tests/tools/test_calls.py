@@ -201,6 +201,7 @@ class Page(BaseModel, arbitrary_types_allowed=True):
 )
 def test_an_image_within_a_result_is_told_by_its_size(holding, driver):
     value, png = holding(PIL.Image.new("RGB", (30, 20))), "iVBOR"
-    (told,) = results(driver.run(calling([tool(lambda: value, name="draw")], ("draw", {})), "Go"))
-    assert "30 x 20 pixels, not shown" in told and png not in told
+    driver.run(agent := calling([tool(lambda: value, name="draw")], ("draw", {})), "Go")
+    (told,) = (part.content for part in agent.model.requests[-1].messages[-1].parts)
+    assert "30 x 20 pixels" in told and "not shown" in told and png not in told
     assert png in str(jsonable(value))

@@ -17,6 +17,7 @@ from codeagent.testing import ScriptedModel
 from codeagent.tools.mcp import McpServer
 from tests.support.mcp_process import COMMAND, http_process, url_of
 from tests.support.model_server import ModelServer, Status
+from tests.support.pdfs import picture
 from tests.support.tool_runs import calling, results
 
 
@@ -35,6 +36,17 @@ def server(request, url):
 
 def told(server, name, **arguments):
     return results(calling([server], (name, arguments)).run("Go"))[0]
+
+
+def test_an_image_in_a_result_is_shown(server):
+    response = calling([server], ("photo", {})).run("Go")
+    result, image = response.messages[-2].parts
+    assert json.loads(result.content) == [
+        "The gate:",
+        "[Image 1, of 3 x 2 pixels.]",
+        "[image/png content that cannot be shown]",
+    ]
+    assert picture(image).size == (3, 2)
 
 
 def wait_until_gone(pid):

@@ -52,7 +52,7 @@ def draw(
 
 def checked_image(data: bytes, model_id: str) -> str:
     """The media type of a model's image, once it is known to decode."""
-    from codeagent.agents.images.pixels import media_type, upright
+    from codeagent.core.pixels import media_type, upright
 
     try:
         upright(data)

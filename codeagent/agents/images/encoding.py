@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import base64
-import io
 import re
 import sys
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 from codeagent.agents.images import tiles
 from codeagent.core.errors import InputError
@@ -22,7 +20,6 @@ from codeagent.models import DEFAULT_IMAGE_LIMITS, ImageLimits
 
 if TYPE_CHECKING:
     import PIL.Image
-    from typing_extensions import Buffer
 
 ImageSource: TypeAlias = "PIL.Image.Image | bytes | Path"
 
@@ -69,7 +66,7 @@ def encode_images(
     """
     if not sources:
         return []
-    from codeagent.agents.images.pixels import size_of
+    from codeagent.core.pixels import size_of
 
     others = image_parts(beside)
     if others and len(others) + len(sources) > limits.max_count:
@@ -89,7 +86,7 @@ def encode_images(
 
 
 def _encode_parts(source: ImageSource, cut: tiles.Cut, limits: ImageLimits) -> list[Part]:
-    from codeagent.agents.images.pixels import as_shown
+    from codeagent.core.pixels import as_shown
 
     image = as_shown(source, cut.length)
     pieces = tiles.cut_up(image, cut.count)
@@ -103,7 +100,7 @@ def _encode_parts(source: ImageSource, cut: tiles.Cut, limits: ImageLimits) -> l
 
 def with_parts_joined(parts: Iterable[Part]) -> Iterator[ImageSource | str]:
     """The texts and images that were sent as these parts."""
-    from codeagent.agents.images.pixels import upright
+    from codeagent.core.pixels import upright
 
     for part, pieces in _grouped(list(parts)):
         if isinstance(part, Image):
@@ -134,47 +131,9 @@ def _grouped(parts: Sequence[Part]) -> Iterator[tuple[Part, list[Image]]]:
 
 
 def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS, least_side: int = 1) -> Image:
-    """PNG if that fits the limits, else JPEG, shrunk until it does. Raises `InputError` for what cannot be read."""
-    from codeagent.agents.images.pixels import as_shown, shrunk
+    from codeagent.core.pixels import encoded
 
-    image = as_shown(source, limits.max_side)
-    # On photos, run-length coding is as small as the default and twice as fast.
-    if part := _saved(image, limits.max_bytes, "png", compress_type=zlib.Z_RLE):
-        return part
-    while not (part := _saved(image, limits.max_bytes, "jpeg", quality=90)):
-        if max(image.size) <= least_side:
-            raise InputError(
-                f"An image would be unreadable in the {limits.max_bytes:,} bytes that the request has for it. "
-                "Send fewer or smaller images at a time."
-            )
-        image = shrunk(image, max(max(image.size) * 3 // 4, least_side))
-    return part
-
-
-def _saved(image: PIL.Image.Image, most_bytes: int, format: str, **options: Any) -> Image | None:
-    try:
-        image.save(file := _CappedFile(most_bytes), format, **options)
-    except _Full:
-        return None
-    return Image(base64.b64encode(file.getbuffer()).decode(), f"image/{format}")
-
-
-class _Full(Exception):
-    pass
-
-
-class _CappedFile(io.BytesIO):
-    """Stops an encoder as soon as its output is too large."""
-
-    def __init__(self, most_bytes: int) -> None:
-        super().__init__()
-        self._most_bytes = most_bytes
-
-    def write(self, data: Buffer, /) -> int:
-        count = super().write(data)
-        if self.tell() > self._most_bytes:
-            raise _Full
-        return count
+    return encoded(source, limits.max_side, limits.max_bytes, least_side)
 
 
 def figure_parts(artifacts: Sequence[Artifact], earlier: Sequence[Message], models: Iterable[Model]) -> list[Part]:
@@ -191,7 +150,7 @@ def figure_parts(artifacts: Sequence[Artifact], earlier: Sequence[Message], mode
 
 
 def _labelled(figure: Artifact, limits: ImageLimits) -> list[Part]:
-    from codeagent.agents.images.pixels import untrusted_png
+    from codeagent.core.pixels import untrusted_png
 
     name = clip(figure.name, 100)
     try:

@@ -145,7 +145,7 @@ class ImageResponse:
     @cached_property
     def image(self) -> PIL.Image.Image:
         """The image, which is decoded at first use."""
-        from codeagent.agents.images.pixels import filling, upright
+        from codeagent.core.pixels import filling, upright
 
         if self._source is None:
             raise AttributeError("The input had no image and the model made none, so there is only `text`.")
@@ -162,7 +162,7 @@ class ImageResponse:
         return {"text": self.text, "generated": self.generated, "image": None if self._source is None else self._png()}
 
     def _png(self) -> str:
-        from codeagent.agents.images.pixels import as_shown
+        from codeagent.core.pixels import as_shown
 
         image = as_shown(self.image, max(self.image.size), keep_alpha=True)
         image.save(file := io.BytesIO(), "png", compress_level=1)

@@ -6,13 +6,14 @@ import inspect
 import io
 import json
 import operator
+import re
 from collections import abc
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from inspect import Parameter
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, GetPydanticSchema
 from pydantic_core import core_schema
@@ -23,11 +24,16 @@ from codeagent.agents.images.input import ImageAndText
 from codeagent.core.errors import ConfigurationError, InputError, ToolError
 from codeagent.core.hidden import without_hidden_keys
 from codeagent.core.jsonable import jsonable
+from codeagent.core.messages import Message
 from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip
+from codeagent.documents.document import Document
 from codeagent.tools.signature import FunctionParameters, keyword_only
 from codeagent.typed.output import OutputType, output_type
 
+Attached: TypeAlias = "ImageSource | Document"
+
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _ITERATORS = (abc.Iterator, abc.Generator)
 _ASYNC_ITERATORS = (abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable)
 _TAKEN_AS_THEY_ARE = ("PIL.", "pandas.", "polars.", "numpy.", "codeagent.agents.images.")
@@ -199,30 +205,40 @@ def describe_method(method: Method, describer: Describer) -> str:
     return "\n".join(filter(None, [f"Method {method.name}{method.outline}", method.doc, *parameters]))
 
 
-def write_call(method: Method, arguments: Arguments) -> tuple[str, list[ImageSource]]:
-    """The call as JSON, and the images that it refers to by number."""
-    images: list[ImageSource] = []
+def write_call(method: Method, arguments: Arguments) -> tuple[str, list[Attached]]:
+    """The call as JSON, and the images and documents that it refers to by number."""
+    files: list[Attached] = []
     declared = method.signature.parameters
     try:
         shown = {
             name: without_hidden_keys(each, keyword_only(declared[name]).annotation) for name, each in arguments.items()
         }
-        call = {"method": method.name, "arguments": as_data(shown, images)}
+        call = {"method": method.name, "arguments": as_data(shown, files)}
     except (ValueError, RecursionError) as error:
         raise method.wrong_call(str(error)) from None
-    return json.dumps(call, ensure_ascii=False), images
+    return json.dumps(call, ensure_ascii=False), files
 
 
-def as_data(value: Any, images: list[ImageSource]) -> Any:
-    """The value as JSON data that is the same in every process. Its images are moved to `images`."""
+def with_text_apart(call: Message) -> Message:
+    """A call without files, with its longest string as a part of its own, which can be cut and quoted from."""
+    if len(call.parts) > 1 or not call.text.startswith('{"method": '):
+        return call
+    longest = max(_JSON_STRING.findall(call.text), key=len)
+    return Message.user(call.text.replace(longest, '"<document>"', 1) + "\n", json.loads(longest))
+
+
+def as_data(value: Any, files: list[Attached]) -> Any:
+    """The value as JSON data that is the same in every process. Its images and documents are moved to `files`."""
 
     def special(value: Any) -> Any:
         if isinstance(value, float):  # Infinity and NaN stay numbers.
             return value
-        if is_pil_image(value) or _is_image_file(value):
-            return _numbered(value, images)
+        if isinstance(value, bytes) and value.startswith(b"%PDF-"):
+            value = Document(value)
+        if isinstance(value, Document) or is_pil_image(value) or _is_image_file(value):
+            return _numbered(value, files)
         if isinstance(value, ImageAndText):
-            return {"text": value.text, "image": None if value.image is None else _numbered(value.image, images)}
+            return {"text": value.text, "image": None if value.image is None else _numbered(value.image, files)}
         if is_record(value):
             fields = value.model_dump(by_alias=True) if isinstance(value, BaseModel) else field_values(value)
             return jsonable(fields, special)
@@ -235,9 +251,10 @@ def as_data(value: Any, images: list[ImageSource]) -> Any:
     return jsonable(value, special)
 
 
-def _numbered(image: ImageSource, images: list[ImageSource]) -> str:
-    images.append(image)
-    return f"<image {len(images)}>"
+def _numbered(file: Attached, files: list[Attached]) -> str:
+    files.append(file)
+    documents = sum(isinstance(each, Document) for each in files)
+    return f"<document {documents}>" if isinstance(file, Document) else f"<image {len(files) - documents}>"
 
 
 def _is_image_file(value: object) -> bool:

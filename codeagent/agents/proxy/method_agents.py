@@ -21,9 +21,18 @@ from codeagent.agents.images.encoding import (
     strictest_limits,
 )
 from codeagent.agents.options import AgentOptions, RunOptions
-from codeagent.agents.parsed import ask_typed, example_reply, reply_instructions
+from codeagent.agents.parsed import ask_typed, ask_whole_or_in_parts, example_reply, reply_instructions
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import ArgumentError, Arguments, Example, Method, describe_method, write_call
+from codeagent.agents.proxy.method import (
+    ArgumentError,
+    Arguments,
+    Attached,
+    Example,
+    Method,
+    describe_method,
+    with_text_apart,
+    write_call,
+)
 from codeagent.agents.proxy.state import State
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallTool, Flow
@@ -32,6 +41,9 @@ from codeagent.core.messages import Message, Part, Text
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
+from codeagent.documents.cited import cites, sources_in
+from codeagent.documents.document import Document
+from codeagent.documents.long_input import LongInput
 from codeagent.models import ImageLimits
 from codeagent.tools import Tool
 from codeagent.tools.signature import Parameters
@@ -146,8 +158,8 @@ class AskedMethod(MethodAgent):
         self.retries = retries
         self.state = state
         # While a stateful call streamed, calls from the body of the loop over its items would wait for ever.
-        # An item that was given out could not be taken back if a validator refused the list.
-        self.streams_items = state is None and self.validator is None
+        # An item that was given out could not be taken back if a validator, or a quote's check, refused the list.
+        self.streams_items = state is None and self.validator is None and not cites(method.output)
         self._instructions = self._system_prompt(interface)
         self._examples = self._example_turns(examples)
 
@@ -172,11 +184,11 @@ class AskedMethod(MethodAgent):
         messages: Sequence[Message] | None = None,
         asked: list[Message] | None = None,
     ) -> Steps[Any]:
-        """Only a call with images leaves the event loop. With `opens_slowly`, every call would wait for a thread."""
+        """Only a call with files leaves the event loop. With `opens_slowly`, every call would wait for a thread."""
         if messages is None and asked is None:
-            text, images = write_call(self.method, self.arguments_of(input, run))
-            write = partial(self._message, text, images)
-            asked = [(yield from Io(write)) if images else write()]
+            text, files = write_call(self.method, self.arguments_of(input, run))
+            write = partial(self._message, text, files)
+            asked = [(yield from Io(write)) if files else write()]
         return (yield from super().result_steps(input, run, messages, asked))
 
     def result(self, input: Mapping[str, Any], messages: list[Message], run: Run) -> Flow[Any]:
@@ -185,8 +197,15 @@ class AskedMethod(MethodAgent):
         return (yield from self._ask(messages, run))
 
     def _ask(self, messages: list[Message], run: Run) -> Flow[Any]:
-        ask = partial(ask_typed, retries=self.retries, temperature=self._temperature, validate=self.validator)
-        return (yield from ask(run, self.method.output, messages)).obj
+        output, opening = self.method.output, [*messages[:-1], with_text_apart(messages[-1])]
+        ask = partial(ask_typed, temperature=self._temperature, sources=sources_in(opening) if cites(output) else None)
+        long_input = LongInput.within(opening)
+        if self.state or (long_input and long_input.position == 0):  # Neither a state nor the call's JSON is ever cut.
+            long_input = None
+        asking = ask_whole_or_in_parts(
+            ask, run, output, messages, long_input, retries=self.retries, validate=self.validator
+        )
+        return (yield from asking).obj
 
     def _answer_after(
         self, messages: list[Message], run: Run, past: Sequence[Message]
@@ -228,23 +247,32 @@ class AskedMethod(MethodAgent):
     def _example_turns(self, examples: Sequence[Example]) -> list[Message]:
         note = f"{prompts.PROXY_STATEFUL_EXAMPLE} " if self.state else ""
         calls = [write_call(self.method, example.arguments) for example in examples]
-        sources = [image for _, images in calls for image in images]
+        sources = [image for _, files in calls for image in _images(files)]
         encoded = iter(encode_images(sources, self._image_limits(), most_bytes=BYTES_FOR_EXAMPLES))
         turns = []
-        for example, (text, images) in zip(examples, calls, strict=True):
-            turns.append(_call_turn(note + text, [next(encoded) for _ in images]))
+        for example, (text, files) in zip(examples, calls, strict=True):
+            turns.append(_call_turn(note + text, [next(encoded) for _ in _images(files)], files))
             turns.append(example_reply(self.method.output, example.result))
         return turns
 
-    def _message(self, text: str, images: list[ImageSource]) -> Message:
-        return _call_turn(text, encode_images(images, self._image_limits(), beside=self._examples) if images else [])
+    def _message(self, text: str, files: list[Attached]) -> Message:
+        images = encode_images(_images(files), self._image_limits(), beside=self._examples) if files else []
+        return _call_turn(text, images, files)
 
     def _image_limits(self) -> ImageLimits:
         return strictest_limits(filter(None, self.models_by_role().values()))
 
 
-def _call_turn(text: str, images: list[list[Part]]) -> Message:
+def _images(files: list[Attached]) -> list[ImageSource]:
+    return [each for each in files if not isinstance(each, Document)]
+
+
+def _call_turn(text: str, images: list[list[Part]], files: list[Attached]) -> Message:
     """The text refers to images by number. Once one is in parts, a model can no longer count them off."""
     if any(len(parts) > 1 for parts in images):
         images = [[Text(f"<image {number}>:"), *parts] for number, parts in enumerate(images, 1)]
-    return Message.user(text, *(part for parts in images for part in parts))
+    documents = [each for each in files if isinstance(each, Document)]
+    pdfs: list[list[Part]] = [
+        [Text(f"\n<document {number}>:\n"), each.part()] for number, each in enumerate(documents, 1)
+    ]
+    return Message.user(text, *(part for parts in (*images, *pdfs) for part in parts))

@@ -10,11 +10,11 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from codeagent.agents.images.encoding import ImageSource
 from codeagent.agents.proxy.interface import Interface
-from codeagent.agents.proxy.method import Example, Method, as_data
+from codeagent.agents.proxy.method import Attached, Example, Method, as_data
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.data.saving import write_file
+from codeagent.documents.document import Document
 
 FORMAT = 1
 _HEADER = """\
@@ -71,10 +71,10 @@ def write_code(path: Path, key: str, code: str) -> None:
 
 def data_hash(value: Any) -> str:
     """A hash of the value as a model is sent it, images included."""
-    images: list[ImageSource] = []
-    hashed = hashlib.sha256(json.dumps(as_data(value, images), sort_keys=True).encode())
-    for image in images:
-        hashed.update(bytes(image) if isinstance(image, bytes | Path) else image.tobytes())
+    files: list[Attached] = []
+    hashed = hashlib.sha256(json.dumps(as_data(value, files), sort_keys=True).encode())
+    for file in (each.source if isinstance(each, Document) else each for each in files):
+        hashed.update(bytes(file) if isinstance(file, bytes | Path) else file.tobytes())
     return hashed.hexdigest()
 
 

@@ -145,7 +145,7 @@ def claiming(width, height):
 
 REFUSED = {
     "empty": (b"", "none of PNG, JPEG"),
-    "pdf": (b"%PDF-1.7\n", "none of PNG, JPEG"),
+    "pdf": (b"%PDF-1.7\n", "is a PDF. Give it .* as Document"),
     "eps": (saved(solid(), "eps"), "none of PNG, JPEG"),
     "half a png": (saved(noise(60))[:4000], "truncated"),
     "half a jpeg": (saved(noise(60), "jpeg")[:1200], "truncated"),

@@ -79,7 +79,7 @@ def test_a_model_is_told_the_size_of_a_tools_image_and_not_sent_its_bytes(driver
     response = driver.run(agent, "Go")
     assert [part.content for part in model.requests[1].messages[-1].parts] == [
         '{"text": "A fox.", "generated": true, "image": "8 x 8 pixels, not shown"}',
-        "[An image of 3 x 2 pixels, not shown.]",
+        "[Image 1, of 3 x 2 pixels.]\n[An image is not shown: you are sent only text.]",
     ]
     for each in (response, agent.replay(response.run_id)):
         assert each.tool_calls[0].outcome.value.image.getpixel((0, 0)) == RED

@@ -1,0 +1,202 @@
+"""Opening an image safely, and making its pixels what a viewer would show. Importing this module loads Pillow."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+from PIL import Image, ImageOps, ImageStat, PngImagePlugin, UnidentifiedImageError
+from typing_extensions import Buffer
+
+from codeagent.core import messages
+from codeagent.core.errors import InputError
+from codeagent.core.text import clip, printable
+
+MOST_PIXELS = 80_000_000
+FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")  # Not all of Pillow's: EPS would start Ghostscript.
+
+_DEEP_GREYS = (255, 4095, 65535)  # Cameras and scanners often fill only 8 or 12 of the 16 bits.
+_NEARLY_WHITE = 230
+_loading = threading.Lock()  # Pillow loads lazily and not thread-safely, and threads may share a caller's image.
+
+
+def upright(source: Image.Image | bytes | Path, side: int | None = None) -> Image.Image:
+    """A decoded copy, turned as its EXIF data says. A JPEG may come out smaller, though not below `side`."""
+    with _explained(source):
+        if isinstance(source, Image.Image):
+            _check_size(source)
+            with _loading:
+                source.load()
+                return ImageOps.exif_transpose(source)
+        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=FORMATS) as image:
+            if image.format == "TIFF" and getattr(image, "is_animated", False):
+                raise ValueError("it has several pages. Give each page as an image (see PIL.ImageSequence)")
+            if side:
+                image.draft(None, _fitted(image.size, side))
+            _check_size(image)
+            return ImageOps.exif_transpose(image)
+
+
+def size_of(source: Image.Image | bytes | Path) -> tuple[int, int]:
+    """As stored, which may be on its side. This reads only a file's header."""
+    with _explained(source):
+        if isinstance(source, Image.Image):
+            _check_size(source)
+            return source.size
+        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=FORMATS) as image:
+            return image.size
+
+
+def as_shown(source: Image.Image | bytes | Path, side: int, *, keep_alpha: bool = False) -> Image.Image:
+    """Upright, opaque unless `keep_alpha`, in 8-bit grey or sRGB, at most `side` each way, with no metadata."""
+    image = upright(source, side)
+    with _explained(source):
+        profile = image.info.get("icc_profile")
+        image = shrunk(_eight_bit(image), side)
+        if image.mode == "RGBA" and not keep_alpha:
+            image = _flattened(image)
+        image = _in_srgb(image, profile)
+    image.info = {}
+    return image
+
+
+def encoded(source: Image.Image | bytes | Path, side: int, most_bytes: int, least_side: int = 1) -> messages.Image:
+    """PNG if that fits, else JPEG, shrunk until it does. Raises `InputError` for what cannot be read."""
+    image = as_shown(source, side)
+    # On photos, run-length coding is as small as the default and twice as fast.
+    if part := _saved(image, most_bytes, "png", compress_type=zlib.Z_RLE):
+        return part
+    while not (part := _saved(image, most_bytes, "jpeg", quality=90)):
+        if max(image.size) <= least_side:
+            raise InputError(
+                f"An image would be unreadable in the {most_bytes:,} bytes that the request has for it. "
+                "Send fewer or smaller images at a time."
+            )
+        image = shrunk(image, max(max(image.size) * 3 // 4, least_side))
+    return part
+
+
+def _saved(image: Image.Image, most_bytes: int, format: str, **options: Any) -> messages.Image | None:
+    try:
+        image.save(file := _CappedFile(most_bytes), format, **options)
+    except _Full:
+        return None
+    return messages.Image(base64.b64encode(file.getbuffer()).decode(), f"image/{format}")
+
+
+class _Full(Exception):
+    pass
+
+
+class _CappedFile(io.BytesIO):
+    """Stops an encoder as soon as its output is too large."""
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__()
+        self._most_bytes = most_bytes
+
+    def write(self, data: Buffer, /) -> int:
+        count = super().write(data)
+        if self.tell() > self._most_bytes:
+            raise _Full
+        return count
+
+
+def untrusted_png(data: bytes, most_pixels: int) -> Image.Image:
+    """Open the data only as PNG, so that its author cannot choose which decoder runs."""
+    with _explained(data):
+        image = PngImagePlugin.PngImageFile(io.BytesIO(data))
+        _check_size(image, most_pixels)
+        return image
+
+
+def media_type(data: bytes) -> str:
+    with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        return image.get_format_mimetype() or "image/png"
+
+
+def filling(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Scaled to cover `size`, with what overhangs trimmed evenly."""
+    return image if image.size == size else ImageOps.fit(_eight_bit(image), size, Image.Resampling.LANCZOS)
+
+
+def shrunk(image: Image.Image, side: int) -> Image.Image:
+    if max(image.size) <= side:
+        return image
+    return image.resize(_fitted(image.size, side), Image.Resampling.BICUBIC, reducing_gap=2)
+
+
+def _fitted(size: tuple[int, int], side: int) -> tuple[int, int]:
+    scale = min(side / max(size), 1)
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def _check_size(image: Image.Image, most_pixels: int = MOST_PIXELS) -> None:
+    if not 0 < image.width * image.height <= most_pixels:
+        raise ValueError(f"it is {image.width} x {image.height}, and an image must have 1 to {most_pixels:,} pixels")
+
+
+@contextmanager
+def _explained(source: object) -> Iterator[None]:
+    name = f"The image {source}" if isinstance(source, Path) else "The image"
+    try:
+        yield
+    except UnidentifiedImageError:
+        if source.startswith(b"%PDF-") if isinstance(source, bytes) else str(source).lower().endswith(".pdf"):
+            raise InputError(f"{name} is a PDF. Give it to a ParsedAgent or a ChatAgent as Document(...).") from None
+        raise InputError(f"{name} is damaged, or is none of {', '.join(FORMATS)}. Save it as one of those.") from None
+    except Exception as error:  # Pillow's decoders report damage with exceptions of many types.
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise InputError(f"{name} cannot be read: {printable(clip(reason, 300)).rstrip('.')}.") from None
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        return _scaled_grey(image)
+    if image.has_transparency_data:
+        return (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    if image.mode in ("L", "RGB", "CMYK"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def _scaled_grey(image: Image.Image) -> Image.Image:
+    """Scale to 8 bits. Pillow's own conversion clips at 255, which turns most of a 16-bit image white."""
+    whites = (1, *_DEEP_GREYS) if image.mode == "F" else _DEEP_GREYS
+    image = image.convert("F")
+    low, high = cast("tuple[float, float]", image.getextrema())
+    if not math.isfinite(high - low):
+        raise ValueError("some of its pixels are not finite numbers. Replace them")
+    black = min(low, 0)
+    white = next((white for white in whites if high <= white and not black), high)
+    scale = 255 / (white - black or 1)
+    return image.point(lambda value: (value - black) * scale + 0.5).convert("L")
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """Models drop the alpha channel. Lay the image on white, or on black if it would vanish on white."""
+    alpha = image.getchannel("A")
+    vanishes = ImageStat.Stat(image.convert("L"), alpha).extrema[0][0] >= _NEARLY_WHITE and alpha.getbbox()
+    flat = Image.new("RGB", image.size, "black" if vanishes else "white")
+    flat.paste(image, mask=alpha)
+    return flat
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if image.mode == "L":
+        return image
+    mode = "RGBA" if image.mode == "RGBA" else "RGB"
+    if profile:
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError):  # Viewers, too, ignore a profile that does not fit.
+            srgb = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode=mode) or image
+    return image.convert(mode)

@@ -1,0 +1,1 @@
+"""PDFs and long texts as an agent's input."""

@@ -1,0 +1,161 @@
+"""Joining what two neighbouring parts gave, as JSON data.
+
+Neighbours overlap, and the overlap, or seam, is read once more by itself. What is in the seam was counted twice, so
+the whole is left + right - seam. That tells an item that was seen twice from two that are equal, which no comparison
+of the two lists alone can do. An item that is cut off at a part's edge is whole in the neighbour, and cut off in the
+seam too, so its fragment cancels out.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from codeagent.core.text import clip, printable
+from codeagent.documents.cited import is_citation, squeezed
+from codeagent.documents.partial import Place
+
+# Whether the first of the right list and of the seam's, and the last of the left list and of the seam's, is a
+# fragment. First come the readings that confirm the most items.
+_FRAGMENTS = sorted(itertools.product((0, 1), repeat=4), key=lambda each: (each[1] + each[3], sum(each)))
+
+
+class Conflict(Exception):
+    """The readings cannot all be right. One `at_seam` is about the same words, so another reading may settle it."""
+
+    def __init__(self, message: str, *, at_seam: bool = False) -> None:
+        super().__init__(message)
+        self.at_seam = at_seam
+
+
+def joined(left: Any, seam: Any, right: Any, place: Place, seam_text: str) -> Any:
+    """None stands for what a part does not hold."""
+    given = [each for each in (left, seam, right) if each is not None]
+    if given and all(isinstance(each, list) for each in given) and not place.is_tuple:
+        if place.is_set:
+            return list({_key(each): each for each in (*(left or ()), *(right or ()))}.values())
+        return _joined_lists(left or [], seam or [], right or [], place, seam_text)
+    if given and all(isinstance(each, dict) and not is_citation(each) for each in given):
+        left, seam, right = left or {}, seam or {}, right or {}
+        return {
+            key: joined(left.get(key), seam.get(key), right.get(key), place.at(key), seam_text)
+            for key in left | right | seam
+        }
+    if _is_blank(left) or _is_blank(right):
+        return right if left is None or not _is_blank(right) else left
+    if _key(left) == _key(right):
+        if _is_part_of(seam, left):
+            return left
+        right = seam  # Parts of one size give the same count, say, and only their seam shows that it is a part's own.
+    for fragment, whole in ((left, right), (right, left)):
+        if isinstance(_value(whole), str) and _key(seam) == _key(fragment) and _is_part_of(fragment, whole):
+            return whole
+    raise Conflict(f"{place} is {_shown(left)} in one part and {_shown(right)} in another")
+
+
+def _joined_lists(left: list[Any], seam: list[Any], right: list[Any], place: Place, seam_text: str) -> list[Any]:
+    for right_head, seam_head, left_tail, seam_tail in _FRAGMENTS if seam else ():
+        shared = seam[seam_head : len(seam) - seam_tail]
+        is_alike = (right_head, left_tail) == (seam_head, seam_tail)
+        start, end = len(left) - left_tail - len(shared), right_head + len(shared)
+        if seam_head + seam_tail > len(seam) or not (shared or is_alike) or start < 0 or end > len(right):
+            continue
+        if not _key(left[start : start + len(shared)]) == _key(shared) == _key(right[right_head:end]):
+            continue
+        heads = [*right[:right_head], *seam[:seam_head]]
+        tails = [*left[len(left) - left_tail :], *seam[len(seam) - seam_tail :]]
+        if _are_parts_of(heads, left[max(start - 1, 0) : start]) and _are_parts_of(tails, right[end : end + 1]):
+            return [*left[: start + len(shared)], *right[end:]]
+    if len(seam) == 1 and _are_parts_of(seam, left[-1:]) and _are_parts_of(seam, right[:1]):
+        # One item, such as a section with lines of its own, goes on beyond the seam on both sides.
+        return [*left[:-1], joined(left[-1], seam[0], right[0], place.items, seam_text), *right[1:]]
+    return _joined_in_any_order(left, seam, right, place, seam_text)
+
+
+def _joined_in_any_order(left: list[Any], seam: list[Any], right: list[Any], place: Place, seam_text: str) -> list[Any]:
+    """For a list that does not follow the order of the text, or a seam that gave nothing."""
+    before, after = left[::-1], list(right)
+    for item in seam:
+        for rest in (before, after):
+            if (at := next((at for at, each in enumerate(rest) if _key(each) == _key(item)), None)) is None:
+                raise Conflict(f"not every reading of the same lines has {_shown(item)} in {place}", at_seam=True)
+            del rest[at]
+    # What remains should lie outside the seam. If its words are there, a reading has missed it.
+    for item in (*before[:1], *after[:1]):
+        if len(found := _found_in(item, seam_text)) > 1 and all(found):
+            raise Conflict(f"not every reading of the same lines has {_shown(item)} in {place}", at_seam=True)
+    for item in after:
+        may_be_in_seam = 2 * sum(found := _found_in(item, seam_text)) >= len(found)
+        if may_be_in_seam and any(_is_part_of(item, each) or _is_part_of(each, item) for each in before[: len(right)]):
+            raise Conflict(f"it is not clear how often {_shown(item)} belongs in {place}", at_seam=True)
+    return [*left, *after]
+
+
+def _found_in(item: Any, text: str) -> list[bool]:
+    """For each of the item's values, whether the text has it."""
+    words, numbers = _words_and_numbers(text)
+    return [
+        squeezed(each).casefold() in words if isinstance(each, str) else _digits(str(each)) in numbers
+        for each in _leaves(_value(item))
+    ]
+
+
+@lru_cache(maxsize=1)
+def _words_and_numbers(text: str) -> tuple[str, set[str]]:
+    return squeezed(text).casefold(), set(map(_digits, re.findall(r"\d[\d.,]*", text)))
+
+
+def _digits(number: str) -> str:
+    """The same for 1,200.50 and 1200.5."""
+    return re.sub(r"\D", "", number).strip("0")
+
+
+def _leaves(data: Any) -> Iterator[Any]:
+    if isinstance(data, dict | list):
+        for each in data.values() if isinstance(data, dict) else data:
+            yield from _leaves(_value(each))
+    elif not _is_blank(data):
+        yield data
+
+
+def _are_parts_of(fragments: list[Any], wholes: list[Any]) -> bool:
+    return all(any(_is_part_of(fragment, whole) for whole in wholes) for fragment in fragments)
+
+
+def _is_part_of(fragment: Any, whole: Any) -> bool:
+    fragment, whole = _value(fragment), _value(whole)
+    if isinstance(fragment, dict) and isinstance(whole, dict):
+        return all(_is_part_of(each, whole.get(key)) for key, each in fragment.items())
+    if isinstance(fragment, list) and isinstance(whole, list):
+        rest = iter(whole)
+        return all(any(_is_part_of(each, other) for other in rest) for each in fragment)
+    if isinstance(fragment, str) and isinstance(whole, str):
+        return squeezed(fragment) in squeezed(whole)
+    return _is_blank(fragment) or _key(fragment) == _key(whole)
+
+
+def _value(data: Any) -> Any:
+    return data["value"] if is_citation(data) else data
+
+
+def _is_blank(data: Any) -> bool:
+    return _value(data) in (None, "", [], {})
+
+
+def _key(data: Any) -> Any:
+    """Equal for two readings of the same thing, whose spacing, quotes and keys without a value may differ."""
+    data = _value(data)
+    if isinstance(data, dict):
+        return frozenset((key, _key(each)) for key, each in data.items() if not _is_blank(each))
+    if isinstance(data, list):
+        return tuple(map(_key, data))
+    return squeezed(data) if isinstance(data, str) else data
+
+
+def _shown(data: Any) -> str:
+    text = printable(clip(json.dumps(_value(data), ensure_ascii=False), 300))
+    return f"{text} (page {data['page']})" if is_citation(data) else text

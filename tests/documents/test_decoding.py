@@ -1,0 +1,72 @@
+import os
+import zlib
+from pathlib import Path
+
+import pytest
+
+from codeagent import ChatAgent, Document, InputError, ParsedAgent
+from codeagent.core import pdfs
+from codeagent.core.jsonable import jsonable
+from codeagent.testing import ScriptedModel
+from tests.support.pdfs import SCAN, drawn, pdf
+
+WHOLE = pdf(["Hello"])
+LOCKED = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'ab' * 32}> /U <{'cd' * 32}> >> /ID [<00> <00>]"
+
+
+def test_a_cell_stays_under_its_heading():
+    rows = [{40: "Date", 300: "Debit", 400: "Credit"}, {40: "1 May", 300: "5.00"}, {40: "2 May", 400: "7.00"}]
+    head, debit, credit, prose = Document(pdf([*rows, "I owe £5 to a café"])).part().texts[0].splitlines()
+    assert (debit.index("5.00"), credit.index("7.00")) == (head.index("Debit"), head.index("Credit"))
+    assert prose == "I owe £5 to a café"
+
+
+def test_the_text_is_what_a_viewer_shows():
+    text = Document(pdf(["A well-", "known firm", {900: "Off the page"}])).part().texts[0]
+    assert text == "A well-\nknown firm"
+
+
+def test_scans_are_told_from_blank_pages_and_from_those_with_ocr():
+    stamp = drawn(["Scanned by the post room on 3 May"])
+    assert Document(pdf(["Text"], "", SCAN, f"{SCAN} {stamp}", f"{SCAN} 3 Tr {stamp}")).part().scans == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [
+        (b"<html>", "does not begin with %PDF-"),
+        (WHOLE[:200], "is damaged"),
+        (pdf(["Secret"], trailer=LOCKED), "is encrypted"),
+        (pdf(*[""] * 2001), "2,001 pages, and the limit is 2,000"),
+    ],
+    ids=["other", "cut", "encrypted", "long"],
+)
+def test_a_bad_file_is_refused_by_name(data, problem):
+    error = ChatAgent(ScriptedModel([])).run(Document(data, "bill.pdf")).error
+    assert isinstance(error, InputError) and error.message.startswith("bill.pdf ") and problem in error.message
+
+
+def test_a_bomb_ends_only_the_decoder(monkeypatch):
+    monkeypatch.setattr(pdfs, "MOST_MEMORY", 150 * 2**20)
+    assert Document(WHOLE).part().texts == ("Hello",)
+    packer, spaces = zlib.compressobj(1), b" " * 2**20
+    bomb = b"".join(packer.compress(spaces) for _ in range(200)) + packer.compress(drawn(["End"]).encode())
+    with pytest.raises(InputError, match="more than 150 MB"):
+        Document(pdf(["Hello"], bomb + packer.flush())).part()
+
+
+def test_decoding_has_a_limit_of_time(monkeypatch):
+    monkeypatch.setattr(pdfs, "SECONDS", 0.001)
+    with pytest.raises(InputError, match="within the limit"):
+        Document(WHOLE).part()
+
+
+def test_only_a_path_in_a_document_names_a_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.pdf")
+    agent = ParsedAgent(int, ScriptedModel([]))
+    with pytest.raises(InputError, match="cannot be a str"):
+        Document("a.pdf")
+    assert "Document(...)" in agent.run(Path("a.pdf")).error.message
+    assert "No such file" in agent.run(Document(tmp_path / "gone.pdf")).error.message
+    assert "is not a file" in agent.run(Document(pipe)).error.message
+    assert jsonable([Document(pipe)]) == [{"document": "pipe.pdf"}]
