@@ -47,11 +47,13 @@ class ExecutionError:
 # Each kind of suspicion, in words that hold nothing of the data.
 SUSPICION_KINDS = {
     "repeated_rows": "A column was aggregated after a join had repeated its rows, so they count more than once. "
-    "Aggregate before joining, or make the other table's keys unique. If the repeats are meant, pass validate=.",
+    "Aggregate before joining, or make the other table's keys unique. "
+    'If the repeats are meant, write merge(..., validate="m:m").',
     "unmatched_rows": "A join lost rows whose keys have no match in the other table. "
-    'Make the keys agree, or keep the rows with how="left". If they are meant to go, pass how="inner".',
+    'Make the keys agree, or keep the rows with merge(..., how="left"). '
+    'If they are meant to go, write merge(..., how="inner").',
     "missing_keys": "Grouping left out the rows whose key is missing. "
-    "Keep them with dropna=False. If they are meant to go, pass dropna=True.",
+    "Keep them with groupby(..., dropna=False). If they are meant to go, write groupby(..., dropna=True).",
     "unknown_label": "A column was compared with a label that it does not hold. "
     "Check the label's spelling, letter case, spaces and type.",
     "no_rows": "An aggregate was taken of no rows. Check the filters before it.",

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -199,6 +200,15 @@ def test_a_flood_of_slips_is_cut_short(landlock):
     suspicions = checked(landlock, code).suspicions
     assert len(suspicions) == 10
     assert all(len(each.message) < 400 for each in suspicions)
+
+
+@pytest.mark.parametrize("sides", ["orders, lines", "lines, orders", "orders.iloc[[0, 0, 1]], lines", "twice, twice"])
+def test_the_advice_for_repeats_that_are_meant_runs_and_quiets_the_check(landlock, sides):
+    code = f"import pandas as pd\npd.merge({sides}, on='id', how='left', suffixes=('', '2'), ...).fee.sum()"
+    twice = TABLES["orders"].iloc[[0, 0, 1]]
+    [suspicion] = checked(landlock, code.replace("...", ""), twice=twice).suspicions
+    advice = re.search('validate=".*"', suspicion.message)[0]
+    assert not checked(landlock, code.replace("...", advice), twice=twice).suspicions
 
 
 def test_the_columns_of_one_conversion_make_one_suspicion(landlock):

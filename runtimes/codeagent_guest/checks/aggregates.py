@@ -95,7 +95,7 @@ def _check_keys(watch: Watch, table: Any, grouper: Any, work: list[tuple[Hashabl
     keys = [each.name for each in grouper.groupings if each.codes.min() < 0 and each.name is not None]
     message = (
         f"Grouping left out {len(left_out):,} of {len(table):,} rows, whose {listed(keys) or 'key'} is missing. "
-        "Keep them with dropna=False, or pass dropna=True if they should go."
+        "Keep them with groupby(..., dropna=False), or write groupby(..., dropna=True) if they should go."
     )
     watch.note("missing_keys", watch.place(), message)
 

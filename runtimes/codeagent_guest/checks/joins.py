@@ -110,7 +110,8 @@ def _check_losses(watch: Watch, left: _Side, right: _Side, keys: tuple[Hashable,
         advice = near or (
             "Check that these are the right keys."
             if is_total
-            else f'Keep them with how="{"left" if side.is_left else "right"}", or pass how="inner" if they should go.'
+            else f'Keep them with merge(..., how="{"left" if side.is_left else "right"}"), '
+            'or write merge(..., how="inner") if they should go.'
         )
         message = (
             f"The join{on} lost {side.lost:,} of the {len(side.table):,} rows of {side.name(watch)}, "

@@ -44,15 +44,19 @@ def check_repeats(watch: Watch, rows: Rows, name: Hashable, column: Callable[[],
             advice = (
                 f"The keys repeat in {side.partner.table} too: make one table's keys unique, or join on more columns."
                 if side.partner
-                else "Aggregate before joining, or keep one row for each key with drop_duplicates."
+                else "Aggregate before joining, or keep one row for each key with drop_duplicates(key)."
             )
             message = (
                 f"{what} {verb if how in ('sum', 'mean') or verb == 'counted' else 'aggregated'} after the join{on} "
                 f"had repeated rows of {side.table}, so {counts[0]:,} rows count as {counts[1]:,}. {advice} "
-                "If the repeats are meant, pass validate= to the join."
+                f'If the repeats are meant, write merge(..., validate="{_relation(side)}").'
             )
             watch.note("repeated_rows", (side, name), message)
             return
+
+
+def _relation(side: JoinSide) -> str:
+    return "m:m" if side.partner else "1:m" if side.is_left else "m:1"
 
 
 def _overcount(
