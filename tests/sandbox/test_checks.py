@@ -202,7 +202,7 @@ def test_a_flood_of_slips_is_cut_short(landlock):
     assert all(len(each.message) < 400 for each in suspicions)
 
 
-@pytest.mark.parametrize("sides", ["orders, lines", "lines, orders", "orders.iloc[[0, 0, 1]], lines", "twice, twice"])
+@pytest.mark.parametrize("sides", ["orders, lines", "twice, lines", "twice, twice"])
 def test_the_advice_for_repeats_that_are_meant_runs_and_quiets_the_check(landlock, sides):
     code = f"import pandas as pd\npd.merge({sides}, on='id', how='left', suffixes=('', '2'), ...).fee.sum()"
     twice = TABLES["orders"].iloc[[0, 0, 1]]

@@ -49,14 +49,10 @@ def check_repeats(watch: Watch, rows: Rows, name: Hashable, column: Callable[[],
             message = (
                 f"{what} {verb if how in ('sum', 'mean') or verb == 'counted' else 'aggregated'} after the join{on} "
                 f"had repeated rows of {side.table}, so {counts[0]:,} rows count as {counts[1]:,}. {advice} "
-                f'If the repeats are meant, write merge(..., validate="{_relation(side)}").'
+                'If the repeats are meant, write merge(..., validate="m:m").'
             )
             watch.note("repeated_rows", (side, name), message)
             return
-
-
-def _relation(side: JoinSide) -> str:
-    return "m:m" if side.partner else "1:m" if side.is_left else "m:1"
 
 
 def _overcount(

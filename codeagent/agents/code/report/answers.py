@@ -58,7 +58,7 @@ def _fields_of(value: Any) -> Any:
 
 def _block(value: Any, title: str = "") -> Block:
     if library_of(value) == "PIL":
-        from codeagent.agents.images.pixels import as_shown
+        from codeagent.core.pixels import as_shown
 
         return Block("picture", title, jsonable(as_shown(value, _LONGEST_SIDE)))
     if is_tabular(value) and find_spec("pandas"):
@@ -138,7 +138,7 @@ def _caption(file: str, number: int) -> str:
 def _is_png(artifact: Artifact) -> bool:
     if artifact.media_type != "image/png":
         return False
-    from codeagent.agents.images.pixels import untrusted_png
+    from codeagent.core.pixels import untrusted_png
 
     try:
         untrusted_png(artifact.data, _MOST_PIXELS)
