@@ -77,6 +77,7 @@ def _listed_calls(value: dict[str, Any], shape: Shape) -> list[Any]:
 
 def _other_tool_called(value: dict[str, Any], shape: Shape) -> str | None:
     """The tool's name, if the object is a call that cannot be taken for a call that gives the answer."""
+    value = _as_a_full_call(value, shape)
     name_key = next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)
     arguments_key = next((key for key in _ARGUMENT_KEYS if key in value), None)
     if name_key is None or arguments_key is None:
@@ -95,6 +96,19 @@ def _other_tool_called(value: dict[str, Any], shape: Shape) -> str | None:
     if any(option.required and option.required <= keys for option, keys in zip(options, given, strict=True)):
         return None
     return None if _is_named_as_answer(name, options) else name
+
+
+def _as_a_full_call(value: dict[str, Any], shape: Shape) -> dict[str, Any]:
+    """`{"tool": "search", "query": "x"}` is a call. So is `{"search": {...}}` if the type lacks some of its keys."""
+    if any(key in value for key in _ARGUMENT_KEYS):
+        return value
+    for key, part in value.items():
+        if key in ("tool", "tool_name", "function_name") and not shape.has_field(key):
+            return {"name": part, "arguments": {other: value[other] for other in value.keys() - {key}}}
+        is_wrapper = len(value) == 1 and isinstance(part, dict) and not shape.has_field(key)
+        if is_wrapper and any(map(shape.has_field, part)) and not all(map(shape.has_field, part)):
+            return {"name": key, "arguments": part}
+    return value
 
 
 def _is_named_as_answer(name: str, options: list[ObjectShape]) -> bool:

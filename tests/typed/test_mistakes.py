@@ -57,6 +57,8 @@ MISTAKES = [
     ({"tool_calls": "[]"}, list[str]),
     ({"tool_calls": []}, list[Filter] | Filter),
     ({"name": "search_results", "arguments": {"query": "x"}}, Filter),
+    ({"tool": "search", "query": "x", "limit": 3}, Filter),
+    ({"search": {"query": "x", "limit": 3, "engine": "web"}}, Filter),
     ({"name": "search", "params": {"query": "x"}, "thought": "I must search."}, Filter),
     ({"name": "get_time", "arguments": None}, Named),
     ({"name": "Ada", "emailAddress": "a@b.c"}, PERSON),
