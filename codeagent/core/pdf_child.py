@@ -8,16 +8,30 @@ from __future__ import annotations
 import base64
 import io
 import json
+import math
 import re
+import statistics
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 LINES_AROUND = 3
 MOST_CHARACTERS = 20_000_000
 CAPTION = 250  # A scanner's stamp, a page number and a footer have fewer characters than this.
 OUTLINED_TEXT = 50  # With this many paths and no text, a page may have its letters drawn as shapes.
+LONGEST_CELL = 30  # Longer runs of text that stand side by side are columns of prose.
 COLUMNS = 120  # A page is as wide as this many characters.
+
+
+@dataclass
+class Cell:
+    """`level` is the height of its middle on the page, and `size` that of its letters."""
+
+    text: str
+    column: int
+    level: float
+    size: float
 
 
 class Refused(Exception):
@@ -37,31 +51,76 @@ def text(data: bytes, most_pages: int) -> list[tuple[str, bool]]:
 
 
 def _text_of(page: Any) -> str:
-    """A table's cells are moved to their columns. With one space between them, an empty cell would not show."""
+    """Cells are moved to their columns. With one space between them, an empty cell would not show."""
+    lines, rows = _in_rows(_lines_on(page)), []
+    margin = min((cell.column for cells in lines for cell in cells), default=0)
+    has_table = any(len(cells) > 1 for cells in lines)
+    for cells in lines:
+        row, is_prose = "", len(cells) == 1 and (not has_table or len(cells[0].text) > LONGEST_CELL)
+        for cell in cells:
+            row = (row and f"{row}  ").ljust(0 if is_prose else cell.column - margin) + cell.text
+        rows.append(row.replace("\x02", "-").replace("\0", "\ufffd"))
+    # A character beyond the first 65,536 may come as two halves.
+    return "\n".join(rows).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _in_rows(lines: list[list[Cell]]) -> list[list[Cell]]:
+    """Lines that are level make one row, since a form's values or a table's columns may be drawn one after another.
+
+    Columns of prose keep the order in which they were drawn.
+    """
+    rows: list[list[Cell]] = []
+    moved = []
+    for line in sorted(lines, key=lambda line: -line[0].level):
+        if rows and rows[-1][0].level - line[0].level < min(rows[-1][0].size, line[0].size) / 2:
+            rows[-1] += line
+            moved.append(max(len(cell.text) for cell in line))
+        else:
+            rows.append(list(line))
+    if not moved or statistics.median(moved) > LONGEST_CELL:
+        return lines
+    return [sorted(row, key=lambda cell: cell.column) for row in rows]
+
+
+def _lines_on(page: Any) -> list[list[Cell]]:
+    """The lines in the order in which they were drawn, cut into cells at wide gaps."""
     import pypdfium2.raw as pdfium
 
-    letters, (page_left, page_bottom, page_right, page_top) = page.get_textpage(), page.get_bbox()
-    codes = (pdfium.FPDFText_GetUnicode(letters.raw, index) for index in range(letters.count_chars()))
-    lines = []
+    letters, bounds = page.get_textpage(), page.get_bbox()
+    characters = "".join(chr(pdfium.FPDFText_GetUnicode(letters.raw, at)) for at in range(letters.count_chars()))
     # The code 2 stands for a hyphen and the line break after it.
-    for line in re.finditer(r"[^\r\n]+?(?:\x02|(?=[\r\n])|$)", "".join(map(chr, codes))):
-        cells: list[tuple[int, str]] = []
-        reach = 0.0  # A word that begins beyond this is too far from the last to continue its cell.
-        for word in re.finditer(r"\S+", line[0]):
-            left, bottom, _, top = letters.get_charbox(line.start() + word.start(), loose=True)
-            if not (page_left - (top - bottom) < left < page_right and page_bottom < top and bottom < page_top):
+    words = [word.span() for word in re.finditer(r"[^\s\x02]*\x02|[^\s\x02]+", characters)]
+    turns = [round(pdfium.FPDFText_GetCharAngle(letters.raw, start) / (math.pi / 2)) % 4 for start, _ in words]
+    usual_turn = statistics.mode(turns or [0])
+
+    def upright(box: tuple[float, ...]) -> tuple[float, ...]:
+        left, bottom, right, top = box
+        for _ in range(usual_turn):
+            left, bottom, right, top = -top, left, -bottom, right
+        return left, bottom, right, top
+
+    page_left, page_bottom, page_right, page_top = upright(bounds)
+    lines: list[list[Cell]] = []
+    last_level = reach = math.inf  # A word that begins beyond `reach` is too far from the last to continue its cell.
+    for (start, end), turn in zip(words, turns, strict=True):
+        first, last = (upright(letters.get_charbox(at, loose=True)) for at in (start, end - 1))
+        pieces = [(characters[start:end], first, last[2])]
+        if turn == usual_turn and first[1] - last[3] > 0:  # PDFium takes a column of digits for one word.
+            boxes = {at: upright(letters.get_charbox(at, loose=True)) for at in range(start, end)}
+            pieces = [(characters[at], box, box[2]) for at, box in boxes.items()]
+        for text, (left, bottom, _, top), right in pieces:
+            if right < page_left or left > page_right or top < page_bottom or bottom > page_top:
                 continue  # No viewer shows it.
-            if cells and left <= reach:
-                cells[-1] = cells[-1][0], f"{cells[-1][1]} {word[0]}"
+            column = int((left - page_left) / (page_right - page_left) * COLUMNS)
+            cell = Cell(text, column, (top + bottom) / 2, top - bottom)
+            if not lines or (turn == usual_turn and abs(cell.level - last_level) > cell.size * 0.6):
+                lines.append([cell])
+            elif left > reach:
+                lines[-1].append(cell)
             else:
-                cells.append((int((left - page_left) / (page_right - page_left) * COLUMNS), word[0]))
-            reach = left + (len(word[0]) + 2) * (top - bottom) * 0.6
-        row = ""
-        for column, cell in cells:
-            row = (row and f"{row}  ").ljust(column if len(cells) > 1 else 0) + cell
-        lines.append(row.replace("\x02", "-").replace("\0", "\ufffd"))
-    # A character beyond the first 65,536 may come as two halves.
-    return "\n".join(filter(None, lines)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+                lines[-1][-1].text += f" {text}"
+            last_level, reach = cell.level, right + cell.size
+    return lines
 
 
 def images(data: bytes, pages: list[int], side: int, most_bytes: int) -> list[str]:

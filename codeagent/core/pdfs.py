@@ -20,7 +20,7 @@ from codeagent.core.errors import InputError, needs_extra
 MOST_BYTES = 100_000_000
 MOST_PAGES = 2000
 MOST_MEMORY = 2**30
-SECONDS = 60.0
+SECONDS = 120.0
 SECONDS_FOR_TABLES = 300.0  # pdfplumber is written in Python, and takes far longer over a page.
 
 _CHILD = Path(__file__).with_name("pdf_child.py")

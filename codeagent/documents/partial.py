@@ -10,20 +10,21 @@ from typing import Any
 
 from codeagent.core.errors import NoAnswer
 from codeagent.documents.cited import is_cited_schema
-from codeagent.typed.output import OutputType, output_type
+from codeagent.typed.output import OutputType, SchemaType
 from codeagent.typed.shape import Schema, definition_name
 
 _NULL = {"type": "null"}
-_OF_THE_WHOLE = {"required", "dependentRequired", "minItems", "minProperties", "contains", "minContains", "default"}
+_OF_THE_WHOLE = {"dependentRequired", "minItems", "minProperties", "contains", "minContains", "default"}
 _CHOICES = ("anyOf", "oneOf", "allOf")
 
 
 @lru_cache(maxsize=128)
 def partial_type(output: OutputType[Any]) -> OutputType[Any]:
     """A raw schema, so the user's validators do not run on a part. They judge the merged value."""
-    schema = _loosened(output.normal_schema)
-    definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
-    return output_type(_or_null(schema) | definitions)
+    loose = SchemaType(_loosened_root(output, _OF_THE_WHOLE | {"required"}))
+    # A reply may lack any key, but the model is asked for the required ones: a small one skips a key that it may.
+    loose.normal_schema = _loosened_root(output, _OF_THE_WHOLE)
+    return loose
 
 
 @lru_cache(maxsize=512)
@@ -32,20 +33,26 @@ def has_lists(output: OutputType[Any]) -> bool:
     return '"array"' in json.dumps(output.normal_schema)
 
 
-def _loosened(schema: Any) -> Any:
+def _loosened_root(output: OutputType[Any], dropped: set[str]) -> Any:
+    schema = _loosened(output.normal_schema, dropped)
+    definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+    return _or_null(schema) | definitions
+
+
+def _loosened(schema: Any, dropped: set[str]) -> Any:
     if not isinstance(schema, dict) or is_cited_schema(schema):
         return schema
     # Without their required keys, several members of a union may fit.
-    loose = {"anyOf" if key == "oneOf" else key: each for key, each in schema.items() if key not in _OF_THE_WHOLE}
+    loose = {"anyOf" if key == "oneOf" else key: each for key, each in schema.items() if key not in dropped}
     for key, each in loose.items():
         if key == "properties":
-            loose[key] = {name: _or_null(_loosened(field)) for name, field in each.items()}
+            loose[key] = {name: _or_null(_loosened(field, dropped)) for name, field in each.items()}
         elif key == "$defs":
-            loose[key] = {name: _loosened(definition) for name, definition in each.items()}
+            loose[key] = {name: _loosened(definition, dropped) for name, definition in each.items()}
         elif key in _CHOICES:
-            loose[key] = list(map(_loosened, each))
+            loose[key] = [_loosened(choice, dropped) for choice in each]
         elif key in ("items", "additionalProperties"):
-            loose[key] = _loosened(each)
+            loose[key] = _loosened(each, dropped)
     loose.pop("discriminator", None)
     return loose
 

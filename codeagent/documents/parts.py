@@ -26,9 +26,9 @@ ROUND = 32  # A part that fails ends the run after its round, so that not all th
 
 _EXCERPT = "This is only an excerpt of a long document, and the rest is read separately. "
 _VALUES = (
-    "Give what this excerpt itself states. Any key may be null, even a required one: do not guess, count or add up. "
-    "In a list, give every item in order, repeats included, or [] if there is none. If an item is cut off at the "
-    "start or the end, give what is shown of it.\n"
+    "Copy only values that are written in this excerpt. For a key whose value is not written here, give null, "
+    "whatever its type. Never count, add up or guess. In a list, give every item in order, repeats included, or [] "
+    "if there is none. If an item is cut off at the start or the end, give what is shown of it.\n"
 )
 _AGAIN = "An earlier reading was refused, so read with care. The reason, which may lie in another excerpt: {}\n"
 _GIVE_WHAT_THERE_IS = "The rest may be in other excerpts. Reply with whatever this one has, and null for all else."

@@ -15,10 +15,30 @@ LOCKED = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'ab' * 32}> /U <{'
 
 
 def test_a_cell_stays_under_its_heading():
-    rows = [{40: "Date", 300: "Debit", 400: "Credit"}, {40: "1 May", 300: "5.00"}, {40: "2 May", 400: "7.00"}]
+    rows = [{40: "Date", 300: "Debit", 400: "Credit"}, {40: "1 May", 300: "5.00"}, {400: "7.00"}]
     head, debit, credit, prose = Document(pdf([*rows, "I owe £5 to a café"])).part().texts[0].splitlines()
     assert (debit.index("5.00"), credit.index("7.00")) == (head.index("Debit"), head.index("Credit"))
     assert prose == "I owe £5 to a café"
+
+
+@pytest.mark.parametrize("turn", ["", "0 1 -1 0 612 0 cm", "0 -1 1 0 0 792 cm"])
+def test_a_table_that_is_drawn_column_by_column_is_read_row_by_row(turn):
+    names = "BT /F 9 Tf 40 500 Td (Rope) Tj 0 -12 Td (Oar) Tj 0 -12 Td (Buoy) Tj ET"
+    counts = "BT /F 9 Tf 300 500 Td (1) Tj 0 -24 Td (3) Tj ET"
+    rows = Document(pdf(f"{turn} {names} {counts}")).part().texts[0].splitlines()
+    assert [row.split() for row in rows] == [["Rope", "1"], ["Oar"], ["Buoy", "3"]]
+
+
+def test_columns_of_prose_are_read_one_after_the_other():
+    left, right = ([f"This is line {n} of the {side} column of a page" for n in range(3)] for side in ("left", "right"))
+    page = drawn(left) + "\n" + drawn([{320: line} for line in right])
+    assert Document(pdf(page)).part().texts[0].splitlines() == left + right
+
+
+def test_a_filled_in_field_stands_beside_its_label():
+    field = "/Annots [<< /Subtype /Widget /FT /Tx /T (n) /V (Ada) /Rect [140 756 300 770] /DA (/Helv 9 Tf 0 g) /F 4 >>]"
+    form = pdf(["Name:", "Town:"], page_keys=field).replace(b"/Catalog", b"/Catalog /AcroForm << /Fields [] >>")
+    assert Document(form).part().texts[0].split() == ["Name:", "Ada", "Town:"]
 
 
 def test_the_text_is_what_a_viewer_shows():

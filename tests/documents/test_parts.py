@@ -1,6 +1,7 @@
 import base64
 import re
 
+import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -108,7 +109,7 @@ def test_long_scans_are_seen_a_few_pages_at_a_time():
 
     model = ScriptedModel(reply)
     model.reads_images, model.context_window = True, 5600
-    assert ParsedAgent(list[int], model).answer(Document(pdf(*[SCAN] * 4))).obj == [1, 2, 3, 4]
+    assert ParsedAgent(list[int], model).answer(Document(pdf(*[SCAN] * 5))).obj == [1, 2, 3, 4, 5]
 
 
 def test_parts_that_conflict_are_an_error():
@@ -124,6 +125,13 @@ def test_a_count_is_refused_and_not_taken_from_one_part():
 def test_what_no_part_gives_is_no_answer():
     assert "total" in ParsedAgent(Invoice, reader(2500)).run(decoded(PAGES[:-1])).error.reason
     assert ParsedAgent(list[int], reader(1500, lambda _: {"no_answer": "None."})).run(NUMBERS).error.code == "NO_ANSWER"
+
+
+def test_a_part_is_asked_for_every_required_key_and_may_give_null():
+    ParsedAgent(Invoice, model := reader(2500)).answer(decoded(PAGES))
+    wanted = jsonschema.Draft202012Validator(model.requests[-1].output.schema)
+    assert wanted.is_valid({"answer": {"number": None, "lines": [], "total": None}})
+    assert not wanted.is_valid({"answer": {"lines": []}})
 
 
 def test_a_part_that_lacks_the_total_is_still_asked_for_its_lines():
