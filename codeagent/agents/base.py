@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast
 
 from codeagent.agents.definition import AgentDefinition
 from codeagent.agents.delegation import AgentTool
@@ -31,6 +31,7 @@ from codeagent.core.events import Finished, StreamEvent
 from codeagent.core.interpreter import intercept, interpret, take_step
 from codeagent.core.limits import Budget, require_price
 from codeagent.core.messages import Message
+from codeagent.core.notes import noted
 from codeagent.core.response import Response
 from codeagent.core.run import Run, Session, Step, new_id
 from codeagent.core.text import paragraphs
@@ -50,6 +51,9 @@ class BaseAgent(AgentDefinition[I, R, C]):
 
     Agents are immutable and hold no run state, so one instance serves many threads and tasks.
     """
+
+    input_type: Any = None  # The annotation by which a client or a model writes the input. None: text or messages.
+    notes_subagents: ClassVar[bool] = False  # See `Run`.
 
     # One input.
 
@@ -102,7 +106,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
     def subflow(self, input: I, parent: Run, *, symbols: Mapping[str, Any] | None = None) -> Flow[R]:
         """This agent as a part of another's flow: `result = yield from agent.subflow(input, run)`."""
         run = self.new_run({"symbols": symbols or {}}, parent=parent)
-        return (yield from Delegate(run, self.whole_flow(input, run)))
+        flow = self.whole_flow(input, run)
+        return (yield from Delegate(run, noted(flow, self.name, input, parent) if parent.notes_subagents else flow))
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, *, input_type: object = None
@@ -205,7 +210,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
         from codeagent.store.codec import type_argument
         from codeagent.store.journalled import JournalledRun
 
-        return JournalledRun(self, type_argument(type(self), BaseAgent), store, run)
+        return JournalledRun(self, self.input_type or type_argument(type(self), BaseAgent), store, run)
 
     def _require_store(self, purpose: str) -> Store:
         if self.store is None:
@@ -244,6 +249,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
             tools=MappingProxyType({tool.name: tool for tool in self.tools}),
             toolsets=self.toolsets,
             symbols=MappingProxyType({**self.symbols, **(options.get("symbols") or {})}),
+            notes_subagents=self.notes_subagents,
         )
 
     def steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[Response[R]]:

@@ -27,6 +27,10 @@ def outline_of(value: Any, depth: int = DEEPEST, package: str | None = None) -> 
         return repr(value)
     if depth == 0:
         return type(value)
+    if hasattr(type(value), "outlined"):  # A workflow or a step stands for its function.
+        return outline_of(value.outlined(), depth)
+    if hasattr(type(value), "deciding_settings"):  # A fingerprint knows how to read an agent.
+        return value
     match value:
         case FunctionType():
             value = inspect.unwrap(value) if isinstance(inspect.unwrap(value), FunctionType) else value

@@ -51,9 +51,20 @@ def list_runs(
 
 
 @app.command()
-def show(run_id: str, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJson = False) -> None:
+def show(
+    run_id: str,
+    url: Url = DEFAULT_URL,
+    scope: Scope = None,
+    as_json: AsJson = False,
+    diagram: Annotated[bool, typer.Option("--diagram", help="Print it as a Mermaid flowchart.")] = False,
+) -> None:
     """Show a run step by step."""
+    if diagram and as_json:
+        raise typer.BadParameter("Give --diagram or --json, not both.")
     with _opened(url) as store:
+        if diagram:
+            stdout.print(store.diagram(run_id, scope=scope))
+            return
         run, steps = store.run(run_id, scope=scope), store.steps(run_id, scope=scope)
     if as_json:
         _print_json({**asdict(run), "steps": [asdict(step) for step in steps]})

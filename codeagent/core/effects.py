@@ -7,20 +7,21 @@ not hold it, so that they can be compared and journalled.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
+from codeagent.core.actions import Steps
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
 from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.model import ModelRequest, Reply, ToolSpec
 
 if TYPE_CHECKING:
-    from codeagent.core.jobs import Job
     from codeagent.core.run import Run
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Effect(Generic[T]):
@@ -138,13 +139,25 @@ class Wait(Effect[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class ReadClock(Effect[float]):
+    """Gives the seconds since 1970."""
+
+
+@dataclass(frozen=True, slots=True)
+class WaitUntil(Effect[None]):
+    """`time` is in ISO 8601, with its offset. A stored run pauses if that is far off."""
+
+    time: str
+
+
+@dataclass(frozen=True, slots=True)
 class Parallel(Effect[list[T]]):
     """Run child flows together and give their results in order. All of them end before the first error is raised.
 
     At most `limit` run at once, and they start in order.
     """
 
-    flows: Sequence[Flow[T]]
+    flows: Iterable[Flow[T] | Effect[T]]
     limit: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -182,11 +195,20 @@ class Compute(Effect[T]):
     work: Callable[[], T]
 
 
+class Joinable(Protocol[T_co]):
+    def result(self) -> Steps[T_co]: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Join(Effect[T]):
-    """Wait for a spawned flow, and take its result."""
+    """Wait for what another flow of the run brings about, such as a spawned one's `Job`, and take its result."""
 
-    job: Job[T]
+    job: Joinable[T]
+
+
+@dataclass(frozen=True, slots=True)
+class CurrentRun(Effect["Run"]):
+    """Gives the run that the flow is in."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -143,6 +143,10 @@ class StoreError(AgentError):
     code = ErrorCode.STORE_UNAVAILABLE
 
 
+class PauseWanted(ConfigurationError):
+    """Raised within a step, for the journal to catch. The caller sees this error only if the run has no journal."""
+
+
 class PendingStep(Protocol):
     """A step that waits for a decision, as the store records it."""
 
@@ -157,7 +161,7 @@ class PendingStep(Protocol):
 
 
 class RunPaused(AgentError):
-    """The run waits for a decision on each step in `pending`: an approval, or a call whose outcome is unknown."""
+    """The run waits for each step in `pending`: an approval, a call whose outcome is unknown, or a time."""
 
     code = ErrorCode.APPROVAL_PENDING
 

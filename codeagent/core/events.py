@@ -140,6 +140,17 @@ class Intervened(Event):
     approved: bool | None = None
 
 
+TaskStatus = Literal["pending", "scheduled", "blocked", "running", "spawning", "completed", "failed", "cancelled"]
+
+
+@dataclass(slots=True)
+class TaskChanged(Event):
+    """A plan's task has a new status. A subtask is named as in `parent/child`."""
+
+    task: str
+    status: TaskStatus
+
+
 @dataclass(slots=True)
 class Finished(Event, Generic[R]):
     """The last event of every run."""
@@ -166,5 +177,6 @@ StreamEvent: TypeAlias = (
     | ThoughtScored
     | Backtracked
     | Intervened
+    | TaskChanged
     | Finished[R]
 )

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
 from functools import partial, singledispatch
 from typing import Any, TypeVar, cast
 
@@ -18,6 +20,7 @@ from codeagent.core.effects import (
     CloseSandbox,
     Compute,
     ContinueCode,
+    CurrentRun,
     Delegate,
     Effect,
     Emit,
@@ -28,12 +31,14 @@ from codeagent.core.effects import (
     ListTools,
     OpenSandbox,
     Parallel,
+    ReadClock,
     RunCode,
     Spawn,
     Wait,
+    WaitUntil,
     Within,
 )
-from codeagent.core.errors import ConfigurationError, ToolError
+from codeagent.core.errors import ConfigurationError, PauseWanted, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.jobs import Job
 from codeagent.core.model import Reply, ToolSpec
@@ -43,6 +48,8 @@ from codeagent.core.summaries import ShorteningCall
 from codeagent.core.usage import NO_USAGE
 
 T = TypeVar("T")
+
+LONGEST_HELD_WAIT = 60.0
 
 
 def interpret(flow: Flow[T], run: Run, parent_path: str = "", numbers: Iterator[int] | None = None) -> Steps[T]:
@@ -68,6 +75,8 @@ def interpret(flow: Flow[T], run: Run, parent_path: str = "", numbers: Iterator[
                     value = yield from effect.job.result()
                 elif isinstance(effect, Within):
                     value = yield from interpret(effect.flow, effect.run, parent_path, numbers)
+                elif isinstance(effect, CurrentRun):
+                    value = run
                 elif isinstance(effect, CloseSandbox):
                     run.sandboxes.close(effect.sandbox)
                 else:
@@ -133,7 +142,7 @@ def _perform_step(step: Step) -> Steps[Any]:
 @singledispatch
 def perform(effect: object, step: Step) -> Steps[Any]:
     """Do what the effect asks for. Other packages register effects of their own here."""
-    raise TypeError(f"The flow of {step.run.agent} yielded {effect!r}, which is not an effect.")
+    raise TypeError(f"The flow of {step.run.agent} yielded {effect!r}, which is not an effect. Use `yield from`.")
 
 
 perform.register(OpenSandbox, sandbox_calls.open_sandbox)
@@ -156,17 +165,24 @@ def _call_model(effect: CallModel, step: Step) -> Steps[Reply]:
 
 @perform.register(Parallel)
 def _parallel(effect: Parallel[T], step: Step) -> Steps[list[T]]:
-    branches = [interpret(flow, step.run, f"{step.path}/{number}") for number, flow in enumerate(effect.flows, 1)]
-    return (yield from Fork(branches, effect.limit))
+    return (yield from Fork(_branches(effect, step), effect.limit))
 
 
 @perform.register(Spawn)
 def _spawn(effect: Spawn, step: Step) -> Steps[list[Job[Any]]]:
     jobs = []
-    for number, flow in enumerate(effect.flows, 1):
-        job = Job(interpret(flow, step.run, f"{step.path}/{number}"), step.run.session.cancel)
-        jobs.append((yield from job.start()))
+    for branch in _branches(effect, step):
+        jobs.append((yield from Job(branch, step.run.session.cancel).start()))
     return jobs
+
+
+def _branches(effect: Parallel[T], step: Step) -> list[Steps[T]]:
+    branches = []
+    for number, flow in enumerate(effect.flows, 1):
+        if not isinstance(flow, Generator | Effect):
+            raise TypeError(f"Parallel takes flows, such as agent.subflow(input, run), not a {type(flow).__name__}.")
+        branches.append(interpret(flow.__iter__(), step.run, f"{step.path}/{number}"))
+    return branches
 
 
 @perform.register(Delegate)
@@ -216,6 +232,22 @@ def _wait(effect: Wait, step: Step) -> Steps[None]:
     if effect.seconds > step.run.budget.seconds_left():
         raise step.run.budget.out_of_time()
     yield from sleep(effect.seconds, step.run.session.cancel)
+
+
+@perform.register(ReadClock)
+def _read_clock(effect: ReadClock, step: Step) -> Steps[float]:
+    yield from ()
+    return time.time()
+
+
+@perform.register(WaitUntil)
+def _wait_until(effect: WaitUntil, step: Step) -> Steps[None]:
+    seconds = datetime.fromisoformat(effect.time).timestamp() - time.time()
+    is_long = seconds > max(0, min(LONGEST_HELD_WAIT, step.run.budget.seconds_left()))
+    if is_long and step.run.session.journal_format is not None:
+        raise PauseWanted(f"The run waits until {effect.time}.")
+    if seconds > 0:
+        yield from _wait(Wait(seconds), step)
 
 
 Interceptor = Callable[[Step], Generator[Effect[Any], Any, Any] | None]

@@ -214,7 +214,8 @@ class Run:
     """One agent's part in a session. A flow that needs other tools, say, makes a `child` and yields `Within` it.
 
     `models` are by role. `state` is what the caller keeps from one run to the next, such as a conversation's workspace.
-    `written_prompt` is what the agent's prompt function gave.
+    `written_prompt` is what the agent's prompt function gave. With `notes_subagents`, the journal is told where each
+    sub-agent starts and fails.
     """
 
     session: Session
@@ -235,6 +236,7 @@ class Run:
     new_watcher: Callable[[], Watcher] | None = None
     history: History = _NO_HISTORY
     state: object = None
+    notes_subagents: bool = False
     sandboxes: Sandboxes = field(default_factory=Sandboxes)
     log: RunLog = field(default_factory=RunLog)
 

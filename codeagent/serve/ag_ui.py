@@ -36,8 +36,10 @@ async def ag_ui_run(
         asked = await stored.latest_questions(thread, scope, among={_words(each) for each in new})
         while len(new) > 1 and _words(new[0]) in asked:
             del new[0]
-    input: list[Any]
-    if contract.takes_images:
+    input: Any
+    if contract.agent.input_type:
+        input = contract.typed_input(_message(new[-1]).text) if new else None
+    elif contract.takes_images:
         input = [_item(part) for each in new for part in _parts(each)]
     else:
         input = [item for each in (new if thread else turns) for item in _items(each, contract.takes_documents)]

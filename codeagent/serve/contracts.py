@@ -7,7 +7,17 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Tag, TypeAdapter, WithJsonSchema, create_model
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    Tag,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    create_model,
+)
 from pydantic_core import core_schema
 
 from codeagent.agents.base import BaseAgent
@@ -29,8 +39,10 @@ from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
 from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent
-from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, in_store
+from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, in_store, invalid
+from codeagent.teams.workflows import Workflow
 from codeagent.typed.output import OutputType
+from codeagent.typed.problems import describe_problems
 from codeagent.typed.python_schema import ModelSchema
 
 DEEPEST_REFERENCE = 6
@@ -92,6 +104,16 @@ class ImageRequest(ClientMessage):
         return [*(ImageAndText("", image) for image in self.images), ImageAndText(self.input)]
 
 
+class TypedRequest(ClientMessage):
+    input: Any
+
+    def agent_input(self) -> Any:
+        return self.input
+
+
+Request = TextRequest | ImageRequest | TypedRequest
+
+
 class File(BaseModel):
     name: str
     media_type: str
@@ -120,7 +142,9 @@ class AgentContract:
         text_request: type[TextRequest] = ThreadTextRequest if agent.store else TextRequest
         if self.takes_documents:
             text_request = ThreadDocumentRequest if agent.store else DocumentRequest
-        self.request: type[TextRequest | ImageRequest] = ImageRequest if self.takes_images else text_request
+        self.request: type[Request] = ImageRequest if self.takes_images else text_request
+        if agent.input_type:
+            self.request = _typed_request(agent)
         fields: dict[str, Any] = {"status": Literal["succeeded"], "output": annotation, "run_id": str, "usage": Usage}
         if isinstance(agent, CodeAgent):
             fields |= {"artifacts": list[File], "explanation": str, "warnings": list[str], "agreement": list[int]}
@@ -133,12 +157,20 @@ class AgentContract:
             fields["thread"] = (str | None, None)
         self.reply = create_model(f"{agent.name}Reply", **fields)
 
-    async def call_for(self, request: TextRequest | ImageRequest, scope: str) -> Call:
+    async def call_for(self, request: Request, scope: str) -> Call:
         """An agent with a store starts a thread, unless the request names one."""
         if thread := getattr(request, "thread", None):
             # Only the server names an anonymous thread, and at random, so knowing the name proves who owns it.
             await self.thread_key(thread, scope, may_be_new=scope != ANONYMOUS)
         return self.call(request.agent_input(), scope, thread or (new_id() if self.agent.store else None))
+
+    def typed_input(self, words: str) -> Any:
+        """A chat message as the input of an agent that has an `input_type`: the text itself, or the JSON that it is."""
+        body = json.dumps({"input": words}) if self.agent.input_type is str else f'{{"input": {words}}}'
+        try:
+            return self.request.model_validate_json(body, strict=True).agent_input()
+        except ValidationError as error:
+            raise invalid(f"The message must be the agent's input, as JSON. {describe_problems(error)}") from None
 
     async def thread_key(self, name: str, scope: str, *, may_be_new: bool = False) -> int | None:
         """Another agent's thread is refused: a caller could read it through this one, or have that one forge turns."""
@@ -213,6 +245,17 @@ class MethodContract:
 Contract = AgentContract | MethodContract
 
 
+def _typed_request(agent: BaseAgent[Any, Any]) -> type[TypedRequest]:
+    try:
+        request = create_model(f"{agent.name}Request", __base__=TypedRequest, input=agent.input_type)
+        request_schema(request)
+    except PydanticUserError:
+        raise ConfigurationError(f"{agent.name} cannot be served: its input has no JSON form.") from None
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{agent.name} cannot be served: {error}.") from None
+    return request
+
+
 def _computed(result: CodeResult[Any]) -> Any:
     """The answer, unless it is only what the code printed, or the text of an object that stayed in the sandbox."""
     return None if isinstance(result.value, Opaque | None) else result.answer
@@ -240,7 +283,18 @@ def _output_of(agent: BaseAgent[Any, Any]) -> tuple[Any, Callable[[Any], Any]]:
         return _typed(agent.output)
     if isinstance(agent, ImageGenerationAgent | ImageProcessingAgent):
         return Picture, jsonable
+    if isinstance(agent, Workflow) and _is_plain_data(agent.output_type):
+        return agent.output_type, _answers_only
     return str if isinstance(agent, ChatAgent) else Any, _answers_only
+
+
+def _is_plain_data(annotation: Any) -> bool:
+    """Whether its schema describes what a client gets, which it does not if it holds a table or an agent's result."""
+    try:
+        schema = TypeAdapter(annotation).json_schema(schema_generator=_JsonOnly, mode="serialization")
+    except (ConfigurationError, PydanticUserError):
+        return False
+    return not re.search(r'"title": "(ParsedResponse|Response)\b', json.dumps(schema))
 
 
 def _typed(output: OutputType[Any]) -> tuple[Any, Callable[[Any], Any]]:

@@ -27,7 +27,11 @@ LONGEST_RESULT = 100_000
 LONGEST_DATA_AS_TEXT = 20_000  # A client sends its messages back with every request.
 
 _DECISION = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
-_WAITING = {"approval": "A step needs approval.", "outcome_unknown": "It is not known whether a step took effect."}
+_WAITING = {
+    "approval": "A step needs approval.",
+    "outcome_unknown": "It is not known whether a step took effect.",
+    "wait": "The run waits until a time.",
+}
 
 
 def error_event(failure: Failure) -> ui.RunErrorEvent:
@@ -134,6 +138,8 @@ class RunEvents:
                 if "code" in show:
                     yield self._result((event.agent,), _execution_text(execution))
                 yield from self._end_step("code")
+            case events.TaskChanged(task, status) if "tools" in show:
+                yield ui.CustomEvent(name="task", value={"task": task, "status": status})
             case events.Progress(done, total):
                 yield ui.CustomEvent(name="progress", value={"done": done, "total": total})
             case events.Retry(_, delay, reset):  # The reason is not sent, since it may quote the provider.

@@ -55,6 +55,8 @@ _STATUS_AND_MESSAGE = {
     Code.NO_ANSWER: (422, "The input does not hold the answer."),
     Code.NEEDS_CLARIFICATION: (422, "The model needs to know more."),
     Code.SWARM_CONSENSUS_FAILED: (502, "The model's attempts disagreed, so there is no answer."),
+    Code.WORKFLOW_CYCLE_DETECTED: (502, "The plan's tasks wait for each other."),
+    Code.WORKFLOW_TASK_FAILED: (502, "A task of the plan failed."),
     Code.VALIDATION_ERROR: (502, "The model gave no valid answer."),
     Code.LLM_AUTHENTICATION_FAILED: _MODEL_FAULT,
     Code.LLM_BILLING: _MODEL_FAULT,
@@ -79,6 +81,7 @@ _STATUS_AND_MESSAGE = {
     Code.APPROVAL_DENIED: (403, "A step needed an approval and did not get it."),
     Code.APPROVAL_PENDING: (409, "The run is paused until a step is approved."),
     Code.TOOL_OUTCOME_UNKNOWN: (409, "The run is paused, since a tool's outcome is unknown."),
+    Code.RUN_WAITING: (409, "The run is paused until a time."),
     Code.RUN_NOT_FOUND: (404, "There is no such run. It may have been deleted."),
     Code.RUN_DIVERGED: (409, "The agent has changed since the run was recorded."),
     Code.RUN_CONFLICT: (409, "The run is going on elsewhere, or what it works on was changed or deleted."),
@@ -230,13 +233,16 @@ class Pending(BaseModel):
     """A step that waits. What it would do is told only to those who may decide on it."""
 
     step: str
-    reason: Literal["approval", "outcome_unknown"]
+    reason: Literal["approval", "outcome_unknown", "wait"]
+    until: str | None = None
     tool: str | None = None
     arguments: dict[str, Any] | None = None
     code: str | None = None
 
     @classmethod
     def of(cls, step: StepRecord, *, in_full: bool) -> Pending:
+        if step.kind == "WaitUntil":
+            return cls(step=step.step, reason="wait", until=step.effect["time"])
         bare = cls(step=step.step, reason="approval" if step.kind == "AskApproval" else "outcome_unknown")
         if not in_full:
             return bare

@@ -125,13 +125,16 @@ class StoredRuns:
             for step in self._waiting(run.key, run.record):
                 if step.step in decisions:
                     self._rows.decide(run.key, step.step, decisions[step.step])
-            return not self._waiting(run.key, run.record)
+            waiting = self._waiting(run.key, run.record)
+            return all(step.kind == "WaitUntil" for step in waiting)  # A run that is not due yet pauses again.
 
         return await (self.resume(run, {}, ()) if await in_store(is_decided) else self.outcome(run))
 
     def questions(self, run: StoredRun) -> list[str]:
         """The user's own words. A thread's messages will not do, as they hold instructions and a `code_prefix` too."""
         agent = self.contracts[run.record.agent].agent
+        if agent.input_type not in (None, str):
+            return []
         if (asked := run.opening.get("asked")) and isinstance(agent, ImageInputAgent):
             return ["\n".join(own_texts(each.parts)) for each in _MESSAGES.validate_python(asked)]
         return [] if asked and type(agent).input_messages is not BaseAgent.input_messages else run.questions

@@ -17,7 +17,7 @@ from starlette.types import Message
 from codeagent.core.effects import AskApproval
 from codeagent.core.run import new_id
 from codeagent.identity import served_path
-from codeagent.serve.contracts import AgentContract, ClientMessage, ImageRequest, TextRequest
+from codeagent.serve.contracts import AgentContract, ClientMessage, Request
 from codeagent.serve.events import RunEvents, error_event, json_or_type
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Call, Failure, Slots, invalid
 
@@ -115,12 +115,12 @@ class _Connection:
                 if (decision := self._approvals.pop(asked, None)) is None or decision.done():
                     raise invalid("No approval with this id is waiting.")
                 decision.set_result(approved)
-            case TextRequest() | ImageRequest():
+            case _:
                 if self._run:
                     raise Failure(409, "RUN_CONFLICT", "A run is in progress. Wait for its end, or cancel it.")
                 await self._start_run(message)
 
-    async def _start_run(self, request: TextRequest | ImageRequest) -> None:
+    async def _start_run(self, request: Request) -> None:
         try:
             call = await self._endpoint.contract.call_for(request, self._scope)
         except Failure as failure:

@@ -4,7 +4,7 @@ from codeagent.core.errors import needs_extra
 
 with needs_extra("store", "A Store"):
     from codeagent.store.journal import pause
-    from codeagent.store.records import Difference, RunRecord, StepRecord, ThreadRecord
+    from codeagent.store.records import Difference, RunRecord, StepRecord, TaskRecord, ThreadRecord
     from codeagent.store.store import Store
 
-__all__ = ["Difference", "RunRecord", "StepRecord", "Store", "ThreadRecord", "pause"]
+__all__ = ["Difference", "RunRecord", "StepRecord", "Store", "TaskRecord", "ThreadRecord", "pause"]

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from codeagent.store.records import StepRecord
 
@@ -26,9 +26,16 @@ class Alignment:
         self._is_fresh = not self._unvisited
         self._shifts: Counter[Place] = Counter()  # By flow: how far its records are ahead of its steps.
         self._optional: defaultdict[Place, list[Place]] = defaultdict(list)  # By `_anchor`.
+        # The unvisited records by flow and number, so that a wide `Parallel` is not searched once for each branch.
+        self._below: dict[Place, dict[int, dict[str, StepRecord]]] = {}
+        self._forks: set[Place] = set()
         for record in self._unvisited.values():
+            place = record.place
             if record.kind in OPTIONAL:
-                self._optional[_anchor(record.place)].append(record.place)
+                self._optional[_anchor(place)].append(place)
+            self._forks.update(place[:depth] for depth in record.branches)
+            for depth, number in enumerate(place):
+                self._below.setdefault(place[:depth], {}).setdefault(number, {})[record.step] = record
 
     def path_of(self, asked: StepRecord, is_same: Callable[[StepRecord], bool]) -> str:
         """`asked.step` counts the steps that the flow takes now. Call this once for each, in their order."""
@@ -49,7 +56,22 @@ class Alignment:
         return path(place)
 
     def visit(self, step: str) -> StepRecord | None:
-        return self._unvisited.pop(step, None)
+        if record := self._unvisited.pop(step, None):
+            for depth, number in enumerate(place := record.place):
+                numbers = self._below[place[:depth]]
+                del (records := numbers[number])[step]
+                if not records:
+                    numbers.pop(number, None)
+        return record
+
+    def in_line_with(self, place: Place, branches: Container[int] | None = None) -> list[StepRecord]:
+        """The unvisited records that are before or after `place`, and not beside it as recorded and by `branches`."""
+        found: list[StepRecord] = []
+        for depth, own in enumerate(place):
+            if place[:depth] not in self._forks or (branches is not None and depth not in branches):
+                for number, records in list(self._below.get(place[:depth], {}).items()):
+                    found += [] if number == own else list(records.values())
+        return found
 
     def unvisited(self, *kinds: str) -> list[StepRecord]:
         return [each for each in list(self._unvisited.values()) if each.kind in kinds]
@@ -69,12 +91,13 @@ class Alignment:
 
     def is_past(self, place: Place) -> bool:
         """Whether the recorded run went on beyond this step."""
-        return any(each.follows(place) for each in list(self._unvisited.values()))
+        return any(each.follows(place) for each in self.in_line_with(place))
 
     def past_verdict(self, approval: StepRecord) -> bool | None:
         """For an approval that has no record: whether its call was made. None if that is still to be decided."""
         place, tool = _anchor(approval.place), approval.effect["tool"]
-        inside = [each for each in self.still_due() if each.place[: len(place)] == place]
+        below = list(self._below.get(place[:-1], {}).get(place[-1], {}).values())
+        inside = [each for each in below if each.kind not in OPTIONAL]
         if not (self.is_past(place) or any(each.place == place and each.kind == "CallTool" for each in inside)):
             return None
         if any(each.kind == "CallTool" and each.effect["name"] == tool for each in inside):
@@ -87,8 +110,7 @@ class Alignment:
 
     def _add(self, place: Place) -> Place:
         *flow, number = place
-        depth, records = len(flow), list(self._unvisited.values())
-        later = {each.place[depth] for each in records if list(each.place[:depth]) == flow and each.place[depth:]}
+        later = set(self._below.get(tuple(flow), ()))
         # A step whose calls were all denied has no record, and shows only by the steps around it.
         is_used = number in later or (self._is_optional((*flow, number - 1)) and max(later, default=0) > number)
         taken = self._optional[place]

@@ -17,6 +17,7 @@ from codeagent.core.errors import AgentError, ErrorCode
 from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.jsonable import json_digest
 from codeagent.core.messages import Message
+from codeagent.core.notes import StartAgent
 from codeagent.core.text import clip
 from codeagent.store.records import Json
 from codeagent.typed.equality import same_value
@@ -29,8 +30,8 @@ def to_json(value: Any, kind: Any) -> Any:
     return _adapter(kind).dump_python([value], mode="json", warnings="error")[0]
 
 
-def from_json(data: Any, kind: Any) -> Any:
-    return _adapter(kind).validate_python([data])[0]
+def from_json(data: Any, kind: Any, *, by_name: bool | None = None) -> Any:
+    return _adapter(kind).validate_python([data], by_name=by_name)[0]
 
 
 @cache
@@ -98,6 +99,8 @@ class Codec:
                 return {}  # It follows from earlier steps.
             case RunCode():
                 return self._fields(effect, but="checks")  # The code does the same with them and without.
+            case StartAgent(agent, input):  # A digest, since no interceptor has redacted the input yet.
+                return {"agent": agent, "input": json_digest(input) if _is_plain(input) else None}
         return self._fields(effect)
 
     def result_to_json(self, effect_type: type, result: Any) -> Any:

@@ -8,8 +8,9 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,7 @@ class Database:
         self._engine = _sqlite_engine(url) if self.is_sqlite else _postgres_engine(url)
         # SQLite has one writer at a time, so threads queue here for one connection and do not poll its lock.
         self._turn: AbstractContextManager[Any] = threading.RLock() if self.is_sqlite else nullcontext()
+        self._sqlite: sqlite3.Connection | None = None
         self._is_current = False
         with _setup_lock:
             _databases.add(self)
@@ -81,10 +83,32 @@ class Database:
             with self._turn, self._engine.connect() as connection:
                 yield connection
         except (SQLAlchemyError, OSError) as error:
-            cause = str(getattr(error, "orig", None) or error).strip()
-            raise StoreError(
-                f"The store {self.name} failed: {cause}", retryable=isinstance(error, OperationalError)
-            ) from None
+            raise self._failure(error) from None
+
+    def change_rows(self, changes: Sequence[tuple[sa.Insert | sa.Update, Mapping[str, Any]]]) -> bool:
+        """Make the changes in one commit. False if one of them found no row to change."""
+        if not self.is_sqlite:
+            with self.transaction() if len(changes) > 1 else self.connect() as connection:
+                return all(connection.execute(*each).rowcount for each in changes)
+        # Every step of a run comes here, and SQLAlchemy would take longer over one than SQLite does.
+        with self._turn:
+            if self._sqlite is None:
+                with self.connect() as connection:
+                    self._sqlite = connection.connection.driver_connection
+            assert self._sqlite
+            try:
+                with self._sqlite as driver:  # Commits, or after an error rolls back.
+                    if len(changes) > 1:
+                        driver.execute("BEGIN IMMEDIATE")
+                    return all(driver.execute(_sqlite_text(change), values).rowcount for change, values in changes)
+            except sqlite3.Error as error:
+                self._sqlite = None
+                raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> StoreError:
+        cause = str(getattr(error, "orig", None) or error).strip()
+        is_passing = isinstance(error, OperationalError | sqlite3.OperationalError)
+        return StoreError(f"The store {self.name} failed: {cause}", retryable=is_passing)
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
@@ -118,6 +142,7 @@ class Database:
     def close(self) -> None:
         if not self.in_memory:
             with self._turn:
+                self._sqlite = None
                 self._engine.dispose()
 
     @contextmanager
@@ -147,6 +172,11 @@ class Database:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
         command.upgrade(config, "head")
+
+
+@cache
+def _sqlite_text(statement: sa.Insert | sa.Update) -> str:
+    return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, ParamSpec, TypeVar
@@ -19,12 +19,13 @@ from codeagent.core.effects import (
     Parallel,
     RunCode,
     Spawn,
+    WaitUntil,
 )
 from codeagent.core.errors import (
     AgentError,
-    ConfigurationError,
     ErrorCode,
     LimitExceeded,
+    PauseWanted,
     RunDiverged,
     RunPaused,
     StoreError,
@@ -37,10 +38,11 @@ from codeagent.core.records import field_values, is_record
 from codeagent.core.run import Perform, Run, Step
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
-from codeagent.store.alignment import OPTIONAL, Alignment, is_added, path
+from codeagent.store.alignment import OPTIONAL, Alignment, Place, is_added, path
 from codeagent.store.codec import Codec, error_from_json, error_to_json, from_json, to_json
 from codeagent.store.records import Json, RunRecord, StepRecord
 from codeagent.store.runs import Lease, Runs
+from codeagent.store.writer import StepWriter
 from codeagent.tools.calls import REPEAT
 from codeagent.typed.equality import same_value
 
@@ -49,17 +51,22 @@ T = TypeVar("T")
 
 LEAST_SECONDS = 0.5
 _UNMADE = CallOutcome(error_type="ToolError", error_message="The call was refused, and was not made.")
-
-
-class _PauseWanted(ConfigurationError):
-    """Raised by `pause`, for the journal to catch. The caller sees this error only if the run has no journal."""
+_PAUSES = {  # By the kind of step that waits, the most pressing first.
+    "CallTool": (
+        ErrorCode.TOOL_OUTCOME_UNKNOWN,
+        "Find out whether each started call took effect. Then resume with results={step: value} or rerun=[step].",
+    ),
+    "AskApproval": (
+        ErrorCode.APPROVAL_PENDING,
+        "Decide with store.approve(run_id, step) or store.deny(run_id, step), then call agent.resume(run_id).",
+    ),
+    "WaitUntil": (ErrorCode.RUN_WAITING, "Call agent.resume(run_id) then. store.due() lists the runs that are due."),
+}
 
 
 def pause(request: object = None) -> NoReturn:
     """As `approver=`, or called by an approver: stop the run until `Store.approve` or `Store.deny` has decided."""
-    raise _PauseWanted(
-        "A run can pause for approval only if its outermost agent has a store. Give it store=Store(...)."
-    )
+    raise PauseWanted("A run can pause for approval only if its outermost agent has a store. Give it store=Store(...).")
 
 
 class Journal(ABC):
@@ -74,6 +81,9 @@ class Journal(ABC):
         self.codec = codec
         self._records = Alignment(recorded)
         self._calls = self._records.unvisited("CallTool")
+        # The sub-agents whose time ran out. They would now get further than they did, since recalling takes none.
+        late = (each for each in self._records.unvisited("Failure") if each.effect["error_code"] == "AGENT_TIMEOUT")
+        self._timed_out = tuple(f"{path(each.place[:-1])}/" for each in late)
         self._parallel: set[str] = set()
         self._spawned: set[str] = set()
         self._to_settle: dict[str, Callable[[Any, AgentError | None], Steps[Any]]] = {}
@@ -86,6 +96,8 @@ class Journal(ABC):
         asked = StepRecord(step.path, kind, {} if is_flow else self.codec.effect(step.effect))
         if (aligned := self._records.path_of(asked, lambda each: not self._difference(each, asked))) != key:
             asked, step = replace(asked, step=aligned), replace(step, path=aligned)
+        if kind == "CallModel" and step.run.depth:
+            asked.effect["agent"] = step.run.agent
         if isinstance(step.effect, Parallel):
             self._parallel.add(step.path)
         if isinstance(step.effect, Spawn):
@@ -96,6 +108,8 @@ class Journal(ABC):
         recorded = self._records.visit(step.path)
         if recorded and (difference := self._difference(recorded, asked)):
             self._halt(RunDiverged(self.run_id, step.path, difference))
+        if not recorded and step.path.startswith(self._timed_out):
+            raise step.run.budget.out_of_time()
         if not recorded and isinstance(step.effect, CallTool) and step.effect.as_text and self._is_bygone(asked):
             beside = (each.effect for each in self._calls if each.place[:-2] == asked.place[:-2])
             return REPEAT if asked.effect in beside else _UNMADE
@@ -264,23 +278,19 @@ class Recorder(Journal):
         super().__init__(lease.run_id, recorded, codec)
         self.lease = lease
         self.has_steps = bool(recorded)
-        self._runs = runs
+        self.writer = StepWriter(runs, lease)
         self._pending: list[StepRecord] = []
+        self._stopped: dict[Place, StepRecord] = {}  # By flow: a pending step within it.
         self._before_effect = before_effect
         self._called: Counter[str] = Counter()
         self._has_presumed = False  # Whether an approval was skipped because its call seems to have been made.
 
-    def paused(self) -> RunPaused:
-        pending = tuple(sorted(self._pending, key=lambda record: record.place))
+    def _paused(self, records: Iterable[StepRecord]) -> RunPaused:
+        pending = tuple(sorted(records, key=lambda record: record.place))
         lines = [f"  step {each.step}: {clip(each.asked, 300)} {each.answered}" for each in pending]
-        unknown = any(each.kind == "CallTool" for each in pending)
-        advice = (
-            "Find out whether each started call took effect. Then resume with results={step: value} or rerun=[step]."
-            if unknown
-            else "Decide with store.approve(run_id, step) or store.deny(run_id, step), then call agent.resume(run_id)."
-        )
-        message = "\n".join([f"Run {self.run_id} is paused.", *lines, advice])
-        return RunPaused(message, pending, code=ErrorCode.TOOL_OUTCOME_UNKNOWN if unknown else None)
+        kinds = {each.kind for each in pending}
+        code, advice = next((_PAUSES[kind] for kind in _PAUSES if kind in kinds), _PAUSES["AskApproval"])
+        return RunPaused("\n".join([f"Run {self.run_id} is paused.", *lines, advice]), pending, code=code)
 
     def end(self, run: Run) -> Steps[None]:
         if not self._pending:
@@ -291,14 +301,16 @@ class Recorder(Journal):
             outcome = (approval.outcome or {"result": None}) | {"void": True}
             yield from self._write(replace(approval, outcome=outcome), run, is_written=True)
         if self._pending:
-            raise self.paused()
+            raise self._paused(self._pending)
 
     def _take(
         self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
     ) -> Steps[Any]:
         self.has_steps = True
+        if self._stopped:
+            self._stay_paused(asked.place)
         if recorded:
-            if isinstance(step.effect, AskApproval) and step.run.approver:
+            if isinstance(step.effect, WaitUntil) or (isinstance(step.effect, AskApproval) and step.run.approver):
                 return (yield from self._perform(key, step, perform, recorded, is_written=True))
             self._wait_for(recorded)
         record = replace(asked, branches=self._branches(step.path))
@@ -312,9 +324,9 @@ class Recorder(Journal):
         if isinstance(step.effect, RunCode) and (denials := self._denials(None)):
             self._halt(RunDiverged(self.run_id, denials[0].step, "the code was denied, and would now run"))
         must_keep_order = is_risky or (self._has_presumed and record.kind not in OPTIONAL)
-        for other in self._records.still_due():
+        for other in self._records.in_line_with(record.place, record.branches):
             is_out_of_order = record.follows(other.place) or (must_keep_order and other.follows(record.place))
-            if is_out_of_order and self._spawners(record) == self._spawners(other):
+            if is_out_of_order and other.kind not in OPTIONAL and self._spawners(record) == self._spawners(other):
                 difference = f"the run did {other.kind} {clip(other.asked, 300)}, and the agent now takes another way"
                 self._halt(RunDiverged(self.run_id, other.step, difference))
         if is_risky:
@@ -331,7 +343,7 @@ class Recorder(Journal):
 
         try:
             original = yield from perform(step)
-        except _PauseWanted:
+        except PauseWanted:
             if not is_written:
                 yield from self._write(record, step.run, is_written=False)
             self._wait_for(record)
@@ -353,15 +365,28 @@ class Recorder(Journal):
         return original
 
     def _write(self, record: StepRecord, run: Run, *, is_written: bool) -> Steps[None]:
+        write, write_async = self.writer.write, self.writer.write_async
         try:
-            yield from in_time(run, self._runs.end_step if is_written else self._runs.add_step, self.lease, record)
+            yield from _in_time(run, partial(write, record, is_written), partial(write_async, record, is_written))
         except StoreError as error:
             self._halt(error)
 
     def _wait_for(self, record: StepRecord) -> NoReturn:
         """Only this flow stops. Those beside it go on, so that all that needs a decision is found at once."""
         self._pending.append(record)
-        raise self.paused()
+        place = record.place
+        for depth in reversed(range(len(place))):
+            if depth not in record.branches:
+                self._stopped[place[:depth]] = record
+            elif path(place[:depth]) in self._spawned:
+                break
+        raise self._paused([record])
+
+    def _stay_paused(self, place: Place) -> None:
+        """A flow that catches the pause, as with `except Exception`, must not go on as if its step had failed."""
+        for depth, number in enumerate(place):
+            if (pending := self._stopped.get(place[:depth])) and number > pending.place[depth]:
+                raise self._paused([pending])
 
     def _spawners(self, record: StepRecord) -> set[str]:
         """A spawned flow keeps no order with the steps outside it."""
@@ -374,9 +399,13 @@ class Recorder(Journal):
 
 def in_time(run: Run, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Steps[T]:
     """Use the database, within the run's limit of time. A little is left for recording that the time ran out."""
+    return _in_time(run, partial(work, *args, **kwargs))
+
+
+def _in_time(run: Run, blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]] | None = None) -> Steps[T]:
     left = run.budget.hard_timeout()
     try:
-        return (yield from Io(partial(work, *args, **kwargs), seconds=left and max(left, LEAST_SECONDS)))
+        return (yield from Io(blocking, awaitable, seconds=left and max(left, LEAST_SECONDS)))
     except TimedOut:
         raise StoreError("The store gave no answer within the run's limit of time.", retryable=True) from None
 

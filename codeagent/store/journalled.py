@@ -71,6 +71,7 @@ class Journallable(Protocol[I_contra, R]):
     name: str
     prompt: str
     private: bool
+    input_type: Any
     tracing: Layer | None
 
     def example_messages(self) -> Sequence[Message]: ...
@@ -160,15 +161,19 @@ class JournalledRun(Generic[I, R]):
     def _opening_of(self, input: I) -> Opening:
         with suppress(Exception):  # An input may be anything, and its type may be one that pydantic cannot handle.
             data = to_json(input, self._input_type)
-            if type(restored := from_json(data, self._input_type)) is type(input) and restored == input:
+            if type(restored := self._read_input(data)) is type(input) and restored == input:
                 return Opening(input=data)
         return Opening(asked=self._agent.input_messages(input, self._run))
+
+    def _read_input(self, data: Any) -> Any:
+        """Fields are written by name. Where the type is only that of the class, stored runs rely on aliases failing."""
+        return from_json(data, self._input_type, by_name=True if self._agent.input_type else None)
 
     def _input_of(self, opening: Opening) -> Any:
         if opening.asked is not None:
             return self._agent.input_from(opening.asked)
         try:
-            return from_json(opening.input, self._input_type)
+            return self._read_input(opening.input)
         except (TypeError, ValueError):
             raise InputError(
                 f"The run's input, {clip(repr(opening.input), 200)}, is not one for {self._agent.name}."
@@ -259,7 +264,7 @@ class JournalledRun(Generic[I, R]):
         steps = self._runs.steps(lease.key)
         in_flight = {step.step for step in steps if step.outcome is None}
         for path in in_flight.intersection(results):
-            self._runs.end_step(lease, rewind.with_result(steps, path, results[path], self._codec))
+            self._runs.write_steps(lease, ended=[rewind.with_result(steps, path, results[path], self._codec)])
         again = in_flight.intersection(rerun).difference(results)
         self._runs.reopen(lease, again | rewind.to_try_again(steps, stored.record.error))
         return self._runs.steps(lease.key)
@@ -303,10 +308,10 @@ class JournalledRun(Generic[I, R]):
                 has_news = own_thread is not None and journal.has_steps and journal.is_caught_up
                 turn = self._unanswered(self._asked(input, opening), error) if has_news else None
                 with suppress(StoreError):  # The first error is the one to tell, and the lease runs out by itself.
-                    yield from in_time(self._run, self._end, lease, *_ending(error), own_thread, turn)
+                    yield from in_time(self._run, self._end, journal, *_ending(error), own_thread, turn)
                 raise
             turn = None if own_thread is None else self._agent.turn(self._asked(input, opening), result, run)
-            yield from in_time(self._run, self._end, lease, "succeeded", None, own_thread, turn)
+            yield from in_time(self._run, self._end, journal, "succeeded", None, own_thread, turn)
         return result
 
     def _asked(self, input: I, opening: Opening) -> Turn:
@@ -368,8 +373,10 @@ class JournalledRun(Generic[I, R]):
             self._runs.lock(connection, lease)
             self._threads.put_turn(connection, thread, lease.key, self._asked(input, opening).answered(_UNFINISHED))
 
-    def _end(self, lease: Lease, status: RunStatus, error: Json | None, thread: int | None, turn: Turn | None) -> None:
+    def _end(self, journal: Recorder, status: RunStatus, error: Json | None, thread: int | None, turn: Turn | None) -> None:
         """One transaction, so that a thread gets each run's turn exactly once."""
+        lease = journal.lease
+        journal.writer.flush()
         with self._database.transaction() if turn else self._database.connect() as connection:
             self._runs.release(connection, lease, status, {"usage": asdict(self._run.budget.usage), "error": error})
             if turn and thread is not None:

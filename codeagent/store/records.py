@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
+from codeagent.core.events import TaskStatus
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
 
 RunStatus = Literal["running", "paused", "interrupted", "failed", "succeeded"]
 Json = dict[str, Any]
+
+_OPEN = {"AskApproval": "(waits for approval)", "WaitUntil": "(waits)"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,17 @@ class ThreadRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class TaskRecord:
+    """A plan's task. A subtask is named as in `parent/child`, and the paths of a task's steps start with `step`."""
+
+    name: str
+    agent: str
+    after: tuple[str, ...]
+    status: TaskStatus
+    step: str
+
+
+@dataclass(frozen=True, slots=True)
 class StepRecord:
     """One effect, as JSON. `outcome` is `{"result": ...}` or `{"error": ...}`, or None while the step is open.
 
@@ -52,6 +67,11 @@ class StepRecord:
     @property
     def place(self) -> tuple[int, ...]:
         return tuple(map(int, self.step.split("/")))
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it is a wait whose time has come."""
+        return self.kind == "WaitUntil" and datetime.fromisoformat(self.effect["time"]).timestamp() <= time.time()
 
     @property
     def arguments(self) -> Json:
@@ -79,13 +99,17 @@ class StepRecord:
                 return code
             case "AskApproval", request:
                 return _call(request["tool"], [], request["arguments"])
+            case "StartAgent", start:
+                return str(start["agent"])
+            case "WaitUntil", wait:
+                return f"until {wait['time']}"
         return ", ".join(f"{name}={_value(value)}" for name, value in self.effect.items())
 
     @property
     def answered(self) -> str:
         """The outcome in words."""
         if self.outcome is None:
-            return "(waits for approval)" if self.kind == "AskApproval" else "(started; outcome unknown)"
+            return _OPEN.get(self.kind, "(started; outcome unknown)")
         if error := self.outcome.get("error"):
             return f"{error['code']}: {error['message']}"
         match self.kind, self.outcome["result"]:

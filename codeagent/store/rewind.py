@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,11 +12,13 @@ from codeagent.core.effects import CallTool
 from codeagent.core.errors import ErrorCode, InputError, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.text import clip
-from codeagent.store.alignment import is_added
+from codeagent.store.alignment import Place, is_added
 from codeagent.store.codec import Codec
+from codeagent.store.plans import dependents
 from codeagent.store.records import Json, StepRecord
 from codeagent.tools.tool import failure, result_text
 
+_LASTING = ("CallTool", "AskApproval", "ReadClock", "WaitUntil", "StartAgent", "StartPlan", "EndTask")
 _BAD_REPLY_CODES = (
     ErrorCode.VALIDATION_ERROR,
     ErrorCode.LLM_REPLY_CUT_OFF,
@@ -24,26 +28,57 @@ _BAD_REPLY_CODES = (
 
 
 def to_try_again(steps: Sequence[StepRecord], error: Json | None) -> set[str]:
-    """The steps whose records would only make a resumed run fail in the same way."""
-    again = set()
-    for step in steps:
-        if step.outcome and step.outcome.keys() == {"error"}:
-            later = {other.kind for other in steps if other.follows(step.place)}
-            # Code with threads goes on for a while after a call has failed, though that failure ends the run.
-            if not later or (step.outcome["error"] == error and "AttendCode" in later and "RunCode" not in later):
-                again.add(step.step)
-    if error and (error["code"] in _BAD_REPLY_CODES or error["type"] == "CodeFailed"):
-        last_call = max((step.place for step in steps if step.kind in ("CallTool", "AskApproval")), default=(0,))
-        again |= {step.step for step in steps if step.follows(last_call)}
+    """The steps whose records would only make a resumed run fail in the same way. `steps` are in their order."""
+    has_failed = error is not None and error["type"] != "RunPaused"
+    again = _bad_replies(steps, ()) if error and _is_bad_reply(error["type"], error["code"]) else set()
+    has_threads = any(step.kind == "AttendCode" for step in steps)
+    latest: dict[Place, int] = {}  # By flow: the number of its last step, among those that have been looked at.
+    for index, step in reversed(list(enumerate(steps))):
+        place = step.place
+        is_last = all(latest.get(place[:depth], 0) <= number for depth, number in enumerate(place))
+        if is_last and step.kind == "Failure":
+            again.add(step.step)
+            if has_failed and _is_bad_reply(step.effect["type"], step.effect["error_code"]):
+                first = bisect_left(steps, place[:-1], key=lambda each: each.place)
+                again |= _bad_replies(steps[first:index], place[:-1])
+            continue
+        # A workflow may have dealt with a function's failure, so that is tried again only if the run failed.
+        outcome = step.outcome or {}
+        is_error = outcome.keys() == {"error"} and (has_failed or step.kind != "CallTool")
+        if is_error and (is_last or (has_threads and outcome["error"] == error and _code_went_on(steps, step))):
+            again.add(step.step)
+        for depth, number in enumerate(place):
+            if depth not in step.branches:
+                latest.setdefault(place[:depth], number)
     return again
 
 
+def _is_bad_reply(error_type: str, code: str) -> bool:
+    return code in _BAD_REPLY_CODES or error_type == "CodeFailed"
+
+
+def _bad_replies(steps: Sequence[StepRecord], flow: Place) -> set[str]:
+    """Of one agent's steps, those since the last that must stand. A workflow's agents answer for their own."""
+    lasting = [step.place for step in steps if step.kind in _LASTING]
+    agents = (step.place[:-1] for step in steps if step.kind == "StartAgent")
+    last = max([(0,), *lasting, *((*each, sys.maxsize) for each in agents if each != flow)])
+    return {step.step for step in steps if step.follows(last)}
+
+
+def _code_went_on(steps: Sequence[StepRecord], call: StepRecord) -> bool:
+    """Code with threads goes on for a while after a call has failed, though that failure ends the run."""
+    later = {step.kind for step in steps if step.follows(call.place)}
+    return "AttendCode" in later and "RunCode" not in later
+
+
 def before(steps: Sequence[StepRecord], path: str) -> list[StepRecord]:
-    """What a fork at `path` keeps: the steps that came before it or ran beside it."""
+    """What a fork at `path` keeps: the steps that came before it, or ran beside it without depending on it."""
     inside = {step.step for step in steps if f"{step.step}/".startswith(f"{path}/")}
     if not inside:
         raise InputError(f"The run has no step {path!r}. store.steps(run_id) lists those it has.")
     place = tuple(map(int, path.split("/")))
+    tasks = set(dependents(steps, place))
+    inside |= {step.step for step in steps if any(step.place[:depth] in tasks for depth in range(len(step.place)))}
     return [step for step in steps if step.step not in inside and not step.follows(place)]
 
 

@@ -42,7 +42,7 @@ _ADD_STEP = (
 _END_STEP = steps.update().where(
     steps.c.run == sa.select(runs.c.id).where(_HELD).with_for_update(read=True).scalar_subquery(),
     steps.c.path == sa.bindparam("step"),
-)
+).values(outcome=sa.bindparam("ending"))
 _CHANGE_RUN = runs.update().where(_HELD)
 
 
@@ -110,6 +110,13 @@ class Runs:
         if thread is not None:
             query = query.where(threads.c.name == checked(thread, "thread"))
         return list(self._newest(query, status, limit).values())
+
+    def due(self, scope: str | None, every_scope: bool) -> list[RunRecord]:
+        waits = self._listing.add_columns(steps).join_from(runs, steps).order_by(runs.c.id)
+        waits = waits.where(runs.c.status == "paused", sa.true() if every_scope else runs.c.scope == scope_key(scope))
+        with self._database.connect() as connection:
+            rows = connection.execute(waits.where(steps.c.kind == "WaitUntil", steps.c.outcome.is_(None)))
+            return list({row.id: _run_record(row) for row in rows if _step_record(row).is_due}.values())
 
     def page(
         self,
@@ -186,13 +193,13 @@ class Runs:
             taken = connection.execute(take.values(status="running", owner=holder, lease_until=self._expiry)).rowcount
         return Lease(run.key, holder, run.record.run_id) if taken else None
 
-    def add_step(self, lease: Lease, step: StepRecord) -> None:
-        with self._database.connect() as connection:
-            _as_holder(connection, _ADD_STEP, lease, **_step_row(step))
-
-    def end_step(self, lease: Lease, step: StepRecord) -> None:
-        with self._database.connect() as connection:
-            _as_holder(connection, _END_STEP, lease, step=step.step, outcome=json.dumps(step.outcome))
+    def write_steps(self, lease: Lease, added: Iterable[StepRecord] = (), ended: Iterable[StepRecord] = ()) -> None:
+        """Add rows for some steps, and give others their outcomes, in one commit."""
+        held = {"key": lease.key, "holder": lease.holder}
+        changes = [(_ADD_STEP, held | _step_row(step)) for step in added]
+        endings = [(_END_STEP, held | {"step": step.step, "ending": json.dumps(step.outcome)}) for step in ended]
+        if not self._database.change_rows([*changes, *endings]):
+            raise _lost(lease)
 
     def reopen(self, lease: Lease, dropped: Iterable[str]) -> None:
         """Forget some steps, and how the run last ended."""
@@ -269,10 +276,14 @@ def questions_in(stored: Any) -> list[str]:
 
 def _as_holder(connection: sa.Connection, statement: sa.Executable, lease: Lease, **values: Any) -> None:
     if not connection.execute(statement, {"key": lease.key, "holder": lease.holder, **values}).rowcount:
-        raise StoreError(
-            f"Run {lease.run_id} was deleted, or taken over by another process, so this one has stopped.",
-            code=ErrorCode.RUN_CONFLICT,
-        )
+        raise _lost(lease)
+
+
+def _lost(lease: Lease) -> StoreError:
+    return StoreError(
+        f"Run {lease.run_id} was deleted, or taken over by another process, so this one has stopped.",
+        code=ErrorCode.RUN_CONFLICT,
+    )
 
 
 def _named(run_id: str, scope: str | None) -> sa.ColumnElement[bool]:

@@ -12,7 +12,9 @@ from codeagent.core.background import in_thread
 from codeagent.core.errors import ConfigurationError, ErrorCode, StoreError
 from codeagent.core.messages import Message
 from codeagent.store.database import Database, parse_url
-from codeagent.store.records import Difference, RunRecord, RunStatus, StepRecord, ThreadRecord
+from codeagent.store.diagram import run_diagram
+from codeagent.store.plans import tasks_in
+from codeagent.store.records import Difference, RunRecord, RunStatus, StepRecord, TaskRecord, ThreadRecord
 from codeagent.store.runs import Runs
 from codeagent.store.tables import checked
 from codeagent.store.threads import Threads
@@ -92,6 +94,20 @@ class Store:
     def steps(self, run_id: str, *, scope: str | None = None) -> list[StepRecord]:
         return self.run_rows.steps(self.run_rows.get(run_id, scope).key)
 
+    def due(self, *, scope: str | None = None, every_scope: bool = False) -> list[RunRecord]:
+        """The paused runs with a wait whose time has come, the oldest first. Resume each with its agent."""
+        return self.run_rows.due(scope, every_scope)
+
+    def tasks(self, run_id: str, *, scope: str | None = None) -> list[TaskRecord]:
+        """The tasks of the plans in a run, each with its status."""
+        run = self.run_rows.get(run_id, scope)
+        return tasks_in(self.run_rows.steps(run.key), run.record.status)
+
+    def diagram(self, run_id: str, *, scope: str | None = None) -> str:
+        """The run as a Mermaid flowchart."""
+        run = self.run_rows.get(run_id, scope)
+        return run_diagram(run.record, self.run_rows.steps(run.key))
+
     def delete_run(self, run_id: str, *, scope: str | None = None) -> bool:
         """The turn that it added to a thread stays. False if there was no such run."""
         return self.run_rows.delete(run_id, scope)
@@ -103,7 +119,7 @@ class Store:
         return [Difference(step, one, other) for step, one, other in pairs if not _alike(one, other)]
 
     def pending(self, run_id: str, *, scope: str | None = None) -> list[StepRecord]:
-        """The approvals that wait for a decision, and the calls that started and have no outcome."""
+        """The approvals that wait for a decision, the long waits, and the calls that started and have no outcome."""
         return [step for step in self.steps(run_id, scope=scope) if step.outcome is None]
 
     def approve(self, run_id: str, step: str, *, scope: str | None = None) -> None:
@@ -126,6 +142,9 @@ class Store:
     runs_async = _off_the_loop(runs)
     run_async = _off_the_loop(run)
     steps_async = _off_the_loop(steps)
+    due_async = _off_the_loop(due)
+    tasks_async = _off_the_loop(tasks)
+    diagram_async = _off_the_loop(diagram)
     delete_run_async = _off_the_loop(delete_run)
     diff_async = _off_the_loop(diff)
     pending_async = _off_the_loop(pending)

@@ -1,7 +1,14 @@
 from .interventions import Intervention as Intervention
 from .interventions import Interventions as Interventions
 from .interventions import Trigger as Trigger
+from .plan import Plan as Plan
+from .plan import PlanFailed as PlanFailed
+from .plan import Task as Task
+from .planner import Planner as Planner
 from .roles import Role as Role
+from .steps import now as now
+from .steps import step as step
+from .steps import wait as wait
 from .strategies import NoMajority as NoMajority
 from .strategies import NotAccepted as NotAccepted
 from .strategies import Verdict as Verdict
@@ -10,3 +17,9 @@ from .thoughts import NotSolved as NotSolved
 from .thoughts import Thought as Thought
 from .thoughts import Tree as Tree
 from .tree import TreeOfThought as TreeOfThought
+from .workflows import AskApproval as AskApproval
+from .workflows import Flow as Flow
+from .workflows import Parallel as Parallel
+from .workflows import Run as Run
+from .workflows import Workflow as Workflow
+from .workflows import workflow as workflow

@@ -87,7 +87,7 @@ class Tool(Generic[P, T]):
         return Tool(partial(self.function, instance), **self.options)
 
     def __getstate__(self) -> dict[str, Any]:
-        _make_picklable(without_partial(self.function))
+        make_picklable(without_partial(self.function))
         return {name: value for name, value in vars(self).items() if name not in ("parameters", "spec", "_result_type")}
 
     def __repr__(self) -> str:
@@ -247,10 +247,10 @@ def denial(name: str) -> CallOutcome:
     return CallOutcome(error_type="PermissionError", error_message=f"This call of {name} was not approved.")
 
 
-def _make_picklable(function: Callable[..., Any]) -> None:
-    """Pickle finds a function by its name, where `@tool` has put the Tool. Point it to `name.function` instead."""
+def make_picklable(function: Callable[..., Any]) -> None:
+    """Pickle finds a function by its name, where a decorator has put its wrapper. Point it to `name.function`."""
     if inspect.isfunction(function):
         module: Any = sys.modules.get(function.__module__)
         holder = reduce(lambda owner, name: getattr(owner, name, None), function.__qualname__.split("."), module)
-        if isinstance(holder, Tool) and holder.function is function:
+        if getattr(holder, "function", None) is function:
             function.__qualname__ += ".function"

@@ -7,8 +7,10 @@ from distributed import Client, LocalCluster
 
 from codeagent import ChatAgent, ErrorCode
 from codeagent.store import Store
+from codeagent.teams import Plan, Task
 from codeagent.testing import ScriptedModel
 from tests.support.batch_work import chat_agent, code_agent
+from tests.support.workflows import located, shouter
 
 AGENTS = pytest.mark.parametrize("make", [chat_agent, code_agent])
 
@@ -62,6 +64,16 @@ def test_a_broken_pool_fails_the_rest_and_keeps_what_is_done(tmp_path):
     with new_pool(1) as pool:
         done, *rest = chat_agent().run_many(["a", "die", "b"], executor=pool, concurrency=1, context=tmp_path)
     assert done.success and [each.error.message.split(":")[0] for each in rest] == ["BrokenProcessPool"] * 2
+
+
+@pytest.mark.parametrize("executor", ["pool", "dask"])
+def test_workflows_and_plans(executor, request, tmp_path):
+    plan = Plan([Task("a", located), Task("b", shouter, after=["a"])], store=tmp_path / "store.db")
+    for agent, answer_in in ((located, lambda result: result), (plan, lambda results: results["a"])):
+        responses = agent.run_many(["x", "y"], executor=request.getfixturevalue(executor))
+        texts, pids = zip(*(answer_in(each.unwrap()) for each in responses), strict=True)
+        assert texts == ("X", "Y") and os.getpid() not in pids
+    assert [run.status for run in plan.store.runs()] == ["succeeded"] * 2
 
 
 @AGENTS

@@ -15,9 +15,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from codeagent import ChatAgent, CodeAgent, ModelError, ToolError, tool
 from codeagent.store import Store, pause
+from codeagent.teams import Plan, Task
 from codeagent.testing import ScriptedModel
 from codeagent.tracing import OpenTelemetry
 from tests.support.tool_runs import calling
+from tests.support.workflows import located
 
 
 @pytest.fixture
@@ -186,3 +188,9 @@ def test_nothing_of_it_is_imported_when_unused():
         "print({'opentelemetry', 'mcp', 'rich'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_plan_and_a_workflow_are_the_parents_of_their_steps(driver, otel):
+    driver.answer(Plan([Task("a", located)], tracing=otel.layer()), "x")
+    within = "invoke_agent Plan > invoke_agent located > "
+    assert {f"{within}execute_tool process_id", f"{within}invoke_agent shouter > chat model"} < {*lineages(otel.spans())}

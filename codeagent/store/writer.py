@@ -1,0 +1,81 @@
+"""Writes a run's steps. Those that arrive during one commit share the next, and each waits until its own is on disk."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from concurrent.futures import Future
+
+from codeagent.core.background import in_thread
+from codeagent.store.records import StepRecord
+from codeagent.store.runs import Lease, Runs
+
+IDLE_SECONDS = 0.05  # How long the thread that writes for an event loop waits for more.
+
+
+class _Commit:
+    def __init__(self) -> None:
+        self.added: list[StepRecord] = []
+        self.ended: list[StepRecord] = []
+        self.done: Future[None] = Future()
+        self.done.set_running_or_notify_cancel()  # So that a waiter who is cancelled does not cancel it too.
+
+
+class StepWriter:
+    """A step that `is_written` already has its row, and now gets its outcome."""
+
+    def __init__(self, runs: Runs, lease: Lease) -> None:
+        self._runs = runs
+        self._lease = lease
+        self._next: _Commit | None = None
+        self._has_thread = False
+        self._news = threading.Condition(threading.Lock())  # Guards those two.
+        self._committing = threading.Lock()
+
+    def write(self, step: StepRecord, is_written: bool) -> None:
+        with self._news:
+            done = self._add(step, is_written)
+        with self._committing:
+            if not done.done():
+                self._commit()
+        done.result()
+
+    async def write_async(self, step: StepRecord, is_written: bool) -> None:
+        with self._news:
+            done = self._add(step, is_written)
+            self._news.notify()
+            if not self._has_thread:
+                in_thread(self._keep_writing)
+                self._has_thread = True
+        await asyncio.wrap_future(done)
+
+    def flush(self) -> None:
+        """Write what is left by branches that were cancelled while they waited."""
+        with self._committing:
+            self._commit()
+
+    def _add(self, step: StepRecord, is_written: bool) -> Future[None]:
+        commit = self._next = self._next or _Commit()
+        (commit.ended if is_written else commit.added).append(step)
+        return commit.done
+
+    def _keep_writing(self) -> None:
+        while True:
+            self.flush()
+            with self._news:
+                if not self._news.wait_for(lambda: self._next, IDLE_SECONDS):
+                    self._has_thread = False
+                    return
+
+    def _commit(self) -> None:
+        with self._news:
+            commit, self._next = self._next, None
+        if commit:
+            try:
+                self._runs.write_steps(self._lease, commit.added, commit.ended)
+            except BaseException as error:
+                commit.done.set_exception(error)
+                if not isinstance(error, Exception):
+                    raise
+            else:
+                commit.done.set_result(None)

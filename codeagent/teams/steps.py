@@ -1,0 +1,165 @@
+"""The steps of a workflow that are not agents: functions and waits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+
+from codeagent.agents.options import checked_count
+from codeagent.core.actions import Steps, TimedOut, call_function, sleep
+from codeagent.core.cancel import CancelSignal
+from codeagent.core.effects import CallTool, CurrentRun, Flow, ReadClock, WaitUntil, Within
+from codeagent.core.errors import ConfigurationError, ErrorCode, PauseWanted, ToolError
+from codeagent.core.events import Retry
+from codeagent.core.execution import CallOutcome
+from codeagent.core.response import ToolUse
+from codeagent.core.run import Run, RunContext, new_id
+from codeagent.teams.values import Declared
+from codeagent.tools.calls import vetted_use
+from codeagent.tools.signature import result_type
+from codeagent.tools.tool import Tool, ToolOptions
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+LONGEST_DELAY = 60.0
+LONGEST_WAIT = timedelta(days=36_525).total_seconds()
+
+
+class StepOptions(ToolOptions, total=False):
+    retries: int
+    delay: float
+
+
+class FunctionStep(Generic[P, T]):
+    """Calling it gives a flow: `page = yield from fetch(url)`. `function` is the function itself."""
+
+    def __init__(
+        self, function: Callable[P, Any], *, retries: int = 0, delay: float = 1.0, **options: Unpack[ToolOptions]
+    ) -> None:
+        if not (isinstance(delay, int | float) and 0 <= delay <= LONGEST_DELAY):
+            raise ConfigurationError(f"delay={delay!r} cannot be used; give 0 to {LONGEST_DELAY:g} seconds.")
+        self.tool = Tool(function, **options)
+        self.function = self.tool.function
+        self.retries = checked_count("retries", retries)
+        self.delay = delay
+
+    def __repr__(self) -> str:
+        return f"<step {self.tool.name}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "result"}
+
+    def outlined(self) -> Callable[..., Any]:
+        return self.function
+
+    @cached_property
+    def result(self) -> Declared:
+        return Declared(result_type(self.function), f"The result of {self.tool.name}")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Flow[T]:
+        run = yield from CurrentRun()
+        attempts, use = _Attempts(self, run), ToolUse(new_id(), self.tool.name, args, kwargs)
+        run = run.child(tools={use.name: attempts})
+        outcome = yield from Within(run, _carried_out(run, use))
+        if outcome.error_type:
+            is_denied = outcome.error_type == "PermissionError"
+            code = ErrorCode.APPROVAL_DENIED if is_denied else None
+            raise ToolError(outcome.error_message, code=code) from attempts.cause
+        read = self.result.check if run.session.journal_format is None else self.result.restored
+        return cast("T", read(outcome.value))
+
+
+def _carried_out(run: Run, use: ToolUse) -> Flow[CallOutcome]:
+    call = yield from vetted_use(run, use)
+    return (yield from call)
+
+
+class _Attempts(Tool[..., Any]):
+    """One call of a step. Its attempts are one step of the journal, and so have one idempotency key."""
+
+    def __init__(self, step: FunctionStep[..., Any], run: Run) -> None:
+        vars(self).update(vars(step.tool), parameters=step.tool.parameters)
+        self.step = step
+        self.run = run
+        self.cause: Exception | None = None
+
+    def invoke(self, call: CallTool, context: RunContext[Any], seconds: float | None = None) -> Steps[CallOutcome]:
+        """A failure is raised, and not given as an outcome, so that resuming a failed run tries the step again."""
+        delay = self.step.delay
+        for _ in range(self.step.retries):
+            try:
+                return (yield from self._attempt(call, context))
+            except ToolError as failure:
+                if not failure.retryable or delay >= self.run.budget.seconds_left():
+                    raise
+                yield from self.run.announce(Retry(failure.message, delay))
+            yield from sleep(delay, self.run.session.cancel)
+            delay = min(2 * delay, LONGEST_DELAY)
+            context = replace(context, cancel=CancelSignal())  # One attempt's timeout must not cancel the next.
+        return (yield from self._attempt(call, context))
+
+    def _attempt(self, call: CallTool, context: RunContext[Any]) -> Steps[CallOutcome]:
+        is_stored = self.run.session.journal_format is not None
+        limits = [each for each in (self.timeout, self.run.budget.hard_timeout()) if each is not None]
+        function = self._prepared(call, context)
+        try:
+            with self.run.session.cancel.calling(context.cancel.set):
+                value = yield from call_function(function, min(limits, default=None))
+        except TimedOut:
+            context.cancel.set()
+            late = f"{self.name} did not end in {min(limits):.3g} s."
+            if not self.side_effects:
+                raise ToolError(late, retryable=True) from None
+            unknown = f"{late} Whether it took effect is unknown."
+            raise (PauseWanted if is_stored else ToolError)(unknown) from None
+        except ToolError as error:
+            self.cause = error
+            raise ToolError(error.message, retryable=error.retryable) from None  # A journal restores no subclass.
+        except Exception as error:  # Its text may hold a secret, so it is not stored.
+            self.cause = error
+            raise ToolError(f"{self.name} raised {type(error).__name__}.", retryable=True) from None
+        return CallOutcome(self.step.result.storable(value) if is_stored else value)
+
+
+@overload
+def step(function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[StepOptions]) -> FunctionStep[P, T]: ...
+@overload
+def step(function: Callable[P, T], /, **options: Unpack[StepOptions]) -> FunctionStep[P, T]: ...
+@overload
+def step(**options: Unpack[StepOptions]) -> _Decorator: ...
+def step(function: Callable[..., Any] | None = None, /, **options: Unpack[StepOptions]) -> Any:
+    """Make a function, sync or async, a step of a workflow. It takes the options of a tool.
+
+    An exception other than `ToolError` leads to up to `retries` more attempts, after a `delay` that doubles each time.
+    """
+    return partial(step, **options) if function is None else FunctionStep(function, **options)
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> FunctionStep[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> FunctionStep[P, T]: ...
+
+
+def now() -> Flow[datetime]:
+    """The time in UTC. A resumed run gets the time that was recorded."""
+    return datetime.fromtimestamp((yield from ReadClock()), UTC)
+
+
+def wait(until: float | timedelta | datetime) -> Flow[None]:
+    """Wait for so many seconds, or until a time. A stored run pauses if that is more than a minute away."""
+    if isinstance(until, datetime):
+        if until.utcoffset() is None:
+            raise ConfigurationError(f"The time {until} has no time zone. Give it one, as in tzinfo=UTC.")
+        end = until.astimezone(UTC)
+    else:
+        seconds = until.total_seconds() if isinstance(until, timedelta) else until
+        if not (isinstance(seconds, int | float) and 0 <= seconds <= LONGEST_WAIT):
+            raise ConfigurationError(f"wait({until!r}) needs a datetime, or a timedelta or seconds up to 100 years.")
+        end = (yield from now()) + timedelta(seconds=seconds)
+    yield from WaitUntil(end.isoformat())

@@ -1,0 +1,86 @@
+"""Values that pass between the steps of a workflow."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from inspect import Parameter
+from types import NoneType
+from typing import Any
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from codeagent.core.errors import ConfigurationError
+from codeagent.core.execution import Opaque
+from codeagent.sandbox import values
+from codeagent.typed.equality import exactly_equal, same_value
+from codeagent.typed.problems import problems_in
+
+_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
+
+
+class Declared:
+    """The annotation of a value. `what` names that value in errors, as in "The input of triage"."""
+
+    def __init__(self, annotation: Any, what: str) -> None:
+        self.annotation = Any if annotation is Parameter.empty else annotation
+        self.what = what
+
+    def check(self, value: Any, error: type[Exception] = TypeError) -> Any:
+        """The value as the declared type."""
+        if self.annotation is Any or type(value) is self.annotation:
+            return value
+        try:
+            return self._adapter.validate_python((value,), by_name=True)[0]
+        except ValidationError as problem:
+            problems = "; ".join(str(each._replace(path=each.path[1:])) for each in problems_in(problem)[:8])
+            raise error(f"{self.what}, a {type(value).__name__}, does not fit its annotation. {problems}") from None
+
+    def storable(self, value: Any) -> Any:
+        """The value as data from which `check` gives it back, since a journal holds no classes."""
+        value = self.check(value)
+        if type(value) in (str, int, float, bool, NoneType):
+            return value
+        try:
+            data = values.loads(values.dumps(value))
+            if same_value(self.check(data), value, _identical):
+                return data
+        except (TypeError, values.NotData):
+            pass
+        raise TypeError(
+            f"{self.what}, a {type(value).__name__}, would not come back from the store as it is. Return plain data "
+            "or a table, or name its model, dataclass or enum in the function's return annotation."
+        )
+
+    def restored(self, data: Any) -> Any:
+        """A record that was given to `resume` or `fork` comes from the journal as a stand-in, and not as data."""
+        try:
+            return self.check(data)
+        except TypeError:
+            return self.check(values.loads(values.dumps(data)))
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        try:  # Within a tuple, since a model or a dataclass takes no config from outside.
+            adapter = TypeAdapter(tuple[self.annotation], config=_ANY_CLASS)  # type: ignore[name-defined]
+            adapter.rebuild()
+        except (PydanticUserError, NameError) as error:
+            raise ConfigurationError(f"{self.what} cannot be checked against {self.annotation}: {error}") from None
+        return adapter
+
+
+def _identical(left: Any, right: Any) -> bool:
+    return type(left) is type(right) and exactly_equal(left, right)
+
+
+def answers_in(value: Any) -> Any:
+    """The value with each agent's result in it replaced by the answer alone, without drafts, code or output."""
+    from codeagent.agents.code.result import CodeResult
+    from codeagent.agents.parsed import ParsedResponse
+
+    if isinstance(value, ParsedResponse):
+        return value.obj
+    if isinstance(value, CodeResult):
+        return None if isinstance(value.value, Opaque) else value.value
+    if type(value) is dict:
+        return {key: answers_in(each) for key, each in value.items()}
+    return type(value)(map(answers_in, value)) if type(value) in (list, tuple) else value
