@@ -1,7 +1,7 @@
 """What a workflow's steps cost, beside LangGraph's.
 
 Both write to a SQLite file in WAL mode with full synchronisation, and flush each step's result before going on from it.
-A step that was in flight at a crash runs again in both: that is `side_effects=False` here, and `durability="sync"` there.
+A step in flight at a crash runs again in both: that is `side_effects=False` here, and `durability="sync"` there.
 """
 
 import asyncio
@@ -97,7 +97,9 @@ def measure(title, count, ours, careful, theirs):
             wall, processor = time.perf_counter(), time.process_time()
             assert work(count) == count
             taken.append((time.perf_counter() - wall, time.process_time() - processor))
-    ms = {work: [1000 * statistics.median(each) for each in zip(*taken[1:], strict=True)] for work, taken in times.items()}
+    ms = {
+        work: [1000 * statistics.median(each) for each in zip(*taken[1:], strict=True)] for work, taken in times.items()
+    }
     compare(title, "ms", ms[ours][0], {"LangGraph": ms[theirs][0]})
     compare("The same, in processor time", "ms", ms[ours][1], {"LangGraph": ms[theirs][1]})
     report("The same with side effects, whose start is flushed too", f"{ms[careful][0]:,.0f} ms")
@@ -128,7 +130,10 @@ def main():
                 lambda agent, count: agent.answer(count),
                 lambda graph, state: graph.invoke(state, **settings()),
             )
-            assert connection.execute("SELECT * FROM pragma_synchronous, pragma_journal_mode").fetchone() == (FULL, "wal")
+            assert connection.execute("SELECT * FROM pragma_synchronous, pragma_journal_mode").fetchone() == (
+                FULL,
+                "wal",
+            )
         opening = AsyncSqliteSaver.from_conn_string(str(Path(folder, "theirs-async.db")))
         try:
             measure_both(

@@ -373,7 +373,9 @@ class JournalledRun(Generic[I, R]):
             self._runs.lock(connection, lease)
             self._threads.put_turn(connection, thread, lease.key, self._asked(input, opening).answered(_UNFINISHED))
 
-    def _end(self, journal: Recorder, status: RunStatus, error: Json | None, thread: int | None, turn: Turn | None) -> None:
+    def _end(
+        self, journal: Recorder, status: RunStatus, error: Json | None, thread: int | None, turn: Turn | None
+    ) -> None:
         """One transaction, so that a thread gets each run's turn exactly once."""
         lease = journal.lease
         journal.writer.flush()

@@ -39,10 +39,14 @@ _ADD_STEP = (
     )
     .execution_options(preserve_rowcount=True)
 )
-_END_STEP = steps.update().where(
-    steps.c.run == sa.select(runs.c.id).where(_HELD).with_for_update(read=True).scalar_subquery(),
-    steps.c.path == sa.bindparam("step"),
-).values(outcome=sa.bindparam("ending"))
+_END_STEP = (
+    steps.update()
+    .where(
+        steps.c.run == sa.select(runs.c.id).where(_HELD).with_for_update(read=True).scalar_subquery(),
+        steps.c.path == sa.bindparam("step"),
+    )
+    .values(outcome=sa.bindparam("ending"))
+)
 _CHANGE_RUN = runs.update().where(_HELD)
 
 

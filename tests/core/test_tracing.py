@@ -193,4 +193,6 @@ def test_nothing_of_it_is_imported_when_unused():
 def test_a_plan_and_a_workflow_are_the_parents_of_their_steps(driver, otel):
     driver.answer(Plan([Task("a", located)], tracing=otel.layer()), "x")
     within = "invoke_agent Plan > invoke_agent located > "
-    assert {f"{within}execute_tool process_id", f"{within}invoke_agent shouter > chat model"} < {*lineages(otel.spans())}
+    assert {f"{within}execute_tool process_id", f"{within}invoke_agent shouter > chat model"} < {
+        *lineages(otel.spans())
+    }

@@ -13,7 +13,9 @@ from codeagent.testing import ScriptedModel
 
 WORK_SECONDS = 0.0005
 CALLS = 20
-COMES_AFTER = {"first": {*"abc"}, "x": {"z"}} | dict.fromkeys("abc", frozenset("xy")) | dict.fromkeys("yz", frozenset({"last"}))
+COMES_AFTER = (
+    {"first": {*"abc"}, "x": {"z"}} | dict.fromkeys("abc", frozenset("xy")) | dict.fromkeys("yz", frozenset({"last"}))
+)
 
 
 def echo(name, **options):

@@ -199,7 +199,9 @@ def test_any_plan_keeps_its_order_and_its_limit(data, driver, size, limit):
     failing = {name for name in after if data.draw(st.integers(0, 4)) == 0}
     tasks = [Task(name, doing(lambda: 1 / 0) if name in failing else shouter, after[name]) for name in after]
     events, store = [], Store(":memory:")
-    driver.run(Plan(data.draw(st.permutations(tasks)), limit=limit, on_event=events.append, store=store), "x", run_id="r")
+    driver.run(
+        Plan(data.draw(st.permutations(tasks)), limit=limit, on_event=events.append, store=store), "x", run_id="r"
+    )
     expected, seen = {}, {}
     for name in after:
         is_cancelled = any(expected[each] != "completed" for each in after[name])
@@ -212,7 +214,9 @@ def test_any_plan_keeps_its_order_and_its_limit(data, driver, size, limit):
 
 
 def written(*tasks):
-    return json.dumps({"tasks": [{"name": n, "agent": a, "instructions": "Go.", "after": list(r)} for n, a, *r in tasks]})
+    return json.dumps(
+        {"tasks": [{"name": n, "agent": a, "instructions": "Go.", "after": list(r)} for n, a, *r in tasks]}
+    )
 
 
 def test_a_planners_mistakes_go_back_to_it_before_anything_runs(driver, store):
