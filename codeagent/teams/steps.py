@@ -19,7 +19,7 @@ from codeagent.core.response import ToolUse
 from codeagent.core.run import Run, RunContext, new_id
 from codeagent.teams.values import Declared
 from codeagent.tools.calls import vetted_use
-from codeagent.tools.signature import result_type
+from codeagent.tools.signature import FunctionParameters, Parameters, resolved_signature, result_type
 from codeagent.tools.tool import Tool, ToolOptions
 
 P = ParamSpec("P")
@@ -51,10 +51,18 @@ class FunctionStep(Generic[P, T]):
         return f"<step {self.tool.name}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "result"}
+        return {name: value for name, value in vars(self).items() if name not in ("parameters", "result")}
 
     def outlined(self) -> Callable[..., Any]:
         return self.function
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        signature = resolved_signature(self.function, self.tool.name)
+        checked = [
+            each.replace(annotation=Declared(each.annotation).annotation) for each in signature.parameters.values()
+        ]
+        return FunctionParameters(signature.replace(parameters=checked), self.tool.name)
 
     @cached_property
     def result(self) -> Declared:
@@ -82,7 +90,7 @@ class _Attempts(Tool[..., Any]):
     """One call of a step. Its attempts are one step of the journal, and so have one idempotency key."""
 
     def __init__(self, step: FunctionStep[..., Any], run: Run) -> None:
-        vars(self).update(vars(step.tool), parameters=step.tool.parameters)
+        vars(self).update(vars(step.tool), parameters=step.parameters)
         self.step = step
         self.run = run
         self.cause: Exception | None = None

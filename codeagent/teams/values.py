@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from inspect import Parameter
-from types import NoneType
+from types import GenericAlias, NoneType
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaError
 
-from codeagent.core.errors import ConfigurationError
 from codeagent.core.execution import Opaque
 from codeagent.sandbox import values
 from codeagent.typed.equality import exactly_equal, same_value
@@ -19,11 +18,19 @@ _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
 
 
 class Declared:
-    """The annotation of a value. `what` names that value in errors, as in "The input of triage"."""
+    """The annotation of a value. `what` names that value in errors, as in "The input of triage".
 
-    def __init__(self, annotation: Any, what: str) -> None:
-        self.annotation = Any if annotation is Parameter.empty else annotation
+    An annotation that pydantic cannot check, such as `CodeResult[int]` or a protocol, counts as `Any`.
+    """
+
+    def __init__(self, annotation: Any, what: str = "") -> None:
         self.what = what
+        self.annotation: Any = Any if annotation is Parameter.empty else annotation
+        try:  # Within a tuple, since a model or a dataclass takes no config from outside.
+            self._adapter: TypeAdapter[Any] = TypeAdapter(GenericAlias(tuple, self.annotation), config=_ANY_CLASS)
+            self._adapter.rebuild()
+        except (PydanticUserError, NameError, SchemaError):
+            self.annotation = Any
 
     def check(self, value: Any, error: type[Exception] = TypeError) -> Any:
         """The value as the declared type."""
@@ -57,15 +64,6 @@ class Declared:
             return self.check(data)
         except TypeError:
             return self.check(values.loads(values.dumps(data)))
-
-    @cached_property
-    def _adapter(self) -> TypeAdapter[Any]:
-        try:  # Within a tuple, since a model or a dataclass takes no config from outside.
-            adapter = TypeAdapter(tuple[self.annotation], config=_ANY_CLASS)  # type: ignore[name-defined]
-            adapter.rebuild()
-        except (PydanticUserError, NameError) as error:
-            raise ConfigurationError(f"{self.what} cannot be checked against {self.annotation}: {error}") from None
-        return adapter
 
 
 def _identical(left: Any, right: Any) -> bool:

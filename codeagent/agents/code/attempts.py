@@ -52,7 +52,8 @@ class Account:
     notes: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
     model: str = field(default="", kw_only=True, compare=False)
     usage: Usage = field(default=NO_USAGE, kw_only=True, compare=False)
-    duration: float = field(default=0.0, kw_only=True, compare=False)
+    # Hidden, since it differs in a replay, which compares the arguments of a step that is given this result.
+    duration: float = field(default=0.0, kw_only=True, compare=False, repr=False)
 
     @property
     def answer(self) -> Any:

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from pydantic_core import core_schema
-
 from codeagent.agents.code.attempts import Account, CodeStatus, fenced
 from codeagent.agents.code.findings import Findings
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
@@ -37,11 +35,6 @@ class CodeResult(Account, Generic[T]):
     _stdout_alone: str | None = field(default=None, kw_only=True, compare=False)
     _value: T | None = field(default=None, kw_only=True)
     _program: Program[T] | None = field(default=None, kw_only=True)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
-        """In an annotation, such as a workflow's, only an instance will do."""
-        return core_schema.is_instance_schema(cls)
 
     @property
     def value(self) -> T:
