@@ -17,7 +17,7 @@ from starlette.types import Message
 from codeagent.core.effects import AskApproval
 from codeagent.core.run import new_id
 from codeagent.identity import served_path
-from codeagent.serve.contracts import AgentContract, ClientMessage, Request
+from codeagent.serve.contracts import AgentContract, ClientMessage, ImageRequest, Request, TextRequest, TypedRequest
 from codeagent.serve.events import RunEvents, error_event, json_or_type
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Call, Failure, Slots, invalid
 
@@ -115,7 +115,7 @@ class _Connection:
                 if (decision := self._approvals.pop(asked, None)) is None or decision.done():
                     raise invalid("No approval with this id is waiting.")
                 decision.set_result(approved)
-            case _:
+            case TextRequest() | ImageRequest() | TypedRequest():
                 if self._run:
                     raise Failure(409, "RUN_CONFLICT", "A run is in progress. Wait for its end, or cancel it.")
                 await self._start_run(message)

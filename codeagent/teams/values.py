@@ -27,7 +27,8 @@ class Declared:
         self.what = what
         self.annotation: Any = Any if annotation is Parameter.empty else annotation
         try:  # Within a tuple, since a model or a dataclass takes no config from outside.
-            self._adapter: TypeAdapter[Any] = TypeAdapter(GenericAlias(tuple, self.annotation), config=_ANY_CLASS)
+            held: Any = GenericAlias(tuple, self.annotation)
+            self._adapter: TypeAdapter[Any] = TypeAdapter(held, config=_ANY_CLASS)
             self._adapter.rebuild()
         except (PydanticUserError, NameError, SchemaError):
             self.annotation = Any
