@@ -378,7 +378,7 @@ class JournalledRun(Generic[I, R]):
     ) -> None:
         """One transaction, so that a thread gets each run's turn exactly once."""
         lease = journal.lease
-        journal.writer.flush()
+        journal.writer.flush()  # Cancelled branches may have left steps there.
         with self._database.transaction() if turn else self._database.connect() as connection:
             self._runs.release(connection, lease, status, {"usage": asdict(self._run.budget.usage), "error": error})
             if turn and thread is not None:

@@ -34,10 +34,10 @@ class StepWriter:
 
     def write(self, step: StepRecord, is_written: bool) -> None:
         with self._news:
+            is_first = self._next is None
             done = self._add(step, is_written)
-        with self._committing:
-            if not done.done():
-                self._commit()
+        if is_first:  # It makes the commit for those that join it meanwhile.
+            self.flush()
         done.result()
 
     async def write_async(self, step: StepRecord, is_written: bool) -> None:
@@ -50,7 +50,7 @@ class StepWriter:
         await asyncio.wrap_future(done)
 
     def flush(self) -> None:
-        """Write what is left by branches that were cancelled while they waited."""
+        """Wait for the commit that is under way, and make the next one."""
         with self._committing:
             self._commit()
 
