@@ -38,7 +38,7 @@ async def ag_ui_run(
             del new[0]
     input: Any
     if contract.agent.input_type:
-        input = contract.typed_input(_message(new[-1]).text) if new else None
+        input = contract.typed_input(_text_alone(new[-1])) if new else None
     elif contract.takes_images:
         input = [_item(part) for each in new for part in _parts(each)]
     else:
@@ -115,12 +115,17 @@ def _has_content(message: ui.UserMessage | ui.AssistantMessage) -> bool:
     return any(not isinstance(part, ui.TextPart) or part.text for part in _parts(message))
 
 
+def _text_alone(message: ui.UserMessage | ui.AssistantMessage) -> str:
+    if not all(isinstance(part, ui.TextPart) for part in _parts(message)):
+        raise invalid("This agent reads text only.")
+    return _words(message)
+
+
 def _items(message: ui.UserMessage | ui.AssistantMessage, takes_documents: bool) -> list[Message | Document]:
     files = [part for part in _parts(message) if not isinstance(part, ui.TextPart)]
-    if files and not takes_documents:
-        raise invalid("This agent reads text only.")
+    words = _words(message) if takes_documents else _text_alone(message)
     turn = Message.user if message.role == "user" else Message.assistant
-    return [*map(_document, files), *([turn(words)] if (words := _words(message)) else [])]
+    return [*map(_document, files), *([turn(words)] if words else [])]
 
 
 def _document(part: Any) -> Document:
