@@ -25,6 +25,7 @@ class Delegable(Protocol):
 
     name: str
     prompt: str
+    input_type: Any
 
     def answer(self, input: Any, /) -> Any: ...
 
@@ -44,7 +45,7 @@ class AgentTool(Tool[[Any], Any]):
         described = f"Hand a task to {agent.name}. {clip(agent.prompt, LONGEST_DESCRIPTION)}".strip()
         options["description"] = options.get("description") or described
         self.agent = agent
-        self.input_type = input_type or (str if reads_text(agent) else getattr(agent, "input_type", Any))
+        self.input_type = input_type or (str if reads_text(agent) else agent.input_type)
         super().__init__(partial(_answer, agent), **options)
 
     def _configure(self, options: ToolOptions) -> None:
@@ -85,7 +86,7 @@ def _as_input(agent: Delegable, task: Any) -> Any:
 
 
 def reads_text(agent: Delegable) -> bool:
-    kind = getattr(agent, "input_type", None)
+    kind = agent.input_type
     return kind in (None, Any, str) or (get_origin(kind) in (Union, UnionType) and str in get_args(kind))
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.delegation import LONGEST_DESCRIPTION, AgentTool, Transfer, Transferred
-from codeagent.agents.parsed import ParsedResponse
 from codeagent.core.effects import Delegate, Flow
 from codeagent.core.execution import HostCall
 from codeagent.core.history import History, SideEffect, Turn
@@ -19,6 +18,8 @@ from codeagent.core.run import Run, RunLog, RunTool
 from codeagent.core.text import clip, paragraphs
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.teams.roles import Role
+from codeagent.teams.thoughts import Tree
+from codeagent.teams.values import answers_in
 from codeagent.tools.calls import by_name
 from codeagent.tools.names import identifier
 from codeagent.tools.tool import result_text
@@ -94,13 +95,8 @@ def add_to_log(log: RunLog, part: RunLog) -> None:
 
 
 def answer_in(result: Any) -> Any:
-    """The answer in any member's result."""
-    match result:
-        case ParsedResponse():
-            return result.obj
-        case CodeResult():
-            return result.answer
-    return result
+    """The answer in any member's result. That of untyped code may be what it printed."""
+    return result.answer if isinstance(result, CodeResult | Tree) else answers_in(result)
 
 
 def calls_made(run: Run, *, private: bool) -> str:

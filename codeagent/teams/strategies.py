@@ -26,6 +26,8 @@ _HAND_OFF = (
     "not just say that you will. If it is your job, answer it yourself."
 )
 _HANDED = "({source} has handed this to {target}.)"
+_PROMISE = r"\b(?:transfer|hand|pass|forward|connect|rout|escalat)(?:e|ing|ring)?\b[^.!?]{{0,60}}\b{name}\b"
+_REMINDER = "(If this is a job for {name}, call the tool {tool} now, and write nothing else.)"
 _REPORT = "({name} has worked on this, and reports:)\n{report}"
 _SUPERVISE = (
     "You lead a team. Have its members do the work, by calling them as tools. A member sees only the task that you "
@@ -78,19 +80,13 @@ def hand_off(members: Sequence[Member], asked: list[Message], team: Run, rounds:
     visited = []
     while True:
         visited.append(member.name)
-        if member.can_finish:
-            team.log.speaker = member.name
-            transfers = [other.transfer() for other in members if other is not member]
-            run = member.run_in(team, transfers, _HAND_OFF.format(name=member.name))
-        else:
-            run = member.run_in(team)
-        result = yield from member.flow(_with_notes(asked, notes), run, team)
-        if member.can_finish and not isinstance(result, Transferred):
-            return result
-        notes.append(calls_made(run, private=any(each.agent.private for each in members)))
+        team.log.speaker = member.name if member.can_finish else team.log.speaker
+        result = yield from _take_turn(member, members, asked, notes, team)
         if isinstance(result, Transferred):
             target = named[result.target]
             notes.append(_HANDED.format(source=member.name, target=target.name))
+        elif member.can_finish:
+            return result
         else:
             target = named[team.log.speaker]
             notes.append(_REPORT.format(name=member.name, report=member.words(result)))
@@ -102,6 +98,27 @@ def hand_off(members: Sequence[Member], asked: list[Message], team: Run, rounds:
             )
         yield Emit(HandedOff(member.name, target.name))
         member = target
+
+
+def _take_turn(
+    member: Member, members: Sequence[Member], asked: list[Message], notes: list[str], team: Run
+) -> Flow[Any]:
+    """`notes` grows by the calls made. A reply that only promises a transfer goes back once."""
+    transfers = [other.transfer() for other in members if other is not member and member.can_finish]
+    private = any(each.agent.private for each in members)
+
+    def attempt(reminder: str) -> Flow[Any]:
+        run = member.run_in(team, transfers, _HAND_OFF.format(name=member.name) if transfers else "")
+        result = yield from member.flow(_with_notes(asked, [*notes, reminder]), run, team)
+        notes.append(calls_made(run, private=private))
+        return result
+
+    result = yield from attempt("")
+    for transfer in transfers if isinstance(result, str) else ():
+        if re.search(_PROMISE.format(name=re.escape(transfer.target)), result, re.IGNORECASE):
+            yield Emit(Retry(f"{member.name} spoke of a transfer to {transfer.target}, and made none.", reset=True))
+            return (yield from attempt(_REMINDER.format(name=transfer.target, tool=transfer.name)))
+    return result
 
 
 def supervise(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:

@@ -36,7 +36,6 @@ from codeagent.typed.output import OutputType, output_type
 
 T = TypeVar("T")
 Strategy = Literal["beam", "best_first", "dfs"]
-Rating = Literal["solved", "likely", "unsure", "wrong"]
 
 RETRIES = 1
 MOST_AT_ONCE = 8
@@ -47,8 +46,8 @@ _PROPOSE = (
     "follow directly from the steps so far. A step that solves the problem states the answer."
 )
 _RATE = (
-    "Check the last step, and rate it: solved if it states a correct final answer, likely if it is right and leads "
-    "towards one, unsure if you cannot tell, and wrong if it has a mistake or is a dead end."
+    "Check the last step in one sentence. Then rate it: solved if it states a correct final answer, likely if it is "
+    "right and leads towards one, unsure if you cannot tell, and wrong if it has a mistake or is a dead end."
 )
 _CODE = "A step's {language} code is run with the variables of the steps before it. Print what you need to see."
 
@@ -57,6 +56,12 @@ _CODE = "A step's {language} code is run with the variables of the steps before 
 class CodeStep:
     text: str
     code: str
+
+
+@dataclass(frozen=True)
+class Rating:
+    check: str
+    rating: Literal["solved", "likely", "unsure", "wrong"]
 
 
 class TreeOfThought(BaseAgent[TextInput, Tree, C]):
@@ -103,7 +108,7 @@ class TreeOfThought(BaseAgent[TextInput, Tree, C]):
         self.runs_code = symbols is not None or runtime is not None
         self.symbols, self.runtime = dict(symbols or {}), runtime
         self.proposal: OutputType[list[Any]] = output_type(list[CodeStep] if self.runs_code else list[str])
-        self.rating: OutputType[str] = output_type(Rating)
+        self.rating: OutputType[Rating] = output_type(Rating)
         require_only_reading(tools_of(self), "A thought that is thrown away")
 
     @property
@@ -198,7 +203,8 @@ class _Search:
 
     def _score(self, thought: Thought) -> Flow[float]:
         if (score := self.agent.score) is None:
-            return _SCORES[(yield from self._ask(thought, _RATE, self.agent.rating)) or "wrong"]
+            rated = yield from self._ask(thought, _RATE, self.agent.rating)
+            return _SCORES[rated.rating] if rated else 0.0
 
         def judge(context: RunContext[Any], seconds: float | None) -> Steps[str]:
             try:
@@ -215,7 +221,7 @@ class _Search:
         prompt = paragraphs(*(each.text for each in self.opening if each.role == "system"))
         system = Message.system(paragraphs(prompt, reply_instructions(output, self.agent.describer)))
         steps = "\n".join(_in_words(each, self.run) for each in thought.path) or "None yet."
-        asked = with_text(self.opening, "", f"\n\nThe steps so far:\n{steps}\n\n{question}")
+        asked = with_text(self.opening, "The problem:\n", f"\n\nThe steps so far:\n{steps}\n\n{question}")
         messages = [system, *(each for each in asked if each.role != "system")]
         # Replies that come side by side would be mixed in a stream. Where there is code, the tools are for that.
         session, tools = replace(self.run.session, streaming=False), {} if self.run.runtime else self.run.tools

@@ -19,13 +19,15 @@ from codeagent import (
     Store,
     tool,
 )
+from codeagent.core.effects import Flow
 from codeagent.core.events import Activity, HandedOff
+from codeagent.core.run import Run
 from codeagent.store import pause
-from codeagent.teams import NotAccepted, Role, Team, Verdict
+from codeagent.teams import NotAccepted, Plan, Role, Task, Team, Verdict, workflow
 from codeagent.testing import ScriptedModel, calls
 from tests.support.model_replies import SIGNATURE, Say
 from tests.support.model_server import HTTP_PROVIDERS, ModelServer
-from tests.support.teams import says, to
+from tests.support.teams import game_of_24, says, to
 
 
 @pytest.fixture
@@ -120,6 +122,18 @@ def test_of_several_transfers_only_the_first_is_made_and_announced(driver):
     response = driver.run(team, "Help.")
     assert (response.content, response.usage.model_calls) == ("Restart it.", 2)
     assert [(each.source, each.target) for each in events if isinstance(each, HandedOff)] == [("triage", "tech")]
+
+
+@pytest.mark.parametrize(
+    ("replies", "answer"),
+    [
+        (["I'll transfer this to tech to resolve it.", to("tech")], "Restart it."),
+        (["Handing you over to Tech.", "Or do not pass it to tech."], "Or do not pass it to tech."),
+        (["The transfer is free. Our tech is new."], "The transfer is free. Our tech is new."),
+    ],
+)
+def test_a_transfer_that_is_only_promised_goes_back_once(replies, answer):
+    assert Team([says("triage", *replies), says("tech", "Restart it.")]).answer("It crashes.") == answer
 
 
 def test_endless_handoffs_are_stopped():
@@ -339,6 +353,18 @@ def test_a_team_is_a_member_of_a_team(driver):
     panel = Team(voters(int, "1", "1"), "vote", name="panel")
     assert driver.answer(Team([says("front", to("panel")), panel], on_event=events.append), "How many?").obj == 1
     assert sum(isinstance(each, Activity) and each.state == "thinking" for each in events) == 3
+
+
+def test_a_workflow_a_plan_and_a_tree_are_members():
+    @workflow
+    def shout(text: str, run: Run) -> Flow[str]:
+        return (yield from says("a", "Hi").subflow(text, run)).upper()
+
+    assert Team([says("front", to("shout")), shout]).answer("Hello.") == "HI"
+    editor = says("editor", "ACCEPT")
+    Team([Plan([Task("sum", *voters(int, "3"))]), editor], "review").answer("Add.")
+    assert '{"sum": 3}' in sent(editor)
+    assert Team([game_of_24(), game_of_24(strategy="dfs")], "vote").answer("Numbers: 4 6").best.score == 1
 
 
 # An agent as a typed tool.

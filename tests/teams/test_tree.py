@@ -92,15 +92,8 @@ def test_the_model_scores_and_a_bad_reply_ends_only_its_own_way(driver):
         asked = request.messages[1].text
         if "Propose" in asked:
             return '["x", "y", "z"]' if "None yet" in asked else '["end"]'
-        return (
-            '"solved"'
-            if "2. end" in asked
-            else '"wrong"'
-            if "1. x" in asked
-            else "?"
-            if "1. y" in asked
-            else '"likely"'
-        )
+        ratings = {"2. end": "solved", "1. x": "wrong", "1. y": "junk", "1. z": "likely"}
+        return json.dumps({"check": "", "rating": next(each for step, each in ratings.items() if step in asked)})
 
     tree = driver.answer(TreeOfThought(ScriptedModel(reply)), "Go.")
     assert [(each.status, bool(each.error)) for each in tree.thoughts[1:]] == [
