@@ -40,6 +40,7 @@ from codeagent.core.usage import Usage
 from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent
 from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, in_store, invalid
+from codeagent.teams import Team, TreeOfThought
 from codeagent.teams.workflows import Workflow
 from codeagent.typed.output import OutputType
 from codeagent.typed.problems import describe_problems
@@ -134,7 +135,7 @@ class AgentContract:
         self.policy = policy
         self.takes_images = isinstance(agent, ImageInputAgent)
         self.takes_documents = isinstance(agent, DocumentInputAgent)
-        self.is_heavy = isinstance(agent, CodeAgent | ImageInputAgent | ImageGenerationAgent)
+        self.is_heavy = _is_heavy(agent)
         self.only_writes_code = isinstance(agent, CodeAgent) and not agent.settings.auto_evaluate
         # Elsewhere a reply may turn out to be a draft, to lead up to a tool call, or to be changed by an interceptor.
         self.text_is_answer = type(agent) is ChatAgent and not (agent.tools or agent.toolsets or agent.interceptors)
@@ -254,6 +255,14 @@ def _typed_request(agent: BaseAgent[Any, Any]) -> type[TypedRequest]:
     except ConfigurationError as error:
         raise ConfigurationError(f"{agent.name} cannot be served: {error}.") from None
     return request
+
+
+def _is_heavy(agent: BaseAgent[Any, Any]) -> bool:
+    if isinstance(agent, Team):
+        return any(_is_heavy(each.agent) for each in agent.members)
+    if isinstance(agent, TreeOfThought):
+        return agent.runs_code
+    return isinstance(agent, CodeAgent | ImageInputAgent | ImageGenerationAgent)
 
 
 def _computed(result: CodeResult[Any]) -> Any:

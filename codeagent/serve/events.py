@@ -6,6 +6,7 @@ import json
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import fields
 from typing import Any
 
 from ag_ui import core as ui
@@ -17,6 +18,7 @@ from codeagent.core.run import new_id
 from codeagent.core.text import clip
 from codeagent.serve.contracts import AgentContract, Picture
 from codeagent.serve.runs import Failure, Pending, Reply, Unfinished, failure_of, sendable
+from codeagent.teams import Interventions
 
 Events = Iterator[ui.BaseEvent]
 Sender = Callable[[ui.BaseEvent], Awaitable[None]]
@@ -142,9 +144,22 @@ class RunEvents:
                 yield ui.CustomEvent(name="task", value={"task": task, "status": status})
             case events.Progress(done, total):
                 yield ui.CustomEvent(name="progress", value={"done": done, "total": total})
+            case events.Activity(state) if "tools" in show:
+                yield ui.CustomEvent(name="activity", value={"agent": event.agent, "state": state})
+            case events.HandedOff() if "tools" in show:
+                yield _custom("handoff", event)
+            case events.ThoughtScored() if "drafts" in show:
+                yield _custom("thought", event)
             case events.Retry(_, delay, reset):  # The reason is not sent, since it may quote the provider.
                 yield from self._retract() if reset else self._end_messages()
                 yield ui.CustomEvent(name="retry", value={"delay": delay, "reset": reset})
+            case Reply() if event.is_finished and isinstance(self._contract.agent, Interventions):
+                # Taken from the reply, since a run that is resumed after a confirmation is not streamed.
+                if given := event.data["output"]:
+                    names = ("kind", "message", "priority", "approved")
+                    yield ui.CustomEvent(name="intervention", value={name: given[name] for name in names})
+                    yield from self._add_text(given["message"])
+                yield from self._end_messages()
             case Reply():
                 yield from self._end_steps()
                 if event.is_finished and self._text_id is None and (text := self._answer_text(event.data)):
@@ -229,6 +244,12 @@ class RunEvents:
         return ui.ToolCallResultEvent(
             message_id=message.id, tool_call_id=message.tool_call_id, content=message.content, role="tool"
         )
+
+
+def _custom(name: str, event: events.Event) -> ui.CustomEvent:
+    """With the event's own fields, and not those that all events have."""
+    own = (each.name for each in fields(event) if not each.kw_only)
+    return ui.CustomEvent(name=name, value={field: getattr(event, field) for field in own})
 
 
 # Only a failure's type is sent. Its text is for the model, and may name a host or a path.

@@ -22,7 +22,7 @@ from codeagent.agents.options import RunOptions
 from codeagent.core.background import in_thread
 from codeagent.core.errors import AgentError, ConfigurationError, NeedsClarification, NoAnswer, RunPaused, StoreError
 from codeagent.core.errors import ErrorCode as Code
-from codeagent.core.events import Event, Finished
+from codeagent.core.events import Activity, Event, Finished
 from codeagent.core.response import Response
 from codeagent.core.run import Approver, new_id
 from codeagent.core.text import clip, printable
@@ -303,11 +303,11 @@ class Call:
             return await self._reply_to(await self.agent.run_async(self.input, **await self._options()))
 
     async def stream(self, ask_caller: Approver | None = None) -> AsyncGenerator[Event | Reply, None]:
-        """The agent's own events, then its reply."""
+        """The agent's own events and the activity of a team's members, then its reply."""
         with as_failure(self.run_id):
             async with aclosing(self.agent.stream_async(self.input, **await self._options(ask_caller))) as events:
                 async for event in events:
-                    if not event.depth:
+                    if not event.depth or isinstance(event, Activity):
                         yield await self._reply_to(event.response) if isinstance(event, Finished) else event
 
     async def resume(self, results: Mapping[str, Any], rerun: Collection[str]) -> Reply:
