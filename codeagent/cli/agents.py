@@ -57,7 +57,8 @@ def run(
         may_ask = agent.approve or agent.toolsets or any(tool.requires_approval for tool in agent.tools)
         answer_question(agent, input, output, None if may_ask else stderr)
         return
-    o.load_if_local(agent.model)
+    for model in filter(None, agent.models_by_role().values()):
+        o.load_if_local(model)
     response = agent.run(input)
     _deliver(agent, response.unwrap(), output)
     stderr.print(spend_line(response), "dim")
@@ -107,16 +108,21 @@ def _ask_approval(request: AskApproval) -> bool:
 
 
 def _deliver(agent: BaseAgent[Any, Any], result: Any, output: o.OutputOptions) -> None:
+    from codeagent.agents.code.result import CodeResult
     from codeagent.agents.images.input import ImageResponse
     from codeagent.agents.parsed import BaseParsedAgent
+    from codeagent.cli.answers import deliver
     from codeagent.core.jsonable import jsonable
     from codeagent.data import save_new, write_table
 
+    if isinstance(result, CodeResult):  # That of a team's member.
+        deliver(result, folder=output.folder, as_json=output.as_json, out=output.out, asides=stderr)
+        return
     if isinstance(result, ImageResponse):
         if result.generated:
             stderr.saved(save_new(output.folder, "image.png", b64decode(result.to_dict()["image"])))
         result = result.text
-    value = agent.output.dump(result.obj) if isinstance(agent, BaseParsedAgent) else jsonable(result)
+    value = agent.output.dump(result.obj) if isinstance(agent, BaseParsedAgent) else jsonable(agent.plain_value(result))
     if isinstance(value, str) and not output.as_json:
         stdout.print(value)
     else:
@@ -196,7 +202,7 @@ def _agents_by_name(files: list[str], overrides: o.AgentFileOptions, store: str 
         raise ConfigurationError(
             "--model, --base-url, --project and --store are for agent files. An agent in Python has its own settings."
         )
-    if unknown := variables.keys() - {name for each in builders.values() for name in each.file.variables.names}:
+    if unknown := variables.keys() - {name for each in builders.values() for name in each.variable_names}:
         raise ConfigurationError(f"A value was given for {min(unknown)}, which is no variable of these agent files.")
     agents: dict[str, Any] = {}
     shared = as_store(store)
@@ -205,10 +211,14 @@ def _agents_by_name(files: list[str], overrides: o.AgentFileOptions, store: str 
         if name in agents:
             raise ConfigurationError(f"Two agents would be served at /{name}. Rename {file}.")
         if builder := builders.get(file):
-            own = {key: value for key, value in variables.items() if key in builder.file.variables.names}
+            own = {key: value for key, value in variables.items() if key in builder.variable_names}
             agents[name] = builder.build(own, model, {"store": shared})
         else:
             agents[name] = load_object(file)
-        if its_model := getattr(agents[name], "model", None):
+        agent = agents[name]
+        models = (
+            agent.models_by_role().values() if hasattr(agent, "models_by_role") else [getattr(agent, "model", None)]
+        )
+        for its_model in filter(None, models):
             o.load_if_local(its_model)
     return agents

@@ -14,23 +14,30 @@ from pydantic import AfterValidator, Field
 from codeagent.agents.options import AgentOptions, reject_unknown
 from codeagent.config import parts
 from codeagent.config.document import Document, Section, hint
-from codeagent.config.kinds import file_model_for
+from codeagent.config.kinds import GroupFile, file_model_for
 from codeagent.config.parts import Count, FileContext, ModelName, RunLimits, Sampling, Seconds, Size, Url
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.limits import Limits
 from codeagent.core.model import Model
 from codeagent.models import get_model
 from codeagent.models.providers import PROVIDERS
+from codeagent.typed.problems import Path as Location
 
 PROJECT_FILE = "codeagent.yaml"
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 class Builder:
-    """Reads and validates an agent file and its project. `build` then makes the agent."""
+    """Reads and validates an agent file and its project. `build` then makes the agent.
 
-    def __init__(self, path: Path, project: Path | None = None, base_url: str | None = None) -> None:
+    `within` is the builder of the team or plan that names this file.
+    """
+
+    def __init__(
+        self, path: Path, project: Path | None = None, base_url: str | None = None, within: Builder | None = None
+    ) -> None:
         self.base_url = base_url
+        self._lineage: tuple[Builder, ...] = (self, *(within._lineage if within else ()))
         self.document = document = Document(path)
         if not isinstance(document.data, dict):
             document.mistake((), "An agent file has keys with values, starting with `version: 1` and a `kind`.")
@@ -43,6 +50,22 @@ class Builder:
         self.name = self.file.name or path.stem
         self.override = self.project.file.agents.get(self.name) or Override()
         self.sampling = self.file.sampling.given() | self.override.sampling.given()
+        self.members: dict[Location, Builder] = {}
+        for location, name in self.file.agent_files().items():
+            with document.at(*location):
+                self.members[location] = self._member(document.folder / name, project)
+        document.check()
+
+    @property
+    def variable_names(self) -> list[str]:
+        """Its own, and those of the agents that it is made of."""
+        names = (name for member in self.members.values() for name in member.variable_names)
+        return list(dict.fromkeys([*self.file.variables.names, *names]))
+
+    def _member(self, path: Path, project: Path | None) -> Builder:
+        if any(path.resolve() == each.document.path.resolve() for each in self._lineage):
+            raise ConfigurationError(f"{path.name} would be a part of itself.")
+        return Builder(path, project, self.base_url, self)
 
     def build(self, variables: Mapping[str, str], model: Model | str | None, options: AgentOptions) -> Any:
         reject_unknown(options, AgentOptions, "load_agent")
@@ -51,8 +74,11 @@ class Builder:
             text, skill_tools = parts.offer_skills(self.file.skills, self.file.how_to_read_a_skill())
             prompt, tools = f"{prompt.rstrip()}\n\n{text}".lstrip(), tools + skill_tools
         limits = Limits(**self.file.limits.given() | self.override.limits.given())
-        shared = {"name": self.name, "prompt": prompt, "tools": tools, "limits": limits} | self._models(model)
-        if isinstance(model, Model):  # Its settings are fixed, but a temperature can go with each request.
+        shared = {"name": self.name, "prompt": prompt, "tools": tools, "limits": limits}
+        shared |= self._models(model) if self.file.calls_a_model else {}
+        if isinstance(self.file, GroupFile):
+            shared["agents"] = self._agents(variables, model)
+        elif isinstance(model, Model):  # Its settings are fixed, but a temperature can go with each request.
             shared["temperature"] = self.sampling.get("temperature")
         self.document.check()
         try:
@@ -76,12 +102,22 @@ class Builder:
                 problem = f"The variable {name} has no value. Give it with --var {name}=VALUE, or in variables=."
                 self.document.mistake(("variables", "required", index), problem)
         for name, value in given.items():
-            if name not in declared.names:
-                problem = f"A value was given for {name}, which is not a variable. {hint(name, declared.names)}"
+            if name not in self.variable_names:
+                problem = f"A value was given for {name}, which is not a variable. {hint(name, self.variable_names)}"
                 self.document.mistake(("variables",), problem)
             elif not isinstance(value, str):
                 self.document.mistake(("variables",), f"The value of {name} must be text, not {type(value).__name__}.")
         return parts.fill(self.file.prompt, {name: str(values.get(name)) for name in declared.names})
+
+    def _agents(self, variables: Mapping[str, str], model: Model | str | None) -> list[Any]:
+        agents = []
+        for location, member in self.members.items():
+            own = {name: value for name, value in variables.items() if name in member.variable_names}
+            with self.document.at(*location):
+                if member.file.kind == "proxy":
+                    raise ConfigurationError("A proxy has methods and takes no text, so it cannot work in a group.")
+                agents.append(member.build(own, model, {}))
+        return agents
 
     def _tools(self) -> list[Any]:
         tools: list[Any] = []
@@ -96,11 +132,14 @@ class Builder:
     def _models(self, chosen: Model | str | None) -> dict[str, Model]:
         names = self.file.given("model", "fallback_model", "parser_model", "image_model", "row_model")
         names |= self.override.given("model", "fallback_model")
+        # The file that names a model also says, through its project, what a backend's name means.
+        namer = next((each for each in self._lineage if each.override.model or each.file.model), self)
         default = self.project.file.default_model or os.environ.get("CODEAGENT_MODEL")
-        names["model"] = chosen or names.get("model") or default
+        names["model"] = chosen or namer.override.model or namer.file.model or default
         models: dict[str, Model] = {}
         for key, name in names.items():
-            spec, options = self.project.model_options(name) if isinstance(name, str) else (name, {})
+            project = namer.project if key == "model" and not chosen else self.project
+            spec, options = project.model_options(name) if isinstance(name, str) else (name, {})
             if key == "model" and self.base_url not in (None, options.get("base_url")):
                 # A backend's key must not go to another address.
                 options |= {"base_url": self.base_url, "api_key": None}

@@ -13,6 +13,7 @@ from codeagent.config import parts
 from codeagent.config.document import Document, Section, closest, hint
 from codeagent.config.parts import Count, ModelName, RunLimits, Sampling, Size, Version
 from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.typed.problems import Path as Location
 
 
 class AgentFile(Section):
@@ -38,6 +39,14 @@ class AgentFile(Section):
     @abstractmethod
     def make(self, document: Document, options: dict[str, Any]) -> Any:
         """The agent. `options` are those that all agents share, and the models."""
+
+    def agent_files(self) -> dict[Location, str]:
+        """The other agent files that this one is made of, by where it names them. `make` gets them as `agents`."""
+        return {}
+
+    @property
+    def calls_a_model(self) -> bool:
+        return True
 
     def how_to_read_a_skill(self) -> str | None:
         return "read it with the tool load_skill"
@@ -261,8 +270,89 @@ class ImageGenerationFile(AgentFile):
         return ImageGenerationAgent(width=self.width, height=self.height, **options)
 
 
+class GroupFile(AgentFile):
+    """Its `model` is for those of its agents that name none."""
+
+    @property
+    def calls_a_model(self) -> bool:
+        return False
+
+    @field_validator("fallback_model", "sampling", "tools", "mcp_servers", "skills", mode="before")
+    @classmethod
+    def _not_its_own(cls, value: Any) -> Any:
+        raise ValueError("This key belongs in the files of the agents that do the work.")
+
+
+class TeamFile(GroupFile):
+    """Several agents that answer as one."""
+
+    kind: Literal["team"]
+    members: list[parts.MemberEntry]
+    strategy: Literal["handoff", "supervisor", "review", "vote"] = "handoff"
+    max_rounds: Size = 5
+    """The most handoffs in a turn, or drafts in a review."""
+
+    def agent_files(self) -> dict[Location, str]:
+        return {("members", index): each.agent for index, each in enumerate(self.members)}
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.teams.team import Team, by_distinct_name
+
+        agents = options.pop("agents")
+        names = by_distinct_name(agents)
+        roles = {name: each.role for name, each in zip(names, self.members, strict=True) if each.role}
+        return Team(agents, self.strategy, roles=roles, max_rounds=self.max_rounds, **options)
+
+
+class PlanFile(GroupFile):
+    """Tasks that depend on each other, written here or by a planner."""
+
+    kind: Literal["plan"]
+    tasks: list[parts.TaskEntry] = Field(default_factory=list)
+    planner: parts.PlannerEntry | None = None
+    """In place of `tasks`: the file's model writes them, following its prompt."""
+    limit: Size = 8
+    """How many tasks may run at once."""
+
+    @property
+    def calls_a_model(self) -> bool:
+        return self.planner is not None
+
+    def agent_files(self) -> dict[Location, str]:
+        if self.planner:
+            return {("planner", "agents", index): each for index, each in enumerate(self.planner.agents)}
+        return {("tasks", index, "agent"): each.agent for index, each in enumerate(self.tasks)}
+
+    def make(self, document: Document, options: dict[str, Any]) -> Any:
+        from codeagent.teams import Plan, Planner, Task
+
+        agents, prompt = options.pop("agents"), options.pop("prompt")
+        if options.pop("tools"):
+            raise ConfigurationError("A plan uses no tools. Give them to the agents of its tasks.")
+        if bool(self.tasks) == bool(self.planner):
+            raise ConfigurationError("A plan needs either `tasks` or a `planner`.")
+        if self.planner:
+            planner = Planner(agents, options.pop("model"), prompt=prompt, **self.planner.given("max_tasks"))
+            return Plan(planner, limit=self.limit, **options)
+        if prompt:
+            raise ConfigurationError("A plan's `prompt` is for its planner. Give a task `instructions`.")
+        tasks = [
+            Task(each.name, agent, each.after, each.priority, each.instructions)
+            for each, agent in zip(self.tasks, agents, strict=True)
+        ]
+        return Plan(tasks, limit=self.limit, **options)
+
+
 AnyAgentFile = (
-    ChatFile | ParsedFile | CodeFile | ProxyFile | ParsedImageFile | ImageProcessingFile | ImageGenerationFile
+    ChatFile
+    | ParsedFile
+    | CodeFile
+    | ProxyFile
+    | ParsedImageFile
+    | ImageProcessingFile
+    | ImageGenerationFile
+    | TeamFile
+    | PlanFile
 )
 KINDS: dict[str, type[AgentFile]] = {get_args(k.model_fields["kind"].annotation)[0]: k for k in get_args(AnyAgentFile)}
 

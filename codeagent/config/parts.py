@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -128,6 +128,29 @@ class Variables(Section):
         if both := self.optional.keys() & self.required:
             raise ValueError(f"{min(both)} is both required and optional.")
         return self
+
+
+class MemberEntry(Section):
+    shorthand = "agent"
+    agent: str
+    """The path of an agent file."""
+    role: Literal["worker", "supervisor", "autonomous", "reviewer"] | None = None
+
+
+class TaskEntry(Section):
+    name: str
+    agent: str
+    """The path of an agent file."""
+    after: list[str] = Field(default_factory=list)
+    """The names of the tasks whose results it needs."""
+    priority: Literal["low", "normal", "high", "critical"] = "normal"
+    instructions: str = ""
+
+
+class PlannerEntry(Section):
+    agents: list[str]
+    """The paths of the agent files that tasks may be given to."""
+    max_tasks: Size = 12
 
 
 def variables_in(prompt: str) -> list[str]:
