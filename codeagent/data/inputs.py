@@ -106,7 +106,7 @@ class Inputs:
 
 
 def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet, JSON, JSON Lines or SQLite file. `options` are the fields of `ReadOptions`.
+    """Read the table in a file of any known format. `options` are the fields of `ReadOptions`.
 
     Raises `InputError` where the file has more than one reading, naming the option that settles it.
     """
