@@ -37,7 +37,6 @@ from codeagent.typed.output import OutputType
 
 T = TypeVar("T")
 
-WRONG_RESULT = "WrongResult"
 CHANGED_CONTENTS = "ChangedContents"
 
 
@@ -52,7 +51,7 @@ def answer_of(execution: Execution, output: OutputType[T] | None) -> Any:
 
 
 def wrong_result(error: ParseError) -> ExecutionError:
-    return ExecutionError(error.code, WRONG_RESULT, error.message)
+    return ExecutionError(error.code, "WrongResult", error.message)
 
 
 def data_among(symbols: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from codeagent.agents import prompts
 from codeagent.agents.code.attempts import Attempt
 from codeagent.agents.code.language import language_of, record_names
 from codeagent.agents.code.ledger import KEEP_THE_ORDER, REPEAT_IT, CallRecord
-from codeagent.agents.code.program import WRONG_RESULT
 from codeagent.agents.code.provenance import ShownNumbers
 from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeSettings
@@ -128,7 +127,7 @@ class Feedback:
         if not self.settings.private:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             self.numbers.shown("\n".join([printed, clip(attempt.error.message, MOST_TRACEBACK), *results]))
-        is_to_repeat = self._calls(discarded) or attempt.error.type in (STATE_LOST, WRONG_RESULT)
+        is_to_repeat = self._calls(discarded) or attempt.error.type == STATE_LOST
         next_step = "write again what you need." if is_to_repeat else "try a different way."
         return paragraphs(
             printed and f"Output:\n{printed}",
