@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import rich.console
 
 _LIVE_LINES = 8
+_PASSWORD = re.compile(r"(\w:/{1,2}[^\s/:@]{0,200}:)\S{1,500}@")
 
 
 class Exit(IntEnum):
@@ -66,8 +68,9 @@ class Console:
         self.print(f"Saved {path}", "green")
 
     def error(self, message: str) -> None:
+        """A database's URL in the wrong place would be quoted as a file's name, so its password is left out."""
         self.print("Error: ", "bold red", end="")
-        self.print(message)
+        self.print(_PASSWORD.sub(r"\1***@", message))
 
     def note(self, *messages: str) -> None:
         for message in messages:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import Console, stderr, stdout
-from codeagent.core.errors import AgentError, InputError
+from codeagent.core.errors import AgentError
 
 if TYPE_CHECKING:
     from codeagent.agents.code.program import Program
@@ -53,10 +53,7 @@ def rerun(
     from codeagent.analysis.rerun import harmless_changes, with_new_files, written_for
     from codeagent.cli.answers import deliver
     from codeagent.data import check_destination, check_free
-    from codeagent.databases import is_database
 
-    if not script.is_file() and is_database(script):  # It may hold a password, so it is not repeated.
-        raise InputError("The script comes first, as in: codeagent rerun SCRIPT.py URL")
     if out:
         check_destination(out)
     for path in filter(None, [save, report]):

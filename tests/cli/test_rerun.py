@@ -208,9 +208,11 @@ def test_a_database_that_changes_does_not_keep_a_script_from_being_saved(rides):
     assert codeagent("rerun", "analysis.py").code == 0
 
 
-def test_a_url_in_place_of_the_script_is_not_repeated():
-    ended = codeagent("rerun", "postgresql://me:MARKED@127.0.0.1/shop")
-    assert ended.code == 2 and "script comes first" in ended.err and "MARKED" not in ended.err
+@pytest.mark.parametrize("command", [["rerun"], ["exec"], ["exec", "a.py"], ["run"], ["eval"]])
+def test_the_password_of_a_misplaced_url_is_not_repeated(command):
+    Path("a.py").write_text("print(1)")
+    ended = codeagent(*command, "postgresql://me:MARKED@127.0.0.1/shop")
+    assert ended.code and "me:***@127.0.0.1" in ended.err and "MARKED" not in ended.err
 
 
 def test_a_script_of_format_1_says_what_it_lacks_and_can_be_given_it(rides):
