@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,7 @@ _SMALL_WEIGHTS = 10**9  # In bytes. Larger weights are quantised.
 class _Engine:
     runner: Any
     chat_template: str
+    in_use: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def tags_calls(self) -> bool:
@@ -65,6 +66,10 @@ class LocalModel(ThreadedModel):
         engine = _load_engine(self.name)
         if request.tools and "tools" not in engine.chat_template:
             raise ConfigurationError(f"{self.id} would never see the tools: its chat template has no place for them.")
+        with engine.in_use:  # The runner refuses a second thread, and quantised weights fail on a batch of prompts.
+            return self._reply(engine, request, stop, deliver)
+
+    def _reply(self, engine: _Engine, request: ModelRequest, stop: CancelSignal, deliver: Deliver) -> Reply:
         if stop.is_set():
             raise Cancelled
         decoder = LocalDecoder(self.name, reads_calls=bool(request.tools) and engine.tags_calls)

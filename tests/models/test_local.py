@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -45,6 +46,13 @@ def test_it_answers_under_a_schema_and_reuses_the_prompt():
     again = complete_async(small(max_tokens=2), STORY)
     assert (again.finish, again.usage.output_tokens) == ("length", 2)
     assert again.usage.cached_tokens > 0
+
+
+def test_calls_from_several_threads_take_turns():
+    model = small(max_tokens=2)
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda _: complete(model, STORY), range(4)))
+    assert [reply.usage.output_tokens for reply in replies] == [2] * 4
 
 
 def test_what_it_cannot_read_is_refused():
