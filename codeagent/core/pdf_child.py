@@ -12,6 +12,7 @@ import math
 import re
 import statistics
 import sys
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,10 @@ CAPTION = 250  # A scanner's stamp, a page number and a footer have fewer charac
 OUTLINED_TEXT = 50  # With this many paths and no text, a page may have its letters drawn as shapes.
 LONGEST_CELL = 30  # Longer runs of text that stand side by side are columns of prose.
 COLUMNS = 120  # A page is as wide as this many characters.
+
+# The streams that have only these two keys are the pages' contents, and the fonts' tables of letters.
+_KEY = rb"(?:\s*/Length\s+\d+(?:\s+\d+\s+R)?|\s*/Filter\s*\[?\s*/FlateDecode\s*\]?)"
+_PACKED_CONTENT = re.compile(rb"<<%s{2}\s*>>\s*stream\r?\n(.*?)endstream" % _KEY, re.DOTALL)
 
 
 @dataclass
@@ -40,6 +45,7 @@ class Refused(Exception):
 
 def text(data: bytes, most_pages: int) -> list[tuple[str, bool]]:
     document, pages, total = _opened(data, most_pages), [], 0
+    _check_packed_content(data)
     for number in range(len(document)):
         page = _page(document, number)
         words = _text_of(page)
@@ -48,6 +54,15 @@ def text(data: bytes, most_pages: int) -> list[tuple[str, bool]]:
         pages.append((words, _is_scan(page, "".join(words.split()))))
         page.close()
     return pages
+
+
+def _check_packed_content(data: bytes) -> None:
+    """PDFium reads a page up to the damage in it, and does not say so. zlib raises."""
+    if b"/Encrypt" in data:  # A file that opens without a password may still be encrypted.
+        return
+    for stream in _PACKED_CONTENT.finditer(data):
+        if (packed := stream[1]).strip():
+            zlib.decompressobj().decompress(packed)
 
 
 def _text_of(page: Any) -> str:

@@ -43,6 +43,15 @@ class Cited(BaseModel, Generic[T]):
     page: int = Field(description="the number of the page on which the quote begins, or 1 if there are no pages")
     quote: str = Field(description=_QUOTE)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle finds a class by its name, and `Cited[float]` is not one."""
+        return _blank_citation, self.__pydantic_generic_metadata__["args"], self.__getstate__()
+
+
+def _blank_citation(*value_type: Any) -> Any:
+    kind: Any = Cited.__class_getitem__(value_type) if value_type else Cited
+    return kind.__new__(kind)
+
 
 def is_cited_schema(schema: Any) -> bool:
     quote = schema.get("properties", {}).get("quote")

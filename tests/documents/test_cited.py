@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 
@@ -44,3 +45,8 @@ def test_a_scan_cannot_be_cited():
     model.reads_images = True
     with pytest.raises(InputError, match="no text against which"):
         ParsedAgent(Cited[int], model).answer(Document(pdf(SCAN)))
+
+
+def test_a_citation_can_come_back_from_another_process():
+    rent = ParsedAgent(Cited[int], ScriptedModel([cite(1, "900")])).answer("Rent is 900").obj
+    assert pickle.loads(pickle.dumps(rent)) == rent

@@ -56,10 +56,11 @@ def test_scans_are_told_from_blank_pages_and_from_those_with_ocr():
     [
         (b"<html>", "does not begin with %PDF-"),
         (WHOLE[:200], "is damaged"),
+        (pdf(["Whole"], zlib.compress(drawn(["Pay 100"]).encode(), 0).replace(b"Td", b"??")), "is damaged"),
         (pdf(["Secret"], trailer=LOCKED), "is encrypted"),
         (pdf(*[""] * 2001), "2,001 pages, and the limit is 2,000"),
     ],
-    ids=["other", "cut", "encrypted", "long"],
+    ids=["other", "cut", "one page", "encrypted", "long"],
 )
 def test_a_bad_file_is_refused_by_name(data, problem):
     error = ChatAgent(ScriptedModel([])).run(Document(data, "bill.pdf")).error
