@@ -137,7 +137,11 @@ def ask_whole_or_in_parts(
             if not retries:
                 raise
             yield from Emit(Retry(error.message, reset=True))
-            return (yield from validated((yield from reader.merged(plan.spans, run, error.message))))
+            return (
+                yield from validated(
+                    (yield from reader.merged(plan.spans, run, f"With the other excerpts it gave: {error.message}"))
+                )
+            )
 
     return (yield from input.read(run, whole, in_parts, reply_grows=has_lists(output)))
 

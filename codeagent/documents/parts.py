@@ -30,13 +30,18 @@ _VALUES = (
     "whatever its type. Never count, add up or guess. In a list, give every item in order, repeats included, or [] "
     "if there is none. If an item is cut off at the start or the end, give what is shown of it.\n"
 )
-_AGAIN = "An earlier reading was refused, so read with care. The reason, which may lie in another excerpt: {}\n"
+_AGAIN = "An earlier reading was refused. {}\n"
+# It names no item, or a model might copy that, and the readings would only seem to agree.
+_OTHER_ITEMS = "It did not have exactly the items that are written here."
 _GIVE_WHAT_THERE_IS = "The rest may be in other excerpts. Reply with whatever this one has, and null for all else."
 _NOTES = (
-    "Do not answer the request yet. Write brief notes of all in this excerpt that an answer needs, with exact names "
-    "and figures, and their pages. If there is nothing, write: Nothing.\n"
+    "Do not answer the request yet. Only list the facts in this excerpt that an answer needs, with exact names and "
+    "figures, and their pages. Never mention what is missing. If there are none, write: Nothing.\n"
 )
-_NOTED = "A long document was read in excerpts. These are the notes on each, in order. Answer from them.\n"
+_NOTED = (
+    "A long document was read in excerpts, and these are the notes on each. What one excerpt lacks may be in "
+    "another, so use the facts from all of them.\n"
+)
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ class ValueReader(_PartReader):
         data = yield from self._read_all(dict.fromkeys(wanted, objection), run)
         whole, doubts = yield from Compute(partial(self._joined, spans, seams, data))
         if doubts and self.retries:
-            data |= yield from self._read_all(doubts, run)
+            data |= yield from self._read_all(dict.fromkeys(doubts, _OTHER_ITEMS), run)
             whole, doubts = yield from Compute(partial(self._joined, spans, seams, data))
         if doubts:
             raise self._conflict(next(iter(doubts.values())))
