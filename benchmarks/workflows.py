@@ -5,6 +5,7 @@ A step in flight at a crash runs again in both: that is `side_effects=False` her
 """
 
 import asyncio
+import gc
 import operator
 import os
 import sqlite3
@@ -94,6 +95,7 @@ def measure(title, count, ours, careful, theirs):
     times = {work: [] for work in (ours, careful, theirs)}
     for _ in range(1 + ROUNDS):
         for work, taken in times.items():
+            gc.collect()  # So that none pays for the garbage of another.
             wall, processor = time.perf_counter(), time.process_time()
             assert work(count) == count
             taken.append((time.perf_counter() - wall, time.process_time() - processor))

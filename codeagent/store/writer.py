@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from concurrent.futures import Future
+from functools import cached_property
 
 from codeagent.core.background import in_thread
 from codeagent.store.records import StepRecord
@@ -19,6 +20,11 @@ class _Commit:
         self.ended: list[StepRecord] = []
         self.done: Future[None] = Future()
         self.done.set_running_or_notify_cancel()  # So that a waiter who is cancelled does not cancel it too.
+
+    @cached_property
+    def done_on_the_loop(self) -> asyncio.Future[None]:
+        """One for all the branches, so that the event loop is woken once."""
+        return asyncio.wrap_future(self.done)
 
 
 class StepWriter:
@@ -35,29 +41,29 @@ class StepWriter:
     def write(self, step: StepRecord, is_written: bool) -> None:
         with self._news:
             is_first = self._next is None
-            done = self._add(step, is_written)
+            commit = self._add(step, is_written)
         if is_first:  # It makes the commit for those that join it meanwhile.
             self.flush()
-        done.result()
+        commit.done.result()
 
     async def write_async(self, step: StepRecord, is_written: bool) -> None:
         with self._news:
-            done = self._add(step, is_written)
+            commit = self._add(step, is_written)
             self._news.notify()
             if not self._has_thread:
                 in_thread(self._keep_writing)
                 self._has_thread = True
-        await asyncio.wrap_future(done)
+        await asyncio.shield(commit.done_on_the_loop)
 
     def flush(self) -> None:
         """Wait for the commit that is under way, and make the next one."""
         with self._committing:
             self._commit()
 
-    def _add(self, step: StepRecord, is_written: bool) -> Future[None]:
+    def _add(self, step: StepRecord, is_written: bool) -> _Commit:
         commit = self._next = self._next or _Commit()
         (commit.ended if is_written else commit.added).append(step)
-        return commit.done
+        return commit
 
     def _keep_writing(self) -> None:
         while True:

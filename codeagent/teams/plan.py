@@ -8,7 +8,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, Unpack, get_args
 
 from codeagent.agents.base import BaseAgent
-from codeagent.agents.dialogue import to_messages
+from codeagent.agents.images.input import ImageAndText
+from codeagent.agents.outline import outline_of
 from codeagent.core.effects import Emit, Flow, Join, Parallel
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, RunDiverged, RunPaused, StoreError
 from codeagent.core.events import TaskChanged, TaskStatus
@@ -17,6 +18,7 @@ from codeagent.core.messages import Message
 from codeagent.core.notes import EndTask, StartPlan, noting_failure
 from codeagent.core.run import Run
 from codeagent.core.text import clip, nearest_names, paragraphs
+from codeagent.documents.document import Document
 from codeagent.teams.schedule import Schedule, Ticket
 from codeagent.teams.values import answers_in
 from codeagent.teams.workflows import Orchestrator, WorkflowOptions
@@ -64,13 +66,16 @@ class Task:
             return input
         given = (f"Result of {name}:\n{result_text(answers_in(each), name)}" for name, each in results.items())
         more = paragraphs(*given, self.instructions and f"Your task: {self.instructions}")
-        if isinstance(input, Message) or (isinstance(input, list | tuple) and _holds_messages(input)):
-            return [*to_messages(input), Message.user(more)]
+        items = input if isinstance(input, list | tuple) else [input]
+        if any(map(_is_for_a_model, items)):
+            return [*items, more]
         return paragraphs(result_text(input, "The plan's input"), more)
 
 
-def _holds_messages(items: Iterable[Any]) -> bool:
-    return any(isinstance(each, Message) or (isinstance(each, dict) and "role" in each) for each in items)
+def _is_for_a_model(item: Any) -> bool:
+    """Whether an agent reads it as it is, and not as JSON."""
+    is_turn = isinstance(item, dict) and item.keys() == {"role", "content"}
+    return is_turn or isinstance(item, Message | Document | ImageAndText)
 
 
 class PlanFailed(AgentError):
@@ -100,6 +105,10 @@ class Plan(Orchestrator[Any, Results]):
         super().__init__(**options)
         self.tasks = tasks if isinstance(tasks, BaseAgent) else checked_tasks(tasks)
         self.limit = Parallel((), limit=limit).limit or 1
+
+    def deciding_settings(self) -> dict[str, Any]:
+        inputs = [outline_of(task.input) for task in self.tasks] if isinstance(self.tasks, tuple) else []
+        return super().deciding_settings() | {"inputs": inputs}
 
     def diagram(self) -> str:
         """The tasks as a Mermaid flowchart."""

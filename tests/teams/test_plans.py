@@ -10,12 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codeagent import ChatAgent, ConfigurationError, ErrorCode, ModelError, ParsedAgent, Store
+from codeagent import ChatAgent, ConfigurationError, Document, ErrorCode, ModelError, ParsedAgent, Store
 from codeagent.core.events import TaskChanged
 from codeagent.store import pause
 from codeagent.teams import AskApproval, Plan, PlanFailed, Planner, Task, step, workflow
 from codeagent.testing import ScriptedModel
+from tests.support.code import everything_sent
 from tests.support.drivers import DRIVERS
+from tests.support.pdfs import pdf
 from tests.support.workflows import echo, shouter
 
 
@@ -50,6 +52,18 @@ def test_a_task_gets_the_input_and_the_answers_before_it(driver):
     results = driver.answer(Plan(tasks), "x")
     assert list(results) == ["b", "a", "n", "c"] and (results["n"].obj, results["c"]) == (3, "c(xxx)")
     assert results["b"] == "b(x\n\nResult of a:\na(x)\n\nResult of n:\n3\n\nYour task: Sum up.)"
+
+
+def test_a_document_stays_one():
+    reader = ChatAgent(ScriptedModel(["Read."]))
+    Plan([Task("a", reader, instructions="Sum up.")]).answer(Document(pdf(['A "quoted" line.'])))
+    sent = everything_sent(reader.model)
+    assert 'A "quoted" line.' in sent and sent.endswith("Your task: Sum up.")
+
+
+def test_a_named_batch_is_not_reused_once_a_tasks_input_has_changed(store):
+    for make, answer in ((lambda text, _: text, "X"), (lambda text, _: text * 2, "XX")):
+        assert Plan([Task("a", shouter, input=make)], store=store).run_many(["x"], batch="b")[0].content["a"] == answer
 
 
 def test_priority_decides_among_the_tasks_that_are_ready(driver):

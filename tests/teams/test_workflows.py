@@ -436,6 +436,7 @@ def test_a_decorated_workflow_is_pickled_after_use():
     assert located.answer("a") == pickle.loads(pickle.dumps(located)).answer("a")
 
 
+@pytest.mark.timeout(600)
 def test_killed_at_a_hundred_random_points_no_finished_step_runs_again(tmp_path):
     chance, drivers, killed = random.Random(0), list(DRIVERS.values()), {}
     with Store(tmp_path / "store.db", lease_seconds=0.5) as store:
