@@ -35,7 +35,10 @@ _SUPERVISE = (
 )
 _REVIEW_TASK = "Review an answer to this request:\n"
 _REVIEW_DRAFT = "\n\nThe answer:\n{draft}"
-_REVIEW_IN_WORDS = "\n\nSay briefly what must change, if anything. End with a line that holds only ACCEPT or REJECT."
+_REVIEW_IN_WORDS = (
+    "\n\nSay briefly what must change, if anything. Then give your verdict on a new line: "
+    "Verdict: ACCEPT or Verdict: REJECT"
+)
 _REVISE = "Your earlier answer:\n{draft}\n\nIt was sent back:\n{feedback}\n\nGive the whole corrected answer."
 _ACCEPTED = re.compile(r"\W*(verdict\W+)?accept(ed)?[\s.!*_`]*", re.IGNORECASE)
 

@@ -16,7 +16,7 @@ from codeagent.agents.dialogue import TextInput
 from codeagent.agents.hooks import C, checked_hook
 from codeagent.agents.options import AgentOptions, check_form
 from codeagent.agents.outline import outline_of
-from codeagent.agents.parsed import ask_typed, reply_instructions
+from codeagent.agents.parsed import ask_typed
 from codeagent.core.actions import Steps, call_function
 from codeagent.core.effects import Delegate, Emit, Flow, Parallel, Within
 from codeagent.core.errors import ConfigurationError, NoAnswer, ParseError, ReplyCutOff
@@ -45,6 +45,9 @@ _PROPOSE = (
     "Propose up to {count} different candidates for the next step. They are alternatives, not a sequence: each must "
     "follow directly from the steps so far. A step that solves the problem states the answer."
 )
+# It offers no way to decline, which a small model would take whenever the steps so far do not hold the answer.
+_FORM = 'Reply with JSON only: {{"answer": VALUE}}. VALUE has this type:\n{description}'
+_WITH_CODE = " Give each its text, and the code that carries it out and prints the outcome."
 _RATE = (
     "Check the last step in one sentence. Then rate it: solved if it states a correct final answer, likely if it is "
     "right and leads towards one, unsure if you cannot tell, and wrong if it has a mistake or is a dead end."
@@ -177,7 +180,8 @@ class _Search:
 
     def _propose(self, parent: Thought) -> Flow[list[Thought]]:
         parent.status, count = "expanded", self.agent.branch_factor
-        proposed = yield from self._ask(parent, _PROPOSE.format(count=count), self.agent.proposal)
+        question = _PROPOSE.format(count=count) + (_WITH_CODE if self.agent.runs_code else "")
+        proposed = yield from self._ask(parent, question, self.agent.proposal)
         steps = dict.fromkeys(each if isinstance(each, CodeStep) else CodeStep(each, "") for each in proposed or ())
         kept = [each for each in steps if (each.text + each.code).strip()][:count]
         return [Thought(parent.problem, 0, parent, parent.depth + 1, each.text, each.code) for each in kept]
@@ -219,7 +223,9 @@ class _Search:
     def _ask(self, thought: Thought, question: str, output: OutputType[T]) -> Flow[T | None]:
         """A model that has no usable reply ends this way through the tree, and not the search."""
         prompt = paragraphs(*(each.text for each in self.opening if each.role == "system"))
-        system = Message.system(paragraphs(prompt, reply_instructions(output, self.agent.describer)))
+        system = Message.system(
+            paragraphs(prompt, _FORM.format(description=self.agent.describer.describe_type(output)))
+        )
         steps = "\n".join(_in_words(each, self.run) for each in thought.path) or "None yet."
         asked = with_text(self.opening, "The problem:\n", f"\n\nThe steps so far:\n{steps}\n\n{question}")
         messages = [system, *(each for each in asked if each.role != "system")]

@@ -282,7 +282,7 @@ def test_a_draft_goes_back_until_every_reviewer_accepts(driver):
     writer = says("writer", calls(("refund", {"amount": 5})), "Draft 1", "Draft 2", "Draft 3", tools=[refunds(made)])
     verdicts = [json.dumps({"feedback": "Too long.", "accepted": each}) for each in (False, True, True)]
     editor = ParsedAgent(Verdict, ScriptedModel(verdicts))
-    lawyer = says("lawyer", "ACCEPT", "Name the law.\nREJECT", "Fine.\n**Accept.**")
+    lawyer = says("lawyer", "ACCEPT", "Name the law.\nREJECT", "Fine.\n**Verdict:** Accept.")
     assert driver.answer(Team([writer, editor, lawyer], "review"), "Write.") == "Draft 3"
     assert all(each in sent(writer, -2) for each in ("Write.", "Draft 1", "Too long."))
     assert all(each in sent(writer) for each in ("Draft 2", "Name the law.", "refund(amount=5)"))
