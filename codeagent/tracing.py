@@ -126,8 +126,10 @@ class OpenTelemetry:
     @contextmanager
     def _span(self, operation: str, subject: str, step: Step, attributes: Attributes) -> Iterator[_Span]:
         session = step.run.session
-        # None at the top, where the caller's span is the parent.
-        parent = self._agent_contexts.get(step.run.log.whole or step.run.log)
+        log, contexts = step.run.log, self._agent_contexts
+        parent = contexts.get(log) or contexts.get(
+            log.whole or log
+        )  # At the top, the caller's span is the parent.
         attributes = attributes | {
             "gen_ai.operation.name": operation,
             "codeagent.run_id": session.run_id,

@@ -149,7 +149,16 @@ class RunLog:
     shorter_history: History | None = None
     shorter_results: dict[ToolResult, str] = field(default_factory=dict)
     summary_usage: dict[str, Usage] = field(default_factory=dict)  # By the path of the call that needed them.
-    whole: RunLog | None = None  # The log that this one, of a sample, will be merged into.
+    whole: RunLog | None = None  # The log that this one is a `part` of.
+
+    def part(self) -> RunLog:
+        """Dialogues that run side by side each keep a log, so that their messages are not mixed. `add` joins them."""
+        return RunLog(failed_roles=self.failed_roles, is_replayed=self.is_replayed, whole=self.whole or self)
+
+    def add(self, part: RunLog) -> None:
+        self.transcript += part.transcript
+        self.tool_uses += part.tool_uses
+        self.answered_by = part.answered_by or self.answered_by
 
     def note_request(self, call: CallModel) -> None:
         """Add what is new to the transcript. A request that starts afresh is added whole."""

@@ -13,7 +13,7 @@ from codeagent.core.effects import Compute, Emit, Flow, Parallel, Within
 from codeagent.core.errors import ModelError, NoAnswer, ParseError, ReplyCutOff
 from codeagent.core.events import Retry
 from codeagent.core.messages import Message, Pdf, Text
-from codeagent.core.run import Run, RunLog
+from codeagent.core.run import Run
 from codeagent.core.text import clip
 from codeagent.documents.cited import Pages
 from codeagent.documents.cutting import Passages, Span
@@ -63,7 +63,7 @@ class _PartReader(ABC):
     def _read_all(self, objections: Mapping[Span, str], run: Run) -> Flow[dict[Span, Any]]:
         # The parts' replies are not the answer, so they are not streamed. Each keeps a dialogue of its own.
         quiet = run.child(session=replace(run.session, streaming=False))
-        runs = {span: quiet.child(log=RunLog(failed_roles=run.log.failed_roles)) for span in objections}
+        runs = {span: quiet.child(log=run.log.part()) for span in objections}
         run.budget.allow_model_calls(len(runs) * (self.retries + 2))
         flows = [iter(Within(each, self._read(span, objections[span], each))) for span, each in runs.items()]
         data = []
@@ -73,9 +73,7 @@ class _PartReader(ABC):
             return dict(zip(runs, data, strict=True))
         finally:
             for each in runs.values():
-                run.log.transcript += each.log.transcript
-                run.log.tool_uses += each.log.tool_uses
-                run.log.answered_by = each.log.answered_by or run.log.answered_by
+                run.log.add(each.log)
 
     def _read(self, span: Span, objection: str, run: Run) -> Flow[Any]:
         part = yield from Compute(partial(self.passages.part, span))

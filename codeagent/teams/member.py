@@ -14,7 +14,7 @@ from codeagent.core.execution import HostCall
 from codeagent.core.history import History, SideEffect, Turn
 from codeagent.core.messages import Message
 from codeagent.core.response import ToolUse
-from codeagent.core.run import Run, RunLog, RunTool
+from codeagent.core.run import Run, RunTool
 from codeagent.core.text import clip, paragraphs
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.teams.roles import Role
@@ -65,7 +65,7 @@ class Member:
         try:
             return (yield from Delegate(run, until_transfer()))
         finally:
-            add_to_log(team.log, run.log)
+            team.log.add(run.log)
 
     def transfer(self) -> Transfer:
         described = f"Hand the conversation to {self.name}. {clip(self.agent.prompt, LONGEST_DESCRIPTION)}"
@@ -85,13 +85,6 @@ class WorkerTool(AgentTool):
     def delegate(self, task: Any, run: Run) -> Flow[Any]:
         own = self._member.run_in(self._team)
         return (yield from Delegate(own, self._member.agent.whole_flow(task, own)))
-
-
-def add_to_log(log: RunLog, part: RunLog) -> None:
-    """Dialogues that run side by side each keep a log, so that their messages are not mixed."""
-    log.transcript += part.transcript
-    log.tool_uses += part.tool_uses
-    log.answered_by = part.answered_by or log.answered_by
 
 
 def answer_in(result: Any) -> Any:

@@ -25,10 +25,9 @@ from codeagent.core.hooks import call_hook
 from codeagent.core.limits import with_default_calls
 from codeagent.core.messages import Message, with_text
 from codeagent.core.model import Model
-from codeagent.core.run import Run, RunContext, RunLog, Sandboxes
+from codeagent.core.run import Run, RunContext, Sandboxes
 from codeagent.core.text import clip, paragraphs
 from codeagent.sandbox import Runtime, default_runtime
-from codeagent.teams.member import add_to_log
 from codeagent.teams.roles import tools_of
 from codeagent.teams.settings import check_choice, checked_size, require_only_reading
 from codeagent.teams.thoughts import NotSolved, Thought, Tree
@@ -231,7 +230,7 @@ class _Search:
         messages = [system, *(each for each in asked if each.role != "system")]
         # Replies that come side by side would be mixed in a stream. Where there is code, the tools are for that.
         session, tools = replace(self.run.session, streaming=False), {} if self.run.runtime else self.run.tools
-        log = RunLog(failed_roles=self.run.log.failed_roles)
+        log = self.run.log.part()
         run = self._run_for(thought).child(session=session, tools=tools, log=log, sandboxes=Sandboxes())
         try:
             return (yield from Delegate(run, ask_typed(run, output, messages, retries=RETRIES))).obj
@@ -239,7 +238,7 @@ class _Search:
             thought.error = error.message
             return None
         finally:
-            add_to_log(self.run.log, log)
+            self.run.log.add(log)
 
     def _run_for(self, thought: Thought) -> Run:
         return self.run.child(agent=f"{self.run.agent}, thought {thought.number}", depth=self.run.depth + 1)

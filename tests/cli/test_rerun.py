@@ -209,7 +209,8 @@ def test_a_database_that_changes_does_not_keep_a_script_from_being_saved(rides):
 
 
 @pytest.mark.parametrize("command", [["rerun"], ["exec"], ["exec", "a.py"], ["run"], ["eval"]])
-def test_the_password_of_a_misplaced_url_is_not_repeated(command):
+def test_the_password_of_a_misplaced_url_is_not_repeated(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("a.py").write_text("print(1)")
     ended = codeagent(*command, "postgresql://me:MARKED@127.0.0.1/shop")
     assert ended.code and "me:***@127.0.0.1" in ended.err and "MARKED" not in ended.err

@@ -66,7 +66,7 @@ def majority_of(
         chosen = agreeing[0]
     finally:
         workspace.merge(branches, None if chosen is None else branches[chosen])
-        merge_logs(run.log, [each.log for each in runs], chosen or 0)
+        _merge_logs(run.log, [each.log for each in runs], chosen or 0)
     yield from workspace.close_unused()
     agreement = len(agreeing) if first.written else 1, count
     return replace(results[chosen], agreement=agreement, model=run.log.answered_by)
@@ -82,7 +82,7 @@ def _run_of_sample(run: Run, branch: Workspace, number: int, count: int) -> Run:
         budget=Budget(share, run.budget),
         temperature=run.temperature if number == 1 else run.temperature or VARIED,
         state=branch,
-        log=RunLog(is_replayed=run.log.is_replayed, whole=run.log),
+        log=replace(run.log.part(), failed_roles=set()),
     )
 
 
@@ -104,10 +104,9 @@ def _as_result(outcome: Outcome) -> CodeResult[Any]:
     return CodeResult(CodeStatus.FAILURE, "", (Attempt(CodeStatus.FAILURE, "", error=error),))
 
 
-def merge_logs(log: RunLog, logs: Sequence[RunLog], chosen: int) -> None:
+def _merge_logs(log: RunLog, logs: Sequence[RunLog], chosen: int) -> None:
     for each in logs:
-        log.transcript += each.transcript
-        log.tool_uses += each.tool_uses
+        log.add(each)
     log.last_exchange, log.answered_by = logs[chosen].last_exchange, logs[chosen].answered_by
     log.has_last_word = logs[chosen].has_last_word
 
