@@ -1,4 +1,4 @@
-"""The one ranked search: BM25 over English stems, for choosing among many tools, tables, files or memories."""
+"""The one ranked search: BM25 over English stems, to which `ContextIndex` adds neighbours and embeddings."""
 
 from __future__ import annotations
 
@@ -9,12 +9,18 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
 
 Key = TypeVar("Key", bound=Hashable)
 
 # BM25's usual constants: how soon the repeats of a word stop counting, and how much a text's length counts.
 _K1, _B = 1.2, 0.75
+NEIGHBOUR_SHARE = 0.5
 
 _STOP_WORD_LIST = """
     a about am an and any are as at be because been being but by can could d did do does doing for from had has have
@@ -86,11 +92,10 @@ class Index(Generic[Key]):
     def search(self, query: str, limit: int | None = 10) -> list[tuple[Key, float]]:
         """The keys of the texts that share a term with `query`, with their scores: best first, then oldest first."""
         limit = len(self) if limit is None else limit
-        postings = sorted(filter(None, map(self._counts.get, dict.fromkeys(terms(query)))), key=len)
+        postings, weights = self._weighted_postings(query)
         if not postings or limit <= 0:
             return []
-        weights = [(_K1 + 1) * math.log(1 + (len(self) - len(each) + 0.5) / (len(each) + 0.5)) for each in postings]
-        fixed, per_term, lengths = _K1 * (1 - _B), _K1 * _B * len(self) / self._total_length, self._lengths
+        (fixed, per_term), lengths = self._length_penalty(), self._lengths
         scores: dict[int, float] = {}
         for at, (counts, weight) in enumerate(zip(postings, weights, strict=True)):
             # Rare terms come first. Once the rest cannot lift a new text among the best, they only add to those found.
@@ -101,3 +106,91 @@ class Index(Generic[Key]):
         least = heapq.nlargest(limit, scores.values())[-1]
         best = sorted((-score, number) for number, score in scores.items() if score >= least)[:limit]
         return [(self._entries[number][0], -score) for score, number in best]
+
+    def _weighted_postings(self, query: str) -> tuple[list[dict[int, int]], list[float]]:
+        """The counts of the query's terms, the rarest first, and the most that each term can add to a score."""
+        postings = sorted(filter(None, map(self._counts.get, dict.fromkeys(terms(query)))), key=len)
+        odds = ((len(self) - len(each) + 0.5) / (len(each) + 0.5) for each in postings)
+        return postings, [(_K1 + 1) * math.log(1 + each) for each in odds]
+
+    def _length_penalty(self) -> tuple[float, float]:
+        return _K1 * (1 - _B), _K1 * _B * len(self) / self._total_length
+
+
+class ContextIndex(Index[Key]):
+    """Also scores a text by its neighbours, since a reply seldom repeats its question's words, and by its embedding.
+
+    Every text is scored, so it needs numpy. One thread may use it at a time.
+    """
+
+    def __init__(self) -> None:
+        import numpy as np
+
+        super().__init__()
+        self._last: dict[Hashable, int] = {}  # By sequence.
+        # By a text's number. Neighbours are numbers too, or -1.
+        self._rows: Array = np.zeros(0, [("length", "f4"), ("before", "i4"), ("after", "i4"), ("is_live", "?")])
+        self._vectors: Array = np.zeros((0, 0), "f4")
+
+    def keys(self) -> set[Key]:
+        return set(self._numbers)
+
+    def add(self, key: Key, text: str, sequence: Hashable | None = None, vector: Array | None = None) -> None:
+        """The text follows the last of its `sequence`. Give all texts a `vector` of unit length, or none."""
+        import numpy as np
+
+        super().add(key, text)
+        number = self._numbers[key]
+        if number == len(self._rows):
+            more = number // 2 + 16
+            self._rows = np.concatenate([self._rows, np.zeros(more, self._rows.dtype)])
+            self._vectors = np.pad(self._vectors, ((0, more), (0, 0)))
+        if vector is not None:
+            if not self._vectors.size:
+                self._vectors = np.zeros((len(self._rows), len(vector)), "f4")
+            self._vectors[number] = vector
+        before = self._last.get(sequence, -1)
+        while before >= 0 and not self._rows["is_live"][before]:
+            before = int(self._rows["before"][before])
+        self._rows[number] = self._lengths[number], before, -1, True
+        if before >= 0:
+            self._rows["after"][before] = number
+        if sequence is not None:
+            self._last[sequence] = number
+
+    def remove(self, key: Key) -> None:
+        if (number := self._numbers.get(key)) is not None:
+            _, before, after, _ = self._rows[number].item()
+            self._rows["is_live"][number], self._vectors[number] = False, 0
+            if before >= 0:
+                self._rows["after"][before] = after
+            if after >= 0:
+                self._rows["before"][after] = before
+        super().remove(key)
+
+    def search(self, query: str, limit: int | None = 10, vector: Array | None = None) -> list[tuple[Key, float]]:
+        """With the query's `vector` every text is a match, and its own score is the sum of two z-scores."""
+        import numpy as np
+
+        if not (limit := len(self) if limit is None else min(limit, len(self))):
+            return []
+        rows = self._rows[: len(self._lengths)]
+        own, live = np.zeros(len(rows) + 1), np.flatnonzero(rows["is_live"])  # The last score is that of no neighbour.
+        for counts, weight in zip(*self._weighted_postings(query), strict=True):
+            fixed, per_term = self._length_penalty()
+            numbers, times = np.fromiter(counts, int, len(counts)), np.fromiter(counts.values(), int, len(counts))
+            own[numbers] += weight * times / (times + fixed + per_term * rows["length"][numbers])
+        if vector is not None:
+            own[live] = _z_scores(own[live]) + _z_scores((self._vectors[: len(rows)] @ vector)[live])
+        scores = own[:-1] + NEIGHBOUR_SHARE * np.maximum(own[rows["before"]], own[rows["after"]])
+        found = live[scores[live] > 0] if vector is None else live
+        if len(found) > limit:
+            found = found[scores[found] >= np.partition(scores[found], -limit)[-limit]]
+        best = found[np.argsort(-scores[found], kind="stable")[:limit]]
+        return [(self._entries[number][0], float(scores[number])) for number in best.tolist()]
+
+
+def _z_scores(values: Array) -> Array:
+    spread = values.std()
+    scores: Array = (values - values.mean()) / spread if spread > 1e-6 else values * 0  # Less is only rounding.
+    return scores

@@ -127,9 +127,7 @@ class OpenTelemetry:
     def _span(self, operation: str, subject: str, step: Step, attributes: Attributes) -> Iterator[_Span]:
         session = step.run.session
         log, contexts = step.run.log, self._agent_contexts
-        parent = contexts.get(log) or contexts.get(
-            log.whole or log
-        )  # At the top, the caller's span is the parent.
+        parent = contexts.get(log) or contexts.get(log.whole or log)  # At the top, the caller's span is the parent.
         attributes = attributes | {
             "gen_ai.operation.name": operation,
             "codeagent.run_id": session.run_id,

@@ -21,6 +21,7 @@ from codeagent.agents.options import (
     RunOptions,
     reject_unknown,
 )
+from codeagent.agents.remembering import remember, with_recalled
 from codeagent.batch import DEFAULT_CONCURRENCY, READ_AHEAD, Batch, Job, failed_response
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
@@ -28,6 +29,7 @@ from codeagent.core.cancel import CancelSignal
 from codeagent.core.effects import Compute, Delegate, Flow, Within
 from codeagent.core.errors import AgentError, ConfigurationError
 from codeagent.core.events import Finished, StreamEvent
+from codeagent.core.history import Turn
 from codeagent.core.interpreter import intercept, interpret, take_step
 from codeagent.core.limits import Budget, require_price
 from codeagent.core.messages import Message
@@ -91,7 +93,9 @@ class BaseAgent(AgentDefinition[I, R, C]):
         """The messages that a run would open with."""
         run = self.new_run(options)
         if run.session.thread is not None:
-            run = run.child(history=self._journalled(run).history_for(input))
+            keeper = self.thread_keeper
+            history = keeper.history_for(self, input, run) if keeper else self._journalled(run).history_for(input)
+            run = run.child(history=history)
         return sync_driver.finish(interpret(self._opening(input, run), run))[1]
 
     def respond(self, input: I, messages: Sequence[Message], **options: Unpack[RunOptions[C]]) -> R:
@@ -230,7 +234,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
         cancel: CancelSignal | None = None,
     ) -> Run:
         reject_unknown(options, RunOptions, f"A run of {self.name}")
-        if options.get("thread") is not None:
+        if options.get("thread") is not None and self.thread_keeper is None:
             self._require_store("thread=")
         interceptors = [partial(intercept, interceptor) for interceptor in self.interceptors]
         # A sub-agent inherits its caller's layers and listeners, and none of them must act twice.
@@ -257,6 +261,9 @@ class BaseAgent(AgentDefinition[I, R, C]):
 
     def stored_steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[R]:
         """`result_steps`, through the journal if there is a store."""
+        if self.thread_keeper and run.session.thread is not None:
+            result: R = yield from self.thread_keeper.steps(self, input, run, messages)
+            return result
         if self.store is None:
             return (yield from self.result_steps(input, run, messages))
         return (yield from self._journalled(run).start(input, None if messages is None else to_messages(messages)))
@@ -299,8 +306,17 @@ class BaseAgent(AgentDefinition[I, R, C]):
             for model in run.models.values():
                 require_price(model)
         complete, opening = yield from self._opening(input, run, messages, asked)
+        given = tuple(opening)  # The flow adds to its messages.
         flow = self.flow(input, opening, complete)
-        return (yield from flow if complete is run else Within(complete, flow))
+        result = yield from flow if complete is run else Within(complete, flow)
+        if self.long_term_memory:
+            question = self._question(input, given, run)
+            yield from remember(self.long_term_memory, question, self.turn(question, result, complete), run)
+        return result
+
+    def _question(self, input: I, opening: Sequence[Message], run: Run) -> Turn:
+        last = next((each for each in reversed(opening) if each.role == "user"), Message.user(""))
+        return Turn((last,), self.own_words(input), private=self.private, speaker=run.log.speaker)
 
     def _opening(
         self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
@@ -320,7 +336,11 @@ class BaseAgent(AgentDefinition[I, R, C]):
             earlier = [*system, *self.example_messages(), *run.history.messages]
             return run, [*earlier, *(asked or self.input_messages(input, run))]
 
-        return (yield from Compute(write)) if self.opens_slowly else write()
+        complete, opening = (yield from Compute(write)) if self.opens_slowly else write()
+        if self.long_term_memory and messages is None:
+            question = self._question(input, opening, run)
+            opening = yield from with_recalled(self.long_term_memory, question, opening, complete)
+        return complete, opening
 
 
 def _new_session(options: RunOptions, streaming: bool, cancel: CancelSignal) -> Session:

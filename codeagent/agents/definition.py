@@ -20,8 +20,9 @@ from codeagent.agents.options import (
     reject_unknown,
 )
 from codeagent.agents.outline import outline_of
+from codeagent.agents.remembering import LongTermMemory, ThreadKeeper
 from codeagent.core.effects import Flow
-from codeagent.core.errors import ToolError
+from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.history import Turn
 from codeagent.core.limits import Limits, require_price
 from codeagent.core.messages import Message
@@ -40,6 +41,7 @@ R = TypeVar("R")
 
 # These decide whether a run succeeds, or who hears of it, but not what a successful one gives.
 _NOT_DECIDING = {"limits", "store", "runtime", "approver", "approve", "on_event", "tracing", "_arguments"}
+_NOT_DECIDING |= {"long_term_memory", "thread_keeper"}  # Like the store, they say only where things are kept.
 _HOOKS = ("prompt_function", "validator")
 
 
@@ -51,6 +53,8 @@ class AgentDefinition(ABC, Generic[I, R, C]):
     private = False  # Whether its model may see no value of the data.
     symbols: Mapping[str, Any] = MappingProxyType({})
     prompt_function: PromptFunction[C] | None = None  # Its text follows the `instructions`, and `prompt` is empty.
+    long_term_memory: LongTermMemory | None = None
+    thread_keeper: ThreadKeeper | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -73,6 +77,11 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         self.limits = options.get("limits") or Limits()
         self.store = as_store(options.get("store"))
+        self.long_term_memory, self.thread_keeper = options.get("memory"), options.get("history")
+        if self.store and self.thread_keeper:
+            raise ConfigurationError(
+                "A store keeps threads itself, beside their runs. Give store= or history=, not both."
+            )
         self.describer = options.get("describer") or Describer()
         self.approver = options.get("approver")
         self.on_event = options.get("on_event")

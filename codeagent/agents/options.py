@@ -7,6 +7,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypedDict
 
 from codeagent.agents.hooks import C, PromptFunction
+from codeagent.agents.remembering import LongTermMemory, ThreadKeeper
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.limits import Limits
 
@@ -27,6 +28,8 @@ _FORMS: dict[str, tuple[Any, str]] = {
     "symbols": (Mapping, '{"df": df}'),
     "tools": (Collection, "[search]"),
     "interceptors": (Collection, "[audit]"),
+    "memory": (LongTermMemory, 'Memory("codeagent.db")'),
+    "history": (ThreadKeeper, 'RedisHistory("redis://localhost")'),
 }
 
 
@@ -38,6 +41,8 @@ class AgentOptions(TypedDict, Generic[C], total=False):
     limits: Limits | None
     fallback_model: Model | str | None
     store: Store | str | PathLike[str] | None
+    memory: LongTermMemory | None
+    history: ThreadKeeper | None
     describer: Describer | None
     approver: Approver | None
     on_event: Callable[[Event], object] | None

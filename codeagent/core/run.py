@@ -25,6 +25,8 @@ from codeagent.core.usage import Usage
 
 C = TypeVar("C")
 
+ANONYMOUS = "anonymous"  # The scope of a server's callers with no identity, apart from the app's own threads.
+
 Approver = Callable[[AskApproval], bool | Awaitable[bool]]
 
 
@@ -45,6 +47,7 @@ class RunContext(Generic[C]):
     idempotency_key: str = field(default_factory=new_id)
     run_id: str = ""
     scope: str | None = None
+    thread: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +63,9 @@ class Step:
         session = self.run.session
         tenant = "" if session.scope is None else f"{quote(session.scope, safe='')}:"  # Tenants may share a run id.
         key = f"{tenant}{session.run_id}/{self.path}"
-        return RunContext(session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope)
+        return RunContext(
+            session.context, idempotency_key=key, run_id=session.run_id, scope=session.scope, thread=session.thread
+        )
 
 
 Hook = Callable[[RunContext[Any], float | None], Steps[str | None]]  # Is also given the seconds that it may take.
@@ -116,6 +121,7 @@ class Session:
     scope: str | None = None
     thread: str | None = None
     correlation_id: str | None = None
+    is_fork: bool = False
     seed: int | None = None
     journal_format: int | None = None
     outermost: Layer | None = None

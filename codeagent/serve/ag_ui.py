@@ -12,10 +12,11 @@ from pydantic import TypeAdapter, ValidationError
 from codeagent.agents.images.input import ImageAndText
 from codeagent.core.errors import ErrorCode
 from codeagent.core.messages import Message
+from codeagent.core.run import ANONYMOUS
 from codeagent.documents.document import Document
 from codeagent.serve.contracts import AgentContract, ClientMessage, ThreadName
 from codeagent.serve.events import RunStream
-from codeagent.serve.runs import ANONYMOUS, Call, Failure, invalid
+from codeagent.serve.runs import Call, Failure, invalid
 from codeagent.serve.stored import StoredRuns
 
 _THREAD_NAME = TypeAdapter(ThreadName)

@@ -35,11 +35,11 @@ from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
-from codeagent.core.run import new_id
+from codeagent.core.run import ANONYMOUS, new_id
 from codeagent.core.usage import Usage
 from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent
-from codeagent.serve.runs import ANONYMOUS, Call, Failure, Policy, in_store, invalid
+from codeagent.serve.runs import Call, Failure, Policy, in_store, invalid
 from codeagent.teams import Team, TreeOfThought
 from codeagent.teams.workflows import Workflow
 from codeagent.typed.output import OutputType
@@ -140,9 +140,10 @@ class AgentContract:
         # Elsewhere a reply may turn out to be a draft, to lead up to a tool call, or to be changed by an interceptor.
         self.text_is_answer = type(agent) is ChatAgent and not (agent.tools or agent.toolsets or agent.interceptors)
         annotation, self._dump = _output_of(agent)
-        text_request: type[TextRequest] = ThreadTextRequest if agent.store else TextRequest
+        self.has_threads = bool(agent.store or agent.thread_keeper)
+        text_request: type[TextRequest] = ThreadTextRequest if self.has_threads else TextRequest
         if self.takes_documents:
-            text_request = ThreadDocumentRequest if agent.store else DocumentRequest
+            text_request = ThreadDocumentRequest if self.has_threads else DocumentRequest
         self.request: type[Request] = ImageRequest if self.takes_images else text_request
         if agent.input_type:
             self.request = _typed_request(agent)
@@ -153,17 +154,17 @@ class AgentContract:
                 fields |= {"code": str, "stdout": str}
             elif self.only_writes_code:
                 fields["code"] = str
-        if agent.store:
+        if self.has_threads:
             self.request = create_model("ThreadRequest", __base__=self.request, thread=(ThreadName | None, None))
             fields["thread"] = (str | None, None)
         self.reply = create_model(f"{agent.name}Reply", **fields)
 
     async def call_for(self, request: Request, scope: str) -> Call:
-        """An agent with a store starts a thread, unless the request names one."""
+        """An agent that keeps threads starts one, unless the request names it."""
         if thread := getattr(request, "thread", None):
             # Only the server names an anonymous thread, and at random, so knowing the name proves who owns it.
             await self.thread_key(thread, scope, may_be_new=scope != ANONYMOUS)
-        return self.call(request.agent_input(), scope, thread or (new_id() if self.agent.store else None))
+        return self.call(request.agent_input(), scope, thread or (new_id() if self.has_threads else None))
 
     def typed_input(self, words: str) -> Any:
         """A chat message as the input of an agent that has an `input_type`: the text itself, or the JSON that it is."""
@@ -175,23 +176,29 @@ class AgentContract:
 
     async def thread_key(self, name: str, scope: str, *, may_be_new: bool = False) -> int | None:
         """Another agent's thread is refused: a caller could read it through this one, or have that one forge turns."""
-        store = self.agent.store
-        assert store
+        store, keeper = self.agent.store, self.agent.thread_keeper
+        advice = "Leave `thread` out to start one, and send back the name in the reply."
+        missing = Failure(404, "THREAD_NOT_FOUND", f"There is no such thread. {advice}")
+        foreign = Failure(404, "THREAD_NOT_FOUND", "This thread is another agent's. Use another name.")
 
         def find() -> int | None:
+            if keeper:
+                if (is_own := keeper.is_of(self.agent, name, scope)) or (is_own is None and may_be_new):
+                    return None
+                raise missing if is_own is None else foreign
+            assert store
             try:
                 key = store.thread_rows.find(name, scope)
             except InputError:  # No thread has such a name.
                 key = None
             if key is None and not may_be_new:
-                advice = "Leave `thread` out to start one, and send back the name in the reply."
-                raise Failure(404, "THREAD_NOT_FOUND", f"There is no such thread. {advice}")
+                raise missing
             own = {self.agent.name: agent_marks(self.agent, is_served=True)}
             if key is not None and not store.run_rows.page(own, None, 1, thread=key):
                 for latest in store.runs(scope=scope, thread=name, limit=1):
                     # Agents needed no names when format 1 was written, so its threads are open to any.
                     if store.run_rows.get(latest.run_id, scope).opening.get("format", 1) > 1:
-                        raise Failure(404, "THREAD_NOT_FOUND", "This thread is another agent's. Use another name.")
+                        raise foreign
             return key
 
         return await in_store(find)

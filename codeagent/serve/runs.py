@@ -24,7 +24,7 @@ from codeagent.core.errors import AgentError, ConfigurationError, NeedsClarifica
 from codeagent.core.errors import ErrorCode as Code
 from codeagent.core.events import Activity, Event, Finished
 from codeagent.core.response import Response
-from codeagent.core.run import Approver, new_id
+from codeagent.core.run import ANONYMOUS, Approver, new_id
 from codeagent.core.text import clip, printable
 from codeagent.core.usage import Usage
 from codeagent.typed.problems import describe_problems
@@ -38,7 +38,6 @@ Detail = Literal["tools", "code", "reasoning", "drafts"]
 
 log = logging.getLogger("codeagent.serve")
 
-ANONYMOUS = "anonymous"  # The scope of callers with no identity, so that they cannot read the app's own threads.
 CLIENT_TIMEOUT_SECONDS = 60  # To send a body or take an event. Without it, idle clients could hold every slot.
 KEEPING_SECONDS = 2  # The longest that a reply waits to be written to the store.
 MOST_PROBLEMS_SHOWN = 5

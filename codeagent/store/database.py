@@ -115,10 +115,11 @@ class Database:
         with self.connect() as connection, self._atomically(connection):
             yield connection
 
-    def erase(self, deletion: sa.Delete) -> bool:
+    def erase(self, *statements: sa.Delete | sa.Update) -> bool:
         """False if there was nothing to delete. SQLite's log keeps old pages readable until it is emptied."""
-        with self.connect() as connection:
-            found = connection.execute(deletion).rowcount > 0
+        with self.transaction() as connection:
+            counts = [(each, connection.execute(each).rowcount) for each in statements]
+        found = any(count > 0 for each, count in counts if each.is_delete)
         deadline = time.monotonic() + BUSY_SECONDS
         while self.is_sqlite and not self._empty_log():
             if time.monotonic() > deadline:

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from codeagent.core.actions import Steps, sleep
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, InputError, RunPaused, StoreError
-from codeagent.core.history import History, Summary, Turn, Window, room_for_history
+from codeagent.core.history import History, Summary, Turn, Window
 from codeagent.core.interpreter import take_step
 from codeagent.core.messages import Message
-from codeagent.core.run import Layer, Run
+from codeagent.core.run import Run
 from codeagent.core.summaries import announce_cuts, condensed
 from codeagent.core.text import clip
 from codeagent.core.usage import NO_USAGE, Usage
@@ -27,19 +27,14 @@ from codeagent.store.journal import Journal, Recorder, Replayer, in_time
 from codeagent.store.records import Json, RunStatus, StepRecord
 from codeagent.store.runs import Lease, StoredRun, questions_in
 from codeagent.store.store import Store
+from codeagent.store.turns import UNFINISHED, Journallable, asked_turn, room_for, unanswered
 
 I = TypeVar("I")  # noqa: E741
-I_contra = TypeVar("I_contra", contravariant=True)
 R = TypeVar("R")
 
 JOURNAL_FORMAT = 3  # Raised when a flow's steps change. A run keeps the steps of the format that it began under.
 LONGEST_TITLE = 200
 POLLS_PER_LEASE = 40
-
-# What stands in a thread for the answer of a run that has none.
-_UNANSWERED = "(This turn failed or was cancelled before it had an answer.)"
-_UNFINISHED = "(This turn has not ended, and may have made further calls.)"
-_PAUSED = "(This turn is paused. It goes on once a person has decided on these, so do not ask for them again.)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,30 +58,6 @@ class Opening:
     context: str | None = field(default=None, compare=False)
     format: int = field(default=1, compare=False)
     data: str | None = field(default=None, compare=False)  # Format 1's fingerprint, which cannot be made again.
-
-
-class Journallable(Protocol[I_contra, R]):
-    """What a stored run needs of its agent. `BaseAgent` explains each member."""
-
-    name: str
-    prompt: str
-    private: bool
-    input_type: Any
-    tracing: Layer | None
-
-    def example_messages(self) -> Sequence[Message]: ...
-
-    def input_messages(self, input: I_contra, run: Run) -> list[Message]: ...
-
-    def input_from(self, messages: list[Message]) -> Any: ...
-
-    def own_words(self, input: I_contra) -> str | None: ...
-
-    def turn(self, asked: Turn, result: R, run: Run) -> Turn: ...
-
-    def result_steps(
-        self, input: I_contra, run: Run, messages: Sequence[Message] | None, asked: list[Message] | None
-    ) -> Steps[R]: ...
 
 
 class JournalledRun(Generic[I, R]):
@@ -148,6 +119,7 @@ class JournalledRun(Generic[I, R]):
         opening = replace(opening, seed=next(seeds, None))
         lease = yield from in_time(self._run, self._insert, input, opening, source.thread, source_id, kept)
         assert lease, "a fork has a new id"
+        self._take_place(source.record.thread, is_fork=True)
         return (yield from self._live(lease, input, opening, source.thread, kept, adds_turn=False))
 
     def history_for(self, input: I) -> History:
@@ -188,10 +160,7 @@ class JournalledRun(Generic[I, R]):
         return None
 
     def _fit(self, thread: int, input: I, asked: list[Message] | None = None) -> tuple[Window, Summary]:
-        agent = self._agent
-        asked = asked or agent.input_messages(input, self._run)
-        fixed = [Message.system(agent.prompt), *agent.example_messages(), *asked]
-        return self._threads.fit(thread, room_for_history(self._run.models.values(), fixed), private=agent.private)
+        return self._threads.fit(thread, room_for(self._agent, input, self._run, asked), private=self._agent.private)
 
     def _create(self, input: I, messages: list[Message] | None) -> tuple[Lease | None, Opening, int | None]:
         """A run in a thread is inserted later, once its history is known."""
@@ -235,6 +204,9 @@ class JournalledRun(Generic[I, R]):
     def _get(self, run_id: str) -> Steps[StoredRun]:
         return in_time(self._run, self._runs.get, run_id, self._scope)
 
+    def _take_place(self, thread: str | None, *, is_fork: bool) -> None:
+        self._run = self._run.child(session=replace(self._run.session, thread=thread, is_fork=is_fork))
+
     def _require_what_it_had(self, run_id: str, opening: Opening) -> None:
         """Checked before any step, or an approved call would fail for want of it and spend its approval."""
         if opening.context and self._run.session.context is None:
@@ -245,6 +217,7 @@ class JournalledRun(Generic[I, R]):
     def _go_on(self, stored: StoredRun, input: I, results: Mapping[str, Any], rerun: Collection[str]) -> Steps[R]:
         """Wait for the lease to run out, and take it. If it is renewed meanwhile, its holder is still alive."""
         opening, adds_turn = from_json(stored.opening, Opening), stored.record.forked_from is None
+        self._take_place(stored.record.thread, is_fork=not adds_turn)
         while stored.record.status != "succeeded":
             self._require_what_it_had(self._run_id, opening)
             if lease := (yield from in_time(self._run, self._runs.claim, stored)):
@@ -306,7 +279,7 @@ class JournalledRun(Generic[I, R]):
             except BaseException as error:
                 # The thread changes only if the run took a step, and got past all the steps that it had recorded.
                 has_news = own_thread is not None and journal.has_steps and journal.is_caught_up
-                turn = self._unanswered(self._asked(input, opening), error) if has_news else None
+                turn = unanswered(self._asked(input, opening), error) if has_news else None
                 with suppress(StoreError):  # The first error is the one to tell, and the lease runs out by itself.
                     yield from in_time(self._run, self._end, journal, *_ending(error), own_thread, turn)
                 raise
@@ -315,23 +288,7 @@ class JournalledRun(Generic[I, R]):
         return result
 
     def _asked(self, input: I, opening: Opening) -> Turn:
-        agent = self._agent
-        messages = tuple(opening.asked or agent.input_messages(input, self._run)) or (Message.user(""),)
-        effects, speaker = self._run.session.effects(), self._run.log.speaker
-        return Turn(messages, agent.own_words(input), effects=effects, private=agent.private, speaker=speaker)
-
-    def _unanswered(self, asked: Turn, error: BaseException) -> Turn:
-        if isinstance(error, AgentError) and error.code is ErrorCode.LLM_CONTENT_FILTERED:
-            # Shown again, it would have every later turn refused too.
-            asked = replace(
-                asked, messages=(Message.user("(A message that a content filter stopped.)"),), question=None
-            )
-        if not isinstance(error, RunPaused):
-            return asked.answered(_UNANSWERED)
-        waiting = (
-            each.effect.get("tool") or "code" if asked.private else clip(each.asked, 300) for each in error.pending
-        )
-        return asked.answered("\n".join([_PAUSED, *waiting]))
+        return asked_turn(self._agent, input, self._run, opening.asked)
 
     def _journalled(
         self, journal: Journal, opening: Opening, thread: int | None, recorded: Sequence[StepRecord]
@@ -371,7 +328,7 @@ class JournalledRun(Generic[I, R]):
         """Parallel calls take turns here, so that the run has one note and the last to be written lists them all."""
         with self._database.transaction() as connection:
             self._runs.lock(connection, lease)
-            self._threads.put_turn(connection, thread, lease.key, self._asked(input, opening).answered(_UNFINISHED))
+            self._threads.put_turn(connection, thread, lease.key, self._asked(input, opening).answered(UNFINISHED))
 
     def _end(
         self, journal: Recorder, status: RunStatus, error: Json | None, thread: int | None, turn: Turn | None

@@ -21,15 +21,14 @@ from codeagent.store.threads import Threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Owner = TypeVar("Owner")
 
 DEFAULT_FILE = "codeagent.db"
 
 
-def _off_the_loop(
-    method: Callable[Concatenate[Store, P], T],
-) -> Callable[Concatenate[Store, P], Coroutine[Any, Any, T]]:
-    async def twin(store: Store, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(in_thread(partial(method, store, *args, **kwargs)))
+def off_the_loop(method: Callable[Concatenate[Owner, P], T]) -> Callable[Concatenate[Owner, P], Coroutine[Any, Any, T]]:
+    async def twin(owner: Owner, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(in_thread(partial(method, owner, *args, **kwargs)))
 
     return twin
 
@@ -74,7 +73,7 @@ class Store:
         return [] if key is None else [each for turn in self.thread_rows.turns(key) for each in turn.messages]
 
     def delete_thread(self, thread: str, *, scope: str | None = None) -> bool:
-        """Its runs go with it, since their journals hold the same words. False if there was no such thread."""
+        """Its runs and memories go with it, since they hold the same words. False if there was no such thread."""
         return self.thread_rows.delete(thread, scope)
 
     def runs(
@@ -136,20 +135,20 @@ class Store:
                 code=ErrorCode.RUN_CONFLICT,
             )
 
-    threads_async = _off_the_loop(threads)
-    messages_async = _off_the_loop(messages)
-    delete_thread_async = _off_the_loop(delete_thread)
-    runs_async = _off_the_loop(runs)
-    run_async = _off_the_loop(run)
-    steps_async = _off_the_loop(steps)
-    due_async = _off_the_loop(due)
-    tasks_async = _off_the_loop(tasks)
-    diagram_async = _off_the_loop(diagram)
-    delete_run_async = _off_the_loop(delete_run)
-    diff_async = _off_the_loop(diff)
-    pending_async = _off_the_loop(pending)
-    approve_async = _off_the_loop(approve)
-    deny_async = _off_the_loop(deny)
+    threads_async = off_the_loop(threads)
+    messages_async = off_the_loop(messages)
+    delete_thread_async = off_the_loop(delete_thread)
+    runs_async = off_the_loop(runs)
+    run_async = off_the_loop(run)
+    steps_async = off_the_loop(steps)
+    due_async = off_the_loop(due)
+    tasks_async = off_the_loop(tasks)
+    diagram_async = off_the_loop(diagram)
+    delete_run_async = off_the_loop(delete_run)
+    diff_async = off_the_loop(diff)
+    pending_async = off_the_loop(pending)
+    approve_async = off_the_loop(approve)
+    deny_async = off_the_loop(deny)
 
 
 @lru_cache(maxsize=16)

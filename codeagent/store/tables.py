@@ -1,11 +1,24 @@
 """The tables as they are at `REVISION`, and the names that key them. A change to a table needs a new migration."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
 
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
 
-REVISION = "2"
+REVISION = "3"
 VERSION_TABLE = "codeagent_version"
 
 metadata = MetaData()
@@ -96,6 +109,84 @@ state_calls = Table(
     Column("seen", Integer),  # How many answered calls it was shown.
     Column("messages", Text),  # The call and its result, once it is answered.
     Index("codeagent_state_calls_queue", "state", "lease_until"),
+)
+
+# Whoever changes a scope's memories or graph locks its row here, so that ids are committed in their order.
+memory_scopes = Table(
+    "codeagent_memory_scopes",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("erasure", Text, nullable=False),  # Random, and new after each deletion, which tells indexes of it.
+)
+
+memories = Table(
+    "codeagent_memories",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
+    Column("thread", Text),  # A name, since the thread may be kept elsewhere.
+    Column("turn", Text),  # A digest of the run and its words, if an agent added it.
+    Column("role", Text, nullable=False),  # "note", "user", "assistant", or "agent" for a sub-agent's task.
+    Column("said", Text, nullable=False),  # When, in ISO 8601 as given, since the date that is searched is local.
+    Column("text", Text, nullable=False),
+    UniqueConstraint("turn", "role", name="codeagent_memories_turn"),
+    Index("codeagent_memories_order", "scope", "id"),
+    Index("codeagent_memories_thread", "scope", "thread"),
+    sqlite_autoincrement=True,
+)
+
+vectors = Table(
+    "codeagent_vectors",
+    metadata,
+    Column("memory", _Key, ForeignKey(memories.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("embedder", Text, primary_key=True),
+    Column("vector", LargeBinary, nullable=False),  # Little-endian 32-bit floats, of unit length.
+)
+
+nodes = Table(
+    "codeagent_nodes",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
+    Column("name", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("is_declared", Boolean, nullable=False),  # If not, only edges named it, and it goes with the last of them.
+    Index("codeagent_nodes_scope", "scope"),
+    sqlite_autoincrement=True,
+)
+
+node_names = Table(
+    "codeagent_node_names",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("folded", Text, primary_key=True),  # The name in NFKC and case-folded.
+    Column("node", _Key, ForeignKey(nodes.c.id, ondelete="CASCADE"), nullable=False),
+    Column("name", Text, nullable=False),
+    Index("codeagent_node_names_node", "node"),
+)
+
+# A row is one statement and is never changed. Which supersedes which is worked out when they are read.
+edges = Table(
+    "codeagent_edges",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
+    Column("subject", _Key, ForeignKey(nodes.c.id, ondelete="CASCADE"), nullable=False),
+    Column("relation", Text, nullable=False),
+    Column("object", _Key, ForeignKey(nodes.c.id, ondelete="CASCADE"), nullable=False),
+    Column("change", Text, nullable=False),  # "adds", "replaces" or "ends".
+    Column("confidence", Double, nullable=False),
+    Column("inferred", Boolean, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("until", Double),
+    Column("source", Text, nullable=False),
+    Column("thread", Text),
+    Column("memory", _Key, ForeignKey(memories.c.id, ondelete="CASCADE")),
+    Index("codeagent_edges_subject", "subject", "relation", "change"),
+    Index("codeagent_edges_object", "object"),
+    Index("codeagent_edges_thread", "scope", "thread"),
+    Index("codeagent_edges_memory", "memory"),
+    sqlite_autoincrement=True,
 )
 
 

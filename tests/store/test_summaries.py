@@ -12,6 +12,7 @@ from codeagent.core.history import clipped_to_tokens, estimate_tokens, text_toke
 from codeagent.core.messages import Message, Text
 from codeagent.store import pause
 from codeagent.testing import ScriptedModel, calls
+from tests.support.threads import kept_in
 
 
 def whole(request):
@@ -38,9 +39,9 @@ def model_with(window, reply, *, known=True):
 
 
 @pytest.mark.parametrize("long_one", [1, 3])
-def test_one_long_message_hides_no_history(store, driver, long_one):
+def test_one_long_message_hides_no_history(keeper, driver, long_one):
     model, events = model_with(4000, lambda _: "Noted."), []
-    agent = ChatAgent(model, store=store, on_event=events.append)
+    agent = ChatAgent(model, **kept_in(keeper), on_event=events.append)
     said = ["I am Ada.", "I like tea.", "I live in Oslo."]
     said.insert(long_one, f"Start. {'Filler. ' * 900}End.")
     for text in said:
@@ -51,9 +52,9 @@ def test_one_long_message_hides_no_history(store, driver, long_one):
     assert [event.turns for event in events if isinstance(event, Summarised)][-1] == 1
 
 
-def test_old_turns_of_a_thread_are_summarised(store, driver):
+def test_old_turns_of_a_thread_are_summarised(keeper, driver):
     model = model_with(4000, lambda _: "Noted.")
-    agent = ChatAgent(model, store=store)
+    agent = ChatAgent(model, **kept_in(keeper))
     for text in ["Always answer in French.", *(f"Order K{number}. {'Thanks. ' * 20}" for number in range(48))]:
         agent.answer(text, thread="t")
     events = driver.events(agent, "Which orders?", thread="t")
@@ -62,7 +63,7 @@ def test_old_turns_of_a_thread_are_summarised(store, driver):
     assert estimate_tokens(last.messages) <= 2000 and any(isinstance(event, Summarised) for event in events)
     assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Noted."
     assert 0 < sum(each.messages[0].text.startswith("Summarise") for each in model.requests) < 10
-    assert agent.replay(events[-1].run_id).messages == events[-1].response.messages
+    assert not agent.store or agent.replay(events[-1].run_id).messages == events[-1].response.messages
 
 
 def test_a_thread_goes_on_if_no_summary_can_be_had():

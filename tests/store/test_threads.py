@@ -21,6 +21,7 @@ from codeagent.store import Store, pause
 from codeagent.testing import ScriptedModel, calls
 from codeagent.tools import tool
 from tests.support.code import writes
+from tests.support.threads import add_turns, kept_in
 
 
 def texts(messages):
@@ -31,22 +32,22 @@ def echo(request):
     return f"re: {request.messages[-1].text}"
 
 
-def test_a_thread_continues(store, driver):
-    agent = ChatAgent(ScriptedModel(echo), prompt="Be brief.", examples=[("x", "y")], store=store)
+def test_a_thread_continues(keeper, driver):
+    agent = ChatAgent(ScriptedModel(echo), prompt="Be brief.", examples=[("x", "y")], **kept_in(keeper))
     driver.run(agent, "one", thread="t")
     driver.run(agent, "elsewhere", thread="u")
     expected = ["Be brief.", "x", "y", "one", "re: one", "two"]
     assert texts(agent.chat_messages("two", thread="t")) == expected
     driver.run(agent, "two", thread="t")
     assert texts(agent.model.requests[-1].messages) == expected
-    assert texts(driver.call(store, "messages", "t")) == ["one", "re: one", "two", "re: two"]
-    assert [(each.name, each.turns) for each in driver.call(store, "threads")] == [("t", 2), ("u", 1)]
+    assert texts(driver.call(keeper, "messages", "t")) == ["one", "re: one", "two", "re: two"]
+    assert [(each.name, each.turns) for each in driver.call(keeper, "threads")] == [("t", 2), ("u", 1)]
 
 
 @pytest.mark.parametrize("stages", [1, 2])
-def test_a_typed_agent_continues_a_thread(store, driver, stages):
+def test_a_typed_agent_continues_a_thread(keeper, driver, stages):
     replies = [reply for value in ("[1]", "[2]") for reply in ("a draft", value)[-stages:]]
-    agent = ParsedAgent(list[int], ScriptedModel(replies), single_stage=stages == 1, store=store)
+    agent = ParsedAgent(list[int], ScriptedModel(replies), single_stage=stages == 1, **kept_in(keeper))
     assert [driver.answer(agent, text, thread="t").obj for text in ("one", "two")] == [[1], [2]]
     assert texts(agent.model.requests[stages].messages[1:]) == ["one", "[1]", "two"]
 
@@ -89,30 +90,25 @@ def test_history_is_trimmed_without_orphaning_a_call(window):
     assert agent.replay(last.run_id).messages == last.messages
 
 
-def test_a_long_thread_is_shown_from_its_end(store):
-    key = store.thread_rows.open("t", None)
-    with store.database.transaction() as connection:
-        for number in range(400):
-            store.thread_rows.add_turn(
-                connection, key, Turn((Message.user(f"{number:<126}"), Message.assistant("." * 126)))
-            )
-    shown = ChatAgent(ScriptedModel([]), store=store).chat_messages("Next.", thread="t")
+def test_a_long_thread_is_shown_from_its_end(keeper):
+    add_turns(keeper, [Turn((Message.user(f"{number:<126}"), Message.assistant("." * 126))) for number in range(400)])
+    shown = ChatAgent(ScriptedModel([]), **kept_in(keeper)).chat_messages("Next.", thread="t")
     # Each turn counts as 100 tokens. A little under 16,000 are free, of which the summary takes a quarter.
     assert [int(text) for text in texts(shown[2:-1:2])] == list(range(281, 400))
     assert "applies:\n0 " in shown[0].text and "User: 280 " in shown[0].text
 
 
-def test_a_thread_outlives_a_context_window_that_nobody_named(store, driver):
+def test_a_thread_outlives_a_context_window_that_nobody_named(keeper, driver):
     def small_model(request):
         if sum(map(len, texts(request.messages))) > 100:
             return ModelError("Too long.", code=ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED)
         return echo(request)
 
-    agent = ChatAgent(ScriptedModel(small_model), store=store)
+    agent = ChatAgent(ScriptedModel(small_model), **kept_in(keeper))
     responses = [driver.run(agent, f"question {number}", thread="t") for number in range(10)]
     assert [each.content for each in responses] == [f"re: question {number}" for number in range(10)]
     assert texts(agent.model.requests[-1].messages[-3:]) == ["question 8", "re: question 8", "question 9"]
-    assert agent.replay(responses[-1].run_id).success
+    assert not agent.store or agent.replay(responses[-1].run_id).success
     assert driver.run(agent, "x" * 101, thread="t").error.code == ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED
 
 
@@ -127,18 +123,18 @@ def test_a_run_that_cannot_record_its_end_adds_no_turn(store):
     assert (response.error.code, store.messages("t"), store.threads()[0].turns) == (ErrorCode.RUN_CONFLICT, [], 0)
 
 
-def write_turns(store, writer):
-    agent = ChatAgent(ScriptedModel(echo), store=store)
+def write_turns(keeper, writer):
+    agent = ChatAgent(ScriptedModel(echo), **kept_in(keeper))
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda number: agent.answer(f"{writer}.{number}", thread="t"), range(12)))
 
 
-def test_concurrent_writers_lose_nothing(store):
+def test_concurrent_writers_lose_nothing(keeper):
     with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
-        others = [pool.submit(write_turns, store, writer) for writer in "ab"]
-        write_turns(store, "c")
+        others = [pool.submit(write_turns, keeper, writer) for writer in "ab"]
+        write_turns(keeper, "c")
         assert [each.result() for each in others] == [None, None]
-    said = texts(store.messages("t"))
+    said = texts(keeper.messages("t"))
     assert sorted(said[::2]) == sorted(f"{writer}.{number}" for writer in "abc" for number in range(12))
     assert said[1::2] == [f"re: {text}" for text in said[::2]]
 

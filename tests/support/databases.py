@@ -121,9 +121,16 @@ def store_url(request, tmp_path):
 
 @pytest.fixture
 def store(store_url):
-    with Store(store_url, lease_seconds=LEASE_SECONDS) as store:
+    with emptied_store(store_url) as store:
+        yield store
+
+
+@contextmanager
+def emptied_store(url):
+    with Store(url, lease_seconds=LEASE_SECONDS) as store:
         with store.database.connect() as connection:
             connection.execute(tables.runs.delete())
             connection.execute(tables.threads.delete())
             connection.execute(tables.states.delete())
+            connection.execute(tables.memory_scopes.delete())
         yield store

@@ -1,0 +1,5 @@
+"""Long-term memory, a graph of facts, and threads in Redis."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,158 @@
+"""The rows of memories, and the index over them that each process keeps in step with the database."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.run import new_id
+from codeagent.memory.embedders import TEXTS_PER_CALL, Embedder, unit_vectors
+from codeagent.memory.records import Recollection, Role
+from codeagent.search import Array, ContextIndex
+from codeagent.store.database import Database
+from codeagent.store.tables import checked, memories, memory_scopes, scope_key, vectors
+
+LONGEST_TEXT = 100_000
+ROWS_PER_PAGE = 2000
+_MONTHS = "January February March April May June July August September October November December"  # In any locale.
+
+_IN_SCOPE = memories.c.scope == sa.bindparam("scope")
+_STATE = sa.select(memory_scopes.c.erasure, sa.select(sa.func.max(memories.c.id)).where(_IN_SCOPE).scalar_subquery())
+_STATE = _STATE.where(memory_scopes.c.scope == sa.bindparam("scope"))
+_BY_ID = memories.select().where(memories.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+
+@contextmanager
+def changing(database: Database, scope: str | None) -> Iterator[sa.Connection]:
+    """A transaction in which nobody else changes the scope's memories or graph."""
+    new = database.insert(memory_scopes).values(scope=scope_key(scope), erasure=new_id())
+    with database.transaction() as connection:
+        connection.execute(
+            new.on_conflict_do_update(index_elements=["scope"], set_={"erasure": memory_scopes.c.erasure})
+        )
+        yield connection
+
+
+def memory_row(text: str, scope: str | None, thread: str | None, when: datetime, role: Role = "note") -> dict[str, Any]:
+    if not (isinstance(text, str) and text.strip() and len(text) <= LONGEST_TEXT):
+        given = f"{len(text.strip()):,} characters" if isinstance(text, str) else f"a {type(text).__name__}"
+        raise InputError(f"A memory is text of 1 to {LONGEST_TEXT:,} characters, not {given}.")
+    place = {"scope": scope_key(scope), "thread": None if thread is None else checked(thread, "thread")}
+    return place | {"role": role, "said": when.isoformat(), "text": json.dumps(text)}
+
+
+def insert(connection: sa.Connection, table: sa.Table, row: dict[str, Any]) -> int:
+    key = connection.execute(table.insert(), row).inserted_primary_key
+    assert key
+    return int(key[0])
+
+
+def recollection(row: sa.Row[Any], score: float = 0.0) -> Recollection:
+    return Recollection(row.id, json.loads(row.text), datetime.fromisoformat(row.said), score, row.thread, row.role)
+
+
+def searched_text(text: str, when: datetime) -> str:
+    """With its date, so that a question about May 2023 finds what was said then."""
+    return f"{when.day} {_MONTHS.split()[when.month - 1]} {when.year}: {text}"
+
+
+class ScopeIndex:
+    """Holds no text, which is read for each result. With `private`, it has only the user's own words and notes."""
+
+    def __init__(self, database: Database, embedder: Embedder | None, scope: str, private: bool) -> None:
+        self._database, self._embedder, self._scope, self._private = database, embedder, scope, private
+        self.reset()
+        _indexes.add(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._index: ContextIndex[int] = ContextIndex()
+        self._erasure: str | None = None
+        self._latest = 0
+        self._width: int | None = None
+
+    def search(self, query: str, limit: int) -> list[Recollection]:
+        vector = unit_vectors(self._embedder, [query])[0] if self._embedder else None
+        with self._lock:
+            self._catch_up()
+            scores = dict(self._index.search(query, limit, self._checked(vector)))
+        ids, found = list(scores), dict[int, sa.Row[Any]]()
+        for at in range(0, len(ids), ROWS_PER_PAGE):
+            with self._database.connect() as connection:
+                found |= {row.id: row for row in connection.execute(_BY_ID, {"ids": ids[at : at + ROWS_PER_PAGE]})}
+        return [recollection(found[id], score) for id, score in scores.items() if id in found]
+
+    def _catch_up(self) -> None:
+        scope = {"scope": self._scope}
+        with self._database.connect() as connection:
+            erasure, latest = connection.execute(_STATE, scope).first() or (None, None)
+            if erasure != self._erasure and len(self._index):
+                kept = connection.scalars(sa.select(memories.c.id).where(_IN_SCOPE), scope).all()
+                for id in self._index.keys().difference(kept):
+                    self._index.remove(id)
+        self._erasure = erasure
+        while self._latest < (latest or 0) and (rows := self._next_page()):
+            wanted = [row for row in rows if not self._private or row.role in ("note", "user")]
+            texts = {row.id: searched_text(json.loads(row.text), datetime.fromisoformat(row.said)) for row in wanted}
+            made = self._embed({row.id: texts[row.id] for row in wanted if row.vector is None})
+            for row in wanted:
+                vector = np.frombuffer(row.vector, "<f4") if row.vector else made.get(row.id)
+                sequence = (row.thread, None) if row.thread else row.turn
+                self._index.add(row.id, texts[row.id], sequence, self._checked(vector))
+            self._latest = rows[-1].id
+
+    def _next_page(self) -> Sequence[sa.Row[Any]]:
+        is_own = vectors.c.embedder == (self._embedder.id if self._embedder else "")
+        query = sa.select(memories, vectors.c.vector).outerjoin(vectors, (vectors.c.memory == memories.c.id) & is_own)
+        query = query.where(_IN_SCOPE, memories.c.id > self._latest).order_by(memories.c.id).limit(ROWS_PER_PAGE)
+        with self._database.connect() as connection:
+            return connection.execute(query, {"scope": self._scope}).all()
+
+    def _embed(self, texts: dict[int, str]) -> dict[int, Array]:
+        """For an agent's turns, and for what was added without this embedder."""
+        made: dict[int, Array] = {}
+        if self._embedder is None:
+            return made
+        all_ids = list(texts)
+        for at in range(0, len(all_ids), TEXTS_PER_CALL):
+            ids = all_ids[at : at + TEXTS_PER_CALL]
+            made |= zip(ids, unit_vectors(self._embedder, [texts[id] for id in ids]), strict=True)
+            with changing(self._database, self._scope or None) as connection:
+                kept = connection.scalars(sa.select(memories.c.id).where(memories.c.id.in_(ids)))
+                if rows := [{"memory": id, "embedder": self._embedder.id, "vector": made[id].tobytes()} for id in kept]:
+                    connection.execute(self._database.insert(vectors).on_conflict_do_nothing(), rows)
+        return made
+
+    def _checked(self, vector: Array | None) -> Array | None:
+        if vector is not None and self._embedder:
+            self._width = self._width or len(vector)
+            if len(vector) != self._width:
+                raise ConfigurationError(
+                    f"{self._embedder.id} has given vectors of both {self._width} and {len(vector)} numbers. "
+                    "Use the model and settings that the memories were stored with, or another name for these."
+                )
+        return vector
+
+
+_indexes: weakref.WeakSet[ScopeIndex] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """The thread that was changing an index does not exist in the child."""
+    for index in _indexes:
+        if index._lock.locked():
+            index.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

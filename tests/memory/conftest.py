@@ -1,0 +1,2 @@
+from tests.support.databases import postgres_url, store, store_url  # noqa: F401
+from tests.support.threads import history, redis_url  # noqa: F401
