@@ -132,9 +132,6 @@ class ContextIndex(Index[Key]):
         self._rows: Array = np.zeros(0, [("length", "f4"), ("before", "i4"), ("after", "i4"), ("is_live", "?")])
         self._vectors: Array = np.zeros((0, 0), "f4")
 
-    def keys(self) -> set[Key]:
-        return set(self._numbers)
-
     def add(self, key: Key, text: str, sequence: Hashable | None = None, vector: Array | None = None) -> None:
         """The text follows the last of its `sequence`. Give all texts a `vector` of unit length, or none."""
         import numpy as np

@@ -169,13 +169,14 @@ class _Thread:
     """One run's view of a thread, which is one hash, so that it expires whole.
 
     Its fields are `format`, a random `id`, `agent`, `turns`, `updated`, the two summaries, and for each turn N those of
-    a row in the store: `tokens:N`, `messages:N` and `facts:N`.
+    a row in the store: `tokens:N`, `messages:N` and `facts:N`. A random `writer:N` tells a run which turn is its own.
     """
 
     def __init__(self, client: Any, key: str, expiry: float | None, private: bool) -> None:
         self._client, self.key, self._expiry, self._private = client, key, expiry, private
         self._id = ""
-        self._number: int | None = None  # Of this run's turn, once it has one.
+        self._writer = new_id()
+        self._number = 0  # Of this run's turn, once it has one.
         self._has_ended = False
         self._writing = threading.Lock()
 
@@ -223,32 +224,34 @@ class _Thread:
         """Add the run's turn, or replace it. Parallel calls queue here, so that the last to write lists them all."""
 
         def changes() -> dict[str, Any]:
-            number = self._number or self.head()[0] + 1
+            # Redis is asked, since a write whose reply was lost is tried again.
+            has_turn = self._client.hget(self.key, f"writer:{self._number}") == self._writer
+            number = self._number = self._number if has_turn else self.head()[0] + 1
             fields = {f"{name}:{number}": "" if value is None else value for name, value in turn_row(turn).items()}
-            for private in (False, True) if self._number else ():
+            if not has_turn:
+                return fields | {f"writer:{number}": self._writer, "turns": number, "updated": time.time()}
+            for private in (False, True):
                 if (summary := self.head(private)[1]).through >= number:
                     fields |= _summary_fields(summary.amended(turn.for_private_agent() if private else turn), private)
-            return fields if self._number else fields | {"turns": number, "updated": time.time()}
+            return fields
 
         with self._writing:
             if not self._has_ended:
                 turn, self._has_ended = make_turn(), is_last
-                self._number = self._change(changes).get("turns", self._number)
+                self._change(changes)
 
     @_talking()
-    def _change(self, changes: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def _change(self, changes: Callable[[], dict[str, Any]]) -> None:
         """Redis refuses the write if another came after `changes` began to read, and it is then tried again."""
 
-        def attempt(pipe: Any) -> dict[str, Any]:
+        def attempt(pipe: Any) -> None:
             if pipe.hget(self.key, "id") != self._id:
                 raise _gone()
             fields = changes()
             pipe.multi()
             self._write(pipe, fields)
-            return fields
 
-        written: dict[str, Any] = self._client.transaction(attempt, self.key, value_from_callable=True)
-        return written
+        self._client.transaction(attempt, self.key)
 
     def _write(self, pipe: Any, fields: dict[str, Any]) -> None:
         if fields:

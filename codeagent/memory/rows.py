@@ -24,11 +24,16 @@ from codeagent.store.tables import checked, memories, memory_scopes, scope_key, 
 
 LONGEST_TEXT = 100_000
 ROWS_PER_PAGE = 2000
+IDS_PER_COUNT = 4000
 _MONTHS = "January February March April May June July August September October November December"  # In any locale.
 
 _IN_SCOPE = memories.c.scope == sa.bindparam("scope")
 _STATE = sa.select(memory_scopes.c.erasure, sa.select(sa.func.max(memories.c.id)).where(_IN_SCOPE).scalar_subquery())
 _STATE = _STATE.where(memory_scopes.c.scope == sa.bindparam("scope"))
+_IDS_IN_SPAN = sa.select(memories.c.id).where(
+    _IN_SCOPE, memories.c.id.between(sa.bindparam("first"), sa.bindparam("last"))
+)
+_COUNT_IN_SPAN = _IDS_IN_SPAN.with_only_columns(sa.func.count(), maintain_column_froms=True)
 _BY_ID = memories.select().where(memories.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 
@@ -78,6 +83,7 @@ class ScopeIndex:
         self._lock = threading.Lock()
         self._index: ContextIndex[int] = ContextIndex()
         self._erasure: str | None = None
+        self._ids: list[int] = []  # All that were read, in order.
         self._latest = 0
         self._width: int | None = None
 
@@ -93,13 +99,10 @@ class ScopeIndex:
         return [recollection(found[id], score) for id, score in scores.items() if id in found]
 
     def _catch_up(self) -> None:
-        scope = {"scope": self._scope}
         with self._database.connect() as connection:
-            erasure, latest = connection.execute(_STATE, scope).first() or (None, None)
-            if erasure != self._erasure and len(self._index):
-                kept = connection.scalars(sa.select(memories.c.id).where(_IN_SCOPE), scope).all()
-                for id in self._index.keys().difference(kept):
-                    self._index.remove(id)
+            erasure, latest = connection.execute(_STATE, {"scope": self._scope}).first() or (None, None)
+            if erasure != self._erasure:
+                self._drop_forgotten(connection)
         self._erasure = erasure
         while self._latest < (latest or 0) and (rows := self._next_page()):
             wanted = [row for row in rows if not self._private or row.role in ("note", "user")]
@@ -109,7 +112,22 @@ class ScopeIndex:
                 vector = np.frombuffer(row.vector, "<f4") if row.vector else made.get(row.id)
                 sequence = (row.thread, None) if row.thread else row.turn
                 self._index.add(row.id, texts[row.id], sequence, self._checked(vector))
+            self._ids += [row.id for row in rows]
             self._latest = rows[-1].id
+
+    def _drop_forgotten(self, connection: sa.Connection) -> None:
+        """A range of ids can only lose rows, so counting them shows whether it has to be read."""
+        left: list[int] = []
+        for at in range(0, len(self._ids), IDS_PER_COUNT):
+            ids = self._ids[at : at + IDS_PER_COUNT]
+            span = {"scope": self._scope, "first": ids[0], "last": ids[-1]}
+            if connection.execute(_COUNT_IN_SPAN, span).scalar_one() < len(ids):
+                kept = sorted(connection.scalars(_IDS_IN_SPAN, span))
+                for id in set(ids).difference(kept):
+                    self._index.remove(id)
+                ids = kept
+            left += ids
+        self._ids = left
 
     def _next_page(self) -> Sequence[sa.Row[Any]]:
         is_own = vectors.c.embedder == (self._embedder.id if self._embedder else "")

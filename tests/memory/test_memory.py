@@ -69,7 +69,9 @@ def test_nothing_is_reached_from_another_scope(store, other):
 
 
 @pytest.mark.parametrize("embedder", [None, Hashing()], ids=["words", "vectors"])
-def test_an_index_that_followed_the_changes_of_others_equals_a_new_one(store, store_url, embedder):
+def test_an_index_that_followed_the_changes_of_others_equals_a_new_one(store, store_url, embedder, monkeypatch):
+    monkeypatch.setattr("codeagent.memory.rows.ROWS_PER_PAGE", 7)
+    monkeypatch.setattr("codeagent.memory.rows.IDS_PER_COUNT", 5)
     chance, words = random.Random(0), ["tea", "dog", "oslo", "rain", "piano", "chess"]
     writer, ids = Memory(store), []
     with Store(store_url) as elsewhere:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import redis
 
 from codeagent import ChatAgent, ConfigurationError, ErrorCode
 from codeagent.memory import Memory, RedisHistory
@@ -42,6 +43,19 @@ def test_a_thread_that_is_deleted_during_a_run_stays_deleted(history):
     agent = ChatAgent(ScriptedModel(lambda _: str(history.delete_thread("t"))), history=history)
     assert agent.run("Hi", thread="t").error.code == ErrorCode.RUN_CONFLICT
     assert history.client.keys() == []
+
+
+def test_a_turn_whose_confirmation_was_lost_is_not_added_twice(history, monkeypatch):
+    execute = redis.client.Pipeline.execute
+
+    def unconfirmed(pipe):
+        monkeypatch.undo()
+        execute(pipe)
+        raise redis.WatchError("The connection broke.")
+
+    model = ScriptedModel(lambda _: monkeypatch.setattr(redis.client.Pipeline, "execute", unconfirmed) or "Hello.")
+    ChatAgent(model, history=history).answer("Hi", thread="t")
+    assert [each.text for each in history.messages("t")] == ["Hi", "Hello."]
 
 
 def test_memory_goes_with_it(history):
