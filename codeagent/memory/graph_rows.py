@@ -24,20 +24,20 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 subjects, objects, _later = nodes.alias("subjects"), nodes.alias("objects"), edges.alias("later")
 
-# The start of the first later statement that contradicts an edge. What is only inferred overrules nothing stated.
-_CONTRADICTED = (
-    sa.select(sa.func.min(_later.c.since))
+# When the first later statement about an edge's subject and relation starts. An inference overrules nothing stated.
+_NEXT = (
+    sa.select(_later.c.since)
     .where(_later.c.subject == edges.c.subject, _later.c.relation == edges.c.relation)
-    .where(
-        _later.c.change.in_(["replaces", "ends"]), (_later.c.change == "ends") == (_later.c.object == edges.c.object)
-    )
-    .where(sa.tuple_(_later.c.since, _later.c.id) > sa.tuple_(edges.c.since, edges.c.id))
+    .where(_later.c.since >= edges.c.since, (_later.c.since > edges.c.since) | (_later.c.id > edges.c.id))
     .where(edges.c.inferred | ~_later.c.inferred)
-    .scalar_subquery()
+    .order_by(_later.c.since)
+    .limit(1)
 )
+_REPLACED = _NEXT.where(_later.c.change == "replaces", _later.c.object != edges.c.object).scalar_subquery()
+_ENDED = _NEXT.where(_later.c.change == "ends", _later.c.object == edges.c.object).scalar_subquery()
 EDGES = (
     sa.select(edges, subjects.c.name.label("subject_name"), objects.c.name.label("object_name"))
-    .add_columns(_CONTRADICTED.label("contradicted"))
+    .add_columns(_REPLACED.label("replaced"), _ENDED.label("ended"))
     .join(subjects, subjects.c.id == edges.c.subject)
     .join(objects, objects.c.id == edges.c.object)
     .where(edges.c.change != "ends")
@@ -138,12 +138,12 @@ def node_for(connection: sa.Connection, name: str, type: str, scope: str | None)
 
 
 def holding_at(time: float) -> sa.ColumnElement[bool]:
-    ends = (sa.func.coalesce(each, time + 1) > time for each in (edges.c.until, _CONTRADICTED))
+    ends = (sa.func.coalesce(each, time + 1) > time for each in (edges.c.until, _REPLACED, _ENDED))
     return sa.and_(edges.c.since <= time, *ends)
 
 
 def edge_of(row: sa.Row[Any]) -> Edge:
-    ends = [_EPOCH + timedelta(seconds=each) for each in (row.until, row.contradicted) if each is not None]
+    ends = [_EPOCH + timedelta(seconds=each) for each in (row.until, row.replaced, row.ended) if each is not None]
     words, since = (row.subject_name, row.relation, row.object_name), _EPOCH + timedelta(seconds=row.since)
     return Edge(
         row.id, *words, row.confidence, json.loads(row.source), since, min(ends, default=None), row.inferred, row.memory

@@ -182,7 +182,7 @@ edges = Table(
     Column("source", Text, nullable=False),
     Column("thread", Text),
     Column("memory", _Key, ForeignKey(memories.c.id, ondelete="CASCADE")),
-    Index("codeagent_edges_subject", "subject", "relation", "change"),
+    Index("codeagent_edges_subject", "subject", "relation", "change", "since"),
     Index("codeagent_edges_object", "object"),
     Index("codeagent_edges_thread", "scope", "thread"),
     Index("codeagent_edges_memory", "memory"),

@@ -62,7 +62,7 @@ def upgrade() -> None:
         sa.Column("source", sa.Text, nullable=False),
         sa.Column("thread", sa.Text),
         sa.Column("memory", _KEY, _part_of("codeagent_memories.id")),
-        sa.Index("codeagent_edges_subject", "subject", "relation", "change"),
+        sa.Index("codeagent_edges_subject", "subject", "relation", "change", "since"),
         sa.Index("codeagent_edges_object", "object"),
         sa.Index("codeagent_edges_thread", "scope", "thread"),
         sa.Index("codeagent_edges_memory", "memory"),
