@@ -142,7 +142,10 @@ def _perform_step(step: Step) -> Steps[Any]:
 @singledispatch
 def perform(effect: object, step: Step) -> Steps[Any]:
     """Do what the effect asks for. Other packages register effects of their own here."""
-    raise TypeError(f"The flow of {step.run.agent} yielded {effect!r}, which is not an effect. Use `yield from`.")
+    raise TypeError(
+        f"The flow of {step.run.agent} yielded {effect!r}, which is not an effect. "
+        "Use `yield from`, and decorate a function or a tool with @step to take it as a step."
+    )
 
 
 perform.register(OpenSandbox, sandbox_calls.open_sandbox)

@@ -46,6 +46,11 @@ class Failure(Note):
     error_code: str
 
 
+@dataclass(frozen=True, slots=True)
+class Recovery(Note):
+    """The last step of a workflow, or of its branch, that caught a failure. A resumed run leaves that one as it is."""
+
+
 @perform.register(Note)
 def _note(effect: Note, step: Step) -> Steps[None]:
     yield from ()

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
-from functools import cache
+from datetime import datetime
+from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import ConfigDict, TypeAdapter
@@ -18,9 +21,10 @@ from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.jsonable import json_digest
 from codeagent.core.messages import Message
 from codeagent.core.notes import StartAgent
+from codeagent.core.records import is_record
 from codeagent.core.text import clip
 from codeagent.store.records import Json
-from codeagent.typed.equality import same_value
+from codeagent.typed.equality import compared_fields, same_value
 
 DEEPEST_PLAIN_VALUE = 20
 _CONFIG = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
@@ -92,15 +96,15 @@ class Codec:
             case CallModel():
                 return self._request(effect)
             case CallTool(name, args, kwargs, as_text):
-                call = self._convert(HostCall(name, args, kwargs), self.pack)
-                data = to_json(call, HostCall)
-                return {"name": name, "args": data["args"], "kwargs": data["kwargs"], "as_text": as_text}
+                named = {key: self._pack_argument(each) for key, each in kwargs.items()}
+                listed, named = to_json([list(map(self._pack_argument, args)), named], Any)
+                return {"name": name, "args": listed, "kwargs": named, "as_text": as_text}
             case ContinueCode() | AttendCode():
                 return {}  # It follows from earlier steps.
             case RunCode():
                 return self._fields(effect, but="checks")  # The code does the same with them and without.
             case StartAgent(agent, input):  # A digest, since no interceptor has redacted the input yet.
-                return {"agent": agent, "input": json_digest(input) if _is_plain(input) else None}
+                return {"agent": agent, "input": json_digest(self._outline(input))}
         return self._fields(effect)
 
     def result_to_json(self, effect_type: type, result: Any) -> Any:
@@ -117,6 +121,38 @@ class Codec:
         except Exception:  # It is not data, or reading its fields ran code of the user's that failed.
             return {"$tagged": None, "shown": f"<{type(value).__name__}>"}
 
+    def _pack_argument(self, value: Any) -> Any:
+        """A workflow's function may be given what is not data. A digest then tells one such call from another."""
+        packed = self.pack(value)
+        is_unstored = _is_tagged(packed) and packed["$tagged"] is None
+        return packed | {"digest": json_digest(self._outline(value))} if is_unstored else packed
+
+    def _outline(self, value: Any, within: tuple[int, ...] = ()) -> Any:
+        """JSON that equal values share, in any process. Of an object that is not data, the class and plain fields."""
+        if isinstance(value, float):
+            return int(value) if value.is_integer() else value
+        if isinstance(value, datetime) and value.tzinfo:
+            return {"time": value.timestamp()}
+        if value is None or isinstance(value, str) or (isinstance(value, int) and value.bit_length() < 1024):
+            return value
+        if id(value) in within:
+            return {"cycle": within.index(id(value))}
+        if len(within) < DEEPEST_PLAIN_VALUE:
+            part = partial(self._outline, within=(*within, id(value)))
+            if isinstance(value, list | tuple):
+                return list(map(part, value))
+            if isinstance(value, set | frozenset | Mapping):
+                items = value.items() if isinstance(value, Mapping) else value
+                return {"unordered": sorted(json_digest(part(each)) for each in items)}
+            if is_record(value):
+                return part(compared_fields(value))
+        with suppress(Exception):
+            return {"data": hashlib.sha256(self._dumps(value)).hexdigest()}
+        # What the class defines, such as a cached property, may have been filled in one process and not in another.
+        own = (each for each in getattr(value, "__dict__", {}).items() if not hasattr(type(value), each[0]))
+        plain = {name: each for name, each in own if not name.startswith("_") and type(each) in (str, int)}
+        return {"class": type(value).__name__, "fields": sorted(plain.items())}
+
     def unpack(self, data: Any) -> Any:
         if not _is_tagged(data):
             return data
@@ -129,7 +165,7 @@ class Codec:
     def _unpacked(self, data: Any) -> Any:
         """Equal values may differ in their bytes, as sets have no fixed order."""
         if _is_tagged(data):
-            return data["$tagged"] and self.unpack(data)
+            return self.unpack(data) if data["$tagged"] else data.get("digest")
         if isinstance(data, dict):
             return {key: self._unpacked(each) for key, each in data.items()}
         return list(map(self._unpacked, data)) if isinstance(data, list) else data

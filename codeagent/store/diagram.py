@@ -13,7 +13,8 @@ from codeagent.store.records import RunRecord, StepRecord
 
 MOST_BRANCHES_SHOWN = 12  # Mermaid draws no more than 500 links, and a reader follows far fewer.
 _TITLES = {"CallModel": "model", "CallTool": "call", "AskApproval": "approval", "RunCode": "code", "WaitUntil": "wait"}
-_NOT_SHOWN = ("StartAgent", "StartPlan", "EndTask", "ReadClock", "OpenSandbox", "ForkSandbox", "FingerprintSandbox")
+_NOTES = ("StartAgent", "StartPlan", "EndTask", "Recovery")
+_NOT_SHOWN = (*_NOTES, "ReadClock", "OpenSandbox", "ForkSandbox", "FingerprintSandbox")
 
 
 def run_diagram(run: RunRecord, steps: Sequence[StepRecord]) -> str:

@@ -18,7 +18,7 @@ from codeagent.store.plans import dependents
 from codeagent.store.records import Json, StepRecord
 from codeagent.tools.tool import failure, result_text
 
-_LASTING = ("CallTool", "AskApproval", "ReadClock", "WaitUntil", "StartAgent", "StartPlan", "EndTask")
+_LASTING = ("CallTool", "AskApproval", "ReadClock", "WaitUntil", "StartAgent", "StartPlan", "EndTask", "Recovery")
 _BAD_REPLY_CODES = (
     ErrorCode.VALIDATION_ERROR,
     ErrorCode.LLM_REPLY_CUT_OFF,

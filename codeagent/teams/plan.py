@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, Unpack, get_args
 
@@ -11,7 +13,7 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.outline import outline_of
 from codeagent.core.effects import Emit, Flow, Join, Parallel
-from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, RunDiverged, RunPaused, StoreError
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, RunPaused
 from codeagent.core.events import TaskChanged, TaskStatus
 from codeagent.core.flowchart import Flowchart
 from codeagent.core.messages import Message
@@ -20,8 +22,9 @@ from codeagent.core.run import Run
 from codeagent.core.text import clip, nearest_names, paragraphs
 from codeagent.documents.document import Document
 from codeagent.teams.schedule import Schedule, Ticket
+from codeagent.teams.steps import FunctionStep
 from codeagent.teams.values import answers_in
-from codeagent.teams.workflows import Orchestrator, WorkflowOptions
+from codeagent.teams.workflows import RUN_STOPPERS, Orchestrator, Workflow, WorkflowOptions
 from codeagent.tools.tool import result_text
 
 Priority = Literal["low", "normal", "high", "critical"]
@@ -37,21 +40,21 @@ class Task:
     """`agent` is given the plan's input, the results of the tasks in `after`, and the `instructions`.
 
     `input(plan_input, results)` makes its input in their place. An agent that answers with tasks spawns them.
+    A function in place of an agent is called with the plan's input, and then the answer of each task in `after`.
     """
 
     name: str
-    agent: BaseAgent[Any, Any]
+    agent: BaseAgent[Any, Any] | Callable[..., Any]
     after: Sequence[str] = ()
     priority: Priority = "normal"
     instructions: str = ""
     input: Callable[[Any, Results], Any] | None = None
+    worker: BaseAgent[Any, Any] = field(init=False, repr=False, compare=False)  # `agent`, or one that calls it.
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and "/" not in self.name):
             raise ConfigurationError(f"{self.name!r} cannot name a task. Give some text with no '/' in it.")
-        if not isinstance(self.agent, BaseAgent):
-            kind = type(self.agent).__name__
-            raise ConfigurationError(f"The task {self.name!r} needs an agent or a workflow, not a {kind}.")
+        object.__setattr__(self, "worker", self.agent if isinstance(self.agent, BaseAgent) else self._caller())
         if self.priority not in PRIORITIES:
             raise ConfigurationError(f"priority={self.priority!r} is not one of: {', '.join(PRIORITIES)}.")
         if self.input and self.instructions:
@@ -59,7 +62,20 @@ class Task:
         after = [self.after] if isinstance(self.after, str) else self.after
         object.__setattr__(self, "after", tuple(dict.fromkeys(after)))
 
+    def _caller(self) -> BaseAgent[Any, Any]:
+        if not callable(self.agent):
+            kind = type(self.agent).__name__
+            raise ConfigurationError(f"The task {self.name!r} needs an agent, a workflow or a function, not a {kind}.")
+        if inspect.isgeneratorfunction(self.agent):
+            raise ConfigurationError(f"The task {self.name!r} has a generator function. Decorate it with @workflow.")
+        if self.instructions:
+            raise ConfigurationError(f"The task {self.name!r} is a function, so its instructions would not be used.")
+        step = self.agent if isinstance(self.agent, FunctionStep) else FunctionStep[..., Any](self.agent)
+        return Workflow(partial(_call, step), name=step.tool.name)
+
     def input_from(self, input: Any, results: Results) -> Any:
+        if not isinstance(self.agent, BaseAgent):
+            return [self.input(input, results)] if self.input else [input, *map(answers_in, results.values())]
         if self.input:
             return self.input(input, results)
         if not (results or self.instructions):
@@ -70,6 +86,10 @@ class Task:
         if any(map(_is_for_a_model, items)):
             return [*items, more]
         return paragraphs(result_text(input, "The plan's input"), more)
+
+
+def _call(step: FunctionStep[..., Any], arguments: Any, run: Run) -> Flow[Any]:
+    return (yield from step(*arguments))
 
 
 def _is_for_a_model(item: Any) -> bool:
@@ -96,13 +116,20 @@ class PlanFailed(AgentError):
 class Plan(Orchestrator[Any, Results]):
     """Answers with each task's result by name. At most `limit` tasks run at once, those of higher priority first.
 
-    In place of `tasks`, give an agent that answers with them, such as a `Planner`.
+    In place of `tasks`, give an agent that answers with them, such as a `Planner`. An `input_type` checks the input,
+    and lets a store keep it.
     """
 
     def __init__(
-        self, tasks: Iterable[Task] | BaseAgent[Any, list[Task]], *, limit: int = 8, **options: Unpack[WorkflowOptions]
+        self,
+        tasks: Iterable[Task] | BaseAgent[Any, list[Task]],
+        *,
+        limit: int = 8,
+        input_type: Any = None,
+        **options: Unpack[WorkflowOptions],
     ) -> None:
         super().__init__(**options)
+        self.input_type = input_type
         self.tasks = tasks if isinstance(tasks, BaseAgent) else checked_tasks(tasks)
         self.limit = Parallel((), limit=limit).limit or 1
 
@@ -116,7 +143,7 @@ class Plan(Orchestrator[Any, Results]):
             raise ConfigurationError("This plan's tasks are written when it runs. Use store.diagram(run_id).")
         chart = Flowchart()
         nodes = {
-            task.name: chart.node(task.name, task.agent.name, "" if task.priority == "normal" else task.priority)
+            task.name: chart.node(task.name, task.worker.name, "" if task.priority == "normal" else task.priority)
             for task in self.tasks
         }
         for task in self.tasks:
@@ -171,7 +198,7 @@ class _Group:
     def flow(self, spawner: Ticket | None = None) -> Flow[Results]:
         tasks = self._tasks
         _require_room(self._schedule.size + len(tasks), self._prefix.count("/"))
-        yield from StartPlan([{"name": each.name, "agent": each.agent.name, "after": [*each.after]} for each in tasks])
+        yield from StartPlan([{"name": each.name, "agent": each.worker.name, "after": [*each.after]} for each in tasks])
         for task in tasks:
             yield from self._announce(task, "pending")
         tickets = self._schedule.add(
@@ -204,7 +231,7 @@ class _Group:
             try:
                 self._results[task.name] = yield from noting_failure(self._work(task, ticket), self._run)
                 status = "completed"
-            except (RunPaused, RunDiverged, StoreError):  # These are the run's, and not the task's.
+            except RUN_STOPPERS:
                 raise
             except Exception as error:
                 self._errors[task.name], status = error, "failed"
@@ -216,7 +243,7 @@ class _Group:
         yield from Join(ticket.turn)
         yield from self._announce(task, "running")
         input = task.input_from(self._input, {name: self._results[name] for name in task.after})
-        result = yield from task.agent.subflow(input, self._run)
+        result = yield from task.worker.subflow(input, self._run)
         if isinstance(result, list) and any(isinstance(each, Task) for each in result):
             yield from self._announce(task, "spawning")
             prefix = f"{self._prefix}{task.name}/"

@@ -69,7 +69,7 @@ class Planner(BaseAgent[TextInput, list[Task]]):
 
     def plain_value(self, result: list[Task]) -> Any:
         fields = ("name", "instructions", "after", "priority")
-        return [{name: getattr(task, name) for name in fields} | {"agent": task.agent.name} for task in result]
+        return [{name: getattr(task, name) for name in fields} | {"agent": task.worker.name} for task in result]
 
     def flow(self, input: TextInput, messages: list[Message], run: Run) -> Flow[list[Task]]:
         written = yield from ask_typed(run, self._output, messages, retries=RETRIES, validate=self._check)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -11,7 +13,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, ove
 from codeagent.agents.options import checked_count
 from codeagent.core.actions import Steps, TimedOut, call_function, sleep
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.effects import CallTool, CurrentRun, Flow, ReadClock, WaitUntil, Within
+from codeagent.core.effects import CallTool, CurrentRun, Effect, Flow, ReadClock, WaitUntil, Within
 from codeagent.core.errors import ConfigurationError, ErrorCode, PauseWanted, ToolError
 from codeagent.core.events import Retry
 from codeagent.core.execution import CallOutcome
@@ -35,7 +37,7 @@ class StepOptions(ToolOptions, total=False):
 
 
 class FunctionStep(Generic[P, T]):
-    """Calling it gives a flow: `page = yield from fetch(url)`. `function` is the function itself."""
+    """Calling it gives a step to take: `page = yield from fetch(url)`. `function` is the function itself."""
 
     def __init__(
         self, function: Callable[P, Any], *, retries: int = 0, delay: float = 1.0, **options: Unpack[ToolOptions]
@@ -49,6 +51,12 @@ class FunctionStep(Generic[P, T]):
 
     def __repr__(self) -> str:
         return f"<step {self.tool.name}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> FunctionStep[..., T]:
+        """Binds the instance, so that `@step` also works on methods."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return FunctionStep(self.tool.__get__(instance), retries=self.retries, delay=self.delay)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("parameters", "result")}
@@ -68,22 +76,47 @@ class FunctionStep(Generic[P, T]):
     def result(self) -> Declared:
         return Declared(result_type(self.function), f"The result of {self.tool.name}")
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Flow[T]:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Effect[T]:
+        return _Call(self, ToolUse(new_id(), self.tool.name, args, kwargs))
+
+
+class _Call(Effect[T]):
+    """Like a coroutine that is never awaited, it warns if it is never taken."""
+
+    __slots__ = ("_is_taken", "_step", "_use")
+
+    def __init__(self, step: FunctionStep[..., T], use: ToolUse) -> None:
+        self._step, self._use, self._is_taken = step, use, False
+
+    def __repr__(self) -> str:
+        return f"{self._use.name}(...)"
+
+    def __del__(self) -> None:
+        if not self._is_taken:
+            warnings.warn(f"The step {self!r} did not run. Take it with `yield from`.", RuntimeWarning, stacklevel=2)
+
+    def __iter__(self) -> Flow[T]:
+        if self._is_taken:
+            raise TypeError(f"This call of {self._use.name} was taken already. To repeat it, call the step again.")
+        self._is_taken = True
+        return self._flow()
+
+    def _flow(self) -> Flow[T]:
         run = yield from CurrentRun()
-        attempts, use = _Attempts(self, run), ToolUse(new_id(), self.tool.name, args, kwargs)
-        run = run.child(tools={use.name: attempts})
-        outcome = yield from Within(run, _carried_out(run, use))
+        attempts = _Attempts(self._step, run)
+        run = run.child(tools={self._use.name: attempts})
+        return (yield from Within(run, self._result(run, attempts)))
+
+    def _result(self, run: Run, attempts: _Attempts) -> Flow[T]:
+        call = yield from vetted_use(run, self._use)
+        outcome = yield from call
         if outcome.error_type:
             is_denied = outcome.error_type == "PermissionError"
             code = ErrorCode.APPROVAL_DENIED if is_denied else None
             raise ToolError(outcome.error_message, code=code) from attempts.cause
-        read = self.result.check if run.session.journal_format is None else self.result.restored
+        declared = self._step.result
+        read = declared.check if run.session.journal_format is None else declared.restored
         return cast("T", read(outcome.value))
-
-
-def _carried_out(run: Run, use: ToolUse) -> Flow[CallOutcome]:
-    call = yield from vetted_use(run, use)
-    return (yield from call)
 
 
 class _Attempts(Tool[..., Any]):
@@ -120,6 +153,8 @@ class _Attempts(Tool[..., Any]):
         except TimedOut:
             context.cancel.set()
             late = f"{self.name} did not end in {min(limits):.3g} s."
+            if not self.side_effects and min(limits) != self.timeout:
+                raise self.run.budget.out_of_time() from None
             if not self.side_effects:
                 raise ToolError(late, retryable=True) from None
             unknown = f"{late} Whether it took effect is unknown."

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from inspect import Parameter
 from types import GenericAlias, NoneType
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import SchemaError
+from pydantic_core import PydanticSerializationError, SchemaError
 
 from codeagent.core.execution import Opaque
 from codeagent.sandbox import values
@@ -33,27 +34,26 @@ class Declared:
         except (PydanticUserError, NameError, SchemaError):
             self.annotation = Any
 
-    def check(self, value: Any, error: type[Exception] = TypeError) -> Any:
+    def check(self, value: Any, error: type[Exception] = TypeError, *, strict: bool | None = None) -> Any:
         """The value as the declared type."""
         if self.annotation is Any or type(value) is self.annotation:
             return value
         try:
-            return self._adapter.validate_python((value,), by_name=True)[0]
+            return self._adapter.validate_python((value,), by_name=True, strict=strict)[0]
         except ValidationError as problem:
             problems = "; ".join(str(each._replace(path=each.path[1:])) for each in problems_in(problem)[:8])
             raise error(f"{self.what}, a {type(value).__name__}, does not fit its annotation. {problems}") from None
 
     def storable(self, value: Any) -> Any:
-        """The value as data from which `check` gives it back, since a journal holds no classes."""
+        """The value as data from which `restored` gives it back, since a journal holds no classes."""
         value = self.check(value)
         if type(value) in (str, int, float, bool, NoneType):
             return value
-        try:
-            data = values.loads(values.dumps(value))
-            if same_value(self.check(data), value, _identical):
-                return data
-        except (TypeError, values.NotData):
-            pass
+        for as_data in (_as_data, self._as_json):
+            with suppress(TypeError, PydanticSerializationError, values.NotData):
+                data = as_data(value)
+                if same_value(self.restored(data), value, _identical):
+                    return data
         raise TypeError(
             f"{self.what}, a {type(value).__name__}, would not come back from the store as it is. Return plain data "
             "or a table, or name its model, dataclass or enum in the function's return annotation."
@@ -62,9 +62,19 @@ class Declared:
     def restored(self, data: Any) -> Any:
         """A record that was given to `resume` or `fork` comes from the journal as a stand-in, and not as data."""
         try:
-            return self.check(data)
+            return self.check(data, strict=False)
         except TypeError:
-            return self.check(values.loads(values.dumps(data)))
+            return self.check(_as_data(data), strict=False)
+
+    def _as_json(self, value: Any) -> Any:
+        """For the types that pydantic reads only from text, such as paths and URLs."""
+        if self.annotation is Any:
+            raise TypeError("No annotation says what the JSON would stand for.")
+        return self._adapter.dump_python((value,), mode="json", warnings="error")[0]
+
+
+def _as_data(value: Any) -> Any:
+    return values.loads(values.dumps(value))
 
 
 def _identical(left: Any, right: Any) -> bool:

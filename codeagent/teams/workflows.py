@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, get_args, get_origin, overload
@@ -13,16 +15,19 @@ from codeagent.agents.options import reject_unknown
 from codeagent.agents.outline import outline_of
 from codeagent.core.actions import Steps
 from codeagent.core.effects import AskApproval as AskApproval
+from codeagent.core.effects import Effect, Wait, Within
 from codeagent.core.effects import Flow as Flow
 from codeagent.core.effects import Parallel as Parallel
-from codeagent.core.errors import ConfigurationError, InputError
-from codeagent.core.limits import Limits, with_default_calls
+from codeagent.core.errors import ConfigurationError, InputError, RunDiverged, RunPaused, StoreError
+from codeagent.core.limits import Budget, Limits, with_default_calls
 from codeagent.core.messages import Message
+from codeagent.core.notes import Recovery
 from codeagent.core.run import Approver, Layer
 from codeagent.core.run import Run as Run
 from codeagent.core.text import clip
 from codeagent.identity import fingerprint
 from codeagent.models.registry import NoModel
+from codeagent.teams.steps import wait
 from codeagent.teams.values import Declared, answers_in
 from codeagent.tools.signature import resolved_signature, result_type, without_partial
 from codeagent.tools.tool import make_picklable
@@ -37,6 +42,7 @@ R = TypeVar("R")
 
 MODEL_CALLS = 1000  # The default limit, which all the agents within a workflow or a plan share.
 LONGEST_INPUT_SHOWN = 2000
+RUN_STOPPERS = (RunPaused, RunDiverged, StoreError)  # These are the run's, and not the failure of a step or a task.
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -62,6 +68,15 @@ class Orchestrator(BaseAgent[I, R]):
         options["limits"] = with_default_calls(options.get("limits"), MODEL_CALLS)
         super().__init__(NoModel("A workflow or a plan has no model. Give one to each agent in it."), **options)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_input", "_result")}
+
+    def stored_steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[R]:
+        return (yield from super().stored_steps(self._input.check(input, InputError), run, messages))
+
+    def subflow(self, input: I, parent: Run, *, symbols: Mapping[str, Any] | None = None) -> Flow[R]:
+        return (yield from super().subflow(self._input.check(input, InputError), parent, symbols=symbols))
+
     def plain_value(self, result: R) -> Any:
         return answers_in(result)
 
@@ -77,12 +92,17 @@ class Orchestrator(BaseAgent[I, R]):
 
     def input_from(self, messages: list[Message]) -> Any:
         raise InputError(
-            f"The run's input was not stored, as it is not JSON. Give it again: {self.name}.run(input, run_id=...)."
+            "The run's input was not stored, as it is not JSON of a declared type. "
+            f"Give it again: {self.name}.run(input, run_id=...)."
         )
 
     def _opening(self, input: I, run: Run, *_: Any, **__: Any) -> Flow[tuple[Run, list[Message]]]:
         yield from ()
         return run, []
+
+    @cached_property
+    def _input(self) -> Declared:
+        return Declared(self.input_type or Any, f"The input of {self.name}")
 
 
 class Workflow(Orchestrator[I, R]):
@@ -107,7 +127,7 @@ class Workflow(Orchestrator[I, R]):
 
     def __getstate__(self) -> dict[str, Any]:
         make_picklable(without_partial(self.function))
-        return {name: value for name, value in vars(self).items() if name not in ("_input", "_result", "input_type")}
+        return {name: value for name, value in super().__getstate__().items() if name != "input_type"}
 
     def outlined(self) -> Callable[..., Any]:
         return self.function
@@ -123,14 +143,8 @@ class Workflow(Orchestrator[I, R]):
     def output_type(self) -> Any:
         return self._result.annotation
 
-    def stored_steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[R]:
-        return (yield from super().stored_steps(self._input.check(input, InputError), run, messages))
-
-    def subflow(self, input: I, parent: Run, *, symbols: Mapping[str, Any] | None = None) -> Flow[R]:
-        return (yield from super().subflow(self._input.check(input, InputError), parent, symbols=symbols))
-
     def flow(self, input: I, messages: list[Message], run: Run) -> Flow[R]:
-        return cast("R", self._result.check((yield from self.function(input, run))))
+        return cast("R", self._result.check((yield from _guided(self.function(input, run), run))))
 
     @cached_property
     def _input(self) -> Declared:
@@ -142,6 +156,45 @@ class Workflow(Orchestrator[I, R]):
         flow = result_type(self.function)
         annotation = get_args(flow)[-1] if get_origin(flow) is Generator and get_args(flow) else Any
         return Declared(annotation, f"The result of {self.name}")
+
+
+def _guided(flow: Flow[R], run: Run) -> Flow[R]:
+    """Take the steps of a user's generator. It is not told when the run stops, so no `except` of its own can go on."""
+    if inspect.isgenerator(flow) and inspect.getgeneratorstate(flow) != inspect.GEN_CREATED:  # It would give None.
+        raise TypeError(f"Parallel got a call of {flow.__name__} that was taken already. To repeat it, call it again.")
+    resume: Callable[[Any], Effect[Any]] = flow.send
+    value: Any = None
+    has_caught = False
+    try:
+        while True:
+            try:
+                effect = resume(value)
+            except StopIteration as end:
+                result: R = end.value
+                break
+            try:
+                if type(effect) is Parallel:
+                    effect = replace(effect, flows=[_branch(each, run) for each in effect.flows])
+                resume, value = flow.send, None
+                if type(effect) is Wait:
+                    yield from wait(effect.seconds)
+                else:
+                    value = yield effect
+            except RUN_STOPPERS:
+                raise
+            except Exception as error:
+                resume, value, has_caught = flow.throw, error, True
+    finally:
+        with suppress(RuntimeError):  # A `finally` of the user's asks for a step, which a stopped run does not take.
+            flow.close()
+    if has_caught:  # With a budget of its own, since what it caught may be that its time ran out.
+        yield from Within(run.child(budget=Budget(Limits())), iter(Recovery()))
+    return result
+
+
+def _branch(item: Flow[R] | Effect[R], run: Run) -> Flow[R] | Effect[R]:
+    """A function's call catches nothing, and what is no flow is left for `Parallel` to refuse."""
+    return _guided(iter(item), run) if isinstance(item, Generator | Wait | Parallel) else item
 
 
 @overload

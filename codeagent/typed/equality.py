@@ -36,7 +36,7 @@ def same_value(
                 return False
             return left.equals(right) or (_same_labels(left, right) and same(_cells(left), _cells(right)))
         if is_record(left) and type(left) is type(right):
-            return same(_compared_fields(left), _compared_fields(right))
+            return same(compared_fields(left), compared_fields(right))
         if isinstance(left, Mapping) and isinstance(right, Mapping):
             return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
         if isinstance(left, list | tuple) and isinstance(right, list | tuple):
@@ -100,7 +100,7 @@ def _cells(table: Any) -> list[Any]:
     return [None if is_missing(cell) else cell for cell in table.tolist()]
 
 
-def _compared_fields(record: Any) -> dict[str, Any]:
+def compared_fields(record: Any) -> dict[str, Any]:
     values = field_values(record)
     if dataclasses.is_dataclass(record):
         return {field.name: values[field.name] for field in dataclasses.fields(record) if field.compare}

@@ -1,9 +1,12 @@
 """Workflows that other processes can import, and one that is killed at random. A file says what really happened."""
 
+import gc
+import itertools
 import multiprocessing
 import os
+import signal
 import time
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +48,12 @@ class Works:
     """Makes `CALLS` calls, each with a name of its own, in nested workflows, parallel branches and a plan."""
 
     log: Path
+    on_call: Callable = lambda: None
 
     def note(self, name):
         with self.log.open("a") as file:
             file.write(f"{name}\n")
+        self.on_call()
         time.sleep(WORK_SECONDS)
         return f"<{name}>"
 
@@ -89,37 +94,36 @@ class Works:
 EXPECTED = "<look first>" + "".join(f"<pay {n}><look {n}><ask {n}>" for n in "abcxyz") + "<pay last>"
 
 
-def kill_at_random(works, store, run_id, driver, random):
-    """SIGKILL, a random time after a random call has begun. Says whether the run was still going."""
+def go_on(works, agent, run_id, driver):
+    """Start the run, or resume it as an operator would, who looks up the payments in doubt."""
+    if not (made := works.lines()):
+        return driver.run(agent, "go", run_id=run_id)
+    in_doubt = {each.step: each.effect["args"][0] for each in agent.store.pending(run_id)}
+    results = {path: f"<{name}>" for path, name in in_doubt.items() if name in made}
+    return driver.call(agent, "resume", run_id, results=results, rerun=in_doubt.keys() - results)
+
+
+def is_killed_at_random(works, agent, run_id, driver, random):
+    """Go on in a process that the kernel ends, wherever it is, a random time after one of its first calls has begun."""
+    last_call, seconds = random.randint(1, 3), random.uniform(1e-6, 4 * WORK_SECONDS)
 
     def work():
-        driver.run(works.agent(store), "go", run_id=run_id)
+        gc.disable()  # A collection would copy the whole of the parent's memory.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        count = itertools.count(1)
+        works.on_call = lambda: next(count) == last_call and signal.setitimer(signal.ITIMER_REAL, seconds)
+        assert go_on(works, agent, run_id, driver).unwrap() == EXPECTED
         os._exit(0)
 
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
-    calls_begun = random.randint(1, CALLS)
-    while len(works.lines()) < calls_begun and child.is_alive():
-        time.sleep(0.0005)
-    time.sleep(random.uniform(0, 4 * WORK_SECONDS))
-    child.kill()
     child.join()
-    return store.run(run_id).status != "succeeded"
+    assert child.exitcode in (0, -signal.SIGALRM)
+    return agent.store.run(run_id).status != "succeeded"
 
 
-def resume_and_check(works, store, run_id, driver):
-    """Resume as an operator would, who looks up the payments in doubt. Gives how many calls were made again."""
-    before, agent = works.lines(), works.agent(store)
-    recorded = "".join(each.answered for each in store.steps(run_id))
-    finished = {name for name in before if f"<{name}>" in recorded}
-    in_doubt = {each.step: each.effect["args"][0] for each in store.pending(run_id)}
-    results = {path: f"<{name}>" for path, name in in_doubt.items() if name in before}
-    response = driver.call(agent, "resume", run_id, results=results, rerun=in_doubt.keys() - results)
-    assert response.unwrap() == EXPECTED
-    counts = Counter(works.lines())
-    repeated = {name for name, count in counts.items() if count > 1}
-    assert len(counts) == CALLS and not repeated & finished and not any(name.startswith("pay") for name in repeated)
-    # The journal cannot vouch for itself: a call has also finished if one that comes after it had begun.
-    begun = {name.split()[1] for name in before}
-    assert not [name for name in repeated if begun & COMES_AFTER[name.split()[1]]]
-    return len(repeated)
+def finished_calls(works, store, run_id):
+    """The journal cannot vouch for itself: a call has also finished if one that comes after it has begun."""
+    made, recorded = works.lines(), "".join(each.answered for each in store.steps(run_id))
+    begun = {name.split()[1] for name in made}
+    return {name for name in made if f"<{name}>" in recorded or begun & COMES_AFTER.get(name.split()[1], set())}

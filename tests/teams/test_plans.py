@@ -5,10 +5,12 @@ import json
 import pickle
 import threading
 from collections import defaultdict
+from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
 from codeagent import ChatAgent, ConfigurationError, Document, ErrorCode, ModelError, ParsedAgent, Store
 from codeagent.core.events import TaskChanged
@@ -52,6 +54,40 @@ def test_a_task_gets_the_input_and_the_answers_before_it(driver):
     results = driver.answer(Plan(tasks), "x")
     assert list(results) == ["b", "a", "n", "c"] and (results["n"].obj, results["c"]) == (3, "c(xxx)")
     assert results["b"] == "b(x\n\nResult of a:\na(x)\n\nResult of n:\n3\n\nYour task: Sum up.)"
+
+
+class Order(BaseModel):
+    count: int
+
+
+def price(order: Order) -> Decimal:
+    return order.count * Decimal("1.5")
+
+
+async def bill(order: Order, price: Decimal, discount: int) -> str:
+    return f"{order.count} for {price - discount}"
+
+
+def test_functions_are_tasks_and_a_typed_input_is_resumed(driver, store):
+    tasks = [
+        Task("bill", step(bill, requires_approval=True), after=["price", "discount"]),
+        Task("discount", ParsedAgent(int, ScriptedModel(["1"])), instructions="How much off?"),
+        Task("price", price),
+        Task("loud", str.upper, after="bill", input=lambda _, results: results["bill"]),
+    ]
+    plan = Plan(tasks, input_type=Order, store=store, approver=pause)
+    assert "count: Field required" in plan.run({}).error.message
+    store.approve("r", driver.run(plan, {"count": 4}, run_id="r").error.pending[0].step)
+    assert driver.call(plan, "resume", "r").unwrap()["loud"] == "4 FOR 5.0"
+    copied = pickle.loads(pickle.dumps(Plan([tasks[2]], input_type=Order)))
+    assert copied.answer({"count": 2}) == {"price": 3}
+
+
+def test_a_named_batch_is_reused_until_a_task_s_function_changes(store):
+    def reused(function):
+        return Plan([Task("a", function)], store=store).run_many(["x"], batch="b")[0].reused
+
+    assert [reused(lambda text: text), reused(lambda text: text), reused(lambda text: text * 2)] == [False, True, False]
 
 
 def test_a_document_stays_one():
@@ -195,7 +231,7 @@ def test_a_cycle_or_an_unknown_name_is_refused_before_anything_runs(links, words
         lambda: Plan([shouter]),
         lambda: Plan([], limit=0),
         lambda: Plan(Task(str(number), shouter) for number in range(1001)),
-        lambda: Task("a", print),
+        lambda: Task("a", "text"),
         lambda: Task("a/b", shouter),
         lambda: Task("a", shouter, priority="urgent"),
         lambda: Planner([shouter, shouter], ScriptedModel([])),

@@ -9,7 +9,9 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pytest
@@ -33,13 +35,14 @@ from codeagent import (
     Store,
     ToolError,
 )
+from codeagent.core.effects import Wait
 from codeagent.core.events import Retry, TextDelta, ToolCalled
 from codeagent.store import pause
 from codeagent.teams import AskApproval, Flow, Parallel, Run, now, step, wait, workflow
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.drivers import DRIVERS
-from tests.support.workflows import Works, echo, kill_at_random, located, resume_and_check
+from tests.support.workflows import CALLS, EXPECTED, Works, echo, finished_calls, is_killed_at_random, located
 
 
 @pytest.fixture
@@ -76,6 +79,11 @@ class Parcel:
     order: Order
     size: Size
     sent: date
+
+
+class Client:
+    def __init__(self, name):
+        self.name, self.lock = name, threading.Lock()
 
 
 def test_agents_in_branches_run_stream_and_replay(driver, store):
@@ -229,6 +237,83 @@ def test_a_failure_that_was_caught_stays_one(store, made):
     assert job.resume("r").unwrap() == ["No funds.", True] and made == ["charge"]
 
 
+@pytest.mark.parametrize("by", ["a branch", "a workflow"])
+def test_a_caught_failure_is_not_tried_again_with_one_beside_it(driver, store, made, by):
+    outages, helper = [OSError()], ChatAgent(ScriptedModel([ModelError("down"), "up"]))
+
+    @step
+    def charge():
+        made.append("charge")
+        raise ToolError("No funds.")
+
+    @step
+    def ship():
+        if outages:
+            raise outages.pop()
+
+    def safely(flow, run):
+        try:
+            return (yield from flow)
+        except AgentError as error:
+            return error.message
+
+    @workflow(store=store)
+    def job(text, run):
+        catching = safely if by == "a branch" else workflow(safely).subflow
+        return (yield from Parallel([catching(charge(), run), catching(helper.subflow(text, run), run), ship()]))
+
+    assert driver.run(job, "x", run_id="r").error.message == "ship raised OSError."
+    assert driver.call(job, "resume", "r").unwrap() == ["No funds.", "down", None] == job.replay("r").unwrap()
+    assert made == ["charge"]
+
+
+def test_the_run_s_limit_of_time_is_no_failure_of_a_step(driver, store):
+    @step(side_effects=False, retries=2)
+    async def slow():
+        await asyncio.sleep(60)
+
+    @workflow(store=store, limits=Limits(seconds=0.3))
+    def job(_, run):
+        try:
+            yield from Parallel([slow(), slow()], limit=1)
+        except LimitExceeded:
+            return "gave up"
+
+    assert driver.answer(job, "") == "gave up"
+
+
+def test_a_method_is_a_step():
+    class Mailer:
+        sender = "me"
+
+        @step(retries=1)
+        def send(self, to: str) -> str:
+            return f"{self.sender} to {to}"
+
+    assert only(Mailer().send, "you").answer("") == "me to you"
+
+
+def test_a_step_that_is_never_taken_warns(record):
+    with pytest.warns(RuntimeWarning, match="record.* did not run"):
+        record("x")
+
+
+def test_a_call_that_was_taken_does_not_give_none_the_second_time(record):
+    @workflow
+    def twice(of_an_agent, run):
+        branches = [echo("a").subflow("x", run) if of_an_agent else record("x")]
+        return (yield from Parallel(branches)), (yield from Parallel(branches))
+
+    for of_an_agent in (True, False):
+        with pytest.raises(TypeError, match="taken already"):
+            twice.answer(of_an_agent)
+
+
+class Strict(BaseModel, strict=True):
+    size: Size
+    file: Path
+
+
 PARCEL = Parcel(Order(item="tea", n=2), Size.SMALL, date(2026, 1, 2))
 
 
@@ -239,6 +324,8 @@ PARCEL = Parcel(Order(item="tea", n=2), Size.SMALL, date(2026, 1, 2))
         (dict[int, list[Parcel]], {1: [PARCEL]}),
         (Order | None, None),
         (None, None),
+        (Path, Path("a/b.txt")),
+        (Strict, Strict(size=Size.SMALL, file=Path("a"))),
         (object, (1, {2}, b"x", Decimal("1.10"), datetime(2026, 1, 1, tzinfo=UTC), float("inf"), 2**70, "\ud800")),
         (pd.DataFrame, pd.DataFrame({"a": [1, 2], "b": ["x", None]})),
     ],
@@ -259,6 +346,14 @@ def test_a_result_that_would_come_back_changed_is_refused_and_its_call_is_not_re
     with pytest.raises(TypeError, match="would not come back"):
         job.answer("", run_id="r")
     assert job.resume("r").error.code == ErrorCode.TOOL_OUTCOME_UNKNOWN and made == [1]
+
+
+def test_a_result_of_a_declared_class_that_is_not_data_is_refused(store):
+    def connect() -> Client:
+        return Client("a")
+
+    with pytest.raises(TypeError, match="would not come back"):
+        only(step(connect), store=store).answer("")
 
 
 def test_a_step_takes_the_results_of_agents(store):
@@ -328,6 +423,28 @@ def test_catching_a_pause_does_not_get_past_it(driver, store, record, made):
     assert driver.run(careless, "", run_id="r").error.code == ErrorCode.APPROVAL_PENDING and not made
     store.approve("r", "1/1/1")
     assert careless.resume("r").success and made == ["ship"]
+
+
+def test_a_loop_that_catches_everything_still_pauses(driver, store, record, made):
+    @workflow(store=store, approver=pause)
+    def stubborn(_, run):
+        try:
+            for _ in range(3):
+                try:
+                    return (yield from AskApproval("ship"))
+                except Exception:
+                    made.append("caught")
+            raise RuntimeError("It failed three times.")
+        finally:
+            yield from record("tidy up")
+
+    assert driver.run(stubborn, "", run_id="r").error.code == ErrorCode.APPROVAL_PENDING and not made
+    store.approve("r", "1")
+    assert driver.call(stubborn, "resume", "r").unwrap() is True and made == ["tidy up"]
+
+
+def test_the_effect_for_waiting_holds_no_process_either(store):
+    assert only(Parallel, [Wait(86400)], store=store).run("").error.code == ErrorCode.RUN_WAITING
 
 
 def test_a_long_wait_holds_no_process(driver, store, record, made, monkeypatch):
@@ -413,6 +530,54 @@ def test_a_recorded_reply_goes_to_no_other_agent_or_input(store, name, text):
     assert deployed(name, text).resume("r").error.code == ErrorCode.RUN_DIVERGED
 
 
+@pytest.mark.parametrize("taker", ["step", "workflow"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda text: Order(item=text),
+        lambda text: ({text, "x", "y"}, Path("a")),
+        lambda text: pd.DataFrame({"a": [text]}),
+        lambda text: {"to": text, "through": threading.Lock()},
+        Client,
+    ],
+    ids=["model", "set", "table", "mixed", "object"],
+)
+def test_a_recorded_result_goes_to_no_other_argument_of_any_type(store, make, taker):
+    look = step(lambda _: "seen", name="look")
+
+    def deployed(text):
+        def job(_, run):
+            value = make(text)
+            seen = yield from look(value) if taker == "step" else only(look, 1).subflow(value, run)
+            return seen, (yield from AskApproval("send"))
+
+        return workflow(job, store=store, approver=pause)
+
+    store.approve("r", deployed("a").run("", run_id="r").error.pending[0].step)
+    assert deployed("b").resume("r").error.code == ErrorCode.RUN_DIVERGED
+    assert deployed("a").resume("r").unwrap() == ("seen", True)
+
+
+def test_what_the_journal_gives_back_is_the_same_input_to_the_next_agent(store):
+    @dataclass
+    class Booking:
+        price: float
+        at: datetime
+
+    coder = CodeAgent(writes("import pandas as pd\npd.DataFrame({'a': [1.5, None], 'b': ['x', 'y']})"))
+    loop = []
+    loop += [loop] * 9
+
+    @workflow(store=store, approver=pause)
+    def job(booking: Booking, run):
+        computed = yield from coder.subflow("x", run)
+        return (yield from only(AskApproval, "go").subflow([booking, computed, computed.value, loop], run))
+
+    paused = job.run(Booking(3, datetime(2026, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))), run_id="r")
+    store.approve("r", paused.error.pending[0].step)
+    assert job.resume("r").unwrap() is True
+
+
 def test_a_named_batch_is_reused_until_an_agent_within_changes(store, record):
     def reused(prompt):
         writer = ChatAgent(ScriptedModel(["done"]), prompt=prompt)
@@ -436,16 +601,24 @@ def test_a_decorated_workflow_is_pickled_after_use():
     assert located.answer("a") == pickle.loads(pickle.dumps(located)).answer("a")
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(300)
 def test_killed_at_a_hundred_random_points_no_finished_step_runs_again(tmp_path):
-    chance, drivers, killed = random.Random(0), list(DRIVERS.values()), {}
-    with Store(tmp_path / "store.db", lease_seconds=0.5) as store:
-        Works(tmp_path / "warm-up").agent(store).answer("go")
-        while len(killed) < 100:
-            run_id = f"{chance.getrandbits(64):x}"
-            if kill_at_random(works := Works(tmp_path / run_id), store, run_id, chance.choice(drivers), chance):
-                killed[run_id] = works
-    with Store(tmp_path / "store.db") as store:
-        assert len({len(store.steps(run_id)) for run_id in killed}) > 20
-        for run_id, works in killed.items():
-            resume_and_check(works, store, run_id, chance.choice(drivers))
+    """Each run is killed again and again, until it gets to its end."""
+    chance, drivers, points = random.Random(0), list(DRIVERS.values()), []
+    with Store(tmp_path / "store.db", lease_seconds=0.01) as store:
+        works = Works(tmp_path / "warm-up")
+        agent = works.agent(store)
+        assert {each.answer(agent, "go") for each in drivers} == {EXPECTED}  # So that no child has to import anything.
+        while len(points) < 100:
+            works.log = tmp_path / (run_id := f"run-{len(points)}-{chance.getrandbits(32)}")
+            finished, is_killed = set(), True
+            while is_killed:
+                earlier = len(works.lines())
+                if is_killed := is_killed_at_random(works, agent, run_id, chance.choice(drivers), chance):
+                    points.append(len(store.steps(run_id)))
+                assert not finished.intersection(works.lines()[earlier:])
+                finished = finished_calls(works, store, run_id)
+            payments = [name for name in works.lines() if name.startswith("pay")]
+            assert len(finished) == CALLS and len(payments) == len(set(payments))
+            assert agent.replay(run_id).unwrap() == EXPECTED
+    assert len(set(points)) > 20
