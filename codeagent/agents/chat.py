@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from codeagent.agents.dialogue import converse
 from codeagent.agents.document_input import DocumentInput, DocumentInputAgent
@@ -16,8 +16,10 @@ from codeagent.core.events import Retry
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
-from codeagent.documents.long_input import LongInput, Plan
-from codeagent.documents.parts import NoteReader
+from codeagent.documents.needs import long_input_in
+
+if TYPE_CHECKING:
+    from codeagent.documents.long_input import Plan
 
 RETRIES = 2
 
@@ -52,12 +54,14 @@ class ChatAgent(DocumentInputAgent[str, C]):
         return list(self._examples)
 
     def flow(self, input: DocumentInput, messages: list[Message], run: Run) -> Flow[str]:
-        long_input = LongInput.within(messages)
+        long_input = long_input_in(messages)
         # The question may be anywhere in a lone text, and most parts would be read without it.
         if long_input is None or long_input.is_lone_text:
             return (yield from self._answer(messages, run))
 
         def from_notes(plan: Plan) -> Flow[str]:
+            from codeagent.documents.parts import NoteReader
+
             reader = NoteReader(long_input, plan.passages, _notes, retries=0)
             return (yield from self._answer((yield from reader.opening_with_notes(plan.spans, run)), run))
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
@@ -26,10 +26,7 @@ from codeagent.core.messages import Image, Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
-from codeagent.documents.cited import Pages, cites, require_quotes, sources_in
-from codeagent.documents.long_input import LongInput, Plan
-from codeagent.documents.partial import Place, has_lists, partial_type
-from codeagent.documents.parts import ValueReader
+from codeagent.documents.needs import cites, has_lists, long_input_in
 from codeagent.models import get_model
 from codeagent.models.base import ProviderModel
 from codeagent.typed.envelope import ANSWER, Envelope, envelope_of
@@ -37,6 +34,10 @@ from codeagent.typed.output import OutputType
 from codeagent.typed.output import output_type as to_output_type
 from codeagent.typed.parser import fit
 from codeagent.typed.streaming import ReplyWatcher
+
+if TYPE_CHECKING:
+    from codeagent.documents.cutting import Pages
+    from codeagent.documents.long_input import LongInput, Plan
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -72,6 +73,15 @@ def example_reply(output: OutputType[T], value: object) -> Message:
         raise ConfigurationError(f"An example's result does not fit its type. {error}") from None
 
 
+def quotable(output: OutputType[Any], messages: Sequence[Message]) -> Sequence[Pages]:
+    """What a `Cited` may quote, if the type has one."""
+    if not cites(output):
+        return ()
+    from codeagent.documents.cited import sources_in
+
+    return sources_in(messages)
+
+
 def ask_typed(
     run: Run,
     output: OutputType[T],
@@ -88,7 +98,7 @@ def ask_typed(
     `temperature` maps a model's attempt, counted from 0, to its temperature; None means the run's own.
     `sources` are what a `Cited` may quote, if that is not the input in `messages`.
     """
-    sources = (sources or sources_in(messages)) if cites(output) else ()
+    sources = sources if sources and cites(output) else quotable(output, messages)
     asking = _Asking(run, envelope_of(output), messages, validate, sources)
     try:
         return (yield from asking.until_valid(role, retries, temperature))
@@ -114,6 +124,21 @@ def ask_whole_or_in_parts(
     whole = ask(run, output, messages, retries=retries, validate=validate)
     if input is None:
         return (yield from whole)
+    in_parts = partial(_ask_in_parts, ask, run, output, input, retries, validate)
+    return (yield from input.read(run, whole, in_parts, reply_grows=has_lists(output)))
+
+
+def _ask_in_parts(
+    ask: Callable[..., Flow[ParsedResponse[Any]]],
+    run: Run,
+    output: OutputType[T],
+    input: LongInput,
+    retries: int,
+    validate: Validator[T] | None,
+    plan: Plan,
+) -> Flow[ParsedResponse[T]]:
+    from codeagent.documents.partial import Place, partial_type
+    from codeagent.documents.parts import ValueReader
 
     def ask_part(run: Run, messages: list[Message], pages: Pages) -> Flow[Any]:
         return (yield from ask(run, partial_type(output), messages, retries=retries, sources=[pages])).obj
@@ -126,24 +151,17 @@ def ask_whole_or_in_parts(
             yield from Emit(event)
         return ParsedResponse(parsed.value, json.dumps({ANSWER: data}, ensure_ascii=False), parsed.repairs)
 
-    def in_parts(plan: Plan) -> Flow[ParsedResponse[T]]:
-        if cites(output):
-            sources_in(input.messages)  # This refuses a scan before any part is paid for.
-        reader = ValueReader(input, plan.passages, ask_part, retries, Place.of(output))
-        merged = yield from reader.merged(plan.spans, run)
-        try:
-            return (yield from validated(merged))
-        except ParseError as error:
-            if not retries:
-                raise
-            yield from Emit(Retry(error.message, reset=True))
-            return (
-                yield from validated(
-                    (yield from reader.merged(plan.spans, run, f"With the other excerpts it gave: {error.message}"))
-                )
-            )
-
-    return (yield from input.read(run, whole, in_parts, reply_grows=has_lists(output)))
+    quotable(output, input.messages)  # This refuses a scan before any part is paid for.
+    reader = ValueReader(input, plan.passages, ask_part, retries, Place.of(output))
+    merged = yield from reader.merged(plan.spans, run)
+    try:
+        return (yield from validated(merged))
+    except ParseError as error:
+        if not retries:
+            raise
+        yield from Emit(Retry(error.message, reset=True))
+        merged = yield from reader.merged(plan.spans, run, f"With the other excerpts it gave: {error.message}")
+    return (yield from validated(merged))
 
 
 class _Asking(Generic[T]):
@@ -190,6 +208,8 @@ class _Asking(Generic[T]):
         read = partial(self._envelope.read, reply.text)
         parsed = yield from read_in_context(self._envelope.output, read, run)
         if self._sources:
+            from codeagent.documents.cited import require_quotes
+
             yield from Compute(partial(require_quotes, parsed.value, self._sources))
         yield from require_valid(self._validate, parsed.value, run)
         if run.session.streaming:
@@ -271,7 +291,7 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T], C], Generic[I, T, C]):
 
     def flow(self, input: I, messages: list[Message], run: Run) -> Flow[ParsedResponse[T]]:
         ask = ask_typed if self.single_stage else self._ask_in_two_stages
-        long_input = LongInput.within(messages)
+        long_input = long_input_in(messages)
         return ask_whole_or_in_parts(
             ask, run, self.output, messages, long_input, retries=self.retries, validate=self.validator
         )
@@ -279,8 +299,8 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T], C], Generic[I, T, C]):
     def _ask_in_two_stages(
         self, run: Run, output: OutputType[U], messages: list[Message], **options: Any
     ) -> Flow[ParsedResponse[U]]:
-        if cites(output) and "sources" not in options:
-            options["sources"] = sources_in(messages)
+        if "sources" not in options:
+            options["sources"] = quotable(output, messages)
         draft = (yield from converse(run, messages)).text
         run = run.child(tools={})  # The second stage only rewrites the first one's answer.
         messages = [Message.system(self._parser_instructions), *self._examples, Message.user(draft)]

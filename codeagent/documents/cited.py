@@ -6,24 +6,21 @@ import re
 import unicodedata
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Generic, TypeGuard, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from codeagent.core.attachments import pdfs_in
 from codeagent.core.errors import InputError, ParseError
-from codeagent.core.messages import Message, Pdf
+from codeagent.core.messages import Message
 from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip, printable
-from codeagent.typed.output import OutputType
+from codeagent.documents.cutting import Pages, pages_of
+from codeagent.documents.needs import QUOTE, input_start
 
 T = TypeVar("T")
 
-Pages = Mapping[int, str]  # One document's text, by page number.
-
 MOST_LISTED = 10
-_QUOTE = "a few words that show the value, copied exactly from that page"
 _PLAIN = str.maketrans("‘’“”‐‑–—−", "''\"\"-----", "\u00ad\u200b")
 _NEEDLESS = re.compile(r"(?<!\d) | (?!\d)")
 _HYPHEN_IN_WORD = re.compile(r"(?<=[^\W\d])-(?=[^\W\d])")
@@ -41,7 +38,7 @@ class Cited(BaseModel, Generic[T]):
 
     value: T
     page: int = Field(description="the number of the page on which the quote begins, or 1 if there are no pages")
-    quote: str = Field(description=_QUOTE)
+    quote: str = Field(description=QUOTE)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle finds a class by its name, and `Cited[float]` is not one."""
@@ -55,21 +52,12 @@ def _blank_citation(*value_type: Any) -> Any:
 
 def is_cited_schema(schema: Any) -> bool:
     quote = schema.get("properties", {}).get("quote")
-    return isinstance(quote, dict) and quote.get("description") == _QUOTE
+    return isinstance(quote, dict) and quote.get("description") == QUOTE
 
 
 def is_citation(data: Any) -> TypeGuard[dict[str, Any]]:
     """Whether this is a `Cited` as JSON data."""
     return isinstance(data, dict) and data.keys() == {"value", "page", "quote"} and isinstance(data["quote"], str)
-
-
-@lru_cache(maxsize=512)
-def cites(output: OutputType[Any]) -> bool:
-    return _QUOTE in output.describe()
-
-
-def pages_of(source: Pdf | str) -> Pages:
-    return {1: source} if isinstance(source, str) else dict(enumerate(source.texts, source.first_page))
 
 
 def sources_in(messages: Sequence[Message]) -> list[Pages]:
@@ -83,11 +71,6 @@ def sources_in(messages: Sequence[Message]) -> list[Pages]:
             "Add text to it with OCR, or ask for a type without Cited."
         )
     return sources
-
-
-def input_start(messages: Sequence[Message]) -> int:
-    """Where the user's closing messages begin."""
-    return next((at for at in range(len(messages), 0, -1) if messages[at - 1].role != "user"), 0)
 
 
 def squeezed(text: str) -> str:

@@ -6,12 +6,13 @@ import base64
 import itertools
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from codeagent.core.history import TOKENS_PER_PART, text_tokens
 from codeagent.core.messages import Pdf, Text
-from codeagent.documents.cited import Pages, pages_of
+
+Pages = Mapping[int, str]  # One document's text, by page number.
 
 LONGEST_LINE = 400  # In characters. A longer one may be cut within, after a sentence if it has one.
 SMALLEST_PART = 150  # In tokens.
@@ -91,6 +92,10 @@ class Passages:
             data = pdf_excerpt(base64.b64decode(source.base64), range(*span), source.name)
         scans = tuple(number for number in source.scans if number in pages)
         return Pdf(data, source.name, len(pages), tuple(pages.values()), scans, min(pages))
+
+
+def pages_of(source: Pdf | str) -> Pages:
+    return {1: source} if isinstance(source, str) else dict(enumerate(source.texts, source.first_page))
 
 
 def _lines(page: str) -> Iterator[str]:

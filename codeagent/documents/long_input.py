@@ -13,17 +13,16 @@ from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import Compute, Emit, Flow
 from codeagent.core.errors import ErrorCode, ModelError, ReplyCutOff
 from codeagent.core.events import Retry
-from codeagent.core.history import ASSUMED_CONTEXT_WINDOW, estimate_tokens, text_tokens
+from codeagent.core.history import ASSUMED_CONTEXT_WINDOW, estimate_tokens
 from codeagent.core.hooks import call_hook
-from codeagent.core.messages import Image, Message, Pdf, Text
+from codeagent.core.messages import Message, Pdf, Text
 from codeagent.core.run import Run
-from codeagent.documents.cited import input_start
 from codeagent.documents.cutting import SMALLEST_PART, Passages, Span
+from codeagent.documents.needs import input_start
 
 T = TypeVar("T")
 
 # In tokens.
-SHORTEST_TEXT = 600  # A shorter one is never cut.
 LARGEST_PART = 12_000  # The answer to a larger part tends to outgrow the limit on a reply.
 ROOM_FOR_NOTE = 200
 
@@ -46,19 +45,6 @@ class LongInput:
     messages: Sequence[Message]
     message: int
     position: int
-
-    @classmethod
-    def within(cls, messages: Sequence[Message]) -> LongInput | None:
-        """None if the input has images or several PDFs, since each part would repeat what those hold."""
-        places = range(input_start(messages), len(messages))
-        parts = [(part, at, position) for at in places for position, part in enumerate(messages[at].parts)]
-        if files := [each for each in parts if isinstance(each[0], Pdf | Image)]:
-            part, at, position = files[0]
-            is_alone = len(files) == 1 and isinstance(part, Pdf) and part.texts
-            return cls(tuple(messages), at, position) if is_alone else None
-        texts = [(text_tokens(part.text), at, position) for part, at, position in parts if isinstance(part, Text)]
-        size, at, position = max(texts, default=(0, 0, 0))
-        return cls(tuple(messages), at, position) if size > SHORTEST_TEXT else None
 
     @property
     def source(self) -> Pdf | str:

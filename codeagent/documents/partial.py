@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -25,12 +24,6 @@ def partial_type(output: OutputType[Any]) -> OutputType[Any]:
     # A reply may lack any key, but the model is asked for the required ones: a small one skips a key that it may.
     loose.normal_schema = _loosened_root(output, _OF_THE_WHOLE)
     return loose
-
-
-@lru_cache(maxsize=512)
-def has_lists(output: OutputType[Any]) -> bool:
-    """Whether a longer input may make for a longer answer."""
-    return '"array"' in json.dumps(output.normal_schema)
 
 
 def _loosened_root(output: OutputType[Any], dropped: set[str]) -> Any:

@@ -15,8 +15,7 @@ from codeagent.core.events import Retry
 from codeagent.core.messages import Message, Pdf, Text
 from codeagent.core.run import Run
 from codeagent.core.text import clip
-from codeagent.documents.cited import Pages
-from codeagent.documents.cutting import Passages, Span
+from codeagent.documents.cutting import Pages, Passages, Span
 from codeagent.documents.long_input import LongInput, is_too_long
 from codeagent.documents.merge import Conflict, joined
 from codeagent.documents.partial import Place

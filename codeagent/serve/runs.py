@@ -187,7 +187,10 @@ class Admission:
 
     def parse(self, model: type[M], body: bytes | bytearray, context: Any = None) -> M:
         if len(body) > self.max_body_bytes:
-            message = f"The request is over the limit of {self.max_body_bytes:,} bytes. Send less."
+            message = (
+                f"The request is over the limit of {self.max_body_bytes:,} bytes, and base64 makes a file a third "
+                "larger. Send less, or have the server started with a larger max_body_bytes (--max-body-bytes)."
+            )
             raise Failure(413, "REQUEST_TOO_LARGE", message)
         with as_failure():  # The user's own validator may raise anything.
             try:

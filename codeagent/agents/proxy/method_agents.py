@@ -21,7 +21,7 @@ from codeagent.agents.images.encoding import (
     strictest_limits,
 )
 from codeagent.agents.options import AgentOptions, RunOptions
-from codeagent.agents.parsed import ask_typed, ask_whole_or_in_parts, example_reply, reply_instructions
+from codeagent.agents.parsed import ask_typed, ask_whole_or_in_parts, example_reply, quotable, reply_instructions
 from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import (
     ArgumentError,
@@ -41,9 +41,8 @@ from codeagent.core.messages import Message, Part, Text
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
-from codeagent.documents.cited import cites, sources_in
 from codeagent.documents.document import Document
-from codeagent.documents.long_input import LongInput
+from codeagent.documents.needs import cites, long_input_in
 from codeagent.models import ImageLimits
 from codeagent.tools import Tool
 from codeagent.tools.signature import Parameters
@@ -198,8 +197,8 @@ class AskedMethod(MethodAgent):
 
     def _ask(self, messages: list[Message], run: Run) -> Flow[Any]:
         output, opening = self.method.output, [*messages[:-1], with_text_apart(messages[-1])]
-        ask = partial(ask_typed, temperature=self._temperature, sources=sources_in(opening) if cites(output) else None)
-        long_input = LongInput.within(opening)
+        ask = partial(ask_typed, temperature=self._temperature, sources=quotable(output, opening))
+        long_input = long_input_in(opening)
         if self.state or (long_input and long_input.position == 0):  # Neither a state nor the call's JSON is ever cut.
             long_input = None
         asking = ask_whole_or_in_parts(
