@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeGuard, TypeVar
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import accumulate, islice
+from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,8 +23,10 @@ T = TypeVar("T")
 
 MOST_LISTED = 10
 _PLAIN = str.maketrans("‘’“”‐‑–—−", "''\"\"-----", "\u00ad\u200b")
-_NEEDLESS = re.compile(r"(?<!\d) | (?!\d)")
-_HYPHEN_IN_WORD = re.compile(r"(?<=[^\W\d])-(?=[^\W\d])")
+# A hyphen within a word, or a space that does not stand between two digits.
+_GAP = re.compile(r"(?<=[^\W\d]) ?- ?(?=[^\W\d])|(?<!\d) | (?!\d)")
+# As most write a number, with its thousands set apart, and as the year in 15.01.2024.
+_NUMBERS = (r"\d[\d.,]*", r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?", r"\d{4,}")
 
 
 def _undescribed(schema: dict[str, Any]) -> None:
@@ -75,51 +78,96 @@ def sources_in(messages: Sequence[Message]) -> list[Pages]:
 
 def squeezed(text: str) -> str:
     """Without what differs between a page and an honest copy: spacing, ligatures, kinds of quotes, broken words."""
-    text = " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN).split())
-    return _HYPHEN_IN_WORD.sub("", _NEEDLESS.sub("", text))
+    return _GAP.sub("", _plain(text))
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN).split())
+
+
+def numbers_in(text: str) -> set[str]:
+    """Each as its `digits`."""
+    text = _plain(text)
+    return {digits(number) for form in _NUMBERS for number in re.findall(form, text)}
+
+
+def digits(number: object) -> str:
+    """The same for 1,200.50 and 1200.5, and for 15% and 0.15."""
+    written = str(number).lower().partition("e")[0]
+    return "".join(str(int(each)) for each in written if each.isdecimal()).strip("0")
+
+
+class _Page(NamedTuple):
+    """A page's squeezed text, and the places in it where there was a gap."""
+
+    text: str = ""
+    gaps: Container[int] = ()
+
+    @classmethod
+    def of(cls, text: str) -> _Page:
+        words = _GAP.split(_plain(text))
+        return cls("".join(words), set(accumulate(map(len, words))))
+
+    def is_within_word(self, at: int) -> bool:
+        """Only scripts with capitals are taken to put spaces between their words."""
+        if at in self.gaps or not 0 < at < len(self.text):
+            return False
+        return self.text[at - 1].lower().islower() and self.text[at].lower().islower()
 
 
 def require_quotes(value: Any, sources: Sequence[Pages]) -> None:
     """Raises a `ParseError`, for the model, that lists the quotes which are not where they are said to be."""
-    plain = [{number: squeezed(text) for number, text in pages.items()} for pages in sources]
-    problems = []
-    for page, quote in _citations(value):
-        wanted = squeezed(quote)
-        if any(_begins_on(wanted, page, pages) for pages in plain):
-            continue
-        found = [number for pages in plain for number in pages if _begins_on(wanted, number, pages)]
-        if found:
-            reason = f"It is on page {', '.join(map(str, found[:5]))}."
-        elif any(pages.get(page) == "" for pages in plain):
-            reason = "That page has no text against which to check it."
-        else:
-            reason = "Copy a few words exactly as they stand there, from one line."
-        problems.append(f"The quote {printable(clip(quote, 200))!r} is not on page {page}. {reason}")
-        if len(problems) == MOST_LISTED:
-            break
-    if problems:
-        raise ParseError("\n".join(problems))
+    plain = [{number: _Page.of(text) for number, text in pages.items()} for pages in sources]
+    problems = filter(None, (_problem(each, plain) for each in _citations(value)))
+    if listed := list(islice(problems, MOST_LISTED)):
+        raise ParseError("\n".join(listed))
 
 
-def _begins_on(quote: str, page: int, pages: Pages) -> bool:
-    """A quote may run on to the next page. It may not begin or end within a number: "10" is not in "100" or "10.5"."""
-    own, following = pages.get(page, ""), pages.get(page + 1, "")
+def _problem(citation: Mapping[str, Any], sources: Sequence[Mapping[int, _Page]]) -> str | None:
+    value, page, quote = citation["value"], citation["page"], citation["quote"]
+    wanted, shown = squeezed(quote), f"The quote {printable(clip(quote, 200))!r}"
+    if any(_begins_on(wanted, page, pages) for pages in sources):
+        if _lacks_number(quote, value):
+            return f"{shown} does not show {value}. Give the number as it is written, and include it in the quote."
+        return None
+    if found := [number for pages in sources for number in pages if _begins_on(wanted, number, pages)]:
+        reason = f"It is on page {', '.join(map(str, found[:5]))}."
+    elif any(page in pages and not pages[page].text for pages in sources):
+        reason = "That page has no text against which to check it."
+    else:
+        reason = "Copy a few whole words exactly as they stand there, from one line."
+    return f"{shown} is not on page {page}. {reason}"
+
+
+def _lacks_number(quote: str, value: Any) -> bool:
+    """Only a short or a round number is taken to be written in words."""
+    if not re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]\d+)?", str(value)):
+        return False
+    return digits(value) not in written if (written := numbers_in(quote)) else len(digits(value)) > 2
+
+
+def _begins_on(quote: str, page: int, pages: Mapping[int, _Page]) -> bool:
+    """A quote may run on to the next page. Its ends may not cut a word or a number: "10" is not in "100" or "10.5"."""
+    first = pages.get(page, _Page())
+    own, following = first.text, pages.get(page + 1, _Page()).text
     text = own + " " * (own[-1:].isdigit() and following[:1].isdigit()) + following
     at = text.find(quote) if quote else -1
     while 0 <= at < len(own):
         before, after = text[max(at - 2, 0) : at], text[at + len(quote) : at + len(quote) + 2]
+        cuts_word = first.is_within_word(at) or first.is_within_word(at + len(quote))
         begins_within = quote[0].isdigit() and re.search(r"\d[.,]?$", before)
-        if not begins_within and not (quote[-1].isdigit() and re.match(r"[.,]?\d", after)):
+        if not (cuts_word or begins_within or (quote[-1].isdigit() and re.match(r"[.,]?\d", after))):
             return True
         at = text.find(quote, at + 1)
     return False
 
 
-def _citations(value: Any) -> Iterator[tuple[Any, str]]:
+def _citations(value: Any) -> Iterator[Mapping[str, Any]]:
     if is_record(value):
         value = field_values(value)
-    if is_citation(value):
-        yield value["page"], value["quote"]
+    # A subclass of Cited has further keys.
+    if isinstance(value, dict) and is_citation({key: value[key] for key in Cited.model_fields if key in value}):
+        yield value
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple | set | frozenset | deque):

@@ -16,12 +16,13 @@ from functools import lru_cache
 from typing import Any
 
 from codeagent.core.text import clip, printable
-from codeagent.documents.cited import is_citation, squeezed
+from codeagent.documents.cited import digits, is_citation, numbers_in, squeezed
 from codeagent.documents.partial import Place
 
 # Whether the first of the right list and of the seam's, and the last of the left list and of the seam's, is a
 # fragment. First come the readings that confirm the most items.
 _FRAGMENTS = sorted(itertools.product((0, 1), repeat=4), key=lambda each: (each[1] + each[3], sum(each)))
+_ZERO = re.compile(r"(?<!\w)(?<!\d[.,])0(?:[.,]0+)?(?![.,]?\d)|\b(?:nil|zero)\b", re.IGNORECASE)
 
 
 class Conflict(Exception):
@@ -30,6 +31,20 @@ class Conflict(Exception):
     def __init__(self, message: str, *, at_seam: bool = False) -> None:
         super().__init__(message)
         self.at_seam = at_seam
+
+
+class _Unwritten(int):
+    """A whole number that its part does not state: a 0 in place of null, or a count."""
+
+
+def with_unwritten_marked(data: Any, text: str) -> Any:
+    """`data` is what a part gave, and `text` is what it holds."""
+    if isinstance(data, dict) and not is_citation(data):
+        return {key: with_unwritten_marked(each, text) for key, each in data.items()}
+    if type(data) not in (int, float) or data % 1:
+        return data
+    is_written = digits(data) in _words_and_numbers(text)[1] if data else _ZERO.search(text)
+    return data if is_written else _Unwritten(data)
 
 
 def joined(left: Any, seam: Any, right: Any, place: Place, seam_text: str) -> Any:
@@ -48,9 +63,13 @@ def joined(left: Any, seam: Any, right: Any, place: Place, seam_text: str) -> An
     if _is_blank(left) or _is_blank(right):
         return right if left is None or not _is_blank(right) else left
     if _key(left) == _key(right):
+        if left and seam is None and _Unwritten in (type(left), type(right)):
+            raise Conflict(f"{place} is {left} in several parts, and not all state it, so each may be a count")
         if _is_part_of(seam, left):
             return left
         right = seam  # Parts of one size give the same count, say, and only their seam shows that it is a part's own.
+    elif _stands_for_null(left) or _stands_for_null(right):
+        return right if _stands_for_null(left) else left
     for fragment, whole in ((left, right), (right, left)):
         if isinstance(_value(whole), str) and _key(seam) == _key(fragment) and _is_part_of(fragment, whole):
             return whole
@@ -92,26 +111,31 @@ def _joined_in_any_order(left: list[Any], seam: list[Any], right: list[Any], pla
         may_be_in_seam = 2 * sum(found := _found_in(item, seam_text)) >= len(found)
         if may_be_in_seam and any(_is_part_of(item, each) or _is_part_of(each, item) for each in before[: len(right)]):
             raise Conflict(f"it is not clear how often {_shown(item)} belongs in {place}", at_seam=True)
+    if not seam and _only_recurs(left, right):
+        raise Conflict(f"{_shown(right[0])} is in {place} in several parts, which a set would take as one")
     return [*left, *after]
+
+
+def _only_recurs(left: list[Any], right: list[Any]) -> bool:
+    """Whether a part gives only what is known, in a list with no repeats, as when each page names the same parties."""
+    if not right or is_citation(right[0]) or right[0] not in left:
+        return False
+    known, given = set(map(_key, left)), set(map(_key, right))
+    return given <= known and (len(known), len(given)) == (len(left), len(right))
 
 
 def _found_in(item: Any, text: str) -> list[bool]:
     """For each of the item's values, whether the text has it."""
     words, numbers = _words_and_numbers(text)
     return [
-        squeezed(each).casefold() in words if isinstance(each, str) else _digits(str(each)) in numbers
+        squeezed(each).casefold() in words if isinstance(each, str) else digits(each) in numbers
         for each in _leaves(_value(item))
     ]
 
 
 @lru_cache(maxsize=1)
 def _words_and_numbers(text: str) -> tuple[str, set[str]]:
-    return squeezed(text).casefold(), set(map(_digits, re.findall(r"\d[\d.,]*", text)))
-
-
-def _digits(number: str) -> str:
-    """The same for 1,200.50 and 1200.5."""
-    return re.sub(r"\D", "", number).strip("0")
+    return squeezed(text).casefold(), numbers_in(text)
 
 
 def _leaves(data: Any) -> Iterator[Any]:
@@ -129,7 +153,7 @@ def _are_parts_of(fragments: list[Any], wholes: list[Any]) -> bool:
 def _is_part_of(fragment: Any, whole: Any) -> bool:
     fragment, whole = _value(fragment), _value(whole)
     if isinstance(fragment, dict) and isinstance(whole, dict):
-        return all(_is_part_of(each, whole.get(key)) for key, each in fragment.items())
+        return all(each == 0 or _is_part_of(each, whole.get(key)) for key, each in fragment.items())
     if isinstance(fragment, list) and isinstance(whole, list):
         rest = iter(whole)
         return all(any(_is_part_of(each, other) for other in rest) for each in fragment)
@@ -140,6 +164,10 @@ def _is_part_of(fragment: Any, whole: Any) -> bool:
 
 def _value(data: Any) -> Any:
     return data["value"] if is_citation(data) else data
+
+
+def _stands_for_null(data: Any) -> bool:
+    return isinstance(data, _Unwritten) and data == 0
 
 
 def _is_blank(data: Any) -> bool:

@@ -17,7 +17,7 @@ from codeagent.core.run import Run
 from codeagent.core.text import clip
 from codeagent.documents.cutting import Pages, Passages, Span
 from codeagent.documents.long_input import LongInput, is_too_long
-from codeagent.documents.merge import Conflict, joined
+from codeagent.documents.merge import Conflict, joined, with_unwritten_marked
 from codeagent.documents.partial import Place
 
 AT_ONCE = 8
@@ -109,9 +109,12 @@ class ValueReader(_PartReader):
         messages, pages = self.input.around(part, Text(note)), self.passages.pages(span)
         for _ in range(2):
             try:
-                return (yield from self.ask(run, messages, pages))
+                data = yield from self.ask(run, messages, pages)
             except NoAnswer:  # It may lack only the invoice's number, say, and have many of its lines.
                 messages.append(Message.user(_GIVE_WHAT_THERE_IS))
+            else:
+                has_scans = isinstance(part, Pdf) and part.scans
+                return data if has_scans else with_unwritten_marked(data, "\n".join(pages.values()))
         return None
 
     def _joined(

@@ -45,6 +45,12 @@ def test_a_server_takes_documents_as_data(has_store, tmp_path):
         assert damaged.status_code == 422 and "A PDF must be whole" in damaged.text
 
 
+def test_a_document_over_the_servers_limit_is_told_the_setting():
+    with mounted(ChatAgent(ScriptedModel([]))) as client:
+        response = client.post("/run", json={"input": "Rent?", "documents": [RENT + "A" * 3_000_000]})
+    assert response.status_code == 413 and "max_body_bytes" in response.text
+
+
 def test_a_caller_cannot_name_a_file(tmp_path):
     (canary := tmp_path / "canary.pdf").write_bytes(pdf(["Canary"]))
     model = ScriptedModel([])

@@ -1,5 +1,7 @@
 import base64
 import re
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -122,6 +124,36 @@ def test_a_count_is_refused_and_not_taken_from_one_part():
         ParsedAgent(int, reader(1500, lambda text: len(numbers(text)))).answer(NUMBERS)
 
 
+def test_a_zero_gives_way_to_another_parts_value_unless_it_is_written():
+    agent = ParsedAgent(Invoice, reader(2500, lambda text: {"number": "", "total": 0} | read_invoice(text)))
+    assert lines_of(agent.answer(decoded(PAGES))) == LINES
+    assert "total is 0.0 in one part" in agent.run(decoded([["Total 0.00"], *PAGES])).error.message
+
+
+@pytest.mark.parametrize("none", [0, None])
+def test_equal_counts_in_distant_parts_are_not_taken_for_one(none):
+    agent = ParsedAgent(int, reader(1500, lambda text: text.count("Alarm") or none))
+    text = "The north gate was shut all night.\n" * 250
+    assert agent.answer(f"Alarm\n{text}").obj == 1
+    assert "conflict" in agent.run(f"Alarm\n{text}\nAlarm").error.message
+
+
+def test_names_that_recur_are_not_listed_once_for_each_part():
+    model, text = reader(1500, lambda text: re.findall("Acme|Bolt", text)), f"Acme, Bolt\n{NUMBERS}\nAcme"
+    assert "a set would take as one" in ParsedAgent(list[str], model).run(text).error.message
+    assert ParsedAgent(set[str], model).answer(text).obj == {"Acme", "Bolt"}
+
+
+def test_a_short_input_loads_no_code_for_parts_or_quotes():
+    code = (
+        "import sys; from codeagent import ChatAgent, ParsedAgent; from codeagent.testing import ScriptedModel;"
+        "ParsedAgent(int, ScriptedModel(['1'])).answer('One');"
+        "print(*sorted(name for name in sys.modules if name.startswith('codeagent.documents.')))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert loaded == ["codeagent.documents.document", "codeagent.documents.needs"]
+
+
 def test_what_no_part_gives_is_no_answer():
     assert "total" in ParsedAgent(Invoice, reader(2500)).run(decoded(PAGES[:-1])).error.reason
     assert ParsedAgent(list[int], reader(1500, lambda _: {"no_answer": "None."})).run(NUMBERS).error.code == "NO_ANSWER"
@@ -207,7 +239,9 @@ A, B, C = ({"name": name, "price": 5} for name in ("rope", "oar", "buoy"))
     ("kind", "left", "seam", "right", "whole"),
     [
         (list, [A, A, A], [A, A], [A, A, A], [A, A, A, A]),
-        (list, [A], [], [A], [A, A]),
+        (list, [A, A], [], [A], [A, A, A]),
+        (list, [A], [], [A, C], [A, A, C]),
+        (list, [A, B, C | {"price": 0}], [B, C | {"price": 0}], [B, C], [A, B, C]),
         (list, [A, B, {"name": "buoy"}], [B], [B, C], [A, B, C]),
         (list, [A, B], [B], [{"price": 5}, B, C], [A, B, C]),
         (list, [B, A], [B], [C, B], [B, A, C]),

@@ -12,6 +12,7 @@ from codeagent.agents.dialogue import TextInput
 from codeagent.agents.hooks import C, Validator
 from codeagent.agents.options import AgentOptions, checked_count
 from codeagent.core.errors import ConfigurationError
+from codeagent.documents.needs import cites
 from codeagent.sandbox import Runtime
 from codeagent.typed.output import OutputType
 
@@ -76,6 +77,10 @@ class CodeSettings:
     def __post_init__(self) -> None:
         checked_count("fix_iterations", self.fix_iterations)
         checked_count("fix_retries", self.fix_retries)
+        if self.output is not None and cites(self.output):
+            raise ConfigurationError(
+                "A Cited in a value that code computes would not be checked. Use a ParsedAgent, or a type without it."
+            )
         if not self.samples:
             raise ConfigurationError("samples=0 would make no attempt. Give 1 or more.")
         if self.samples > 1 and not self.auto_evaluate:
