@@ -22,6 +22,7 @@ from codeagent.documents.partial import Place
 # Whether the first of the right list and of the seam's, and the last of the left list and of the seam's, is a
 # fragment. First come the readings that confirm the most items.
 _FRAGMENTS = sorted(itertools.product((0, 1), repeat=4), key=lambda each: (each[1] + each[3], sum(each)))
+RECENT_KEYS = 100  # A long dict's earlier keys lie far from the seam, and are not checked against it.
 _ZERO = re.compile(r"(?<!\w)(?<!\d[.,])0(?:[.,]0+)?(?![.,]?\d)|\b(?:nil|zero)\b", re.IGNORECASE)
 
 
@@ -31,6 +32,15 @@ class Conflict(Exception):
     def __init__(self, message: str, *, at_seam: bool = False) -> None:
         super().__init__(message)
         self.at_seam = at_seam
+
+
+class _United(list[Any]):
+    """The members of a set. It keeps their keys, so that adding a part does not work them all out again."""
+
+    def __init__(self, left: list[Any], right: list[Any]) -> None:
+        known = left.by_key if isinstance(left, _United) else {_key(each): each for each in left}
+        self.by_key: dict[Any, Any] = known | {_key(each): each for each in right}
+        super().__init__(self.by_key.values())
 
 
 class _Unwritten(int):
@@ -52,13 +62,14 @@ def joined(left: Any, seam: Any, right: Any, place: Place, seam_text: str) -> An
     given = [each for each in (left, seam, right) if each is not None]
     if given and all(isinstance(each, list) for each in given) and not place.is_tuple:
         if place.is_set:
-            return list({_key(each): each for each in (*(left or ()), *(right or ()))}.values())
+            return _United(left or [], right or [])
         return _joined_lists(left or [], seam or [], right or [], place, seam_text)
     if given and all(isinstance(each, dict) and not is_citation(each) for each in given):
         left, seam, right = left or {}, seam or {}, right or {}
-        return {
+        keys = [*itertools.islice(reversed(left), RECENT_KEYS), *right, *seam]
+        return left | {
             key: joined(left.get(key), seam.get(key), right.get(key), place.at(key), seam_text)
-            for key in left | right | seam
+            for key in dict.fromkeys(keys)
         }
     if _is_blank(left) or _is_blank(right):
         return right if left is None or not _is_blank(right) else left

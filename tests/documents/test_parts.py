@@ -154,6 +154,11 @@ def test_a_short_input_loads_no_code_for_parts_or_quotes():
     assert loaded == ["codeagent.documents.document", "codeagent.documents.needs"]
 
 
+def test_a_long_dict_keeps_every_key_in_order():
+    model = reader(1500, lambda text: {str(each): each for each in numbers(text)})
+    assert list(ParsedAgent(dict[int, int], model).answer(NUMBERS).obj.items()) == [(n, n) for n in range(200)]
+
+
 def test_what_no_part_gives_is_no_answer():
     assert "total" in ParsedAgent(Invoice, reader(2500)).run(decoded(PAGES[:-1])).error.reason
     assert ParsedAgent(list[int], reader(1500, lambda _: {"no_answer": "None."})).run(NUMBERS).error.code == "NO_ANSWER"
