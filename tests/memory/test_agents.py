@@ -11,7 +11,7 @@ from codeagent import ChatAgent, CodeAgent, ConfigurationError, ModelError, Pars
 from codeagent.core.history import text_tokens
 from codeagent.memory import Memory
 from codeagent.store import pause
-from codeagent.teams import Team
+from codeagent.teams import Team, workflow
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import everything_sent, writes
 from tests.support.serving import mounted, user_header
@@ -99,6 +99,19 @@ def test_runs_replay_after_memory_is_added_or_taken_away(store):
     remembering = plain.replace(memory=(memory := Memory(store)))
     assert remembering.replay(plain.run("Hi").run_id).success and said(memory) == []
     assert plain.replay(remembering.run("Hi").run_id).success
+
+
+def test_an_agent_in_a_workflow_uses_the_workflows_scope_and_thread(store):
+    agent = ChatAgent(agreeing(), memory=(memory := Memory(store)))
+
+    @workflow(store=store)
+    def twice(text: str, run):
+        yield from agent.subflow(text, run)
+        return (yield from agent.subflow("My cat?", run))
+
+    assert twice.replay(twice.run("My cat is Tom.", scope="ada", thread="t").run_id, scope="ada").success
+    assert recalled(agent.model.requests[-1].messages)[0] == "My cat is Tom."
+    assert [role for role, _ in said(memory, scope="ada", thread="t")] == ["agent", "assistant"] * 2
 
 
 def test_a_failed_run_is_not_remembered():
