@@ -27,6 +27,8 @@ FunctionParts = Callable[[FunctionType | MethodType], Any]
 
 served_agent: ContextVar[object] = ContextVar("served_agent", default=None)
 served_path: ContextVar[str] = ContextVar("served_path", default="")  # Where the router of this request is mounted.
+# Tells a server's callers apart where their scope and thread do not. A client may choose it, so it unlocks nothing.
+served_visit: ContextVar[str | None] = ContextVar("served_visit", default=None)
 _settings_by_agent: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 

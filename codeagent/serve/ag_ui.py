@@ -14,6 +14,7 @@ from codeagent.core.errors import ErrorCode
 from codeagent.core.messages import Message
 from codeagent.core.run import ANONYMOUS
 from codeagent.documents.document import Document
+from codeagent.identity import served_visit
 from codeagent.serve.contracts import AgentContract, ClientMessage, ThreadName
 from codeagent.serve.events import RunStream
 from codeagent.serve.runs import Call, Failure, invalid
@@ -45,6 +46,7 @@ async def ag_ui_run(
     else:
         input = [item for each in (new if thread else turns) for item in _items(each, contract.takes_documents)]
     call = contract.call(input, scope, thread)
+    served_visit.set(request.thread_id)
     if request.resume:
         if not stored:
             raise invalid("This agent has no store, so it has no interrupts to resume.")

@@ -38,7 +38,7 @@ from codeagent.core.response import Response
 from codeagent.core.run import ANONYMOUS, new_id
 from codeagent.core.usage import Usage
 from codeagent.documents.document import Document
-from codeagent.identity import agent_marks, served_agent
+from codeagent.identity import agent_marks, served_agent, served_visit
 from codeagent.serve.runs import Call, Failure, Policy, in_store, invalid
 from codeagent.teams import Team, TreeOfThought
 from codeagent.teams.workflows import Workflow
@@ -205,6 +205,7 @@ class AgentContract:
 
     def call(self, input: Any, scope: str | None, thread: str | None) -> Call:
         served_agent.set(self.agent)
+        served_visit.set(new_id() if scope == ANONYMOUS else None)
         return Call(self.agent, input, self._reply_to, self.policy, scope, thread, self.is_heavy)
 
     def _reply_to(self, response: Response[Any], thread: str | None) -> dict[str, Any]:

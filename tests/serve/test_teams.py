@@ -42,6 +42,13 @@ def test_an_intervention_is_an_event_and_a_message():
     assert [each["type"] for each in events_of("interventions", "{}")] == ["RUN_STARTED", "RUN_FINISHED"]
 
 
+def test_one_visitors_cooldown_silences_no_other():
+    with mounted(Interventions([Trigger("assist", bool, "Stuck?")])) as client:
+        told = [text_in(streamed(client, '{"page": 1}', threadId=each)) for each in ("ada", "bob", "ada")]
+        posted = [client.post("/run", json={"input": {"page": 1}}).json()["output"] for _ in range(2)]
+    assert told == ["Stuck?", "Stuck?", ""] and all(posted)
+
+
 def test_a_confirmation_is_an_interrupt(tmp_path):
     with Store(tmp_path / "runs.db") as store:
         agent = Interventions(

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from codeagent import ConfigurationError, InputError, ModelError, RunPaused, Store
 from codeagent.core.events import Intervened, TextDelta
-from codeagent.store import pause
-from codeagent.teams import Intervention, Interventions, Trigger, interventions
-from codeagent.testing import ScriptedModel
+from codeagent.store import pause, tables
+from codeagent.teams import Intervention, Interventions, Trigger, cooldowns
+from codeagent.testing import ScriptedModel, calls
 from tests.support.model_server import ModelServer, Stall
 from tests.support.teams import Visit
 
@@ -38,7 +38,7 @@ def test_the_highest_priority_steps_in(driver, monkeypatch):
 
 def test_a_cooldown_is_for_one_scope_and_yields_to_a_higher_priority(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(interventions, "time", clock)
+    monkeypatch.setattr(cooldowns, "time", clock)
     agent = Interventions([ASSIST, ESCALATE], cooldown=60)
 
     def kind(now, *state, scope="ada"):
@@ -47,6 +47,31 @@ def test_a_cooldown_is_for_one_scope_and_yields_to_a_higher_priority(monkeypatch
 
     assert [kind(0, 1), kind(1, 1), kind(2, 1, scope="bob")] == ["assist", None, "assist"]
     assert [kind(3, 1, True), kind(62, 1, True), kind(63, 1)] == ["escalate", None, "assist"]
+
+
+def test_a_store_keeps_cooldowns_for_every_process(driver, store):
+    def kind(*state, triggers=(ASSIST, ESCALATE), **options):
+        return getattr(driver.answer(Interventions(triggers, store=store), Visit(*state), **options), "kind", None)
+
+    assert [kind(1), kind(1), kind(1, True), kind(1, True), kind(1)] == ["assist", None, "escalate", None, None]
+    assert [kind(1, scope="bob"), kind(1, thread="t"), kind(1, triggers=[ASSIST])] == ["assist"] * 3
+    with store.database.connect() as connection:
+        connection.execute(tables.states.update().values(tickets=tables.states.c.tickets - 60_001))
+    with ThreadPoolExecutor(4) as pool:
+        assert [each for each in pool.map(kind, [1] * 8) if each] == ["assist"]
+
+
+def test_the_state_may_name_its_user():
+    agent = Interventions([Trigger("nudge", bool, "Hi.")], user=lambda state: state["user"])
+    responses = agent.run_many([{"user": each} for each in ("ada", "bob", "ada")], concurrency=1)
+    assert [each.content is not None for each in responses] == [True, True, False]
+
+
+def test_a_long_thread_is_not_summarised_by_the_model():
+    model = ScriptedModel(lambda request: "A summary.")
+    model.context_window = 2000
+    agent = Interventions([ASSIST], model, store=":memory:")
+    assert [agent.answer(Visit(), thread="t") for _ in range(50)] == [None] * 50 and model.requests == []
 
 
 def test_of_many_calls_at_once_one_steps_in():
@@ -67,9 +92,9 @@ def test_the_model_words_the_message_and_sees_no_hidden_field(driver):
     assert [each.message for each in events if isinstance(each, Intervened | TextDelta)] == [given.message]
 
 
-@pytest.mark.parametrize("reply", [ModelError("Down."), " ", "Far too long. " * 50])
+@pytest.mark.parametrize("reply", [ModelError("Down."), OSError(), calls(("look", {})), " ", "Far too long. " * 50])
 def test_the_fallback_stands_in_for_a_bad_reply(driver, reply):
-    given = driver.answer(Interventions([ASSIST], ScriptedModel([reply])), Visit(1))
+    given = driver.answer(Interventions([ASSIST], ScriptedModel([reply, "A second try."])), Visit(1))
     assert (given.message, given.by_model) == ("Need a hand?", False)
 
 
@@ -119,8 +144,9 @@ def test_a_state_is_validated_and_a_condition_may_be_async():
     async def is_stuck(state):
         return state.is_stuck
 
-    agent = Interventions([Trigger("nudge", is_stuck, "Try this.")], state_type=Visit)
+    agent = Interventions([Trigger("nudge", is_stuck, "Try this.", rationale=is_stuck)], state_type=Visit)
     assert agent.answer({}) is None and agent.answer({"is_stuck": True}).priority == "low"
+    assert agent.answer({"is_stuck": True}, scope="bob").rationale == "True"
     with pytest.raises(InputError, match="friction"):
         agent.answer({"friction": "much"})
 
