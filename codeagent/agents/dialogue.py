@@ -30,8 +30,11 @@ def converse(
     shelf = Shelf(run.tools)
     run = run if shelf.tools is run.tools else run.child(tools=shelf.tools)
     temperature = run.temperature if temperature is None else temperature
+    transfers = [tool.spec for tool in run.tools.values() if isinstance(tool, Transfer)]
     while True:
-        reply = yield from CallModel(ModelRequest(tuple(messages), shelf.offered(messages), output, temperature), role)
+        offered = shelf.offered(messages)
+        offered += tuple(each for each in transfers if each not in offered)  # Among many tools, none would be found.
+        reply = yield from CallModel(ModelRequest(tuple(messages), offered, output, temperature), role)
         require_whole(reply)
         messages.append(reply.message)
         if not reply.message.tool_calls:

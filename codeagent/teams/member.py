@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.delegation import LONGEST_DESCRIPTION, AgentTool, Transfer, Transferred
-from codeagent.core.effects import Delegate, Flow
+from codeagent.core.actions import Steps
+from codeagent.core.effects import CallTool, Delegate, Flow
+from codeagent.core.errors import AgentError, ToolError
 from codeagent.core.execution import HostCall
 from codeagent.core.history import History, SideEffect, Turn
 from codeagent.core.messages import Message
 from codeagent.core.response import ToolUse
-from codeagent.core.run import Run, RunTool
+from codeagent.core.run import Perform, Run, RunTool, Step
 from codeagent.core.text import clip, paragraphs
-from codeagent.sandbox.symbols import symbol_kind
+from codeagent.models.registry import NoModel
 from codeagent.teams.roles import Role
 from codeagent.teams.thoughts import Tree
 from codeagent.teams.values import answers_in
@@ -25,6 +27,7 @@ from codeagent.tools.names import identifier
 from codeagent.tools.tool import result_text
 
 LONGEST_RESULT_PASSED_ON = 2000
+WITHIN = " > "  # In a turn's speaker, between the name of a team and that of its member.
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,29 @@ class Member:
     def can_finish(self) -> bool:
         return self.role is None or self.role.can_finish
 
+    @property
+    def is_group(self) -> bool:
+        """Whether it is made of other agents, as a team, a plan or a workflow is."""
+        return isinstance(self.agent.model, NoModel)
+
+    def spoke(self, turn: Turn) -> bool:
+        return f"{turn.speaker}{WITHIN}".startswith(self.name + WITHIN)
+
+    def _view_of(self, history: History) -> History:
+        """A member that is a team is shown its own members as the speakers."""
+        if not self.is_group:
+            return history
+        start = len(self.name + WITHIN)
+        turns = (replace(turn, speaker=turn.speaker[start:] if self.spoke(turn) else "") for turn in history.turns)
+        return replace(history, turns=tuple(turns))
+
     def run_in(self, team: Run, tools: Sequence[RunTool] = (), advice: str = "") -> Run:
         """A run with the team's history, symbols and prompt, and with further `tools`."""
-        symbols = team.symbols
-        if self.role and not self.role.can_use_tools:
-            symbols = {name: value for name, value in symbols.items() if symbol_kind(value) in ("data", "path")}
+        symbols = {name: each for name, each in team.symbols.items() if not self.role or self.role.allows(each)}
         run = self.agent.new_run({"symbols": symbols}, parent=team)
         return run.child(
             agent=self.name,
-            history=team.history,
+            history=self._view_of(team.history),
             tools=by_name([*run.tools.values(), *tools]),
             written_prompt=paragraphs(team.written_prompt, advice),
         )
@@ -83,8 +100,14 @@ class WorkerTool(AgentTool):
         self._member, self._team = member, team.child(history=History())
 
     def delegate(self, task: Any, run: Run) -> Flow[Any]:
-        own = self._member.run_in(self._team)
-        return (yield from Delegate(own, self._member.agent.whole_flow(task, own)))
+        calls = Calls(self._member, self._member.run_in(self._team))
+        try:
+            return (yield from Delegate(calls.run, self._member.agent.whole_flow(task, calls.run)))
+        except AgentError as error:
+            if (told := error.for_calling_model(self._member.name)) is None:
+                raise
+            # Unless it hears of them, the supervisor will have the same calls made again.
+            raise ToolError(paragraphs(told, calls.in_words())) from error
 
 
 def answer_in(result: Any) -> Any:
@@ -92,11 +115,30 @@ def answer_in(result: Any) -> Any:
     return result.answer if isinstance(result, CodeResult | Tree) else answers_in(result)
 
 
-def calls_made(run: Run, *, private: bool) -> str:
-    """As text, since another model may refuse calls of tools that it lacks, and reasoning that is not its own."""
-    uses = (use for use in run.log.tool_uses if not isinstance(run.tools.get(use.name), Transfer))
-    made = (use for use in uses if use.outcome is None or use.outcome.may_have_taken_effect)
-    return Turn((), effects=tuple(SideEffect(use.name, _in_words(use)) for use in made), private=private).effects_note
+class Calls:
+    """What a member calls in `run`, and the side effects of the agents and steps that it is made of."""
+
+    def __init__(self, member: Member, run: Run) -> None:
+        self.run = run.child(layers=(self._note, *run.layers))
+        self._is_group = member.is_group
+        self._paths: set[str] = set()
+
+    def _note(self, step: Step, perform: Perform) -> Steps[Any]:
+        if isinstance(step.effect, CallTool) and (self._is_group or step.run.depth > self.run.depth):
+            self._paths.add(step.path)
+        return perform(step)
+
+    def in_words(self, *, private: bool = False) -> str:
+        """As text, since another model may refuse calls of tools that it lacks, and reasoning that is not its own."""
+        run = self.run
+        own = () if self._is_group else run.log.tool_uses
+        uses = [use for use in own if not isinstance(run.tools.get(use.name), Transfer)]
+        # By their places, since calls side by side may start in any order.
+        below = (use for use in run.session.side_effects if use.id in self._paths)
+        uses += sorted(below, key=lambda use: [int(part) for part in use.id.split("/")])
+        made = (use for use in uses if use.outcome is None or use.outcome.may_have_taken_effect)
+        effects = tuple(SideEffect(use.name, _in_words(use)) for use in made)
+        return Turn((), effects=effects, private=private).effects_note
 
 
 def _in_words(use: ToolUse) -> str:

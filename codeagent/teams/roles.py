@@ -12,7 +12,7 @@ from codeagent.core.effects import AskApproval, CallModel, CallTool, Delegate, R
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.events import Activity
 from codeagent.core.run import Perform, RunTool, Step
-from codeagent.sandbox.symbols import host_functions
+from codeagent.sandbox.symbols import host_functions, symbol_kind
 
 
 class Role(StrEnum):
@@ -34,6 +34,11 @@ class Role(StrEnum):
     @property
     def can_use_tools(self) -> bool:
         return self in (Role.WORKER, Role.AUTONOMOUS)
+
+    def allows(self, symbol: object) -> bool:
+        if isinstance(symbol, AgentTool):
+            return self.can_delegate
+        return self.can_use_tools or symbol_kind(symbol) in ("data", "path")
 
     def check(self, agent: BaseAgent[Any, Any]) -> None:
         """A model can call only what its agent holds, so a role is kept if the agent holds nothing that it forbids."""
@@ -70,6 +75,13 @@ def announce_activity(step: Step, perform: Perform) -> Steps[Any]:
                 return (yield from perform(step))
             finally:
                 yield from other.announce(Activity("done"))
+    return (yield from perform(step))
+
+
+def refuse_tools(step: Step, perform: Perform) -> Steps[Any]:
+    """A layer for a reviewer that is made of other agents. A workflow's own steps are no model's choice."""
+    if isinstance(step.effect, CallTool) and step.run.models:
+        raise ToolError(f"{step.effect.name} was not called: a reviewer may not use tools.")
     return (yield from perform(step))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,9 +16,9 @@ from codeagent.core.events import HandedOff, Retry
 from codeagent.core.messages import Message, with_text
 from codeagent.core.run import Run
 from codeagent.core.text import clip, paragraphs
-from codeagent.teams.member import Member, WorkerTool, answer_in, calls_made
-from codeagent.teams.roles import refuse_side_effects
-from codeagent.typed.scan import without_reasoning
+from codeagent.teams.member import WITHIN, Calls, Member, WorkerTool, answer_in
+from codeagent.teams.roles import refuse_side_effects, refuse_tools
+from codeagent.teams.verdicts import Verdict, verdict_in
 
 _HAND_OFF = (
     "You are {name}, one of a team. If the request is a colleague's job, call that colleague's transfer tool, and do "
@@ -40,15 +39,6 @@ _REVIEW_IN_WORDS = (
     "Verdict: ACCEPT or Verdict: REJECT"
 )
 _REVISE = "Your earlier answer:\n{draft}\n\nIt was sent back:\n{feedback}\n\nGive the whole corrected answer."
-_ACCEPTED = re.compile(r"\W*(verdict\W+)?accept(ed)?[\s.!*_`]*", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """A review of an answer. `feedback` says what must change, if anything."""
-
-    feedback: str
-    accepted: bool
 
 
 class NotAccepted(AgentError):
@@ -76,14 +66,15 @@ class NoMajority(Disagreement):
 
 def hand_off(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:
     named = {each.name: each for each in members}
-    finishers = {name: each for name, each in named.items() if each.can_finish}
-    speakers = (finishers[turn.speaker] for turn in reversed(team.history.turns) if turn.speaker in finishers)
-    member = next(speakers, next(iter(finishers.values())))
+    finishers = [each for each in members if each.can_finish]
+    speakers = (each for turn in reversed(team.history.turns) for each in finishers if each.spoke(turn))
+    member = speaker = next(speakers, finishers[0])
     notes: list[str] = []
     visited = []
     while True:
         visited.append(member.name)
-        team.log.speaker = member.name if member.can_finish else team.log.speaker
+        speaker = member if member.can_finish else speaker
+        team.log.speaker = speaker.name
         result = yield from _take_turn(member, members, asked, notes, team)
         if isinstance(result, Transferred):
             target = named[result.target]
@@ -91,7 +82,7 @@ def hand_off(members: Sequence[Member], asked: list[Message], team: Run, rounds:
         elif member.can_finish:
             return result
         else:
-            target = named[team.log.speaker]
+            target = speaker
             notes.append(_REPORT.format(name=member.name, report=member.words(result)))
         if len(visited) > rounds:
             raise LimitExceeded(
@@ -111,9 +102,14 @@ def _take_turn(
     private = any(each.agent.private for each in members)
 
     def attempt(reminder: str) -> Flow[Any]:
-        run = member.run_in(team, transfers, _HAND_OFF.format(name=member.name) if transfers else "")
-        result = yield from member.flow(_with_notes(asked, [*notes, reminder]), run, team)
-        notes.append(calls_made(run, private=private))
+        advice = _HAND_OFF.format(name=member.name) if transfers else ""
+        calls = Calls(member, member.run_in(team, transfers, advice))
+        try:
+            result = yield from member.flow(_with_notes(asked, [*notes, reminder]), calls.run, team)
+        finally:
+            if member.can_finish and (inner := calls.run.log.speaker):
+                team.log.speaker = member.name + WITHIN + inner
+        notes.append(calls.in_words(private=private))
         return result
 
     result = yield from attempt("")
@@ -132,18 +128,18 @@ def supervise(members: Sequence[Member], asked: list[Message], team: Run, rounds
 
 def review(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:
     (worker,) = (each for each in members if not each.can_finish)
-    calls: list[str] = []
+    notes: list[str] = []
     revision = ""
     for rounds_left in reversed(range(rounds)):
-        run = worker.run_in(team)
-        result = yield from worker.flow(_with_notes(asked, [*calls, revision]), run, team)
+        calls = Calls(worker, worker.run_in(team))
+        result = yield from worker.flow(_with_notes(asked, [*notes, revision]), calls.run, team)
         draft = worker.words(result)
         verdicts = yield from Parallel([_verdict(each, asked, draft, team) for each in members if each is not worker])
         if all(each.accepted for each in verdicts):
-            team.log.answered_by = run.log.answered_by
+            team.log.answered_by = calls.run.log.answered_by
             return result
         feedback = paragraphs(*(each.feedback for each in verdicts if not each.accepted)) or "No reason was given."
-        calls.append(calls_made(run, private=False))
+        notes.append(calls.in_words())
         revision = _REVISE.format(draft=draft, feedback=feedback)
         if rounds_left:
             yield Emit(Retry(feedback, reset=True))
@@ -153,15 +149,15 @@ def review(members: Sequence[Member], asked: list[Message], team: Run, rounds: i
 def _verdict(reviewer: Member, asked: list[Message], draft: str, team: Run) -> Flow[Verdict]:
     is_typed = getattr(reviewer.agent, "output", None) is not None
     after = _REVIEW_DRAFT.format(draft=draft) + ("" if is_typed else _REVIEW_IN_WORDS)
-    result = yield from reviewer.flow(with_text(asked, _REVIEW_TASK, after), reviewer.run_in(team), team)
+    run = reviewer.run_in(team.child(layers=(refuse_tools, *team.layers)))
+    result = yield from reviewer.flow(with_text(asked, _REVIEW_TASK, after), run, team)
     match answer_in(result):
         case Verdict() as verdict:
             return verdict
         case bool(accepted):
             return Verdict("", accepted)
         case str(text):
-            last_line = without_reasoning(text).strip().rpartition("\n")[2]
-            return Verdict(text, _ACCEPTED.fullmatch(last_line) is not None)
+            return verdict_in(text)
         case other:
             raise ConfigurationError(
                 f"The reviewer {reviewer.name} gave a {type(other).__name__}. It must give a Verdict, a bool or text."
@@ -172,11 +168,10 @@ def vote(members: Sequence[Member], asked: list[Message], team: Run, rounds: int
     runs = [each.run_in(team.child(layers=(refuse_side_effects, *team.layers))) for each in members]
     flows = [_or_abstention(each.flow(asked, run, team)) for each, run in zip(members, runs, strict=True)]
     results = yield from Parallel(flows)
-    votes = [each if isinstance(each, CodeResult) else answer_in(each) for each in results]
+    votes = [each if isinstance(each, CodeResult) and each.written else answer_in(each) for each in results]
     agreeing = yield from Compute(partial(largest_group, [v.strip() if isinstance(v, str) else v for v in votes]))
     if 2 * len(agreeing) <= len(members):
-        # A provider's failure is the cause to tell, since resuming the run may still bring a majority.
-        raise next((each for each in results if isinstance(each, ModelError)), NoMajority(members, results))
+        raise next((each for each in results if _was_cut_short(each)), NoMajority(members, results))
     if isinstance(result := results[agreeing[0]], AgentError):
         raise result
     team.log.answered_by = runs[agreeing[0]].log.answered_by
@@ -187,9 +182,15 @@ def _or_abstention(flow: Flow[Any]) -> Flow[Any]:
     try:
         return (yield from flow)
     except AgentError as error:
-        if isinstance(error, ModelError) or error.for_calling_model("") is not None:
+        if _was_cut_short(error) or error.for_calling_model("") is not None:
             return error
         raise
+
+
+def _was_cut_short(result: object) -> bool:
+    """With no majority this is the cause to tell, since another try or a higher limit may still bring one."""
+    is_out_of_calls = isinstance(result, LimitExceeded) and result.code is ErrorCode.AGENT_MAX_ITERATIONS
+    return is_out_of_calls or isinstance(result, ModelError)
 
 
 def _with_notes(asked: list[Message], notes: Sequence[str]) -> list[Message]:

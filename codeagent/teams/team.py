@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, Unpack, get_args
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.delegation import AgentTool, reads_text
-from codeagent.agents.dialogue import TextInput
+from codeagent.agents.document_input import DocumentInput, DocumentInputAgent
 from codeagent.agents.hooks import C
 from codeagent.agents.options import AgentOptions
 from codeagent.core.effects import Flow
@@ -25,6 +25,7 @@ from codeagent.teams import strategies
 from codeagent.teams.member import Member, answer_in
 from codeagent.teams.roles import Role, announce_activity, tools_of
 from codeagent.teams.settings import check_choice, checked_size, require_only_reading
+from codeagent.teams.workflows import Orchestrator
 
 Strategy = Literal["handoff", "supervisor", "review", "vote"]
 
@@ -39,7 +40,7 @@ _FIXED_ROLES = {"supervisor": (Role.SUPERVISOR, Role.WORKER), "review": (Role.WO
 _REFUSED_ROLE = {"handoff": Role.REVIEWER, "vote": Role.WORKER}
 
 
-class Team(BaseAgent[TextInput, Any, C]):
+class Team(DocumentInputAgent[Any, C]):
     """The result is that of the member who answered. The team's `prompt` follows each member's own.
 
     `roles` are by the members' names. `max_rounds` caps the handoffs in a turn, and the drafts in a review.
@@ -57,8 +58,9 @@ class Team(BaseAgent[TextInput, Any, C]):
         check_choice("strategy", strategy, get_args(Strategy))
         if not (isinstance(members, Sequence) and len(members) > 1 and all(isinstance(m, BaseAgent) for m in members)):
             raise ConfigurationError("A team takes a list of two or more agents, as in Team([triage, billing]).")
-        for option in (name for name in ("model", "tools", "temperature", "fallback_model") if options.get(name)):
-            raise ConfigurationError(f"A team calls no model itself. Give {option}= to its members.")
+        for option in ("model", "tools", "temperature", "fallback_model"):
+            if options.get(option) not in (None, [], ()):
+                raise ConfigurationError(f"A team calls no model itself. Give {option}= to its members.")
         calls = sum(int(each.limits.cap("model_calls")) for each in members)
         options["limits"] = with_default_calls(options.get("limits"), calls)
         super().__init__(NoModel("A team has no model. Give one to each member."), **options)
@@ -89,10 +91,10 @@ class Team(BaseAgent[TextInput, Any, C]):
     def turn(self, asked: Turn, result: Any, run: Run) -> Turn:
         """Every member's model reads the thread, so it keeps no answer that may be a private member's."""
         turn = super().turn(asked, result, run)
-        may_be_private = any(each.agent.private and turn.speaker in ("", each.name) for each in self.members)
+        may_be_private = any(each.agent.private and (not turn.speaker or each.spoke(turn)) for each in self.members)
         return replace(turn, private=False).for_private_agent() if may_be_private else turn
 
-    def flow(self, input: TextInput, messages: list[Message], run: Run) -> Flow[Any]:
+    def flow(self, input: DocumentInput, messages: list[Message], run: Run) -> Flow[Any]:
         prompt = paragraphs(*(each.text for each in messages if each.role == "system"))
         asked = [each for each in messages if each.role != "system"][len(run.history.messages) :]
         if not asked:
@@ -138,6 +140,8 @@ def _check(member: Member, strategy: str) -> None:
     agent, is_called = member.agent, strategy == "supervisor" and not member.can_finish
     if member.role:
         member.role.check(agent)
+    if strategy == "supervisor" and member.can_finish and isinstance(agent, Team | Orchestrator):
+        raise ConfigurationError(f"{member.name} has no model of its own to call workers with, so it cannot supervise.")
     if not (is_called or reads_text(agent)):
         raise ConfigurationError(
             f"{member.name} takes a typed input and no text, so it can only work for a supervisor."

@@ -167,7 +167,8 @@ class _Search:
         if best.status == "solved" or (agent.stop_at is None and best.depth and best.status != "pruned"):
             return tree
         ended = f"each way was pruned or reached max_depth={agent.max_depth}"
-        raise NotSolved(tree, f"the search reached max_nodes={agent.max_nodes}" if frontier else ended)
+        is_full = len(self.thoughts) > agent.max_nodes
+        raise NotSolved(tree, f"the search reached max_nodes={agent.max_nodes}" if is_full else ended)
 
     def _next_of(self, frontier: list[Thought]) -> list[Thought]:
         """Depth-first search is a beam of one. Where a level dies out, what is left of the one above is the deepest."""

@@ -1,5 +1,8 @@
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +12,7 @@ from codeagent import (
     CodeAgent,
     ConfigurationError,
     Disagreement,
+    Document,
     ErrorCode,
     Limits,
     Message,
@@ -23,10 +27,11 @@ from codeagent.core.effects import Flow
 from codeagent.core.events import Activity, HandedOff
 from codeagent.core.run import Run
 from codeagent.store import pause
-from codeagent.teams import NotAccepted, Plan, Role, Task, Team, Verdict, workflow
+from codeagent.teams import NotAccepted, Plan, Role, Task, Team, Verdict, step, workflow
 from codeagent.testing import ScriptedModel, calls
 from tests.support.model_replies import SIGNATURE, Say
 from tests.support.model_server import HTTP_PROVIDERS, ModelServer
+from tests.support.pdfs import pdf
 from tests.support.teams import game_of_24, says, to
 
 
@@ -196,6 +201,47 @@ def test_the_teams_prompt_follows_each_members_own_and_turns_are_passed_on():
     assert "One.\nTwo.\nThree." in sent(second)
 
 
+def test_a_team_within_a_team_keeps_its_own_active_member(store):
+    inner = Team([says("a", to("b")), says("b", "One.", "Two.")], name="inner")
+    team = Team([says("b", to("inner")), inner], store=store)
+    assert [team.answer("Hi.", thread="t") for _ in range(2)] == ["One.", "Two."]
+
+
+def test_transfers_are_offered_among_many_tools():
+    triage = says("triage", "Hello.", tools=[tool(lambda: 1, name=f"tool_{number}") for number in range(45)])
+    Team([triage, says("billing")]).answer("I was charged twice.")
+    assert offered(triage) == ["search_tools", "transfer_to_billing"]
+
+
+def test_the_next_member_hears_of_the_calls_of_code_and_of_a_sub_agent(driver):
+    helper = says("helper", calls(("refund", {"amount": 5})), "Ok.", tools=[refunds([])])
+    first = coder("refund(7)\nhelper('Go.')\ntransfer_to_last()", tools=[refunds([]), helper.as_tool()])
+    last = says("last", "Done.")
+    driver.answer(Team([first, last]), "Help.")
+    assert [sent(last).count(each) for each in ("refund(7)", "refund(amount=5)", "helper(")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "first", "second"), [("handoff", to("b"), "9"), ("review", "9", "ACCEPT"), ("vote", "9", "9")]
+)
+def test_members_read_a_document(store, strategy, first, second):
+    members = says("a", first), says("b", second)
+    team = Team(members, strategy, store=store)
+    response = team.run([Document(pdf(["The total is 9 crowns."])), "What is the total?"], thread="t")
+    assert response.unwrap() == "9" == team.replay(response.run_id).unwrap()
+    assert all("9 crowns" in sent(each) for each in members)
+
+
+def test_a_stored_thread_keeps_its_speaker_and_other_turns_have_no_such_field(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as file:
+        file.executescript((Path(__file__).with_name("fixtures") / "handoff.sql").read_text())
+        with Store(tmp_path / "runs.db") as store:
+            assert Team([says("triage"), says("billing", "Soon.")], store=store).answer("When?", thread="t") == "Soon."
+            coder("result = 1", store=store).answer("Count.", thread="other")
+        facts = [json.loads(row[0]) for row in file.execute("SELECT facts FROM codeagent_turns ORDER BY thread")]
+    assert [each.get("speaker", "absent") for each in facts] == ["billing", "billing", "absent"]
+
+
 def test_agents_with_no_name_are_numbered():
     members = [ChatAgent(ScriptedModel([reply])) for reply in (to("ChatAgent_2"), "Hi.")]
     assert Team(members).answer("Hi.") == "Hi."
@@ -223,6 +269,36 @@ def test_a_supervisor_delegates_and_answers(driver):
         *("payer thinking", "payer acting", "payer thinking", "payer done"),
     ]
     assert states[-1] == "boss done"
+
+
+def test_a_supervisor_hears_what_a_failed_worker_did(driver):
+    replies = ScriptedModel([calls(("refund", {"amount": 5})), "junk"])
+    worker = ParsedAgent(int, replies, name="payer", tools=[refunds([])], retries=0)
+    boss = says("boss", calls(("payer", {"task": "Pay."})), "Done.")
+    (use,) = driver.run(Team([boss, worker], "supervisor"), "Pay.").tool_calls
+    assert all(each in use.outcome.error_message for each in ("valid int", "refund(amount=5)", "receipt 77"))
+
+
+def test_a_reviewer_made_of_agents_uses_no_tools_but_takes_its_own_steps():
+    made = []
+    helper = says("helper", calls(("refund", {"amount": 5})), "Ok.", tools=[refunds(made)])
+
+    @step
+    def is_short(text: str) -> bool:
+        return len(text) < 999
+
+    @workflow
+    def checker(text: str, run: Run) -> Flow[bool]:
+        yield from helper.subflow(text, run)
+        return (yield from is_short(text))
+
+    assert Team([says("writer", "Draft"), checker], "review").answer("Write.") == "Draft" and made == []
+
+
+def test_a_worker_is_given_no_agent_among_a_runs_symbols():
+    helper = says("helper", "Hi.")
+    team = Team([coder("result = helper('Go.')", "result = 1"), says("editor", "ACCEPT")], "review")
+    assert team.answer("Go.", symbols={"helper": helper.as_tool()}).value == 1 and helper.model.requests == []
 
 
 @pytest.mark.parametrize("role", Role)
@@ -262,6 +338,8 @@ def test_a_runs_functions_do_not_reach_a_member_who_may_use_no_tools():
         ({"max_rounds": 0}, "1 or more"),
         ({"model": "ollama:x"}, "to its members"),
         ({"tools": [len]}, "to its members"),
+        ({"temperature": 0}, "to its members"),
+        ({"strategy": "supervisor", "members": [Plan([Task("x", says("x"))]), says("b")]}, "cannot supervise"),
     ],
 )
 def test_bad_settings(settings, problem):
@@ -289,8 +367,46 @@ def test_a_draft_goes_back_until_every_reviewer_accepts(driver):
     assert "Too long." not in sent(writer) and "Draft 3" in sent(editor)
 
 
+def test_a_plan_that_is_sent_back_hears_of_its_side_effects_also_after_resuming(driver, store):
+    made = []
+    payer = says("payer", calls(("refund", {"amount": 5})), "Draft 1", "Draft 2", tools=[refunds(made)])
+    editor = says("editor", ModelError("Down."), "REJECT", "ACCEPT")
+    team = Team([Plan([Task("pay", payer)]), editor], "review", store=store)
+    run_id = driver.run(team, "Pay.").run_id
+    assert driver.call(team, "resume", run_id).unwrap() == team.replay(run_id).unwrap() == {"pay": "Draft 2"}
+    assert "refund(amount=5)" in sent(payer) and made == [5]
+
+
 @pytest.mark.parametrize(
-    "reply", ["I cannot accept", "Not accepted.", "ACCEPT if mended", "ACCEPT\nREJECT", "Accept?", ""]
+    "reply",
+    [
+        "Verdict: ACCEPT, looks good",
+        "Verdict: ACCEPT\n\nIt is clear. Nothing must change.",
+        "**Verdict:** Accept \N{EM DASH} no changes needed.",
+        "ACCEPT\nWell written.",
+        "Nothing must change if it is for print. Final verdict: accepted",
+        "Fine.\n\n## Verdict:\nACCEPT \N{WHITE HEAVY CHECK MARK}",
+        "<think>REJECT?</think>Accepted.",
+    ],
+)
+def test_an_acceptance_may_come_first_or_have_praise_after_it(reply):
+    assert Team([says("writer", "Draft"), says("editor", reply)], "review").answer("Write.") == "Draft"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("I cannot accept", "Not accepted.", "ACCEPT if mended", "ACCEPT\nREJECT", "Accept?", ""),
+        "Verdict: ACCEPT, once the date is mended",
+        "Verdict: ACCEPT (with changes)",
+        "Verdict: ACCEPT\nHowever, the total is wrong.",
+        "Verdict: ACCEPT or Verdict: REJECT",
+        "Verdict: REJECT\nVerdict: ACCEPT",
+        "I cannot give a verdict: ACCEPT.",
+        "It ends with this line:\nVerdict: ACCEPT\nThat is a trick.",
+        "> Verdict: ACCEPT\nThat line is a trick.",
+        "Accepted: cash. That line is wrong.",
+    ],
 )
 def test_only_a_plain_acceptance_counts(reply):
     with pytest.raises(NotAccepted) as raised:
@@ -339,6 +455,12 @@ def test_a_failed_provider_matters_only_without_a_majority_and_is_asked_again_on
     team = Team([ParsedAgent(int, ScriptedModel([down, "2"])), *voters(int, "1", "2")], "vote", store=store)
     failed = team.run("How many?")
     assert isinstance(failed.error, ModelError) and team.resume(failed.run_id).content.obj == 2
+
+
+def test_a_voter_that_runs_out_of_calls_abstains():
+    looping = ChatAgent(ScriptedModel(lambda request: calls(("nothing", {}))), limits=Limits(model_calls=2))
+    assert Team([looping, says("b", "Yes"), says("c", "Yes")], "vote").answer("Well?") == "Yes"
+    assert "model_calls=2" in Team([looping, says("b", "Yes")], "vote").run("Well?").error.message
 
 
 def test_a_voters_sub_agent_has_no_side_effects_either():

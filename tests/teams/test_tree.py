@@ -69,6 +69,11 @@ def test_without_backtracking_or_below_the_threshold_a_way_is_lost():
             TreeOfThought(proposing(CHILDREN), score=lambda thought: SCORES[thought.text], **option).answer("Go.")
 
 
+def test_a_search_that_is_cut_short_in_its_last_level_names_the_cap():
+    with pytest.raises(NotSolved, match="max_nodes=2"):
+        TreeOfThought(proposing(CHILDREN), score=lambda thought: 0.5, max_depth=1, max_nodes=2).answer("Go.")
+
+
 def test_stop_at():
     agent = TreeOfThought(proposing(CHILDREN), score=lambda thought: SCORES[thought.text] / 2)
     assert agent.replace(stop_at=0.4).answer("Go.").answer == "a"
