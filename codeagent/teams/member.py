@@ -121,23 +121,26 @@ class Calls:
     def __init__(self, member: Member, run: Run) -> None:
         self.run = run.child(layers=(self._note, *run.layers))
         self._is_group = member.is_group
-        self._paths: set[str] = set()
+        self._is_by_model: dict[str, bool] = {}  # For the path of each call below the member.
 
     def _note(self, step: Step, perform: Perform) -> Steps[Any]:
         if isinstance(step.effect, CallTool) and (self._is_group or step.run.depth > self.run.depth):
-            self._paths.add(step.path)
+            self._is_by_model[step.path] = step.effect.as_text
         return perform(step)
 
     def in_words(self, *, private: bool = False) -> str:
         """As text, since another model may refuse calls of tools that it lacks, and reasoning that is not its own."""
-        run = self.run
-        own = () if self._is_group else run.log.tool_uses
-        uses = [use for use in own if not isinstance(run.tools.get(use.name), Transfer)]
-        # By their places, since calls side by side may start in any order.
-        below = (use for use in run.session.side_effects if use.id in self._paths)
-        uses += sorted(below, key=lambda use: [int(part) for part in use.id.split("/")])
-        made = (use for use in uses if use.outcome is None or use.outcome.may_have_taken_effect)
-        effects = tuple(SideEffect(use.name, _in_words(use)) for use in made)
+        run, logged = self.run, () if self._is_group else self.run.log.tool_uses
+        own = [use for use in logged if not isinstance(run.tools.get(use.name), Transfer)]
+        below = [use for use in run.session.side_effects if use.id in self._is_by_model]
+        below.sort(key=lambda use: [int(part) for part in use.id.split("/")])  # They may have started in any order.
+        # What a step or a sub-agent's code passed may be private, and no model has seen it.
+        unseen = {use.id for use in below if not self._is_by_model[use.id]}
+        effects = tuple(
+            SideEffect(use.name, f"{use.name}(...)" if use.id in unseen else _in_words(use))
+            for use in (*own, *below)
+            if use.outcome is None or use.outcome.may_have_taken_effect
+        )
         return Turn((), effects=effects, private=private).effects_note
 
 

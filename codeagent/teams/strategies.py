@@ -168,7 +168,7 @@ def vote(members: Sequence[Member], asked: list[Message], team: Run, rounds: int
     runs = [each.run_in(team.child(layers=(refuse_side_effects, *team.layers))) for each in members]
     flows = [_or_abstention(each.flow(asked, run, team)) for each, run in zip(members, runs, strict=True)]
     results = yield from Parallel(flows)
-    votes = [each if isinstance(each, CodeResult) and each.written else answer_in(each) for each in results]
+    votes = [each if isinstance(each, CodeResult) else answer_in(each) for each in results]
     agreeing = yield from Compute(partial(largest_group, [v.strip() if isinstance(v, str) else v for v in votes]))
     if 2 * len(agreeing) <= len(members):
         raise next((each for each in results if _was_cut_short(each)), NoMajority(members, results))

@@ -221,6 +221,24 @@ def test_the_next_member_hears_of_the_calls_of_code_and_of_a_sub_agent(driver):
     assert [sent(last).count(each) for each in ("refund(7)", "refund(amount=5)", "helper(")] == [1, 1, 1]
 
 
+def test_what_a_sub_agents_code_passed_is_told_to_no_model():
+    helper = coder(
+        "refund(secret)\nresult = 1", name="helper", symbols={"secret": 4111}, tools=[refunds([])], private=True
+    )
+    first, last = (
+        says("first", calls(("helper", {"task": "Go."})), to("last"), tools=[helper.as_tool()]),
+        says("last", "Ok."),
+    )
+    Team([first, last]).answer("Help.")
+    assert "refund(...)" in sent(last) and "4111" not in sent(last)
+
+
+def test_code_is_not_told_to_use_a_transfer():
+    first = coder("result = rate", symbols={"rate": 3})
+    Team([first, says("other")]).answer("What is the rate?")
+    assert "Using `rate`, write code" in sent(first) and "transfer_to_other" in sent(first)
+
+
 @pytest.mark.parametrize(
     ("strategy", "first", "second"), [("handoff", to("b"), "9"), ("review", "9", "ACCEPT"), ("vote", "9", "9")]
 )

@@ -16,6 +16,7 @@ from codeagent.agents.code.provenance import ShownNumbers
 from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeSettings
 from codeagent.agents.code.workspace import MOST_LOST_CODE, STATE_LOST
+from codeagent.agents.delegation import Transfer
 from codeagent.agents.describer import Describer
 from codeagent.core.errors import ErrorCode, SandboxError
 from codeagent.core.execution import Execution, ExecutionError, Suspicion
@@ -78,7 +79,8 @@ def _libraries(run: Run) -> str:
 
 def as_task(messages: list[Message], settings: CodeSettings, run: Run) -> list[Message]:
     """Small models heed only what stands next to the task, so the essentials are said there again."""
-    names = ", ".join(f"`{name}`" for name in run.symbols) if len(run.symbols) <= 3 else "what is loaded"
+    to_use = [name for name, value in run.symbols.items() if not isinstance(value, Transfer)]
+    names = ", ".join(f"`{name}`" for name in to_use) if len(to_use) <= 3 else "what is loaded"
     lead = f"Using {names}, write code to answer: " if names else "Write code to answer: "
     kind = f" ({settings.output.name})" if settings.output else ""
     return with_text(messages, _prefix_note(settings, run) + lead, f"\nAssign the answer{kind} to `result`.")
