@@ -6,7 +6,7 @@ from typing import Protocol
 
 import pytest
 
-from codeagent import ChatAgent, Document, ParsedAgent, ProxyAgent
+from codeagent import ChatAgent, ConfigurationError, Document, ParsedAgent, ProxyAgent
 from codeagent.testing import ScriptedModel
 from tests.support.cli import codeagent
 from tests.support.pdfs import Invoice, invoice, pdf, reader
@@ -31,6 +31,11 @@ def test_a_proxy_reads_a_long_argument_in_parts(method, argument, tmp_path):
     clerk = ProxyAgent(Clerk, reader(2500), store=tmp_path / "runs.db").create()
     expected = [(line, 1 if method == "read_text" else page) for line, page in LINES]
     assert [(each.value, each.page) for each in getattr(clerk, method)(argument).lines] == expected
+
+
+def test_a_method_that_cites_is_not_compiled(tmp_path):
+    with pytest.raises(ConfigurationError, match="would not be checked"):
+        ProxyAgent(Clerk, ScriptedModel([])).compile("read_text", directory=tmp_path)
 
 
 @pytest.mark.parametrize("has_store", [False, True])

@@ -26,6 +26,7 @@ from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.text import clip, paragraphs
+from codeagent.documents.needs import cites
 from codeagent.sandbox import Runtime
 from codeagent.typed.equality import exactly_equal, same_value
 
@@ -75,6 +76,8 @@ class Compiler(CodeAgent[Any]):
             raise ConfigurationError(
                 f"{method.name} cannot be compiled with a prompt function: its code is written once, for every context."
             )
+        if cites(method.output):
+            raise ConfigurationError(f"{method.name} cannot be compiled: its Cited quotes would not be checked.")
         self._interface = interface
         self._method = method
         self._examples = _distinct(method, examples)
