@@ -33,7 +33,7 @@ async def finish(steps: Steps[T], cancel: CancelSignal | None = None, publish: P
             if isinstance(action, Io):
                 value = await _perform(action)
             elif isinstance(action, Fork):
-                value = await _fork(action.branches, action.limit or len(action.branches), cancel, publish)
+                value = await _fork(action.branches, action.limit, cancel, publish)
             elif isinstance(action, Publish) and publish and not cancel.is_set():
                 await publish(action.event)
         except BaseException as error:
@@ -90,15 +90,17 @@ async def _outcome(work: Awaitable[T]) -> T:
         raise
 
 
-async def _fork(branches: Sequence[Steps[T]], limit: int, cancel: CancelSignal, publish: Publisher | None) -> list[T]:
+async def _fork(
+    branches: Sequence[Steps[T]], limit: int | None, cancel: CancelSignal, publish: Publisher | None
+) -> list[T]:
     if len(branches) == 1:
         return [await finish(branches[0], cancel, publish)]
-    room = asyncio.Semaphore(limit)
+    room = asyncio.Semaphore(limit or len(branches))
 
     async def in_turn(branch: Steps[T]) -> T:
         async with room:
             return await finish(branch, cancel, publish)
 
-    tasks = [asyncio.create_task(in_turn(branch)) for branch in branches]
+    tasks = [asyncio.create_task(in_turn(branch) if limit else finish(branch, cancel, publish)) for branch in branches]
     await asyncio.gather(*tasks, return_exceptions=True)
     return [task.result() for task in tasks]

@@ -93,20 +93,21 @@ def _await(future: Future[T], seconds: float | None, cancel: CancelSignal) -> T:
 def _fork(branches: Sequence[Steps[T]], limit: int, cancel: CancelSignal) -> Generator[Event, None, list[T]]:
     if len(branches) == 1:
         return [(yield from stream(branches[0], cancel))]
-    results: list[Future[T]] = [Future() for _ in branches]
-    waiting = deque(zip(branches, results, strict=True))
+    results: dict[int, T] = {}
+    errors: dict[int, BaseException] = {}
+    waiting = deque(enumerate(branches))
     news: queue.SimpleQueue[Event | None] = queue.SimpleQueue()  # None: a branch has ended.
 
     def work() -> None:
         with suppress(IndexError):
             while True:
-                branch, result = waiting.popleft()
+                number, branch = waiting.popleft()
                 try:
                     if cancel.is_set():
                         raise Cancelled
-                    result.set_result(finish(branch, cancel, news.put))
+                    results[number] = finish(branch, cancel, news.put)
                 except BaseException as error:
-                    result.set_exception(error)
+                    errors[number] = error
                 news.put(None)
 
     for _ in range(min(len(branches), limit)):
@@ -114,4 +115,6 @@ def _fork(branches: Sequence[Steps[T]], limit: int, cancel: CancelSignal) -> Gen
     for _ in branches:
         while (event := news.get()) is not None:
             yield event
-    return [result.result() for result in results]
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(branches))]

@@ -299,7 +299,7 @@ class Recorder(Journal):
         undecided = [each for each in self._records.unvisited("AskApproval") if each.outcome is None]
         for approval in (*undecided, *(each for each in self._records.passed if each.outcome == {"result": False})):
             outcome = (approval.outcome or {"result": None}) | {"void": True}
-            yield from self._write(replace(approval, outcome=outcome), run, is_written=True)
+            yield from self._write(approval.ended(outcome), run, is_written=True)
         if self._pending:
             raise self._paused(self._pending)
 
@@ -313,7 +313,7 @@ class Recorder(Journal):
             if isinstance(step.effect, WaitUntil) or (isinstance(step.effect, AskApproval) and step.run.approver):
                 return (yield from self._perform(key, step, perform, recorded, is_written=True))
             self._wait_for(recorded)
-        record = replace(asked, branches=self._branches(step.path))
+        record = StepRecord(asked.step, asked.kind, asked.effect, branches=self._branches(step.path))
         if asked.kind == "CallHook" and asked.effect["name"] != "prompt" and self._records.is_past(record.place):
             return None  # The validator is new, and the run has already gone on with that answer.
         if isinstance(step.effect, AskApproval) and (verdict := self._records.past_verdict(record)) is not None:
@@ -338,9 +338,6 @@ class Recorder(Journal):
         return (yield from self._perform(key, step, perform, record, is_written=is_risky))
 
     def _perform(self, key: str, step: Step, perform: Perform, record: StepRecord, *, is_written: bool) -> Steps[Any]:
-        def write(outcome: Json) -> Steps[None]:
-            return self._write(replace(record, outcome=outcome), step.run, is_written=is_written)
-
         try:
             original = yield from perform(step)
         except PauseWanted:
@@ -348,21 +345,24 @@ class Recorder(Journal):
                 yield from self._write(record, step.run, is_written=False)
             self._wait_for(record)
         except AgentError as error:
-            yield from write({"error": error_to_json(error)})
+            yield from self._write(record.ended({"error": error_to_json(error)}), step.run, is_written=is_written)
             raise
-
-        def settle(result: Any, refusal: AgentError | None) -> Steps[Any]:
-            if refusal:
-                outcome: Json = {"error": error_to_json(refusal)}
-            else:
-                outcome = {"result": self.codec.result_to_json(type(step.effect), result)}
-            if usage := step.run.log.summary_usage.get(step.path):
-                outcome["summaries"] = to_json(usage, Usage)
-            yield from write(outcome if result is original and not refusal else outcome | {"intercepted": True})
-            return result
-
-        self._to_settle[key] = settle
+        self._to_settle[key] = partial(self._settle, step, record, is_written, original)
         return original
+
+    def _settle(
+        self, step: Step, record: StepRecord, is_written: bool, original: Any, result: Any, refusal: AgentError | None
+    ) -> Steps[Any]:
+        if refusal:
+            outcome: Json = {"error": error_to_json(refusal)}
+        else:
+            outcome = {"result": self.codec.result_to_json(type(step.effect), result)}
+        if usage := step.run.log.summary_usage.get(step.path):
+            outcome["summaries"] = to_json(usage, Usage)
+        if refusal or result is not original:
+            outcome["intercepted"] = True
+        yield from self._write(record.ended(outcome), step.run, is_written=is_written)
+        return result
 
     def _write(self, record: StepRecord, run: Run, *, is_written: bool) -> Steps[None]:
         write, write_async = self.writer.write, self.writer.write_async

@@ -80,6 +80,9 @@ class StepRecord:
         given = call["arguments"] if "arguments" in call else dict(enumerate(call["args"])) | call["kwargs"]
         return {str(name): value["shown"] if _is_tagged(value) else value for name, value in given.items()}
 
+    def ended(self, outcome: Json) -> StepRecord:
+        return StepRecord(self.step, self.kind, self.effect, outcome, self.branches)
+
     def follows(self, place: tuple[int, ...]) -> bool:
         """Whether it started after the step at `place` had ended, as opposed to before it or beside it."""
         for depth, (mine, theirs) in enumerate(zip(self.place, place, strict=False)):

@@ -125,4 +125,4 @@ def with_result(steps: Sequence[StepRecord], path: str, value: Any, codec: Codec
         outcome = failure(value, name)
     else:
         outcome = CallOutcome(result_text(value, name) if step.effect["as_text"] else value)
-    return replace(step, outcome={"result": codec.result_to_json(CallTool, outcome)})
+    return step.ended({"result": codec.result_to_json(CallTool, outcome)})

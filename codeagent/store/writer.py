@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cached_property
 
 from codeagent.core.background import in_thread
@@ -19,12 +20,18 @@ class _Commit:
         self.added: list[StepRecord] = []
         self.ended: list[StepRecord] = []
         self.done: Future[None] = Future()
-        self.done.set_running_or_notify_cancel()  # So that a waiter who is cancelled does not cancel it too.
 
     @cached_property
-    def done_on_the_loop(self) -> asyncio.Future[None]:
+    def done_on_the_loop(self) -> asyncio.Event:
         """One for all the branches, so that the event loop is woken once."""
-        return asyncio.wrap_future(self.done)
+        loop, event = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # The run was cancelled, and its loop has closed.
+                loop.call_soon_threadsafe(event.set)
+
+        self.done.add_done_callback(wake)
+        return event
 
 
 class StepWriter:
@@ -53,7 +60,8 @@ class StepWriter:
             if not self._has_thread:
                 in_thread(self._keep_writing)
                 self._has_thread = True
-        await asyncio.shield(commit.done_on_the_loop)
+        await commit.done_on_the_loop.wait()
+        commit.done.result()
 
     def flush(self) -> None:
         """Wait for the commit that is under way, and make the next one."""

@@ -272,8 +272,9 @@ def test_the_run_s_limit_of_time_is_no_failure_of_a_step(driver, store):
     async def slow():
         await asyncio.sleep(60)
 
-    @workflow(store=store, limits=Limits(seconds=0.3))
+    @workflow(store=store, limits=Limits(seconds=30))
     def job(_, run):
+        run.budget._deadline = time.monotonic() + 0.1  # From here, however long the run took to begin.
         try:
             yield from Parallel([slow(), slow()], limit=1)
         except LimitExceeded:
