@@ -93,5 +93,5 @@ def test_another_slip_of_the_same_kind_goes_back_too_but_not_for_ever():
 
 def test_a_look_that_makes_up_the_data_is_undone():
     made_up = "import pandas as pd\ndf = pd.DataFrame({'city': ['Oslo'], 'price': [1.0]})\nprint(df)"
-    result = analyst(made_up, MENDED).answer("Revenue?")
+    result = analyst(made_up, MENDED, fix_iterations=0, fix_retries=0).answer("Revenue?")
     assert (result.answer, result.warnings) == (9.5, ())

@@ -170,8 +170,8 @@ class Task(Generic[T]):
         return len(self._looks) == MOST_LOOKS or self.run.budget.calls_left("model_calls") <= 2
 
     def _is_no_fault(self, error: ExecutionError) -> bool:
-        """Code that did not run because earlier code was lost uses up no fix, though it did in format 1."""
-        return error.type == STATE_LOST and self.run.session.journal_format != 1
+        """A doubted look uses up no fix. Nor does code that did not run for lost state, though it did in format 1."""
+        return error is INPUT_REPLACED or (error.type == STATE_LOST and self.run.session.journal_format != 1)
 
     def _act_on(
         self, reply: Reply, doubted: _Answer[T] | None
