@@ -19,10 +19,17 @@ if TYPE_CHECKING:
 
 # Each extra, and the packages that it brings, by import name.
 EXTRAS = {
-    "data": ("matplotlib", "pandas", "pyarrow", "python_calamine", "scipy", "xlsxwriter"),
+    "data": (
+        *("duckdb", "lxml", "matplotlib", "pandas", "pdfplumber", "pyarrow", "pyreadstat", "python_calamine", "scipy"),
+        *("webencodings", "xlsxwriter"),
+    ),
     "local": ("huggingface_hub", "mistralrs"),
     "store": ("alembic", "sqlalchemy"),
     "postgres": ("alembic", "psycopg", "sqlalchemy"),
+    "mysql": ("pymysql", "sqlalchemy"),
+    "memory": ("alembic", "numpy", "sqlalchemy"),
+    "embeddings": ("huggingface_hub", "onnxruntime", "tokenizers"),
+    "redis": ("redis",),
     "serve": ("ag_ui", "fastapi", "uvicorn", "websockets"),
     "mcp": ("mcp",),
     "otel": ("opentelemetry",),

@@ -120,13 +120,11 @@ def one_place(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [CodeAgent, Analyst])
-@pytest.mark.parametrize(
-    "call",
-    ["inner()", "from concurrent.futures import ThreadPoolExecutor\nThreadPoolExecutor().submit(inner).result()"],
-)
+@pytest.mark.parametrize("call", ["inner()", "ThreadPoolExecutor().submit(inner).result()"])
 def test_an_agent_in_a_host_function_does_not_wait_for_its_caller(one_place, driver, kind, call):
     def agent_with(function):
-        return kind(model=writes(call), symbols={"inner": function}, runtime=one_place, fix_iterations=0, fix_retries=0)
+        model = writes(f"from concurrent.futures import ThreadPoolExecutor\nresult = {call}")
+        return kind(model=model, symbols={"inner": function}, runtime=one_place, fix_iterations=0, fix_retries=0)
 
     async def inner():
         return (await agent_with(lambda: 7).answer_async("?")).value
@@ -136,6 +134,6 @@ def test_an_agent_in_a_host_function_does_not_wait_for_its_caller(one_place, dri
 
 def test_an_analysts_questions_do_not_wait_for_the_sandbox_that_holds_its_data(one_place, tmp_path):
     (tmp_path / "rides.csv").write_text("fare\n1\n2\n")
-    analyst = Analyst(tmp_path / "rides.csv", model=writes(*["len(df)"] * 6), runtime=one_place)
+    analyst = Analyst(tmp_path / "rides.csv", model=writes(*["result = len(df)"] * 6), runtime=one_place)
     with ThreadPoolExecutor(3) as pool:
         assert [result.value for result in pool.map(analyst.answer, "?" * 6)] == [2] * 6
