@@ -1,4 +1,4 @@
-"""The one ranked search: BM25 over English stems, to which `ContextIndex` adds neighbours and embeddings."""
+"""The one ranked search: BM25 over stems, to which `ContextIndex` adds neighbours and embeddings."""
 
 from __future__ import annotations
 
@@ -30,11 +30,15 @@ _STOP_WORD_LIST = """
 """
 _STOP_WORDS = frozenset(_STOP_WORD_LIST.split())
 
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese put no spaces between words.
+# By the script of a word. One in Latin letters is taken for English.
+_LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi", "TAMIL": "tamil"}
+
+# Thai, Lao, Japanese and Chinese put no spaces between words, and Korean none before a word's particles.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
 _MARKS = "\u0900-\u0963\u0966-\u0dff"  # To `re`, the vowel signs of Indian scripts are not letters.
 _WORD = re.compile(rf"[{_UNSPACED}]+|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
-_ACCENTS = re.compile("[\u0300-\u036f]")
+_ACCENTS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u05c1\u05c2\u064b-\u0652]")  # With Hebrew and Arabic vowels.
 # Where the parts of a name meet: order|Items, HTTP|Server (but not ID|s), sales|2024.
 _JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)")
 
@@ -53,8 +57,9 @@ def _terms_of_word(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED.match(word):
         return (*word, *(word[at : at + 2] for at in range(len(word) - 1)))
     parts = dict.fromkeys(part.casefold() for part in (*_JOINT.split(word), word))
+    language = _LANGUAGES.get(unicodedata.name(word[0], "").partition(" ")[0], "english")
     # Threads cannot share a stemmer, and one without a cache costs little to make.
-    return tuple(Stemmer("english", 0).stemWords([part for part in parts if part not in _STOP_WORDS]))
+    return tuple(Stemmer(language, 0).stemWords([part for part in parts if part not in _STOP_WORDS]))
 
 
 class Index(Generic[Key]):
@@ -166,7 +171,10 @@ class ContextIndex(Index[Key]):
         super().remove(key)
 
     def search(self, query: str, limit: int | None = 10, vector: Array | None = None) -> list[tuple[Key, float]]:
-        """With the query's `vector` every text is a match, and its own score is the sum of two z-scores."""
+        """Best first, then newest first, since a later text may correct an earlier one.
+
+        With the query's `vector` every text is a match, and its own score is the sum of two z-scores.
+        """
         import numpy as np
 
         if not (limit := len(self) if limit is None else min(limit, len(self))):
@@ -183,7 +191,7 @@ class ContextIndex(Index[Key]):
         found = live[scores[live] > 0] if vector is None else live
         if len(found) > limit:
             found = found[scores[found] >= np.partition(scores[found], -limit)[-limit]]
-        best = found[np.argsort(-scores[found], kind="stable")[:limit]]
+        best = found[np.argsort(scores[found], kind="stable")[::-1][:limit]]
         return [(self._entries[number][0], float(scores[number])) for number in best.tolist()]
 
 

@@ -66,7 +66,9 @@ def extracted(text: str, said: datetime, relations: Sequence[str], model: Model 
         # A name that the text lacks is the model's own idea, whatever it claims.
         inferred = fact.inferred or any(folded(name) not in words for name in (fact.subject, fact.object))
         fields = fact.model_dump(exclude={"since", "inferred"})
-        return Statement(**fields, since=moment(fact.since or said), inferred=inferred, source=source)
+        # "Today" is the text's own time. At midnight, what was said earlier that day would supersede it.
+        since = said if fact.since in (None, said.date()) else moment(fact.since)
+        return Statement(**fields, since=since, inferred=inferred, source=source)
 
     def check(facts: list[Fact], _context: RunContext[Any]) -> None:
         try:

@@ -73,11 +73,12 @@ class Graph:
             node = node_for(connection, name, type, scope)
             changes = {"is_declared": True} | ({} if type == UNTYPED else {"type": label(type, "type")})
             connection.execute(nodes.update().where(nodes.c.id == node).values(changes))
-            for alias in _listed(aliases):
+            for alias in _listed(aliases, "aliases"):
                 other = connection.execute(nodes.select().where(nodes.c.id.in_(named(alias, scope)))).first()
                 if other and other.id == node:
                     continue
-                if other and other.is_declared:
+                own_type = connection.scalar(sa.select(nodes.c.type).where(nodes.c.id == node))
+                if other and (other.is_declared or other.type not in (UNTYPED, own_type)):
                     raise InputError(
                         f"{alias!r} cannot be an alias of {name!r}: it names the {other.type} {other.name!r}."
                     )
@@ -270,23 +271,28 @@ class Graph:
         return dict(links)
 
 
-def _listed(names: Iterable[str]) -> list[str]:
-    return [tidy(each) for each in ([names] if isinstance(names, str) else names)]
+def _listed(names: Iterable[str], what: str) -> list[str]:
+    return [
+        tidy(each, what) for each in ([names] if isinstance(names, str) or not isinstance(names, Iterable) else names)
+    ]
 
 
 def _matching(filters: Filters, *, history: bool = False) -> sa.Select[Any]:
     reject_unknown(filters, Filters, "The graph")
-    query = EDGES.where(edges.c.confidence >= checked_confidence(filters.get("min_confidence", 0), "min_confidence"))
+    floor = checked_confidence(filters.get("min_confidence", 0), "min_confidence")
+    query = EDGES.where(edges.c.confidence >= floor)
     if (relations := filters.get("relations")) is not None:
-        query = query.where(edges.c.relation.in_([label(each, "relation") for each in _listed(relations)]))
+        query = query.where(edges.c.relation.in_([label(each, "relation") for each in _listed(relations, "relations")]))
     if not filters.get("inferred", True):
         query = query.where(~edges.c.inferred)
-    return query if history else query.where(holding_at(seconds(filters.get("at"), "at")))
+    if not history:
+        query = query.where(holding_at(seconds(filters.get("at"), "at")))
+    return query.params(floor=floor)
 
 
 def _is_of_type(node: sa.FromClause, filters: Filters) -> sa.ColumnElement[bool]:
     types = filters.get("types")
-    return sa.true() if types is None else node.c.type.in_([label(each, "type") for each in _listed(types)])
+    return sa.true() if types is None else node.c.type.in_([label(each, "type") for each in _listed(types, "types")])
 
 
 def _best_of_each(rows: Iterable[sa.Row[Any]]) -> list[sa.Row[Any]]:

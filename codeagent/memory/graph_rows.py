@@ -24,16 +24,18 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 subjects, objects, _later = nodes.alias("subjects"), nodes.alias("objects"), edges.alias("later")
 
-# When the first later statement about an edge's subject and relation starts. An inference overrules nothing stated.
+# When the first later statement about an edge's subject and relation starts. An inference overrules nothing stated,
+# a statement below the reader's `floor` of confidence nothing at all, and one text's facts of one time hold together.
 _NEXT = (
     sa.select(_later.c.since)
     .where(_later.c.subject == edges.c.subject, _later.c.relation == edges.c.relation)
     .where(_later.c.since >= edges.c.since, (_later.c.since > edges.c.since) | (_later.c.id > edges.c.id))
-    .where(edges.c.inferred | ~_later.c.inferred)
+    .where(edges.c.inferred | ~_later.c.inferred, _later.c.confidence >= sa.bindparam("floor", 0.0))
     .order_by(_later.c.since)
     .limit(1)
 )
-_REPLACED = _NEXT.where(_later.c.change == "replaces", _later.c.object != edges.c.object).scalar_subquery()
+_IS_APART = (_later.c.since > edges.c.since) | sa.func.coalesce(_later.c.memory != edges.c.memory, sa.true())
+_REPLACED = _NEXT.where(_later.c.change == "replaces", _later.c.object != edges.c.object, _IS_APART).scalar_subquery()
 _ENDED = _NEXT.where(_later.c.change == "ends", _later.c.object == edges.c.object).scalar_subquery()
 EDGES = (
     sa.select(edges, subjects.c.name.label("subject_name"), objects.c.name.label("object_name"))

@@ -6,9 +6,11 @@ import json
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ import sqlalchemy as sa
 
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.run import new_id
+from codeagent.core.text import clip
 from codeagent.memory.embedders import TEXTS_PER_CALL, Embedder, unit_vectors
 from codeagent.memory.records import Recollection, Role
 from codeagent.search import Array, ContextIndex
@@ -23,6 +26,7 @@ from codeagent.store.database import Database
 from codeagent.store.tables import checked, memories, memory_scopes, scope_key, vectors
 
 LONGEST_TEXT = 100_000
+LONGEST_QUERY = 4000
 ROWS_PER_PAGE = 2000
 IDS_PER_COUNT = 4000
 _MONTHS = "January February March April May June July August September October November December"  # In any locale.
@@ -84,19 +88,39 @@ class ScopeIndex:
         self._index: ContextIndex[int] = ContextIndex()
         self._erasure: str | None = None
         self._ids: list[int] = []  # All that were read, in order.
+        self._hashes: dict[int, int] = {}  # Of each text, by its id.
         self._latest = 0
         self._width: int | None = None
 
-    def search(self, query: str, limit: int) -> list[Recollection]:
+    def search(self, query: str, limit: int, unlike: Collection[str] | None = None) -> list[Recollection]:
+        """With `unlike`, those texts are left out, and repeats do not crowd out the others."""
+        if not (query := clip(query, LONGEST_QUERY)).strip():
+            return []
         vector = unit_vectors(self._embedder, [query])[0] if self._embedder else None
         with self._lock:
             self._catch_up()
-            scores = dict(self._index.search(query, limit, self._checked(vector)))
+            ranked = partial(self._index.search, query, vector=self._checked(vector))
+            scores = dict(ranked(limit)) if unlike is None else self._varied(ranked, limit, set(map(hash, unlike)))
         ids, found = list(scores), dict[int, sa.Row[Any]]()
         for at in range(0, len(ids), ROWS_PER_PAGE):
             with self._database.connect() as connection:
                 found |= {row.id: row for row in connection.execute(_BY_ID, {"ids": ids[at : at + ROWS_PER_PAGE]})}
         return [recollection(found[id], score) for id, score in scores.items() if id in found]
+
+    def _varied(
+        self, ranked: Callable[[int], list[tuple[int, float]]], limit: int, unlike: set[int]
+    ) -> dict[int, float]:
+        """The last time that each text was said and then, if there is room, the time that matches best."""
+        depth = 4 * limit + len(unlike)
+        while True:
+            scores, copies = dict(ranked(depth)), defaultdict(list)
+            for id in scores:
+                if self._hashes[id] not in unlike:
+                    copies[self._hashes[id]].append(id)
+            if len(copies) >= limit or len(scores) < depth:
+                chosen = [*map(max, copies.values()), *(ids[0] for ids in copies.values())]
+                return {id: scores[id] for id in list(dict.fromkeys(chosen))[:limit]}
+            depth *= 8
 
     def _catch_up(self) -> None:
         with self._database.connect() as connection:
@@ -112,6 +136,7 @@ class ScopeIndex:
                 vector = np.frombuffer(row.vector, "<f4") if row.vector else made.get(row.id)
                 sequence = (row.thread, None) if row.thread else row.turn
                 self._index.add(row.id, texts[row.id], sequence, self._checked(vector))
+                self._hashes[row.id] = hash(json.loads(row.text))
             self._ids += [row.id for row in rows]
             self._latest = rows[-1].id
 
@@ -125,6 +150,7 @@ class ScopeIndex:
                 kept = sorted(connection.scalars(_IDS_IN_SPAN, span))
                 for id in set(ids).difference(kept):
                     self._index.remove(id)
+                    self._hashes.pop(id, None)
                 ids = kept
             left += ids
         self._ids = left

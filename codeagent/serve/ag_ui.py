@@ -30,7 +30,7 @@ async def ag_ui_run(
     """Only user and assistant messages are read. Anyone can send any `threadId`, so it needs a known caller."""
     turns = [each for each in request.messages if isinstance(each, ui.UserMessage | ui.AssistantMessage)]
     new = [each for each in takewhile(lambda each: each.role == "user", reversed(turns)) if _has_content(each)][::-1]
-    thread = _thread_name(request.thread_id) if stored and scope != ANONYMOUS else None
+    thread = _thread_name(request.thread_id) if contract.has_threads and scope != ANONYMOUS else None
     if thread:
         await contract.thread_key(thread, scope, may_be_new=True)
     if stored and thread and len(new) > 1:

@@ -166,3 +166,20 @@ def test_a_servers_callers_share_no_memory(identity, tmp_path):
 def test_memory_takes_a_memory():
     with pytest.raises(ConfigurationError, match="memory=Memory"):
         ChatAgent(agreeing(), memory="codeagent.db")
+
+
+def test_a_question_that_is_often_asked_does_not_crowd_out_its_answer():
+    agent = ChatAgent(agreeing(), memory=(memory := Memory(":memory:")))
+    memory.add(fact := "My cat is a tabby, and is named Tom after my grandfather.")
+    for _ in range(50):
+        agent.answer("What is my cat called?")
+    for question in ("What is my cat called?", "And my cat is called?"):
+        assert fact in recalled(agent.chat_messages(question))
+
+
+def test_the_latest_of_many_like_memories_is_recalled():
+    memory = Memory(":memory:")
+    for kilos in (*range(70, 90), 70):
+        memory.add(f"I weigh {kilos} kg.")
+    found = recalled(ChatAgent(agreeing(), memory=memory).chat_messages("What do I weigh?"))
+    assert found[-2:] == ["I weigh 89 kg.", "I weigh 70 kg."]

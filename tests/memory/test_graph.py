@@ -132,6 +132,41 @@ def test_extracted_facts_go_with_their_text(store):
     assert len(memory.recent()) == 1
 
 
+def extract(graph, text, *facts, when=None):
+    return graph.extract(text, ScriptedModel([json.dumps(facts)]), when=when)
+
+
+def test_the_facts_of_one_text_do_not_replace_each_other(graph):
+    graph.add_edge("Ada", "works_at", "Orbit", since="2020-01-01")
+    extract(graph, "Ada is now at Acme and Bolt.", *(fact("works_at", each, "replaces") for each in ("Acme", "Bolt")))
+    assert words(graph.edges()) == ["Ada works_at Acme", "Ada works_at Bolt"]
+
+
+def test_what_happened_today_supersedes_what_was_said_that_morning(graph):
+    extract(graph, "Ada lives in Oslo.", fact("lives_in", "Oslo", "replaces"), when="2024-03-01T09:00")
+    moved = fact("lives_in", "Bergen", "replaces", since="2024-03-01")
+    extract(graph, "Ada moved to Bergen today.", moved, when="2024-03-01T17:00")
+    assert words(graph.edges()) == ["Ada lives_in Bergen"]
+
+
+def test_a_fact_below_the_floor_supersedes_nothing(graph):
+    graph.add_edge("Ada", "lives_in", "Oslo", since="2020-01-01")
+    graph.add_edge("Ada", "lives_in", "Rome", replaces=True, confidence=0.1)
+    assert words(graph.edges()) == ["Ada lives_in Rome"]
+    for (sure,) in (graph.edges(min_confidence=0.5), graph.traverse("Ada", min_confidence=0.5)):
+        assert (sure.object, sure.until) == ("Oslo", None)
+
+
+def test_an_alias_does_not_swallow_a_node_of_another_type(graph):
+    extract(graph, "Ada lives in Paris.", fact("lives_in", "Paris", "adds"))
+    with pytest.raises(InputError, match="names the place 'Paris'"):
+        graph.add_node("Paris Hilton", "person", aliases=["Paris"])
+    with pytest.raises(InputError, match="aliases=5"):
+        graph.add_node("Paris Hilton", aliases=5)
+    graph.add_node("Ada Lovelace", "person", aliases=["Ada"])
+    assert words(graph.edges()) == ["Ada Lovelace lives_in Paris"]
+
+
 @pytest.mark.parametrize("scope", ["acme", "anonymous"])
 def test_an_agents_tools_work_in_its_scope_and_thread(store, graph, driver, scope):
     asked = [
