@@ -93,11 +93,13 @@ class Statement:
 
 
 def tidy(name: str, what: str = "name") -> str:
-    return checked(" ".join(name.split()) if isinstance(name, str) else name, what)
+    spaced = " ".join(name.split()) if isinstance(name, str) else checked(name, what)
+    checked(re.sub("[\u200c\u200d]", " ", spaced), what)  # Persian and Indian names are spelled with these joiners.
+    return spaced
 
 
 def folded(name: str) -> str:
-    return checked(unicodedata.normalize("NFKC", tidy(name)).casefold(), "name")
+    return tidy(unicodedata.normalize("NFKC", tidy(name)).casefold())
 
 
 def label(name: str, what: str) -> str:

@@ -64,7 +64,8 @@ def moment(when: When | None, option: str = "when") -> datetime:
         if 1 < found.year < 9999:  # Those two may not exist in another zone.
             return found
     raise InputError(
-        f'{option}={clip(repr(when), 80)} is not a time. Give a datetime, a date, or text like "2026-05-08".'
+        f"{option}={clip(repr(when), 80)} is not a time in the years 2 to 9998. "
+        'Give a datetime, a date, or text like "2026-05-08".'
     )
 
 

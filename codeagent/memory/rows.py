@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from codeagent.core.errors import ConfigurationError, InputError
+from codeagent.core.errors import InputError, ModelError
 from codeagent.core.run import new_id
 from codeagent.core.text import clip
 from codeagent.memory.embedders import TEXTS_PER_CALL, Embedder, unit_vectors
@@ -85,12 +85,15 @@ class ScopeIndex:
 
     def reset(self) -> None:
         self._lock = threading.Lock()
+        self._empty(width=0)
+
+    def _empty(self, width: int) -> None:
         self._index: ContextIndex[int] = ContextIndex()
         self._erasure: str | None = None
         self._ids: list[int] = []  # All that were read, in order.
         self._hashes: dict[int, int] = {}  # Of each text, by its id.
         self._latest = 0
-        self._width: int | None = None
+        self._width = width  # Of its vectors. Another model may come to answer to an embedder's name.
 
     def search(self, query: str, limit: int, unlike: Collection[str] | None = None) -> list[Recollection]:
         """With `unlike`, those texts are left out, and repeats do not crowd out the others."""
@@ -98,8 +101,10 @@ class ScopeIndex:
             return []
         vector = unit_vectors(self._embedder, [query])[0] if self._embedder else None
         with self._lock:
+            if vector is not None and len(vector) != self._width:
+                self._empty(len(vector))
             self._catch_up()
-            ranked = partial(self._index.search, query, vector=self._checked(vector))
+            ranked = partial(self._index.search, query, vector=vector)
             scores = dict(ranked(limit)) if unlike is None else self._varied(ranked, limit, set(map(hash, unlike)))
         ids, found = list(scores), dict[int, sa.Row[Any]]()
         for at in range(0, len(ids), ROWS_PER_PAGE):
@@ -135,7 +140,7 @@ class ScopeIndex:
             for row in wanted:
                 vector = np.frombuffer(row.vector, "<f4") if row.vector else made.get(row.id)
                 sequence = (row.thread, None) if row.thread else row.turn
-                self._index.add(row.id, texts[row.id], sequence, self._checked(vector))
+                self._index.add(row.id, texts[row.id], sequence, vector)
                 self._hashes[row.id] = hash(json.loads(row.text))
             self._ids += [row.id for row in rows]
             self._latest = rows[-1].id
@@ -157,6 +162,7 @@ class ScopeIndex:
 
     def _next_page(self) -> Sequence[sa.Row[Any]]:
         is_own = vectors.c.embedder == (self._embedder.id if self._embedder else "")
+        is_own &= sa.func.length(vectors.c.vector) == 4 * self._width
         query = sa.select(memories, vectors.c.vector).outerjoin(vectors, (vectors.c.memory == memories.c.id) & is_own)
         query = query.where(_IN_SCOPE, memories.c.id > self._latest).order_by(memories.c.id).limit(ROWS_PER_PAGE)
         with self._database.connect() as connection:
@@ -167,25 +173,19 @@ class ScopeIndex:
         made: dict[int, Array] = {}
         if self._embedder is None:
             return made
-        all_ids = list(texts)
+        all_ids, new = list(texts), self._database.insert(vectors)
+        put = new.on_conflict_do_update(index_elements=["memory", "embedder"], set_={"vector": new.excluded.vector})
         for at in range(0, len(all_ids), TEXTS_PER_CALL):
             ids = all_ids[at : at + TEXTS_PER_CALL]
-            made |= zip(ids, unit_vectors(self._embedder, [texts[id] for id in ids]), strict=True)
+            given = unit_vectors(self._embedder, [texts[id] for id in ids])
+            if (width := given.shape[1]) != self._width:
+                raise ModelError(f"{self._embedder.id} has given vectors of both {self._width} and {width} numbers.")
+            made |= zip(ids, given, strict=True)
             with changing(self._database, self._scope or None) as connection:
                 kept = connection.scalars(sa.select(memories.c.id).where(memories.c.id.in_(ids)))
                 if rows := [{"memory": id, "embedder": self._embedder.id, "vector": made[id].tobytes()} for id in kept]:
-                    connection.execute(self._database.insert(vectors).on_conflict_do_nothing(), rows)
+                    connection.execute(put, rows)
         return made
-
-    def _checked(self, vector: Array | None) -> Array | None:
-        if vector is not None and self._embedder:
-            self._width = self._width or len(vector)
-            if len(vector) != self._width:
-                raise ConfigurationError(
-                    f"{self._embedder.id} has given vectors of both {self._width} and {len(vector)} numbers. "
-                    "Use the model and settings that the memories were stored with, or another name for these."
-                )
-        return vector
 
 
 _indexes: weakref.WeakSet[ScopeIndex] = weakref.WeakSet()

@@ -132,6 +132,11 @@ def test_extracted_facts_go_with_their_text(store):
     assert len(memory.recent()) == 1
 
 
+def test_a_name_keeps_its_joiners(graph):
+    graph.add_edge(name := "علی\u200cرضا", "likes", "tea")
+    assert [each.subject for each in graph.edges(name)] == [name]
+
+
 def extract(graph, text, *facts, when=None):
     return graph.extract(text, ScriptedModel([json.dumps(facts)]), when=when)
 

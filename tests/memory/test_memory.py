@@ -131,8 +131,15 @@ def test_each_text_is_embedded_once_for_each_embedder(store):
     for embedder in (first, again, other):
         assert texts(Memory(store, embedder).search("hound", limit=1)) == ["My dog barks."]
     assert [len(each.seen) for each in (first, again, other)] == [3, 1, 3]
-    with pytest.raises(ConfigurationError, match="both 64 and 8"):
-        Memory(store, Hashing(width=8)).search("hound")
+
+
+def test_another_model_under_an_embedders_name_spoils_nothing(store):
+    memory = Memory(store, embedder := Hashing())
+    memory.add("My dog barks.")
+    Memory(store, Hashing(width=32)).add("It rains.")
+    for embedder.width in (64, 48, 64):
+        assert texts(memory.search("hound")) == ["My dog barks.", "It rains."]
+    assert Memory(store, again := Hashing()).search("hound") and again.seen == ["hound"]
 
 
 @pytest.mark.parametrize(("provider", "path"), [("compatible", "/v1/embeddings"), ("ollama", "/v1/embeddings")])
