@@ -194,11 +194,12 @@ class AgentContract:
             if key is None and not may_be_new:
                 raise missing
             own = {self.agent.name: agent_marks(self.agent, is_served=True)}
-            if key is not None and not store.run_rows.page(own, None, 1, thread=key):
-                for latest in store.runs(scope=scope, thread=name, limit=1):
-                    # Agents needed no names when format 1 was written, so its threads are open to any.
-                    if store.run_rows.get(latest.run_id, scope).opening.get("format", 1) > 1:
-                        raise foreign
+            # Any run is looked for first: this agent's own may start between the two queries.
+            for latest in store.runs(scope=scope, thread=name, limit=1) if key is not None else ():
+                is_own = bool(store.run_rows.page(own, None, 1, thread=key))
+                # Agents needed no names when format 1 was written, so its threads are open to any.
+                if not is_own and store.run_rows.get(latest.run_id, scope).opening.get("format", 1) > 1:
+                    raise foreign
             return key
 
         return await in_store(find)

@@ -109,3 +109,18 @@ def test_staff_do_not_reach_another_agent_of_the_same_class(store):
         step = {"scope": "ada", "run_id": say(ada, "/a", "refund 5").json()["run_id"], "step": "1/2"}
         assert [len(ada.get(f"{each}/staff/runs").json()["runs"]) for each in ("/a", "/b")] == [1, 0]
         assert [ada.post(f"{each}/staff/approve", json=step).status_code for each in ("/b", "/a")] == [404, 204]
+
+
+def test_a_thread_is_not_foreign_for_a_run_of_its_agent_that_starts_during_the_check(store, monkeypatch):
+    agent, list_runs = counter(store).replace(name="counter"), store.run_rows._newest
+    store.thread_rows.open("t", "ada")
+
+    def list_and_then_run(*arguments):
+        monkeypatch.undo()
+        found = list_runs(*arguments)
+        agent.answer("First", thread="t", scope="ada")
+        return found
+
+    with served({"": agent}) as ada:
+        monkeypatch.setattr(store.run_rows, "_newest", list_and_then_run)
+        assert say(ada).json()["output"] == "2"
