@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -126,3 +127,8 @@ def with_text(messages: list[Message], before: str, after: str) -> list[Message]
 
 def _parts(content: tuple[str | Part, ...]) -> tuple[Part, ...]:
     return tuple(Text(item) if isinstance(item, str) else item for item in content)
+
+
+def input_start(messages: Sequence[Message]) -> int:
+    """Where the user's closing messages begin."""
+    return next((at for at in range(len(messages), 0, -1) if messages[at - 1].role != "user"), 0)

@@ -13,11 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from codeagent.core.attachments import pdfs_in
 from codeagent.core.errors import InputError, ParseError
-from codeagent.core.messages import Message
+from codeagent.core.messages import Message, input_start
 from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip, printable
 from codeagent.documents.cutting import Pages, pages_of
-from codeagent.documents.needs import QUOTE, input_start
+from codeagent.documents.needs import QUOTE
 
 T = TypeVar("T")
 

@@ -15,10 +15,9 @@ from codeagent.core.errors import ErrorCode, ModelError, ReplyCutOff
 from codeagent.core.events import Retry
 from codeagent.core.history import ASSUMED_CONTEXT_WINDOW, estimate_tokens
 from codeagent.core.hooks import call_hook
-from codeagent.core.messages import Message, Pdf, Text
+from codeagent.core.messages import Message, Pdf, Text, input_start
 from codeagent.core.run import Run
 from codeagent.documents.cutting import SMALLEST_PART, Passages, Span
-from codeagent.documents.needs import input_start
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from codeagent.core.history import text_tokens
-from codeagent.core.messages import Image, Message, Pdf, Text
+from codeagent.core.messages import Image, Message, Pdf, Text, input_start
 
 if TYPE_CHECKING:
     from codeagent.documents.long_input import LongInput
@@ -27,11 +27,6 @@ def cites(output: OutputType[Any]) -> bool:
 def has_lists(output: OutputType[Any]) -> bool:
     """Whether a longer input may make for a longer answer."""
     return '"array"' in json.dumps(output.normal_schema)
-
-
-def input_start(messages: Sequence[Message]) -> int:
-    """Where the user's closing messages begin."""
-    return next((at for at in range(len(messages), 0, -1) if messages[at - 1].role != "user"), 0)
 
 
 def long_input_in(messages: Sequence[Message]) -> LongInput | None:

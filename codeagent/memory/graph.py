@@ -248,7 +248,7 @@ class Graph:
             "in": [(objects, subjects)],
             "both": [(subjects, objects), (objects, subjects)],
         }
-        if direction not in ways:
+        if direction not in tuple(ways):
             raise InputError(f'direction={direction!r} is not one of "out", "in" and "both".')
         query = _matching(filters)
         links: Links = defaultdict(list)
