@@ -17,7 +17,8 @@ from codeagent.data.documents import excerpt, first_look
 from codeagent.data.finding import DOCUMENTS, STDIN, File, as_source
 from codeagent.data.formats import errors_prefixed, format_of, read_tables
 from codeagent.data.joining import SETTLED_BY_CELLS, common_options, disputed_columns, disputed_note, same_rows, stacked
-from codeagent.data.large import Head, LargeTable, head_of, is_delimited, is_parquet, plan, sample_of, size_in_memory
+from codeagent.data.large import head_of, is_delimited, is_parquet, plan, sample_of, size_in_memory
+from codeagent.data.large_table import Head, LargeTable
 from codeagent.data.naming import listed, merged_lines
 from codeagent.data.options import AmbiguousFile, ReadOptions, is_table_file
 from codeagent.data.origins import Kind

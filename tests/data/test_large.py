@@ -18,7 +18,7 @@ def _every_file_is_large(monkeypatch):
     monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 100)
     monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", 10**6)
     monkeypatch.setattr("codeagent.data.large._HEAD_BYTES", 300)
-    monkeypatch.setattr("codeagent.data.large._BLOCK_BYTES", 1000)
+    monkeypatch.setattr("codeagent.data.large_text._BLOCK_BYTES", 1000)
 
 
 def variables(*sources, **options):

@@ -1,0 +1,252 @@
+"""A large text file's layout, from its first rows, and each column's type, from a check of every row."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from codeagent.core.errors import InputError
+from codeagent.core.text import clip
+from codeagent.data.cells import MISSING_IN_TEXT
+from codeagent.data.formats import errors_prefixed, read_tables
+from codeagent.data.joining import common_options
+from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading, sql_name
+from codeagent.data.options import (
+    COMPRESSIONS,
+    AmbiguousFile,
+    ReadOptions,
+    is_table_file,
+    spell_option,
+)
+from codeagent.data.spellings import TEXT, Spelling, spellings, sql_text
+
+_BLOCK_BYTES, _BLOCKS_AHEAD = 2**22, 8
+_MOST_LINES_IN_A_ROW = 1000
+_MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than parsing.
+_TOTAL = re.compile(r"\b(sub|grand )?totals?\b|^(sum|gesamt|summe)$", re.IGNORECASE)
+
+
+def text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
+    # The first rows may leave an option open that later ones settle, and here only the layout matters.
+    for order, mark in product([options.date_order, "dmy", "mdy"], [options.decimal, "."]):
+        try:
+            [table] = read_tables(start, replace(options, date_order=order, decimal=mark), [])
+            break
+        except AmbiguousFile:
+            continue
+    else:
+        raise InputError("Its first rows have several readings.")
+    found = replace(table.options, date_order=options.date_order, decimal=mark and options.decimal)
+    if found.separator == "," and mark is None:
+        found = replace(found, decimal=table.options.decimal)
+    lines = start.splitlines(keepends=True)
+    header = b"".join(lines[: found.header_row or 0])
+    filled = rows_in(start[len(header) :], found.separator or " ")
+    if (
+        found.separator == " "
+        or len(filled) != len(table.frame)
+        or any(len(row) != table.frame.shape[1] for row in filled)
+    ):
+        raise InputError("It is more than a header with rows of equal length below it.")
+    kinds = {str(name): str(kind) for name, kind in table.frame.dtypes.items()}
+    if not is_table_file(path) and set(kinds.values()) == {"str"}:
+        raise InputError("It may be no table, since no column holds numbers or dates.")
+    return Head(path, kinds, filled[:SHOWN_ROWS], found, offset=len(header), context=table.context)
+
+
+def rows_in(block: bytes, separator: str) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(block.decode(), newline=""), delimiter=separator)
+    return [row for row in rows if "".join(row).strip()]
+
+
+class Scan:
+    """Each column's spelling is the first that fits its examples. A cell that does not fit joins the examples."""
+
+    def __init__(self, heads: Sequence[Head]) -> None:
+        self._options = common_options([head.options for head in heads])
+        typed = spellings(self._options)
+        self._choices = {
+            name: TEXT if any(head.columns[name] == "str" for head in heads) else typed for name in heads[0].columns
+        }
+        self._spellings = {name: choices[0] for name, choices in self._choices.items()}
+        self._examples: dict[str, list[str]] = {name: [] for name in self._choices}
+        self._checked: list[Head] = []
+        self._table = LargeTable({}, {}, self._options)
+        self._has_empty_rows = False
+        self._last_lines: dict[Path, str] = {}
+
+    def check(self, head: Head) -> None:
+        try:
+            with errors_prefixed(None):
+                last = self._check_rows(head).rstrip().rpartition(b"\n")[2].decode()
+        except InputError as error:
+            self._table.refusals[head.path] = error.message
+            return
+        self._checked.append(head)
+        cells = last.split(head.separator)
+        lacks_label = last and not cells[0] and any(cells) and all(row[0] for row in head.rows)
+        if lacks_label or any(_TOTAL.search(cell.strip('" ')) for cell in cells):
+            self._last_lines[head.path] = last
+
+    def table(self) -> LargeTable:
+        options = self._settled_options()
+        for name, spelling in self._spellings.items():
+            if spelling.option and spelling.setting is None:
+                self._spellings[name] = _first_fit(spellings(options), self._examples[name])
+        readings = {head.path: self._reading(head) for head in self._checked}
+        kinds = {name: spelling.kind for name, spelling in self._spellings.items()}
+        last_rows = {head.path: self._last_row(head) for head in self._checked if head.path in self._last_lines}
+        return replace(self._table, readings=readings, columns=kinds, options=options, last_rows=last_rows)
+
+    def _last_row(self, head: Head) -> tuple[str, str]:
+        """It is known by its text and its gaps."""
+        line = self._last_lines[head.path]
+        [cells] = rows_in(line.encode(), head.separator) or [[]]
+        tests = [
+            f"trim(c{number}) = {sql_text(cell.strip())}" if cell else f"c{number} IS NULL"
+            for number, (name, cell) in enumerate(zip(head.columns, cells, strict=False))
+            if not cell or self._spellings[name].kind == "str"
+        ]
+        return line, f"coalesce({' AND '.join(tests) or 'false'}, false)"
+
+    def _reading(self, head: Head) -> Reading:
+        cells = {name: f"c{number}" for number, name in enumerate(head.columns)}
+        stored = ", ".join(f"'{cell}': '{self._spellings[name].stored_as}'" for name, cell in cells.items())
+        # Every row has been checked, and DuckDB's own check would refuse a mixture of line endings.
+        arguments = (
+            f", auto_detect = false, strict_mode = false, header = false, skip = {head.options.header_row or 0}, "
+            f"delim = {sql_text(head.separator)}, quote = '\"', escape = '\"', "
+            f"nullstr = [{', '.join(map(sql_text, ['', *MISSING_IN_TEXT]))}], columns = {{{stored}}}"
+        )
+        select = ", ".join(f"{each.sql(cells[name])} AS {sql_name(name)}" for name, each in self._spellings.items())
+        filled = " OR ".join(f"{cell} IS NOT NULL" for cell in cells.values())
+        return Reading(select, "read_csv", arguments, (f"({filled})",) if self._has_empty_rows else ())
+
+    def _check_rows(self, head: Head) -> bytes:
+        """A block is first matched whole, on any core, and is parsed only if that fails. Gives the last block."""
+        pending: deque[tuple[bytes, Future[bool]]] = deque()
+        block, pattern = b"", self._pattern(head) if self._checked else ""
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            for block in blocks_of(head.path, head.offset, _BLOCK_BYTES):
+                pending.append((block, pool.submit(_matches_whole, block, pattern)))
+                while len(pending) > (_BLOCKS_AHEAD if pattern else 0):
+                    pattern = self._settle(head, *pending.popleft()) or pattern
+            while pending:
+                self._settle(head, *pending.popleft())
+        return block
+
+    def _settle(self, head: Head, block: bytes, matched: Future[bool]) -> str:
+        """Gives a new pattern if the block did not match the old one."""
+        blank = head.separator.encode() * (len(head.columns) - 1)
+        if block.startswith(blank) or b"\n" + blank in block:
+            self._has_empty_rows |= bool(re.search(b"(?m)^%b\r?\n" % re.escape(blank), block))
+        if matched.result():
+            return ""
+        for name, cells in zip(head.columns, _parsed(block, head), strict=True):
+            self._widen(name, pc.unique(cells))
+        return self._pattern(head)
+
+    def _widen(self, name: str, cells: pa.Array) -> None:
+        while misfits := _misfits(cells, before := self._spellings[name]):
+            self._examples[name] += misfits
+            self._spellings[name] = after = _first_fit(self._choices[name], self._examples[name])
+            if after.kind == "str" != before.kind:
+                self._table.notes.append(f"Column {name!r} stays text: it holds {clip(misfits[0], 80)!r}.")
+
+    def _pattern(self, head: Head) -> str:
+        """For a block of rows that fit the spellings."""
+        if len(head.columns) > _MOST_COLUMNS_IN_A_PATTERN:
+            return ""
+        separator = rf"\x{ord(head.separator):02x}"
+        bare, quoted = rf'{separator}"\r\n', r'"\n' if head.separator == "\t" else '"'
+        in_order = (self._spellings[name] for name in head.columns)
+        fields = [f'(?:{spelling.cell(bare)}|"{spelling.cell(quoted)}")' for spelling in in_order]
+        return rf"^(?:{separator.join(fields)}\r?\n)*$"
+
+    def _settled_options(self) -> ReadOptions:
+        """A column that leaves an option open takes it from the others, if they agree."""
+        settled: dict[str, Any] = {}
+        for option in ("decimal", "date_order"):
+            settings = {spelling.setting for spelling in self._spellings.values() if spelling.option == option}
+            if len(settings - {None}) == 1:
+                [settled[option]] = settings - {None}
+            elif None in settings:
+                name = next(
+                    name for name, each in self._spellings.items() if each.option == option and not each.setting
+                )
+                choices = (spell_option(option, each) for each in (".," if option == "decimal" else ("dmy", "mdy")))
+                raise AmbiguousFile(
+                    f"Column {name!r} is ambiguous: {self._examples[name][-1]!r} has two readings, "
+                    f"and nothing else in the file tells which. Give {' or '.join(choices)}."
+                )
+        return replace(self._options, **settled)
+
+
+def _parsed(block: bytes, head: Head) -> list[pa.ChunkedArray]:
+    names = [str(number) for number in range(len(head.columns))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1),
+            pyarrow.csv.ParseOptions(delimiter=head.separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise InputError(f"One of its rows is unlike the rest ({clip(str(error), 200)}).") from None
+    if b"\0" in block:
+        raise InputError("It holds NUL bytes.")
+    # Arrow and DuckDB would each make something else of a stray quote. In a TSV file, one may well be plain text.
+    ends, inner = rf"\x{ord(head.separator):02x}\r\n", r'[^"\n]' if head.separator == "\t" else '[^"]'
+    if b'"' in block and not _matches_whole(block, rf'^(?:(?:"(?:{inner}|"")*"|[^"{ends}][^{ends}]*)?[{ends}])*$'):
+        raise InputError("One of its quotes does not enclose a whole value.")
+    return list(table.columns)
+
+
+def _first_fit(choices: Sequence[Spelling], examples: list[str]) -> Spelling:
+    cells = pa.array(examples, pa.string())
+    return next(spelling for spelling in choices if not _misfits(cells, spelling))
+
+
+def _misfits(cells: pa.Array, spelling: Spelling) -> list[str]:
+    """The first cell that the spelling does not allow, if any."""
+    at = pc.index(pc.match_substring_regex(cells, f"^(?:{spelling.cell()})$"), False).as_py()
+    return [] if at < 0 else [cells[at].as_py()]
+
+
+def _matches_whole(block: bytes, pattern: str) -> bool:
+    if not pattern:
+        return False
+    ends = pa.array([0, len(block)], pa.int64()).buffers()[1]
+    text = pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(block)])
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return bool(pc.match_substring_regex(text.view(pa.large_binary()), pattern)[0].as_py())
+
+
+def blocks_of(path: Path, offset: int, size: int) -> Iterator[bytes]:
+    """Whole rows, from the byte `offset` on."""
+    with io.BufferedReader(pa.input_stream(path)) if path.suffix in COMPRESSIONS else path.open("rb") as file:
+        file.read(offset)
+        while block := file.read(size):
+            parts = [block, file.readline(_BLOCK_BYTES)]
+            quotes = sum(part.count(b'"') for part in parts if b'"' in part)
+            while quotes % 2 and len(parts) < _MOST_LINES_IN_A_ROW and (line := file.readline(_BLOCK_BYTES)):
+                parts.append(line)
+                quotes += line.count(b'"')
+            block = b"".join(parts)
+            yield block if block.endswith(b"\n") else block + b"\n"
