@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, tee
-from typing import Annotated, NamedTuple
-
-from pydantic import Field
+from typing import NamedTuple
 
 from codeagent.core.messages import Image, Message, Part, Pdf, Text, ToolCall, ToolResult
 from codeagent.core.model import Model
@@ -50,7 +48,7 @@ class Turn:
     answer: str = ""
     effects: tuple[SideEffect, ...] = ()
     private: bool = False
-    speaker: Annotated[str, Field(exclude_if=lambda name: not name)] = ""
+    speaker: str = ""
 
     @cached_property
     def tokens(self) -> int:

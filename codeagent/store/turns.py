@@ -107,6 +107,8 @@ def turns_from_rows(rows: Iterable[Sequence[Any]], private: bool) -> list[Turn]:
 def turn_row(turn: Turn) -> dict[str, Any]:
     facts = to_json(turn, Turn)
     messages = json.dumps(facts.pop("messages"))
+    if not turn.speaker:  # Only a team's turns have one.
+        del facts["speaker"]
     has_facts = turn.question is not None or any(facts.values())
     return {"tokens": turn.tokens, "messages": messages, "facts": json.dumps(facts) if has_facts else None}
 
