@@ -34,6 +34,11 @@ def to_json(value: Any, kind: Any) -> Any:
     return _adapter(kind).dump_python([value], mode="json", warnings="error")[0]
 
 
+def _packed_to_json(value: Any, kind: Any) -> Any:
+    """For what is known to fit. With `warnings="error"`, pydantic gives up the GIL, which slows many threads."""
+    return _adapter(kind).dump_python([value], mode="json")[0]
+
+
 def from_json(data: Any, kind: Any, *, by_name: bool | None = None) -> Any:
     return _adapter(kind).validate_python([data], by_name=by_name)[0]
 
@@ -97,7 +102,7 @@ class Codec:
                 return self._request(effect)
             case CallTool(name, args, kwargs, as_text):
                 named = {key: self._pack_argument(each) for key, each in kwargs.items()}
-                listed, named = to_json([list(map(self._pack_argument, args)), named], Any)
+                listed, named = _packed_to_json([list(map(self._pack_argument, args)), named], Any)
                 return {"name": name, "args": listed, "kwargs": named, "as_text": as_text}
             case ContinueCode() | AttendCode():
                 return {}  # It follows from earlier steps.
@@ -108,7 +113,8 @@ class Codec:
         return self._fields(effect)
 
     def result_to_json(self, effect_type: type, result: Any) -> Any:
-        return to_json(self._convert(result, self.pack), type_argument(effect_type, Effect))
+        packed, kind = self._convert(result, self.pack), type_argument(effect_type, Effect)
+        return _packed_to_json(packed, kind) if type(packed) is kind is CallOutcome else to_json(packed, kind)
 
     def result_from_json(self, effect_type: type, data: Any) -> Any:
         return self._convert(from_json(data, type_argument(effect_type, Effect)), self.unpack)
