@@ -13,7 +13,6 @@ from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.findings import Findings
 from codeagent.agents.code.result import CodeFailed, CodeResult, Disagreement
 from codeagent.agents.code.task import Task
-from codeagent.agents.code.typed_figures import figures_in
 from codeagent.agents.code.workspace import Workspace
 from codeagent.core.effects import Compute, Flow, Parallel, Within
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, LimitExceeded, NeedsClarification, NoAnswer
@@ -128,8 +127,8 @@ def _vote(outcome: object, column_orders: dict[frozenset[Any], list[Any]]) -> An
         if outcome.answer is None and outcome.artifacts:
             return [artifact.data for artifact in outcome.artifacts]
         outcome = outcome.answer
-    if isinstance(outcome, Findings):
-        return sorted(figures_in(outcome.text)) or outcome.text
+    if isinstance(outcome, Findings):  # Figures alone would not do: "rose 12%" and "fell 12%" have the same.
+        return outcome.text, [_vote(table, column_orders) for table in outcome.tables.values()]
     answer = without_polars(outcome)
     if library_of(answer) == "pandas" and getattr(answer, "ndim", 0) == 2 and answer.columns.is_unique:
         # Tables with the same column names are compared name by name.
