@@ -37,6 +37,7 @@ def build_app() -> typer.Typer:
     }
     app = typer.Typer(
         help="Ask questions of your data. A model writes the code, and a sandbox runs it.",
+        epilog='To start: codeagent ask "QUESTION" FILE --model MODEL. Add --help to a command to see its options.',
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
@@ -47,7 +48,18 @@ def build_app() -> typer.Typer:
     for name, command in commands.items():
         app.command(name)(with_groups_spread(command))
     app.add_typer(runs.app, name="runs")
+    _list_descriptions_whole(app)
     return app
+
+
+def _list_descriptions_whole(app: typer.Typer) -> None:
+    """In a list of commands, Typer cuts each description to one line unless it is given as `short_help`."""
+    for command in app.registered_commands:
+        command.short_help = command.callback.__doc__
+    for group in app.registered_groups:
+        if group.typer_instance:
+            group.short_help = group.typer_instance.info.help
+            _list_descriptions_whole(group.typer_instance)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

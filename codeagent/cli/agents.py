@@ -25,14 +25,17 @@ if TYPE_CHECKING:
 
 def run(
     file: Annotated[Path, Argument(metavar="AGENT.yaml", help="The agent file.")],
-    text: Annotated[str | None, Argument(metavar="[INPUT]", help="What the agent is asked, or - for stdin.")] = None,
+    text: Annotated[str | None, Argument(metavar="INPUT", help="What the agent is asked, or - for stdin.")] = None,
     files: Annotated[
-        list[str] | None, Argument(metavar="[FILES]", help="For the kind code, in place of its files.")
+        list[str] | None,
+        Argument(metavar="FILES", help="Data for an agent of the kind code, in place of its own files."),
     ] = None,
     *,
     overrides: o.AgentFileOptions,
-    images: Annotated[list[Path] | None, Option("--image", metavar="FILE", help="For an image agent.")] = None,
-    method: Annotated[str | None, Option(metavar="NAME", help="The method to call, for a proxy.")] = None,
+    images: Annotated[
+        list[Path] | None, Option("--image", metavar="FILE", help="An image for an image agent. Repeat it for each.")
+    ] = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="Which method of a proxy agent to call.")] = None,
     output: o.OutputOptions,
     reader: o.ReaderOptions,
 ) -> None:
@@ -133,13 +136,16 @@ def _deliver(agent: BaseAgent[Any, Any], result: Any, output: o.OutputOptions) -
 
 def serve(
     files: Annotated[
-        list[str], Argument(metavar="FILES...", help="Agent files, or agents in Python as module:name or file.py:name.")
+        list[str], Argument(metavar="AGENTS", help="Agent files, or agents in Python as module:name or file.py:name.")
     ],
     overrides: o.AgentFileOptions,
     host: Annotated[
-        str, Option(metavar="ADDRESS", help="Any but a loopback address needs tokens in $CODEAGENT_TOKENS.")
+        str,
+        Option(metavar="ADDRESS", help="The address to listen on. To serve other machines, set $CODEAGENT_TOKENS too."),
     ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="N", help="The port to listen on, or 0 for any free one.")
+    ] = 8000,
     hosts: Annotated[
         list[str] | None, Option("--allow-host", metavar="NAME", help="A DNS name that clients use for this server.")
     ] = None,
@@ -148,18 +154,23 @@ def serve(
     ] = None,
     show: Annotated[
         list[str] | None,
-        Option(metavar="WHAT", help="What callers see beyond the answer: tools, code, reasoning or drafts."),
+        Option(metavar="WHAT", help="Let callers see more than the answer: tools, code, reasoning or drafts."),
     ] = None,
     callers_approve: Annotated[
         bool, Option("--callers-approve", help="Let callers approve their own runs' tools and code.")
     ] = False,
     store: Annotated[
-        str | None, Option(metavar="URL", help="Where agent files keep threads and runs: a path or postgresql://.")
+        str | None,
+        Option(metavar="URL", help="Where to keep conversations and runs: a SQLite file or a postgresql:// URL."),
     ] = None,
-    max_runs: Annotated[int | None, Option(min=1, metavar="N", help="Runs at a time, for each agent.")] = None,
-    max_body_bytes: Annotated[int | None, Option(min=1, metavar="N", help="The size of a request.")] = None,
+    max_runs: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many runs each agent may have at once.")
+    ] = None,
+    max_body_bytes: Annotated[
+        int | None, Option(min=1, metavar="N", help="The largest request to accept, in bytes.")
+    ] = None,
 ) -> None:
-    """Serve agents as typed endpoints, AG-UI streams and WebSockets."""
+    """Serve agents over HTTP, as JSON endpoints, AG-UI streams and WebSockets."""
     with needs_extra("serve", "codeagent serve"):
         from codeagent.serve.app import STAFF_TOKENS_VARIABLE, TOKENS_VARIABLE, Access, agents_app, listen, run
 

@@ -12,7 +12,7 @@ from codeagent.core.errors import ConfigurationError
 
 
 def ask(
-    question: Annotated[str, Argument(metavar="QUESTION", help="What you want to know.")],
+    question: Annotated[str, Argument(metavar="QUESTION", help="What you want to know, in quotes.")],
     files: o.Files = None,
     *,
     model: o.ModelOptions,
@@ -24,7 +24,7 @@ def ask(
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
-    """Answer a question about files, showing the code as it runs."""
+    """Answer a question about your data, and show the code that did it."""
     files = o.given_or_piped(files)
     sandboxes = None if show_prompt else sandbox.started_for(files)
 

@@ -24,20 +24,25 @@ _INDENT = " " * 9
 
 
 def extract(
-    files: Annotated[list[str], Argument(metavar="FILES...", help="Text files, PDFs and images.")],
+    files: Annotated[
+        list[str], Argument(metavar="FILES", help="Text files, PDFs and images, or one table with --column.")
+    ],
     schema: o.Schema = None,
     type_name: o.TypeName = None,
     *,
     model: o.ModelOptions,
     prompt: Annotated[str, Option(metavar="TEXT", help="Further instructions for the model.")] = "",
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write to this new file, and not to stdout.")] = None,
-    concurrency: Annotated[int, Option(metavar="N", min=1, help="Files at a time.")] = 8,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write to this new file. Default: a line of JSON for each input, on stdout."),
+    ] = None,
+    concurrency: Annotated[int, Option(metavar="N", min=1, help="How many inputs to read at once.")] = 8,
     column: Annotated[
-        str | None, Option(metavar="NAME", help="The file is a table: read a value from each cell of this column.")
+        str | None, Option(metavar="NAME", help="Extract a value from each cell of this column of a table.")
     ] = None,
     reader: o.ReaderOptions,
 ) -> None:
-    """Read a typed value from each file, and write a line of JSON for each."""
+    """Extract structured data from text files, PDFs, images or a table's column."""
     from codeagent.batch import FATAL_TO_ALL
     from codeagent.cli.extractor import Extractor
 
@@ -87,17 +92,22 @@ def _lines_to(path: Path | None) -> Iterator[Callable[[object], object]]:
 
 def score_cases(
     cases: Annotated[
-        Path, Argument(metavar="CASES.jsonl", help="A JSON object a line: table, question, type, expect.")
+        Path,
+        Argument(
+            metavar="CASES.jsonl",
+            help="The questions. Each line is a JSON object with table, question, type and expect.",
+        ),
     ],
     *,
     model: o.ModelOptions,
     tables: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder of the tables. Default: that of the cases file.")
+        Path | None, Option(metavar="DIR", help="The folder that holds the tables. Default: that of the cases file.")
     ] = None,
     results: Annotated[
         Path | None,
         Option(
-            metavar="FILE", help=f"Scores are kept and reused here. Default: {o.DEFAULT_FOLDER}/CASES.results.jsonl."
+            metavar="FILE",
+            help=f"Where to keep scores, so that a stopped run can go on. Default: {o.DEFAULT_FOLDER}/CASES.results.jsonl.",
         ),
     ] = None,
     concurrency: Annotated[int, Option(metavar="N", min=1, help="How many cases run at once.")] = 4,
@@ -106,7 +116,7 @@ def score_cases(
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
-    """Score a model on questions with known answers. Run it again to go on where it stopped."""
+    """Score a model on questions with known answers."""
     from codeagent.data import ReadWarning
     from codeagent.learning import evaluate, read_cases
 

@@ -43,14 +43,17 @@ def chat(
         Path | None, Option(metavar="FILE.json", help="Keep the chat in this file, and resume it if the file exists.")
     ] = None,
     accept_changes: Annotated[
-        bool, Option("--accept-changes", help="Resume even if the variables cannot be made again, and without them.")
+        bool,
+        Option(
+            "--accept-changes", help="Resume even if the data has changed. Variables that would differ are dropped."
+        ),
     ] = False,
     folder: o.Folder = o.DEFAULT_FOLDER,
     analysis: o.AnalystOptions,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
-    """Ask one question after another. Variables and history stay between them."""
+    """Ask a series of questions about your data, each building on the last."""
     from codeagent.agents.code.saved_chat import SavedChat
     from codeagent.analysis.analyst import Analyst
     from codeagent.analysis.source import memory_of, open_source, open_with

@@ -27,10 +27,13 @@ if TYPE_CHECKING:
 
 DEFAULT_FOLDER = Path("codeagent-output")
 
-BaseUrl = Annotated[str | None, Option("--base-url", metavar="URL", help="The address of the model's server.")]
+BaseUrl = Annotated[
+    str | None,
+    Option("--base-url", metavar="URL", help="The address of the model's server, if it is not the usual one."),
+]
 TypeName = Annotated[
     str | None,
-    Option("--type", metavar="TYPE", help="The answer's type: float, int, str, bool, date, table, list[str], ..."),
+    Option("--type", metavar="TYPE", help="The answer's type, such as float, int, str, date, table or list[str]."),
 ]
 Schema = Annotated[
     str | None,
@@ -38,16 +41,16 @@ Schema = Annotated[
 ]
 Files = Annotated[
     list[str] | None,
-    Argument(metavar="FILES", help="Files, folders, globs, database URLs, $VARIABLE holding one, or - for stdin."),
+    Argument(metavar="FILES", help="The data: files, folders, patterns such as *.csv, database URLs, or - for stdin."),
 ]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")]
-AsJson = Annotated[bool, Option("--json", help="Print the answer alone on stdout, as JSON; the rest goes to stderr.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The encoding of text that is not UTF-8, such as cp1252.")]
+AsJson = Annotated[bool, Option("--json", help="Print only the answer on stdout, as JSON. The rest goes to stderr.")]
 Out = Annotated[
     Path | None, Option(metavar="FILE", help="Write the answer to a new .csv, .xlsx, .parquet or .json file.")
 ]
-Folder = Annotated[Path, Option(metavar="DIR", help="Where the figures and files that the code makes are saved.")]
-Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a report as a new, self-contained page.")]
-Private = Annotated[bool, Option("--private", help="Send the model column names and types only, and no value.")]
+Folder = Annotated[Path, Option(metavar="DIR", help="Where to save the charts and files that the code makes.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a report to a new HTML file.")]
+Private = Annotated[bool, Option("--private", help="Show the model only column names and types, and no values.")]
 
 
 class OptionGroup:
@@ -59,7 +62,10 @@ class ModelOptions(OptionGroup):
     model_name: Annotated[
         str | None,
         Option(
-            "--model", "-m", metavar="PROVIDER:NAME", help="Such as local or ollama:NAME. Default: $CODEAGENT_MODEL."
+            "--model",
+            "-m",
+            metavar="PROVIDER:NAME",
+            help="The model, such as local, ollama:NAME or openai:NAME. Default: $CODEAGENT_MODEL.",
         ),
     ] = None
     base_url: BaseUrl = None
@@ -73,13 +79,22 @@ class ModelOptions(OptionGroup):
 @dataclass
 class SandboxOptions(OptionGroup):
     runtime: Annotated[
-        RuntimeKind | None, Option(help="The sandbox. Default: landlock where it works, else docker.")
+        RuntimeKind | None, Option(help="The kind of sandbox. Default: landlock where it works, else docker.")
     ] = None
     seconds: Annotated[
         float | None,
-        Option("--timeout", metavar="SECONDS", help="The time limit of each piece of code in the sandbox."),
+        Option(
+            "--timeout",
+            metavar="SECONDS",
+            help="How long each piece of code may run. Default: 60, or more for large data.",
+        ),
     ] = None
-    memory_mb: Annotated[int | None, Option("--memory", metavar="MB", help="The sandbox's memory limit.")] = None
+    memory_mb: Annotated[
+        int | None,
+        Option(
+            "--memory", metavar="MB", help="How much memory the code may use. Default: 2048, or more for large data."
+        ),
+    ] = None
 
     def chosen(self, **more_limits: int | None) -> Runtime:
         from codeagent.sandbox import SandboxLimits
@@ -100,15 +115,18 @@ class SandboxOptions(OptionGroup):
 @dataclass
 class ReaderOptions(OptionGroup):
     encoding: Encoding = None
-    separator: Annotated[str | None, Option(metavar="CHAR", help="Between fields: one character, or tab.")] = None
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
+    separator: Annotated[
+        str | None, Option(metavar="CHAR", help="The character between the columns of a text file, or the word tab.")
+    ] = None
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark in the file's numbers.")] = None
     date_order: Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="How to read a date such as 03/04/2025.")] = (
         None
     )
     header_row: Annotated[
-        int | None, Option(metavar="N", help="The row with the column names, from 1; 0 for none.")
+        int | None,
+        Option(metavar="N", help="The row that holds the column names, counted from 1. Give 0 if there is none."),
     ] = None
-    sheet: Annotated[str | None, Option(metavar="NAME", help="Only this sheet or database table.")] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="Read only this sheet or table of the file.")] = None
 
     def chosen(self) -> ReadOptions:
         from codeagent.data import ReadOptions
@@ -119,16 +137,33 @@ class ReaderOptions(OptionGroup):
 @dataclass
 class AnalystOptions(OptionGroup):
     definitions: Annotated[
-        Path | None, Option(metavar="FILE", help="What your terms mean. A codeagent.md beside the data is read too.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A text file that says what your terms mean. A codeagent.md beside the data is read too.",
+        ),
     ] = None
-    samples: Annotated[int, Option(metavar="N", min=1, help="Make N attempts, of which most must agree.")] = 1
-    checks: Annotated[bool, Option(help="Watch the code for likely slips, such as a join that repeats rows.")] = True
+    samples: Annotated[
+        int, Option(metavar="N", min=1, help="Answer N times, and accept only what most answers agree on.")
+    ] = 1
+    checks: Annotated[bool, Option(help="Watch the code for common mistakes, such as a join that repeats rows.")] = True
     row_model: Annotated[
-        str | None, Option(metavar="PROVIDER:NAME", help="A model that the code can ask about each value of a column.")
+        str | None,
+        Option(
+            metavar="PROVIDER:NAME",
+            help="A model that reads a column value by value, for questions such as which reviews are complaints.",
+        ),
     ] = None
-    max_calls: Annotated[int | None, Option(metavar="N", min=1, help="The most model calls for one question.")] = None
+    max_calls: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="How often one question may call a model. Default: 50 for each sample, or 1000 with a row model.",
+        ),
+    ] = None
     show_figures: Annotated[
-        bool | None, Option(help="Show the model its charts. Default: if it is known to see images.")
+        bool | None, Option(help="Show the model the charts that it draws. Default: on, if it is known to read images.")
     ] = None
     private: Private = False
 
@@ -152,7 +187,8 @@ class OutputOptions(OptionGroup):
     as_json: AsJson = False
     out: Out = None
     save: Annotated[
-        Path | None, Option(metavar="FILE.py", help="Save the analysis as a new script, for codeagent rerun.")
+        Path | None,
+        Option(metavar="FILE.py", help="Save the analysis as a new script, which codeagent rerun runs on new data."),
     ] = None
     report: Report = None
     folder: Folder = DEFAULT_FOLDER
@@ -169,14 +205,20 @@ class OutputOptions(OptionGroup):
 
 @dataclass
 class AgentFileOptions(OptionGroup):
-    variables: Annotated[list[str] | None, Option("--var", metavar="NAME=VALUE", help="A variable of the prompt.")] = (
-        None
-    )
+    variables: Annotated[
+        list[str] | None,
+        Option("--var", metavar="NAME=VALUE", help="Fill in a variable of the prompt. Repeat it for each."),
+    ] = None
     model_name: Annotated[
-        str | None, Option("--model", "-m", metavar="PROVIDER:NAME", help="In place of the file's model.")
+        str | None,
+        Option(
+            "--model", "-m", metavar="PROVIDER:NAME", help="Use this model in place of the one that the file names."
+        ),
     ] = None
     base_url: BaseUrl = None
-    project: Annotated[Path | None, Option(metavar="FILE", help="The project file.")] = None
+    project: Annotated[
+        Path | None, Option(metavar="FILE", help="The file of shared settings. Default: the nearest codeagent.yaml.")
+    ] = None
 
     def by_name(self) -> dict[str, str]:
         values: dict[str, str] = {}

@@ -25,7 +25,9 @@ def rerun(
     script: Annotated[Path, Argument(metavar="SCRIPT", help="A script that ask --save wrote.")],
     files: Annotated[
         list[str] | None,
-        Argument(metavar="FILES", help="The new data; with none, the recorded files. NAME=FILE says which is which."),
+        Argument(
+            metavar="FILES", help="The new data. Default: the original files. VARIABLE=FILE says which file is which."
+        ),
     ] = None,
     as_json: o.AsJson = False,
     out: o.Out = None,
@@ -33,19 +35,21 @@ def rerun(
     schema: o.Schema = None,
     report: o.Report = None,
     accept_changes: Annotated[
-        bool, Option("--accept-changes", help="Run although labels, keys, scales, empty cells or rows have changed.")
+        bool, Option("--accept-changes", help="Run even if the new data looks very different from the original.")
     ] = False,
     save: Annotated[
-        Path | None, Option(metavar="FILE.py", help="Save the script anew, to compare later data with these files.")
+        Path | None, Option(metavar="FILE.py", help="Save a new script that takes this data as the original.")
     ] = None,
-    repair: Annotated[bool, Option("--repair", help="If it fails, let a model mend it, and save that anew.")] = False,
+    repair: Annotated[
+        bool, Option("--repair", help="If the script fails, let a model fix it, and save the result beside it.")
+    ] = False,
     *,
     model: o.ModelOptions,
     private: o.Private = False,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
-    """Run a saved script on new files, in the sandbox and with no model."""
+    """Run a saved analysis on new data, with no model."""
     files = o.given_or_piped(files)
     sandboxes = sandbox.started_for(files or [str(script)])
 

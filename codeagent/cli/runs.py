@@ -25,9 +25,17 @@ app = typer.Typer(help="List, show, compare and delete stored runs.", no_args_is
 LONGEST_TEXT = 600
 LONGEST_TITLE = 60
 
-Url = Annotated[str, typer.Option("--store", envvar="CODEAGENT_STORE", help="A SQLite file or a postgresql:// URL.")]
-Scope = Annotated[str | None, typer.Option(help="The tenant that the runs were stored under.")]
+Url = Annotated[
+    str,
+    typer.Option(
+        "--store", metavar="URL", envvar="CODEAGENT_STORE", help="The store: a SQLite file or a postgresql:// URL."
+    ),
+]
+Scope = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The scope, such as a customer, that the runs were stored under.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print everything, uncut, as JSON.")]
+RunId = Annotated[str, typer.Argument(help="The id of a run, as runs list shows it.")]
 DEFAULT_URL = "codeagent.db"
 
 
@@ -35,8 +43,8 @@ DEFAULT_URL = "codeagent.db"
 def list_runs(
     url: Url = DEFAULT_URL,
     scope: Scope = None,
-    thread: Annotated[str | None, typer.Option(help="Only the runs of this thread.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="List only the runs of this conversation.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
@@ -52,7 +60,7 @@ def list_runs(
 
 @app.command()
 def show(
-    run_id: str,
+    run_id: RunId,
     url: Url = DEFAULT_URL,
     scope: Scope = None,
     as_json: AsJson = False,
@@ -88,7 +96,7 @@ def show(
 
 
 @app.command()
-def diff(left: str, right: str, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJson = False) -> None:
+def diff(left: RunId, right: RunId, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJson = False) -> None:
     """Show the steps at which two runs differ."""
     with _opened(url) as store:
         differences = store.diff(left, right, scope=scope)
@@ -104,8 +112,8 @@ def diff(left: str, right: str, url: Url = DEFAULT_URL, scope: Scope = None, as_
 
 
 @app.command()
-def delete(run_id: str, url: Url = DEFAULT_URL, scope: Scope = None) -> None:
-    """Delete a run and its journal."""
+def delete(run_id: RunId, url: Url = DEFAULT_URL, scope: Scope = None) -> None:
+    """Delete a run and the record of its steps."""
     with _opened(url) as store:
         if not store.delete_run(run_id, scope=scope):
             raise StoreError(f"The store has no run {run_id!r} in this scope.", code=ErrorCode.RUN_NOT_FOUND)

@@ -29,12 +29,14 @@ def execute(
     script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or - for stdin.")],
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="[FILES]...", help="Files and folders that the script may read, as `files` or sys.argv[1:]."),
+        Argument(metavar="FILES", help="Files and folders that the script may read. It finds them in sys.argv[1:]."),
     ] = None,
     folder: o.Folder = o.DEFAULT_FOLDER,
     *,
     sandboxes: o.SandboxOptions,
-    disk_mb: Annotated[int | None, Option("--disk", metavar="MB", help="The limit on the script's files.")] = None,
+    disk_mb: Annotated[
+        int | None, Option("--disk", metavar="MB", help="How much the script may write to files. Default: 1024.")
+    ] = None,
 ) -> None:
     """Run a Python script in a sandbox, with no model."""
     from codeagent.data import save_new
@@ -97,13 +99,14 @@ def _report(done: Execution, script: str) -> int:
 
 def mcp(
     files: Annotated[
-        list[str] | None, Argument(metavar="[FILES]...", help="Files, folders, globs or databases, as for ask.")
+        list[str] | None,
+        Argument(metavar="FILES", help="The data: files, folders, patterns such as *.csv, or database URLs."),
     ] = None,
     *,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
-    """Serve the sandbox to an MCP client, over stdin and stdout."""
+    """Let an MCP client run code on your data in a sandbox."""
     from codeagent.analysis.source import open_source
     from codeagent.data.finding import STDIN
 
