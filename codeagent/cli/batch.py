@@ -107,7 +107,7 @@ def score_cases(
         Path | None,
         Option(
             metavar="FILE",
-            help=f"Where to keep scores, so that a stopped run can go on. Default: {o.DEFAULT_FOLDER}/CASES.results.jsonl.",
+            help=f"Where to keep scores for resuming. Default: {o.DEFAULT_FOLDER}/CASES.results.jsonl.",
         ),
     ] = None,
     concurrency: Annotated[int, Option(metavar="N", min=1, help="How many cases run at once.")] = 4,
