@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeagent.core.text import clip
+
+T = TypeVar("T")
 
 # pandas' markers of a missing value, except "NA" and "None": those are also a country and a word.
 MISSING_IN_TEXT = ("#N/A", "#NA", "<NA>", "N/A", "n/a", "NULL", "null", "NaN", "nan")
@@ -23,6 +26,7 @@ MISSING = (*MISSING_WORDS, *MISSING_SIGNS)
 
 FORMULA_SIGN = "[-+=@－＋＝＠]"
 LAST_ASCII = 127
+_ROWS_WORTH_THREADS = 20_000
 NO_TEXT = pa.scalar(None, pa.large_string())
 NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,．，'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
@@ -81,6 +85,16 @@ class Column:
 
 def text_array(cells: Sequence[str | None]) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(cells, pa.large_string())])
+
+
+def for_each_column(work: Callable[[Any], T], items: Sequence[Any], cells: Sequence[pa.ChunkedArray]) -> list[T]:
+    """`work` on the item of each column. The largest go first, so that the cores finish together."""
+    if not cells or len(cells[0]) < _ROWS_WORTH_THREADS:
+        return list(map(work, items))
+    largest_first = sorted(range(len(cells)), key=lambda at: -cells[at].get_total_buffer_size())
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        started = {at: pool.submit(work, items[at]) for at in largest_first}
+    return [started[at].result() for at in range(len(cells))]
 
 
 def as_text(value: Any) -> str | None:

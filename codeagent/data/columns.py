@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -19,7 +18,6 @@ from codeagent.data import cells as text
 from codeagent.data.cells import EXACT_IN_FLOAT, Column, all_match, anywhere, first_values, looks_like_date, quoted
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
-_ROWS_WORTH_THREADS = 20_000
 _LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 _TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
@@ -58,12 +56,11 @@ class _Readings:
 
 
 def build_table(columns: list[Column], options: ReadOptions, as_text: Collection[str] = ()) -> Table:
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        each: Any = pool.map if columns and len(columns[0].cells) >= _ROWS_WORTH_THREADS else map
-        found = list(each(_readings, columns))
-        resolved = _resolve(found, options)
-        found = [_Readings(readings.column) if readings.column.name in as_text else readings for readings in found]
-        finished = list(each(partial(_finish, given=options, resolved=resolved), found))
+    cells = [column.cells for column in columns]
+    found = text.for_each_column(_readings, columns, cells)
+    resolved = _resolve(found, options)
+    found = [_Readings(readings.column) if readings.column.name in as_text else readings for readings in found]
+    finished = text.for_each_column(partial(_finish, given=options, resolved=resolved), found, cells)
     arrays = {column.name: values for column, (values, _) in zip(columns, finished, strict=True)}
     table = Table(pd.DataFrame(arrays, copy=False), resolved)
     for column, (values, notes) in zip(columns, finished, strict=True):

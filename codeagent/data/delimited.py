@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice, zip_longest
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,31 +35,31 @@ _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
 
 
-def read_delimited(text: bytes, options: ReadOptions, as_text: Collection[str] = ()) -> Table:
+def read_delimited(text: memoryview, options: ReadOptions, as_text: Collection[str] = ()) -> Table:
     """`text` is valid UTF-8."""
     declared = _SEPARATOR_LINE.match(text)
     if declared:
         text = text[declared.end() :]  # The empty line stays, so rows keep their numbers.
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
-    head = text[: 4 * _HEAD].decode(errors="ignore")[:_HEAD]
+    head = str(text[: 4 * _HEAD], "utf-8", "ignore")[:_HEAD]
     separator = options.separator or (declared[1].decode() if declared else _find_separator(head))
     notes: list[str] = []
     may_be_aligned = separator == " " or not (options.separator or declared or separator in head.partition("\n")[0])
-    if may_be_aligned and aligned_rows(head.splitlines()[:200]) and (rows := aligned_rows(text.decode().splitlines())):
+    starts_aligned = may_be_aligned and aligned_rows(head.splitlines()[:200])
+    if starts_aligned and (rows := aligned_rows(str(text, "utf-8").splitlines())):
         separator, grid = " ", Grid(columns_of(rows))
     else:
-        grid = _regular_grid(text, head, separator) or _irregular_grid(text.decode(), separator, notes)
+        grid = _regular_grid(text, head, separator) or _irregular_grid(str(text, "utf-8"), separator, notes)
     if len(grid.columns) == 1 and len(gaps := _POSSIBLE_GAP.findall(head)) * 2 > head.count("\n"):
         notes.append(f"It was read as one column. If it has more, give {spell_option('separator', gaps[0][0])}.")
     if len(grid.columns) == 1 and _QUOTED_EMPTY_LINE.search(text):
         grid = replace(grid, empty_rows_are_data=True)
     table = read_grid(grid, replace(options, separator=separator), as_text)
     table.notes += notes
-    has_escapes = b"'" in text and _holds(text, _ESCAPED_FORMULA)
-    return replace(table, frame=_unescaped(table.frame)) if has_escapes else table
+    return replace(table, frame=_unescaped(table.frame)) if _holds(text, _ESCAPED_FORMULA) else table
 
 
-def _holds(text: bytes, pattern: str) -> bool:
+def _holds(text: memoryview, pattern: str) -> bool:
     """Search with Arrow, which needs no copy of the text."""
     ends = pa.array([0, len(text)], pa.int64()).buffers()[1]
     whole = pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(text))
@@ -106,7 +107,7 @@ def _is_one_column(head: str, separator: str) -> bool:
     return is_word and all(fields[:-1]) and not any(is_names(rows, at) for at in range(1, min(len(rows), 10)))
 
 
-def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
+def _regular_grid(text: memoryview, head: str, separator: str) -> Grid | None:
     """Read with Arrow, which is fast. None unless every line is one row, and all rows have the same width."""
     if f'{separator} "' in head or not (widths := _widths(head, separator)):
         return None
@@ -120,15 +121,14 @@ def _regular_grid(text: bytes, head: str, separator: str) -> Grid | None:
         )
     except pa.ArrowInvalid:
         return None
-    if b'"' not in text:
+    if not _holds(text, '"'):
         return Grid(table.columns)
     if separator == "\t" and _holds(text, _TEXT_AFTER_QUOTE):
         return None
     # Arrow accepts an unclosed quote and joins the lines after it, so compare the numbers of rows and lines.
-    line_end = b"\n" if "\n" in head else b"\r"
-    lines = text.count(line_end) + (not text.endswith(line_end))
-    last_line = text[text.rfind(line_end, 0, -1) + 1 :]
-    return Grid(table.columns) if table.num_rows == lines and last_line.count(b'"') % 2 == 0 else None
+    breaks = np.flatnonzero(np.asarray(text[:-1]) == ord("\n" if "\n" in head else "\r"))
+    last_line = bytes(text[breaks[-1] + 1 :] if len(breaks) else text)
+    return Grid(table.columns) if table.num_rows == len(breaks) + 1 and last_line.count(b'"') % 2 == 0 else None
 
 
 def _irregular_grid(text: str, separator: str, notes: list[str]) -> Grid:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import webencodings
 
 from codeagent.core.errors import AgentError, InputError
@@ -151,6 +152,10 @@ def _readers(
             readers: Readers = {None: partial(read_columnar, kind, source)}
         elif kind == "sqlite":
             readers = sqlite_readers(source)
+        elif kind == "delimited":
+            # NumPy asks for large pages, which are several times quicker to fill and to free than those of bytes.
+            content = source if isinstance(source, bytes) else np.fromfile(source, np.uint8).data
+            readers = {None: partial(read_delimited, _as_utf8(memoryview(content), options))}
         else:
             data = source if isinstance(source, bytes) else source.read_bytes()
             if kind == "zip" and workbook_suffix(data):
@@ -180,19 +185,16 @@ def _readers_of_bytes(kind: str, data: bytes, name: str, options: ReadOptions, n
         return pdf_readers(data)
     if kind in ("dta", "sav", "sas7bdat", "xport"):
         return {None: partial(read_statistical, kind, data)}
-    text = _as_utf8(data, options)
-    if kind == "delimited":
-        return {None: partial(read_delimited, text)}
-    return json_readers(text.decode(), notes, lines=kind == "jsonl")
+    return json_readers(str(_as_utf8(memoryview(data), options), "utf-8"), notes, lines=kind == "jsonl")
 
 
 def _refuse(error: InputError, options: ReadOptions, as_text: Collection[str]) -> Table:
     raise error
 
 
-def _as_utf8(data: bytes, options: ReadOptions) -> bytes:
+def _as_utf8(data: memoryview, options: ReadOptions) -> memoryview:
     codec = codecs.lookup(options.encoding or "utf-8")
-    head = webencodings.decode(data[:1024], "utf-8")[0]
+    head = webencodings.decode(bytes(data[:1024]), "utf-8")[0]
     if head.count("\0") > 2 and not options.encoding:
         raise InputError(
             "It is not text, nor a table in a known format. If it is UTF-32 text, or UTF-16 without a byte-order mark, "
@@ -200,9 +202,9 @@ def _as_utf8(data: bytes, options: ReadOptions) -> bytes:
         )
     if _MARKUP.match(head):
         raise InputError("It is HTML or XML, whatever its name. To read a table from it, save that as CSV or .xlsx.")
-    if options.encoding is None and data.isascii():
+    if options.encoding is None and np.asarray(data).max(initial=0) < 0x80:
         return data
     if codec.name == "utf-32":  # Its mark begins like that of UTF-16.
-        return data.decode(codec.name).encode()
-    text, used = webencodings.decode(data, webencodings.Encoding(codec.name, codec), errors="strict")
-    return data.removeprefix(codecs.BOM_UTF8) if used.name == "utf-8" else bytes(text.encode())
+        return memoryview(str(data, codec.name).encode())
+    text, used = webencodings.decode(raw := bytes(data), webencodings.Encoding(codec.name, codec), errors="strict")
+    return memoryview(raw.removeprefix(codecs.BOM_UTF8) if used.name == "utf-8" else text.encode())

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
 from codeagent.data import header
-from codeagent.data.cells import Column, text_array, trimmed
+from codeagent.data.cells import Column, for_each_column, text_array, trimmed
 from codeagent.data.columns import Table, build_table
 from codeagent.data.header import Row, cell_type, filled, quoted_row
 from codeagent.data.options import ReadOptions, spell_option
@@ -65,7 +65,7 @@ def line_of(cells: Row) -> str:
 
 
 def read_grid(grid: Grid, options: ReadOptions, as_text: Collection[str] = ()) -> Table:
-    grid = replace(grid, columns=[trimmed(column) for column in grid.columns])
+    grid = replace(grid, columns=for_each_column(trimmed, grid.columns, grid.columns))
     present = _present_rows(grid)
     if not len(present):
         raise InputError("It is empty.")
