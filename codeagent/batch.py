@@ -19,10 +19,11 @@ from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Io, Publish, Steps
 from codeagent.core.background import in_thread
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, InputError
+from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.events import Finished
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
+from codeagent.core.settings import checked_count
 from codeagent.core.text import clip, printable
 from codeagent.core.usage import NO_USAGE, Usage
 
@@ -87,7 +88,7 @@ class Batch:
                 f"A batch takes an iterable of inputs, not one {type(self.inputs).__name__}. "
                 'Give a list, a generator, a column such as df["text"], or the values() of a dict.'
             )
-        check_concurrency(self.concurrency)
+        checked_count("concurrency", self.concurrency, least=1)
 
     def responses(self) -> Generator[Response[Any], None, None]:
         """Closing the generator cancels what is running."""
@@ -129,11 +130,6 @@ class Batch:
                 yield from workers.stop()
         if end.error:  # Raised last, so that the work already paid for is handed over first.
             raise end.error
-
-
-def check_concurrency(concurrency: object) -> None:
-    if not isinstance(concurrency, int) or concurrency < 1:
-        raise ConfigurationError(f"concurrency={concurrency!r} would run nothing; give a whole number, 1 or more.")
 
 
 @dataclass(frozen=True, slots=True)

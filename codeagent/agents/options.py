@@ -100,12 +100,6 @@ def as_store(store: Store | str | PathLike[str] | None) -> Store | None:
     return store if isinstance(store, Store) else Store(store)
 
 
-def checked_count(name: str, count: int) -> int:
-    if type(count) is not int or count < 0:
-        raise ConfigurationError(f"{name}={count!r} is not a count; give a whole number, 0 or more.")
-    return count
-
-
 def reject_unknown(options: Mapping[str, object], known: type, owner: str) -> None:
     for name, value in options.items():
         check_form(name, value)

@@ -17,7 +17,7 @@ from codeagent.agents.dialogue import converse
 from codeagent.agents.document_input import DocumentInput, DocumentInputAgent
 from codeagent.agents.examples import user_turn
 from codeagent.agents.hooks import C, Validator, checked_hook, read_in_context, require_valid
-from codeagent.agents.options import AgentOptions, checked_count
+from codeagent.agents.options import AgentOptions
 from codeagent.core.effects import Compute, Emit, Flow, Within
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Retry
@@ -25,6 +25,7 @@ from codeagent.core.jsonable import jsonable
 from codeagent.core.messages import Image, Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
+from codeagent.core.settings import checked_count
 from codeagent.core.text import paragraphs
 from codeagent.documents.needs import cites, has_lists, long_input_in
 from codeagent.models import get_model

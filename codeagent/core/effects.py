@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 from codeagent.core.actions import Steps
-from codeagent.core.errors import ConfigurationError
 from codeagent.core.events import Event
 from codeagent.core.execution import Attended, CallOutcome, Execution, HostCall
 from codeagent.core.model import ModelRequest, Reply, ToolSpec
+from codeagent.core.settings import checked_count
 
 if TYPE_CHECKING:
     from codeagent.core.run import Run
@@ -161,8 +161,8 @@ class Parallel(Effect[list[T]]):
     limit: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.limit is not None and (type(self.limit) is not int or self.limit < 1):
-            raise ConfigurationError(f"limit={self.limit!r} is not a count; give a whole number, 1 or more.")
+        if self.limit is not None:
+            checked_count("limit", self.limit, least=1)
 
 
 @dataclass(frozen=True, slots=True)

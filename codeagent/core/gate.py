@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, ModelError
+from codeagent.core.settings import checked_number
 
 LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 120.0
@@ -32,8 +33,7 @@ class CallPolicy:
 
     def __post_init__(self) -> None:
         for name in ("retries", "backoff", "breaker_seconds"):
-            if not (isinstance(value := getattr(self, name), int | float) and value >= 0):
-                raise ConfigurationError(f"{name}={value!r} is negative or no number; use 0 or more.")
+            checked_number(name, getattr(self, name))
         for name in ("concurrency", "requests_per_minute", "breaker_failures"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, int | float) and value > 0):
                 raise ConfigurationError(f"{name}={value!r} would allow no call; use a positive number.")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields, replace
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, LimitExceeded
 from codeagent.core.model import Model
+from codeagent.core.settings import checked_number
 from codeagent.core.usage import NO_USAGE, Usage
 
 DEFAULTS = {"seconds": 1800.0, "model_calls": 50, "tool_calls": 10_000, "tokens": 2_000_000, "dollars": float("inf")}
@@ -28,9 +29,7 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name in DEFAULTS:
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int | float) and value >= 0):
-                raise ConfigurationError(f"Limits({name}={value!r}) is not a limit; give a number, 0 or more.")
+            checked_number(name, self.cap(name))
 
     def cap(self, name: str) -> float:
         value: float | None = getattr(self, name)

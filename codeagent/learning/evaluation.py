@@ -13,13 +13,14 @@ from typing import Any
 
 from codeagent.agents.code.result import CodeFailed
 from codeagent.analysis.analyst import Analyst
-from codeagent.batch import FATAL_TO_ALL, Batch, Job, check_concurrency
+from codeagent.batch import FATAL_TO_ALL, Batch, Job
 from codeagent.core.actions import Io, Steps
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.errors import AgentError, ErrorCode, ModelError
 from codeagent.core.model import Model
 from codeagent.core.response import Response
 from codeagent.core.run import new_id
+from codeagent.core.settings import checked_count
 from codeagent.data import ReadWarning
 from codeagent.learning.cases import Case, read_cases
 from codeagent.learning.results import ResultsFile, keys_of
@@ -47,7 +48,7 @@ def evaluate(
 
     `on_case` is called as each case ends. The other `settings` are those of `Analyst`.
     """
-    check_concurrency(concurrency)
+    checked_count("concurrency", concurrency, least=1)
     listed, model = read_cases(cases, tables), get_model(model)
     file = None if results is None else ResultsFile(results)
     keys = keys_of(listed, model, settings) if file else map(str, range(len(listed)))

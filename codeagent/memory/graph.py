@@ -9,9 +9,10 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import sqlalchemy as sa
 
-from codeagent.agents.options import checked_count, reject_unknown
+from codeagent.agents.options import reject_unknown
 from codeagent.core.errors import InputError
 from codeagent.core.model import Model
+from codeagent.core.settings import checked_count
 from codeagent.memory.extraction import extracted
 from codeagent.memory.graph_rows import (
     EDGES,

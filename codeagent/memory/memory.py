@@ -7,12 +7,13 @@ from functools import lru_cache, partial
 from os import PathLike
 from typing import Any
 
-from codeagent.agents.options import as_store, checked_count
+from codeagent.agents.options import as_store
 from codeagent.core.errors import ConfigurationError, InputError, needs_extra
 from codeagent.core.history import SHORTEST_TEXT, Turn, clipped_to_tokens, text_tokens
 from codeagent.core.jsonable import json_digest
 from codeagent.core.model import Model
 from codeagent.core.run import Run
+from codeagent.core.settings import checked_count
 from codeagent.core.text import clip, printable
 from codeagent.memory.embedders import Embedder, get_embedder, unit_vectors
 from codeagent.memory.records import Recollection, Role, When, checked_id, in_utc, moment

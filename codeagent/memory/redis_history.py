@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from codeagent.agents.options import checked_count
 from codeagent.core.actions import Steps
 from codeagent.core.effects import CallTool, Delegate, Parallel
 from codeagent.core.errors import ConfigurationError, ErrorCode, StoreError, needs_extra
@@ -28,6 +27,7 @@ with needs_extra("redis", "RedisHistory"):
     import redis
     import sqlalchemy  # noqa: F401  The store's package, which has the rules of threads, cannot be loaded without it.
 
+from codeagent.core.settings import checked_count
 from codeagent.store.codec import from_json, to_json
 from codeagent.store.journal import in_time
 from codeagent.store.records import ThreadRecord

@@ -14,6 +14,7 @@ from codeagent.core.actions import Steps
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.messages import Image, Message
 from codeagent.core.model import CallOptions, Finish, Model, ModelRequest
+from codeagent.core.settings import checked_count
 from codeagent.core.usage import NO_USAGE, Usage
 from codeagent.models.base import ProviderModel
 from codeagent.models.dialects import Json, count, gemini, present, string
@@ -84,8 +85,8 @@ def get_image_model(spec: str | Model, *, max_prompt_length: int | None = None, 
         raise ConfigurationError(
             f'An image model cannot be made of {spec!r}. Name one as "openai:NAME", "google:NAME" or "compatible:NAME".'
         )
-    if max_prompt_length is not None and (type(max_prompt_length) is not int or max_prompt_length < 1):
-        raise ConfigurationError(f"max_prompt_length must be a positive whole number, not {max_prompt_length!r}.")
+    if max_prompt_length is not None:
+        checked_count("max_prompt_length", max_prompt_length, least=1)
     return RemoteImageModel(model, max_prompt_length or _PROMPT_LIMITS[model.provider])
 
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 from weakref import WeakSet, ref
 
 from codeagent.core.errors import ConfigurationError, SandboxError
+from codeagent.core.settings import checked_count
 from codeagent.sandbox.libraries import preloads_of
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.machine import Slot, Slots
@@ -35,8 +36,8 @@ class Runtime(ABC):
             raise ConfigurationError(
                 f"limits must be a SandboxLimits, such as SandboxLimits(seconds=5), not {limits!r}."
             )
-        if max_sandboxes is not None and not (type(max_sandboxes) is int and max_sandboxes > 0):
-            raise ConfigurationError(f"max_sandboxes={max_sandboxes!r} must be a whole number, 1 or more.")
+        if max_sandboxes is not None:
+            checked_count("max_sandboxes", max_sandboxes, least=1)
         self.limits = limits or SandboxLimits()
         if max_sandboxes:  # Left out otherwise, since stored evaluation results are keyed by the public attributes.
             self.max_sandboxes = max_sandboxes

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.core.errors import ConfigurationError
+from codeagent.core.settings import checked_count
 from codeagent.serve.ag_ui import ag_ui_run
 from codeagent.serve.callers import caller_with_context, staff_with_context
 from codeagent.serve.contracts import AgentContract, Contract, MethodContract
@@ -194,6 +195,4 @@ class _DeferredResponse(Response):
 
 
 def _cap(name: str, given: int | None, default: int) -> int:
-    if given is not None and not (isinstance(given, int) and given > 0):
-        raise ConfigurationError(f"{name}={given!r} must be a whole number, 1 or more.")
-    return given or default
+    return default if given is None else checked_count(name, given, least=1)

@@ -36,12 +36,11 @@ from codeagent.core.jsonable import jsonable_for_a_model
 from codeagent.core.messages import Message
 from codeagent.core.model import Model, ModelRequest
 from codeagent.core.run import Perform, Run, RunContext, Step
+from codeagent.core.settings import check_choice, checked_number, checked_timeout
 from codeagent.core.text import clip, paragraphs
 from codeagent.identity import fingerprint, served_visit
 from codeagent.models.registry import NoModel
 from codeagent.teams.cooldowns import Cooldowns
-from codeagent.teams.settings import check_choice
-from codeagent.tools.tool import checked_timeout
 from codeagent.typed.problems import describe_problems
 from codeagent.typed.scan import without_reasoning
 
@@ -124,8 +123,6 @@ class Interventions(BaseAgent[Any, Intervention | None, C]):
     ) -> None:
         if not (isinstance(triggers, Sequence) and all(isinstance(each, Trigger) for each in triggers)):
             raise ConfigurationError("Interventions takes a list of triggers, as in Interventions([Trigger(...)]).")
-        if not (isinstance(cooldown, int | float) and cooldown >= 0):
-            raise ConfigurationError(f"cooldown={cooldown!r} is not a time; give a number of seconds, 0 or more.")
         if options.get("tools"):
             raise ConfigurationError("The model of Interventions only words a message, so it takes no tools=.")
         # The state goes to no model that only the environment names.
@@ -135,7 +132,7 @@ class Interventions(BaseAgent[Any, Intervention | None, C]):
         self.state_type = state_type
         self.input_type = state_type or dict[str, Any]
         self.user = checked_hook("user", user, "state")
-        self._cooldowns = Cooldowns(cooldown, self.store)
+        self._cooldowns = Cooldowns(checked_number("cooldown", cooldown), self.store)
 
     def deciding_settings(self) -> dict[str, Any]:
         triggers = [[outline_of(part) for part in vars(each).values()] for each in self.triggers]

@@ -19,6 +19,7 @@ from codeagent.core.flowchart import Flowchart
 from codeagent.core.messages import Message
 from codeagent.core.notes import EndTask, StartPlan, noting_failure
 from codeagent.core.run import Run
+from codeagent.core.settings import check_choice, checked_count
 from codeagent.core.text import clip, nearest_names, paragraphs
 from codeagent.documents.document import Document
 from codeagent.teams.schedule import Schedule, Ticket
@@ -55,8 +56,7 @@ class Task:
         if not (isinstance(self.name, str) and self.name and "/" not in self.name):
             raise ConfigurationError(f"{self.name!r} cannot name a task. Give some text with no '/' in it.")
         object.__setattr__(self, "worker", self.agent if isinstance(self.agent, BaseAgent) else self._caller())
-        if self.priority not in PRIORITIES:
-            raise ConfigurationError(f"priority={self.priority!r} is not one of: {', '.join(PRIORITIES)}.")
+        check_choice("priority", self.priority, PRIORITIES)
         if self.input and self.instructions:
             raise ConfigurationError(f"The task {self.name!r} has input=, so its instructions would not be used.")
         after = [self.after] if isinstance(self.after, str) else self.after
@@ -131,7 +131,7 @@ class Plan(Orchestrator[Any, Results]):
         super().__init__(**options)
         self.input_type = input_type
         self.tasks = tasks if isinstance(tasks, BaseAgent) else checked_tasks(tasks)
-        self.limit = Parallel((), limit=limit).limit or 1
+        self.limit = checked_count("limit", limit, least=1)
 
     def deciding_settings(self) -> dict[str, Any]:
         inputs = [outline_of(task.input) for task in self.tasks] if isinstance(self.tasks, tuple) else []

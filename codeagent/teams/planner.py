@@ -18,6 +18,7 @@ from codeagent.core.errors import ConfigurationError
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run, RunContext
+from codeagent.core.settings import checked_count
 from codeagent.core.text import clip, paragraphs
 from codeagent.teams.plan import MOST_TASKS, Priority, Task, checked_tasks
 from codeagent.typed.output import OutputType, output_type
@@ -54,9 +55,7 @@ class Planner(BaseAgent[TextInput, list[Task]]):
             raise ConfigurationError(
                 'A Planner takes a list of agents, each with a name of its own, as in name="writer".'
             )
-        if type(max_tasks) is not int or not 0 < max_tasks <= MOST_TASKS:
-            raise ConfigurationError(f"max_tasks={max_tasks!r} cannot be used; give a number from 1 to {MOST_TASKS:,}.")
-        self.max_tasks = max_tasks
+        self.max_tasks = checked_count("max_tasks", max_tasks, 1, MOST_TASKS)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_output"}

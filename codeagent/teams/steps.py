@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
-from codeagent.agents.options import checked_count
 from codeagent.core.actions import Steps, TimedOut, call_function, sleep
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.effects import CallTool, CurrentRun, Effect, Flow, ReadClock, WaitUntil, Within
@@ -19,6 +18,7 @@ from codeagent.core.events import Retry
 from codeagent.core.execution import CallOutcome
 from codeagent.core.response import ToolUse
 from codeagent.core.run import Run, RunContext, new_id
+from codeagent.core.settings import checked_count, checked_number
 from codeagent.teams.values import Declared
 from codeagent.tools.calls import vetted_use
 from codeagent.tools.signature import FunctionParameters, Parameters, resolved_signature, result_type
@@ -27,7 +27,7 @@ from codeagent.tools.tool import Tool, ToolOptions
 P = ParamSpec("P")
 T = TypeVar("T")
 
-LONGEST_DELAY = 60.0
+LONGEST_DELAY = 60
 LONGEST_WAIT = timedelta(days=36_525).total_seconds()
 
 
@@ -42,12 +42,10 @@ class FunctionStep(Generic[P, T]):
     def __init__(
         self, function: Callable[P, Any], *, retries: int = 0, delay: float = 1.0, **options: Unpack[ToolOptions]
     ) -> None:
-        if not (isinstance(delay, int | float) and 0 <= delay <= LONGEST_DELAY):
-            raise ConfigurationError(f"delay={delay!r} cannot be used; give 0 to {LONGEST_DELAY:g} seconds.")
         self.tool = Tool(function, **options)
         self.function = self.tool.function
         self.retries = checked_count("retries", retries)
-        self.delay = delay
+        self.delay = checked_number("delay", delay, most=LONGEST_DELAY)
 
     def __repr__(self) -> str:
         return f"<step {self.tool.name}>"

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self, Unpack, get_args
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.samples import require_no_side_effects
 from codeagent.agents.delegation import AgentTool, reads_text
 from codeagent.agents.document_input import DocumentInput, DocumentInputAgent
 from codeagent.agents.hooks import C
@@ -19,12 +20,12 @@ from codeagent.core.limits import with_default_calls
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
+from codeagent.core.settings import check_choice, checked_count
 from codeagent.core.text import paragraphs
 from codeagent.models.registry import NoModel
 from codeagent.teams import strategies
 from codeagent.teams.member import Member, answer_in
 from codeagent.teams.roles import Role, announce_activity, tools_of
-from codeagent.teams.settings import check_choice, checked_size, require_only_reading
 from codeagent.teams.workflows import Orchestrator
 
 Strategy = Literal["handoff", "supervisor", "review", "vote"]
@@ -65,7 +66,7 @@ class Team(DocumentInputAgent[Any, C]):
         options["limits"] = with_default_calls(options.get("limits"), calls)
         super().__init__(NoModel("A team has no model. Give one to each member."), **options)
         self.strategy = strategy
-        self.max_rounds = checked_size("max_rounds", max_rounds)
+        self.max_rounds = checked_count("max_rounds", max_rounds, least=1)
         self.members = _with_roles(by_distinct_name(members), strategy, roles or {})
         self.private = any(each.private for each in members)
         for member in self.members:
@@ -153,4 +154,4 @@ def _check(member: Member, strategy: str) -> None:
         )
     if strategy == "vote":
         own = {name: tool for name, tool in tools_of(agent).items() if not isinstance(tool, AgentTool)}
-        require_only_reading(own, f"{member.name}, who may be outvoted,")
+        require_no_side_effects(own, f"{member.name}, who may be outvoted,")

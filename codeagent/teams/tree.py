@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, Unpack, get_args
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.language import language_of
+from codeagent.agents.code.samples import require_no_side_effects
 from codeagent.agents.code.workspace import Workspace, seed_of, with_sandbox
 from codeagent.agents.dialogue import TextInput
 from codeagent.agents.hooks import C, checked_hook
@@ -26,10 +27,10 @@ from codeagent.core.limits import with_default_calls
 from codeagent.core.messages import Message, with_text
 from codeagent.core.model import Model
 from codeagent.core.run import Run, RunContext, Sandboxes
+from codeagent.core.settings import check_choice, checked_count
 from codeagent.core.text import clip, paragraphs
 from codeagent.sandbox import Runtime, default_runtime
 from codeagent.teams.roles import tools_of
-from codeagent.teams.settings import check_choice, checked_size, require_only_reading
 from codeagent.teams.thoughts import NotSolved, Thought, Tree
 from codeagent.typed.output import OutputType, output_type
 
@@ -93,13 +94,13 @@ class TreeOfThought(BaseAgent[TextInput, Tree, C]):
         **options: Unpack[AgentOptions[C]],
     ) -> None:
         check_choice("strategy", strategy, get_args(Strategy))
-        self.max_nodes = checked_size("max_nodes", max_nodes)
+        self.max_nodes = checked_count("max_nodes", max_nodes, least=1)
         options["limits"] = with_default_calls(options.get("limits"), (1 + RETRIES) * (2 * max_nodes + 1))
         super().__init__(model, **options)
         self.strategy = strategy
-        self.branch_factor = checked_size("branch_factor", branch_factor)
-        self.beam_width = checked_size("beam_width", beam_width)
-        self.max_depth = checked_size("max_depth", max_depth)
+        self.branch_factor = checked_count("branch_factor", branch_factor, least=1)
+        self.beam_width = checked_count("beam_width", beam_width, least=1)
+        self.max_depth = checked_count("max_depth", max_depth, least=1)
         self.prune_below = _checked_score("prune_below=", prune_below)
         self.stop_at = None if stop_at is None else _checked_score("stop_at=", stop_at)
         self.backtrack = backtrack
@@ -111,7 +112,7 @@ class TreeOfThought(BaseAgent[TextInput, Tree, C]):
         self.symbols, self.runtime = dict(symbols or {}), runtime
         self.proposal: OutputType[list[Any]] = output_type(list[CodeStep] if self.runs_code else list[str])
         self.rating: OutputType[Rating] = output_type(Rating)
-        require_only_reading(tools_of(self), "A thought that is thrown away")
+        require_no_side_effects(tools_of(self), "A thought that is thrown away")
 
     @property
     def opens_slowly(self) -> bool:  # type: ignore[override]
@@ -123,7 +124,7 @@ class TreeOfThought(BaseAgent[TextInput, Tree, C]):
     def complete_run(self, run: Run) -> Run:
         if self.runs_code:
             run = with_sandbox(run, self.runtime or default_runtime(), run.symbols)
-        require_only_reading(run.tools, "A thought that is thrown away")
+        require_no_side_effects(run.tools, "A thought that is thrown away")
         return run
 
     def instructions(self, run: Run) -> str:

@@ -20,9 +20,10 @@ from codeagent.core.errors import ConfigurationError, InputError, ParseError, To
 from codeagent.core.jsonable import json_digest, jsonable
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import RunContext
+from codeagent.core.settings import checked_timeout
 from codeagent.tools.names import identifiers
 from codeagent.tools.signature import Parameters
-from codeagent.tools.tool import Tool, ToolOptions, Toolset, checked_timeout
+from codeagent.tools.tool import Tool, ToolOptions, Toolset
 from codeagent.typed.output import output_type
 from codeagent.typed.type_names import annotation_of
 

@@ -8,7 +8,6 @@ import json
 import logging
 import re
 import sys
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial, reduce
@@ -25,6 +24,7 @@ from codeagent.core.jsonable import jsonable_for_a_model, library_of
 from codeagent.core.messages import Image
 from codeagent.core.model import ToolSpec
 from codeagent.core.run import Run, RunContext
+from codeagent.core.settings import checked_timeout
 from codeagent.tools.signature import FunctionParameters, Parameters, result_type, split_docstring, without_partial
 from codeagent.typed.context import with_context
 
@@ -204,12 +204,6 @@ def as_tool(function: Callable[..., Any], name: str | None = None) -> Tool[..., 
     if isinstance(function, Tool) and name in (None, function.name):
         return function
     return tool(function, name=name)
-
-
-def checked_timeout(seconds: float | None) -> float | None:
-    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < threading.TIMEOUT_MAX):
-        raise ConfigurationError(f"timeout={seconds!r} is not a time; give a positive number of seconds, or None.")
-    return seconds
 
 
 def result_text(value: Any, name: str, images: list[Any] | None = None) -> str:

@@ -22,7 +22,7 @@ from codeagent.agents.code.task import Task
 from codeagent.agents.code.workspace import Workspace, seed_of, with_sandbox
 from codeagent.agents.dialogue import TextInput, to_messages
 from codeagent.agents.hooks import C, Validator, checked_hook, require_valid
-from codeagent.agents.options import AgentOptions, RunOptions, check_form, checked_count
+from codeagent.agents.options import AgentOptions, RunOptions, check_form
 from codeagent.core.effects import AskApproval, Flow, Within
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.history import Turn
@@ -30,6 +30,7 @@ from codeagent.core.limits import DEFAULTS, with_default_calls
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Approver, Run
+from codeagent.core.settings import checked_count
 from codeagent.core.text import paragraphs
 from codeagent.sandbox import Runtime, default_runtime
 from codeagent.sandbox.symbols import host_functions
@@ -37,6 +38,8 @@ from codeagent.typed.convert import code_output_type
 from codeagent.typed.output import OutputType
 
 T = TypeVar("T", default=Any)
+
+_EACH_SAMPLE = "Unless samples=1, each attempt"
 
 
 class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
@@ -88,7 +91,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
         auto_evaluate: bool = True,
         **options: Unpack[AgentOptions[C]],
     ) -> None:
-        if checked_count("samples", samples) > 1:
+        if checked_count("samples", samples, least=1) > 1:
             options["limits"] = with_default_calls(options.get("limits"), samples * int(DEFAULTS["model_calls"]))
         super().__init__(model, **options)
         self.output: OutputType[T] | None = None if output_type is None else code_output_type(output_type)
@@ -119,7 +122,9 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
             explores=self.explores,
         )
         if samples > 1:
-            require_no_side_effects(host_functions(self.symbols) | {tool.name: tool for tool in self.tools})
+            require_no_side_effects(
+                host_functions(self.symbols) | {tool.name: tool for tool in self.tools}, _EACH_SAMPLE
+            )
 
     def conversation(self, **options: Unpack[RunOptions]) -> Conversation[T]:
         """Questions that share variables and history. The options apply to each."""
@@ -141,7 +146,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
             run = run.child(approver=partial(_route_approval, self.approve, run.approver))
         run = with_sandbox(run, self.runtime or default_runtime(), run.symbols)
         if self.settings.samples > 1:
-            require_no_side_effects(run.tools)
+            require_no_side_effects(run.tools, _EACH_SAMPLE)
         return run
 
     def describe_symbol(self, name: str, value: Any) -> str:

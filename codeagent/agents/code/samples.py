@@ -31,11 +31,12 @@ _ROUNDING = 1e-9  # Sums taken in another order differ by less than this part of
 Outcome = CodeResult[Any] | AgentError
 
 
-def require_no_side_effects(tools: Mapping[str, RunTool]) -> None:
+def require_no_side_effects(tools: Mapping[str, RunTool], caller: str) -> None:
+    """For work that is done several times, or may be thrown away."""
     for name in (name for name, tool in tools.items() if tool.side_effects):
         raise ConfigurationError(
-            f"With samples, each attempt would call {name} again, and it may have side effects. "
-            "If it only reads, mark it with @tool(side_effects=False). Otherwise use samples=1."
+            f"{caller} could call {name}, which may have side effects. "
+            "If it only reads, mark it with @tool(side_effects=False)."
         )
 
 

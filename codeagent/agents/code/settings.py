@@ -10,8 +10,9 @@ from typing_extensions import TypeVar
 
 from codeagent.agents.dialogue import TextInput
 from codeagent.agents.hooks import C, Validator
-from codeagent.agents.options import AgentOptions, checked_count
+from codeagent.agents.options import AgentOptions
 from codeagent.core.errors import ConfigurationError
+from codeagent.core.settings import checked_count
 from codeagent.documents.needs import cites
 from codeagent.sandbox import Runtime
 from codeagent.typed.output import OutputType
@@ -81,8 +82,6 @@ class CodeSettings:
             raise ConfigurationError(
                 "A Cited in a value that code computes would not be checked. Use a ParsedAgent, or a type without it."
             )
-        if not self.samples:
-            raise ConfigurationError("samples=0 would make no attempt. Give 1 or more.")
         if self.samples > 1 and not self.auto_evaluate:
             raise ConfigurationError("samples are compared by their values, so they need auto_evaluate=True.")
         if self.show_figures and not self.may_look:

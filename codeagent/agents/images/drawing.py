@@ -17,13 +17,14 @@ from codeagent.agents.images.input import ImageInput, ImageInputAgent, ImageResp
 from codeagent.agents.options import AgentOptions
 from codeagent.core.actions import Io, Steps
 from codeagent.core.effects import CallModel, Emit, Flow
-from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, LimitExceeded, ModelError
+from codeagent.core.errors import ErrorCode, InputError, LimitExceeded, ModelError
 from codeagent.core.events import Retry
 from codeagent.core.interpreter import perform
 from codeagent.core.messages import Image, Message
 from codeagent.core.model import Model, ModelRequest, Reply
 from codeagent.core.model_calls import with_retries
 from codeagent.core.run import Run, Step
+from codeagent.core.settings import checked_count
 from codeagent.core.text import paragraphs
 from codeagent.models.images import ImageModel, ImageRequest, Size, get_image_model
 
@@ -110,11 +111,9 @@ class ImageGenerationAgent(BaseAgent[TextInput, ImageResponse]):
         **options: Unpack[AgentOptions],
     ) -> None:
         super().__init__(model, **options)
-        if not all(type(side) is int and 0 < side <= LONGEST_SIDE for side in (width, height)):
-            raise ConfigurationError(f"width and height are 1 to {LONGEST_SIDE} pixels, not {width!r} and {height!r}.")
         self.image_model = get_image_model(image_model)
-        self.width = width
-        self.height = height
+        self.width = checked_count("width", width, 1, LONGEST_SIDE)
+        self.height = checked_count("height", height, 1, LONGEST_SIDE)
 
     def models_by_role(self) -> dict[str, Model | None]:
         return super().models_by_role() | {ROLE: self.image_model}

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, cast
 
 from codeagent.agents.hooks import C, Validator, checked_hook
-from codeagent.agents.options import AgentOptions, RunOptions, as_store, checked_count, reject_unknown
+from codeagent.agents.options import AgentOptions, RunOptions, as_store, reject_unknown
 from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Arguments, Example, Method
 from codeagent.agents.proxy.method_agents import AskedMethod, Meter, MethodAgent, MethodMetrics
@@ -20,6 +20,7 @@ from codeagent.agents.proxy.state import MemoryState, State, StoredState
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Event, Finished, ListItem
 from codeagent.core.model import Model
+from codeagent.core.settings import checked_count
 from codeagent.models.registry import NoModel, model_if_chosen
 from codeagent.typed.context import with_context
 
