@@ -54,7 +54,7 @@ def measure(path, memory_mb, rounds=3):
         times = [[median_ms(each, 1, warmups=0) / 1000 for each in both] for _ in range(rounds)]
     ours, theirs = map(median, zip(*times, strict=True))
     compare(f"A groupby over {work}", "s", ours, {"DuckDB": theirs})
-    compare("The same as a first question, with the file's opening and check", "s", first, {"DuckDB": theirs})
+    compare(f"A first question on {work}, with the file's opening and check", "s", first, {"DuckDB": theirs})
 
 
 def main(memory_mb=1024):
