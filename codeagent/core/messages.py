@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +13,9 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 # What a provider wants back unchanged (signatures, encrypted reasoning), under the name of its dialect.
 Native = dict[str, Any]
+
+# A store may hold an input whose image files were all encoded anew. To compare with it, an input is written that way.
+encodes_as_png = ContextVar("encodes_as_png", default=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import base64
 import io
+import itertools
 import math
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
-from PIL import Image, ImageOps, ImageStat, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageFile, ImageOps, ImageStat, PngImagePlugin, UnidentifiedImageError
 from typing_extensions import Buffer
 
 from codeagent.core import messages
 from codeagent.core.errors import InputError
+from codeagent.core.image_files import STRIPPERS
 from codeagent.core.text import clip, printable
 
 MOST_PIXELS = 80_000_000
@@ -24,34 +27,41 @@ FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")  # Not all of Pi
 
 _DEEP_GREYS = (255, 4095, 65535)  # Cameras and scanners often fill only 8 or 12 of the 16 bits.
 _NEARLY_WHITE = 230
+_UNSEEN_SHIFT = 3  # Of 255.
+_MOST_METADATA_BYTES = 4_000_000  # A file with more ahead of its pixels is encoded again.
 _loading = threading.Lock()  # Pillow loads lazily and not thread-safely, and threads may share a caller's image.
 
 
 def upright(source: Image.Image | bytes | Path, side: int | None = None) -> Image.Image:
     """A decoded copy, turned as its EXIF data says. A JPEG may come out smaller, though not below `side`."""
-    with _explained(source):
-        if isinstance(source, Image.Image):
-            _check_size(source)
+    with _opened(source) as image:
+        if image is source:
             with _loading:
-                source.load()
-                return ImageOps.exif_transpose(source)
-        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=FORMATS) as image:
-            if image.format == "TIFF" and getattr(image, "is_animated", False):
-                raise ValueError("it has several pages. Give each page as an image (see PIL.ImageSequence)")
-            if side:
-                image.draft(None, _fitted(image.size, side))
-            _check_size(image)
-            return ImageOps.exif_transpose(image)
+                image.load()
+                return ImageOps.exif_transpose(image)
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            raise ValueError("it has several pages. Give each page as an image (see PIL.ImageSequence)")
+        if side:
+            image.draft(None, _fitted(image.size, side))
+        _check_size(image)
+        return ImageOps.exif_transpose(image)
 
 
 def size_of(source: Image.Image | bytes | Path) -> tuple[int, int]:
     """As stored, which may be on its side. This reads only a file's header."""
+    with _opened(source) as image:
+        return image.size
+
+
+@contextmanager
+def _opened(source: Image.Image | bytes | Path) -> Iterator[Image.Image]:
     with _explained(source):
         if isinstance(source, Image.Image):
             _check_size(source)
-            return source.size
-        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=FORMATS) as image:
-            return image.size
+            yield source
+        else:
+            with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=FORMATS) as image:
+                yield image
 
 
 def as_shown(source: Image.Image | bytes | Path, side: int, *, keep_alpha: bool = False) -> Image.Image:
@@ -67,11 +77,23 @@ def as_shown(source: Image.Image | bytes | Path, side: int, *, keep_alpha: bool 
     return image
 
 
-def encoded(source: Image.Image | bytes | Path, side: int, most_bytes: int, least_side: int = 1) -> messages.Image:
-    """PNG if that fits, else JPEG, shrunk until it does. Raises `InputError` for what cannot be read."""
+def encoded(
+    source: Image.Image | bytes | Path, side: int, most_bytes: int, least_side: int = 1, kept: Container[str] = ()
+) -> messages.Image:
+    """PNG if that fits, else JPEG, shrunk until it does. Raises `InputError` for what cannot be read.
+
+    A file in one of the `kept` formats goes as it is if it can, less its metadata. If not, a JPEG still stays one.
+    """
+    with _opened(source) as image:
+        format = "jpeg" if image.format == "MPO" else str(image.format).lower()  # MPO: further JPEGs follow the first.
+        may_keep = format in kept and not messages.encodes_as_png.get()
+        is_small_file = image is not source and max(image.size) <= side
+        if may_keep and is_small_file and (file := _stripped(cast("ImageFile.ImageFile", image), format, most_bytes)):
+            return _part(file, format)
     image = as_shown(source, side)
+    is_photo = may_keep and format == "jpeg"
     # On photos, run-length coding is as small as the default and twice as fast.
-    if part := _saved(image, most_bytes, "png", compress_type=zlib.Z_RLE):
+    if not is_photo and (part := _saved(image, most_bytes, "png", compress_type=zlib.Z_RLE)):
         return part
     while not (part := _saved(image, most_bytes, "jpeg", quality=90)):
         if max(image.size) <= least_side:
@@ -83,12 +105,39 @@ def encoded(source: Image.Image | bytes | Path, side: int, most_bytes: int, leas
     return part
 
 
+def _stripped(image: ImageFile.ImageFile, format: str, most_bytes: int) -> bytes | None:
+    """The file without its metadata, if that fits, and looks the same to a model as the whole does in a viewer."""
+    assert image.fp
+    image.fp.seek(0)
+    file = STRIPPERS[format](image.fp.read(most_bytes + _MOST_METADATA_BYTES))
+    if file is None or len(file) > most_bytes or image.mode == "CMYK":
+        return None
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1 or not _is_srgb(image.info.get("icc_profile")):
+        return None
+    image.draft("L", (1, 1))  # A JPEG is still read to its end, but few of its pixels are worked out.
+    image.load()  # Refuses a damaged file.
+    is_opaque = not image.has_transparency_data or image.convert("RGBA").getchannel("A").getextrema()[0] == 255
+    return file if is_opaque else None
+
+
+@lru_cache(maxsize=8)
+def _is_srgb(profile: bytes | None) -> bool:
+    """Judged by what it does to colours, since sRGB has many profiles under many names."""
+    colours = bytes(itertools.chain(*itertools.product(range(0, 256, 17), repeat=3)))
+    swatch = Image.frombytes("RGB", (len(colours) // 3, 1), colours)
+    return max(ImageChops.difference(swatch, _in_srgb(swatch, profile)).tobytes()) <= _UNSEEN_SHIFT
+
+
+def _part(file: Buffer, format: str) -> messages.Image:
+    return messages.Image(base64.b64encode(file).decode(), f"image/{format}")
+
+
 def _saved(image: Image.Image, most_bytes: int, format: str, **options: Any) -> messages.Image | None:
     try:
         image.save(file := _CappedFile(most_bytes), format, **options)
     except _Full:
         return None
-    return messages.Image(base64.b64encode(file.getbuffer()).decode(), f"image/{format}")
+    return _part(file.getbuffer(), format)
 
 
 class _Full(Exception):

@@ -11,13 +11,18 @@ from codeagent.core.model import ModelRequest, PdfLimits
 
 @dataclass(frozen=True, slots=True)
 class ImageLimits:
-    """Caps on the bytes in one image before base64, the pixels on its longest side, and the images in a request."""
+    """Caps on the bytes in one image before base64, the pixels on its longest side, and the images in a request.
+
+    Files in the `kept_formats` are sent as they are. Each such tuple begins every longer one, so the least is common.
+    """
 
     max_bytes: int
     max_side: int
     max_count: int
+    kept_formats: tuple[str, ...] = ("jpeg", "png")  # llama.cpp's server reads no WebP.
 
 
+_WITH_WEBP = ("jpeg", "png", "webp")
 DEFAULT_IMAGE_LIMITS = ImageLimits(max_bytes=3_750_000, max_side=2000, max_count=20)
 DEFAULT_PDF_LIMITS = PdfLimits(max_bytes=20_000_000, max_pages=100)  # In base64, it fits in a request of 32 MB.
 
@@ -52,7 +57,7 @@ PROVIDERS = {
             key_variables=("OPENAI_API_KEY",),
             is_vendor=True,
             unsupported_options=("seed", "stop"),
-            image_limits=ImageLimits(max_bytes=15_000_000, max_side=2048, max_count=500),
+            image_limits=ImageLimits(max_bytes=15_000_000, max_side=2048, max_count=500, kept_formats=_WITH_WEBP),
         ),
         Provider(
             "anthropic",
@@ -62,7 +67,7 @@ PROVIDERS = {
             key_variables=("ANTHROPIC_API_KEY",),
             is_vendor=True,
             unsupported_options=("seed",),
-            image_limits=ImageLimits(max_bytes=3_750_000, max_side=2000, max_count=100),
+            image_limits=ImageLimits(max_bytes=3_750_000, max_side=2000, max_count=100, kept_formats=_WITH_WEBP),
         ),
         Provider(
             "google",
@@ -73,7 +78,7 @@ PROVIDERS = {
             key_header="x-goog-api-key",
             tools_displace_schema=True,
             is_vendor=True,
-            image_limits=ImageLimits(max_bytes=7_000_000, max_side=3072, max_count=500),
+            image_limits=ImageLimits(max_bytes=7_000_000, max_side=3072, max_count=500, kept_formats=_WITH_WEBP),
             pdf_limits=PdfLimits(max_bytes=20_000_000, max_pages=1000),
         ),
         Provider(

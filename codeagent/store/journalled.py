@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
@@ -13,7 +14,7 @@ from codeagent.core.actions import Steps, sleep
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, InputError, RunPaused, StoreError
 from codeagent.core.history import History, Summary, Turn, Window
 from codeagent.core.interpreter import take_step
-from codeagent.core.messages import Message
+from codeagent.core.messages import Message, encodes_as_png
 from codeagent.core.run import Run
 from codeagent.core.summaries import announce_cuts, condensed
 from codeagent.core.text import clip
@@ -82,6 +83,8 @@ class JournalledRun(Generic[I, R]):
         recorded = from_json(stored.opening, Opening)
         has_other_data = recorded.symbols not in (None, opening.symbols)
         is_own = (stored.record.agent, stored.record.thread) == (self._agent.name, self._thread_name)
+        if recorded != opening and recorded.asked:
+            opening = replace(opening, asked=(yield from in_time(self._run, self._asked_with_pngs, input)))
         if recorded != opening or has_other_data or not is_own:
             raise StoreError(
                 f"Run {self._run_id} exists already, with another input, data, thread or agent. Use another run_id.",
@@ -136,6 +139,11 @@ class JournalledRun(Generic[I, R]):
             if type(restored := self._read_input(data)) is type(input) and restored == input:
                 return Opening(input=data)
         return Opening(asked=self._agent.input_messages(input, self._run))
+
+    def _asked_with_pngs(self, input: I) -> list[Message] | None:
+        context = copy_context()
+        context.run(encodes_as_png.set, True)
+        return context.run(self._opening_of, input).asked
 
     def _read_input(self, data: Any) -> Any:
         """Fields are written by name. Where the type is only that of the class, stored runs rely on aliases failing."""

@@ -20,7 +20,7 @@ from codeagent.core.messages import ToolResult
 from codeagent.core.model import CallOptions, Model, ModelRequest, Reply
 from codeagent.core.text import clip
 from codeagent.core.usage import Usage
-from codeagent.models import get_model
+from codeagent.models import DEFAULT_IMAGE_LIMITS, get_model
 from codeagent.testing.scripted import WholeReplyModel
 
 RECORD_VARIABLE = "CODEAGENT_RECORD"
@@ -36,7 +36,7 @@ class _Exchange(BaseModel):
 
 
 class _Recording(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # The requests of format 1 held no image file as it is.
     model: str
     exchanges: list[_Exchange] = []
 
@@ -55,6 +55,8 @@ class RecordedModel(WholeReplyModel):
         self._served: Counter[str] = Counter()
         self._recording = _Recording(model=self._real.id) if self.is_recording else _read(self.path)
         self.provider, _, self.name = self._recording.model.partition(":")
+        if self._recording.format == 1:
+            self.image_limits = replace(DEFAULT_IMAGE_LIMITS, kept_formats=())
 
     def complete(self, request: ModelRequest, options: CallOptions) -> Reply:
         return self._keep(request, self._real.complete(request, options)) if self.is_recording else self._find(request)

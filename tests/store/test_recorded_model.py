@@ -61,7 +61,7 @@ def test_a_changed_request_fails_until_it_is_recorded_again(tmp_path, monkeypatc
 def test_a_recording_of_format_1_opens_and_another_is_refused(tmp_path):
     old = Path(__file__).parent / "fixtures" / "recording_1.json"
     assert ChatAgent(RecordedModel(old, no_model)).answer("Hi") == "Hello."
-    (tmp_path / "r.json").write_text(old.read_text().replace('"format": 1', '"format": 2'))
+    (tmp_path / "r.json").write_text(old.read_text().replace('"format": 1', '"format": 3'))
     with pytest.raises(ConfigurationError, match="not a recording"):
         RecordedModel(tmp_path / "r.json")
 

@@ -133,7 +133,7 @@ def _grouped(parts: Sequence[Part]) -> Iterator[tuple[Part, list[Image]]]:
 def encode_image(source: ImageSource, limits: ImageLimits = DEFAULT_IMAGE_LIMITS, least_side: int = 1) -> Image:
     from codeagent.core.pixels import encoded
 
-    return encoded(source, limits.max_side, limits.max_bytes, least_side)
+    return encoded(source, limits.max_side, limits.max_bytes, least_side, limits.kept_formats)
 
 
 def figure_parts(artifacts: Sequence[Artifact], earlier: Sequence[Message], models: Iterable[Model]) -> list[Part]:

@@ -1,4 +1,5 @@
 import base64
+import io
 import random
 import struct
 import zlib
@@ -33,11 +34,11 @@ def colours(source):
     return pytest.approx([*image.getpixel((8, 16)), *image.getpixel((56, 16))], abs=4)
 
 
-def test_a_pil_image_bytes_and_a_path_give_the_same_png(tmp_path):
+def test_a_pil_image_bytes_and_a_path_give_the_same_pixels(tmp_path):
     (path := tmp_path / "named wrongly.JPG").write_bytes(saved(halves()))
-    (part,) = {encode_image(source) for source in (halves(), path.read_bytes(), path)}
-    assert (part.media_type, opened(part).format) == ("image/png", "PNG")
-    assert opened(part).tobytes() == halves().tobytes()
+    for part in map(encode_image, (halves(), path.read_bytes(), path)):
+        assert (part.media_type, opened(part).format) == ("image/png", "PNG")
+        assert opened(part).tobytes() == halves().tobytes()
 
 
 LOOKS = {
@@ -67,9 +68,7 @@ def test_it_looks_as_in_a_viewer(source, left, right):
 
 
 def test_a_colour_profile_is_applied():
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    swapped = profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
-    assert colours(saved(halves(), icc_profile=swapped)) == [*BLUE, *RED]
+    assert colours(saved(halves(), icc_profile=SWAPPED)) == [*BLUE, *RED]
 
 
 @pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff"])
@@ -134,7 +133,9 @@ def test_the_images_of_a_request_share_its_size(monkeypatch):
 
 
 def test_the_strictest_limits_hold():
-    assert strictest_limits(map(get_model, ["openai:a", "google:b"])) == ImageLimits(7_000_000, 2048, 500)
+    assert strictest_limits(map(get_model, ["openai:a", "google:b"])) == ImageLimits(
+        7_000_000, 2048, 500, ("jpeg", "png", "webp")
+    )
 
 
 def claiming(width, height):
@@ -189,3 +190,88 @@ def test_a_png_is_sent_up_to_the_very_limit():
     size = len(base64.b64decode(png.base64))
     assert encode_image(noise(300), ImageLimits(size, 2000, 1)) == png
     assert base64.b64decode(encode_image(noise(300), ImageLimits(size - 1, 2000, 1)).base64).startswith(b"\xff\xd8")
+
+
+ANY_FORMAT = ImageLimits(10**6, 2000, 1, ("jpeg", "png", "webp"))
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+SWAPPED = SRGB.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+FITTING = {
+    "baseline": ("RGB", "jpeg", {}),
+    "progressive": ("RGB", "jpeg", {"progressive": True}),
+    "with restarts": ("RGB", "jpeg", {"restart_marker_blocks": 2}),
+    "stored as RGB": ("RGB", "jpeg", {"keep_rgb": True}),
+    "grey": ("L", "jpeg", {}),
+    "with a second picture": ("RGB", "mpo", {"save_all": True, "append_images": [solid()]}),
+    "png": ("RGB", "png", {}),
+    "palette": ("P", "png", {}),
+    "opaque screenshot": ("RGBA", "png", {}),
+    "lossy": ("RGB", "webp", {}),
+    "lossless": ("RGBA", "webp", {"lossless": True}),
+}
+
+
+@pytest.mark.parametrize(("mode", "format", "options"), FITTING.values(), ids=FITTING.keys())
+def test_a_file_that_fits_keeps_its_pixels_and_nothing_else(mode, format, options):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSMapDatum: "SECRET"}
+    (notes := PngImagePlugin.PngInfo()).add_text("comment", "SECRET")
+    image = noise(50).convert(mode)
+    metadata = {"exif": exif, "comment": "SECRET", "xmp": b"SECRET", "pnginfo": notes, "icc_profile": SRGB}
+    file = saved(image, format, **options, **metadata) + b"SECRET"
+    part = encode_image(file, ANY_FORMAT)
+    sent = base64.b64decode(part.base64)
+    assert part.media_type == opened(part).get_format_mimetype() == f"image/{format.replace('mpo', 'jpeg')}"
+    assert opened(part).convert("RGB").tobytes() == Image.open(io.BytesIO(file)).convert("RGB").tobytes()
+    assert b"SECRET" not in sent
+    assert len(sent) <= len(saved(image, format, **options))
+
+
+def test_a_jpeg_loses_its_thumbnail_and_the_comments_between_its_scans():
+    plain = saved(noise(50), "jpeg", progressive=True)
+    jfif = b"\xff\xe0\x00\x16" + plain[6:18] + b"\x02\x01SECRET"
+    last_scan = plain.rindex(b"\xff\xda")
+    file = plain[:2] + jfif + plain[20:last_scan] + b"\xff\xff\xfe\x00\x08SECRET" + plain[last_scan:]
+    assert base64.b64decode(encode_image(file).base64).replace(b"\xff\xff\xda", b"\xff\xda") == plain
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp"])
+def test_a_file_is_encoded_again_if_its_metadata_says_how_it_looks(format):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    for metadata in ({"exif": exif}, {"icc_profile": SWAPPED}):
+        part = encode_image(saved(halves(), format, lossless=True, **metadata), ANY_FORMAT)
+        assert opened(part).getpixel((8, 16)) == pytest.approx(BLUE, abs=4)
+        assert part.media_type == ("image/jpeg" if format == "jpeg" else "image/png")
+
+
+@pytest.mark.parametrize("format", ["png", "webp"])
+def test_an_animated_or_transparent_file_is_encoded_again(format):
+    animated = saved(solid(RED), format, save_all=True, append_images=[solid(BLUE)], lossless=True)
+    for file, colour in ((animated, RED), (saved(solid((0, 0, 0, 0), mode="RGBA"), format), WHITE)):
+        image = opened(encode_image(file, ANY_FORMAT))
+        assert (image.n_frames, image.getpixel((0, 0))) == (1, colour)
+
+
+def test_a_jpeg_that_must_shrink_stays_one_and_webp_goes_only_where_it_is_read():
+    image = opened(encode_image(saved(noise(300), "jpeg"), ImageLimits(10**6, 100, 1)))
+    assert (image.format, image.size) == ("JPEG", (100, 100))
+    for names, format in ((["openai:a", "google:b"], "WEBP"), (["openai:a", "ollama:b"], "PNG")):
+        assert opened(encode_image(saved(solid(), "webp"), strictest_limits(map(get_model, names)))).format == format
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp"])
+def test_keeping_a_file_refuses_all_the_damage_that_decoding_it_does(format):
+    def pixels(file, limits):
+        try:
+            return opened(encode_image(file, limits)).convert("RGB").size
+        except InputError:
+            return None
+
+    chance, whole = random.Random(1), saved(noise(24), format)
+    for _ in range(300):
+        at = chance.randrange(len(whole))
+        file = (
+            whole[:at] + chance.choice([b"", b"\xff", chance.randbytes(2)]) + whole[at + chance.choice([1, 2, 9999]) :]
+        )
+        assert pixels(file, ANY_FORMAT) == pixels(file, ImageLimits(10**6, 2000, 1, ()))
