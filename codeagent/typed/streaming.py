@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from types import NoneType
-from typing import Any, Literal, Union, cast, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, create_model
 from pydantic_core import from_json
 
-from codeagent.core.annotations import alternatives, part_types
-from codeagent.core.errors import ConfigurationError, ParseError
+from codeagent.core.errors import ParseError
 from codeagent.core.events import Event, ListItem, PartialObject, Retry
-from codeagent.core.records import field_types, is_model_class
 from codeagent.typed.align import Aligner
-from codeagent.typed.context import validation_context, with_context
+from codeagent.typed.context import with_context
 from codeagent.typed.envelope import ANSWER, Envelope
 from codeagent.typed.lenient import strict_json
 from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.parser import MAX_CHARACTERS, Parsed, fit
 from codeagent.typed.scan import REASONING_END, REASONING_START
 from codeagent.typed.shape import Shape
+from codeagent.typed.unfinished import so_far
 
 # Each partial object costs a parse of all the text so far, so the text must grow by this share before the next.
 _GROWTH_BETWEEN_PARTIALS = 1 / 24
@@ -103,7 +99,7 @@ class ReplyWatcher:
         if data and data != self._last_data:
             self._last_data = data
             aligned = Aligner(keep_unknown=True).align(data, shape)
-            yield PartialObject(_as_partial(aligned, self._envelope.output))
+            yield PartialObject(so_far(aligned, self._envelope.output))
 
     def _data(self, text: str, partial: Literal["on", "trailing-strings"]) -> Any:
         data = from_json(text, allow_partial=partial)
@@ -201,15 +197,6 @@ class _ItemSplitter:
         return text.strip()
 
 
-def _as_partial(data: Any, output: OutputType[Any]) -> Any:
-    """Pydantic models become instances, also in a list, a dict or a union. Other types stay plain data."""
-    if (holder := _holder(output)) is None:
-        return data
-    unclosed = json.dumps({"value": data}).rstrip("}]")  # instructor would validate a closed object as complete.
-    *_, partial = holder.model_from_chunks([unclosed], context=validation_context.get())
-    return _typed(partial.value, output.annotation)
-
-
 def _ends_in_free_text(data: Any, shape: Shape) -> bool:
     """Whether the place of the last scalar in the data takes any string."""
     places = {shape}
@@ -222,56 +209,3 @@ def _ends_in_free_text(data: Any, shape: Shape) -> bool:
             fields = {option.fields[name] for option in options if (name := option.field_for(key))}
             data, places = data[key], fields or {option.others for option in options}
     return any(place.free_text for place in places)
-
-
-@lru_cache(maxsize=128)
-def _holder(output: OutputType[Any]) -> Any:
-    """A partial model of instructor's whose one field is the value, or None if the type holds no model."""
-    annotation = output.annotation
-    if not _holds_model(annotation):
-        return None
-    from instructor.dsl.partial import PartialBase
-
-    class OwnPartial(PartialBase[Any]):
-        # `Partial[...]` would copy each class with every field optional, which a discriminated union does not allow.
-        # The copies are never used, since partial objects are built from the classes themselves.
-        @classmethod
-        def get_partial_model(cls) -> Any:
-            return cls
-
-    return create_model("Holder", __base__=cast(Any, (BaseModel, OwnPartial)), value=(annotation, ...))
-
-
-def _holds_model(annotation: Any, depth: int = 8) -> bool:
-    parts = (part for member in alternatives(annotation) for part in (member, *get_args(member)))
-    return depth > 0 and any(
-        is_model_class(part) or (part is not annotation and _holds_model(part, depth - 1)) for part in parts
-    )
-
-
-def _typed(value: Any, annotation: Any) -> Any:
-    """Validate what instructor leaves raw in an unfinished object: dates, decimals, enums and members of unions."""
-    if isinstance(value, BaseModel):
-        for name, field_type in field_types(type(value)).items():
-            vars(value)[name] = _typed(getattr(value, name), field_type)
-        return value
-    if type(value) is tuple:
-        return tuple(_typed(list(value), annotation))
-    if type(value) not in (str, list, dict) or annotation is str:
-        return value
-    is_container = not isinstance(value, str) and all(
-        get_origin(each) in (list, dict, Sequence, Mapping) for each in alternatives(annotation) if each is not NoneType
-    )
-    if not is_container:
-        with suppress(ParseError, ConfigurationError):
-            return output_type(annotation).validate(value)
-    if not isinstance(value, str):  # It is unfinished, but some of its parts are not.
-        keys: list[Any] = list(value if isinstance(value, dict) else range(len(value)))
-        for key in keys:
-            is_done = isinstance(value[key], BaseModel) and key != keys[-1]  # instructor validates finished models.
-            if not is_done and (types := part_types(annotation, value, key)):
-                value[key] = _typed(value[key], types[0] if len(types) == 1 else Union[tuple(types)])  # noqa: UP007
-    key_types = [each for kind in alternatives(annotation) for each in get_args(kind)[:1]]
-    if isinstance(value, dict) and is_container and len(key_types) == 1:
-        return {_typed(key, key_types[0]): item for key, item in value.items()}
-    return value
