@@ -2,8 +2,8 @@
 
 Redirects are never followed, so a key goes to one address only. httpcore2 speaks the protocol, with two parts replaced:
 
-- Its pool looks at every connection twice for each request, which is most of the work with hundreds in flight. So each
-  connection has a pool of its own, which still reconnects and speaks to proxies, and `_IdleConnections` keeps them.
+- Its pool looks at every connection twice for each request, which is most of the work with hundreds in flight. So a
+  pool only makes each connection, through a proxy if there is one, and `_IdleConnections` keeps them.
 - Its timeouts apply to each read, so a trickling server could hold a call for ever, and a blocked read cannot be
   interrupted. So each connection is its own network backend, which obeys the deadline of the call that is using it.
   Writes wait for the next read, so that the head and body of a request leave together.
@@ -62,7 +62,7 @@ def exchange(request: HttpRequest, receiver: Receiver[T_co], options: CallOption
     """Send the request and yield the receiver's results. Closing the generator closes the connection."""
     connection = _blocking_connections.take(request.address)
     with _supervised(connection, request, options):
-        response = connection.pool.handle_request(_outgoing(request))
+        response = connection.send(_outgoing(request))
         receiver.begin(response.status, _headers(response))
         for chunk in response.iter_stream():
             yield from receiver.feed(chunk)
@@ -77,7 +77,7 @@ async def exchange_async(
     connections = await _loop_connections()
     connection = connections.take(request.address)
     with _supervised(connection, request, options):
-        response = await connection.pool.handle_async_request(_outgoing(request))
+        response = await connection.send(_outgoing(request))
         receiver.begin(response.status, _headers(response))
         async with aclosing(response.aiter_stream()) as chunks:
             async for chunk in chunks:
@@ -149,11 +149,19 @@ def _headers(response: httpcore2.Response) -> dict[str, str]:
 
 class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
     allowance: Callable[[], float]
+    _http: httpcore2.ConnectionInterface | None = None
     _stream: httpcore2.NetworkStream
     _unsent = b""
 
     def __init__(self, address: Address) -> None:
-        self.pool = httpcore2.ConnectionPool(network_backend=self, **_route(address))
+        self._pool = httpcore2.ConnectionPool(network_backend=self, **_route(address))
+
+    def send(self, request: httpcore2.Request) -> httpcore2.Response:
+        if self._http:
+            with suppress(httpcore2.ConnectionNotAvailable):  # It has been closed, and nothing was sent.
+                return self._http.handle_request(request)
+        self._http = self._pool.create_connection(request.url.origin)
+        return self._http.handle_request(request)
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
         self._stream = connect(host, port, min(self.allowance(), CONNECT_SECONDS))
@@ -190,13 +198,21 @@ class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
 
 class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStream):
     allowance: Callable[[], float]
+    _http: httpcore2.AsyncConnectionInterface | None = None
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
     _unsent = b""
 
     def __init__(self, address: Address) -> None:
-        self.pool = httpcore2.AsyncConnectionPool(network_backend=self, **_route(address))
+        self._pool = httpcore2.AsyncConnectionPool(network_backend=self, **_route(address))
         self._loop = asyncio.get_running_loop()
+
+    async def send(self, request: httpcore2.Request) -> httpcore2.Response:
+        if self._http:
+            with suppress(httpcore2.ConnectionNotAvailable):
+                return await self._http.handle_async_request(request)
+        self._http = self._pool.create_connection(request.url.origin)
+        return await self._http.handle_async_request(request)
 
     async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
         async with asyncio.timeout(min(self.allowance(), CONNECT_SECONDS)):

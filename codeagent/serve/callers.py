@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from codeagent.core import async_driver
 from codeagent.core.actions import call_function
 from codeagent.core.errors import ConfigurationError, ErrorCode
-from codeagent.serve.runs import Failure, context_source, known_id, log
+from codeagent.serve.runs import Failure, context_source, known_id, log, no_context
 
 Dependency = Callable[..., Any]
 
@@ -22,6 +22,8 @@ def caller_with_context(identity: Dependency | None, context: Dependency | None)
             f"context= takes a FastAPI dependency, not a {type(context).__name__}. Write context=lambda: value."
         )
 
+    if not (identity or context):  # FastAPI takes longer over each dependency than over a route.
+        return _without_context
     if identity and context:
         identity = _refusing_strangers(identity)
 
@@ -69,6 +71,10 @@ def staff_with_context(
         return who
 
     return member
+
+
+async def _without_context() -> None:
+    context_source.set(no_context)
 
 
 async def _nothing() -> None:
