@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from collections import abc
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, TypeVar, Union, cast, get_args, get_origin
 
 from pydantic import InstanceOf, RootModel
 from typing_extensions import ReadOnly
 
+from codeagent.core.annotations import filled, rewritten
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
@@ -36,7 +35,7 @@ _TIMES = (date, datetime, time, timedelta)
 
 def code_output_type(target: object) -> OutputType[Any]:
     """As `output_type`, but admitting frames, series, arrays and images, which code can return and JSON cannot."""
-    return output_type(_admit_objects(target))
+    return output_type(rewritten(target, _admitted))
 
 
 def recorded_type(name: str | None, schema: dict[str, Any]) -> OutputType[Any]:
@@ -82,16 +81,8 @@ def require_present(value: Any, path: str = "result") -> None:
         raise ParseError(f"{path} is {value}: a missing value, which often comes from a filter that matches no rows.")
 
 
-def _admit_objects(annotation: Any) -> Any:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if isinstance(annotation, type) and _is_library_class(annotation):
-        return cast("Any", InstanceOf)[annotation]
-    if origin not in (list, dict, tuple, Union, UnionType):
-        return annotation
-    admitted = tuple(map(_admit_objects, arguments))
-    if admitted == arguments:
-        return annotation
-    return reduce(operator.or_, admitted) if origin in (Union, UnionType) else origin[admitted]
+def _admitted(kind: Any) -> Any:
+    return cast("Any", InstanceOf)[kind] if isinstance(kind, type) and _is_library_class(kind) else kind
 
 
 def _is_library_class(kind: type) -> bool:
@@ -116,7 +107,9 @@ def _shape(value: Any, annotation: Any, path: str) -> Any:
     if _is_library_class(kind):
         return _shape_table(value, kind)
     if fields := input_types(kind):
-        return _shape_record(value, kind, _with_arguments(fields, kind, arguments), path)
+        given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
+        fields = {name: filled(hint, given) for name, hint in fields.items()} if given else fields
+        return _shape_record(value, kind, fields, path)
     if issubclass(kind, abc.Mapping):
         key_type, item_type = arguments if len(arguments) == 2 else (Any, Any)
         return _shape_mapping(value, key_type, item_type, path)
@@ -328,19 +321,6 @@ def _unique(pairs: abc.Iterable[tuple[Any, Any]], path: str) -> dict[Any, Any]:
             raise ParseError(f"{path} has the label {key!r} more than once, so a dict would lose a value.")
         found[key] = item
     return found
-
-
-def _with_arguments(fields: dict[str, Any], kind: type, arguments: tuple[Any, ...]) -> dict[str, Any]:
-    """The fields of `Box[float]`, from those of `Box`."""
-    given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
-
-    def filled(hint: Any) -> Any:
-        if isinstance(hint, TypeVar):
-            return given.get(hint, Any)
-        variables = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
-        return hint[tuple(map(filled, variables))] if variables else hint
-
-    return {name: filled(hint) for name, hint in fields.items()} if given else fields
 
 
 def _is_frame(value: Any) -> bool:

@@ -187,3 +187,15 @@ def test_tables_can_be_the_output_type():
     assert convert(None, code_output_type(pd.DataFrame | None)) is None
     with pytest.raises(ParseError, match="DataFrame"):
         convert(3, code_output_type(pd.DataFrame))
+
+
+def test_a_type_argument_reaches_a_generic_model_within_a_field():
+    class Page(BaseModel, Generic[T]):
+        total: T
+
+    @dataclass
+    class Book(Generic[T]):
+        pages: list[Page[T]]
+
+    book = convert({"pages": [{"total": pd.Series([2.5])}]}, code_output_type(Book[list[float]]))
+    assert book.pages[0].total == [2.5]

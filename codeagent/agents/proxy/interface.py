@@ -10,9 +10,10 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from types import CodeType
-from typing import Any, Protocol, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Protocol, get_args, get_origin, get_type_hints
 
-from codeagent.agents.proxy.method import Arguments, Example, Method, open_variables, rewritten, write_call
+from codeagent.agents.proxy.method import Arguments, Example, Method, write_call
+from codeagent.core.annotations import filled
 from codeagent.core.errors import ConfigurationError, ParseError
 
 # Debuggers, logs and dicts call these implicitly, so a stub of one gets the behaviour of `object`.
@@ -181,7 +182,7 @@ def _empty_bodies() -> list[list[tuple[str, object]]]:
 def _bindings_by_class(target: Any, outer: Mapping[Any, Any] | None = None) -> dict[type, Mapping[Any, Any]]:
     """For a class such as `Store[User]` and each of its ancestors, the type of each of its type variables."""
     cls = get_origin(target) or target
-    arguments = (_filled(each, outer or {}) for each in get_args(target))
+    arguments = (filled(each, outer or {}) for each in get_args(target))
     own = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
     found: dict[type, Mapping[Any, Any]] = {}
     for base in vars(cls).get("__orig_bases__", cls.__bases__):
@@ -196,14 +197,4 @@ def _hints_of(function: Callable[..., Any], owner: type, bindings: Mapping[Any, 
     nested = {name: each for name, each in vars(owner).items() if not inspect.isroutine(each)}
     scope = {owner.__name__: owner, **nested, **{each.__name__: each for each in declared}}
     hints = get_type_hints(function, localns=scope, include_extras=True)
-    return {name: _filled(hint, bindings) for name, hint in hints.items()}
-
-
-def _filled(annotation: Any, bindings: Mapping[Any, Any]) -> Any:
-    def fill(leaf: Any) -> Any:
-        if isinstance(leaf, TypeVar):
-            return bindings.get(leaf, leaf)
-        variables = open_variables(leaf)
-        return leaf[tuple(map(fill, variables))] if bindings.keys() & variables else leaf
-
-    return rewritten(annotation, fill) if bindings else annotation
+    return {name: filled(hint, bindings) for name, hint in hints.items()}

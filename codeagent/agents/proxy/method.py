@@ -5,15 +5,13 @@ from __future__ import annotations
 import inspect
 import io
 import json
-import operator
 import re
 from collections import abc
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from inspect import Parameter
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, GetPydanticSchema
 from pydantic_core import core_schema
@@ -21,6 +19,7 @@ from pydantic_core import core_schema
 from codeagent.agents.describer import Describer
 from codeagent.agents.images.encoding import ImageSource, is_pil_image
 from codeagent.agents.images.input import ImageAndText
+from codeagent.core.annotations import open_variables, rewritten
 from codeagent.core.errors import ConfigurationError, InputError, ToolError
 from codeagent.core.hidden import without_hidden_keys
 from codeagent.core.jsonable import jsonable
@@ -180,24 +179,6 @@ def _type_variables(annotation: Any) -> list[TypeVar]:
         return [annotation]
     arguments = get_args(annotation) or open_variables(annotation)
     return [each for argument in arguments for each in _type_variables(argument)]
-
-
-def open_variables(kind: Any) -> tuple[TypeVar, ...]:
-    """To pydantic, `Page[T]` is a class and not an alias with arguments."""
-    return getattr(kind, "__parameters__", ()) if isinstance(kind, type(BaseModel)) else ()
-
-
-def rewritten(annotation: Any, swap: Callable[[Any], Any]) -> Any:
-    """The annotation with `swap` applied to each type in it, from the inside out."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Literal or not arguments:
-        return swap(annotation)
-    if origin is Annotated:
-        return Annotated[(rewritten(arguments[0], swap), *arguments[1:])]
-    swapped = tuple(rewritten(each, swap) for each in arguments)
-    if swapped != arguments:
-        annotation = reduce(operator.or_, swapped) if origin in (Union, UnionType) else origin[swapped]
-    return swap(annotation)
 
 
 def describe_method(method: Method, describer: Describer) -> str:
