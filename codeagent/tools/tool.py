@@ -13,7 +13,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial, reduce
 from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
-from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Io, Steps, TimedOut, call_function
 from codeagent.core.attachments import IMAGE_BYTES, IMAGE_SIDE, MOST_IMAGES
 from codeagent.core.effects import CallTool, Flow
@@ -144,20 +143,10 @@ class Tool(Generic[P, T]):
         args, kwargs = self.parameters.to_pass(arguments, context)
         return partial(self.function, *args, **kwargs)
 
-    def call(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
-    ) -> CallOutcome:
-        """Call it with untrusted arguments, outside any run."""
-        return sync_driver.finish(self.call_steps(args, kwargs, context))
-
-    async def call_async(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
-    ) -> CallOutcome:
-        return await async_driver.finish(self.call_steps(args, kwargs, context))
-
     def call_steps(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
     ) -> Steps[CallOutcome]:
+        """Call it with untrusted arguments, outside any run."""
         try:
             if with_context(context and context.context, self.arguments_to_approve, args, kwargs) is not None:
                 return denial(self.name)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, SecretStr
 from typing_extensions import TypedDict
 
 from codeagent import ChatAgent, CodeAgent, ProxyAgent, tool
+from codeagent.core import async_driver
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 
@@ -68,7 +69,7 @@ def test_an_async_iterator_loses_them():
         yield ADA
 
     async def read():
-        return [each async for each in (await tool(users).call_async((), {})).value]
+        return [each async for each in (await async_driver.finish(tool(users).call_steps((), {}))).value]
 
     assert asyncio.run(read()) == [{"name": "ada"}]
 

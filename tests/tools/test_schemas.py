@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from codeagent import ChatAgent, ConfigurationError, RunContext, Tool, ToolError, tool
+from codeagent.core.sync_driver import finish
 from codeagent.testing import ScriptedModel
 from codeagent.tools import as_tool
 from codeagent.tools.names import identifiers, is_portable
@@ -52,7 +53,7 @@ def test_the_schema_comes_from_the_signature_and_hides_the_context():
 
 
 def test_arguments_arrive_as_their_annotated_types():
-    outcome = tool(book).call([{"city": "Oslo"}], {"day": "2030-01-02"}, RunContext("me"))
+    outcome = finish(tool(book).call_steps([{"city": "Oslo"}], {"day": "2030-01-02"}, RunContext("me")))
     assert outcome.value == (Place(city="Oslo"), date(2030, 1, 2), 1, "me")
 
 
@@ -81,8 +82,8 @@ def test_every_kind_of_parameter():
     def odd(first: int, /, schema: str, *rest: int, _id: int = Field(7, description="Id."), **more: float):
         return first, schema, rest, _id, more
 
-    assert tool(odd).call([], {"first": "1", "schema": "s", "x": 2}).value == (1, "s", (), 7, {"x": 2.0})
-    assert tool(odd).call([1, "s", "3"], {"_id": 4}).value == (1, "s", (3,), 4, {})
+    assert finish(tool(odd).call_steps([], {"first": "1", "schema": "s", "x": 2})).value == (1, "s", (), 7, {"x": 2.0})
+    assert finish(tool(odd).call_steps([1, "s", "3"], {"_id": 4})).value == (1, "s", (3,), 4, {})
     schema = tool(odd).spec.parameters
     assert (list(schema["properties"]), schema["additionalProperties"]) == (["first", "schema", "_id"], True)
 
@@ -93,7 +94,7 @@ def test_what_a_partial_or_the_run_fills_in_cannot_be_seen_or_set():
 
     bound = tool(functools.partial(search, key="secret"))
     assert "secret" not in repr(bound.spec) and str(bound.signature) == "(query: str, **filters)"
-    assert bound.call(["q"], {}).value == "secret"
+    assert finish(bound.call_steps(["q"], {})).value == "secret"
     for name in ("key", "ctx"):
         with pytest.raises(ToolError, match=f"unexpected keyword argument '{name}'"):
             bound.bind(["q"], {name: "mine"})
@@ -123,11 +124,16 @@ def wipe(disk: str):
 
 
 def test_classes_objects_methods_and_builtins_are_tools():
-    assert tool(Ticket).call(["2030-01-02"], {}).value == Ticket(date(2030, 1, 2))
-    assert tool(Shop()).call([{"city": "Oslo"}], {}).value == "Oslo"
+    assert finish(tool(Ticket).call_steps(["2030-01-02"], {})).value == Ticket(date(2030, 1, 2))
+    assert finish(tool(Shop()).call_steps([{"city": "Oslo"}], {})).value == "Oslo"
     price = Shop(3).price
-    assert (price(2), price.call(["2"], {}).value, price.timeout, price.spec.description) == (6, 6, 5, "The price.")
-    assert tool(max).call([1, 2], {}).value == 2
+    assert (price(2), finish(price.call_steps(["2"], {})).value, price.timeout, price.spec.description) == (
+        6,
+        6,
+        5,
+        "The price.",
+    )
+    assert finish(tool(max).call_steps([1, 2], {})).value == 2
 
 
 @pytest.mark.parametrize("wrap", [as_tool, tool, Tool])
@@ -135,7 +141,7 @@ def test_a_renamed_tool_keeps_its_approval(wrap):
     assert wipe.spec.name == "wipe"
     renamed = wrap(wipe, name="erase")
     assert (renamed.spec.name, wipe.spec.name, str(renamed.signature)) == ("erase", "wipe", "(disk: str)")
-    assert renamed.call(["c"], {}).error_type == "PermissionError"
+    assert finish(renamed.call_steps(["c"], {})).error_type == "PermissionError"
 
 
 def test_tools_pickle_with_their_options_even_after_use():
@@ -150,7 +156,7 @@ def test_a_tool_in_a_script_pickles_by_name_and_by_value():
     start = "import pickle, sys, cloudpickle; from codeagent import tool\n"
     script = start + "@tool\ndef one(): return 1\nassert pickle.loads(pickle.dumps(one))() == 1\n"
     sent = subprocess.check_output([sys.executable, "-c", script + "sys.stdout.buffer.write(cloudpickle.dumps(one))"])
-    assert pickle.loads(sent).call([], {}).value == 1
+    assert finish(pickle.loads(sent).call_steps([], {})).value == 1
 
 
 @pytest.mark.parametrize(

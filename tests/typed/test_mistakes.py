@@ -14,6 +14,7 @@ from pydantic import AliasPath, BaseModel, Field, create_model
 
 from codeagent import ParsedAgent, ParseError, ToolError, parse, tool
 from codeagent.core.events import PartialObject
+from codeagent.core.sync_driver import finish
 from codeagent.store import journalled
 from codeagent.testing import ScriptedModel
 from codeagent.tools.tool import result_text
@@ -177,7 +178,7 @@ def test_a_tool_takes_a_field_with_an_alias_path_as_its_schema_shows_it():
 
     assert list(tool(visit).spec.parameters["$defs"]["Shop"]["properties"]) == ["town"]
     for shop in ({"town": "Bergen"}, {"address": {"town": "Bergen"}}):
-        assert tool(visit).call([shop], {}).value == "Bergen"
+        assert finish(tool(visit).call_steps([shop], {})).value == "Bergen"
 
 
 def test_what_databases_and_containers_give_reaches_the_model():
