@@ -15,7 +15,7 @@ from codeagent.core.effects import CallTool, Emit, Flow, Parallel
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, LimitExceeded, ToolError
 from codeagent.core.events import Progress
 from codeagent.core.execution import CallOutcome
-from codeagent.core.jsonable import is_missing, jsonable, library_of
+from codeagent.core.jsonable import is_missing, is_pandas_table, jsonable, library_of
 from codeagent.core.model import Model
 from codeagent.core.polars_tables import without_polars
 from codeagent.core.run import Run
@@ -87,7 +87,7 @@ def _verdict(agent: ParsedAgent[Any], text: str, run: Run) -> Flow[Any]:
 
 def texts_of(column: Any) -> list[str | None]:
     """What the model is shown of each value, or None for a missing one."""
-    if library_of(column) == "pandas" and getattr(column, "ndim", 1) == 2:
+    if is_pandas_table(column, ndim=2):
         column = column.to_dict("records")
     elif not isinstance(column, list | tuple) and getattr(column, "ndim", 0) != 1:
         raise ToolError(

@@ -29,7 +29,7 @@ EXTRAS = {
     "mysql": ("pymysql", "sqlalchemy"),
     "memory": ("alembic", "numpy", "sqlalchemy"),
     "embeddings": ("huggingface_hub", "onnxruntime", "tokenizers"),
-    "redis": ("redis",),
+    "redis": ("redis", "sqlalchemy"),
     "serve": ("ag_ui", "fastapi", "uvicorn", "websockets"),
     "mcp": ("mcp",),
     "otel": ("opentelemetry",),

@@ -56,12 +56,8 @@ def rerun(
     from codeagent.agents.code.program import CHANGED_CONTENTS, Program
     from codeagent.analysis.rerun import harmless_changes, with_new_files, written_for
     from codeagent.cli.answers import deliver
-    from codeagent.data import check_destination, check_free
 
-    if out:
-        check_destination(out)
-    for path in filter(None, [save, report]):
-        check_free(path)
+    o.OutputOptions(out=out, save=save, report=report).check()
     console = stderr if as_json else stdout
     program = Program.load(script, o.chosen_type(None, schema), runtime=sandboxes)
     program, source = with_new_files(program, files, reader.chosen())

@@ -203,6 +203,11 @@ def is_frame(value: object) -> bool:
     return library_of(value) in ("pandas", "polars") and type(value).__name__ == "DataFrame"
 
 
+def is_pandas_table(value: Any, ndim: int | None = None) -> bool:
+    """Whether this is a DataFrame or a Series, or with `ndim` the one that has so many dimensions."""
+    return library_of(value) == "pandas" and hasattr(value, "iloc") and ndim in (None, value.ndim)
+
+
 def has_labels(table: Any) -> bool:
     """Whether the index of a DataFrame or a Series holds labels, as opposed to row numbers."""
     index = table.index

@@ -41,17 +41,17 @@ from codeagent.core.text import clip, paragraphs
 from codeagent.identity import fingerprint, served_visit
 from codeagent.models.registry import NoModel
 from codeagent.teams.cooldowns import Cooldowns
+from codeagent.teams.plan import PRIORITIES, Priority
 from codeagent.typed.problems import describe_problems
 from codeagent.typed.scan import without_reasoning
 
 log = logging.getLogger("codeagent")
 
-Kind = Literal["nudge", "assist", "confirm", "escalate"]
-Priority = Literal["low", "normal", "high", "critical"]  # In the order of the kinds that have them by default.
+Kind = Literal["nudge", "assist", "confirm", "escalate"]  # In the order of their default priorities.
 
 LONGEST_STATE = 2000
 LONGEST_MESSAGE = 500
-_KINDS, _PRIORITIES = get_args(Kind), get_args(Priority)
+_KINDS = get_args(Kind)
 _INSTRUCTIONS = (
     "An application is about to show its user a standard message. Reword that message to fit the user's situation, in "
     "one or two short, friendly sentences. Keep its meaning, promise nothing more, and quote no internal names or "
@@ -79,7 +79,7 @@ class Trigger:
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, _KINDS)
-        check_choice("priority", self.priority or "low", _PRIORITIES)
+        check_choice("priority", self.priority or "low", PRIORITIES)
         if not (isinstance(self.fallback, str) and self.fallback.strip()):
             raise ConfigurationError('A trigger needs the text to show without a model, as in fallback="Need a hand?".')
         if not callable(self.when):
@@ -87,7 +87,7 @@ class Trigger:
 
     @property
     def rank(self) -> int:
-        return _PRIORITIES.index(self.priority) if self.priority else _KINDS.index(self.kind)
+        return PRIORITIES.index(self.priority) if self.priority else _KINDS.index(self.kind)
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ class Interventions(BaseAgent[Any, Intervention | None, C]):
                 why = (yield from call_function(partial(why, state), seconds)) if callable(why) else why
                 rationale = str(why or f"The condition of the {trigger.kind} trigger was met.")
                 confirm = trigger.needs_confirmation or trigger.kind == "confirm"
-                priority, shown = _PRIORITIES[trigger.rank], self._for_the_model(state)
+                priority, shown = PRIORITIES[trigger.rank], self._for_the_model(state)
                 return json.dumps([trigger.kind, trigger.fallback, priority, rationale, confirm, shown])
         return None
 

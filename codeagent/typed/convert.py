@@ -15,7 +15,7 @@ from typing_extensions import ReadOnly
 from codeagent.core.annotations import filled, rewritten
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.execution import Opaque
-from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
+from codeagent.core.jsonable import has_labels, is_array, is_missing, is_pandas_table, jsonable, library_of
 from codeagent.core.polars_tables import is_polars_table, without_polars
 from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
@@ -197,7 +197,7 @@ def _from_numpy(scalar: Any) -> Any:
 def _shape_table(value: Any, kind: type) -> Any:
     if kind.__name__ == "DataFrame" and type(value).__name__ == "Series":
         return value.to_frame()
-    if kind.__name__ == "Series" and _is_frame(value) and value.shape[1] == 1:
+    if kind.__name__ == "Series" and is_pandas_table(value, ndim=2) and value.shape[1] == 1:
         return value.iloc[:, 0]
     if kind.__name__ == "DataFrame" and isinstance(value, list) and all(isinstance(row, dict) for row in value):
         return kind(value)
@@ -208,7 +208,7 @@ def _shape_for_polars(value: Any, kind: type, path: str) -> Any:
     import polars as pl
 
     try:
-        if _is_frame(value) or _is_series(value):  # polars has no index, so labels become columns.
+        if is_pandas_table(value):  # polars has no index, so labels become columns.
             value = pl.from_pandas(value.reset_index() if has_labels(value) else value)
         elif kind is pl.DataFrame and isinstance(value, list) and all(isinstance(row, dict) for row in value):
             value = pl.DataFrame(value, infer_schema_length=None)
@@ -220,9 +220,9 @@ def _shape_for_polars(value: Any, kind: type, path: str) -> Any:
 
 
 def _shape_record(value: Any, kind: type, fields: dict[str, Any], path: str) -> Any:
-    if _is_frame(value) and len(value) == 1:
+    if is_pandas_table(value, ndim=2) and len(value) == 1:
         value = _rows(value, path)[0]
-    elif _is_series(value):
+    elif is_pandas_table(value, ndim=1):
         value = _unique(value.items(), path)
     elif hasattr(value, "_asdict"):  # A named tuple's fields are matched by name, not by position.
         value = value._asdict()
@@ -243,11 +243,11 @@ def _shape_record(value: Any, kind: type, fields: dict[str, Any], path: str) -> 
 
 
 def _shape_mapping(value: Any, key_type: Any, item_type: Any, path: str) -> Any:
-    if _is_frame(value):
+    if is_pandas_table(value, ndim=2):
         pairs = _frame_pairs(value, _unwrapped(item_type), path)
-    elif _is_series(value) and value.index.nlevels > 1 and get_origin(item_type) is dict:
+    elif is_pandas_table(value, ndim=1) and value.index.nlevels > 1 and get_origin(item_type) is dict:
         pairs = ((label, group.droplevel(0)) for label, group in value.groupby(level=0, sort=False, dropna=False))
-    elif isinstance(value, abc.Mapping) or _is_series(value):
+    elif isinstance(value, abc.Mapping) or is_pandas_table(value, ndim=1):
         pairs = value.items()
     else:
         return value
@@ -296,9 +296,9 @@ def _shape_sequence(value: Any, kind: type, arguments: tuple[Any, ...], path: st
 def _items(array: Any, item_type: Any, path: str) -> list[Any]:
     kind = get_origin(item_type) or item_type
     wants_records = isinstance(kind, type) and (kind is dict or bool(input_types(kind)))
-    if _is_series(array) and array.dtype != object and (wants_records or kind is tuple):
+    if is_pandas_table(array, ndim=1) and array.dtype != object and (wants_records or kind is tuple):
         array = array.to_frame()
-    if not _is_frame(array):
+    if not is_pandas_table(array, ndim=2):
         return list(array) if library_of(array) == "numpy" and array.dtype.kind in "mM" else list(array.tolist())
     if kind in (list, tuple):
         table = array.reset_index(allow_duplicates=True) if kind is tuple and has_labels(array) else array
@@ -321,14 +321,6 @@ def _unique(pairs: abc.Iterable[tuple[Any, Any]], path: str) -> dict[Any, Any]:
             raise ParseError(f"{path} has the label {key!r} more than once, so a dict would lose a value.")
         found[key] = item
     return found
-
-
-def _is_frame(value: Any) -> bool:
-    return is_array(value) and hasattr(value, "columns") and value.ndim == 2
-
-
-def _is_series(value: Any) -> bool:
-    return is_array(value) and hasattr(value, "iloc") and value.ndim == 1
 
 
 def _as_number(value: Any) -> Decimal | None:

@@ -1,13 +1,17 @@
 """Whether two values are the same, be they plain data, records, arrays or tables."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from numbers import Number
 from typing import Any, cast
 
-from codeagent.core.jsonable import has_labels, is_array, is_missing, jsonable, library_of
+from codeagent.core.jsonable import has_labels, is_missing, is_pandas_table, jsonable, library_of
 from codeagent.core.polars_tables import without_polars
 from codeagent.core.records import field_values, is_model_class, is_record
+
+_ROUNDING = 1e-9  # Sums taken in another order differ by less than this part of their size.
 
 
 def exactly_equal(left: Any, right: Any) -> bool:
@@ -15,6 +19,14 @@ def exactly_equal(left: Any, right: Any) -> bool:
     if is_missing(left) or is_missing(right):
         return is_missing(left) and is_missing(right) and (left is None) == (right is None)
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def nearly_equal(left: Any, right: Any) -> bool:
+    """As `exactly_equal`, except that a float may differ by rounding."""
+    are_numbers = all(isinstance(each, Number) and not isinstance(each, bool | complex) for each in (left, right))
+    if are_numbers and float in (type(left), type(right)) and math.isclose(left, right, rel_tol=_ROUNDING):
+        return True
+    return exactly_equal(left, right)
 
 
 def same_value(
@@ -31,8 +43,8 @@ def same_value(
 
     def same(left: Any, right: Any) -> bool:
         left, right = _plain(left, as_json), _plain(right, as_json)
-        if _is_table(left) or _is_table(right):
-            if not (_is_table(left) and _is_table(right) and left.shape == right.shape):
+        if is_pandas_table(left) or is_pandas_table(right):
+            if not (is_pandas_table(left) and is_pandas_table(right) and left.shape == right.shape):
                 return False
             return left.equals(right) or (_same_labels(left, right) and same(_cells(left), _cells(right)))
         if is_record(left) and type(left) is type(right):
@@ -77,15 +89,11 @@ def _plain(value: Any, as_json: bool) -> Any:
         return value
     if as_json:
         return jsonable(value)
-    if _is_table(value) or not hasattr(value, "tolist"):
+    if is_pandas_table(value) or not hasattr(value, "tolist"):
         return value
     if value.dtype.kind in "mM":  # `tolist` would give nanosecond times as bare integers.
         return list(value) if value.ndim else value[()]
     return value.tolist()
-
-
-def _is_table(value: Any) -> bool:
-    return is_array(value) and hasattr(value, "iloc")
 
 
 def _same_labels(left: Any, right: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from codeagent.core.jsonable import library_of
+from codeagent.core.jsonable import is_pandas_table
 from codeagent.core.text import paragraphs
 
 
@@ -32,4 +32,4 @@ class Findings:
 
 def _in_full(table: Any) -> str:
     """pandas would leave out the columns that do not fit a line."""
-    return str(table.to_string(max_rows=60) if library_of(table) == "pandas" and hasattr(table, "iloc") else table)
+    return str(table.to_string(max_rows=60) if is_pandas_table(table) else table)

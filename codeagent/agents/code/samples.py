@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Number
 from typing import Any, TypeVar
 
 from codeagent.agents.code.attempts import Attempt, CodeStatus
@@ -17,16 +15,15 @@ from codeagent.agents.code.workspace import Workspace
 from codeagent.core.effects import Compute, Flow, Parallel, Within
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, LimitExceeded, NeedsClarification, NoAnswer
 from codeagent.core.execution import ExecutionError
-from codeagent.core.jsonable import has_labels, library_of
+from codeagent.core.jsonable import has_labels, is_pandas_table
 from codeagent.core.limits import Budget
 from codeagent.core.polars_tables import without_polars
 from codeagent.core.run import Run, RunLog, RunTool
-from codeagent.typed.equality import exactly_equal, same_value
+from codeagent.typed.equality import nearly_equal, same_value
 
 T = TypeVar("T")
 
 VARIED = 0.7  # The temperature of all samples but the first. At 0 they would be one attempt, counted n times.
-_ROUNDING = 1e-9  # Sums taken in another order differ by less than this part of their size.
 
 Outcome = CodeResult[Any] | AgentError
 
@@ -115,7 +112,7 @@ def largest_group(outcomes: Sequence[object]) -> list[int]:
     """The positions of the results, plain values or refusals that agree. A failure agrees with nothing."""
     column_orders: dict[frozenset[Any], list[Any]] = {}
     votes = [_vote(outcome, column_orders) for outcome in outcomes]
-    groups = ([at for at, other in enumerate(votes) if same_value(vote, other, _same_leaves)] for vote in votes)
+    groups = ([at for at, other in enumerate(votes) if same_value(vote, other, nearly_equal)] for vote in votes)
     return max(groups, key=len)
 
 
@@ -131,7 +128,7 @@ def _vote(outcome: object, column_orders: dict[frozenset[Any], list[Any]]) -> An
     if isinstance(outcome, Findings):  # Figures alone would not do: "rose 12%" and "fell 12%" have the same.
         return outcome.text, [_vote(table, column_orders) for table in outcome.tables.values()]
     answer = without_polars(outcome)
-    if library_of(answer) == "pandas" and getattr(answer, "ndim", 0) == 2 and answer.columns.is_unique:
+    if is_pandas_table(answer, ndim=2) and answer.columns.is_unique:
         # Tables with the same column names are compared name by name.
         answer = answer[column_orders.setdefault(frozenset(answer.columns), list(answer.columns))]
     return _rows(answer)
@@ -139,7 +136,7 @@ def _vote(outcome: object, column_orders: dict[frozenset[Any], list[Any]]) -> An
 
 def _rows(value: Any) -> Any:
     """A table's rows by their first cell. Its column names and the order of its rows are each model's own choice."""
-    if library_of(value) != "pandas" or not hasattr(value, "iloc"):
+    if not is_pandas_table(value):
         return value
     frame = value if value.ndim == 2 else value.to_frame()
     if has_labels(frame):
@@ -154,10 +151,3 @@ def _rows(value: Any) -> Any:
     ):
         return dict(rows)
     return sorted(rows, key=lambda row: [f"{cell:.8e}" if isinstance(cell, float) else str(cell) for cell in row])
-
-
-def _same_leaves(left: Any, right: Any) -> bool:
-    are_numbers = all(isinstance(each, Number) and not isinstance(each, bool | complex) for each in (left, right))
-    if are_numbers and float in (type(left), type(right)) and math.isclose(left, right, rel_tol=_ROUNDING):
-        return True
-    return exactly_equal(left, right)

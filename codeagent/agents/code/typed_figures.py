@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 
 from codeagent.agents.code.provenance import YEARS
-from codeagent.agents.code.syntax import parse_quietly
+from codeagent.agents.code.syntax import parents_in, parse_quietly
 
 # Not the 3 of "Q3", of "SKU-3", of "3rd", or of a numbered list's "3. ".
 _FIGURE = re.compile(r"(?<![\w.,])(?<![A-Za-z]-)(?>\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?)(?!st\b|nd\b|rd\b|th\b)")
@@ -46,7 +46,7 @@ class _Uses:
     """Follows a constant through containers, names and conversions, to where it meets the data or becomes text."""
 
     def __init__(self, tree: ast.Module) -> None:
-        self.parents = {child: parent for parent in ast.walk(tree) for child in ast.iter_child_nodes(parent)}
+        self.parents = parents_in(tree)
         self._reads: dict[str, list[ast.AST]] = defaultdict(list)
         self._bindings = Counter[str]()
         self._of_names: dict[str, set[str]] = {}

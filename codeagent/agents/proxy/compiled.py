@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -28,7 +27,7 @@ from codeagent.core.run import Run
 from codeagent.core.text import clip, paragraphs
 from codeagent.documents.needs import cites
 from codeagent.sandbox import Runtime
-from codeagent.typed.equality import exactly_equal, same_value
+from codeagent.typed.equality import nearly_equal, same_value
 
 MOST_SHOWN = 10
 _CALL = "arguments_of_this_call"
@@ -209,13 +208,7 @@ def _as_call(example: Example) -> str:
 
 
 def _is_same(result: Any, other: Any) -> bool:
-    return same_value(result, other, _nearly_equal)
-
-
-def _nearly_equal(left: Any, right: Any) -> bool:
-    """Two floats may differ by rounding."""
-    are_floats = isinstance(left, float) and isinstance(right, float)
-    return (are_floats and math.isclose(left, right, rel_tol=1e-9)) or exactly_equal(left, right)
+    return same_value(result, other, nearly_equal)
 
 
 def _all_alike(examples: Sequence[Example]) -> bool:
