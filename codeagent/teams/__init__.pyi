@@ -11,12 +11,12 @@ from .steps import step as step
 from .steps import wait as wait
 from .strategies import NoMajority as NoMajority
 from .strategies import NotAccepted as NotAccepted
+from .strategies import Verdict as Verdict
 from .team import Team as Team
 from .thoughts import NotSolved as NotSolved
 from .thoughts import Thought as Thought
 from .thoughts import Tree as Tree
 from .tree import TreeOfThought as TreeOfThought
-from .verdicts import Verdict as Verdict
 from .workflows import AskApproval as AskApproval
 from .workflows import Flow as Flow
 from .workflows import Parallel as Parallel

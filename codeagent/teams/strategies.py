@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from codeagent.core.run import Run
 from codeagent.core.text import clip, paragraphs
 from codeagent.teams.member import WITHIN, Calls, Member, WorkerTool, answer_in
 from codeagent.teams.roles import refuse_side_effects, refuse_tools
-from codeagent.teams.verdicts import Verdict, verdict_in
+from codeagent.typed.scan import without_reasoning
 
 _HAND_OFF = (
     "You are {name}, one of a team. If the request is a colleague's job, call that colleague's transfer tool, and do "
@@ -39,6 +40,16 @@ _REVIEW_IN_WORDS = (
     "Verdict: ACCEPT or Verdict: REJECT"
 )
 _REVISE = "Your earlier answer:\n{draft}\n\nIt was sent back:\n{feedback}\n\nGive the whole corrected answer."
+
+_ALONE = r"^[^\w\n]*(?i:accept(?:ed)?)[ .!]*$"
+_LABELLED = r"(?:^[^\w\n>\"']*|(?<=[.!] ))(?:(?i:(?:final |my )?verdict\W+accept(?:ed)?)|ACCEPT(?:ED)?)"
+_ACCEPTANCE = re.compile(rf"{_ALONE}|{_LABELLED}(?= *(?:$|[-\u2013\u2014,.;:!(]|[^\w\x00-\x7f]))", re.MULTILINE)
+_REJECTION = re.compile(r"\bREJECT|(?i:verdict\W+reject)")
+_RESERVATION = re.compile(
+    r"\?|n['\u2019]t\b|\b(?:if|unless|once|when|after|until|provided|assuming|pending|subject|condition\w*|with|only"
+    r"|but|however|though|although|except|not|cannot|reject\w*|please|fix|(?<!nothing )(?:must|should|needs))\b",
+    re.IGNORECASE,
+)
 
 
 class NotAccepted(AgentError):
@@ -62,6 +73,25 @@ class NoMajority(Disagreement):
         votes = (f"{each.name}: {clip(said, MOST_OF_A_RIVAL)}" for each, said in zip(members, answers, strict=True))
         AgentError.__init__(self, f"No answer had a majority of the {len(results)} votes. {'; '.join(votes)}")
         self.results = tuple(results)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A review of an answer. `feedback` says what must change, if anything."""
+
+    feedback: str
+    accepted: bool
+
+
+def verdict_in(review: str) -> Verdict:
+    """Text accepts in its first or last line, with no reservation after that. In doubt, the draft goes back."""
+    review = without_reasoning(review).strip()
+    plain = re.sub(r"[*_`]", "", review)
+    for found in () if _REJECTION.search(plain) else _ACCEPTANCE.finditer(plain):
+        before, after = plain[: found.start()], plain[found.end() :]
+        if not ("\n" in before and "\n" in after) and not _RESERVATION.search(after):
+            return Verdict(review, accepted=True)
+    return Verdict(review, accepted=False)
 
 
 def hand_off(members: Sequence[Member], asked: list[Message], team: Run, rounds: int) -> Flow[Any]:

@@ -16,8 +16,7 @@ from codeagent.agents.code.program import Program, data_among
 from codeagent.agents.code.report import entries_html
 from codeagent.agents.code.report.entries import Entry, entry_of, entry_of_error
 from codeagent.agents.code.result import CodeResult
-from codeagent.agents.code.resuming import changed_data, changed_queries, data_hashes
-from codeagent.agents.code.saved_chat import Exchange, SavedChat
+from codeagent.agents.code.saved_chat import Exchange, SavedChat, changed_data, changed_queries, data_hashes
 from codeagent.agents.code.script import to_text
 from codeagent.agents.code.settings import CodeRequest
 from codeagent.agents.code.workspace import Workspace

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from codeagent.agents.code.report import entries_html
+from codeagent.agents.code.report import entries_html, inert_html
 from codeagent.agents.code.report.entries import Entry
-from codeagent.agents.code.report.markdown import inert_html
 from codeagent.agents.code.saved_chat import Exchange
 from codeagent.agents.code.script import Script, preamble
 from codeagent.agents.code.syntax import names_bound, parse_quietly

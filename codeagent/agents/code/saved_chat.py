@@ -1,4 +1,4 @@
-"""A conversation as a JSON file: its history, and the code that makes its variables again.
+"""A conversation as a JSON file: its history, the code that makes its variables again, and what has changed since.
 
 The file is data. Its code runs only in a sandbox, and its values are read as a sandbox's are.
 """
@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,26 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter
 
 from codeagent.agents.code.ledger import CallRecord
+from codeagent.agents.code.program import data_among
 from codeagent.agents.code.report.entries import Entry
 from codeagent.agents.code.workspace import Cell, Workspace
+from codeagent.core.effects import Flow
 from codeagent.core.errors import InputError
 from codeagent.core.execution import CallOutcome, HostCall, Suspicion
 from codeagent.core.history import History
+from codeagent.core.response import ToolUse
+from codeagent.core.run import Run
+from codeagent.core.text import clip
 from codeagent.data import Origin
+from codeagent.identity import fingerprint
 from codeagent.sandbox.values import Malformed, NotData, dumps, dumps_for_guest, loads, loads_for_guest
+from codeagent.tools.calls import vetted_use
+from codeagent.typed.equality import same_value
 from codeagent_guest.wire.types import Handle
 
 FORMAT = 1
+
+MOST_QUERIES = 20
 
 
 @dataclass(frozen=True)
@@ -147,3 +158,33 @@ def _restored_cell(saved: _Cell) -> Cell:
         calls.append(CallRecord(HostCall(each.name, tuple(args), dict(kwargs), each.ticket), outcome))
     fields: dict[str, Any] = {**vars(saved), "names": frozenset(saved.names), "calls": calls}
     return Cell(**fields)
+
+
+def data_hashes(symbols: Mapping[str, Any]) -> dict[str, str]:
+    hashes = {}
+    for name, value in data_among(symbols).items():
+        with suppress(Exception):  # Replaying the code still compares what cannot be hashed here.
+            hashes[name] = fingerprint(value).hex()
+    return hashes
+
+
+def changed_data(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    names = [name for name in before if before[name] != now.get(name)]
+    return [f"The data in {clip(', '.join(names), 300)} has changed since the conversation was saved."] if names else []
+
+
+def changed_queries(workspace: Workspace, run: Run) -> Flow[list[str]]:
+    """The variables were made from recorded rows, so the databases are asked whether they still give those."""
+    records = (record for cell in workspace.cells for record in cell.calls if not record.outcome.error_type)
+    queries = [each for each in records if each.call.name.endswith(".sql") and not run.has_side_effects(each.call.name)]
+    changed: list[str] = []
+    for number, record in enumerate(queries[-MOST_QUERIES:], 1):
+        call = record.call
+        if (database := call.name.removesuffix(".sql")) not in changed:
+            outcome = yield from (
+                yield from vetted_use(run, ToolUse(f"again_{number}", call.name, call.args, call.kwargs))
+            )
+            changed += [] if same_value(outcome.value, record.outcome.value) else [database]
+    return [
+        f"{name} now gives other rows for an earlier query. The variables hold the earlier rows." for name in changed
+    ]

@@ -22,6 +22,7 @@ from codeagent.data.saving import write_file
 
 if TYPE_CHECKING:
     from jinja2 import Template
+    from markdown_it import MarkdownIt
 
     from codeagent.data import Inputs
 
@@ -68,6 +69,31 @@ def entries_html(entries: Sequence[Entry], *, standalone: bool) -> str:
     )
 
 
+def inert_html(text: str) -> str:
+    """A model's Markdown as HTML that can do nothing: raw HTML, images and links stay the text that they were.
+
+    Its headings come below those of the page.
+    """
+    parser = _markdown_parser()
+    tokens = parser.parse(printable(text))
+    for token in tokens:
+        if token.type in ("heading_open", "heading_close"):
+            token.tag = "h3" if token.tag <= "h2" else "h4"
+        # The page's policy forbids the `style` that aligns a table's cells.
+        if token.attrs.pop("style", "") == "text-align:right":
+            token.attrSet("class", "numeric")
+    return printable(parser.renderer.render(tokens, parser.options, {}))  # An entity may spell a control character.
+
+
+@cache
+def _markdown_parser() -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
+    # The lines of a string in indented code are indented too, and are no block of code.
+    off = ["image", "link", "autolink", "reference", "code"]
+    return MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table").disable(off)
+
+
 def _highlighted(code: str) -> Iterator[tuple[str, str]]:
     from pygments.lexers.python import PythonLexer
 
@@ -79,8 +105,6 @@ def _highlighted(code: str) -> Iterator[tuple[str, str]]:
 def _template() -> Template:
     """Its libraries are imported late, since every conversation makes entries and few are rendered."""
     from jinja2 import Environment, StrictUndefined
-
-    from codeagent.agents.code.report.markdown import inert_html
 
     environment = Environment(
         autoescape=True,
