@@ -125,27 +125,22 @@ def _text_alone(message: ui.UserMessage | ui.AssistantMessage) -> str:
 
 
 def _items(message: ui.UserMessage | ui.AssistantMessage, takes_documents: bool) -> list[Message | Document]:
-    files = [part for part in _parts(message) if not isinstance(part, ui.TextPart)]
+    files = (part for part in _parts(message) if not isinstance(part, ui.TextPart))
     words = _words(message) if takes_documents else _text_alone(message)
     turn = Message.user if message.role == "user" else Message.assistant
-    return [*map(_document, files), *([turn(words)] if words else [])]
-
-
-def _document(part: Any) -> Document:
-    if not (isinstance(part, ui.DocumentPart) and isinstance(part.source, ui.DataSource)):
-        raise invalid("This agent reads text, and PDFs that are sent as data. It opens no URL or file.")
-    try:
-        return Document(_BASE64.validate_strings(part.source.value))
-    except ValidationError:
-        raise invalid("A document's data must be base64.") from None
+    return [*(Document(_data_of(each, ui.DocumentPart, "PDFs")) for each in files), *([turn(words)] if words else [])]
 
 
 def _item(part: Any) -> ImageAndText:
     if isinstance(part, ui.TextPart):
         return ImageAndText(part.text)
-    if not (isinstance(part, ui.ImagePart) and isinstance(part.source, ui.DataSource)):
-        raise invalid("This agent reads text, and images that are sent as data. It opens no URL or file.")
+    return ImageAndText("", _data_of(part, ui.ImagePart, "images"))
+
+
+def _data_of(part: Any, kind: type[ui.ImagePart | ui.DocumentPart], files: str) -> bytes:
+    if not (isinstance(part, kind) and isinstance(part.source, ui.DataSource)):
+        raise invalid(f"This agent reads text, and {files} that are sent as data. It opens no URL or file.")
     try:
-        return ImageAndText("", _BASE64.validate_strings(part.source.value))
+        return _BASE64.validate_strings(part.source.value)
     except ValidationError:
-        raise invalid("An image's data must be base64.") from None
+        raise invalid(f"The data of {files} must be base64.") from None
