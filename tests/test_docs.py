@@ -13,6 +13,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCKS = {
     f"{page.name}:{text.count(chr(10), 0, found.start()) + 1}": found[2]
     for page in PAGES
+    if not page.name.startswith("tutorial-")  # Their steps build on each other, so each has a test of its own.
     for text in [page.read_text()]
     for found in re.finditer(r"^(`{3,})python\n(.*?)^\1$", text, re.MULTILINE | re.DOTALL)
 }
