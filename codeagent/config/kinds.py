@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from operator import methodcaller
-from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
@@ -204,19 +203,18 @@ class CodeFile(AgentFile):
                 raise ConfigurationError("`definitions` and `row_model` need `files`.")
             return CodeAgent(**options)
         from codeagent.analysis.analyst import Analyst
+        from codeagent.data.finding import from_folder
 
         options |= self.given("definitions") | {"read_options": read_options}
         if sources:
             return Analyst(*sources, **options)
         try:
-            return Analyst(*(_located(file, document.folder) for file in self.files), **options)
+            return Analyst(
+                *(each if "://" in each else from_folder(document.folder, each) for each in self.files), **options
+            )
         except InputError as error:
             document.mistake(("files",), error.message)
             raise document.error() from None
-
-
-def _located(source: str, folder: Path) -> str | Path:
-    return source if source.startswith("$") or "://" in source else folder / source
 
 
 class ProxyFile(AgentFile):

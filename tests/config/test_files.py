@@ -2,7 +2,9 @@ import json
 import os
 import pickle
 import socket
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import jsonschema
@@ -257,3 +259,18 @@ def test_docker_is_named_with_its_image_and_limits(tmp_path, monkeypatch):
 def test_a_file_as_windows_saves_it(tmp_path):
     (file := tmp_path / "a.yaml").write_bytes(f"\ufeff{CHAT}prompt: |\n  é\n  b\n".replace("\n", "\r\n").encode())
     assert load_agent(os.fspath(file), model="ollama:x").prompt == "é\nb\n"
+
+
+@pytest.mark.parametrize("source", ["~/sales.csv", "data/*.csv", "env:SHOP"])
+def test_files_are_any_sources_wherever_the_agent_file_lies(source, tmp_path, monkeypatch):
+    folder = tmp_path / "agents [new]"
+    (folder / "data").mkdir(parents=True)
+    for place in (tmp_path, folder / "data"):
+        (place / "sales.csv").write_text("total\n5\n")
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.execute("CREATE TABLE sales (total INTEGER)")
+    for name, value in {"HOME": tmp_path, "USERPROFILE": tmp_path, "SHOP": tmp_path / "shop.db"}.items():
+        monkeypatch.setenv(name, str(value))
+    (folder / "a.yaml").write_text(f"version: 1\nkind: code\nfiles: ['{source}']")
+    agent = load_agent(folder / "a.yaml", model=ScriptedModel([]))
+    assert list(agent.source.profile.values()) in ([{"total": "int64"}], [{"sales.total": "INTEGER"}])
