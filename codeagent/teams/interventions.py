@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
+import threading
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, Literal, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -40,10 +42,12 @@ from codeagent.core.settings import check_choice, checked_number, checked_timeou
 from codeagent.core.text import clip, paragraphs
 from codeagent.identity import fingerprint, served_visit
 from codeagent.models.registry import NoModel
-from codeagent.teams.cooldowns import Cooldowns
 from codeagent.teams.plan import PRIORITIES, Priority
 from codeagent.typed.problems import describe_problems
 from codeagent.typed.scan import without_reasoning
+
+if TYPE_CHECKING:
+    from codeagent.store import Store
 
 log = logging.getLogger("codeagent")
 
@@ -60,6 +64,9 @@ _INSTRUCTIONS = (
 _NOT_STORED = object()
 _WORDING = "wording"
 _OCCASION = "The application's state:\n{state}\n\nWhy it steps in: {rationale}\nThe standard message: {fallback}"
+
+
+_OWNER = "(cooldowns)"
 
 
 @dataclass(frozen=True)
@@ -236,3 +243,44 @@ def _within(seconds: float | None, step: Step, perform: Perform) -> Steps[Any]:
         raise ModelError(f"The model raised {type(error).__name__}.") from error
     finally:
         cancel.set()
+
+
+class Cooldowns:
+    """Who has had an intervention lately: in a store, which processes share, or else in memory."""
+
+    def __init__(self, seconds: float, store: Store | None) -> None:
+        self.seconds = seconds
+        self._store = store
+        self._running: dict[tuple[str | None, str], tuple[float, int]] = {}  # Its end and rank, the soonest end first.
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cooldowns, (self.seconds, self._store)
+
+    def start(self, scope: str | None, name: str, rank: int) -> bool:
+        """False if one of this rank or a higher one is running."""
+        if self._store and self.seconds:
+            return self._start_in(self._store, scope, name, rank)
+        with self._lock:
+            key, now = (scope, name), time.monotonic()
+            while self._running and self._running[oldest := next(iter(self._running))][0] <= now:
+                del self._running[oldest]
+            if key in self._running and self._running[key][1] >= rank:
+                return False
+            self._running.pop(key, None)
+            self._running[key] = now + self.seconds, rank
+            return True
+
+    def _start_in(self, store: Store, scope: str | None, name: str, rank: int) -> bool:
+        """A cooldown is a named state with no calls. Its two numbers are its rank, and its start in milliseconds."""
+        from codeagent.store.tables import scope_key, states
+
+        database, key = store.database, {"scope": scope_key(scope), "proxy": _OWNER, "name": name}
+        now, ranks, starts = database.now * 1000, states.c.answered, states.c.tickets
+        started = {"answered": rank, "tickets": now.cast(starts.type)}
+        start = database.insert(states).values(key | started)
+        start = start.on_conflict_do_update(
+            index_elements=list(key), set_=started, where=(ranks < rank) | (starts <= now - self.seconds * 1000)
+        )
+        with database.connect() as connection:
+            return connection.execute(start.execution_options(preserve_rowcount=True)).rowcount > 0

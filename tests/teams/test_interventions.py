@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from codeagent import ConfigurationError, InputError, ModelError, RunPaused, Store
 from codeagent.core.events import Intervened, TextDelta
 from codeagent.store import pause, tables
-from codeagent.teams import Intervention, Interventions, Trigger, cooldowns
+from codeagent.teams import Intervention, Interventions, Trigger, interventions
 from codeagent.testing import ScriptedModel, calls
 from tests.support.model_server import ModelServer, Stall
 from tests.support.teams import Visit
@@ -38,7 +38,7 @@ def test_the_highest_priority_steps_in(driver, monkeypatch):
 
 def test_a_cooldown_is_for_one_scope_and_yields_to_a_higher_priority(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(cooldowns, "time", clock)
+    monkeypatch.setattr(interventions, "time", clock)
     agent = Interventions([ASSIST, ESCALATE], cooldown=60)
 
     def kind(now, *state, scope="ada"):

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from codeagent.agents.code.columns import analysis_in, is_in_query, is_named, kind_of, words_in
 from codeagent.agents.code.syntax import parents_in
+from codeagent_guest.checks.syntax import root_name
 
 _LONGEST_LABEL = 200
 _CHANGING_CASE = {"lower", "upper", "casefold", "title", "capitalize", "to_lowercase", "to_uppercase"}
@@ -89,7 +90,7 @@ class Reliance:
             method = _name(call)
             keys = [each.value for each in call.keywords if each.arg in _KEY_KEYWORDS]
             if method in ("set_index", "zip"):
-                owner = _root(call.args[0] if method == "zip" and call.args else call)
+                owner = root_name(call.args[0] if method == "zip" and call.args else call)
                 if owner == table or owner not in self._tables:
                     groups += [_named_in(key, indexable) for key in call.args[:1]]
             elif method == "merge" and not keys and not any("index" in str(each.arg) for each in call.keywords):
@@ -102,8 +103,8 @@ class Reliance:
         """Whether it is the left side of a join, where a key may repeat as a matter of course."""
         for call in self._calls_of({"merge", "join"}):
             if isinstance(call.func, ast.Attribute):
-                left = _root(call.func.value)
-                if table == (_root(call.args[0]) if left == "pd" and call.args else left):
+                left = root_name(call.func.value)
+                if table == (root_name(call.args[0]) if left == "pd" and call.args else left):
                     return True
         return any(re.search(rf"\bfrom\s+\W?{re.escape(table)}\b", query, re.I) for query in self._queries)
 
@@ -120,14 +121,14 @@ class Reliance:
         for call in self._calls_of({"groupby", "drop_duplicates", "unique"}):
             groups_a_join = _name(call) == "groupby" and any(node in joins for node in ast.walk(call.func))
             is_by_key = any(set(_named_in(each, key)) == set(key) for each in _subset(call))
-            if _root(call) == table and is_by_key and not groups_a_join:
+            if root_name(call) == table and is_by_key and not groups_a_join:
                 return True
         return False
 
     def drops_repeated_rows(self, table: str) -> bool:
         """To take one row for each customer on the side, as for a count, leaves the table's own repeats."""
-        for call in (call for call in self._calls_of({"drop_duplicates"}) if _root(call) == table):
-            is_assigned = table in map(_root, getattr(self._parents[call], "targets", ()))
+        for call in (call for call in self._calls_of({"drop_duplicates"}) if root_name(call) == table):
+            is_assigned = table in map(root_name, getattr(self._parents[call], "targets", ()))
             if is_assigned or not _subset(call) or any(each.arg == "inplace" for each in call.keywords):
                 return True
         return False
@@ -139,7 +140,7 @@ class Reliance:
         """The labels of a mapping or a list, unless the code picks rows by them."""
         uses = [self._parents[node]]
         if isinstance(assignment := uses[0], ast.Assign):
-            names = set(map(_root, assignment.targets))
+            names = set(map(root_name, assignment.targets))
             uses = [parent for each, parent in self._parents.items() if isinstance(each, ast.Name) and each.id in names]
         picks = any(
             isinstance(use, ast.Compare) or (isinstance(use, ast.Call) and _name(use) in _PICKING) for use in uses
@@ -205,13 +206,6 @@ def _joined_in_query(query: str, table: str, columns: Collection[str]) -> Iterat
 
 def _name(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
-
-
-def _root(node: ast.AST) -> str:
-    """The variable that a chain of attributes, subscripts and calls starts from."""
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""
 
 
 def _own_word(node: ast.AST) -> str:
