@@ -322,6 +322,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
         self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
     ) -> Flow[tuple[Run, list[Message]]]:
         loaded = yield from with_toolsets_loaded(run)
+        if tuning := self.tuning:
+            loaded = loaded.child(written_prompt=paragraphs(tuning.instructions, loaded.written_prompt))
         if self.prompt_function and messages is None:
             written = yield from written_prompt(self.prompt_function, loaded)
             loaded = loaded.child(written_prompt=paragraphs(written, loaded.written_prompt))
@@ -333,7 +335,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
             # What differs from run to run comes last, so that providers can cache the rest.
             text = paragraphs(self.instructions_for(input, run), run.written_prompt)
             system = [Message.system(text)] if text else []
-            earlier = [*system, *self.example_messages(), *run.history.messages]
+            nearest = tuning.turns_for(self, input, run) if tuning else ()
+            earlier = [*system, *self.example_messages(), *nearest, *run.history.messages]
             return run, [*earlier, *(asked or self.input_messages(input, run))]
 
         complete, opening = (yield from Compute(write)) if self.opens_slowly else write()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from codeagent.agents.dialogue import converse
 from codeagent.agents.document_input import DocumentInput, DocumentInputAgent
@@ -52,6 +52,11 @@ class ChatAgent(DocumentInputAgent[str, C]):
 
     def example_messages(self) -> list[Message]:
         return list(self._examples)
+
+    def example_reply(self, output: Any, run: Run) -> Message:
+        if not isinstance(output, str):
+            raise ConfigurationError(f"An example's reply must be text, not a {type(output).__name__}.")
+        return Message.assistant(output)
 
     def flow(self, input: DocumentInput, messages: list[Message], run: Run) -> Flow[str]:
         long_input = long_input_in(messages)

@@ -34,7 +34,7 @@ from codeagent.tools.calls import by_name
 from codeagent.tools.tool import result_text
 
 if TYPE_CHECKING:
-    pass
+    from codeagent.agents.tuning import Tuning
 
 I = TypeVar("I")  # noqa: E741
 R = TypeVar("R")
@@ -55,6 +55,7 @@ class AgentDefinition(ABC, Generic[I, R, C]):
     prompt_function: PromptFunction[C] | None = None  # Its text follows the `instructions`, and `prompt` is empty.
     long_term_memory: LongTermMemory | None = None
     thread_keeper: ThreadKeeper | None = None
+    tuning: Tuning | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -71,6 +72,10 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         self.prompt = "" if callable(prompt) else prompt
         if callable(prompt):
             self.prompt_function = checked_hook("prompt", prompt, "ctx")
+        if (tuning := options.get("tuning")) is not None:
+            from codeagent.agents.tuning import as_tuning
+
+            self.tuning = as_tuning(tuning)
         self.name = options.get("name") or type(self).__name__
         self.temperature = options.get("temperature")
         self.tools = tuple(by_name(as_tool(each) for each in tools if not isinstance(each, Toolset)).values())
@@ -104,7 +109,7 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         parameters = inspect.signature(type(self).__init__).parameters.values()
         names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][1:]
         given = dict(zip(names, args, strict=False)) | kwargs
-        given |= {name: getattr(self, name) for name in ("fallback_model", "store") if name in given}
+        given |= {name: getattr(self, name) for name in ("fallback_model", "store", "tuning") if name in given}
         if self._model_id and "model" in {*given, *(each.name for each in parameters)}:
             given["model"] = self.model
         given |= settings
@@ -150,6 +155,10 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         """Messages that come between the system prompt and the history."""
         return ()
 
+    def example_reply(self, output: Any, run: Run) -> Message:
+        """The model's turn in an example of a `Tuning`."""
+        raise ConfigurationError("This kind of agent takes no examples, only instructions.")
+
     def input_messages(self, input: I, run: Run) -> list[Message]:
         return to_messages(input)
 
@@ -177,8 +186,9 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         """What a thread keeps of a run: the input and what followed, or only the last reply of another dialogue."""
         exchange, question = run.log.last_exchange, asked.messages
         end = len(self.example_messages()) + len(run.history.messages) + len(question)
-        # A system prompt moves the input on by one.
-        start = next((at for at in (end + 1, end) if exchange[at - len(question) : at] == question), -1)
+        # A system prompt moves the input on by one, and a tuning's examples by some more.
+        places = range(len(exchange) if self.tuning else end + 1, end - 1, -1)
+        start = next((at for at in places if exchange[at - len(question) : at] == question), -1)
         messages = [message for message in (*question, *exchange[start:]) if message.role != "system"]
         turn = replace(asked, messages=tuple(messages[:-1] if messages[-1].tool_calls else messages))
         if run.log.has_last_word and not (isinstance(result, str) and result not in messages[-1].text):

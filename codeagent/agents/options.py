@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from codeagent.agents.describer import Describer
+    from codeagent.agents.tuning import Tuning
     from codeagent.core.events import Event
     from codeagent.core.interpreter import Interceptor
     from codeagent.core.model import Model
@@ -43,6 +44,7 @@ class AgentOptions(TypedDict, Generic[C], total=False):
     store: Store | str | PathLike[str] | None
     memory: LongTermMemory | None
     history: ThreadKeeper | None
+    tuning: Tuning | str | PathLike[str] | Mapping[str, Tuning | str | PathLike[str]] | None  # A proxy's are by method.
     describer: Describer | None
     approver: Approver | None
     on_event: Callable[[Event], object] | None

@@ -284,6 +284,9 @@ class BaseParsedAgent(BaseAgent[I, ParsedResponse[T], C], Generic[I, T, C]):
     def example_messages(self) -> Sequence[Message]:
         return self._examples if self.single_stage else ()
 
+    def example_reply(self, output: Any, run: Run) -> Message:
+        return example_reply(self.output, output) if self.single_stage else super().example_reply(output, run)
+
     def models_by_role(self) -> dict[str, Model | None]:
         return super().models_by_role() | {"parser": self.parser_model}
 

@@ -125,6 +125,7 @@ def score_cases(
     o.load_if_local(chosen)
     results = results or o.DEFAULT_FOLDER / f"{cases.stem}.results.jsonl"
     console = stderr if as_json else stdout
+    settings: dict[str, Any] = {"private": False} | analysis.settings(model)
     with warnings.catch_warnings(action="default", category=ReadWarning):
         warnings.showwarning = lambda message, *_, **__: stderr.note(str(message))
         board = evaluate(
@@ -136,7 +137,7 @@ def score_cases(
             on_case=lambda case, outcome: _show_case(console, case, outcome),
             runtime=sandbox.chosen(),
             read_options=reader.chosen(),
-            **{"private": False} | analysis.settings(model),
+            **settings,
         )
     if as_json:
         stdout.json(board.to_dict())

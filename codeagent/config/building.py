@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from codeagent.agents.options import AgentOptions, reject_unknown
+from codeagent.agents.tuning import Tuning
 from codeagent.config import parts
 from codeagent.config.document import Document, Section, hint
 from codeagent.config.kinds import GroupFile, file_model_for
@@ -76,6 +77,9 @@ class Builder:
         limits = Limits(**self.file.limits.given() | self.override.limits.given())
         shared = {"name": self.name, "prompt": prompt, "tools": tools, "limits": limits}
         shared |= self._models(model) if self.file.calls_a_model else {}
+        if tuning := self.file.tuning:
+            with self.document.at("tuning"):
+                shared["tuning"] = self._tuning(tuning)
         if isinstance(self.file, GroupFile):
             shared["agents"] = self._agents(variables, model)
         elif isinstance(model, Model):  # Its settings are fixed, but a temperature can go with each request.
@@ -118,6 +122,11 @@ class Builder:
                     raise ConfigurationError("A proxy has methods and takes no text, so it cannot work in a group.")
                 agents.append(member.build(own, model, {}))
         return agents
+
+    def _tuning(self, named: str | dict[str, str]) -> Any:
+        if isinstance(named, str):
+            return Tuning.load(self.document.folder / named)
+        return {method: self._tuning(name) for method, name in named.items()}
 
     def _tools(self) -> list[Any]:
         tools: list[Any] = []

@@ -34,6 +34,8 @@ class AgentFile(Section):
     mcp_servers: list[parts.McpEntry] = Field(default_factory=list)
     skills: list[parts.SkillFile] = Field(default_factory=list)
     """Markdown files, or folders with a SKILL.md."""
+    tuning: str | dict[str, str] | None = None
+    """A file that `codeagent optimize` wrote. For a proxy, one for each method's name."""
 
     @abstractmethod
     def make(self, document: Document, options: dict[str, Any]) -> Any:

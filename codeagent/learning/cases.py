@@ -1,20 +1,24 @@
-"""Questions with known answers, the file that holds them, and whether an answer is the expected one."""
+"""Inputs with known answers, the file that holds them, and whether an answer is the expected one."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, JsonValue, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, JsonValue, ValidationError
 
 from codeagent.core.errors import AgentError, InputError, ParseError
-from codeagent.core.jsonable import jsonable
+from codeagent.core.jsonable import is_array, jsonable
+from codeagent.core.records import field_values, is_record
+from codeagent.core.text import clip
 from codeagent.typed.convert import code_output_type, convert
 from codeagent.typed.equality import same_value
+from codeagent.typed.output import OutputType
 from codeagent.typed.problems import describe_problems
 from codeagent.typed.type_names import type_named
 
@@ -35,12 +39,19 @@ class _Row(BaseModel, extra="forbid", strict=True, allow_inf_nan=False):
     note: JsonValue = None
 
 
+class _AgentRow(_Row):
+    """An agent's input may be any data, and a metric may need no expected value."""
+
+    question: JsonValue = Field(validation_alias=AliasChoices("input", "question"))  # type: ignore[assignment]
+    expect: JsonValue = None
+
+
 @dataclass(frozen=True)
 class Case:
-    """`type` is written as for `--type`, and `expect` is a value of it. `id` only labels the case."""
+    """`question` is the input. `type`, if any, is written as for `--type`. `id` only labels the case."""
 
     id: str
-    question: str
+    question: Any
     tables: tuple[Path, ...]
     type: str
     expect: Any
@@ -50,7 +61,40 @@ class Case:
         return matches(value, self.expect, self.tolerance)
 
 
-def read_cases(path: str | Path, tables: str | Path | None = None) -> list[Case]:
+Cases = str | Path | Iterable[Case | tuple[Any, Any]] | Mapping[Any, Any]
+
+
+def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
+    """Without a metric, each expected value is made one of the agent's type, so that a mistyped label shows now."""
+    if isinstance(given, str | Path):
+        given = read_cases(given, form=_AgentRow)
+    method = getattr(agent, "method", None)
+    output, names = getattr(method or agent, "output", None), list(method.signature.parameters) if method else []
+    cases = []
+    for number, each in enumerate(given.items() if isinstance(given, Mapping) else given, 1):
+        match each:
+            case Case() as case:
+                pass
+            case (input, expected):
+                case = Case(str(number), input, (), "", expected)
+            case _:
+                raise InputError(f"Case {number} is {clip(repr(each), 100)}, not a pair of input and expected value.")
+        if case.tables:
+            raise InputError(f"Case {case.id} names a table, but {agent.name} has its own data. Leave `table` out.")
+        if names and not isinstance(case.question, Mapping):
+            case = replace(case, question={names[0]: case.question})
+        if metric is None and isinstance(output, OutputType):
+            try:
+                case = replace(case, expect=_expected(case.expect, output.name, output))
+            except InputError as error:
+                raise InputError(f"Case {case.id}: {error.message}") from None
+        cases.append(case)
+    if not cases:
+        raise InputError("There is no case. Give pairs of an input and its expected value.")
+    return cases
+
+
+def read_cases(path: str | Path, tables: str | Path | None = None, *, form: type[_Row] = _Row) -> list[Case]:
     """Every case is checked now, before any is paid for. `tables` is their folder, if not that of `path`."""
     path = Path(path).expanduser()
     try:
@@ -61,7 +105,7 @@ def read_cases(path: str | Path, tables: str | Path | None = None) -> list[Case]
     cases = []
     for number, line in enumerate(lines, 1):
         try:
-            cases += [_case(line, number, folder)] if line.strip() else []
+            cases += [_case(line, number, folder, form)] if line.strip() else []
         except AgentError as error:
             raise InputError(f"{path}, line {number}: {error.message}") from None
     if not cases:
@@ -69,9 +113,9 @@ def read_cases(path: str | Path, tables: str | Path | None = None) -> list[Case]
     return cases
 
 
-def _case(line: str, number: int, folder: Path) -> Case:
+def _case(line: str, number: int, folder: Path, form: type[_Row]) -> Case:
     try:
-        row = _Row.model_validate_json(line)
+        row = form.model_validate_json(line)
     except ValidationError as error:
         keys = ", ".join(_Row.model_fields)
         raise InputError(
@@ -83,23 +127,22 @@ def _case(line: str, number: int, folder: Path) -> Case:
             raise InputError(
                 f"There is no table {table}. If the tables are elsewhere, name their folder with --tables."
             )
-    if row.expect is None and not row.type:
+    if row.expect is None and not row.type and form is _Row:
         raise InputError('`expect` is null, so give its `type`, such as "float | None".')
     if not matches(row.expect, row.expect):
         raise InputError("`expect` holds a number that is not finite, so no answer could be right.")
-    kind = row.type or type(row.expect).__name__
-    label = str(number if row.id is None else row.id)
-    return Case(label, row.question, tables, kind, _expected(row.expect, kind), row.tolerance)
+    kind = row.type or (type(row.expect).__name__ if form is _Row else "")
+    expect = _expected(row.expect, kind, code_output_type(type_named(kind))) if kind else row.expect
+    return Case(str(number if row.id is None else row.id), row.question, tables, kind, expect, row.tolerance)
 
 
-def _expected(expect: Any, kind: str) -> Any:
-    annotation = type_named(kind)
-    if getattr(annotation, "__module__", "").startswith("pandas"):
-        if not isinstance(expect, list | dict):
+def _expected(expect: Any, kind: str, output: OutputType[Any]) -> Any:
+    if getattr(output.annotation, "__module__", "").startswith("pandas"):
+        if not (isinstance(expect, list | dict) or is_array(expect)):
             raise InputError(f'`expect` is no {kind}. Write a list of rows, such as [{{"city": "Porto"}}].')
         return expect
     try:
-        return convert(expect, code_output_type(annotation))
+        return convert(expect, output)
     except ParseError as error:
         raise InputError(f"`expect` is no {kind}, so no answer could be right. {error.message}") from None
 
@@ -112,6 +155,8 @@ def matches(value: Any, expected: Any, tolerance: float | None = None) -> bool:
 def _leaves_match(value: Any, expected: Any, tolerance: float | None) -> bool:
     if isinstance(value, bool) or isinstance(expected, bool):
         return value is expected
+    if is_record(value) and isinstance(expected, Mapping):
+        return matches(field_values(value), expected, tolerance)
     match value, expected:
         case int() | float() | Decimal(), int() | float() | Decimal():
             return _is_close(value, expected, tolerance)

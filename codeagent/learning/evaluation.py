@@ -1,30 +1,33 @@
-"""Asking the cases that have no score yet, as `codeagent ask` would."""
+"""Running an agent on the cases that have no score yet. Without an agent, they are asked as `codeagent ask` would."""
 
 from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from codeagent.agents.code.result import CodeFailed
-from codeagent.analysis.analyst import Analyst
-from codeagent.batch import FATAL_TO_ALL, Batch, Job
+from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.result import CodeFailed, CodeResult
+from codeagent.agents.hooks import checked_hook
+from codeagent.agents.options import ResumeOptions, RunOptions, reject_unknown
+from codeagent.agents.proxy.agent import ProxyAgent
+from codeagent.batch import FATAL_TO_ALL, Batch, Job, failed_response
 from codeagent.core.actions import Io, Steps
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import AgentError, ErrorCode, ModelError
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, ModelError
+from codeagent.core.limits import Budget
 from codeagent.core.model import Model
 from codeagent.core.response import Response
-from codeagent.core.run import new_id
 from codeagent.core.settings import checked_count
-from codeagent.data import ReadWarning
-from codeagent.learning.cases import Case, read_cases
-from codeagent.learning.results import ResultsFile, keys_of
-from codeagent.learning.scores import Score, Scoreboard
+from codeagent.learning.cases import Case, Cases, cases_for, read_cases
+from codeagent.learning.metrics import Judge, Metric, compared, measured
+from codeagent.learning.results import ResultsFile, agent_keys, keys_of
+from codeagent.learning.scores import Grade, Score, Scoreboard
 from codeagent.models import get_model
 from codeagent.typed.type_names import type_named
 
@@ -32,86 +35,182 @@ _MISHAPS = {ErrorCode.AGENT_TIMEOUT, ErrorCode.INVALID_INPUT, ErrorCode.STORE_UN
 _MODELS_OWN = {ErrorCode.LLM_CONTEXT_LENGTH_EXCEEDED, ErrorCode.LLM_CONTENT_FILTERED}
 
 Outcome = Score | AgentError
+Agent = BaseAgent[Any, Any]
 
 
 def evaluate(
-    cases: str | Path,
+    cases: Cases,
     model: Model | str | None = None,
     *,
+    agent: object = None,
+    metric: Metric | None = None,
     tables: str | Path | None = None,
     results: str | Path | None = None,
     concurrency: int = 4,
+    progress: bool | None = False,
     on_case: Callable[[Case, Outcome], object] = lambda *_: None,
     **settings: Any,
 ) -> Scoreboard:
-    """Score `model` on a file of cases. Scores are kept in `results` as they come, and reused from there.
+    """Score an `agent`, a workflow or a proxy's method on a file of cases, or on pairs of input and expected value.
 
-    `on_case` is called as each case ends. The other `settings` are those of `Analyst`.
+    `metric(answer, expected)` or a `Judge` takes the place of comparing the two. Scores are kept in `results` as they
+    come, and reused from there. `on_case` is called as each case ends. The `settings` are those of each run, such as
+    `context`. Without an agent, `model` answers questions about tables, and they are those of `Analyst`.
     """
-    checked_count("concurrency", concurrency, least=1)
+    scorer = Scorer(metric, results, concurrency, progress, on_case)
+    if agent is not None:
+        if model is not None or tables is not None:
+            raise ConfigurationError("An agent has its own model and data, so give no model or tables with it.")
+        runnable, options = as_agent(agent, settings)
+        return replace(scorer, options=options).board(runnable, cases_for(runnable, cases, metric), runnable.name)
+    if not isinstance(cases, str | Path) or not isinstance(model, Model | str | None):
+        raise ConfigurationError("Say what to score, as in evaluate(cases, agent=agent).")
     listed, model = read_cases(cases, tables), get_model(model)
-    file = None if results is None else ResultsFile(results)
-    keys = keys_of(listed, model, settings) if file else map(str, range(len(listed)))
-    by_key, earlier = dict(zip(keys, listed, strict=True)), file.read() if file else {}
-    outcomes: dict[str, Outcome] = {key: replace(earlier[key], id=by_key[key].id) for key in by_key if key in earlier}
-    for key, outcome in outcomes.items():
-        on_case(by_key[key], outcome)
-    reused = len(outcomes)
-    # Cases on one table go together, so that it is read once.
-    waiting = sorted(
-        (key for key in by_key if key not in outcomes), key=lambda key: (by_key[key].tables, by_key[key].type)
-    )
-    analyst_for = _analysts(model, settings)
-
-    def steps(key: str, run_id: str, cancel: CancelSignal) -> Steps[Response[Score]]:
-        analyst = yield from Io(partial(analyst_for, by_key[key]))
-        score = yield from _score(by_key[key], analyst, cancel)
-        if file:
-            yield from Io(partial(file.add, key, score))
-        return Response(score, run_id=run_id)
-
-    with closing(Batch(Job(steps), waiting, concurrency, in_order=False, run_id_of=str).responses()) as ended:
-        for response in ended:
-            key, error = response.run_id, response.error
-            if error and error.code in FATAL_TO_ALL:
-                raise error
-            outcomes[key] = error or response.unwrap()
-            on_case(by_key[key], outcomes[key])
-    in_order = [(case, outcomes[key]) for key, case in by_key.items()]
-    return Scoreboard(
-        tuple(outcome for _, outcome in in_order if isinstance(outcome, Score)),
-        reused,
-        tuple((case, outcome) for case, outcome in in_order if isinstance(outcome, AgentError)),
-    )
+    keys = keys_of(listed, model, settings, metric) if results else None
+    return scorer.board_of(listed, keys, _analysts(model, settings), model.id)
 
 
-def _analysts(model: Model, settings: Mapping[str, Any]) -> Callable[[Case], Analyst[Any]]:
+def as_agent(given: object, options: Mapping[str, Any]) -> tuple[Agent, dict[str, Any]]:
+    """The agent, and the options of its runs. A proxy's method brings the context and scope of its object."""
+    reject_unknown(options, ResumeOptions, "The run of a case")
+    if isinstance(given, ProxyAgent) and len(methods := given.method_agents()) == 1:
+        [given] = methods.values()
+    agent = getattr(given, "method_agent", given)
+    if not isinstance(agent, BaseAgent):
+        raise ConfigurationError(
+            f"A {type(given).__name__} cannot be scored. Give an agent, a workflow, or a method of proxy.create()."
+        )
+    if getattr(agent, "state", None):
+        raise ConfigurationError(f"{agent.name} is stateful, so each case would change the answers to the others.")
+    return agent, {**getattr(given, "run_options", {}), **options}
+
+
+class SharedBudget(Budget):
+    """The spend of many runs together. `ran_out` is the error that it has raised, if any."""
+
+    ran_out: AgentError | None = None
+
+    def _exceeded(self, name: str) -> Any:
+        self.ran_out = super()._exceeded(name)
+        return self.ran_out
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`options` are those of each run. When the `budget` runs out, its error is raised."""
+
+    metric: Metric | None
+    results: str | Path | None
+    concurrency: int
+    progress: bool | None
+    on_case: Callable[[Case, Outcome], object] = lambda *_: None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    budget: SharedBudget | None = None
+
+    def __post_init__(self) -> None:
+        checked_count("concurrency", self.concurrency, least=1)
+        if not isinstance(self.metric, Judge):
+            checked_hook("metric", self.metric, "answer", "expected")
+
+    def board(self, agent: Agent, cases: Sequence[Case], title: str) -> Scoreboard:
+        keys = agent_keys(cases, agent, self.options, self.metric) if self.results else None
+        return self.board_of(cases, keys, lambda _: agent, title)
+
+    def board_of(
+        self, cases: Sequence[Case], keys: Iterable[str] | None, agent_for: Callable[[Case], Agent], title: str
+    ) -> Scoreboard:
+        file = ResultsFile(self.results) if self.results else None
+        by_key = dict(zip(keys or map(str, range(len(cases))), cases, strict=True))
+        earlier = file.read() if file else {}
+        outcomes: dict[str, Outcome] = {
+            key: replace(earlier[key], id=case.id) for key, case in by_key.items() if key in earlier
+        }
+        for key, outcome in outcomes.items():
+            self.on_case(by_key[key], outcome)
+        reused = len(outcomes)
+        # Cases on one table go together, so that it is read once.
+        waiting = sorted(
+            (key for key in by_key if key not in outcomes), key=lambda key: (by_key[key].tables, by_key[key].type)
+        )
+
+        def steps(key: str, run_id: str, cancel: CancelSignal) -> Steps[Response[Score]]:
+            agent = yield from Io(partial(agent_for, by_key[key]))
+            score = yield from self._score(by_key[key], agent, cancel)
+            if file:
+                yield from Io(partial(file.add, key, score))
+            return Response(score, run_id=run_id)
+
+        progress = self.progress if waiting else False
+        batch = Batch(
+            Job(steps), waiting, self.concurrency, in_order=False, run_id_of=str, title=title, progress=progress
+        )
+        with closing(batch.responses()) as ended:
+            for response in ended:
+                key, error = response.run_id, response.error
+                if error and error.code in FATAL_TO_ALL:
+                    raise error
+                if error and self.budget and self.budget.ran_out:
+                    raise self.budget.ran_out
+                outcomes[key] = error or response.unwrap()
+                self.on_case(by_key[key], outcomes[key])
+        in_order = [(case, outcomes[key]) for key, case in by_key.items()]
+        return Scoreboard(
+            tuple(outcome for _, outcome in in_order if isinstance(outcome, Score)),
+            reused,
+            tuple((case, outcome) for case, outcome in in_order if isinstance(outcome, AgentError)),
+        )
+
+    def _score(self, case: Case, agent: Agent, cancel: CancelSignal) -> Steps[Score]:
+        """A fault that is not the agent's, such as a judge's, is raised, and the case then has no score."""
+        response = yield from self._run(agent, case.question, self.options, cancel)
+        error = response.error
+        if error and (error.code in FATAL_TO_ALL or not _is_the_models_fault(error)):
+            raise error
+        result = error.result if isinstance(error, CodeFailed) else response.content
+        code = result.code if isinstance(result, CodeResult) else ""
+        if error:
+            return Score.of(case, response, code, Grade(0.0))
+        answer, usage = agent.plain_value(result), response.usage
+        if isinstance(self.metric, Judge):
+            judged = yield from self._run(self.metric.agent, self.metric.question(case, answer), {}, cancel)
+            ruling, usage = judged.unwrap().obj, usage + judged.usage
+            grade = Grade(float(ruling.correct), {}, ruling.reason)
+        else:
+            grade = (yield from measured(self.metric, case, answer)) if self.metric else compared(case, answer)
+        return Score.of(case, replace(response, content=answer, usage=usage), code, grade)
+
+    def _run(self, agent: Agent, input: Any, options: Mapping[str, Any], cancel: CancelSignal) -> Steps[Response[Any]]:
+        run = agent.new_run(cast("RunOptions", options), cancel=cancel)
+        # Like a fork, it only tries something out: no memory may learn one case's answer and tell it to the next.
+        run = run.child(session=replace(run.session, is_fork=True), budget=Budget(run.budget.limits, self.budget))
+        try:
+            response = yield from agent.steps(input, run)
+        except Exception as error:
+            response = failed_response(error, "", run.session.run_id)
+        if response.error and self.budget and self.budget.ran_out:
+            raise self.budget.ran_out
+        return response
+
+
+def _analysts(model: Model, settings: Mapping[str, Any]) -> Callable[[Case], Agent]:
     """A function that gives a case's analyst. Cases with the same tables and type share one, even across threads."""
+    from codeagent.analysis.analyst import Analyst
+    from codeagent.data import ReadWarning
+
     reading = threading.Lock()
 
     @lru_cache(maxsize=4)
-    def new_analyst(tables: tuple[Path, ...], kind: str) -> Analyst[Any]:
+    def new_analyst(tables: tuple[Path, ...], kind: str) -> Agent:
         analyst = Analyst(*tables, model=model, output_type=type_named(kind), **settings)
         for note in analyst.inputs.notes:
             warnings.warn(note, ReadWarning, stacklevel=1)
         return analyst
 
-    def analyst_for(case: Case) -> Analyst[Any]:
+    def analyst_for(case: Case) -> Agent:
         with reading:
             return new_analyst(case.tables, case.type)
 
     return analyst_for
-
-
-def _score(case: Case, analyst: Analyst[Any], cancel: CancelSignal) -> Steps[Score]:
-    """Ask the question. A fault that is not the model's is raised, and the case then has no score."""
-    response = yield from analyst.batch_steps({}, case.question, new_id(), cancel)
-    error = response.error
-    if error and (error.code in FATAL_TO_ALL or not _is_the_models_fault(error)):
-        raise error
-    result = error.result if isinstance(error, CodeFailed) else response.content
-    plain: Response[Any] = replace(response, content=response.content and response.content.value)
-    return Score.of(case, plain, result.code if result else "")
 
 
 def _is_the_models_fault(error: AgentError) -> bool:

@@ -14,16 +14,19 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from codeagent.agents.base import BaseAgent
+from codeagent.agents.outline import outline_of
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.model import Model
 from codeagent.data.finding import DEFINITIONS
-from codeagent.identity import fingerprint
+from codeagent.identity import BatchIds, fingerprint
 from codeagent.learning.cases import Case
-from codeagent.learning.scores import Score
+from codeagent.learning.metrics import Judge, Metric
+from codeagent.learning.scores import Score, Verdict
 from codeagent.models.registry import model_identity
 
-FORMAT = 1
+FORMAT = 2
 _OPENING = b'{"codeagent_results": '
 _OBSERVERS = {"on_event", "tracing", "store"}
 _SCORE = TypeAdapter(Score)
@@ -59,17 +62,41 @@ class ResultsFile:
             record = json.loads(line)
         except ValueError:  # Torn, so its case runs again.
             return
-        if (found := record["codeagent_results"]) != FORMAT:
+        if (found := record["codeagent_results"]) not in (1, FORMAT):
             raise InputError(f"{self.path} has format {found}, and this codeagent reads {FORMAT}. Upgrade codeagent.")
+        if found == 1:
+            record["value"] = float(record.get("verdict") == Verdict.RIGHT)
         try:
             yield record["key"], _SCORE.validate_python(record)
         except (KeyError, ValueError):
             raise InputError(f"Line {number} of {self.path} is damaged. Delete it to run its case again.") from None
 
 
-def keys_of(cases: Sequence[Case], model: Model, settings: Mapping[str, Any]) -> Iterator[str]:
+def agent_keys(
+    cases: Sequence[Case], agent: BaseAgent[Any, Any], options: Mapping[str, Any], metric: Metric | None
+) -> list[str]:
+    """As for a named batch, but the limits and the code of the tools count too."""
+    run = agent.new_run({"symbols": options.get("symbols"), "limits": options.get("limits")})
+    setup = {"kind": (type(agent), options.get("scope"), run.budget.limits), "metric": _metric_identity(metric)}
+    tools = {"tool code": [outline_of(tool.function) for tool in agent.tools]}
+    symbols = {f"symbol {name}": value for name, value in sorted(run.symbols.items())}
+    key_of = BatchIds(agent.deciding_settings() | setup | tools | symbols, options.get("context"))
+    try:
+        return [key_of((case.question, case.expect, case.tolerance)) for case in cases]
+    except Exception as error:  # Pickling may raise anything.
+        raise ConfigurationError(f"A case cannot be compared with earlier results ({error}). Drop results=.") from None
+
+
+def _metric_identity(metric: Metric | None) -> Any:
+    return metric.agent if isinstance(metric, Judge) else outline_of(metric)
+
+
+def keys_of(cases: Sequence[Case], model: Model, settings: Mapping[str, Any], metric: Metric | None) -> Iterator[str]:
     """A case that is listed twice is two trials, told apart by their order."""
-    setup = [model_identity(model), _settings_identity(settings)]
+    setup = [
+        model_identity(model),
+        _settings_identity({**settings, "metric": _metric_identity(metric)} if metric else settings),
+    ]
     content_of, seen = cache(_content), Counter[str]()
     for case in cases:
         expect = sorted(map(repr, case.expect)) if isinstance(case.expect, set) else jsonable(case.expect)

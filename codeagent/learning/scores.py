@@ -1,20 +1,25 @@
-"""How each case went, and the totals."""
+"""How each case went, the totals, and how sure they are."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from statistics import variance
+from typing import Any, NamedTuple
 
-from codeagent.core.errors import AgentError
-from codeagent.core.jsonable import jsonable
+from codeagent.core.errors import AgentError, InputError
+from codeagent.core.jsonable import jsonable, jsonable_for_a_model
 from codeagent.core.response import Response
 from codeagent.core.text import clip
 from codeagent.core.usage import NO_USAGE, Usage
 from codeagent.learning.cases import Case
 
-_MOST_KEPT = 10_000  # Characters of an answer or an error.
+MOST_KEPT = 10_000  # Characters of an input, an answer or an error.
+_Z = 1.96  # For 95% intervals.
+_FEWEST_TO_TELL = 6  # Five cases all fall on one side by chance once in 16 times.
 
 
 class Verdict(StrEnum):
@@ -23,12 +28,18 @@ class Verdict(StrEnum):
     FAILED = "failed"  # No answer.
 
 
+class Grade(NamedTuple):
+    value: float
+    fields: dict[str, float] | None = None
+    feedback: str = ""
+
+
 @dataclass(frozen=True)
 class Score:
-    """`answer` and `expect` are in their JSON form."""
+    """`question`, `answer` and `expect` are in their JSON form. `value` is from 0 to 1, and only 1 is right."""
 
     id: str
-    question: str
+    question: Any
     verdict: Verdict
     answer: Any
     expect: Any
@@ -37,20 +48,50 @@ class Score:
     model: str
     usage: Usage
     seconds: float
+    value: float
+    fields: dict[str, float] = field(default_factory=dict)
+    feedback: str = ""
 
     @classmethod
-    def of(cls, case: Case, response: Response[Any], code: str = "") -> Score:
+    def of(cls, case: Case, response: Response[Any], code: str = "", grade: Grade | None = None) -> Score:
         """The response's content is the plain answer, so that any kind of agent can be scored."""
         answer, error = response.content, response.error
-        verdict = Verdict.FAILED if error else Verdict.RIGHT if case.accepts(answer) else Verdict.WRONG
-        reason = clip(error.message, _MOST_KEPT) if error else ""
+        value, fields, feedback = grade or Grade(float(not error and case.accepts(answer)))
+        verdict = Verdict.FAILED if error else Verdict.RIGHT if value == 1 else Verdict.WRONG
+        said = kept(answer), kept(case.expect), clip(error.message, MOST_KEPT) if error else "", code
         spent = response.model, response.usage, response.duration
-        return cls(case.id, case.question, verdict, _kept(answer), jsonable(case.expect), reason, code, *spent)
+        return cls(case.id, kept(case.question), verdict, *said, *spent, value, fields or {}, clip(feedback, MOST_KEPT))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One agent's mean less another's, with its 95% interval, and on how many cases it did `better` and `worse`."""
+
+    difference: float
+    interval: tuple[float, float]
+    better: int
+    worse: int
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether chance is an unlikely cause."""
+        low, high = self.interval
+        return self.better + self.worse >= _FEWEST_TO_TELL and not low <= 0 <= high
+
+    def __str__(self) -> str:
+        low, high = (f"{100 * each:+.0f}" for each in self.interval)
+        return (
+            f"{100 * self.difference:+.0f} points (95% interval {low} to {high}), better on {self.better} cases and "
+            f"worse on {self.worse}. {'The difference is clear' if self.is_clear else 'This could be chance'}."
+        )
 
 
 @dataclass(frozen=True)
 class Scoreboard:
-    """`reused` of the scores are from earlier runs. `unscored` cases met a fault that was not the model's."""
+    """`reused` of the scores are from earlier runs. `unscored` cases met a fault that was not the agent's.
+
+    In every mean and interval, a case that failed or has no score counts as 0.
+    """
 
     scores: tuple[Score, ...]
     reused: int = 0
@@ -58,6 +99,50 @@ class Scoreboard:
 
     def count(self, verdict: Verdict | str) -> int:
         return sum(score.verdict is Verdict(verdict) for score in self.scores)
+
+    @property
+    def total(self) -> int:
+        return len(self.scores) + len(self.unscored)
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(score.value for score in self.scores) / self.total
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for the mean. A case that is listed twice does not narrow it."""
+        mean, pull = self.mean, _Z**2 / len(self._by_case())
+        half = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
+        return max(0.0, (mean + pull / 2 - half) / (1 + pull)), min(1.0, (mean + pull / 2 + half) / (1 + pull))
+
+    @property
+    def fields(self) -> dict[str, float]:
+        """The mean of each field, over the cases that have it and those that got no answer."""
+        unanswered, values = self.count(Verdict.FAILED) + len(self.unscored), defaultdict(list)
+        for score in self.scores:
+            for name, value in score.fields.items():
+                values[name].append(value)
+        return {name: math.fsum(each) / (len(each) + unanswered) for name, each in values.items()}
+
+    def compare(self, other: Scoreboard) -> Comparison:
+        """This board against another of the same cases, case by case."""
+        ours, theirs = self._by_case(), other._by_case()
+        if ours.keys() != theirs.keys() or any(len(ours[key]) != len(theirs[key]) for key in ours):
+            raise InputError("The two boards are of different cases. Evaluate both agents on the same ones.")
+        gaps = [(math.fsum(ours[key]) - math.fsum(theirs[key])) * len(ours) / self.total for key in ours]
+        # An imagined win and loss keep the interval honest for few cases (Bonett and Price).
+        padded = [*gaps, 1.0, -1.0]
+        middle, half = math.fsum(padded) / len(padded), _Z * math.sqrt(variance(padded) / len(padded))
+        interval = max(-1.0, middle - half), min(1.0, middle + half)
+        return Comparison(self.mean - other.mean, interval, sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps))
+
+    def _by_case(self) -> dict[str, list[float]]:
+        trials = [(score.question, score.expect, score.value) for score in self.scores]
+        trials += [(kept(case.question), kept(case.expect), 0.0) for case, _ in self.unscored]
+        values = defaultdict(list)
+        for question, expect, value in trials:
+            values[json.dumps([question, expect], sort_keys=True)].append(value)
+        return values
 
     @property
     def usage(self) -> Usage:
@@ -71,6 +156,9 @@ class Scoreboard:
     def to_dict(self) -> dict[str, Any]:
         return {
             **{verdict.value: self.count(verdict) for verdict in Verdict},
+            "mean": self.mean,
+            "interval": list(self.interval),
+            "fields": self.fields,
             "reused": self.reused,
             "usage": jsonable(self.usage),
             "seconds": self.seconds,
@@ -85,9 +173,11 @@ class Scoreboard:
         return f"{', '.join(counts)}; {self.usage.total_tokens:,} tokens, {cost}, {self.seconds:.1f} s"
 
 
-def _kept(answer: Any) -> Any:
+def kept(value: Any) -> Any:
+    """As JSON without hidden fields or images, or as clipped text if that is too long or it is not data."""
     try:
-        text = json.dumps(data := jsonable(answer))
+        data = jsonable_for_a_model(sorted(value, key=repr) if isinstance(value, set | frozenset) else value)
     except ValueError:
-        return clip(repr(answer), _MOST_KEPT)
-    return data if len(text) <= _MOST_KEPT else clip(text, _MOST_KEPT)
+        return clip(repr(value), MOST_KEPT)
+    text = data if isinstance(data, str) else json.dumps(data)
+    return data if len(text) <= MOST_KEPT else clip(text, MOST_KEPT)

@@ -96,7 +96,7 @@ def test_a_torn_last_line_costs_one_case(kept, tail):
     [
         (json.dumps(CASE), "not a results file"),
         ("city,price", "not a results file"),
-        ('{"codeagent_results": 2}', "Upgrade"),
+        ('{"codeagent_results": 3}', "Upgrade"),
         ('{"codeagent_results": 1, "key": "k"}', "damaged"),
     ],
 )

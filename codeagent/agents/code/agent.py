@@ -13,6 +13,7 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.answer_checks import AnswerCheck, require_reusable
 from codeagent.agents.code.conversation import Conversation
 from codeagent.agents.code.functions import Functions, with_types_once
+from codeagent.agents.code.language import language_of
 from codeagent.agents.code.prompt import as_task, system_prompt
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.room import Room
@@ -165,6 +166,10 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         messages = to_messages(input.messages if isinstance(input, CodeRequest) else input)
         return as_task(messages, self.settings_for(input), run)
+
+    def example_reply(self, output: Any, run: Run) -> Message:
+        """An example's output is the code that gave its answer."""
+        return Message.assistant(language_of(run).fenced(str(output)))
 
     def flow(self, input: TextInput | CodeRequest, messages: list[Message], run: Run) -> Flow[CodeResult[T]]:
         asked = input.messages if isinstance(input, CodeRequest) else input

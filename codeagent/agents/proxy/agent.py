@@ -17,6 +17,7 @@ from codeagent.agents.proxy.interface import Interface
 from codeagent.agents.proxy.method import Arguments, Example, Method
 from codeagent.agents.proxy.method_agents import AskedMethod, Meter, MethodAgent, MethodMetrics
 from codeagent.agents.proxy.state import MemoryState, State, StoredState
+from codeagent.agents.tuning import as_tuning
 from codeagent.core.errors import ConfigurationError, ParseError
 from codeagent.core.events import Event, Finished, ListItem
 from codeagent.core.model import Model
@@ -58,11 +59,17 @@ class ProxyAgent(Generic[P, C]):
         self.stateful = stateful
         self.name = options.get("name") or self.interface.name
         self.store = as_store(options.get("store"))
-        self._options: AgentOptions = {**options, "store": self.store}
+        self._options: AgentOptions = {**options, "store": self.store, "tuning": None}
         by_name = validate if isinstance(validate, Mapping) else dict.fromkeys(self.interface.methods, validate)
         self._validators = {
             self._method(name).name: checked_hook("validate", each, "value", "ctx") for name, each in by_name.items()
         }
+        tunings: Any = options.get("tuning") or {}
+        if not isinstance(tunings, Mapping):
+            if len(self.interface.methods) > 1:
+                raise ConfigurationError('A tuning is for one method. Give it as in tuning={"method": tuning}.')
+            tunings = dict.fromkeys(self.interface.methods, tunings)
+        self._tunings = {self._method(name).name: as_tuning(each) for name, each in tunings.items()}
         self._examples: dict[str, list[Example]] = {name: [] for name in self.interface.methods}
         self._meters = {name: Meter() for name in self.interface.methods}
         self._compiled: dict[str, MethodAgent] = {}
@@ -153,7 +160,7 @@ class ProxyAgent(Generic[P, C]):
             retries=self.retries,
             state=state,
             validate=self._validators.get(method.name),
-            **self._options_of(method),
+            **self._options_of(method) | {"tuning": self._tunings.get(method.name)},
         )
 
     def _options_of(self, method: Method) -> AgentOptions:
@@ -225,6 +232,7 @@ def _as_function(agent: MethodAgent, options: RunOptions) -> Callable[..., Any]:
         return _AsyncItems(_items_async(agent, bind(args, kwargs), options))
 
     function = async_iterator if method.is_async_iterator else coroutine if method.is_coroutine else plain
+    vars(function).update(method_agent=agent, run_options=options)  # For `evaluate`.
     return update_wrapper(function, method.function, updated=())  # Not the stub's `__dict__`: it may say abstract.
 
 

@@ -168,6 +168,9 @@ class AskedMethod(MethodAgent):
     def example_messages(self) -> Sequence[Message]:
         return self._examples
 
+    def example_reply(self, output: Any, run: Run) -> Message:
+        return super().example_reply(output, run) if self.state else example_reply(self.method.output, output)
+
     def input_messages(self, input: Mapping[str, Any], run: Run) -> list[Message]:
         return [self._message(*write_call(self.method, self.arguments_of(input, run)))]
 
