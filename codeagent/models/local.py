@@ -34,6 +34,7 @@ _DOWNLOADED_FILES: dict[str, Any] = {
 }
 _NEXT_TURN = "<|im_start|>"  # A small model may go on to write the next turn without ending its own.
 _SMALL_WEIGHTS = 10**9  # In bytes. Larger weights are quantised.
+_KEPT_PROMPTS = 4  # The engine keeps the state of 16 by default, which adds gigabytes with a 3B model.
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +188,7 @@ def _start(name: str) -> _Engine:
     dtype = mistralrs.ModelDType.F32 if small else mistralrs.ModelDType.Auto
     which: Any = mistralrs.Which.Plain(model_id=str(folder), dtype=dtype)
     try:
-        runner = mistralrs.Runner(which=which, in_situ_quant=None if small else "Q8_0")
+        runner = mistralrs.Runner(which=which, in_situ_quant=None if small else "Q8_0", prefix_cache_n=_KEPT_PROMPTS)
     except ValueError as error:
         raise ConfigurationError(f"The model in {folder} cannot be loaded: {clip(str(error), 600)}") from None
     return _Engine(runner, _chat_template(folder))
