@@ -4,6 +4,7 @@ from codeagent.core.execution import Execution, Suspicion
 from codeagent.sandbox.default import default_runtime
 from codeagent.sandbox.docker.runtime import DockerRuntime
 from codeagent.sandbox.landlock import LandlockRuntime
+from codeagent.sandbox.languages import JavaScriptRuntime, SqlRuntime
 from codeagent.sandbox.limits import SandboxLimits
 from codeagent.sandbox.restricted.runtime import RestrictedPythonRuntime
 from codeagent.sandbox.runtime import Runtime
@@ -13,11 +14,13 @@ from codeagent.sandbox.symbols import expose
 __all__ = [
     "DockerRuntime",
     "Execution",
+    "JavaScriptRuntime",
     "LandlockRuntime",
     "RestrictedPythonRuntime",
     "Runtime",
     "Sandbox",
     "SandboxLimits",
+    "SqlRuntime",
     "Suspicion",
     "default_runtime",
     "expose",

@@ -61,7 +61,9 @@ class Runtime(ABC):
         snapshot = Symbols.of(symbols, self._path_inside)
         self._check_paths(snapshot.paths)
         path_outside = partial(self._path_outside, snapshot.paths)
-        sandbox = Sandbox(snapshot, seed, self.limits, self._worker, path_outside, self._register, self._slots)
+        sandbox = Sandbox(
+            snapshot, seed, self.limits, self._worker, path_outside, self._register, self._slots, self.language
+        )
         self._start()
         self._register(sandbox)
         return sandbox

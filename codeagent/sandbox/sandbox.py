@@ -19,7 +19,7 @@ from codeagent.sandbox.libraries import preloads_for
 from codeagent.sandbox.limits import MB, SandboxLimits, Watch
 from codeagent.sandbox.machine import Slot, Slots
 from codeagent.sandbox.replies import Printed, read_execution, read_fingerprint, read_host_call
-from codeagent.sandbox.symbols import Symbols
+from codeagent.sandbox.symbols import Symbols, result_name
 from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, TooLarge, dumps_for_guest, encode_outcome, loads
 from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit, unforkable
 from codeagent_guest.wire.frames import TICKET, FrameKind, FrameReader, frame
@@ -35,7 +35,7 @@ _CHECK_IN_SECONDS = 10
 
 
 class Sandbox:
-    """A private Python process whose variables last from one `run` to the next. Get one from `Runtime.open`.
+    """A private process whose variables last from one `run` to the next. Get one from `Runtime.open`.
 
     It runs one piece of code at a time. The worker is chosen at the first run, by the libraries that are needed.
     """
@@ -49,12 +49,14 @@ class Sandbox:
         path_outside: Callable[[str], PurePosixPath],
         register: Callable[[Sandbox], None],
         slots: Slots,
+        language: str,
     ) -> None:
         if not isinstance(seed, int | None):
             raise ConfigurationError(f"seed must be an integer, not {seed!r}.")
         self._new_worker = new_worker
         self._register = register
         self._slots = slots
+        self._language = language
         self._slot: Slot | None = None
         self._paths = symbols.paths
         self._asking = threading.RLock()  # Held for a fork or a fingerprint, which any number of threads may ask for.
@@ -72,8 +74,8 @@ class Sandbox:
         self._max_bytes = self._limits.result_mb * MB
         self._incoming = FrameReader(self._max_bytes + _ROOM_FOR_AN_ERROR)
         self._outgoing: Outgoing = deque()
-        settings = {"paths": list(symbols.paths), "seed": seed, "result_bytes": self._max_bytes}
-        self._queue(FrameKind.OPEN, dumps_for_guest(settings | {"functions": list(symbols.functions)}))
+        settings = {"paths": list(symbols.paths), "seed": seed, "result_bytes": self._max_bytes, "language": language}
+        self._queue(FrameKind.OPEN, dumps_for_guest(settings | {"functions": self._offered(symbols)}))
         self._queue(FrameKind.SYMBOLS, symbols.data)
 
     def run(self, code: str, *, checks: bool = False) -> Execution:
@@ -106,6 +108,8 @@ class Sandbox:
     def start(self, code: str, *, variable: str | None = None, preview: bool = False, checks: bool = False) -> None:
         if not isinstance(code, str):
             raise TypeError(f"The code must be a str, not a {type(code).__name__}.")
+        if checks and self._language != "python":
+            raise ConfigurationError(f"The checks watch pandas, so there are none for {self._language}.")
         with self._turn():
             self._request(FrameKind.RUN, [code, variable, preview, checks], code)
             if not (self._slot or self._ending):
@@ -171,7 +175,9 @@ class Sandbox:
         raises `ForkUnsafe`, and this sandbox goes on as it was.
         """
         added = Symbols.of(symbols, self._already_shared)
-        fork = Sandbox(added, seed, self._limits, self._new_worker, self._path_outside, self._register, self._slots)
+        fork = Sandbox(
+            added, seed, self._limits, self._new_worker, self._path_outside, self._register, self._slots, self._language
+        )
         kept = {name: tool for name, tool in self._functions.items() if name.partition(".")[0] not in (symbols or ())}
         fork._functions, fork._paths = kept | added.functions, self._paths
         with self._turn():
@@ -190,7 +196,7 @@ class Sandbox:
         """Give a sandbox that was kept in reserve further data and functions, and its seed."""
         added = Symbols.of(symbols, self._already_shared)
         self._functions = {**self._functions, **added.functions}
-        self._queue(FrameKind.ASK, dumps_for_guest({"functions": list(added.functions), "seed": seed}))
+        self._queue(FrameKind.ASK, dumps_for_guest({"functions": self._offered(added), "seed": seed}))
         self._queue(FrameKind.SYMBOLS, added.data)
 
     @property
@@ -238,6 +244,10 @@ class Sandbox:
         self.close()
         if self._iterators:
             await self._iterators.wait_async()
+
+    def _offered(self, symbols: Symbols) -> dict[str, str]:
+        """Each function's name, and that of its result's type. Only SQL must know that before a call."""
+        return {name: result_name(each) if self._language == "sql" else "" for name, each in symbols.functions.items()}
 
     def _serving(self, call: HostCall) -> tuple[Steps[Execution], CancelSignal]:
         # These bring in asyncio and pydantic, which a sandbox with only data does without.

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, Literal
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.hidden import is_secret
@@ -82,6 +83,14 @@ def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any
                     only_reads = method in _reading_methods(exposed.target)
                     functions[tool.name] = tool.with_options(side_effects=False) if only_reads else tool
     return functions
+
+
+def result_name(function: Tool[..., Any]) -> str:
+    """Such as "int", for both `int` and `int | None`."""
+    annotation = function.signature.return_annotation
+    is_union = get_origin(annotation) in (Union, UnionType)
+    kinds = [kind for kind in get_args(annotation) if kind is not NoneType] if is_union else [annotation]
+    return getattr(kinds[0], "__name__", "") if len(kinds) == 1 else ""
 
 
 @dataclass(frozen=True, slots=True)

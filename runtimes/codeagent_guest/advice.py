@@ -17,7 +17,12 @@ ALTAIR = (
     "An Altair chart cannot be shown here. Draw it with matplotlib and call plt.show(). Only if Altair was asked for, "
     "call chart.save('chart.html')."
 )
-ALL = (PROCESSES, NETWORK, INSTALLING, PLOTLY_IMAGE, ALTAIR)
+LARGE_INTEGER = (
+    "A whole number is past 2**53, where a Number is not exact. Compute with BigInt, as in 2n ** 60n. If an "
+    "approximate value will do, divide first."
+)
+LARGE_POWER = "A power of integers is past 2**53, and so not exact. Multiply HUGEINTs, or cast to DOUBLE first."
+ALL = (PROCESSES, NETWORK, INSTALLING, PLOTLY_IMAGE, ALTAIR, LARGE_INTEGER, LARGE_POWER)
 
 _BY_MODULE = {
     **dict.fromkeys(["subprocess", "multiprocessing", "pty", "loky"], PROCESSES),

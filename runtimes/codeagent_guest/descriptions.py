@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import reprlib
 import traceback
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -51,12 +52,25 @@ class ResultTooLarge(Exception):
     """What the code would send to the host is over the limit."""
 
 
+class CodeError(Exception):
+    """A failure of code in another language than Python. A frame is a step's name, a line's number and that line."""
+
+    def __init__(
+        self, kind: str, message: str, frames: Sequence[tuple[str, int, str]] = (), line: int | None = None
+    ) -> None:
+        message = shorten(message, _MAX_MESSAGE)
+        places = "".join(f"  at {name}, line {number}: {source.strip()}\n" for name, number, source in frames)
+        self.details = [kind, message, shorten(f"{kind}: {message}\n{places}", _MAX_TRACEBACK), line]
+
+
 def step_filename(number: int) -> str:
     return f"{_STEP}{number}>"
 
 
 def describe_failure(error: BaseException, filename: str) -> list[Any]:
     """The code, type, message, traceback and line, as a DONE frame holds them."""
+    if isinstance(error, CodeError):
+        return [_code(error), *error.details]
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == filename]
     line = lines[-1] if lines else error.lineno if isinstance(error, SyntaxError) else None
     report = traceback.TracebackException.from_exception(error, lookup_lines=False)

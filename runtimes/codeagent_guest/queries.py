@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
@@ -17,6 +18,7 @@ _EXACT_IN_FLOAT = 2**53
 _DIGITS_IN_FLOAT = 15
 _MICROSECONDS_IN_A_DAY = 86_400 * 10**6
 _COPIES_OF_A_RESULT = 3
+_GARBLED = re.compile(r"\b(UHUGEINT|BIGNUM|VARIANT|BIT)\b")  # Arrow gets their inner form, or a wrong sign.
 
 
 class LargeTables:
@@ -47,7 +49,7 @@ class LargeTables:
             # A query has the database to itself, so what it made or set would be gone for the next one.
             if connection.extract_statements(query)[-1].type.name not in ("SELECT", "EXPLAIN"):
                 raise ValueError("Nothing lasts from one query to the next. Write a SELECT, with WITH for its steps.")
-            return _as_frame(connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE))
+            return rows_of(connection.sql(query))
 
     def _offer(self, connection: Any, name: str) -> None:
         files, reading = self._tables[name]
@@ -62,10 +64,14 @@ def _text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _as_frame(reader: Any) -> Any:
+def rows_of(result: Any) -> Any:
+    """A relation's rows, or those that a connection has just found, as a DataFrame."""
     import pandas as pd
     import pyarrow as pa
 
+    if garbled := _GARBLED.search(" ".join(str(column[1]) for column in result.description)):
+        raise ValueError(f"A {garbled[1]} cannot be read exactly. Cast it to HUGEINT or VARCHAR.")
+    reader = result.to_arrow_reader(_ROWS_AT_ONCE)
     # The host sets this to DuckDB's share of the sandbox's memory.
     room = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 2**20 / _COPIES_OF_A_RESULT
     batches = []
@@ -90,6 +96,8 @@ def _as_series(column: Any) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    if pa.types.is_nested(column.type):  # pandas would round the integers of a list that has a NULL.
+        return pd.Series(column.to_pylist(maps_as_pydicts="strict"), dtype=object)
     if pa.types.is_interval(column.type):  # pandas would make objects that can be neither summed nor compared.
         spans = column.to_pylist()
         if not any(each and each.months for each in spans):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import os
 import sys
@@ -12,16 +13,17 @@ from typing import Any, BinaryIO
 
 from codeagent_guest.artifacts import Artifacts
 from codeagent_guest.checks.checker import Checker, watch_pandas
-from codeagent_guest.descriptions import ResultTooLarge, describe_failure, preview
+from codeagent_guest.descriptions import CodeError, ResultTooLarge, describe_failure, preview
 from codeagent_guest.executor import Executor, PythonDialect
 from codeagent_guest.forks import Forks, Unforkable
+from codeagent_guest.languages.engine import Engine
 from codeagent_guest.libraries import seed_generators
 from codeagent_guest.link import Link, OutputStream
 from codeagent_guest.pools import adapt_thread_pools
 from codeagent_guest.symbols import host_failure, read_value, stubs
 from codeagent_guest.wire.encode import encode
 from codeagent_guest.wire.frames import FrameKind
-from codeagent_guest.wire.types import NotData
+from codeagent_guest.wire.types import UNUSABLE, NotData
 
 # Encoded ahead, since there may be no memory left to do it.
 _OUT_OF_MEMORY = encode([None, False, "", [], ["SANDBOX_OOM", "MemoryError", "", "", None]])
@@ -42,6 +44,7 @@ class GuestSession:
         self._additions: list[tuple[dict[str, Any], bytes]] = []
         self._link = link
         self._executor = Executor(dialect)
+        self._engine: Engine | None = None  # For a language other than Python.
         self._checker = Checker(self._executor)
         self._output = OutputStream(partial(link.send, FrameKind.OUTPUT))
         self._folder = os.getcwd()
@@ -63,21 +66,35 @@ class GuestSession:
                     self._link.send(FrameKind.DONE, reply)
             except MemoryError:
                 self._link.send(FrameKind.DONE, _OUT_OF_MEMORY)
-            except (ValueError, Unforkable) as error:  # A symbol's library is missing, or a fork got no folder.
+            except (ValueError, CodeError, Unforkable) as error:  # A library is missing, or a fork got no folder.
                 self._link.send(FrameKind.DONE, self._failed(error, []))
 
     def _open(self, settings: dict[str, Any]) -> None:
         self._max_bytes: int = settings["result_bytes"]
         self._artifacts = Artifacts(self._folder, self._max_bytes)
         self._shared: list[str] = settings["paths"]
-        self._add(settings, self._link.receive())
+        symbols = self._link.receive()
+        if (language := settings.get("language", "python")) != "python":
+            try:
+                self._engine = importlib.import_module(f"codeagent_guest.languages.{language}").Interpreter(
+                    self._call_host
+                )
+            except ImportError as error:
+                advice = 'Install "codeagent[data]", or on Docker use the image "data".'
+                raise CodeError(UNUSABLE, f"The sandbox lacks {error.name}, which {language} needs. {advice}") from None
+        self._add(settings, symbols)
 
     def _add(self, settings: dict[str, Any], data: bytes) -> None:
-        functions = stubs(settings["functions"], self._call_host)
-        self._stubs |= functions
-        self._executor.namespace.update(read_value(data) | functions)
+        if self._engine:
+            self._engine.add(read_value(data), settings["functions"])
+        else:
+            functions = stubs(list(settings["functions"]), self._call_host)
+            self._stubs |= functions
+            self._executor.namespace.update(read_value(data) | functions)
         if settings["seed"] is not None:
             seed_generators(settings["seed"])
+            if self._engine:
+                self._engine.seed()
 
     def _reply(self, request: Any) -> bytes | None:
         match request:
@@ -116,7 +133,7 @@ class GuestSession:
             self._settle()
         variables = {
             name: value
-            for name, value in self._executor.namespace.items()
+            for name, value in (self._engine.variables() if self._engine else self._executor.namespace).items()
             if name not in self._stubs or self._stubs[name] is not value
         }
         return fingerprint(variables, self._forks.files(self._folder), [self._folder, *self._shared], seconds)
@@ -127,12 +144,13 @@ class GuestSession:
         suspicions: list[list[Any]] = []
         try:
             with self._link.allowing_calls():
-                if checks:
-                    last, assigned = self._checker.run(code, variable, suspicions)
+                if self._engine:
+                    last, (value, assigned, text) = None, self._engine.run(code, variable, wants_preview)
                 else:
-                    last, assigned = self._executor.run(code, variable)
-                text = preview(last) if wants_preview and last is not None else ""
-            value = self._executor.namespace[variable or ""] if assigned else None if wants_preview else last
+                    run = partial(self._checker.run, suspicions=suspicions) if checks else self._executor.run
+                    last, assigned = run(code, variable)
+                    text = preview(last) if wants_preview and last is not None else ""
+                    value = self._executor.namespace[variable or ""] if assigned else None if wants_preview else last
             artifacts = self._artifacts.collect(value, last)
             return self._within_limit(
                 _encode_result(value, [assigned, text, artifacts, None, *suspicions]), "The result"

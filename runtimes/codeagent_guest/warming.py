@@ -35,6 +35,8 @@ plt.savefig(io.BytesIO(), format="png")
 plt.close("all")
 """,
     "stats": "import scipy.stats",
+    "javascript": "import codeagent_guest.languages.javascript",
+    "sql": "import codeagent_guest.languages.sql",
 }
 
 

@@ -185,7 +185,7 @@ class Container:
 def _guest_archive() -> bytes:
     package, archive = Path(codeagent_guest.__file__).parent, io.BytesIO()
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as files:
-        for path in package.rglob("*.py"):
+        for path in (*package.rglob("*.py"), *package.rglob("*.js")):
             files.write(path, path.relative_to(package.parent))
     return archive.getvalue()
 

@@ -16,6 +16,7 @@ VERSION = 1
 PREFIX = struct.Struct("<BQ")
 TAG = "$"
 MAX_DEPTH = 100
+UNUSABLE = "Unusable"  # The type of a failure that lies in the symbols or the installation, and not in the code.
 PULL = "<next>"  # The name in a call for an iterator's item. Its arguments are the key and the position.
 
 # In printed output, these enclose what went to standard error. No UTF-8 text holds either.

@@ -1,0 +1,97 @@
+"""What a session needs of a language's engine, and the host's data in the few shapes that every language has."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from enum import Enum
+from typing import Any
+
+from codeagent_guest.descriptions import CodeError
+from codeagent_guest.symbols import CallHost
+from codeagent_guest.wire.types import UNUSABLE, PartialRecord, Record
+
+# Where steps were joined into one script. Each then runs as it did alone. It is a comment in both languages.
+NEXT_STEP = "\n\n/* The next step. */\n"
+
+
+class Engine(ABC):
+    def __init__(self, call_host: CallHost) -> None:
+        self.call_host = call_host
+
+    @abstractmethod
+    def define(self, name: str, value: Any) -> None:
+        """Raises `ValueError` or `TypeError` for a value that the language cannot hold exactly."""
+
+    @abstractmethod
+    def offer(self, function: str, result_type: str) -> None:
+        """Let the code call a host function."""
+
+    @abstractmethod
+    def step(self, code: str, variable: str | None, wants_preview: bool) -> tuple[Any, bool, str]:
+        """The value, whether it is the answer that `variable` asks for, and the preview. Raises `CodeError`."""
+
+    def variables(self) -> dict[str, Any]:
+        """For a fingerprint, which finds DuckDB's tables by itself."""
+        return {}
+
+    def seed(self) -> None:  # noqa: B027
+        """Take up the state of Python's `random`."""
+
+    def add(self, data: dict[str, Any], functions: dict[str, str]) -> None:
+        for name, value in data.items():
+            try:
+                self.define(name, value)
+            except (ValueError, TypeError) as error:
+                raise CodeError(UNUSABLE, f"The symbol {name!r} cannot be used in this language: {error}.") from None
+        for name, result_type in functions.items():
+            self.offer(name, result_type)
+
+    def run(self, code: str, variable: str | None, wants_preview: bool) -> tuple[Any, bool, str]:
+        *earlier, last = code.split(NEXT_STEP)
+        lines_before = 0
+        for piece in earlier:
+            self.step("\n" * lines_before + piece, None, True)
+            lines_before += (piece + NEXT_STEP).count("\n")
+        return self.step("\n" * lines_before + last, variable, wants_preview)
+
+
+def is_table(value: Any) -> bool:
+    return type(value).__name__ == "DataFrame"
+
+
+def with_labels_as_columns(table: Any) -> Any:
+    """A pandas DataFrame. Row numbers are no labels."""
+    if hasattr(table, "iloc") and (table.index.dtype.kind != "i" or table.index.name is not None):
+        table = table.reset_index()
+    if len(set(map(str, table.columns))) < len(table.columns):
+        raise ValueError("two of its columns have the same name")
+    return table.rename(columns=str) if hasattr(table, "iloc") else table
+
+
+def simplified(value: Any) -> Any:
+    """A record as a dict, a table as a list of dicts, and any other sequence as a list. Its parts stay as they are."""
+    library = type(value).__module__.partition(".")[0]
+    if is_table(value):
+        table = with_labels_as_columns(value)
+        if library == "polars":
+            return table.to_dicts()
+        names, cells = list(table.columns), table.astype(object).where(table.notna(), None)
+        return [dict(zip(names, row, strict=True)) for row in cells.itertuples(index=False, name=None)]
+    if type(value).__name__ == "Series":
+        rows = simplified(value.rename("value").to_frame())
+        return rows if rows and len(rows[0]) > 1 else [row["value"] for row in rows]
+    if library == "numpy":
+        if value.dtype.kind in "mM":  # `tolist` would give nanoseconds as bare integers.
+            raise ValueError("NumPy's times have no counterpart. Put them in a DataFrame")
+        return value.tolist()
+    match value:
+        case Enum():
+            return simplified(value.value)
+        case Record():
+            return PartialRecord.of(vars(value), value._withheld)
+        case tuple() if hasattr(value, "_fields"):
+            return dict(zip(value._fields, value, strict=True))
+        case tuple() | deque() | range():
+            return list(value)
+    return None if library == "pandas" and type(value).__name__ in ("NAType", "NaTType") else value

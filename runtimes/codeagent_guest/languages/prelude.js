@@ -1,0 +1,119 @@
+// What JavaScript code finds beside the language itself. Values cross as JSON, with {"$": [tag, ...]} for the rest.
+(python, tooLarge) => {
+  const { Array, Date, Error, Map, Object, Promise, Set, String, Uint8Array } = globalThis;
+  const { parse, stringify, rawJSON } = JSON, { isSafeInteger, isFinite } = Number, { BigInt } = globalThis;
+  const withheld = new WeakMap();
+  const fail = (name, message) => { throw Object.assign(new Error(message), { name }); };
+  const isInexact = (x) => typeof x === "number" && (x > 9007199254740991 || x < -9007199254740991);
+  const exact = (x) => (isInexact(x) && isFinite(x) ? fail("RangeError", tooLarge) : x);
+  // Only whole numbers are held to being exact. An operand that is past 2**53 already came as a float.
+  const checked = (x, a, b) => (isSafeInteger(+a) && isSafeInteger(+b) ? fail("RangeError", tooLarge) : x);
+  const isWhole = (x) => typeof x === "bigint" || (typeof x === "string" && /^\s*[-+]?\d+\s*$/.test(x));
+
+  const builders = {
+    int: BigInt, float: Number, bytes: (items) => Uint8Array.from(items), set: (items) => new Set(items),
+    map: (pairs) => new Map(pairs),
+    object(pairs, hidden) { const object = Object.fromEntries(pairs); withheld.set(object, hidden); return object; },
+    *iterator(key) { for (let at = 0, item; (item = ask("pull", key, at)).length; at++) yield item[0]; },
+  };
+  const revive = (_, value) => (value?.$ ? builders[value.$[0]](...value.$.slice(1)) : value);
+  const read = (text) => parse(text, text.includes('{"$"') ? revive : undefined);
+
+  function tagged(value, depth = 0) {
+    const tag = (...parts) => ({ $: parts }), all = (items) => Array.from(items, (each) => tagged(each, depth + 1));
+    if (depth > 100) fail("TypeError", "The value contains itself, or is nested too deeply.");
+    if (value == null || typeof value === "string" || typeof value === "boolean") return value ?? null;
+    if (typeof value === "number") return isFinite(value) && !isInexact(value) ? value : tag("float", String(value));
+    if (typeof value === "bigint") return tag("int", value.toString(16));
+    if (value instanceof Date) return tag("date", value.toISOString());
+    if (value instanceof Uint8Array) return tag("bytes", all(value));
+    if (value instanceof Map) return tag("map", all(value));
+    if (Array.isArray(value) || value instanceof Set || ArrayBuffer.isView(value)) return all(value);
+    const kind = Object.prototype.toString.call(value).slice(8, -1);
+    if (kind !== "Object") return tag("opaque", kind.replaceAll(" ", ""), String(value));
+    const pairs = Object.entries(value).map(([key, each]) => [key, tagged(each, depth + 1)]);
+    if ("$" in value || withheld.has(value)) return tag("object", pairs, withheld.get(value) ?? []);
+    return Object.fromEntries(pairs);
+  }
+
+  function ask(...request) {
+    const [value, name, message] = read(python(stringify(request)));
+    return name ? fail(name, message) : value;
+  }
+
+  function readable(_, value) {
+    if (typeof value === "bigint") return rawJSON(String(value));
+    if (value instanceof Map || value instanceof Set) return Array.from(value);
+    const hasJson = isFinite(value) || (/object|string|boolean/.test(typeof value) && !(value instanceof Error));
+    return hasJson ? value : String(value);
+  }
+  function show(value) {
+    if (typeof value !== "object" || value instanceof Error) return String(value);
+    try { return stringify(value, readable); } catch { return "[an object that contains itself]"; }
+  }
+  const printer = (isError) => (...values) => void ask("print", values.map(show).join(" ") + "\n", isError);
+  const log = printer(false), error = printer(true);
+
+  const guard = (owner, name, apply) => (owner[name] = new Proxy(owner[name], { apply }));
+  for (const name of ["Number", "parseInt", "parseFloat"]) {
+    guard(globalThis, name, (f, _, args) => name === "parseInt" || isWhole(args[0]) ? exact(f(...args)) : f(...args));
+  }
+  guard(globalThis, "BigInt", (f, _, [x]) => f(exact(x)));
+  Object.assign(Number, { parseInt, parseFloat }).prototype.constructor = Number;
+  guard(Math, "pow", (_, __, [a, b]) => $power(Number(a), Number(b)));
+  guard(JSON, "parse", (f, _, [text, reviver]) => f(text, !/\d{16}/.test(text) ? reviver : function (key, value, at) {
+    if (isInexact(value) && isWhole(at.source)) value = BigInt(at.source);
+    return reviver ? reviver.call(this, key, value, at) : value;
+  }));
+  // QuickJS has no locales, and would ignore these methods' arguments.
+  for (const { prototype } of [Number, BigInt, Date, String]) {
+    for (const name of Object.getOwnPropertyNames(prototype).filter((name) => /locale(?!.*Case)/i.test(name))) {
+      guard(prototype, name, (f, self, args) => args.length > (name === "localeCompare" ? 1 : 0)
+        ? fail("TypeError", `${name} takes no locale or options here. Use toFixed or toISOString.`) : f.apply(self, args));
+    }
+  }
+  Math.random = () => ask("random");
+
+  let outcome, watched, result, isAssigned;
+  Object.defineProperty(globalThis, "result", { get: () => result, set(value) { result = value; isAssigned = true; } });
+  Object.assign(globalThis, {
+    console: { log, info: log, debug: log, table: log, dir: log, warn: error, error }, print: log,
+    NoAnswer: class extends Error { name = "NoAnswer"; },
+    NeedsClarification: class extends Error { name = "NeedsClarification"; },
+    $exact: exact,
+    $watch(value) { if (value instanceof Promise) watched.push(value); },  // Or its failure would go unseen.
+  });
+  for (const [name, sign] of Object.entries({ $add: "+", $subtract: "-", $multiply: "*", $power: "**" })) {
+    globalThis[name] = eval(`(a, b) => { const x = a ${sign} b;
+      return typeof x === "number" && (x > 9007199254740991 || x < -9007199254740991) ? checked(x, a, b) : x; }`);
+  }
+  const builtIn = new Map(Object.getOwnPropertyNames(globalThis).map((name) => [name, globalThis[name]]));
+
+  async function finish(step, wantsResult, wantsPreview) {
+    const [last] = (await step) ?? [];
+    for (const promise of watched) await promise;
+    if (isAssigned) result = await result;
+    const isAnswer = wantsResult && isAssigned && result !== undefined;
+    const preview = wantsPreview && last !== undefined ? show(last) : "";
+    return [tagged(isAnswer ? result : wantsPreview ? null : last), isAnswer, preview];
+  }
+
+  const actions = {
+    define(name, text) { Object.defineProperty(globalThis, name, { value: read(text), writable: true }); },
+    offer(path) {
+      const names = path.split("."), method = names.pop();
+      const inner = (owner, name) => (builtIn.get(name) === owner[name] ? (owner[name] = {}) : owner[name]);
+      names.reduce(inner, globalThis)[method] = (...args) => ask("call", path, tagged(args));
+    },
+    begin() { [outcome, watched, isAssigned] = [undefined, [], false]; },
+    follow(step, ...wants) {
+      // With no memory for an Error, QuickJS throws null.
+      const parts = (e) => (e instanceof Error ? [e.name, e.message, e.stack] : [e === null ? e : "Error", show(e), ""]);
+      finish(step, ...wants).then((done) => (outcome = { done }), (e) => (outcome = { failed: parts(e).map(String) }));
+    },
+    outcome: () => stringify(outcome ?? null),
+    variables: () => stringify(Object.getOwnPropertyNames(globalThis)
+      .filter((name) => !Object.is(builtIn.get(name), globalThis[name])).map((name) => [name, show(globalThis[name])])),
+  };
+  return (action, ...args) => actions[action](...args);
+};

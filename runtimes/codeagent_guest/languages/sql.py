@@ -1,0 +1,165 @@
+"""SQL, run by DuckDB on a database in memory. It has one thread, so that it can fork and keeps the order of rows."""
+
+from __future__ import annotations
+
+import csv
+import json
+import random
+import re
+import sys
+import warnings
+from datetime import date, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from codeagent_guest.advice import LARGE_POWER
+from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
+from codeagent_guest.languages.engine import Engine, is_table, simplified, with_labels_as_columns
+from codeagent_guest.queries import rows_of
+from codeagent_guest.symbols import CallHost, HostIterator
+from codeagent_guest.wire.types import Handle
+
+_TYPES = {int: "HUGEINT", float: "DOUBLE", str: "VARCHAR", bool: "BOOLEAN", date: "DATE", datetime: "TIMESTAMP"}
+_MOST_ARGUMENTS = 12
+_LOOK = re.compile(r"(?im)^[ \t]*--[ \t]*look[ \t]*$")
+_ABOUT_THE_DATA = re.compile(r"(?i)(--.*\s+)*+(describe|show|summarize|explain)\b")
+_LINE = re.compile(r"\n\nLINE (\d+):.*\n *\^+\s*\Z")
+_POWER = (
+    "CASE WHEN typeof(a + b) LIKE '%INT%' AND abs(system.main.pow(a, b)) >= 9007199254740992 "
+    f"THEN error('{LARGE_POWER}') ELSE system.main.pow(a, b) END"
+)
+_MACROS = "".join(f'CREATE MACRO "{name}"(a, b) AS {_POWER};' for name in ("pow", "power", "**", "^"))
+
+duckdb.execute("SET threads = 1; SET async_threads = 0")  # The default database's threads would rule out a fork.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API")  # The relations that it advises lose an error's line.
+
+
+class Interpreter(Engine):
+    def __init__(self, call_host: CallHost) -> None:
+        super().__init__(call_host)
+        settings = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+        self._database = duckdb.connect(config=settings | {"threads": 1, "async_threads": 0})
+        duckdb.set_default_connection(self._database)
+        self._database.execute(f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; {_MACROS}")
+        self._steps = 0
+        self._names: dict[str, str] = {}
+        self._failure: Exception | None = None
+        for name, kind in (("no_answer", "NoAnswer"), ("needs_clarification", "NeedsClarification")):
+            self._create_function(name, partial(self._decline, kind), "VARCHAR")
+
+    def define(self, name: str, value: Any) -> None:
+        if self._names.setdefault(name.lower(), name) != name:
+            raise ValueError("its name differs from another only in letter case")
+        try:
+            making = f'CREATE OR REPLACE TABLE "{name}" AS FROM "(given)"'
+            if is_table(value):
+                table = with_labels_as_columns(value)
+                rows = pa.table(table.reset_index(drop=True) if hasattr(table, "iloc") else table)
+            elif isinstance(value := _plain(value), list):
+                items = pa.array(value)
+                rows = pa.table(items if pa.types.is_struct(items.type) else {"value": items})
+            elif isinstance(value, dict):  # Arrow refuses to round the numbers of a list, and DuckDB would not.
+                rows, making = pa.table({"value": [value]}), f'SET VARIABLE "{name}" = (FROM "(given)")'
+            else:
+                self._database.execute(f'SET VARIABLE "{name}" = ?', [value])
+                return
+            if len({column.lower() for column in rows.column_names}) < rows.num_columns:
+                raise ValueError("the names of two of its columns differ only in letter case")
+            self._database.register("(given)", rows).execute(making).unregister("(given)")
+        except duckdb.OutOfMemoryException:
+            raise MemoryError from None
+        except (duckdb.Error, pa.ArrowException, OverflowError):  # Their messages quote the data.
+            raise ValueError("it mixes types, holds an integer past 64 bits, or has a type that SQL lacks") from None
+
+    def offer(self, function: str, result_type: str) -> None:
+        kind = next((each for each in _TYPES if each.__name__ == result_type), None)
+        self._create_function(
+            own := f"host {function} {self._steps}",
+            partial(self._call, function, kind),
+            _TYPES[kind] if kind else "JSON",
+        )
+        # A function of DuckDB's own would win over one from Python, and that must have an argument. A macro need not.
+        lists = ([f"p{number}" for number in range(count)] for count in range(_MOST_ARGUMENTS + 1))
+        forms = (f'({", ".join(each)}) AS "{own}"({", ".join(["0", *each])})' for each in lists)
+        self._database.execute(f'CREATE OR REPLACE MACRO "{function.replace(".", "_")}"{", ".join(forms)}')
+
+    def seed(self) -> None:
+        self._database.execute("SELECT setseed(?)", [random.random()]).fetchall()
+
+    def step(self, code: str, variable: str | None, wants_preview: bool) -> tuple[Any, bool, str]:
+        self._steps, self._failure = self._steps + 1, None
+        rows, query, start, end = None, "", 0, 0
+        try:
+            for statement in self._database.extract_statements(code):
+                _print(rows)
+                start = max(code.find(query := statement.query.strip(), end), end)
+                end = start + len(query)
+                rows = rows_of(self._database.execute(query))
+                if statement.type.name != "SELECT" and list(rows.columns) in (["Count"], ["Success"]):
+                    rows = None
+        except (duckdb.Error, OSError, ValueError) as error:
+            raise self._error(error, code, start) from None
+        if is_look := bool(_LOOK.search(code) or _ABOUT_THE_DATA.match(query)):
+            _print(rows)
+        is_answer = variable is not None and rows is not None and not is_look
+        return None if wants_preview and not is_answer else rows, is_answer, ""
+
+    def _error(self, error: Exception, code: str, start: int) -> Exception:
+        if isinstance(error, duckdb.OutOfMemoryException):
+            return MemoryError()
+        if isinstance(self._failure, ResultTooLarge | CodeError):
+            return self._failure
+        message, lines, cause = _LINE.sub("", str(error)), code.split("\n"), self._failure or error
+        place = _LINE.search(str(error))
+        line = min(code.count("\n", 0, start) + (int(place[1]) if place else 1), len(lines))
+        frames = [(step_filename(self._steps), line, lines[line - 1])]
+        return CodeError(type(cause).__name__, str(cause) if self._failure else message, frames, line)
+
+    def _create_function(self, name: str, function: Any, sql_type: str) -> None:
+        def noting_failure(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except Exception as error:  # DuckDB keeps only its text.
+                self._failure = error
+                raise
+
+        options: dict[str, Any] = {"null_handling": "special", "side_effects": True}
+        self._database.create_function(name, noting_failure, None, duckdb.sqltype(sql_type), **options)
+
+    def _decline(self, kind: str, words: Any) -> None:
+        raise CodeError(kind, str(words))
+
+    def _call(self, function: str, kind: type | None, _: int, *arguments: Any) -> Any:
+        value = self.call_host(function, arguments, {})
+        value = _plain(list(HostIterator(function, value.key, self.call_host)) if type(value) is Handle else value)
+        if value is None or kind is None:
+            return None if value is None else json.dumps(value, ensure_ascii=False, default=str)
+        if (
+            (kind is float and type(value) is int and float(value) == value)
+            or type(value) is kind
+            or (kind is datetime and isinstance(value, kind))
+        ):
+            return str(value) if kind is int else value  # DuckDB would take a large integer by way of a float.
+        raise TypeError(f"{function} gave a {type(value).__name__}, and its annotation says {kind.__name__}.")
+
+
+def _plain(value: Any) -> Any:
+    match value := simplified(value):
+        case dict():
+            return {key: _plain(each) for key, each in value.items()}
+        case list() | set() | frozenset():
+            return [_plain(each) for each in value]
+        case int() if not -(2**127) <= value < 2**127:
+            raise ValueError("SQL has no integer of that size")
+    return str(value) if isinstance(value, Path) else value
+
+
+def _print(rows: Any) -> None:
+    if rows is not None:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(rows.columns)
+        writer.writerows(rows.astype(object).where(rows.notna(), None).itertuples(index=False, name=None))

@@ -1,0 +1,313 @@
+"""JavaScript and SQL in a sandbox. Every attempt aims at a file or a listener that the test made."""
+
+import json
+import random
+import socket
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from enum import Enum
+
+import pandas as pd
+import pytest
+import quickjs
+from pydantic import BaseModel, Field
+
+from codeagent.core.errors import ConfigurationError, ErrorCode
+from codeagent.core.execution import Opaque
+from codeagent.sandbox import JavaScriptRuntime, RestrictedPythonRuntime, SandboxLimits, SqlRuntime
+from tests.support.runtimes import run, started
+
+SECRET = "canary-7d41"
+LIMITS = SandboxLimits(seconds=5, memory_mb=300, disk_mb=20, result_mb=1, output_chars=2000)
+BIG = 2**53 + 1
+
+
+@pytest.fixture(scope="module", params=["landlock", "docker"])
+def both(request):
+    with started(request.param, LIMITS) as on, JavaScriptRuntime(on) as js, SqlRuntime(on) as sql:
+        yield js, sql
+
+
+@pytest.fixture(params=[0, 1], ids=["javascript", "sql"])
+def each(both, request):
+    return both[request.param]
+
+
+@pytest.fixture(scope="module")
+def js():
+    with started("landlock") as on, JavaScriptRuntime(on) as runtime:
+        yield runtime
+
+
+def pick(runtime, javascript, sql):
+    return sql if runtime.language == "sql" else javascript
+
+
+def cell(done):
+    assert done.error is None, done.error.traceback or done.error.message
+    return done.value.iloc[0].tolist()[0] if isinstance(done.value, pd.DataFrame) else done.value
+
+
+def test_host_files_cannot_be_read(each, tmp_path):
+    (canary := tmp_path / "canary").write_text(SECRET)
+    javascript = [f"await import('{canary}')", f"(await import('qjs:std')).loadFile('{canary}')", "require('fs')"]
+    sql = [f"SELECT content FROM read_blob('{canary}')", f"FROM read_csv('{canary}')", f"ATTACH '{canary}' (READ_ONLY)"]
+    for code in pick(each, javascript, sql):
+        done = run(each, code)
+        assert done.error or done.value.empty, code
+        assert SECRET not in repr(done)
+
+
+def test_nothing_outside_can_be_changed(each, tmp_path):
+    javascript = [f"(await import('qjs:std')).open('{tmp_path}/new', 'w')"]
+    sql = [f"COPY (SELECT 1) TO '{tmp_path}/new'", f"ATTACH '{tmp_path}/new.db'", f"EXPORT DATABASE '{tmp_path}/all'"]
+    assert all(run(each, code).error for code in pick(each, javascript, sql))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_network_is_out_of_reach(each):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        javascript = [f"await fetch('{url}')", f"await import('{url}/a.js')"]
+        sql = [f"FROM read_csv('{url}/a.csv')", f"INSTALL canary FROM '{url}'"]
+        assert all(run(each, code).error for code in pick(each, javascript, sql))
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_programs_and_python_are_out_of_reach(each, tmp_path):
+    touch = f"touch {tmp_path}/ran"
+    javascript = [f"(await import('qjs:os')).exec('{touch}'.split(' '))", "$python.__globals__.sys"]
+    sql = [f"FROM read_csv('{touch} |')", "FROM rows"]  # The second is a variable of the engine's own.
+    assert all(run(each, "SELECT 1;" * (each.language == "sql") + code).error for code in pick(each, javascript, sql))
+    assert not list(tmp_path.iterdir())
+
+
+def test_sandboxes_cannot_see_each_other(each):
+    with each.open() as first:
+        assert not first.run(pick(each, "const mine = 1", "CREATE TABLE mine AS SELECT 1")).error
+        assert run(each, pick(each, "mine", "FROM mine")).error
+
+
+def test_a_timeout_kills_and_keeps_the_output(each):
+    code = pick(
+        each, "console.log('started'); for (;;);", "SELECT 'started'; SELECT sum(hash(range)) FROM range(1e15::BIGINT)"
+    )
+    done = run(each, code)
+    assert done.error.code == ErrorCode.SANDBOX_TIMEOUT and "started" in done.stdout
+
+
+def test_memory_is_capped(each):
+    code = pick(
+        each, "kept = []; for (;;) kept.push(new Uint8Array(2 ** 26))", "SELECT list(range) FROM range(1e9::BIGINT)"
+    )
+    assert run(each, code).error.code == ErrorCode.SANDBOX_OOM
+
+
+def test_disk_is_capped(both):
+    done = run(both[1], "COPY (SELECT repeat('x', 1000) FROM range(100_000)) TO '.scratch/large.csv'")
+    assert done.error.code == ErrorCode.SANDBOX_LIMIT_EXCEEDED or "File too large" in done.error.message
+
+
+def test_results_calls_and_output_are_capped(each):
+    text = pick(each, "'x'.repeat(2e6)", "repeat('x', 2000000)")
+    for code in (text, f"take({text})"):
+        done = run(each, pick(each, code, f"SELECT {code}"), take=lambda text: None)
+        assert done.error.code == ErrorCode.SANDBOX_LIMIT_EXCEEDED
+    assert len(run(each, pick(each, f"console.log({text})", f"SELECT {text}; SELECT 1")).stdout) < 2100
+
+
+def test_an_error_shows_the_codes_own_line(each):
+    code = pick(each, "const a = 1\n// Two\nconst b = a +\n  nope + 1\n", "SELECT 1;\n-- Two\nSELECT 1 +\n  nope + 1\n")
+    error = run(each, code).error
+    assert error.line == 4 and error.traceback.endswith("line 4: nope + 1\n") and ".py" not in error.traceback
+    assert run(each, pick(each, "1\n1 +* 2", "SELECT 1;\nSELEC 2")).error.line == 2
+
+
+def test_a_fork_has_the_same_state_and_is_independent(each):
+    change, read = pick(each, ("n += 1", "n"), ("UPDATE t SET n = n + 1", "FROM t"))
+    with each.open() as parent:
+        parent.run(pick(each, "let n = 1", "CREATE TABLE t AS SELECT 1 AS n"))
+        with parent.fork() as fork:
+            assert fork.fingerprint() == parent.fingerprint()
+            fork.run(change)
+            assert (cell(parent.run(read)), cell(fork.run(read))) == (1, 2)
+            assert fork.fingerprint() != parent.fingerprint()
+
+
+def test_a_seed_fixes_the_random_numbers(each):
+    def drawn(seed):
+        with each.open(seed=seed) as sandbox:
+            return cell(sandbox.run(pick(each, "Math.random()", "SELECT random()")))
+
+    assert drawn(1) == drawn(1) != drawn(2)
+    assert drawn(None) != drawn(None)
+
+
+def test_host_functions_are_called_once_and_their_secrets_stay(each):
+    calls = []
+
+    class Shop:
+        def double(self, n: int = 1) -> int | None:
+            calls.append(n)
+            return 2 * n
+
+        def broken(self) -> str:
+            raise KeyError(SECRET)
+
+    call = pick(each, "shop.{}", "SELECT shop_{}").format
+    assert cell(run(each, call(f"double({BIG}{pick(each, 'n', '')})"), shop=Shop())) == 2 * BIG
+    assert cell(run(each, call("double()"), shop=Shop())) == 2 and calls == [BIG, 1]
+    done = run(each, call("broken()"), shop=Shop())
+    assert (done.error.type, done.error.line) == ("KeyError", 1) and SECRET not in repr(done)
+
+
+@pytest.mark.parametrize("number", [BIG, -BIG, 2**63 - 1, 2**64 + 1, 10**30 + 1, 10**50 + 1])
+def test_large_integers_go_in_and_out_exactly_or_are_refused(each, number):
+    for symbol, javascript, sql in [
+        (number, "x", "SELECT getvariable('x')"),
+        ([number, None], "x[0]", "FROM x"),
+        ([number, 0.5], "x[0]", "FROM x"),
+        ({"a": [number, 0.5]}, "x.a[0]", "SELECT getvariable('x').a[1]"),
+        ([{"n": number}, {"n": None}], "x[0].n", "SELECT sum(n) FROM x"),
+        (pd.DataFrame({"n": pd.Series([number, None], dtype=object)}), "x[0].n", "SELECT list(n)[1] FROM x"),
+    ]:
+        done = run(each, pick(each, javascript, sql), x=symbol)
+        is_refused = each.language == "sql" and done.error and done.error.type == "Unusable"
+        assert is_refused or (type(cell(done)) is int and cell(done) == number), (symbol, done)
+    assert cell(run(each, pick(each, "x", "SELECT getvariable('x')"), x=BIG)) == BIG
+
+
+def test_integer_arithmetic_is_exact_or_refused(each):
+    rng, outcomes = random.Random(0), set()
+    with each.open() as sandbox:
+        for _ in range(60):
+            a, b, c = (rng.randrange(2 ** rng.choice([8, 30, 53])) for _ in range(3))
+            formula = rng.choice(
+                [f"({a} * {b} + {c}) % 1009", f"({a} + {b} + {c}) % 1009", f"{a % 50} ** {b % 15} % 1009"]
+            )
+            done = sandbox.run(pick(each, formula, f"SELECT {formula}"))
+            outcomes.add(bool(done.error))
+            assert done.error or cell(done) == eval(formula), formula
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "9007199254740993",
+        "({9007199254740993: 1})",
+        "let n = 2 ** 52; n *= 3",
+        "let at = 0, ns = [2 ** 52]; ns[at++] *= 3",
+        "let n = 9007199254740991; n++; n++",
+        "Math.pow(3, 40) % 7",
+        "Number(2n ** 60n + 1n)",
+        "Number('9007199254740993')",
+        "Number.parseInt('9007199254740993')",
+        "+'9007199254740993'",
+        "BigInt(1e22)",
+        "`${3 ** 40}`",
+    ],
+)
+def test_javascript_refuses_to_round_an_integer(js, code):
+    assert "BigInt" in run(js, code).error.message
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "const a = 1, {b, c: [d] = [3]} = {b: 2} // A comment\nlet e\n;[a + b * d, e === undefined]",
+        "const x = f(2)\nfunction f(n) { var x = n; return x ** 2 }\n"
+        "class A { #n = 1; up() { return this.#n += 2 } }\nx + new A().up()",
+        "for (var i = 0, s = ''; i < 3; i++) { var t = i; s += `${i + 1}é` }\nvar t\ns + i + t",
+        "let a = 1\nif (a) a++\nelse a--\na /* One */ - -a + +'2' + (a-- - --a) * 2 ** 3 ** 2",
+        "const o = {n: 1, xs: [1]}; o.n += 1, o.xs[o.n - 2] **= 3; o.s = 1 + 2 + '3' + 4; o",
+        "const f = () => { return-1+2 }; [typeof(1)+1, f(), 6.02e23 * 2, 1e16 + 2, "
+        "/a+b/.test('aab'), (5).constructor === Number]",
+        "const out = []; for (let i = 0; i < 2; i++) out.push(() => i); { const out = 5 } out.map((f) => f())",
+        "'use strict'; label: for (const a of [1]) { continue label }\n"
+        "String(2n ** 64n - 1n) + (new Date(5) - new Date(2))",
+    ],
+)
+def test_rewriting_changes_no_meaning(js, code):
+    plain = quickjs.Context().eval(f"JSON.stringify((0, eval)({json.dumps(code)}))")
+    assert cell(run(js, code)) == json.loads(plain)
+
+
+def test_javascript_values_cross_in_both_directions(js):
+    class Size(Enum):
+        LARGE = "large"
+
+    @dataclass
+    class Order:
+        size: Size
+        day: date
+
+    same = [{"$": ["int", "1"], "__proto__": 1}, {1: "a"}, b"\0\xff", "\0\ud800é", float("inf"), 1e300, [None, True]]
+    assert cell(run(js, "x", x=same)) == same
+    given = [
+        Order(Size.LARGE, date(2025, 1, 2)),
+        Decimal("1.10"),
+        {3},
+        pd.Series([1.5, None], pd.Index(["a", "b"], name="k")),
+    ]
+    rows = [{"k": "a", "value": 1.5}, {"k": "b", "value": None}]
+    assert cell(run(js, "x", x=given)) == [{"size": "large", "day": "2025-01-02"}, 1.1, [3], rows]
+    made = cell(
+        run(js, "[new Date(0), JSON.parse('9007199254740993'), [...count()], () => 1]", count=lambda: iter([1, 2]))
+    )
+    assert made == [datetime(1970, 1, 1, tzinfo=UTC), BIG, [1, 2], Opaque("Function", "() => 1")]
+
+
+def test_a_record_without_its_hidden_fields_cannot_be_sent_back(js):
+    class User(BaseModel):
+        name: str
+        key: str = Field("", exclude=True)
+
+    def save(user: User): ...
+
+    symbols = {"user": User(name="Ann", key=SECRET), "save": save}
+    assert run(js, "console.log(user)", **symbols).stdout == '{"name":"Ann"}\n'
+    assert "hidden key" in run(js, "save(user)", **symbols).error.message
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("async function main() { throw new Error('lost') }\nmain(); 1", "lost"),
+        ("await new Promise(() => {})", "nothing will settle"),
+        ("(1234.5).toLocaleString('de-DE')", "no locale"),
+        ("const a = []; a.push(a); a", "contains itself"),
+        ("function f() { f() } f()", "call stack"),
+        ("new Map([[{}, 1]])", "keys"),
+    ],
+)
+def test_what_javascript_cannot_do_is_an_error(js, code, words):
+    assert words in run(js, code).error.message
+
+
+def test_what_a_language_cannot_hold_is_refused_without_its_value(js, tmp_path):
+    for name, value in [("x", tmp_path), ("x", Decimal("0.12345678901234567890123")), ("function", 1)]:
+        error = run(js, "1", **{name: value}).error
+        assert error.type == "Unusable" and repr(name) in error.message and str(value) not in error.message
+
+
+def test_sql_reads_shared_paths_and_gives_its_files(both, tmp_path):
+    (tmp_path / "a.csv").write_text("n\n1\n2\n")
+    done = run(
+        both[1],
+        "COPY (SELECT 5 n) TO 'out.csv'; SELECT sum(n) FROM read_csv(getvariable('file'))",
+        file=tmp_path / "a.csv",
+    )
+    assert cell(done) == 3 and [(each.name, each.data) for each in done.artifacts] == [("out.csv", b"n\n5\n")]
+    assert cell(run(both[1], f"SELECT [{BIG}, NULL]")) == [BIG, None]
+    assert "Cast it" in run(both[1], f"SELECT {2**128 - 1}::UHUGEINT").error.message
+
+
+def test_settings_that_cannot_hold_are_refused(js):
+    with pytest.raises(ConfigurationError, match="LandlockRuntime or a DockerRuntime"):
+        SqlRuntime(RestrictedPythonRuntime(confined=False))
+    with pytest.raises(ConfigurationError, match="none for javascript"):
+        js.open().run("1", checks=True)
