@@ -17,7 +17,7 @@ from codeagent.core.actions import Io, Steps, TimedOut, call_function
 from codeagent.core.attachments import IMAGE_BYTES, IMAGE_SIDE, MOST_IMAGES
 from codeagent.core.effects import CallTool, Flow
 from codeagent.core.errors import ConfigurationError, InputError, ToolError
-from codeagent.core.execution import CallOutcome
+from codeagent.core.execution import CallOutcome, SandboxSource
 from codeagent.core.hidden import without_hidden_keys
 from codeagent.core.jsonable import jsonable_for_a_model, library_of
 from codeagent.core.messages import Image
@@ -162,6 +162,13 @@ class Tool(Generic[P, T]):
         return None if callable(self.requires_approval) and not self.requires_approval(arguments) else arguments
 
 
+class _SandboxedDef(Tool[..., Any]):
+    """Agents await it, and a direct call blocks as the plain def would."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return vars(self.function)["blocking"](*args, **kwargs)
+
+
 class Toolset(ABC):
     """Tools that are known only once a server has been asked."""
 
@@ -179,13 +186,31 @@ class Toolset(ABC):
 
 
 @overload
-def tool(function: Callable[P, T], /, **options: Unpack[ToolOptions]) -> Tool[P, T]: ...
+def tool(
+    function: Callable[P, T], /, *, sandbox: SandboxSource | None = None, **options: Unpack[ToolOptions]
+) -> Tool[P, T]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
-def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
-    """Give a function the settings of a `Tool`. A plain function needs no decorator."""
+def tool(
+    *, sandbox: SandboxSource | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    sandbox: SandboxSource | None = None,
+    **options: Unpack[ToolOptions],
+) -> Any:
+    """Give a function the settings of a `Tool`. A plain function needs no decorator.
+
+    With a runtime as `sandbox`, each call runs there. The function can then use nothing from outside itself.
+    """
     if function is None:
-        return partial(tool, **options)
+        return partial(tool, sandbox=sandbox, **options)
+    if sandbox is not None:
+        from codeagent.tools.sandboxed import sandboxed
+
+        kind = Tool if inspect.iscoroutinefunction(function) else _SandboxedDef
+        return kind(sandboxed(function, sandbox), **options)
     return function.with_options(**options) if isinstance(function, Tool) else Tool(function, **options)
 
 
