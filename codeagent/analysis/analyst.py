@@ -15,6 +15,7 @@ from typing_extensions import TypeVar
 from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.answer_checks import AnswerCheck, require_computed_figures
+from codeagent.agents.code.language import LANGUAGES, PYTHON, language_of
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeRequest, CodeSettings
@@ -68,7 +69,9 @@ class Analyst(CodeAgent[T]):
         self.inputs = source.inputs
         settings["symbols"] = {**source.symbols, **(settings.get("symbols") or {})}
         self.definitions = paragraphs(source.definitions, _text_of(definitions))
-        settings.setdefault("show_figures", model.reads_images)
+        language = LANGUAGES[runtime.language] if runtime else PYTHON
+        language.refuse({"A row model": row_model, "A table that is too large for the sandbox's memory": source.setup})
+        settings.setdefault("show_figures", model.reads_images and language is PYTHON)
         self.row_model = None if row_model is None else get_model(row_model)
         if self.row_model:
             settings = _with_judge(settings, self.row_model)
@@ -103,7 +106,9 @@ class Analyst(CodeAgent[T]):
             without=others,
         )
         definitions = self.definitions and f"{prompts.ANALYST_DEFINITIONS}\n{self.definitions}"
-        return paragraphs(super().instructions_for(input, run.child(symbols=others)), data, definitions)
+        return paragraphs(
+            super().instructions_for(input, run.child(symbols=others)), language_of(run).described(data), definitions
+        )
 
     def input_messages(self, input: TextInput | CodeRequest, run: Run) -> list[Message]:
         variables = {self.source.variable(name): value for name, value in run.symbols.items()}

@@ -13,7 +13,7 @@ from typing import Any
 
 from codeagent.agents.code.columns import Columns, column_changes, count_changes, used_columns
 from codeagent.agents.code.conversation import Conversation
-from codeagent.agents.code.language import PYTHON
+from codeagent.agents.code.language import LANGUAGES
 from codeagent.agents.code.program import CHANGED_CONTENTS, Program, data_among
 from codeagent.agents.code.report.answers import blocks_of
 from codeagent.agents.code.result import CodeResult
@@ -58,7 +58,7 @@ def checked_conversation(conversation: Conversation[Any]) -> Program[Any]:
 
 def _without_looks(program: Program[Any], last_piece: str, is_same: Callable[[Any], bool]) -> Program[Any]:
     """A look may have mattered after all, as when it drew a random sample. Then all the code is kept."""
-    if (shorter := without_looks(program.code, last_piece)) != program.code:
+    if program.language == "python" and (shorter := without_looks(program.code, last_piece)) != program.code:
         with suppress(AgentError):
             return _tried_afresh(replace(program, code=shorter), is_same)
     # Rows may have been added to a database since the answer, so there the script only has to run.
@@ -94,22 +94,23 @@ def with_new_files(
     origins = program.origins or {name: Origin(name, ReadOptions()) for name in program.columns}
     if not files and origins and not program.origins:
         raise InputError(f"The script records no file. Name one for each of: {', '.join(origins)}.")
-    words = set(re.findall(r"\w+", program.code))  # A query may name a table too.
+    words = set(re.findall(r"\w+", f"{program.code} {program.outline}"))  # A query may name a table too.
     used = None if words & READS_ANY_NAME else words
     read = partial(
         _read_alike, origins, program.columns, files, options, used=used, memory_mb=memory_of(program.runtime)
     )
     source, runtime = open_with(read, files, program.runtime)
+    LANGUAGES[program.language].refuse({"A table that is too large for the sandbox's memory": source.setup})
     code = program.code.replace(program.setup, source.setup, 1) if program.setup else program.code
     return replace(program, code=code, setup=program.setup and source.setup, runtime=runtime), source
 
 
 def harmless_changes(program: Program[Any], source: Source) -> list[str]:
     """What has changed since the program was written, and does not stop it from running."""
-    changes = column_changes(program.code, program.columns, source.profile)
+    changes = column_changes(program.outline, program.columns, source.profile)
     now = (program.runtime or default_runtime()).libraries
     notes = [f"{change.text} The script does not name it." for change in changes if not change.matters]
-    if program.columns and not program.profile and used_columns(program.code, program.columns):
+    if program.columns and not program.profile and used_columns(program.outline, program.columns):
         notes.append("The script has no profile of its data, so the contents are not compared. --save adds one.")
     return notes + [
         f"The script was written with {name} {version}, and runs with {now[name]}."
@@ -122,13 +123,13 @@ def repair_request(failed: CodeResult[Any], *, private: bool) -> str:
     """The task for a model that is to mend a program. An error from running it may quote cells."""
     program, error = failed.program, failed.error
     assert error
-    cause = error.message
+    cause, code = error.message, LANGUAGES[program.language].fenced(program.analysis)
     if private and error.type == CHANGED_CONTENTS:
         cause = "Its labels, keys, scales or empty cells have changed."
     elif private and error.code is not ErrorCode.INVALID_INPUT:
         cause = "It failed."
     return (
-        f"{program.question}\n\nThis script answered that for earlier data:\n{PYTHON.fenced(program.analysis)}\n"
+        f"{program.question}\n\nThis script answered that for earlier data:\n{code}\n"
         f"On the present data: {clip(cause, 2000)}\nWrite the whole script again, changing as little as you can."
     )
 

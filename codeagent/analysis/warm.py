@@ -117,7 +117,8 @@ class WarmSandboxes:
         with self._lock:
             if self._loaded and not self._spare:
                 spare = self._loaded.fork()
-                if table := next((name for name, value in self._source.symbols.items() if is_frame(value)), None):
+                tables = self._source.symbols.items() if self.language == "python" else ()
+                if table := next((name for name, value in tables if is_frame(value)), None):
                     spare.run(_REHEARSAL.format(table=table))
                 spare.set_aside()
                 self._spare = spare

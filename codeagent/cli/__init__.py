@@ -15,7 +15,7 @@ import typer
 from codeagent.cli.console import Exit, exit_code, stderr, stdout
 from codeagent.core.errors import AgentError
 
-_NO_DEFAULT_SANDBOX = re.compile(r"--(runtime|timeout|memory|show-prompt|help)|-h")
+_NO_DEFAULT_SANDBOX = re.compile(r"--(runtime|language|timeout|memory|show-prompt|help)|-h")
 
 
 def build_app() -> typer.Typer:

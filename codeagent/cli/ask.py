@@ -26,7 +26,7 @@ def ask(
 ) -> None:
     """Answer a question about your data, and show the code that did it."""
     files = o.given_or_piped(files)
-    sandboxes = None if show_prompt else sandbox.started_for(files)
+    sandboxes = (sandbox.chosen() if sandbox.language else None) if show_prompt else sandbox.started_for(files)
 
     from codeagent.analysis.analyst import Analyst, require_a_question
     from codeagent.cli.answers import answer_question

@@ -158,7 +158,7 @@ class _Chat:
                 stdout.saved(conversation.save_report(path))
             case "save", ".ipynb":
                 stdout.saved(conversation.save_notebook(path))
-            case "save", ".py":
+            case "save", ".py" | ".js" | ".sql":
                 from codeagent.analysis.rerun import checked_conversation
 
                 stdout.saved(checked_conversation(conversation).save(path))

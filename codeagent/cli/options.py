@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
-from codeagent.config.runtimes import RuntimeKind, runtime_named
+from codeagent.config.runtimes import LanguageName, RuntimeKind, runtime_named
 from codeagent.core.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -81,6 +81,7 @@ class SandboxOptions(OptionGroup):
     runtime: Annotated[
         RuntimeKind | None, Option(help="The kind of sandbox. Default: landlock where it works, else docker.")
     ] = None
+    language: Annotated[LanguageName | None, Option(help="The language of the code. Default: python.")] = None
     seconds: Annotated[
         float | None,
         Option(
@@ -101,7 +102,7 @@ class SandboxOptions(OptionGroup):
 
         given: dict[str, Any] = {"seconds": self.seconds, "memory_mb": self.memory_mb, **more_limits}
         limits = SandboxLimits(**{name: value for name, value in given.items() if value is not None})
-        return runtime_named(self.runtime, limits)
+        return runtime_named(self.runtime, limits, self.language)
 
     def started_for(self, files: Sequence[str]) -> Runtime | None:
         """Start the chosen runtime in the background and give it (None for the default). Call before heavy imports."""

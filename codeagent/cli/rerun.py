@@ -96,9 +96,11 @@ def _repaired(failed: CodeResult[Any], source: Source, script: Path, console: Co
     from codeagent.analysis.rerun import checked_program, repair_request
     from codeagent.cli.answers import follow
     from codeagent.data import save_new
+    from codeagent.sandbox.languages import in_language
 
     old = failed.program
-    analyst = Analyst(source=source, runtime=old.runtime, output_type=old.output, reusable=True, **settings)
+    runtime = in_language(old.language, old.runtime)
+    analyst = Analyst(source=source, runtime=runtime, output_type=old.output, reusable=True, **settings)
     o.load_if_local(analyst.model)
     result = follow(analyst.stream(repair_request(failed, private=analyst.private)), console).unwrap()
     new = checked_program(result, mends=old)
@@ -106,5 +108,5 @@ def _repaired(failed: CodeResult[Any], source: Source, script: Path, console: Co
     for line in unified_diff(old.code.split("\n"), new.code.split("\n"), "saved", "repaired", lineterm=""):
         console.print(line, _DIFF_STYLES.get(line[:1], ""))
     console.print()
-    console.saved(save_new(script.parent, f"{script.stem}-repaired.py", new.script.encode()))
+    console.saved(save_new(script.parent, f"{script.stem}-repaired{script.suffix or '.py'}", new.script.encode()))
     return new

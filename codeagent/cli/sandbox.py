@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Mapping
 from importlib.util import decode_source
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from codeagent.cli import options as o
 from codeagent.cli.console import Exit, stderr, stdout
-from codeagent.core.errors import ErrorCode, InputError, needs_extra
+from codeagent.config.runtimes import LanguageName
+from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, needs_extra
 
 if TYPE_CHECKING:
-    from codeagent.sandbox import Execution, Sandbox
+    from codeagent.sandbox import Execution, Runtime, Sandbox
 
 MOST_OUTPUT = 10_000_000
+_BY_SUFFIX = {".js": LanguageName.JAVASCRIPT, ".sql": LanguageName.SQL}
 _SET_ARGUMENTS = """
 import os.path, sys
 __file__, sys.argv[:] = os.path.basename(script), [script, *map(str, files)]
@@ -26,10 +29,14 @@ del os, sys, script
 
 
 def execute(
-    script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or - for stdin.")],
+    script: Annotated[str, Argument(metavar="SCRIPT", help="A .py, .js or .sql file, or - for stdin.")],
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="FILES", help="Files and folders that the script may read. It finds them in sys.argv[1:]."),
+        Argument(
+            metavar="FILES",
+            help="Files and folders that the script may read. Python finds them in sys.argv[1:]. "
+            "JavaScript and SQL get tables as in ask: df, or the files' names if there are several.",
+        ),
     ] = None,
     folder: o.Folder = o.DEFAULT_FOLDER,
     *,
@@ -38,15 +45,18 @@ def execute(
         int | None, Option("--disk", metavar="MB", help="How much the script may write to files. Default: 1024.")
     ] = None,
 ) -> None:
-    """Run a Python script in a sandbox, with no model."""
+    """Run a script in a sandbox, with no model."""
     from codeagent.data import save_new
 
     code, paths = _source(script), files or []
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist. After the script, name the files and folders that it may read.")
+    sandboxes.language = sandboxes.language or _BY_SUFFIX.get(Path(script).suffix.lower())
     with sandboxes.chosen(disk_mb=disk_mb, output_chars=MOST_OUTPUT) as runtime:
-        sandbox = runtime.open({"script": script, "files": paths})
-        prepared = sandbox.run(_SET_ARGUMENTS)
+        is_python = runtime.language == "python"
+        sandbox = runtime.open({"script": script, "files": paths} if is_python else _tables(paths, runtime))
+        prepared = sandbox.run(_SET_ARGUMENTS if is_python else "")
+        code += "\n-- look" * (runtime.language == "sql")  # So that the last query's rows are printed too.
         done, shown = (prepared, 0) if prepared.error else _run_showing_output(sandbox, code)
     for artifact in done.artifacts:
         stderr.saved(save_new(folder, artifact.name, artifact.data))
@@ -55,6 +65,16 @@ def execute(
         stderr.error(f"The output was cut after {MOST_OUTPUT:,} characters. Have the script write it to a file.")
         status = status or Exit.FAILED
     raise SystemExit(status)
+
+
+def _tables(paths: list[Path], runtime: Runtime) -> Mapping[str, Any]:
+    from codeagent.agents.code.language import LANGUAGES
+    from codeagent.data.inputs import Inputs, load_inputs
+
+    inputs = load_inputs(paths, memory_mb=runtime.limits.memory_mb) if paths else Inputs()
+    LANGUAGES[runtime.language].refuse({"A table that is too large for the sandbox's memory": inputs.reading_code})
+    stderr.note(*inputs.notes)
+    return inputs.symbols
 
 
 def _source(script: str) -> str:
@@ -89,7 +109,7 @@ def _report(done: Execution, script: str) -> int:
     if error.type == "SystemExit":
         stderr.print(error.message.removesuffix("\n"))
     elif error.code == ErrorCode.SANDBOX_EXECUTION_FAILED:
-        stderr.print(error.traceback.replace('File "<step 2>"', f'File "{script}"'), end="")
+        stderr.print(error.traceback.replace("<step 2>", script), end="")
         if error.type == "FileNotFoundError":
             stderr.note("The script starts in an empty folder. Name its files after it, and take them from sys.argv.")
     else:
@@ -111,6 +131,8 @@ def mcp(
     from codeagent.data.finding import STDIN
 
     files = files or []
+    if sandbox.language not in (None, LanguageName.PYTHON):
+        raise ConfigurationError("codeagent mcp runs only Python. Leave out --language.")
     if STDIN in files:
         raise InputError("Standard input carries the MCP messages, so it cannot also be data. Name a file.")
     with needs_extra("mcp", "codeagent mcp"):

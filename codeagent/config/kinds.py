@@ -188,7 +188,9 @@ class CodeFile(AgentFile):
 
     def how_to_read_a_skill(self) -> str | None:
         sees_output = (self.output is not None or self.files) and not self.private
-        return "read it by running only `print(load_skill(name))`" if sees_output else None
+        is_sql = self.runtime and self.runtime.language == "sql"
+        code = "SELECT load_skill('name')` under the line `-- look" if is_sql else "print(load_skill(name))"
+        return f"read it by running only `{code}`" if sees_output else None
 
     def make(self, document: Document, options: dict[str, Any]) -> Any:
         from codeagent.agents.code.agent import CodeAgent

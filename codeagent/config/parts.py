@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from codeagent.config.document import KEY_IN_FILE, SECRET_NAME, Document, Section, hint, read_text, resolved
 from codeagent.config.imports import load_object
-from codeagent.config.runtimes import RuntimeKind, runtime_named
+from codeagent.config.runtimes import LanguageName, RuntimeKind, runtime_named
 from codeagent.config.schemas import as_json, as_schema, load_schema
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.models.providers import PROVIDERS
@@ -258,6 +258,8 @@ class RuntimeEntry(Section):
     shorthand = "kind"
 
     kind: RuntimeKind | None = None
+    language: LanguageName | None = None
+    """What the model writes. Left out, it is Python."""
     image: str | None = None
     """For docker."""
     packages: list[str] | None = None
@@ -279,8 +281,8 @@ class RuntimeEntry(Section):
         from codeagent.sandbox import SandboxLimits
 
         options = self.given("image", "packages")
-        limits = {name: value for name, value in self.given().items() if name != "kind" and name not in options}
-        return runtime_named(self.kind, SandboxLimits(**limits), **options)
+        limits = {name: value for name, value in self.given().items() if name not in ("kind", "language", *options)}
+        return runtime_named(self.kind, SandboxLimits(**limits), self.language, **options)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,12 @@ class RuntimeKind(StrEnum):
     RESTRICTED = "restricted"
 
 
+class LanguageName(StrEnum):
+    PYTHON = "python"
+    JAVASCRIPT = "javascript"
+    SQL = "sql"
+
+
 _CLASS_NAMES = {
     RuntimeKind.LANDLOCK: "LandlockRuntime",
     RuntimeKind.DOCKER: "DockerRuntime",
@@ -22,10 +28,15 @@ _CLASS_NAMES = {
 }
 
 
-def runtime_named(kind: RuntimeKind | None, limits: SandboxLimits, **options: Any) -> Runtime:
+def runtime_named(
+    kind: RuntimeKind | None, limits: SandboxLimits, language: LanguageName | None = None, **options: Any
+) -> Runtime:
     """With no kind, the runtime has the same class as the default one."""
     from codeagent import sandbox
 
+    if language in (LanguageName.JAVASCRIPT, LanguageName.SQL):
+        engine = sandbox.SqlRuntime if language is LanguageName.SQL else sandbox.JavaScriptRuntime
+        return engine(runtime_named(kind, limits, **options) if kind else None, limits=limits)
     if kind is None and limits == sandbox.SandboxLimits():
         return sandbox.default_runtime()
     runtime_class: type[Runtime] = getattr(sandbox, _CLASS_NAMES[kind]) if kind else type(sandbox.default_runtime())

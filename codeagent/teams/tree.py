@@ -131,7 +131,11 @@ class TreeOfThought(BaseAgent[TextInput, Tree, C]):
         if not run.runtime:
             return self.prompt
         symbols = self.describer.describe_symbols(run.symbols, private=False)
-        loaded = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
+        loaded = (
+            "\n".join(["These variables are already loaded:", *map(language_of(run).described, symbols)])
+            if symbols
+            else ""
+        )
         return paragraphs(self.prompt, language_of(run).worded(_CODE), run.runtime.advice, loaded)
 
     def plain_value(self, result: Tree) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import abc
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -182,6 +183,8 @@ def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
     number = _as_number(value) if kind in _NUMBERS or kind in _TIMES or isinstance(value, float) else None
     if kind in _TIMES and number is not None:  # Validation would count it in seconds: 2024 would be a time in 1970.
         raise ParseError(f"{path} is the number {value!r}, not a {kind.__name__}.")
+    if kind is int and isinstance(value, float) and 2**53 <= abs(value) < math.inf:
+        raise ParseError(f"{path} is the float {value!r}, which is too large to be exact. Compute it with integers.")
     if (number is not None and not number.is_finite()) or (kind in _NUMBERS and isinstance(value, bool)):
         raise ParseError(f"{path} is {value!r}, not a finite number.")
     return value

@@ -13,7 +13,7 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.answer_checks import AnswerCheck, require_reusable
 from codeagent.agents.code.conversation import Conversation
 from codeagent.agents.code.functions import Functions, with_types_once
-from codeagent.agents.code.language import language_of
+from codeagent.agents.code.language import LANGUAGES, PYTHON, language_of
 from codeagent.agents.code.prompt import as_task, system_prompt
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.room import Room
@@ -33,6 +33,7 @@ from codeagent.core.model import Model
 from codeagent.core.run import Approver, Run
 from codeagent.core.settings import checked_count
 from codeagent.core.text import paragraphs
+from codeagent.databases import Database
 from codeagent.sandbox import Runtime, default_runtime
 from codeagent.sandbox.symbols import host_functions
 from codeagent.typed.convert import code_output_type
@@ -50,7 +51,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
     With `private`, the model gets names and types, and no value, output, figure or error text.
     With `show_figures`, a vision model sees the figures that its code draws while it looks at the data.
     With `reusable`, an answer that is typed in, and not computed from the symbols, goes back to the model.
-    With `checks`, a likely slip goes back to the model once, and is a warning if it stays.
+    With `checks`, which is on for Python, a likely slip goes back to the model once, and is a warning if it stays.
     With `samples`, that many attempts are made, and most of them must agree.
     """
 
@@ -84,7 +85,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
         show_figures: bool = False,
         reusable: bool = False,
         validate: Validator[T, C] | None = None,
-        checks: bool = True,
+        checks: bool | None = None,
         samples: int = 1,
         code_prefix: str = "",
         fix_iterations: int = 3,
@@ -99,6 +100,11 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
         check_form("symbols", symbols)
         if isinstance(runtime, str | type):
             raise ConfigurationError(f"runtime={runtime!r} is not a runtime. Give one as in runtime=DockerRuntime().")
+        language = LANGUAGES[runtime.language] if runtime else PYTHON
+        language.refuse({"checks=True": checks, "show_figures": show_figures})
+        if language.name == "sql":  # JavaScript can call a database's methods, and has functions.
+            has_database = any(isinstance(each, Database) for each in (symbols or {}).values())
+            language.refuse({"Querying a database": has_database, "eval_format": eval_format})
         self.symbols = dict(symbols or {})
         self.runtime = runtime
         self.approve = approve
@@ -118,7 +124,7 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
             fix_iterations=fix_iterations,
             fix_retries=fix_retries,
             auto_evaluate=auto_evaluate,
-            checks=checks,
+            checks=language is PYTHON if checks is None else checks,
             samples=samples,
             explores=self.explores,
         )

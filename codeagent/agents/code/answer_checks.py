@@ -20,7 +20,7 @@ ANALYSIS_FORMAT = 3  # Runs of earlier journal formats keep the rules that they 
 
 def require_reusable(program: Program[Any], value: Any, run: Run) -> Flow[None]:
     rules = {"reads_result": program.reads_result, "thresholds_too": run.session.began_before(ANALYSIS_FORMAT)}
-    if reason := why_typed_in(program.code, program.inputs, program.copied, **rules):
+    if reason := why_typed_in(program.outline, program.inputs, program.copied, **rules):
         raise ParseError(f"{reason} Compute it, so that it holds for other data.", code=ErrorCode.LLM_BAD_REPLY)
     yield from ()
 
@@ -31,8 +31,10 @@ def require_computed_figures(asked: str, program: Program[Any], value: Any, run:
     text = findings.text if findings else value
     if program.output or not program.inputs or not isinstance(text, str) or run.session.began_before(ANALYSIS_FORMAT):
         return
-    if typed := typed_figures(text, program.code, f"{asked}\n{program.question}"):
-        advice = "Compute each figure, and let an f-string fill it in."
+    if typed := typed_figures(text, program.outline, f"{asked}\n{program.question}"):
+        advice = (
+            f"Compute each figure, and let {'an f-string' if program.language == 'python' else 'the code'} fill it in."
+        )
         raise ParseError(f"The text has {listed(typed)} typed in. {advice}", code=ErrorCode.LLM_BAD_REPLY)
     if findings:
         yield from require_reusable(program, value, run)

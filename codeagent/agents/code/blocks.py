@@ -1,4 +1,4 @@
-"""Finds the Python code in a model's reply, and the prose beside it."""
+"""Finds the code in a model's reply, and the prose beside it."""
 
 from __future__ import annotations
 
@@ -64,22 +64,31 @@ def find_prose(reply: str) -> str:
     return "" if _does_something(text.strip().strip("`")) else re.sub(r"\n{3,}", "\n\n", text).strip()
 
 
-def _parts(reply: str) -> Iterator[_Block | str]:
-    """The Python blocks, and the lines outside any block."""
+def split(reply: str, labels: re.Pattern[str]) -> tuple[list[str], str]:
+    """For another language: its blocks, or else those with no label, and the prose."""
+    parts = list(_parts(without_reasoning(reply.replace("\r\n", "\n")), labels))
+    blocks = [part for part in parts if isinstance(part, _Block) and part.code]
+    code = [block.code for block in [each for each in blocks if each.is_labelled] or blocks]
+    return code, re.sub(r"\n{3,}", "\n\n", "\n".join(part for part in parts if isinstance(part, str))).strip()
+
+
+def _parts(reply: str, labels: re.Pattern[str] = _PYTHON_LABEL) -> Iterator[_Block | str]:
+    """The language's blocks, and the lines outside any block."""
     lines = iter(reply.split("\n"))
     for line in lines:
         if not (opening := _FENCE.match(line)):
             yield line
             continue
         label = opening["label"].strip()
-        is_python = bool(_PYTHON_LABEL.fullmatch(label))
+        is_wanted = bool(labels.fullmatch(label))
         if opening["before"].strip():
-            yield opening["before"] if is_python else line
-            if not is_python:
+            yield opening["before"] if is_wanted else line
+            if not is_wanted:
                 continue
-        body = _body(lines, opening["fence"], is_python=is_python or not label, indent=len(opening["before"]))
-        if is_python or not label:
-            yield _Block(is_python, _without_prompts(body))
+        is_python = labels is _PYTHON_LABEL and (is_wanted or not label)
+        body = _body(lines, opening["fence"], is_python=is_python, indent=len(opening["before"]))
+        if is_wanted or not label:
+            yield _Block(is_wanted, _without_prompts(body))
 
 
 def _body(lines: Iterator[str], fence: str, *, is_python: bool, indent: int) -> str:

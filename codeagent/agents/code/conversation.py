@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.attempts import fenced
+from codeagent.agents.code.language import LANGUAGES, language_of
 from codeagent.agents.code.program import Program, data_among
 from codeagent.agents.code.report import entries_html
 from codeagent.agents.code.report.entries import Entry, entry_of, entry_of_error
@@ -121,6 +122,7 @@ class Conversation(Generic[T]):
         """Write the questions, their code and their answers as a new Jupyter notebook."""
         from codeagent.agents.code.notebook import notebook_text
 
+        LANGUAGES[self.program.language].refuse({"A notebook": True})
         pieces, folder = [cell.code for cell in self._workspace.cells], Path(path).expanduser().parent
         return write_file(path, notebook_text(self._exchanges, pieces, self.program, folder).encode())
 
@@ -284,6 +286,8 @@ class Conversation(Generic[T]):
         if not saved.script:
             return None
         program: Program[T] = Program.from_script(saved.script, runtime=getattr(self.agent, "runtime", None))
+        if program.language != language_of(run).name:
+            raise InputError(f"This chat was held in {program.language}. Resume it in that language.")
         inputs = getattr(self.agent, "inputs", None)
         now: dict[str, Any] = {"origins": inputs.origins, "columns": inputs.columns} if inputs else {}
         return replace(program, data=data_among(run.symbols), **now)

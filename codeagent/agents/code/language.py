@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import builtins
+import re
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
 
+from codeagent.agents import prompts
 from codeagent.agents.code import blocks
 from codeagent.agents.code.attempts import fenced
+from codeagent.agents.code.provenance import YEARS
 from codeagent.agents.code.syntax import names_bound, names_read, parse, parse_quietly
-from codeagent.core.errors import ErrorCode
+from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.execution import ExecutionError
 from codeagent.core.run import Run
 from codeagent.typed.output import OutputType
+from codeagent_guest.languages.engine import NEXT_STEP
 
 
 class Language(ABC):
     """`name` is the runtime's `language`, and the label of a Markdown block."""
 
     name: str
+    title: str
+    comment: str
+    wording: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def find_code(self, reply: str) -> str | None:
@@ -44,8 +51,26 @@ class Language(ABC):
     @abstractmethod
     def names_defined(self, code: str) -> set[str]: ...
 
+    def outline(self, code: str, inputs: Collection[str]) -> str:
+        """Python that reads the same inputs and holds the same constants, for the checks that read code."""
+        return code
+
+    def described(self, symbols: str) -> str:
+        """The descriptions of symbols, which are written in Python's terms."""
+        return symbols
+
+    def shaped(self, value: Any, output: OutputType[Any]) -> Any:
+        return value
+
     def worded(self, prompt: str) -> str:
-        return prompt.format(language=self.name.capitalize(), label=self.name)
+        for usual, own in {"{language}": self.title, "{label}": self.name, **self.wording}.items():
+            prompt = prompt.replace(usual, own)
+        return prompt
+
+    def refuse(self, features: Mapping[str, object]) -> None:
+        """Of features that only Python has, raise for the first whose value is true."""
+        if self is not PYTHON and (feature := next(filter(features.get, features), None)):
+            raise ConfigurationError(f"{feature} needs Python, and cannot be used with {self.title}.")
 
     def fenced(self, code: str) -> str:
         return fenced(code, self.name)
@@ -62,7 +87,7 @@ _TAKEN_FOR_GRANTED = {
 
 
 class Python(Language):
-    name = "python"
+    name, title, comment = "python", "Python", "#"
 
     def find_code(self, reply: str) -> str | None:
         return blocks.find_code(reply)
@@ -99,12 +124,110 @@ class Python(Language):
         return names_bound(tree) if (tree := parse_quietly(code)) else set()
 
 
+class _Engine(Language):
+    """A language whose code is parsed only in the sandbox, since its parsers are native code."""
+
+    labels: re.Pattern[str]
+    bare: re.Pattern[str]  # A reply that is code, though it has no block.
+    definition: re.Pattern[str]
+    token: re.Pattern[str]  # A comment, a `text`, a label that is compared with, a `number` or a `word`.
+    descriptions: ClassVar[Mapping[str, Any]]
+
+    def find_code(self, reply: str) -> str | None:
+        """Of several blocks, a short one quotes the code or imagines its output, and a later one corrects it."""
+        found, prose = blocks.split(reply, self.labels)
+        whole = [code for code in found if 2 * len(code) >= max(map(len, found))]
+        return whole[-1] if whole else prose if self.bare.match(prose) else None
+
+    def find_prose(self, reply: str) -> str:
+        found, prose = blocks.split(reply, self.labels)
+        return prose if found or not ("```" in reply or self.bare.match(prose)) else ""
+
+    def completed(self, code: str, defined: Collection[str], output: OutputType[Any] | None) -> str:
+        return code
+
+    def syntax_error(self, code: str) -> ExecutionError | None:
+        return None
+
+    def join(self, pieces: Sequence[str]) -> str:
+        return NEXT_STEP.join(pieces)
+
+    def names_defined(self, code: str) -> set[str]:
+        return set(self.definition.findall(code))
+
+    def outline(self, code: str, inputs: Collection[str]) -> str:
+        """The answer rests on the last step, and on those that share a name with it."""
+        words: set[str] = set()
+        constants: list[str | float] = []
+        for number, piece in enumerate(reversed(code.split(NEXT_STEP))):
+            tokens = list(self.token.finditer(piece))
+            own = {word.lower() for each in tokens for word in re.findall(r"\w+", each["word"] or each["text"] or "")}
+            if not number or own & words & {name.lower() for name in self.names_defined(code)} - {"result"}:
+                words |= own
+                constants += [re.sub(r"\$\{.*?}", " ", each["text"][1:-1]) for each in tokens if each["text"]]
+                # Without a parser, a short number or a year cannot be told from a setting.
+                figures = (each["number"] for each in tokens if len((each["number"] or "").strip("0.")) > 2)
+                constants += [figure for figure in map(float, figures) if figure not in YEARS]
+        read = [
+            name for name in inputs if name.lower() in words or any(w.startswith(f"{name.lower()}_") for w in words)
+        ]
+        conditions = re.sub("([=!]=)=", r"\1", code)  # Labels and joins are found in it as in a query.
+        return f"query({conditions!r})\nresult = [{', '.join([*read, *map(repr, constants)])}]"
+
+    def described(self, symbols: str) -> str:
+        for usual, own in self.descriptions.items():
+            symbols = re.sub(usual, own, symbols, flags=re.MULTILINE)
+        return symbols
+
+
+_TABLE = r"^(\w+): (?:pandas|polars) DataFrame"
+_NUMBER_OR_WORD = r"(?P<number>\d+(?:\.\d+)?)|(?P<word>[\w$]+)"
+
+
+class JavaScript(_Engine):
+    name, title, comment = "javascript", "JavaScript", "//"
+    wording = prompts.IN_JAVASCRIPT
+    labels = re.compile(r"(javascript|js|node)\b.*", re.IGNORECASE)
+    bare = re.compile(r"((const|let|var) \w+|result) *=")
+    definition = re.compile(r"(?m)(?:\b(?:const|let|var|function|class) +|^(?=\w+ *=))(\w+)")
+    token = re.compile(
+        rf"""//.*|/\*[\s\S]*?\*/|(?P<text>(["'`])(?:\\.|(?!\2)[^\\])*\2)|[=!]=+ *\d+|{_NUMBER_OR_WORD}"""
+    )
+    descriptions: ClassVar = {
+        _TABLE: r"\1: array of objects, one for each row of a table",
+        r"^(\w+): dict\b": r"\1: object",
+        r"^(\w+): (list|tuple|numpy array)\b": r"\1: array",
+        r"^(  .*?)datetime64\[\w+\]": r"\1time as text",
+        r"^def (?=[\w.]+\()": "function ",
+    }
+
+
+class Sql(_Engine):
+    name, title, comment = "sql", "SQL", "--"
+    wording = prompts.IN_SQL
+    labels = re.compile(r"(sql|duckdb)\b.*", re.IGNORECASE)
+    bare = re.compile(r"(SELECT|WITH|CREATE)\s")
+    definition = re.compile(r'(?i)\b(?:table|view|macro|variable|into|update)\s+(?:if not exists\s+)?"?(\w+)')
+    token = re.compile(rf"--.*|/\*[\s\S]*?\*/|(?P<text>'[^']*')|(?<![<>])= *\d+|{_NUMBER_OR_WORD}")
+    descriptions: ClassVar = {
+        r"^(\w+): (?:list|tuple|set|numpy array|\w+ Series)\b": r"table \1 (plain items are in the column `value`)",
+        _TABLE: r"table \1",
+        r"^(\w+): ": r"getvariable('\1'): ",
+        r"^def ([\w.]+)\(": lambda found: f"function {found[1].replace('.', '_')}(",
+    }
+
+    def shaped(self, value: Any, output: OutputType[Any]) -> Any:
+        """For a dict, two columns are its keys and its values."""
+        is_mapping = output.json_schema.get("type") == "object" and "properties" not in output.json_schema
+        return value.set_index(value.columns[0]).iloc[:, 0] if is_mapping and len(value.columns) == 2 else value
+
+
 PYTHON = Python()
-_LANGUAGES: dict[str, Language] = {PYTHON.name: PYTHON}
+LANGUAGES: dict[str, Language] = {each.name: each for each in (PYTHON, JavaScript(), Sql())}
 
 
 def language_of(run: Run) -> Language:
-    return _LANGUAGES[run.runtime.language] if run.runtime else PYTHON
+    return LANGUAGES[run.runtime.language] if run.runtime else PYTHON
 
 
 def record_names(output: OutputType[Any] | None) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.columns import ColumnChange, Columns, column_changes, columns_of
 from codeagent.agents.code.findings import Findings
+from codeagent.agents.code.language import LANGUAGES, Language
 from codeagent.agents.code.measures import measured
 from codeagent.agents.code.profile import Profile, content_changes, profile_of
 from codeagent.agents.code.provenance import why_typed_in
@@ -30,7 +31,8 @@ from codeagent.core.limits import Budget, Limits
 from codeagent.core.run import Run, Session, Step
 from codeagent.data.saving import write_file
 from codeagent.databases import Database
-from codeagent.sandbox import Runtime, default_runtime
+from codeagent.sandbox import Runtime
+from codeagent.sandbox.languages import in_language
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.typed.convert import code_output_type, convert, require_present
 from codeagent.typed.output import OutputType
@@ -40,14 +42,14 @@ T = TypeVar("T")
 CHANGED_CONTENTS = "ChangedContents"
 
 
-def answer_of(execution: Execution, output: OutputType[T] | None) -> Any:
+def answer_of(execution: Execution, output: OutputType[T] | None, language: Language) -> Any:
     """The value of a clean run, as the caller's type. Raises `ParseError`."""
     if output is None:
         require_present(execution.value)
         return execution.value
     if not execution.assigned:
         raise ParseError("The code assigned nothing to `result`.")
-    return convert(execution.value, output)
+    return convert(language.shaped(execution.value, output), output)
 
 
 def wrong_result(error: ParseError) -> ExecutionError:
@@ -98,7 +100,7 @@ class Program(Script[T]):
     @property
     def why_typed_in(self) -> str:
         """Empty if the answer is computed from the inputs, and so holds for other data too."""
-        return why_typed_in(self.code, self.inputs, self.copied, reads_result=self.reads_result)
+        return why_typed_in(self.outline, self.inputs, self.copied, reads_result=self.reads_result)
 
     def run(self, /, *, accept_changes: bool = False, **symbols: Any) -> CodeResult[T]:
         """Run it in a fresh sandbox. If it fails, the result's status says so and reading its `value` raises.
@@ -126,7 +128,7 @@ class Program(Script[T]):
 
     @property
     def _runtime(self) -> Runtime:
-        return self.runtime or default_runtime()
+        return in_language(self.language, self.runtime)
 
     @property
     def _columns(self) -> Columns:
@@ -139,13 +141,13 @@ class Program(Script[T]):
     def _profile(self) -> Profile:
         if self.profile:
             return self.profile
-        with measured(self.code, self.data, self.columns, self._runtime, self.setup) as tables:
-            return profile_of(self.code, tables)
+        with measured(self.outline, self.data, self.columns, self._runtime, self.setup) as tables:
+            return profile_of(self.outline, tables)
 
     def _changes(self, given: Mapping[str, Any], columns: Columns) -> list[ColumnChange]:
         symbols = {**self.data, **given}  # A table that is kept may be joined to one that is new.
-        with measured(self.code, symbols, {**self.columns, **columns}, self._runtime, self.setup) as tables:
-            return list(content_changes(self.code, self._profile, tables))
+        with measured(self.outline, symbols, {**self.columns, **columns}, self._runtime, self.setup) as tables:
+            return list(content_changes(self.outline, self._profile, tables))
 
     def _steps(
         self, given: Mapping[str, Any], columns: Columns, accept: bool, session: Session
@@ -168,13 +170,13 @@ class Program(Script[T]):
         if not result.error and isinstance(findings := result.answer, Findings):
             warnings += [OLD_TITLES] if findings.tables or result.artifacts else []
             printed = result.stdout.replace(findings.text, "").lstrip("\n")
-            result = replace(result, stdout=printed, _value=cast("T", without_old_words(findings, self.code)))
-        if not result.error and has_old_words(result.answer, result.stdout, self.code):
+            result = replace(result, stdout=printed, _value=cast("T", without_old_words(findings, self.outline)))
+        if not result.error and has_old_words(result.answer, result.stdout, self.outline):
             warnings.append(OLD_WORDS)
         return replace(result, warnings=tuple(warnings))
 
     def _refusal(self, columns: Columns) -> ExecutionError | None:
-        if texts := [change.text for change in column_changes(self.code, self._columns, columns) if change.matters]:
+        if texts := [change.text for change in column_changes(self.outline, self._columns, columns) if change.matters]:
             return ExecutionError(ErrorCode.INVALID_INPUT, "ChangedColumns", " ".join(texts))
         if reason := self.why_typed_in:
             advice = "It would be wrong for new data. Ask again with reusable=True, or --save."
@@ -183,12 +185,13 @@ class Program(Script[T]):
 
     def _flow(self, run: Run, *, checks: bool) -> Flow[CodeResult[T]]:
         workspace, variable = Workspace(self.seed, run.session.journal_format), "result" if self.reads_result else None
+        checks = checks and self.language == "python"
         return self._result((yield from workspace.try_code(run, self.code, variable=variable, checks=checks)))
 
     def _result(self, execution: Execution) -> CodeResult[T]:
         value, error = None, execution.error
         try:
-            value = None if error else answer_of(execution, self.output)
+            value = None if error else answer_of(execution, self.output, LANGUAGES[self.language])
         except ParseError as refusal:
             error = wrong_result(refusal)
         status = CodeStatus.FAILURE if error else CodeStatus.SUCCESS
@@ -200,6 +203,7 @@ class Program(Script[T]):
             execution.stdout,
             execution.artifacts,
             question=self.question,
+            language=self.language,
             warnings=tuple(each.message for each in execution.suspicions),
             _stdout_alone=execution.stdout_alone,
             _value=value,
@@ -214,7 +218,7 @@ class Program(Script[T]):
             )
         symbols = {**self.data, **given}
         if absent := set(self.inputs) - symbols.keys():
-            tree = parse_quietly(self.code)
+            tree = parse_quietly(self.outline)
             if needed := sorted(absent & names_read(tree) if tree else ()):
                 raise ConfigurationError(f"The program needs {', '.join(needed)}: call run({needed[0]}=...).")
         return symbols

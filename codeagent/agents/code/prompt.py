@@ -43,7 +43,7 @@ def system_prompt(settings: CodeSettings, describer: Describer, symbols: Sequenc
     assert run.runtime
     output, private, explores, language = settings.output, settings.private, settings.explores, language_of(run)
     rules = {
-        language.worded(prompts.ANALYST if explores else prompts.CODE): True,
+        prompts.ANALYST if explores else prompts.CODE: True,
         prompts.ANALYST_ANSWER: explores,
         prompts.ANALYST_LOOK if explores else prompts.CODE_LOOK: settings.may_look and not private,
         prompts.CODE_PRIVATE: private,
@@ -59,9 +59,9 @@ def system_prompt(settings: CodeSettings, describer: Describer, symbols: Sequenc
     form = ""
     if output and output.annotation not in (int, float, str, bool):
         objects = " (a dict will do for an object)" if record_names(output) else ""
-        form = f"`result` must be {output.name}{objects}:\n{describer.describe_type(output)}"
-    variables = "\n".join(["These variables are already loaded:", *symbols]) if symbols else ""
-    applying = ("\n" if explores else " ").join(rule for rule, applies in rules.items() if rule and applies)
+        form = language.worded(f"`result` must be {output.name}{objects}:\n") + describer.describe_type(output)
+    variables = "\n".join(["These variables are already loaded:", *map(language.described, symbols)]) if symbols else ""
+    applying = ("\n" if explores else " ").join(filter(None, map(language.worded, filter(rules.get, rules))))
     return paragraphs(applying, run.runtime.advice, settings.prompt, form, variables)
 
 
@@ -83,7 +83,8 @@ def as_task(messages: list[Message], settings: CodeSettings, run: Run) -> list[M
     names = ", ".join(f"`{name}`" for name in to_use) if len(to_use) <= 3 else "what is loaded"
     lead = f"Using {names}, write code to answer: " if names else "Write code to answer: "
     kind = f" ({settings.output.name})" if settings.output else ""
-    return with_text(messages, _prefix_note(settings, run) + lead, f"\nAssign the answer{kind} to `result`.")
+    ending = language_of(run).worded("\nAssign the answer{kind} to `result`.").format(kind=kind)
+    return with_text(messages, _prefix_note(settings, run) + lead, ending)
 
 
 def _prefix_note(settings: CodeSettings, run: Run) -> str:
@@ -117,7 +118,7 @@ class Feedback:
             self._output_shown += len(shown)
             seen = f"Output:\n{shown}" if shown else "The code ran and printed nothing."
         is_last = is_last or self._output_shown >= self.room.looks
-        next_step = prompts.CODE_LAST_LOOK if is_last else "`result` is not set yet."
+        next_step = language_of(self.run).worded(prompts.CODE_LAST_LOOK if is_last else "`result` is not set yet.")
         return paragraphs(seen, self._doubts(execution.suspicions), f"{next_step} {clip(self.task, MOST_TASK)}")
 
     def on_doubt(self, suspicions: Sequence[Suspicion], discarded: Sequence[CallRecord]) -> str:
@@ -169,7 +170,7 @@ class Feedback:
 
     def _cause(self, error: ExecutionError, attempt: Attempt) -> str:
         if error.code in _ABOUT_THE_REPLY:
-            return error.message
+            return language_of(self.run).worded(error.message)
         if self.settings.private:
             return self._private_cause(error, attempt)
         if error.type == STATE_LOST:
@@ -180,7 +181,7 @@ class Feedback:
         return f"The code failed:\n{traceback}\n{self._hint(error)}".rstrip()
 
     def _hint(self, error: ExecutionError) -> str:
-        if error.type in ("FileNotFoundError", "NameError") and self.run.symbols:
+        if error.type in ("FileNotFoundError", "NameError", "ReferenceError") and self.run.symbols:
             return f"Use what is already loaded: {clip(', '.join(self.run.symbols), 400)}."
         if error.type == "ModuleNotFoundError" and self.run.runtime:
             return (
@@ -199,7 +200,7 @@ class Feedback:
 
         if error.code == ErrorCode.VALIDATION_ERROR:
             wanted = self.settings.output.name if self.settings.output else "data"
-            return f"`result` was refused. It must be {wanted}, with no missing value."
+            return language_of(self.run).worded(f"`result` was refused. It must be {wanted}, with no missing value.")
         if error.code != ErrorCode.SANDBOX_EXECUTION_FAILED:
             return f"The code was stopped: {error.code}."
         if error.type == STATE_LOST:
@@ -212,6 +213,7 @@ class Feedback:
         is_the_models = source and source in attempt.reply  # A code_interceptor may have put values in.
         cause = f"The code raised {kind}" + (f" at line {error.line}: {source}" if is_the_models else ".")
         refusals = (f"{why} {end}" for end, why in _PRIVATE_REFUSALS.items() if error.message.endswith(end))
-        in_duckdb = cause_in_duckdb(error.message) if ".sql(" in attempt.code else ""
+        is_query = ".sql(" in attempt.code or language_of(self.run).name == "sql"
+        in_duckdb = cause_in_duckdb(error.message) if is_query else ""
         query_fault = next(filter(error.message.startswith, QUERY_FAULTS), in_duckdb)
         return "\n".join(filter(None, [cause, *refusals, query_fault]))

@@ -1,8 +1,9 @@
-"""A script with what it was written for, and its form as a Python file.
+"""A script with what it was written for, and its form as a file.
 
 The file is parsed and never imported: the analysis in it runs only in a sandbox.
 
 From the top: the question as a comment, the lines that read the inputs, the marker, the analysis, and the record.
+In another language than Python, the record names the inputs' files, and all but the analysis is comments.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ConfigDict, TypeAdapter
 
 from codeagent.agents.code.columns import Columns
+from codeagent.agents.code.language import LANGUAGES, PYTHON
 from codeagent.agents.code.profile import Profile, TableProfile
 from codeagent.agents.code.syntax import names_read, parse, parse_quietly
 from codeagent.core.errors import InputError
@@ -31,7 +33,7 @@ from codeagent.typed.output import OutputType
 
 T = TypeVar("T")
 
-FORMAT = 2  # Format 1 has no profile.
+FORMAT = 3  # Format 1 has no profile, and 2 no language. Python is still saved as 2, which more releases can read.
 MARKER = "# ---- The analysis. You may edit it. ----"
 RECORD_MARKER = "# ---- The record, for codeagent rerun. ----"
 FOOTER = "print(result)"
@@ -58,6 +60,11 @@ class Script(Generic[T]):
     columns: Columns = field(default_factory=dict, repr=False, compare=False)
     profile: Profile = field(default_factory=dict, repr=False, compare=False)
     libraries: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    language: str = field(default="python", kw_only=True, repr=False)
+
+    @property
+    def outline(self) -> str:
+        return LANGUAGES[self.language].outline(self.code, self.inputs)
 
     @property
     def analysis(self) -> str:
@@ -81,15 +88,19 @@ class _Record:
     large_files: dict[str, dict[str, Any]]
     columns: dict[str, dict[str, str]]
     profile: dict[str, TableProfile] = field(default_factory=dict)
+    language: str = "python"
+    origins: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def to_text(script: Script[Any]) -> str:
-    code, reads_result = _naming_its_answer(script.code, script.reads_result)
+    language, code, reads_result = LANGUAGES[script.language], script.code, script.reads_result
+    if language is PYTHON:
+        code, reads_result = _naming_its_answer(code, reads_result)
     lines = code.split("\n")
     future = [line for line in lines if line.startswith("from __future__ import ")]
     output = script.output
     record = _Record(
-        format=FORMAT,
+        format=2 if language is PYTHON else FORMAT,
         question=script.question,
         inputs=list(script.inputs),
         type=output.name if output and output.annotation is not None else None,
@@ -104,6 +115,13 @@ def to_text(script: Script[Any]) -> str:
         columns={name: dict(columns) for name, columns in script.columns.items()},
         profile=dict(script.profile),
     )
+    if language is not PYTHON:
+        record.language, record.origins = language.name, {name: each.to_dict() for name, each in script.origins.items()}
+        tail = [RECORD_MARKER, *(f"# {line}" for line in _record_lines(record))]
+        above, below = (
+            "\n".join(language.comment + line[1:] for line in each) for each in ([*_introduction(script), MARKER], tail)
+        )
+        return f"{above}\n{code}\n\n{below}\n"
     parts = [
         "\n".join(_introduction(script)),
         "\n".join(future),
@@ -117,11 +135,17 @@ def to_text(script: Script[Any]) -> str:
 
 def from_text(text: str) -> dict[str, Any]:
     """The fields of a `Script`. Raises `InputError`, or `SyntaxError` for the part above the marker."""
-    head, marker, rest = text.partition(f"\n{MARKER}\n")
-    body, record_marker, tail = rest.rpartition(f"\n{RECORD_MARKER}\n")
+    found = re.search(rf"\n(#|//|--){re.escape(MARKER[1:])}\n", text)
+    comment = found[1] if found else "#"
+    head, marker, rest = text.partition(f"\n{comment}{MARKER[1:]}\n")
+    body, record_marker, tail = rest.rpartition(f"\n{comment}{RECORD_MARKER[1:]}\n")
     if not marker or not record_marker:
         raise InputError(f"It lacks the line {RECORD_MARKER if marker else MARKER!r}, so it is no saved program.")
-    record = _read_record(tail)
+    record = _read_record(re.sub(f"(?m)^{comment}", "", tail))
+    if getattr(LANGUAGES.get(record.language), "comment", "") != comment:
+        raise InputError(f"Its record names the language {record.language!r}, and it is not written in that.")
+    if comment != "#" and (head := re.sub(f"(?m)^{comment}.*", "", head).strip()):
+        raise InputError(f"The code above {MARKER[2:]!r} would be left out of a rerun. Move it below.")
     statements = parse(head).body
     future = [ast.unparse(each) for each in statements if getattr(each, "module", None) == "__future__"]
     code = body.strip("\n").removesuffix(f"\n{FOOTER}") if record.reads_result else body
@@ -138,7 +162,9 @@ def from_text(text: str) -> dict[str, Any]:
         "libraries": record.libraries,
         "columns": record.columns,
         "profile": record.profile,
-        "origins": {name: each for statement in statements for name, each in _origins_in(statement, record).items()},
+        "origins": {name: each for statement in statements for name, each in _origins_in(statement, record).items()}
+        | {name: Origin.from_dict(each) for name, each in record.origins.items()},
+        "language": record.language,
     }
 
 
@@ -160,7 +186,7 @@ def _introduction(script: Script[Any]) -> Iterator[str]:
     yield "# `codeagent rerun THIS_FILE NEW_DATA` runs it in a sandbox and checks the data and the answer."
     if given := [name for name in script.inputs if name not in script.origins]:
         yield f"# From Python: Program.load(THIS_FILE).run({', '.join(f'{name}=...' for name in given)})."
-    else:
+    elif script.language == PYTHON.name:
         yield "# `python THIS_FILE` runs it on the files below with no sandbox, so read it first."
 
 
@@ -225,14 +251,17 @@ def _naming_its_answer(code: str, reads_result: bool) -> tuple[str, bool]:
 
 def _record_lines(record: _Record) -> list[str]:
     """JSON with a field on each line. It is ASCII, so no name in it can end a comment."""
-    fields = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in asdict(record).items()]
+    newer = ("language", "origins") if record.format < 3 else ()
+    fields = [
+        f" {json.dumps(name)}: {json.dumps(value)}" for name, value in asdict(record).items() if name not in newer
+    ]
     return ["{", *",\n".join(fields).split("\n"), "}"]
 
 
-def _read_record(comment: str) -> _Record:
+def _read_record(text: str) -> _Record:
     try:
-        data = json.loads(re.sub("(?m)^#", "", comment))
-        if isinstance(data, dict) and data.get("format") not in (1, FORMAT):
+        data = json.loads(text)
+        if isinstance(data, dict) and data.get("format") not in (1, 2, FORMAT):
             raise InputError(f"It has format {data.get('format')!r}, and this codeagent reads up to {FORMAT}. Upgrade.")
         return TypeAdapter(_Record).validate_python(data)
     except (ValueError, RecursionError) as error:

@@ -32,7 +32,7 @@ class CodeOptions(AgentOptions[C], Generic[T, C], total=False):
     show_figures: bool
     reusable: bool
     validate: Validator[T, C] | None
-    checks: bool
+    checks: bool | None
     samples: int
     code_prefix: str
     fix_iterations: int

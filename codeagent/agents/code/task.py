@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from codeagent.agents.code.answer_checks import ANALYSIS_FORMAT, AnswerCheck, listed
 from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.functions import MOST_SEARCHES, Functions
-from codeagent.agents.code.language import language_of
+from codeagent.agents.code.language import PYTHON, language_of
 from codeagent.agents.code.program import Program, answer_of, data_among, wrong_result
 from codeagent.agents.code.prompt import Feedback, may_reply_in_prose
 from codeagent.agents.code.provenance import lines_behind_answer
@@ -41,6 +41,7 @@ from codeagent.core.messages import Message, with_text
 from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
+from codeagent_guest.wire.types import UNUSABLE
 
 T = TypeVar("T")
 
@@ -88,6 +89,7 @@ class Task(Generic[T]):
         self.question = question
         self.opening = opening
         self.language = language_of(run)
+        self.language.refuse({"Drawing a chart": not settings.output and asks_for_a_chart(question)})
         self.prefix = "\n".join(filter(None, [settings.setup, settings.code_prefix]))
         self.feedback = Feedback(opening[-1].text, settings, run, workspace.numbers, Room.of(run))
         self.attempts: list[Attempt] = []
@@ -188,7 +190,7 @@ class Task(Generic[T]):
             return self._without_code(reply)
         if error := self.language.syntax_error(code):
             return self._failed(reply, code, error)
-        self.workspace.numbers.written(code)
+        self.workspace.numbers.written(self.language.outline(code, ()))
         if not self.settings.auto_evaluate:
             return self._compiled(reply, code)
         yield from self._require_approval(code)
@@ -198,6 +200,8 @@ class Task(Generic[T]):
         self._suspicions = execution.suspicions
         self._looks = [look for look in self._looks if any(cell.code is look.code for cell in self.workspace.cells)]
         if execution.error:
+            if execution.error.type == UNUSABLE and self.language is not PYTHON:
+                raise ConfigurationError(execution.error.message)
             self._raise_if_declined(execution.error, reply)
             return self._failed(reply, code, execution.error, execution.stdout)
         if self._may_look and not execution.assigned and not self._is_the_chart_asked_for(execution):
@@ -205,7 +209,7 @@ class Task(Generic[T]):
                 return self._failed(reply, code, INPUT_REPLACED, execution.stdout)
             return self._looked(reply, code, execution)
         try:
-            read = partial(answer_of, execution, self.settings.output)
+            read = partial(answer_of, execution, self.settings.output, self.language)
             value = yield from read_in_context(self.settings.output, read, self.run, is_slow=True)
             # A journal of format 1 ends at the first clean run.
             if not self.settings.output and self.run.session.journal_format != 1:
@@ -356,4 +360,5 @@ class Task(Generic[T]):
             copied=frozenset(self.workspace.numbers.copied),
             data=data_among(self.run.symbols),
             runtime=self.settings.runtime,
+            language=self.language.name,
         )

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.answer_checks import AnswerCheck
+from codeagent.agents.code.language import LANGUAGES
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.hooks import require_valid
@@ -71,6 +72,7 @@ class Compiler(CodeAgent[Any]):
     ) -> None:
         options["tools"] = ()
         super().__init__(model, runtime=runtime, **options)
+        LANGUAGES[runtime.language if runtime else "python"].refuse({"Compiling a method": True})
         if self.prompt_function:
             raise ConfigurationError(
                 f"{method.name} cannot be compiled with a prompt function: its code is written once, for every context."

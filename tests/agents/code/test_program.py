@@ -109,7 +109,7 @@ def test_no_question_column_or_file_name_becomes_code(text):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('"format": 1', '"format": 3', "format 3"),
+        ('"format": 1', '"format": 4', "format 4"),
         ('"seed"', '"sed"', "damaged"),
         ("# }", "# }\nprint(1)", "code after it"),
         (MARKER, "", "no saved program"),
