@@ -21,7 +21,7 @@ import sqlalchemy as sa
 from benchmarks.measure import compare, read_cases, report
 from codeagent.memory import Memory
 from codeagent.memory.embedders import MiniLM, unit_vectors
-from codeagent.memory.rows import changing, memory_row
+from codeagent.memory.rows import memory_row
 from codeagent.store.tables import memories, vectors
 
 MEM0_FOLDER = Path(os.environ.get("MEM0_FOLDER") or Path.home() / ".cache" / "codeagent-bench" / "mem0")
@@ -96,7 +96,7 @@ def many_memories(conversations, folder):
     """Real turns drawn at random. Their stored vectors are random, which changes nothing in the time of a search."""
     chance, turns = random.Random(0), [turn for each in conversations for turn in each["turns"]]
     database = Memory(folder / "many.db").store.database
-    with changing(database, None) as connection:
+    with database.changing(None) as connection:
         drawn = enumerate(chance.choices(turns, k=MANY))
         connection.execute(
             memories.insert(), [memory_row(each["text"], None, str(at // 20), said_at(each)) for at, each in drawn]

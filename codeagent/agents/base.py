@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast
 
 from codeagent.agents.definition import AgentDefinition
-from codeagent.agents.delegation import AgentTool
+from codeagent.agents.delegation import AgentTool, Transferred
 from codeagent.agents.dialogue import to_messages
 from codeagent.agents.hooks import C, written_prompt
 from codeagent.agents.options import (
@@ -21,16 +22,25 @@ from codeagent.agents.options import (
     RunOptions,
     reject_unknown,
 )
-from codeagent.agents.remembering import remember, with_recalled
+from codeagent.agents.remembering import (
+    chosen_version,
+    ending_system_prompt,
+    learn_from,
+    note_experience,
+    note_outcome,
+    remember,
+    with_recalled,
+)
 from codeagent.batch import DEFAULT_CONCURRENCY, READ_AHEAD, Batch, Job, failed_response
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Steps
 from codeagent.core.cancel import CancelSignal
 from codeagent.core.effects import Compute, Delegate, Flow, Within
-from codeagent.core.errors import AgentError, ConfigurationError
+from codeagent.core.errors import RUN_STOPPERS, AgentError, ConfigurationError
 from codeagent.core.events import Finished, StreamEvent
 from codeagent.core.history import Turn
 from codeagent.core.interpreter import intercept, interpret, take_step
+from codeagent.core.jsonable import json_digest
 from codeagent.core.limits import Budget, require_price
 from codeagent.core.messages import Message
 from codeagent.core.notes import noted
@@ -96,6 +106,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
             keeper = self.thread_keeper
             history = keeper.history_for(self, input, run) if keeper else self._journalled(run).history_for(input)
             run = run.child(history=history)
+        run = run.child(session=replace(run.session, is_fork=True))  # So that it counts as no run of a version.
         return sync_driver.finish(interpret(self._opening(input, run), run))[1]
 
     def respond(self, input: I, messages: Sequence[Message], **options: Unpack[RunOptions[C]]) -> R:
@@ -165,9 +176,11 @@ class BaseAgent(AgentDefinition[I, R, C]):
         if self.store is None:
             raise ConfigurationError(f"batch={name!r} names results to reuse, but {self.name} has no store=.")
         run = self.new_run(options)
-        place = {"batch": (name, run.session.scope, run.session.thread, type(self))}
+        place: dict[str, Any] = {"batch": (name, run.session.scope, run.session.thread, type(self))}
         symbols = {f"symbol {name}": value for name, value in sorted(run.symbols.items())}
         tools = {"tools": [tool.name for tool in self.tools]}
+        if self.prompts:
+            place["version"] = self.prompts.in_force(run.session.scope)
         return BatchIds(self.deciding_settings() | place | symbols | tools, run.session.context)
 
     # Stored runs.
@@ -254,6 +267,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
             toolsets=self.toolsets,
             symbols=MappingProxyType({**self.symbols, **(options.get("symbols") or {})}),
             notes_subagents=self.notes_subagents,
+            recalled=parent.recalled if parent and parent.notes_subagents and not self.private else "",
         )
 
     def steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[Response[R]]:
@@ -305,14 +319,41 @@ class BaseAgent(AgentDefinition[I, R, C]):
         if run.budget.counts_dollars:
             for model in run.models.values():
                 require_price(model)
-        complete, opening = yield from self._opening(input, run, messages, asked)
-        given = tuple(opening)  # The flow adds to its messages.
-        flow = self.flow(input, opening, complete)
-        result = yield from flow if complete is run else Within(complete, flow)
-        if self.long_term_memory:
-            question = self._question(input, given, run)
-            yield from remember(self.long_term_memory, question, self.turn(question, result, complete), run)
+        if self.private:
+            run.session.private_agents.add(run.agent)
+        complete, given = run, tuple[Message, ...]()
+        try:
+            complete, opening = yield from self._opening(input, run, messages, asked)
+            given = tuple(opening)  # The flow adds to its messages.
+            flow = self.flow(input, opening, complete)
+            result = yield from flow if complete is run else Within(complete, flow)
+            if self.long_term_memory:
+                question = self._question(input, given, run)
+                yield from remember(self.long_term_memory, question, self.turn(question, result, complete), run)
+        except RUN_STOPPERS:
+            raise
+        except Exception as error:
+            yield from self._learn(input, given, complete, None if isinstance(error, Transferred) else error)
+            raise
+        yield from self._learn(input, given, complete, None)
         return result
+
+    def _learn(self, input: I, opening: Sequence[Message], run: Run, error: Exception | None) -> Flow[None]:
+        if self.prompts:
+            note_outcome(self.prompts, run, error)
+        if self.insights and (opening or self.notes_subagents):
+            note_experience(self.insights, self._topic(), self._question(input, opening, run), opening, run, error)
+        if run.session.afterwards and not run.depth:
+            yield from learn_from(run, error)
+
+    def _topic(self) -> str:
+        return json_digest([self.name, self.subject()]) if self.insights else ""
+
+    def _with_recalled(self, input: I, opening: Sequence[Message], run: Run) -> Flow[Run]:
+        if not (self.long_term_memory or self.insights):
+            return run
+        question = self._question(input, opening, run)
+        return (yield from with_recalled(self.long_term_memory, self.insights, self._topic(), question, run))
 
     def _question(self, input: I, opening: Sequence[Message], run: Run) -> Turn:
         last = next((each for each in reversed(opening) if each.role == "user"), Message.user(""))
@@ -322,7 +363,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
         self, input: I, run: Run, messages: Sequence[Message] | None = None, asked: list[Message] | None = None
     ) -> Flow[tuple[Run, list[Message]]]:
         loaded = yield from with_toolsets_loaded(run)
-        if tuning := self.tuning:
+        chosen = (yield from chosen_version(self.prompts, run)) if self.prompts and messages is None else None
+        if tuning := chosen or self.tuning:
             loaded = loaded.child(written_prompt=paragraphs(tuning.instructions, loaded.written_prompt))
         if self.prompt_function and messages is None:
             written = yield from written_prompt(self.prompt_function, loaded)
@@ -340,9 +382,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
             return run, [*earlier, *(asked or self.input_messages(input, run))]
 
         complete, opening = (yield from Compute(write)) if self.opens_slowly else write()
-        if self.long_term_memory and messages is None:
-            question = self._question(input, opening, run)
-            opening = yield from with_recalled(self.long_term_memory, question, opening, complete)
+        if messages is None and (complete := (yield from self._with_recalled(input, opening, complete))).recalled:
+            opening = ending_system_prompt(opening, complete.recalled)
         return complete, opening
 
 

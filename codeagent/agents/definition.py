@@ -20,7 +20,7 @@ from codeagent.agents.options import (
     reject_unknown,
 )
 from codeagent.agents.outline import outline_of
-from codeagent.agents.remembering import LongTermMemory, ThreadKeeper
+from codeagent.agents.remembering import LessonKeeper, LongTermMemory, ThreadKeeper, VersionKeeper
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ConfigurationError, ToolError
 from codeagent.core.history import Turn
@@ -41,7 +41,7 @@ R = TypeVar("R")
 
 # These decide whether a run succeeds, or who hears of it, but not what a successful one gives.
 _NOT_DECIDING = {"limits", "store", "runtime", "approver", "approve", "on_event", "tracing", "_arguments"}
-_NOT_DECIDING |= {"long_term_memory", "thread_keeper"}  # Like the store, they say only where things are kept.
+_NOT_DECIDING |= {"long_term_memory", "thread_keeper", "insights", "prompts"}  # They say only where things are kept.
 _HOOKS = ("prompt_function", "validator")
 
 
@@ -53,6 +53,8 @@ class AgentDefinition(ABC, Generic[I, R, C]):
     private = False  # Whether its model may see no value of the data.
     symbols: Mapping[str, Any] = MappingProxyType({})
     prompt_function: PromptFunction[C] | None = None  # Its text follows the `instructions`, and `prompt` is empty.
+    insights: LessonKeeper | None = None
+    prompts: VersionKeeper | None = None
     long_term_memory: LongTermMemory | None = None
     thread_keeper: ThreadKeeper | None = None
     tuning: Tuning | None = None
@@ -83,6 +85,7 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         self.limits = options.get("limits") or Limits()
         self.store = as_store(options.get("store"))
         self.long_term_memory, self.thread_keeper = options.get("memory"), options.get("history")
+        self.insights, self.prompts = options.get("insights"), options.get("prompts")
         if self.store and self.thread_keeper:
             raise ConfigurationError(
                 "A store keeps threads itself, beside their runs. Give store= or history=, not both."
@@ -178,6 +181,10 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         """The answer alone, without the record of how it was reached: what a calling agent or a client gets."""
         return result
 
+    def subject(self) -> Any:
+        """JSON that says which data it works on. Lessons are recalled only by an agent of the same name and subject."""
+        return sorted(self.symbols)
+
     def own_words(self, input: I) -> str | None:
         """The question, if `input_messages` puts more around it."""
         return None
@@ -187,7 +194,7 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         exchange, question = run.log.last_exchange, asked.messages
         end = len(self.example_messages()) + len(run.history.messages) + len(question)
         # A system prompt moves the input on by one, and a tuning's examples by some more.
-        places = range(len(exchange) if self.tuning else end + 1, end - 1, -1)
+        places = range(len(exchange) if self.tuning or self.prompts else end + 1, end - 1, -1)
         start = next((at for at in places if exchange[at - len(question) : at] == question), -1)
         messages = [message for message in (*question, *exchange[start:]) if message.role != "system"]
         turn = replace(asked, messages=tuple(messages[:-1] if messages[-1].tool_calls else messages))

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypedDict
 
 from codeagent.agents.hooks import C, PromptFunction
-from codeagent.agents.remembering import LongTermMemory, ThreadKeeper
+from codeagent.agents.remembering import LessonKeeper, LongTermMemory, ThreadKeeper, VersionKeeper
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.limits import Limits
 
@@ -30,6 +30,8 @@ _FORMS: dict[str, tuple[Any, str]] = {
     "tools": (Collection, "[search]"),
     "interceptors": (Collection, "[audit]"),
     "memory": (LongTermMemory, 'Memory("codeagent.db")'),
+    "insights": (LessonKeeper, 'Insights("codeagent.db")'),
+    "prompts": (VersionKeeper, 'Prompts("codeagent.db", "support")'),
     "history": (ThreadKeeper, 'RedisHistory("redis://localhost")'),
 }
 
@@ -42,6 +44,8 @@ class AgentOptions(TypedDict, Generic[C], total=False):
     limits: Limits | None
     fallback_model: Model | str | None
     store: Store | str | PathLike[str] | None
+    insights: LessonKeeper | None
+    prompts: VersionKeeper | None
     memory: LongTermMemory | None
     history: ThreadKeeper | None
     tuning: Tuning | str | PathLike[str] | Mapping[str, Tuning | str | PathLike[str]] | None  # A proxy's are by method.
@@ -100,6 +104,12 @@ def as_store(store: Store | str | PathLike[str] | None) -> Store | None:
     if not isinstance(store, Store | str | PathLike):
         raise ConfigurationError(f"store= takes a Store, a path or a URL, not a {type(store).__name__}.")
     return store if isinstance(store, Store) else Store(store)
+
+
+def required_store(store: Store | str | PathLike[str], owner: str) -> Store:
+    if (opened := as_store(store)) is None:
+        raise ConfigurationError(f'{owner} needs a store. Give a Store, or a path such as "codeagent.db".')
+    return opened
 
 
 def reject_unknown(options: Mapping[str, object], known: type, owner: str) -> None:

@@ -1,19 +1,35 @@
-"""How a run uses an agent's `memory=` and `history=`. `codeagent.memory` has the classes that do the keeping."""
+"""How a run uses an agent's `memory=`, `history=`, `insights=` and `prompts=`.
+
+`codeagent.memory` and `codeagent.learning` have the classes that do the keeping.
+"""
 
 from __future__ import annotations
 
+import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from codeagent.core.actions import Steps, call_function
-from codeagent.core.effects import Flow
-from codeagent.core.history import History, Turn, room_for_history
-from codeagent.core.hooks import call_hook
+from codeagent.core.effects import Compute, Flow
+from codeagent.core.errors import AgentError, ModelError
+from codeagent.core.history import SHORTEST_TEXT, History, Turn, clipped_to_tokens, room_for_history, text_tokens
+from codeagent.core.hooks import LEARN, LEARN_FROM_FAILURE, call_hook
+from codeagent.core.interpreter import interpret
+from codeagent.core.limits import Budget, Limits
 from codeagent.core.messages import Message
-from codeagent.core.run import ANONYMOUS, Run, RunContext
-from codeagent.core.text import paragraphs
+from codeagent.core.model import Model
+from codeagent.core.run import ANONYMOUS, Layer, Run, RunContext, Session
+from codeagent.core.text import paragraphs, printable
+from codeagent.core.usage import Usage
+
+if TYPE_CHECKING:
+    from codeagent.agents.tuning import Tuning
+
+_ESCAPES = {ord(each): f"\\u{ord(each):04x}" for each in "<\u2028\u2029"}
 
 
 @runtime_checkable
@@ -36,14 +52,97 @@ class ThreadKeeper(Protocol):
         """Whether this served agent took the thread's last turn, or None if there is no such thread."""
 
 
-def with_recalled(memory: LongTermMemory, question: Turn, opening: list[Message], run: Run) -> Flow[list[Message]]:
-    """Memories end the system prompt, which no thread keeps. They may take a quarter of the room for history."""
-    room = room_for_history(run.models.values()) // 4
-    if not (recalled := (yield from _step("recall", partial(memory.recall, question, run, room), run))):
-        return opening
+@dataclass(frozen=True, slots=True)
+class Experience:
+    """One agent's part in a run. `messages` followed the question, and `mistakes` end with the `error`, if it was one.
+
+    `layers` are its interceptors and tracing.
+    """
+
+    agent: str
+    topic: str
+    question: str
+    recalled: str
+    messages: Sequence[Message]
+    mistakes: Sequence[str]
+    called_tools: bool
+    error: Exception | None
+    model: Model | None
+    layers: Sequence[Layer]
+
+
+@runtime_checkable
+class LessonKeeper(Protocol):
+    def lessons(self, scope: str | None) -> Sequence[Any]: ...
+
+    def recall(self, topic: str, question: str, run: Run, room: int) -> str | None: ...
+
+    def learn(self, experience: Experience, run: Run) -> Flow[None]: ...
+
+
+@runtime_checkable
+class VersionKeeper(Protocol):
+    name: str
+
+    def in_force(self, scope: str | None) -> object:
+        """Data that is equal as long as the scope's runs get the same instructions and examples."""
+
+    def choose(self, context: RunContext[Any], *, records: bool) -> str | None:
+        """Names the run's version, unless that is the agent as it is built."""
+
+    @property
+    def tuning(self) -> Callable[[str], Tuning]: ...
+
+    def ended(self, session: Session, error: Exception | None) -> None: ...
+
+
+# Before the agent's flow.
+
+
+def chosen_version(prompts: VersionKeeper, run: Run) -> Flow[Tuning | None]:
+    def choose(context: RunContext[Any], seconds: float | None) -> Steps[str | None]:
+        return call_function(partial(prompts.choose, context, records=not run.session.is_fork), seconds)
+
+    chosen = yield from call_hook(run, "version", choose)
+    return None if chosen is None else (yield from Compute(partial(prompts.tuning, chosen)))
+
+
+def with_recalled(
+    memory: LongTermMemory | None, insights: LessonKeeper | None, topic: str, question: Turn, run: Run
+) -> Flow[Run]:
+    """Each may take a quarter of the room for history. A lesson may quote data, so a private agent gets none."""
+    room, texts = room_for_history(run.models.values()) // 4, [run.recalled]
+    if memory:
+        texts.append((yield from _step("recall", partial(memory.recall, question, run, room), run)) or "")
+    if insights and not question.private:
+        texts.append(
+            (yield from _step("lessons", partial(insights.recall, topic, question.asked, run, room), run)) or ""
+        )
+    return run.child(recalled=paragraphs(*texts))
+
+
+def ending_system_prompt(opening: list[Message], recalled: str) -> list[Message]:
+    """No thread keeps the system prompt."""
     if opening and opening[0].role == "system":
         return [Message.system(paragraphs(opening[0].text, recalled)), *opening[1:]]
     return [Message.system(recalled), *opening]
+
+
+def quoted_lines(entries: Sequence[Mapping[str, Any]], frame: str, tokens: int) -> dict[int, str]:
+    """By position, the entries that fit in `tokens` beside their `frame`. Each is one line of JSON, in which no text
+    can close the list or pass for a chat template's tag."""
+    left = tokens - text_tokens(frame) - 1
+    longest, lines = max(left // 3, SHORTEST_TEXT), dict[int, str]()
+    for at, entry in enumerate(entries):
+        text = clipped_to_tokens(printable(entry["text"]), longest)
+        line = json.dumps({**entry, "text": text}, ensure_ascii=False).translate(_ESCAPES)
+        if text_tokens(line) < left:
+            lines[at] = line
+            left -= text_tokens(line) + 1
+    return lines
+
+
+# After it.
 
 
 def remember(memory: LongTermMemory, question: Turn, turn: Turn, run: Run) -> Flow[None]:
@@ -51,6 +150,66 @@ def remember(memory: LongTermMemory, question: Turn, turn: Turn, run: Run) -> Fl
     if not run.session.is_fork:
         answer = "" if turn.private else turn.answer or turn.messages[-1].text
         yield from _step("remember", partial(memory.remember, question.asked, answer, run), run)
+
+
+def note_outcome(prompts: VersionKeeper, run: Run, error: Exception | None) -> None:
+    _defer(run, prompts.name, lambda _: iter(Compute(partial(prompts.ended, run.session, error))), error is not None)
+
+
+def note_experience(
+    insights: LessonKeeper, topic: str, question: Turn, opening: Sequence[Message], run: Run, error: Exception | None
+) -> None:
+    log, session = run.log, run.session
+    failures = [use for use in log.tool_uses if use.outcome and use.outcome.error_type]
+    mistakes = [*log.mistakes, *(f"{use.name}: {use.outcome and use.outcome.error_message}" for use in failures)]
+    if error and not isinstance(error, ModelError):  # The text of an error that is not ours may hold a secret.
+        mistakes.append(error.message if isinstance(error, AgentError) else type(error).__name__)
+    messages = [each for each in log.transcript if each not in opening and each.role != "system"]
+    layers, model = _unjournalled(run), run.models.get("main")
+    experience = Experience(
+        run.agent, topic, question.asked, run.recalled, messages, mistakes, bool(log.tool_uses), error, model, layers
+    )
+
+    def learn(aside: Run) -> Flow[None]:
+        if not session.private_agents and session.scope != ANONYMOUS:
+            yield from insights.learn(experience, aside)
+
+    _defer(run, (id(insights), topic), learn, bool(mistakes))
+
+
+def _unjournalled(run: Run) -> list[Layer]:
+    journal = getattr(run.session.outermost, "__self__", None)
+    return [each for each in run.layers if each is not journal]
+
+
+def _defer(run: Run, key: Hashable, work: Callable[[Run], Flow[None]], went_badly: bool) -> None:
+    """An agent that is called many times in a run counts once: by a call that went badly, if any did."""
+    if not run.session.is_fork and (went_badly or key not in run.session.afterwards):
+        run.session.afterwards[key] = work
+
+
+def learn_from(run: Run, error: Exception | None) -> Flow[None]:
+    """Do what the run's agents have deferred, as its last step. So it can take from no agent's limits, the journal has
+    it done once, and nothing that goes wrong in it touches the answer."""
+    before = run.budget.usage
+
+    def hook(_context: RunContext[Any], _seconds: float | None) -> Steps[str]:
+        session = replace(run.session, streaming=False, outermost=None, journal_format=None, afterwards={})
+        budget, log, layers = Budget(Limits(), run.budget), run.log.part(), _unjournalled(run)
+        aside = run.child(session=session, budget=budget, log=log, layers=layers, listeners=(), notes_subagents=False)
+        for work in run.session.afterwards.values():
+            try:
+                yield from interpret(work(aside), aside, "0")
+            except Exception as failure:
+                message = "%s could not learn from run %s: %s"
+                logging.getLogger("codeagent").warning(message, run.agent, session.run_id, printable(str(failure)))
+        return json.dumps(asdict(budget.usage))
+
+    with suppress(Exception):
+        untimed = run.child(budget=Budget(Limits()))  # The run may be out of time.
+        spent = yield from call_hook(untimed, LEARN_FROM_FAILURE if error else LEARN, hook)
+        if spent and run.budget.usage == before:  # The journal has answered.
+            run.budget.spend(Usage(**json.loads(spent)))
 
 
 def _step(name: str, work: Callable[[], str | None], run: Run) -> Flow[str | None]:
@@ -65,5 +224,5 @@ def _step(name: str, work: Callable[[], str | None], run: Run) -> Flow[str | Non
 
 @cache
 def _warn_once(agent: str) -> None:
-    message = "%s uses no memory for callers without an identity, who would all share one. Serve it with identity=."
+    message = "%s remembers nothing of callers without an identity, who would share it all. Serve it with identity=."
     logging.getLogger("codeagent").warning(message, agent)

@@ -86,6 +86,10 @@ class Analyst(CodeAgent[T]):
     def deciding_settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().deciding_settings().items() if not name.startswith("_")}
 
+    def subject(self) -> Any:
+        """Tables with the same names and columns count as the same data, so lessons outlast the next export."""
+        return {name: sorted(map(str, self.source.profile.get(name, ()))) for name in self.symbols}
+
     def complete_run(self, run: Run) -> Run:
         return super().complete_run(run).child(runtime=self._sandboxes)
 

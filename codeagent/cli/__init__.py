@@ -20,7 +20,7 @@ _NO_DEFAULT_SANDBOX = re.compile(r"--(runtime|language|timeout|memory|show-promp
 
 def build_app() -> typer.Typer:
     # Imported here, so that `main` can start a sandbox first.
-    from codeagent.cli import agents, ask, batch, chat, doctor, rerun, runs, sandbox
+    from codeagent.cli import agents, ask, batch, chat, doctor, prompts, rerun, runs, sandbox
     from codeagent.cli.options import with_groups_spread
 
     commands: dict[str, Callable[..., None]] = {
@@ -48,6 +48,7 @@ def build_app() -> typer.Typer:
     for name, command in commands.items():
         app.command(name)(with_groups_spread(command))
     app.add_typer(runs.app, name="runs")
+    app.add_typer(prompts.app, name="prompts")
     _list_descriptions_whole(app)
     return app
 

@@ -48,10 +48,10 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
-    with _opened(url) as store:
+    with opened_store(url) as store:
         runs = store.runs(scope=scope, thread=thread, limit=limit)
     if as_json:
-        _print_json([asdict(run) for run in runs])
+        print_json([asdict(run) for run in runs])
     elif runs:
         stdout.table([("RUN", "STARTED", "STATUS", "AGENT", "TOKENS", "INPUT"), *map(_row, runs)])
     else:
@@ -69,13 +69,13 @@ def show(
     """Show a run step by step."""
     if diagram and as_json:
         raise typer.BadParameter("Give --diagram or --json, not both.")
-    with _opened(url) as store:
+    with opened_store(url) as store:
         if diagram:
             stdout.print(store.diagram(run_id, scope=scope))
             return
         run, steps = store.run(run_id, scope=scope), store.steps(run_id, scope=scope)
     if as_json:
-        _print_json({**asdict(run), "steps": [asdict(step) for step in steps]})
+        print_json({**asdict(run), "steps": [asdict(step) for step in steps]})
         return
     facts = {
         "run": run.run_id,
@@ -98,10 +98,10 @@ def show(
 @app.command()
 def diff(left: RunId, right: RunId, url: Url = DEFAULT_URL, scope: Scope = None, as_json: AsJson = False) -> None:
     """Show the steps at which two runs differ."""
-    with _opened(url) as store:
+    with opened_store(url) as store:
         differences = store.diff(left, right, scope=scope)
     if as_json:
-        _print_json([asdict(each) for each in differences])
+        print_json([asdict(each) for each in differences])
         return
     stdout.print(f"- {left}\n+ {right}" if differences else "The runs have the same steps.")
     for each in differences:
@@ -114,14 +114,14 @@ def diff(left: RunId, right: RunId, url: Url = DEFAULT_URL, scope: Scope = None,
 @app.command()
 def delete(run_id: RunId, url: Url = DEFAULT_URL, scope: Scope = None) -> None:
     """Delete a run and the record of its steps."""
-    with _opened(url) as store:
+    with opened_store(url) as store:
         if not store.delete_run(run_id, scope=scope):
             raise StoreError(f"The store has no run {run_id!r} in this scope.", code=ErrorCode.RUN_NOT_FOUND)
     stdout.print(f"Deleted run {run_id}.")
 
 
 @contextmanager
-def _opened(url: str) -> Iterator[Store]:
+def opened_store(url: str) -> Iterator[Store]:
     try:
         from codeagent.store import Store
 
@@ -150,5 +150,5 @@ def _body(step: StepRecord, margin: str) -> str:
     )
 
 
-def _print_json(data: Any) -> None:
+def print_json(data: Any) -> None:
     stdout.print(json.dumps(data, indent=2, default=datetime.isoformat))

@@ -186,6 +186,9 @@ class RunDiverged(AgentError):
         self.step = step
 
 
+RUN_STOPPERS = (RunPaused, RunDiverged, StoreError)  # These are the run's, and not the failure of a step or a task.
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Wrap the imports of an extra, so that a missing one is an error with the install command."""

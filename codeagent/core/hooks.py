@@ -12,6 +12,10 @@ from codeagent.core.effects import Effect, Flow, Within
 from codeagent.core.interpreter import perform
 from codeagent.core.run import Hook, Run, Step
 
+# The hooks that give a run its version, memories and lessons, and those in which it learns.
+RECALLING = ("version", "recall", "lessons")
+LEARN, LEARN_FROM_FAILURE = "learn", "learn from failure"
+
 
 @dataclass(frozen=True, slots=True)
 class CallHook(Effect[str | None]):

@@ -39,6 +39,7 @@ from codeagent.core.effects import (
     Within,
 )
 from codeagent.core.errors import ConfigurationError, PauseWanted, ToolError
+from codeagent.core.events import Retry
 from codeagent.core.execution import CallOutcome
 from codeagent.core.jobs import Job
 from codeagent.core.model import Reply, ToolSpec
@@ -66,6 +67,8 @@ def interpret(flow: Flow[T], run: Run, parent_path: str = "", numbers: Iterator[
                 return cast("T", end.value)
             resume, value = flow.send, None
             if isinstance(effect, Emit):
+                if isinstance(effect.event, Retry):
+                    run.log.mistakes.append(effect.event.reason)
                 yield from run.announce(effect.event)
                 continue
             try:

@@ -112,6 +112,7 @@ class Session:
     `journal_format` is the store's format when the run began, or None if the run is not stored. `outermost` is a layer
     around all others, and `recorded_tools` are those that the run had called before it was resumed.
     `was_denied` tells the calls that were denied then, which stay so even if they need no approval now.
+    `private_agents` have taken part so far, and `afterwards` is what the agents are to learn when the run ends.
     """
 
     run_id: str = field(default_factory=new_id)
@@ -128,6 +129,8 @@ class Session:
     recorded_tools: frozenset[str] = frozenset()
     was_denied: Callable[[AskApproval, Sequence[Any], dict[str, Any]], bool] | None = None
     side_effects: list[ToolUse] = field(default_factory=list)
+    private_agents: set[str] = field(default_factory=set)
+    afterwards: dict[object, Callable[[Run], Flow[None]]] = field(default_factory=dict)
 
     def began_before(self, format: int) -> bool:
         """Whether the run was stored under an earlier format, whose steps it must keep."""
@@ -149,6 +152,7 @@ class RunLog:
     answered_by: str = ""
     speaker: str = ""  # The member of a team who has the conversation.
     tool_uses: list[ToolUse] = field(default_factory=list)
+    mistakes: list[str] = field(default_factory=list)  # Why its flow had to try again, each time.
     failed_roles: set[str] = field(default_factory=set)
     is_replayed: bool = False
     has_last_word: bool = False  # Whether its own model has replied since its last sub-agent ended.
@@ -164,6 +168,7 @@ class RunLog:
     def add(self, part: RunLog) -> None:
         self.transcript += part.transcript
         self.tool_uses += part.tool_uses
+        self.mistakes += part.mistakes
         self.answered_by = part.answered_by or self.answered_by
 
     def note_request(self, call: CallModel) -> None:
@@ -229,8 +234,8 @@ class Run:
     """One agent's part in a session. A flow that needs other tools, say, makes a `child` and yields `Within` it.
 
     `models` are by role. `state` is what the caller keeps from one run to the next, such as a conversation's workspace.
-    `written_prompt` is what the agent's prompt function gave. With `notes_subagents`, the journal is told where each
-    sub-agent starts and fails.
+    `written_prompt` is what the agent's prompt function gave, and `recalled` its memories and lessons. With
+    `notes_subagents`, the journal is told where each sub-agent starts and fails, and they are shown what it recalled.
     """
 
     session: Session
@@ -248,6 +253,7 @@ class Run:
     symbols: Mapping[str, Any] = field(default_factory=lambda: _NOTHING)
     hook: Hook | None = None
     written_prompt: str = ""
+    recalled: str = ""
     new_watcher: Callable[[], Watcher] | None = None
     history: History = _NO_HISTORY
     state: object = None

@@ -78,6 +78,10 @@ def agent_keys(
     """As for a named batch, but the limits and the code of the tools count too."""
     run = agent.new_run({"symbols": options.get("symbols"), "limits": options.get("limits")})
     setup = {"kind": (type(agent), options.get("scope"), run.budget.limits), "metric": _metric_identity(metric)}
+    if agent.prompts:
+        setup["version"] = agent.prompts.in_force(options.get("scope"))
+    if agent.insights:
+        setup["lessons"] = [(each.text, each.retired) for each in agent.insights.lessons(options.get("scope"))]
     tools = {"tool code": [outline_of(tool.function) for tool in agent.tools]}
     symbols = {f"symbol {name}": value for name, value in sorted(run.symbols.items())}
     key_of = BatchIds(agent.deciding_settings() | setup | tools | symbols, options.get("context"))

@@ -31,11 +31,11 @@ from codeagent.memory.graph_rows import (
     tidy,
 )
 from codeagent.memory.graph_tools import GraphTools
-from codeagent.memory.records import Edge, Node, When, checked_id, moment
-from codeagent.memory.rows import ROWS_PER_PAGE, changing, insert, memory_row
+from codeagent.memory.records import Edge, Node, When, moment
+from codeagent.memory.rows import ROWS_PER_PAGE, insert, memory_row
 from codeagent.store.forgetting import forgetting
 from codeagent.store.store import Store, off_the_loop
-from codeagent.store.tables import edges, memories, node_names, nodes, scope_key
+from codeagent.store.tables import checked_id, edges, memories, node_names, nodes, scope_key
 from codeagent.tools import Tool
 
 Direction = Literal["out", "in", "both"]
@@ -70,7 +70,7 @@ class Graph:
         self, name: str, type: str = UNTYPED, *, aliases: Iterable[str] = (), scope: str | None = None
     ) -> None:
         """Add a node, or give one its type and more aliases. A node that only edges had named by an alias is merged."""
-        with changing(self._database, scope) as connection:
+        with self._database.changing(scope) as connection:
             node = node_for(connection, name, type, scope)
             changes = {"is_declared": True} | ({} if type == UNTYPED else {"type": label(type, "type")})
             connection.execute(nodes.update().where(nodes.c.id == node).values(changes))
@@ -126,7 +126,7 @@ class Graph:
         return self.state(ending, scope, None)
 
     def state(self, statement: Statement, scope: str | None, thread: str | None) -> int:
-        with changing(self._database, scope) as connection:
+        with self._database.changing(scope) as connection:
             return statement.store(connection, scope, thread)
 
     def extract(
@@ -144,7 +144,7 @@ class Graph:
         with self._database.connect() as connection:
             relations = connection.scalars(usual.order_by(sa.func.count().desc(), edges.c.relation)).all()
         statements = extracted(text, said, relations, model)
-        with changing(self._database, scope) as connection:
+        with self._database.changing(scope) as connection:
             memory = insert(connection, memories, row)
             for statement in statements:
                 statement.store(connection, scope, thread, memory)

@@ -72,9 +72,3 @@ def moment(when: When | None, option: str = "when") -> datetime:
 def in_utc(time: datetime) -> datetime:
     """A time without a zone counts as UTC, so that hosts in different zones agree."""
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def checked_id(id: int) -> int:
-    if type(id) is not int or not 0 <= id < 2**63:
-        raise InputError(f"{clip(repr(id), 80)} is not an id. Give the whole number that adding or searching gave.")
-    return id

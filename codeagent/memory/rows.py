@@ -7,8 +7,7 @@ import os
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -17,7 +16,6 @@ import numpy as np
 import sqlalchemy as sa
 
 from codeagent.core.errors import InputError, ModelError
-from codeagent.core.run import new_id
 from codeagent.core.text import clip
 from codeagent.memory.embedders import TEXTS_PER_CALL, Embedder, unit_vectors
 from codeagent.memory.records import Recollection, Role
@@ -39,17 +37,6 @@ _IDS_IN_SPAN = sa.select(memories.c.id).where(
 )
 _COUNT_IN_SPAN = _IDS_IN_SPAN.with_only_columns(sa.func.count(), maintain_column_froms=True)
 _BY_ID = memories.select().where(memories.c.id.in_(sa.bindparam("ids", expanding=True)))
-
-
-@contextmanager
-def changing(database: Database, scope: str | None) -> Iterator[sa.Connection]:
-    """A transaction in which nobody else changes the scope's memories or graph."""
-    new = database.insert(memory_scopes).values(scope=scope_key(scope), erasure=new_id())
-    with database.transaction() as connection:
-        connection.execute(
-            new.on_conflict_do_update(index_elements=["scope"], set_={"erasure": memory_scopes.c.erasure})
-        )
-        yield connection
 
 
 def memory_row(text: str, scope: str | None, thread: str | None, when: datetime, role: Role = "note") -> dict[str, Any]:
@@ -181,7 +168,7 @@ class ScopeIndex:
             if (width := given.shape[1]) != self._width:
                 raise ModelError(f"{self._embedder.id} has given vectors of both {self._width} and {width} numbers.")
             made |= zip(ids, given, strict=True)
-            with changing(self._database, self._scope or None) as connection:
+            with self._database.changing(self._scope or None) as connection:
                 kept = connection.scalars(sa.select(memories.c.id).where(memories.c.id.in_(ids)))
                 if rows := [{"memory": id, "embedder": self._embedder.id, "vector": made[id].tobytes()} for id in kept]:
                     connection.execute(put, rows)

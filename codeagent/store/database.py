@@ -19,7 +19,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, OperationalError, SQLAlchemyError
 
 from codeagent.core.errors import ConfigurationError, StoreError, needs_extra
-from codeagent.store.tables import REVISION, VERSION_TABLE
+from codeagent.core.run import new_id
+from codeagent.store.tables import REVISION, VERSION_TABLE, memory_scopes, scope_key
 
 BUSY_SECONDS = 30
 CONNECT_SECONDS = 10
@@ -113,6 +114,15 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         with self.connect() as connection, self._atomically(connection):
+            yield connection
+
+    @contextmanager
+    def changing(self, scope: str | None) -> Iterator[sa.Connection]:
+        """A transaction in which nobody else changes the scope's memories, graph, lessons or prompts."""
+        new = self.insert(memory_scopes).values(scope=scope_key(scope), erasure=new_id())
+        lock = new.on_conflict_do_update(index_elements=["scope"], set_={"erasure": memory_scopes.c.erasure})
+        with self.transaction() as connection:
+            connection.execute(lock)
             yield connection
 
     def erase(self, *statements: sa.Delete | sa.Update) -> bool:

@@ -1,11 +1,22 @@
-"""The statements that delete memories, with all that was derived from them."""
+"""The statements that delete memories, threads, runs and scopes, with all that was derived from them."""
 
 from __future__ import annotations
 
 import sqlalchemy as sa
 
 from codeagent.core.run import new_id
-from codeagent.store.tables import checked, edges, memories, memory_scopes, nodes, scope_key
+from codeagent.store.tables import (
+    checked,
+    edges,
+    lessons,
+    memories,
+    memory_scopes,
+    metadata,
+    nodes,
+    runs,
+    scope_key,
+    trials,
+)
 
 
 def forgetting(scope: str | None, *deletions: sa.Delete) -> list[sa.Delete | sa.Update]:
@@ -21,4 +32,19 @@ def forgetting(scope: str | None, *deletions: sa.Delete) -> list[sa.Delete | sa.
 
 def forgetting_thread(name: str, scope: str | None) -> list[sa.Delete | sa.Update]:
     checked(name, "thread")
-    return forgetting(scope, *(table.delete().where(table.c.thread == name) for table in (memories, edges)))
+    derived = (memories, edges, lessons, trials)
+    return forgetting(scope, *(table.delete().where(table.c.thread == name) for table in derived))
+
+
+def forgetting_run(run_id: str, scope: str | None) -> list[sa.Delete]:
+    key, id = scope_key(scope), checked(run_id, "run_id")
+    return [table.delete().where(table.c.scope == key, table.c.run_id == id) for table in (runs, lessons, trials)]
+
+
+def forgetting_scope(scope: str | None) -> list[sa.Delete]:
+    """A table without a scope of its own follows one that has, by a cascade."""
+    return [
+        table.delete().where(table.c.scope == scope_key(scope))
+        for table in metadata.sorted_tables
+        if "scope" in table.c
+    ]

@@ -33,6 +33,7 @@ from codeagent.core.errors import (
 from codeagent.core.events import TextDelta
 from codeagent.core.execution import CallOutcome
 from codeagent.core.history import MOST_EFFECTS_LISTED
+from codeagent.core.hooks import LEARN_FROM_FAILURE
 from codeagent.core.model import Reply
 from codeagent.core.records import field_values, is_record
 from codeagent.core.run import Perform, Run, Step
@@ -240,7 +241,8 @@ class Replayer(Journal):
         self, key: str, step: Step, perform: Perform, asked: StepRecord, recorded: StepRecord | None
     ) -> Steps[Any]:
         if asked.kind == "CallHook" and not recorded:
-            if self._run.status == "succeeded" or self._records.is_past(asked.place):
+            is_last = asked.effect["name"] == LEARN_FROM_FAILURE
+            if is_last or self._run.status == "succeeded" or self._records.is_past(asked.place):
                 return _given(None)  # The agent had no such function then.
         elif asked.kind == "ListTools" and not recorded:
             # A replay cannot ask a new server, so it uses the listing recorded at the same position.

@@ -31,6 +31,7 @@ class RunRecord:
     thread: str | None
     forked_from: str | None
     scope: str | None = None
+    score: float | None = None  # What `Prompts.score` gave it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from typing import Any
 from codeagent.core.effects import CallTool
 from codeagent.core.errors import ErrorCode, InputError, ToolError
 from codeagent.core.execution import CallOutcome
+from codeagent.core.hooks import LEARN_FROM_FAILURE, RECALLING
 from codeagent.core.text import clip
 from codeagent.store.alignment import Place, is_added
 from codeagent.store.codec import Codec
@@ -30,7 +31,9 @@ _BAD_REPLY_CODES = (
 def to_try_again(steps: Sequence[StepRecord], error: Json | None) -> set[str]:
     """The steps whose records would only make a resumed run fail in the same way. `steps` are in their order."""
     has_failed = error is not None and error["type"] != "RunPaused"
-    again = _bad_replies(steps, ()) if error and _is_bad_reply(error["type"], error["code"]) else set()
+    again = {step.step for step in steps if _is_hook(step, LEARN_FROM_FAILURE)}
+    steps = [step for step in steps if step.step not in again]
+    again |= _bad_replies(steps, ()) if error and _is_bad_reply(error["type"], error["code"]) else set()
     has_threads = any(step.kind == "AttendCode" for step in steps)
     latest: dict[Place, int] = {}  # By flow: the number of its last step, among those that have been looked at.
     for index, step in reversed(list(enumerate(steps))):
@@ -53,13 +56,17 @@ def to_try_again(steps: Sequence[StepRecord], error: Json | None) -> set[str]:
     return again
 
 
+def _is_hook(step: StepRecord, *names: str) -> bool:
+    return step.kind == "CallHook" and step.effect["name"] in names
+
+
 def _is_bad_reply(error_type: str, code: str) -> bool:
     return code in _BAD_REPLY_CODES or error_type == "CodeFailed"
 
 
 def _bad_replies(steps: Sequence[StepRecord], flow: Place) -> set[str]:
     """Of one agent's steps, those since the last that must stand. A workflow's agents answer for their own."""
-    lasting = [step.place for step in steps if step.kind in _LASTING]
+    lasting = [step.place for step in steps if step.kind in _LASTING or _is_hook(step, *RECALLING)]
     agents = (step.place[:-1] for step in steps if step.kind == "StartAgent")
     last = max([(0,), *lasting, *((*each, sys.maxsize) for each in agents if each != flow)])
     return {step.step for step in steps if step.follows(last)}

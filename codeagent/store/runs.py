@@ -19,8 +19,9 @@ from codeagent.core.errors import ErrorCode, StoreError
 from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
 from codeagent.store.database import Database
+from codeagent.store.forgetting import forgetting_run
 from codeagent.store.records import Json, RunRecord, RunStatus, StepRecord
-from codeagent.store.tables import checked, runs, scope_key, steps, threads
+from codeagent.store.tables import checked, checked_limit, runs, scope_key, steps, threads, trials
 
 Agents = Mapping[str, Mapping[str, str]]  # The `agent_marks` of each, by name.
 
@@ -85,10 +86,14 @@ class Runs:
             .execution_options(preserve_rowcount=True)
         )
         abandoned = sa.and_(runs.c.status == "running", runs.c.lease_until < database.now)
+        score = sa.select(sa.func.avg(trials.c.score)).where(
+            trials.c.scope == runs.c.scope, trials.c.run_id == runs.c.run_id
+        )
         self._listing = sa.select(
             *runs.c["id", "scope", "run_id", "thread", "started", "label", "ending", "lease_until"],
             sa.case((abandoned, "interrupted"), else_=runs.c.status).label("status"),
             threads.c.name.label("thread_name"),
+            score.scalar_subquery().label("score"),
         ).outerjoin_from(runs, threads)
 
     # Reading.
@@ -144,7 +149,7 @@ class Runs:
             indexed = runs.c.status == status if status != "interrupted" else runs.c.status.in_([status, "running"])
             query = query.where(indexed, query.selected_columns.status == status)
         with self._database.connect() as connection:
-            rows = connection.execute(query.order_by(runs.c.id.desc()).limit(limit))
+            rows = connection.execute(query.order_by(runs.c.id.desc()).limit(checked_limit(limit)))
             return {row.id: _run_record(row) for row in rows}
 
     def reply(self, key: int) -> str | None:
@@ -160,7 +165,7 @@ class Runs:
     # Changes that need no lease.
 
     def delete(self, run_id: str, scope: str | None) -> bool:
-        return self._database.erase(runs.delete().where(_named(run_id, scope)))
+        return self._database.erase(*forgetting_run(run_id, scope))
 
     def keep_reply(self, run_id: str, scope: str | None, reply: str) -> None:
         with self._database.connect() as connection:
@@ -319,6 +324,7 @@ def _run_record(row: Any) -> RunRecord:
         thread=row.thread_name,
         forked_from=label["forked_from"],
         scope=row.scope or None,
+        score=row.score,
     )
 
 

@@ -13,6 +13,7 @@ from codeagent.core.errors import ConfigurationError, ErrorCode, StoreError
 from codeagent.core.messages import Message
 from codeagent.store.database import Database, parse_url
 from codeagent.store.diagram import run_diagram
+from codeagent.store.forgetting import forgetting_scope
 from codeagent.store.plans import tasks_in
 from codeagent.store.records import Difference, RunRecord, RunStatus, StepRecord, TaskRecord, ThreadRecord
 from codeagent.store.runs import Runs
@@ -73,7 +74,7 @@ class Store:
         return [] if key is None else [each for turn in self.thread_rows.turns(key) for each in turn.messages]
 
     def delete_thread(self, thread: str, *, scope: str | None = None) -> bool:
-        """Its runs and memories go with it, since they hold the same words. False if there was no such thread."""
+        """Its runs, memories and lessons go with it, since they hold the same words. False if there was none."""
         return self.thread_rows.delete(thread, scope)
 
     def runs(
@@ -108,8 +109,12 @@ class Store:
         return run_diagram(run.record, self.run_rows.steps(run.key))
 
     def delete_run(self, run_id: str, *, scope: str | None = None) -> bool:
-        """The turn that it added to a thread stays. False if there was no such run."""
+        """Its lessons and its score go too. The turn that it added to a thread stays. False if there was none."""
         return self.run_rows.delete(run_id, scope)
+
+    def delete_scope(self, scope: str | None) -> bool:
+        """All that the database holds of a tenant. False if it held nothing."""
+        return self.database.erase(*forgetting_scope(scope))
 
     def diff(self, left: str, right: str, *, scope: str | None = None) -> list[Difference]:
         """The steps at which two runs asked or got something else, in order. Token counts and call ids are ignored."""
@@ -145,6 +150,7 @@ class Store:
     tasks_async = off_the_loop(tasks)
     diagram_async = off_the_loop(diagram)
     delete_run_async = off_the_loop(delete_run)
+    delete_scope_async = off_the_loop(delete_scope)
     diff_async = off_the_loop(diff)
     pending_async = off_the_loop(pending)
     approve_async = off_the_loop(approve)

@@ -16,9 +16,10 @@ from sqlalchemy import (
 )
 
 from codeagent.core.errors import InputError
+from codeagent.core.settings import checked_count
 from codeagent.core.text import clip
 
-REVISION = "3"
+REVISION = "4"
 VERSION_TABLE = "codeagent_version"
 
 metadata = MetaData()
@@ -111,7 +112,7 @@ state_calls = Table(
     Index("codeagent_state_calls_queue", "state", "lease_until"),
 )
 
-# Whoever changes a scope's memories or graph locks its row here, so that ids are committed in their order.
+# Whoever changes a scope's memories, graph, lessons or prompts locks its row here, so that ids commit in order.
 memory_scopes = Table(
     "codeagent_memory_scopes",
     metadata,
@@ -189,6 +190,69 @@ edges = Table(
     sqlite_autoincrement=True,
 )
 
+lessons = Table(
+    "codeagent_lessons",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
+    Column("topic", Text, nullable=False),  # A digest of the agent's name and of which data it works on.
+    Column("thread", Text),
+    Column("run_id", Text, nullable=False),  # The run that `content` comes from.
+    Column("content", Text, nullable=False),
+    Column("helped", Integer, nullable=False),
+    Column("missed", Integer, nullable=False),
+    Index("codeagent_lessons_topic", "scope", "topic"),
+    sqlite_autoincrement=True,
+)
+
+prompt_versions = Table(
+    "codeagent_prompt_versions",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("added", Double, nullable=False),
+    Column("content", Text),  # Null once it is deleted, so that its number is not used again.
+    UniqueConstraint("scope", "name", "number", name="codeagent_prompt_versions_number"),
+    sqlite_autoincrement=True,
+)
+
+# The latest of a name is in force.
+deployments = Table(
+    "codeagent_deployments",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("content", Text, nullable=False),
+    Index("codeagent_deployments_name", "scope", "name", "id"),
+    sqlite_autoincrement=True,
+)
+
+# Which version a run had, and how it went. The `scope` is the run's, and the `owner` that of the version.
+trials = Table(
+    "codeagent_trials",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("thread", Text),
+    Column("owner", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("deployment", _Key),
+    Column("unit", Text, nullable=False),  # A digest of the key by which traffic is split.
+    Column("success", Double),
+    Column("success_at", Double),
+    Column("score", Double),
+    Column("score_at", Double),
+    UniqueConstraint("scope", "run_id", "name", name="codeagent_trials_run"),
+    Index("codeagent_trials_success", "owner", "name", "version", "success_at"),
+    Index("codeagent_trials_score", "owner", "name", "version", "score_at"),
+    sqlite_autoincrement=True,
+)
+
 
 LONGEST_NAME = 255
 
@@ -199,6 +263,17 @@ def checked(name: str, what: str) -> str:
             f"{what}={clip(repr(name), 80)} cannot be used. Give a string of 1 to {LONGEST_NAME} printable characters."
         )
     return name
+
+
+def checked_id(id: int) -> int:
+    if type(id) is not int or not 0 <= id < 2**63:
+        raise InputError(f"{clip(repr(id), 80)} is not an id. Give the whole number that adding or searching gave.")
+    return id
+
+
+def checked_limit(limit: int | None) -> int | None:
+    """One that is too great for SQL is no limit."""
+    return limit if limit is not None and checked_count("limit", limit) < 2**31 else None
 
 
 def scope_key(scope: str | None) -> str:

@@ -14,7 +14,7 @@ from codeagent.store.codec import from_json, to_json
 from codeagent.store.database import Database
 from codeagent.store.forgetting import forgetting_thread
 from codeagent.store.records import ThreadRecord
-from codeagent.store.tables import checked, runs, scope_key, threads, turns
+from codeagent.store.tables import checked, checked_limit, runs, scope_key, threads, turns
 from codeagent.store.turns import extended, fitted, turn_row, turns_from_rows
 
 
@@ -86,7 +86,9 @@ class Threads:
     def recent(self, scope: str | None, limit: int | None) -> list[ThreadRecord]:
         query = sa.select(threads).where(threads.c.scope == scope_key(scope))
         with self._database.connect() as connection:
-            rows = connection.execute(query.order_by(threads.c.updated.desc(), threads.c.id.desc()).limit(limit))
+            rows = connection.execute(
+                query.order_by(threads.c.updated.desc(), threads.c.id.desc()).limit(checked_limit(limit))
+            )
             return [ThreadRecord(row.name, row.turns, datetime.fromtimestamp(row.updated, UTC)) for row in rows]
 
     def delete(self, name: str, scope: str | None) -> bool:

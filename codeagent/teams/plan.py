@@ -13,7 +13,7 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.outline import outline_of
 from codeagent.core.effects import Emit, Flow, Join, Parallel
-from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, RunPaused
+from codeagent.core.errors import RUN_STOPPERS, AgentError, ConfigurationError, ErrorCode, RunPaused
 from codeagent.core.events import TaskChanged, TaskStatus
 from codeagent.core.flowchart import Flowchart
 from codeagent.core.messages import Message
@@ -25,7 +25,7 @@ from codeagent.documents.document import Document
 from codeagent.teams.schedule import Schedule, Ticket
 from codeagent.teams.steps import FunctionStep
 from codeagent.teams.values import answers_in
-from codeagent.teams.workflows import RUN_STOPPERS, Orchestrator, Workflow, WorkflowOptions
+from codeagent.teams.workflows import Orchestrator, Workflow, WorkflowOptions
 from codeagent.tools.tool import result_text
 
 Priority = Literal["low", "normal", "high", "critical"]

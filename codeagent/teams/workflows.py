@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, get_arg
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.options import reject_unknown
 from codeagent.agents.outline import outline_of
+from codeagent.agents.remembering import LessonKeeper, LongTermMemory
 from codeagent.core.actions import Steps
 from codeagent.core.effects import AskApproval as AskApproval
 from codeagent.core.effects import Effect, Wait, Within
 from codeagent.core.effects import Flow as Flow
 from codeagent.core.effects import Parallel as Parallel
-from codeagent.core.errors import ConfigurationError, InputError, RunDiverged, RunPaused, StoreError
+from codeagent.core.errors import RUN_STOPPERS, ConfigurationError, InputError
+from codeagent.core.history import Turn
 from codeagent.core.limits import Budget, Limits, with_default_calls
 from codeagent.core.messages import Message
 from codeagent.core.notes import Recovery
@@ -42,7 +44,6 @@ R = TypeVar("R")
 
 MODEL_CALLS = 1000  # The default limit, which all the agents within a workflow or a plan share.
 LONGEST_INPUT_SHOWN = 2000
-RUN_STOPPERS = (RunPaused, RunDiverged, StoreError)  # These are the run's, and not the failure of a step or a task.
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -52,6 +53,8 @@ class WorkflowOptions(TypedDict, total=False):
     prompt: str
     limits: Limits | None
     store: Store | str | PathLike[str] | None
+    memory: LongTermMemory | None
+    insights: LessonKeeper | None
     approver: Approver | None
     on_event: Callable[[Event], object] | None
     interceptors: Sequence[Interceptor]
@@ -97,8 +100,11 @@ class Orchestrator(BaseAgent[I, R]):
         )
 
     def _opening(self, input: I, run: Run, *_: Any, **__: Any) -> Flow[tuple[Run, list[Message]]]:
-        yield from ()
-        return run, []
+        return (yield from self._with_recalled(input, (), run)), []
+
+    def _question(self, input: I, opening: Sequence[Message], run: Run) -> Turn:
+        """Its result may hold the answer of a private agent within it."""
+        return Turn(tuple(self.input_messages(input, run)), private=bool(run.session.private_agents))
 
     @cached_property
     def _input(self) -> Declared:

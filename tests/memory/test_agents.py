@@ -183,3 +183,19 @@ def test_the_latest_of_many_like_memories_is_recalled():
         memory.add(f"I weigh {kilos} kg.")
     found = recalled(ChatAgent(agreeing(), memory=memory).chat_messages("What do I weigh?"))
     assert found[-2:] == ["I weigh 89 kg.", "I weigh 70 kg."]
+
+
+def test_a_workflow_shows_its_memories_to_its_agents_but_not_to_a_private_one(driver, store):
+    memory, writer = Memory(store), ChatAgent(ScriptedModel(["Green tea.", "Noted."]))
+    coder = CodeAgent(ScriptedModel(["```python\nresult = 6 * 7\n```"]), private=True)
+
+    @workflow(store=store, memory=memory)
+    def serve(order: str, run):
+        answer = yield from writer.subflow(order, run)
+        return (yield from coder.subflow(order, run)).value if "count" in order else answer
+
+    driver.answer(serve, "Which tea?")
+    assert driver.answer(serve, "Now count the tea.", run_id="r") == 42
+    assert "Green tea." in writer.model.requests[1].messages[0].text and "Green" not in str(coder.model.requests)
+    assert [each.text for each in memory.recent(limit=10**30)] == ["Now count the tea.", "Green tea.", "Which tea?"]
+    assert len(store.runs(limit=10**30)) == 2 and serve.replay("r").content == 42

@@ -1,37 +1,15 @@
 """Runs and threads that the first release stored."""
 
-import sqlite3
-from contextlib import closing
-from pathlib import Path
-
 import pytest
-import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 
-import codeagent.store
-from codeagent.store import Store, tables
+from codeagent.store import Store
+from tests.support.databases import restored
 from tests.support.stored_runs import Shop
-
-FIXTURE = Path(__file__).with_name("fixtures") / "format_1_runs.sql"
 
 
 @pytest.fixture
-def shop(store, store_url):
-    """The fixture's rows, in tables of format 1 in either database."""
-    with closing(sqlite3.connect(":memory:")) as old, store.database.transaction() as connection:
-        old.executescript(FIXTURE.read_text())
-        old.row_factory = sqlite3.Row
-        tables.metadata.drop_all(connection)
-        connection.exec_driver_sql(f"DROP TABLE {tables.VERSION_TABLE}")
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(Path(codeagent.store.__file__).with_name("migrations")))
-        command.upgrade(config, "1")
-        for table in (tables.threads, tables.turns, tables.runs, tables.steps):
-            rows = [dict(row) for row in old.execute(f"SELECT * FROM {table.name}")]
-            connection.execute(sa.table(table.name, *map(sa.column, rows[0])).insert(), rows)
-            if "id" in rows[0] and not store.database.is_sqlite:
-                connection.exec_driver_sql(f"SELECT setval('{table.name}_id_seq', 1000)")
+def shop(store_url):
+    restored("store/fixtures/format_1_runs.sql", store_url)
     with Store(store_url) as reopened:
         yield Shop(reopened)
 

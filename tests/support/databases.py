@@ -4,13 +4,17 @@ import os
 import secrets
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
 
 from codeagent.store import Store, tables
 
@@ -132,5 +136,27 @@ def emptied_store(url):
             connection.execute(tables.runs.delete())
             connection.execute(tables.threads.delete())
             connection.execute(tables.states.delete())
-            connection.execute(tables.memory_scopes.delete())
+            for table in (tables.memory_scopes, tables.prompt_versions, tables.deployments, tables.trials):
+                connection.execute(table.delete())
         yield store
+
+
+def restored(fixture, url):
+    """Puts a SQLite dump into either database, in the tables of its own format. Gives its rows by table."""
+    with closing(sqlite3.connect(":memory:")) as old, Store(url) as store, store.database.transaction() as connection:
+        old.executescript((Path(__file__).parents[1] / fixture).read_text("utf-8"))
+        old.row_factory = sqlite3.Row
+        tables.metadata.drop_all(connection)
+        connection.exec_driver_sql(f"DROP TABLE {tables.VERSION_TABLE}")
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(Path(tables.__file__).with_name("migrations")))
+        command.upgrade(config, old.execute(f"SELECT * FROM {tables.VERSION_TABLE}").fetchone()[0])
+        (then := sa.MetaData()).reflect(connection, only=lambda name, _: name in tables.metadata.tables)
+        found = {}
+        for table in then.sorted_tables:
+            found[table.name] = rows = [dict(row) for row in old.execute(f"SELECT * FROM {table.name}")]
+            if rows:
+                connection.execute(table.insert(), rows)
+            if "id" in table.c and not store.database.is_sqlite:
+                connection.exec_driver_sql(f"SELECT setval('{table.name}_id_seq', 1000)")
+    return found
