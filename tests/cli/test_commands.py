@@ -26,7 +26,7 @@ def test_the_version():
 @pytest.mark.parametrize("line", SHOWN)
 def test_a_command_in_the_docs_exists_with_its_flags(line):
     words = [word.strip("[]") for word in shlex.split(line, comments=True)]
-    ended = codeagent(*words[: 2 if words[0] == "runs" else 1], "--help")
+    ended = codeagent(*words[: 2 if words[0] in ("runs", "prompts") else 1], "--help")
     assert ended.code == 0
     assert {word for word in words if word.startswith("--")} <= set(re.findall(r"--[\w-]+", ended.out))
 
