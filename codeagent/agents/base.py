@@ -341,7 +341,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
     def _learn(self, input: I, opening: Sequence[Message], run: Run, error: Exception | None) -> Flow[None]:
         if self.prompts:
             note_outcome(self.prompts, run, error)
-        if self.insights and (opening or self.notes_subagents):
+        if self.insights and opening:
             note_experience(self.insights, self._topic(), self._question(input, opening, run), opening, run, error)
         if run.session.afterwards and not run.depth:
             yield from learn_from(run, error)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from codeagent.core.actions import Steps, call_function
 from codeagent.core.effects import Compute, Flow
-from codeagent.core.errors import AgentError, ModelError
+from codeagent.core.errors import AgentError, ModelError, NeedsClarification
 from codeagent.core.history import SHORTEST_TEXT, History, Turn, clipped_to_tokens, room_for_history, text_tokens
 from codeagent.core.hooks import LEARN, LEARN_FROM_FAILURE, call_hook
 from codeagent.core.interpreter import interpret
@@ -160,6 +160,7 @@ def note_experience(
     insights: LessonKeeper, topic: str, question: Turn, opening: Sequence[Message], run: Run, error: Exception | None
 ) -> None:
     log, session = run.log, run.session
+    error = None if isinstance(error, NeedsClarification) else error  # To ask is no mistake, and only the user knows.
     failures = [use for use in log.tool_uses if use.outcome and use.outcome.error_type]
     mistakes = [*log.mistakes, *(f"{use.name}: {use.outcome and use.outcome.error_message}" for use in failures)]
     if error and not isinstance(error, ModelError):  # The text of an error that is not ours may hold a secret.
@@ -193,7 +194,7 @@ def learn_from(run: Run, error: Exception | None) -> Flow[None]:
     it done once, and nothing that goes wrong in it touches the answer."""
     before = run.budget.usage
 
-    def hook(_context: RunContext[Any], _seconds: float | None) -> Steps[str]:
+    def hook(_context: RunContext[Any], _seconds: float | None) -> Steps[str | None]:
         session = replace(run.session, streaming=False, outermost=None, journal_format=None, afterwards={})
         budget, log, layers = Budget(Limits(), run.budget), run.log.part(), _unjournalled(run)
         aside = run.child(session=session, budget=budget, log=log, layers=layers, listeners=(), notes_subagents=False)
@@ -203,7 +204,7 @@ def learn_from(run: Run, error: Exception | None) -> Flow[None]:
             except Exception as failure:
                 message = "%s could not learn from run %s: %s"
                 logging.getLogger("codeagent").warning(message, run.agent, session.run_id, printable(str(failure)))
-        return json.dumps(asdict(budget.usage))
+        return json.dumps(asdict(budget.usage)) if budget.usage.model_calls else None
 
     with suppress(Exception):
         untimed = run.child(budget=Budget(Limits()))  # The run may be out of time.

@@ -16,6 +16,7 @@ from codeagent.core.errors import InputError
 
 if TYPE_CHECKING:
     from codeagent.learning import Prompts
+    from codeagent.learning.prompt_versions import Deployment
 
 app = typer.Typer(help="Add, deploy, test and roll back versions of a prompt.", no_args_is_help=True)
 
@@ -39,7 +40,9 @@ def add(
     try:
         tuning = Tuning.load(file) if file.suffix.lower() == ".json" else file.read_text("utf-8-sig").strip()
     except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {file} as UTF-8 text: {error}") from None
+        raise InputError(f"Cannot read {file}: {getattr(error, 'strerror', 'It is not UTF-8 text')}.") from None
+    if not tuning:
+        raise InputError(f"{file} is empty. For the agent as it is built, deploy version 0.")
     with (prompts := Prompts(url, name)).store:
         stdout.print(f"Added version {prompts.add(tuning, source or file.name, scope)}.")
 
@@ -57,7 +60,7 @@ def list_versions(name: Name, url: Url = DEFAULT_URL, scope: Scope = None, as_js
         added, start = f"{each.added.astimezone():%Y-%m-%d %H:%M}", one_line(each.tuning.instructions, 60)
         rows.append((str(each.number), added, each.source, str(len(each.tuning.examples)), start))
     stdout.table(rows if versions else [(f"The prompt {name!r} has no versions.",)])
-    stdout.print(str(now))
+    stdout.print(_in_words(now, scope))
 
 
 @app.command()
@@ -73,7 +76,7 @@ def deploy(
 ) -> None:
     """Give a version to every run that starts from now on."""
     with _opened(url, name) as prompts:
-        stdout.print(str(prompts.deploy(version, scope, auto_rollback=auto_rollback)))
+        stdout.print(_in_words(prompts.deploy(version, scope, auto_rollback=auto_rollback), scope))
 
 
 @app.command()
@@ -94,7 +97,7 @@ def split(
 def rollback(name: Name, url: Url = DEFAULT_URL, scope: Scope = None) -> None:
     """End the A/B test or, if there is none, return to the version before."""
     with _opened(url, name) as prompts:
-        stdout.print(str(prompts.rollback(scope)))
+        stdout.print(_in_words(prompts.rollback(scope), scope))
 
 
 @app.command()
@@ -154,7 +157,10 @@ def history(name: Name, url: Url = DEFAULT_URL, scope: Scope = None, as_json: As
         return
     rows = []
     for each in changes:
-        events = [(each.since, each.action, str(each)), *((one.raised, "alert", str(one)) for one in each.alerts)]
+        events = [
+            (each.since, each.action, _in_words(each, scope)),
+            *((one.raised, "alert", str(one)) for one in each.alerts),
+        ]
         rows += [(f"{time.astimezone():%Y-%m-%d %H:%M:%S}", *words) for time, *words in events]
     stdout.table(rows or [(f"No version of {name!r} has been deployed.",)])
 
@@ -165,6 +171,10 @@ def delete(name: Name, version: Number, url: Url = DEFAULT_URL, scope: Scope = N
     with _opened(url, name) as prompts:
         prompts.delete(version, scope)
     stdout.print(f"Deleted version {version}.")
+
+
+def _in_words(deployment: Deployment, scope: str | None) -> str:
+    return str(deployment) if scope is None or deployment.has_versions else "Runs get the application's version."
 
 
 @contextmanager

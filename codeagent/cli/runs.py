@@ -84,6 +84,7 @@ def show(
         "started": _started(run),
         "thread": run.thread,
         "fork of": run.forked_from,
+        "score": run.score is not None and f"{run.score:g}",
         "tokens": f"{run.usage.total_tokens:,}",
         "cost": run.usage.cost and f"${run.usage.cost:.4f}",
         "error": run.error and run.error["code"],

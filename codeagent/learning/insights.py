@@ -44,8 +44,8 @@ _RECALLED_ID = re.compile(r'^\{"lesson": (\d+),', re.MULTILINE)
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    """Drawn from the run `run_id`, which asked `question`. Of the runs that recalled it, it `helped` those that did
-    without its mistake, and `missed` the others."""
+    """Drawn from the run `run_id`, which asked `question`. Of the runs that recalled it, it `missed` those that failed
+    or made its mistake, and `helped` the others that it bore on."""
 
     id: int
     agent: str
@@ -110,13 +110,14 @@ class Insights:
     # What an agent calls.
 
     def recall(self, topic: str, question: str, run: Run, room: int) -> str | None:
-        """Those that share words with the question, and then those that any question may need: about the form of
-        replies, or drawn from the same data."""
+        """Those that share words with the question, and then those that any question may need: about a tool or
+        the form of replies, or drawn from the same data."""
         with self.store.database.connect() as connection:
             known = {each.id: each for each in _read(connection, _about(topic, run)) if not each.retired}
         index = Index({id: f"{each.text}\n{each.question}" for id, each in known.items()})
         scores = dict(index.search(clip(question, 4000), None))
-        relevant = (each for each in known.values() if each.id in scores or each.kind == "format" or run.symbols)
+        always = ("tool", "format") if run.tools else ("format",)
+        relevant = (each for each in known.values() if each.id in scores or each.kind in always or run.symbols)
         best = sorted(relevant, key=lambda each: (scores.get(each.id, 0) * each.worth, each.worth), reverse=True)
         entries = [{"lesson": each.id, "kind": each.kind, "text": each.text} for each in best[:MOST_RECALLED]]
         lines = quoted_lines(entries, _RECALLED, min(room, self.recall_tokens))
@@ -136,13 +137,19 @@ class Insights:
         """Count the run for or against each lesson that it recalled. Gives those."""
         if not (ids := list(map(int, _RECALLED_ID.findall(experience.recalled)))):
             return []
-        made = set(_marks(experience))
+        made, has_failed = set(_marks(experience)), experience.error and not isinstance(experience.error, ModelError)
+        replies = [each for each in experience.messages if each.role == "assistant"]
+        touched = set(
+            terms(" ".join(text for each in replies for text in (each.text, *(c.name for c in each.tool_calls))))
+        )
         with self.store.database.changing(run.session.scope) as connection:
             recalled = _read(connection, _about(experience.topic, run) & lessons.c.id.in_(ids))
             for each in recalled:
-                is_miss = experience.error or (made.intersection(each.mistakes) if each.mistakes else made)
-                count = lessons.c.missed if is_miss else lessons.c.helped
-                connection.execute(lessons.update().where(lessons.c.id == each.id).values({count: count + 1}))
+                is_miss = has_failed or (made.intersection(each.mistakes) if each.mistakes else made)
+                # Or runs about other things would keep a useless lesson from ever retiring.
+                if is_miss or each.kind in ("format", "approach") or touched.intersection(terms(each.text)):
+                    count = lessons.c.missed if is_miss else lessons.c.helped
+                    connection.execute(lessons.update().where(lessons.c.id == each.id).values({count: count + 1}))
         return recalled
 
     def _keep(self, drawn: Sequence[Drawn], experience: Experience, run: Run) -> None:

@@ -73,6 +73,10 @@ class Deployment:
         split = "" if self.challenger is None else f", but {self.share * 100:g}% get version {self.challenger}"
         return f"Runs get version {self.live}{split}.{' A drop will be rolled back.' if self.auto_rollback else ''}"
 
+    @property
+    def has_versions(self) -> bool:
+        return bool(self.live or self.challenger)
+
     def rolled_back(self) -> Deployment:
         if self.challenger is not None:
             return Deployment("rollback", self.live, self.earlier)

@@ -134,7 +134,7 @@ class Prompts(Versions):
     def _serving(self, scope: str | None) -> tuple[str | None, Deployment]:
         """Whose versions the runs of this scope get, and which."""
         own = self.deployed(scope)
-        return (scope, own) if own.live or own.challenger or scope is None else (None, self.deployed())
+        return (scope, own) if own.has_versions or scope is None else (None, self.deployed())
 
     def choose(self, context: RunContext[Any], *, records: bool) -> str | None:
         """A run that has a version keeps it. The text that names a version says when it was added, since a scope that

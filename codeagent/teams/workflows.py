@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, get_arg
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.options import reject_unknown
 from codeagent.agents.outline import outline_of
-from codeagent.agents.remembering import LessonKeeper, LongTermMemory
+from codeagent.agents.remembering import LongTermMemory
 from codeagent.core.actions import Steps
 from codeagent.core.effects import AskApproval as AskApproval
 from codeagent.core.effects import Effect, Wait, Within
 from codeagent.core.effects import Flow as Flow
 from codeagent.core.effects import Parallel as Parallel
-from codeagent.core.errors import RUN_STOPPERS, ConfigurationError, InputError
+from codeagent.core.errors import RUN_STOPPERS, ConfigurationError, InputError, ToolError
 from codeagent.core.history import Turn
 from codeagent.core.limits import Budget, Limits, with_default_calls
 from codeagent.core.messages import Message
@@ -32,7 +32,7 @@ from codeagent.models.registry import NoModel
 from codeagent.teams.steps import wait
 from codeagent.teams.values import Declared, answers_in
 from codeagent.tools.signature import resolved_signature, result_type, without_partial
-from codeagent.tools.tool import make_picklable
+from codeagent.tools.tool import make_picklable, result_text
 
 if TYPE_CHECKING:
     from codeagent.core.events import Event
@@ -54,7 +54,6 @@ class WorkflowOptions(TypedDict, total=False):
     limits: Limits | None
     store: Store | str | PathLike[str] | None
     memory: LongTermMemory | None
-    insights: LessonKeeper | None
     approver: Approver | None
     on_event: Callable[[Event], object] | None
     interceptors: Sequence[Interceptor]
@@ -103,8 +102,12 @@ class Orchestrator(BaseAgent[I, R]):
         return (yield from self._with_recalled(input, (), run)), []
 
     def _question(self, input: I, opening: Sequence[Message], run: Run) -> Turn:
-        """Its result may hold the answer of a private agent within it."""
-        return Turn(tuple(self.input_messages(input, run)), private=bool(run.session.private_agents))
+        """Its input and its result may hold the data of a private agent within it."""
+        text, is_private = "", bool(run.session.private_agents)
+        if isinstance(input, str) or not is_private:
+            with suppress(ToolError):
+                text = result_text(input, self.name)
+        return Turn((Message.user(text),), private=is_private)
 
     @cached_property
     def _input(self) -> Declared:

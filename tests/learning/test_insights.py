@@ -17,9 +17,11 @@ from codeagent import (
     ConfigurationError,
     Limits,
     ModelError,
+    NeedsClarification,
     OpenTelemetry,
     ParsedAgent,
     ToolError,
+    evaluate,
 )
 from codeagent.core.effects import CallModel
 from codeagent.core.history import text_tokens
@@ -108,11 +110,16 @@ def test_a_lesson_reaches_only_its_agent_and_scope_where_it_is_relevant(driver, 
     assert (response.content, response.usage.model_calls, len(response.messages)) == ("14 degrees.", 4, 6)
     (lesson,) = driver.call(insights, "lessons", "acme")
     assert (lesson.text, lesson.kind, lesson.confidence, lesson.run_id) == (UNIT, "tool", 0.9, response.run_id)
-    assert UNIT in shown(insights, scope="acme") and UNIT in shown(insights, "Is it warm?", "acme")
+    assert UNIT in shown(insights, scope="acme") and UNIT in shown(insights, "Rain?", "acme")
     others = shown(insights), shown(insights, scope="b"), shown(insights, scope="acme", name="other")
-    assert not any(UNIT in each for each in (*others, shown(insights, "Tell a joke.", "acme")))
+    assert not any(UNIT in each for each in others)
     assert not insights.forget(lesson.id) and driver.call(insights, "forget", lesson.id, "acme")
     assert UNIT not in shown(insights, scope="acme")
+
+
+def test_a_lesson_about_an_approach_is_recalled_by_its_words_or_its_question_s(file):
+    forecaster(insights := learning(file, drawn(UNIT, kind="approach")), *slip()).run("How warm is Oslo?")
+    assert [UNIT in shown(insights, each) for each in ("Weather?", "Is it warm?", "A joke?")] == [True, True, False]
 
 
 def test_a_stream_shows_nothing_of_the_reflection(file):
@@ -270,13 +277,39 @@ def test_a_run_from_before_the_agent_had_insights_replays(file):
     assert flow(insights=Insights(file)).replay("r").error.code == failed.error.code
 
 
-def test_a_team_and_a_workflow_pass_their_lessons_on(file):
-    first, second = (forecaster(None, *slip(), "Yes.", "Yes.", name=name) for name in "ab")
-    flow = workflow(lambda text, run: (yield from second.subflow(text, run)))
-    for whole, member in ((Team([first, second]), first), (flow, second)):
-        agent = whole.replace(insights=learning(file, drawn(UNIT), drawn(), after="run"))
-        agent.answer("Warm?"), agent.answer("Warm?")
-        assert member.model.requests[-1].messages[0].text.count(UNIT) == 1
+def test_a_team_passes_its_lessons_on_and_a_workflow_takes_none(file):
+    first, second = (forecaster(None, *slip(), "Yes.", name=name) for name in "ab")
+    team = Team([first, second], insights=learning(file, drawn(UNIT)))
+    team.answer("Warm?"), team.answer("Warm?")
+    assert first.model.requests[-1].messages[0].text.count(UNIT) == 1
+    with pytest.raises(TypeError, match="no option 'insights'"):
+        workflow(insights=team.insights)(lambda text, run: (yield from second.subflow(text, run)))
+
+
+def test_runs_about_other_things_do_not_keep_a_useless_lesson(file):
+    forecaster(insights := learning(file, *[drawn(UNIT)] * 4), *slip()).run("Warm?")
+    for _ in range(3):
+        for replies in (["Knock, knock."], ["Knock, knock."], slip()):
+            forecaster(insights, *replies).run("And now?")
+    assert [(each.helped, each.retired) for each in insights.lessons()] == [(0, True)]
+
+
+def test_an_evaluation_teaches_nothing_and_is_made_again_when_there_are_new_lessons(file, tmp_path):
+    agent = ParsedAgent(int, ScriptedModel(lambda _: "3"), insights=learning(file, drawn(UNIT), after="run"))
+
+    def reused():
+        return evaluate([("Count.", 3)], agent=agent, results=tmp_path / "scores.jsonl").reused
+
+    assert (reused(), reused(), texts(agent.insights)) == (0, 1, [])
+    assert (agent.answer("Count.").obj, reused()) == (3, 0)
+
+
+def test_a_question_for_the_user_is_no_mistake(file):
+    def ask_back(value, ctx):
+        raise NeedsClarification("Which year?")
+
+    agent = ParsedAgent(int, ScriptedModel(["3"]), validate=ask_back, insights=learning(file, drawn(UNIT)))
+    assert isinstance(agent.run("Count.").error, NeedsClarification) and agent.insights.model.requests == []
 
 
 @pytest.mark.parametrize("what", ["run", "thread", "scope", "memory"])

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from codeagent import ChatAgent, ConfigurationError, InputError, Limits, ModelError, ParsedAgent, StoreError
+from codeagent import ChatAgent, ConfigurationError, InputError, Limits, ModelError, ParsedAgent, StoreError, evaluate
 from codeagent.core.errors import ErrorCode
 from codeagent.learning import Prompts, Tuning, sequential
 from codeagent.memory import Memory
@@ -118,6 +118,15 @@ def test_a_named_batch_is_run_again_for_another_version(memory):
     agent.run_many(["Hi"], batch="b"), prompts.deploy(1)
     first, again = (agent.run_many(["Hi"], batch="b")[0] for _ in range(2))
     assert (first.content, first.reused, again.reused) == ("Own.\n\nOne.", False, True)
+
+
+def test_an_evaluation_counts_in_no_test_and_is_made_again_for_another_version(memory, tmp_path):
+    def outcome():
+        board = evaluate([("Hi", "Own.")], agent=echo(prompts), results=tmp_path / "scores.jsonl")
+        return board.reused
+
+    prompts = with_versions(memory)
+    assert (outcome(), outcome(), prompts.deploy(1).live, outcome(), prompts.trials()) == (0, 1, 1, 0, [])
 
 
 def test_a_tenant_s_versions_are_its_own_and_go_with_it(store):
@@ -266,6 +275,8 @@ def test_the_commands(tmp_path):
 
     (tmp_path / "one.txt").write_text("\ufeffOne.\x1b[2J\n", "utf-8")
     assert "no store at" in command("list", code=1) and "Cannot read" in command("add", tmp_path / "no.txt", code=1)
+    (tmp_path / "empty.txt").touch()
+    assert "is empty" in command("add", tmp_path / "empty.txt", code=1)
     assert command("add", tmp_path / "one.txt") == "Added version 1.\n"
     command("add", Tuning("Two.", [("Q", "A")]).save(tmp_path / "two.json"), "--source", "optimize")
     assert Tuning.from_dict(json.loads(command("show", 2))) == Tuning("Two.", [("Q", "A")])
@@ -278,6 +289,7 @@ def test_the_commands(tmp_path):
     assert command("compare").startswith("Version 0 wins on score.")
     assert json.loads(command("compare", "--metric", "success", "--json"))["winner"] is None
     assert command("rollback") == "Runs get version 0.\n" and "has dropped" in command("history")
+    assert command("list", "--scope", "acme").endswith("Runs get the application's version.\n")
     command("deploy", 1), command("delete", 2)
     assert [each["number"] for each in json.loads(command("list", "--json"))["versions"]] == [1]
     assert [each["action"] for each in json.loads(command("history", "--json"))][-1] == "deploy"

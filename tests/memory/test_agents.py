@@ -199,3 +199,14 @@ def test_a_workflow_shows_its_memories_to_its_agents_but_not_to_a_private_one(dr
     assert "Green tea." in writer.model.requests[1].messages[0].text and "Green" not in str(coder.model.requests)
     assert [each.text for each in memory.recent(limit=10**30)] == ["Now count the tea.", "Green tea.", "Which tea?"]
     assert len(store.runs(limit=10**30)) == 2 and serve.replay("r").content == 42
+
+
+def test_a_workflow_remembers_a_typed_input_as_json_unless_a_private_agent_took_part():
+    memory, coder = Memory(":memory:"), CodeAgent(ScriptedModel(["```python\nresult = 6 * 7\n```"]), private=True)
+
+    @workflow(memory=memory)
+    def pay(wages: dict, run):
+        return (yield from coder.subflow("Count.", run)).value if "Ada" in wages else "Paid."
+
+    assert [pay.answer(each) for each in ({"Ada": 5}, {"Bo": 7})] == [42, "Paid."]
+    assert [each.text for each in memory.recent()] == ["Paid.", '{"Bo": 7}']
