@@ -139,9 +139,8 @@ class Insights:
             return []
         made, has_failed = set(_marks(experience)), experience.error and not isinstance(experience.error, ModelError)
         replies = [each for each in experience.messages if each.role == "assistant"]
-        touched = set(
-            terms(" ".join(text for each in replies for text in (each.text, *(c.name for c in each.tool_calls))))
-        )
+        said = [*(each.text for each in replies), *(call.name for each in replies for call in each.tool_calls)]
+        touched = set(terms(" ".join(said)))
         with self.store.database.changing(run.session.scope) as connection:
             recalled = _read(connection, _about(experience.topic, run) & lessons.c.id.in_(ids))
             for each in recalled:

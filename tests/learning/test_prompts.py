@@ -317,6 +317,20 @@ def test_the_interval_holds_the_mean_and_agrees_with_the_test():
         assert -1 <= low <= mean <= high <= 1 and (low > 0 or high < 0) == sequential.rules_out(counts, 0)
 
 
+def test_equal_arms_seldom_get_a_winner_however_often_they_are_looked_at():
+    def names_a_winner(dice, second):
+        counts = Counter()
+        results = ((arm, dice.random() < (second if arm else 0.7)) for arm in dice.choices([False, True], k=1000))
+        for runs, difference in enumerate(sequential.differences(results), 1):
+            counts[difference or 0] += difference is not None
+            if runs % 10 == 0 and sequential.rules_out(counts, 0):
+                return True
+        return False
+
+    equal, unequal = (sum(names_a_winner(random.Random(seed), each) for seed in range(100)) for each in (0.7, 0.85))
+    assert equal <= 5 and unequal >= 95
+
+
 def test_a_small_share_is_compared_with_the_same_hours():
     results = [(at % 10 == 9, at // 500) for at in range(1000)]  # Both arms improve half way.
     assert Counter(sequential.differences(results)) == {None: 900, 0: 100}
