@@ -29,3 +29,9 @@ def test_a_stored_run_replays_and_is_found_by_its_input_alone(driver, tmp_path):
         assert driver.run(agent, ASKED, run_id="photo").unwrap().obj == 7
         other = ImageAndText("How many?", saved(solid("blue", (8, 16)), "jpeg"))
         assert driver.run(agent, other, run_id="photo").error.code == ErrorCode.RUN_CONFLICT
+
+
+def test_an_example_keeps_the_bytes_by_which_a_store_knows_its_agent():
+    agent = ParsedImageAgent(int, ScriptedModel([]), examples=[(ASKED, 7)])
+    [image, _] = agent.example_messages()[0].parts
+    assert image.base64 in (FIXTURES / "format_3_photo.sql").read_text()

@@ -85,6 +85,11 @@ def encode_images(
     ]
 
 
+def encode_examples(sources: Sequence[ImageSource], limits: ImageLimits) -> Iterator[list[Part]]:
+    """These are encoded anew, since a store knows an agent and its batches by the bytes of its examples."""
+    return iter(encode_images(sources, replace(limits, kept_formats=()), most_bytes=BYTES_FOR_EXAMPLES))
+
+
 def _encode_parts(source: ImageSource, cut: tiles.Cut, limits: ImageLimits) -> list[Part]:
     from codeagent.core.pixels import as_shown
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.examples import is_turn, user_turn
 from codeagent.agents.images.encoding import (
-    BYTES_FOR_EXAMPLES,
     ImageSource,
+    encode_examples,
     encode_images,
     is_pil_image,
     strictest_limits,
@@ -90,7 +90,7 @@ def example_turns(inputs: Sequence[object], models: Iterable[object]) -> list[Me
     pictured = {at: cast("ImageInput", each) for at, each in enumerate(inputs) if not is_turn(each)}
     try:
         sources = [image for each in pictured.values() for image in images_in(each)]
-        images = iter(encode_images(sources, strictest_limits(models), most_bytes=BYTES_FOR_EXAMPLES))
+        images = encode_examples(sources, strictest_limits(models))
         return [_turn(pictured[at], images) if at in pictured else user_turn(each) for at, each in enumerate(inputs)]
     except InputError as error:
         raise ConfigurationError(f"An example cannot be sent. {error.message}") from None

@@ -15,8 +15,8 @@ from codeagent.agents.base import BaseAgent
 from codeagent.agents.delegation import AgentTool
 from codeagent.agents.hooks import Validator
 from codeagent.agents.images.encoding import (
-    BYTES_FOR_EXAMPLES,
     ImageSource,
+    encode_examples,
     encode_images,
     strictest_limits,
 )
@@ -250,7 +250,7 @@ class AskedMethod(MethodAgent):
         note = f"{prompts.PROXY_STATEFUL_EXAMPLE} " if self.state else ""
         calls = [write_call(self.method, example.arguments) for example in examples]
         sources = [image for _, files in calls for image in _images(files)]
-        encoded = iter(encode_images(sources, self._image_limits(), most_bytes=BYTES_FOR_EXAMPLES))
+        encoded = encode_examples(sources, self._image_limits())
         turns = []
         for example, (text, files) in zip(examples, calls, strict=True):
             turns.append(_call_turn(note + text, [next(encoded) for _ in _images(files)], files))
