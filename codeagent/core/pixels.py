@@ -27,6 +27,7 @@ FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")  # Not all of Pi
 
 _DEEP_GREYS = (255, 4095, 65535)  # Cameras and scanners often fill only 8 or 12 of the 16 bits.
 _NEARLY_WHITE = 230
+_LEAST_QUALITY, _BEST_QUALITY = 40, 90
 _UNSEEN_SHIFT = 3  # Of 255.
 _MOST_METADATA_BYTES = 4_000_000  # A file with more ahead of its pixels is encoded again.
 _loading = threading.Lock()  # Pillow loads lazily and not thread-safely, and threads may share a caller's image.
@@ -90,12 +91,13 @@ def encoded(
         is_small_file = image is not source and max(image.size) <= side
         if may_keep and is_small_file and (file := _stripped(cast("ImageFile.ImageFile", image), format, most_bytes)):
             return _part(file, format)
+        is_photo = may_keep and format == "jpeg"
+        quality = _quality_of(image) if is_photo else _BEST_QUALITY
     image = as_shown(source, side)
-    is_photo = may_keep and format == "jpeg"
     # On photos, run-length coding is as small as the default and twice as fast.
     if not is_photo and (part := _saved(image, most_bytes, "png", compress_type=zlib.Z_RLE)):
         return part
-    while not (part := _saved(image, most_bytes, "jpeg", quality=90)):
+    while not (part := _saved(image, most_bytes, "jpeg", quality=quality)):
         if max(image.size) <= least_side:
             raise InputError(
                 f"An image would be unreadable in the {most_bytes:,} bytes that the request has for it. "
@@ -118,6 +120,12 @@ def _stripped(image: ImageFile.ImageFile, format: str, most_bytes: int) -> bytes
     image.load()  # Refuses a damaged file.
     is_opaque = not image.has_transparency_data or image.convert("RGBA").getchannel("A").getextrema()[0] == 255
     return file if is_opaque else None
+
+
+def _quality_of(jpeg: Any) -> int:
+    """A little under the file's own, since finer coding adds only bytes. A quality point is 74 in a table's sum."""
+    coarseness = sum(jpeg.quantization.get(0, ())) // 74
+    return min(max(96 - coarseness, _LEAST_QUALITY), _BEST_QUALITY)
 
 
 @lru_cache(maxsize=8)

@@ -259,6 +259,19 @@ def test_a_jpeg_that_must_shrink_stays_one_and_webp_goes_only_where_it_is_read()
         assert opened(encode_image(saved(solid(), "webp"), strictest_limits(map(get_model, names)))).format == format
 
 
+@pytest.mark.parametrize("quality", [50, 75, 85, 95])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_jpeg_that_is_turned_is_upright_bare_and_no_larger_than_its_file(quality, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Artist] = orientation, "SECRET"
+    file = saved(noise(40).resize((320, 240)), "jpeg", quality=quality, exif=exif)
+    sent = base64.b64decode((part := encode_image(file)).base64)
+    shown = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))), int)
+    assert abs(np.asarray(opened(part)) - shown).mean() < 6
+    assert b"SECRET" not in sent
+    assert len(sent) <= len(file)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("format", ["jpeg", "png", "webp"])
 def test_keeping_a_file_refuses_all_the_damage_that_decoding_it_does(format):
