@@ -59,6 +59,7 @@ _PRELOADED_FOR = {
     "plots": {"matplotlib", "seaborn"},
     "stats": {"scipy", "sklearn", "statsmodels", "seaborn"},
 }
+_TABLE_TYPE = re.compile(r"(?<![\w.])(?:(?:pd|pandas|np|numpy)\.|DataFrame\b)")
 _TABLE_TAG = re.compile(rb'\{"\$":\["(?:np|pd)\.')
 
 
@@ -87,10 +88,13 @@ def usable_cores() -> float:
     return cores
 
 
-def preloads_for(code: str, symbols: bytes) -> tuple[str, ...]:
-    """The groups of libraries to preload. A wrong guess costs only time: the code can still import the rest."""
+def preloads_for(code: str, symbols: bytes, results: str = "") -> tuple[str, ...]:
+    """The groups of libraries to preload. A wrong guess costs only time: the code can still import the rest.
+
+    `results` are the return annotations of the host's functions.
+    """
     imported = {name for names in _IMPORT.findall(code) for name in re.findall(r"\w+", names)}
-    if _TABLE_TAG.search(symbols):
+    if _TABLE_TAG.search(symbols) or _TABLE_TYPE.search(results):
         imported.add("pandas")
     if "pandas" in imported and re.search(r"\.(plot|hist|boxplot)\b", code):
         imported.add("matplotlib")

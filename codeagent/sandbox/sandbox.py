@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, Self
 from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxError
 from codeagent.core.execution import NO_CALL, CallOutcome, Execution, ExecutionError, HostCall, Output, Progress
 from codeagent.core.text import clip, printable
-from codeagent.sandbox.libraries import preloads_for
 from codeagent.sandbox.limits import MB, SandboxLimits, Watch
 from codeagent.sandbox.machine import Slot, Slots
 from codeagent.sandbox.replies import Printed, read_execution, read_fingerprint, read_host_call
@@ -266,7 +265,7 @@ class Sandbox:
         else:
             self._queue(kind, dumps_for_guest(message))
         if self._symbols:
-            self._preloads = preloads_for(code, self._symbols.data)
+            self._preloads = self._symbols.preloads_for(code)
         self._running, self._awaits_answer = True, False
         self._printed = Printed(self._limits.output_chars)
         self._line_count = code.count("\n") + 1
@@ -313,7 +312,7 @@ class Sandbox:
     def _fork_worker(self) -> Worker:
         self._check_idle()
         if self._symbols:
-            self._preloads = preloads_for("", self._symbols.data)
+            self._preloads = self._symbols.preloads_for("")
             self._acquire(wait=True)
         if ending := self._ending or (self._watch and self._watch.kill_reason):
             raise unforkable(f"it has ended. {ending.message}")

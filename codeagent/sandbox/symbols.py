@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.hidden import is_secret
 from codeagent.core.records import is_model_class
+from codeagent.sandbox.libraries import preloads_for
 from codeagent.sandbox.values import NotData, dumps_for_guest
 from codeagent_guest.wire.encode import is_data
 
@@ -118,6 +119,10 @@ class Symbols:
             if symbol_kind(value) in ("data", "path")
         }
         return cls(_encoded(copied), paths, functions)
+
+    def preloads_for(self, code: str) -> tuple[str, ...]:
+        results = (getattr(tool.function, "__annotations__", {}).get("return") for tool in self.functions.values())
+        return preloads_for(code, self.data, " ".join(map(str, results)))
 
 
 def _check(name: object, value: object) -> None:

@@ -303,3 +303,13 @@ def test_the_filter_allows_its_list_and_nothing_else(machine, read, clone, execv
     assert read in harmless and {execve, connect}.isdisjoint(harmless | guarded)
     assert [verdict(program, architecture, clone, flags) for flags in (0x3D0F00, signal.SIGCHLD)] == ["allow", "deny"]
     assert verdict(program, 0x40000003, read) == "kill"
+
+
+def test_pandas_is_loaded_ahead_for_a_host_function_that_gives_a_table(landlock):
+    def orders() -> "pd.DataFrame": ...  # noqa: F821
+
+    def count() -> int: ...
+
+    for function, is_loaded in ((orders, True), (count, False)):
+        with landlock.open({"fetch": function}) as sandbox:
+            assert sandbox.run("import sys\n'pandas' in sys.modules").value is is_loaded
