@@ -6,7 +6,7 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from inspect import Parameter
 from pathlib import PurePath
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
@@ -34,8 +34,10 @@ _PARAMETER_SECTION = re.compile(
 )
 
 
-class _AnyTypes(BaseModel):
-    model_config = ConfigDict(arbitrary_types_allowed=True)
+@cache
+def _any_types() -> type[BaseModel]:
+    """Made at first use, since a process's first model takes 10 ms to define."""
+    return create_model("AnyTypes", __config__=ConfigDict(arbitrary_types_allowed=True))
 
 
 class Parameters(ABC):
@@ -153,7 +155,7 @@ class FunctionParameters(Parameters):
 
     @cached_property
     def _model(self) -> type[BaseModel]:
-        return self.as_model("Arguments", _AnyTypes)
+        return self.as_model("Arguments", _any_types())
 
 
 def keyword_only(parameter: Parameter) -> Parameter:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from types import NoneType
 from typing import Any, Union, get_args, get_origin
 
-from pydantic import AliasPath, BaseModel, RootModel
+from pydantic import AliasPath, BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
@@ -42,7 +42,7 @@ class _Place:
         kinds = [each for each in alternatives(annotation) if each is not NoneType]
         self._annotation = annotation
         self._kind: Any = kinds[0] if len(kinds) == 1 else None
-        self._is_model = len(kinds) == 1 and is_model_class(kinds[0]) and not issubclass(kinds[0], RootModel)
+        self._is_model = len(kinds) == 1 and is_model_class(kinds[0]) and not kinds[0].__pydantic_root_model__
         self._is_list = get_origin(self._kind) in (list, Sequence)
         self._is_map = get_origin(self._kind) in (dict, Mapping)
         self._grows = self._is_model or all(get_origin(each) in (list, Sequence, dict, Mapping) for each in kinds)
