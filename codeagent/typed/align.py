@@ -86,7 +86,7 @@ class Aligner:
         return self._from_scalar(value, shape, path)
 
     def _from_object(self, value: dict[str, Any], shape: Shape, path: Path) -> Any:
-        if len(shape.objects) == 1 and value.keys() == shape.objects[0].fields.keys() and "properties" not in value:
+        if len(shape.objects) == 1 and _has_only_fields(value, shape.objects[0]):
             return self._fields(value, shape.objects[0], path)
         if echoes_schema(value, shape):
             if data := data_in_schema_echo(value, shape):
@@ -191,6 +191,13 @@ class Aligner:
 
     def _refuse(self, path: Path, problem: str, got: object = ...) -> None:
         self.problems.append(Problem(path, problem, got))
+
+
+def _has_only_fields(value: dict[str, Any], option: ObjectShape) -> bool:
+    """With some fields missing, an object that holds another may still be a wrapper or an echo of the schema."""
+    if "properties" in value or not value.keys() <= option.fields.keys():
+        return False
+    return len(value) == len(option.fields) or dict not in map(type, value.values())
 
 
 def _likeness(value: dict[str, Any], option: ObjectShape) -> tuple[int, bool, int, bool]:
