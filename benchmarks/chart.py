@@ -16,7 +16,7 @@ SHOWN = {
     "Typed calls, 200 in flight, instant model": "Typed calls, 200 in flight / instructor",
     "Process start to first typed answer": "Start to first typed answer / instructor",
     "A run with three tool calls at once, async": "Three tool calls / pydantic-ai",
-    "A typed POST |": "A typed POST / pydantic-ai",
+    "A typed POST |": "A typed POST / instructor",
     "Code, a groupby of 10,000 rows: sync": "CodeAgent run / smolagents with no sandbox",
     "Typed from a photo of 300,000 pixels: sync": "Sending a photo / instructor",
 }

@@ -25,6 +25,7 @@ from benchmarks import serving
 from benchmarks.calls import PERSON
 from benchmarks.measure import compare, median_ms
 from benchmarks.model_server import model_server
+from codeagent.agents.images.encoding import encode_image
 
 TEXT = "Some text to work on. " * 10
 BATCH, CONCURRENCY, ROUNDS = 40, 8, 3
@@ -152,6 +153,11 @@ def write_inputs(size):
     blots.resize((side, side)).save("photo.jpg")
 
 
+def photo_bytes(label):
+    sent = len(encode_image(Path("photo.jpg")).base64) * 3 // 4
+    compare(f"{label}: size sent", "kB", sent / 1000, {"instructor": Path("photo.jpg").stat().st_size / 1000})
+
+
 def in_process(program, loop):
     exec(program, names := {"__name__": __name__})
 
@@ -204,6 +210,8 @@ def measure(feature, size, url, loop):
     assert repr(our_answer) == repr(their_answer)
     for interface in our_ways:
         in_turns(interface, our_ways[interface], their_ways[interface])
+    if "photo.jpg" in feature.command:
+        photo_bytes(feature.label.format(size))
     command = ("-m", "codeagent", *feature.command, "--model", f"compatible:{model}")
     in_turns("command", as_command(*command), as_command("-c", f"{theirs}\nask({TEXT!r})"))
     if feature.is_served:

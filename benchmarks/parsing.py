@@ -110,13 +110,12 @@ def speed():
         for form, text in (("valid JSON", json.dumps(data)), ("a Python literal in prose", f"Here: {data!r}")):
             ours = median_ms(partial(parse, text, atlas), 5)
             report(f"`parse`, {count:,} objects as {form}", f"{ours:.3g} ms", f"pydantic on valid JSON {floor:.3g}")
-    for count in (10, 100):
+    for count, repeats in ((10, 30), (100, 3)):
         text = json.dumps(atlas_data(count))
         chunks = [text[start : start + 4] for start in range(0, len(text), 4)]
-        theirs = median_ms(lambda chunks=chunks: list(instructor.Partial[atlas].model_from_chunks(chunks)), 1)
-        compare(
-            f"Stream {len(text):,} characters", "ms", median_ms(partial(stream, text, atlas), 3), {"instructor": theirs}
-        )
+        theirs = median_ms(lambda chunks=chunks: list(instructor.Partial[atlas].model_from_chunks(chunks)), repeats)
+        ours = median_ms(partial(stream, text, atlas), repeats)
+        compare(f"Stream {len(text):,} characters", "ms", ours, {"instructor": theirs})
     for count in (1_000, 10_000):
         text, started = json.dumps(atlas_data(count)), time.perf_counter()
         stream(text, atlas)

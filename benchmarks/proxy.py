@@ -19,6 +19,19 @@ from codeagent.testing import ScriptedModel
 CODE = "def slug(title):\n    return '-'.join(title.lower().split())"
 TITLE = "Nine Ways to Descale a Kettle"
 REFILL = 0.02  # Idle seconds between calls, in which the next worker is forked.
+BARE_FORKS = f"""
+import os, time
+started = time.perf_counter()
+for _ in range(1000):
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        exec({CODE!r})
+        os.write(writer, slug({TITLE!r}).encode())
+        os._exit(0)
+    assert os.read(reader, 100).startswith(b"nine-ways")
+    os.close(reader), os.close(writer), os.waitpid(pid, 0)
+print(1000 / (time.perf_counter() - started))
+"""
 SERVER = """
 from tests.support.model_server import ModelServer
 with ModelServer(lambda asked: '{"answer": "a-b"}') as server:
@@ -40,7 +53,7 @@ def per_second(work, threads, count=1000):
     with ThreadPoolExecutor(threads) as pool:
         started = time.perf_counter()
         list(pool.map(lambda _: work(), range(count)))
-    return f"{count / (time.perf_counter() - started):,.0f} calls/s"
+    return count / (time.perf_counter() - started)
 
 
 async def async_median_ms(method, repeats=100):
@@ -71,9 +84,11 @@ def compiled_calls():
     report("The same, async", f"{asyncio.run(async_median_ms(agent.method_agents()['slug'])):.2f} ms")
     large = median_ms(lambda: titles.slug(TITLE * 35_000), 10, pause=REFILL)
     report("The same, with a 1 MB argument", f"{large:.1f} ms")
+    forks = float(subprocess.check_output([sys.executable, "-S", "-c", BARE_FORKS]))
     for threads in (1, 4):
         ours, alone = (per_second(work, threads) for work in (lambda: titles.slug(TITLE), bare_sandbox))
-        report(f"Compiled calls back to back, {threads} at a time", ours, f"the sandbox alone {alone}")
+        peers = {"the sandbox alone": alone} | ({"a bare fork, with no sandbox": forks} if threads == 1 else {})
+        compare(f"Compiled calls back to back, {threads} at a time", "calls/s", ours, peers, higher_is_better=True)
 
 
 @contextmanager

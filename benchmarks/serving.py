@@ -1,4 +1,4 @@
-"""`codeagent serve`: a typed POST beside pydantic-ai behind FastAPI, many runs at once, and idle clients."""
+"""`codeagent serve`: a typed POST beside its peers behind FastAPI, many runs at once, and idle clients."""
 
 import asyncio
 import json
@@ -104,13 +104,15 @@ async def typed_posts(session):
         return 200 / (time.perf_counter() - started)
 
     async def in_turns(work, unit, measure, **how):
-        turns = [(await measure(our_url), await measure(peer_url)) for _ in range(ROUNDS)]
-        our_figure, peer_figure = map(statistics.median, zip(*turns, strict=True))
-        compare(work, unit, our_figure, {"pydantic-ai with FastAPI": peer_figure}, **how)
+        turns = [[await measure(each) for each in (our_url, instructor_url, pydantic_url)] for _ in range(ROUNDS)]
+        our_figure, *figures = map(statistics.median, zip(*turns, strict=True))
+        names = ("instructor with FastAPI", "pydantic-ai with FastAPI")
+        compare(work, unit, our_figure, dict(zip(names, figures, strict=True)), **how)
 
     with (
         model_server() as url,
-        peer(source("pydantic-ai", url, "instant") + "Answer = Person") as peer_url,
+        peer(source("instructor", url, "instant", is_async=True) + "Answer = Person") as instructor_url,
+        peer(source("pydantic-ai", url, "instant") + "Answer = Person") as pydantic_url,
         ours(source("codeagent", url, "instant"), "agent") as (our_url, _),
     ):
         await in_turns("A typed POST", "ms", median)
