@@ -117,7 +117,7 @@ IN_SQL = {
     "set `result` now": "answer now, without `-- look`",
     "`result` is not set yet.": "That was not the answer yet.",
     "assigned nothing to `result`. End it with `result = ...`": "gave no answer. End with a SELECT, and no `-- look`",
-    "Assign the answer{kind} to `result`.": "End with a SELECT that gives the answer{kind}.",
+    "Assign the answer{kind} to `result`.": "End with a SELECT that gives the answer{kind}, and no other column.",
     "a dict will do for an object": "a row is an object, and its columns are the keys",
     "`result`": "The answer",
 }

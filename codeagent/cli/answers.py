@@ -58,7 +58,7 @@ def follow(events: Generator[Event, None, Any], console: Console) -> Response[Co
     Samples and sub-agents run side by side, so each piece of their code is shown once it has ended.
     """
     reply = printed = ""
-    running: dict[str, str] = {}
+    running: dict[str, CodeStarted] = {}
     with closing(events), ExitStack() as spinner:
         show_status = spinner.enter_context(console.working("Writing code"))
         for event in events:
@@ -69,15 +69,15 @@ def follow(events: Generator[Event, None, Any], console: Console) -> Response[Co
                     show_status(reply := reply + text)
                 case Progress(done, total):
                     show_status(f"Judged {done:,} of {total:,} values")
-                case CodeStarted(code) if event.depth:
-                    running[event.agent] = code
+                case CodeStarted() if event.depth:
+                    running[event.agent] = event
                 case CodeStarted() | SandboxOutput() | CodeEnded() | Retry():
                     if event.depth and (isinstance(event, SandboxOutput) or event.agent not in running):
                         continue
                     spinner.close()
                     if event.depth and isinstance(event, CodeEnded):
                         console.print(event.agent, "dim")
-                        _show(CodeStarted(running[event.agent]), console, "")
+                        _show(running[event.agent], console, "")
                         printed = event.execution.stdout and _show(SandboxOutput(event.execution.stdout), console, "")
                     printed = _show(event, console, printed)
                     if activity := _ACTIVITY_AFTER.get(type(event)):
@@ -88,9 +88,9 @@ def follow(events: Generator[Event, None, Any], console: Console) -> Response[Co
 def _show(event: Event, console: Console, printed: str) -> str:
     """Print an event. `printed` is the running code's latest output, and its new value is returned."""
     match event:
-        case CodeStarted(code):
+        case CodeStarted(code, language):
             console.heading("Code")
-            console.code(code)
+            console.code(code, language)
             console.print()
         case SandboxOutput(text):
             if not printed:
@@ -123,7 +123,7 @@ def answer_of(response: Response[CodeResult[Any]]) -> CodeResult[Any]:
         for number, result in enumerate(response.error.results, 1):
             stderr.heading(f"Sample {number}")
             if result.written:
-                stderr.code(result.written)
+                stderr.code(result.written, result.language)
             outcome = result.failure if result.error else f"It gave:\n{_text(result.answer, for_terminal=True)}"
             stderr.print(f"{paragraphs(outcome, result.explanation)}\n")
     return response.unwrap()

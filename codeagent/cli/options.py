@@ -147,7 +147,10 @@ class AnalystOptions(OptionGroup):
     samples: Annotated[
         int, Option(metavar="N", min=1, help="Answer N times, and accept only what most answers agree on.")
     ] = 1
-    checks: Annotated[bool, Option(help="Watch the code for common mistakes, such as a join that repeats rows.")] = True
+    checks: Annotated[
+        bool | None,
+        Option(help="Watch the code for common mistakes, such as a join that repeats rows. Default: on for Python."),
+    ] = None
     row_model: Annotated[
         str | None,
         Option(

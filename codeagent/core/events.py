@@ -50,6 +50,7 @@ class ListItem(Event):
 @dataclass(slots=True)
 class CodeStarted(Event):
     code: str
+    language: str = "python"
 
 
 @dataclass(slots=True)

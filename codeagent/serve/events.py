@@ -24,7 +24,6 @@ Events = Iterator[ui.BaseEvent]
 Sender = Callable[[ui.BaseEvent], Awaitable[None]]
 RunStream = AsyncGenerator[events.Event | Reply, None]
 
-CODE_TOOL = "python"
 LONGEST_RESULT = 100_000
 LONGEST_DATA_AS_TEXT = 20_000  # A client sends its messages back with every request.
 
@@ -130,10 +129,10 @@ class RunEvents:
                 if "tools" in show:
                     yield self._result(use.id, _outcome_text(use.outcome, is_for_code=self._open_steps["code"] > 0))
                 yield from self._end_step("tool")
-            case events.CodeStarted(code):
+            case events.CodeStarted(code, language):
                 yield from self._start_step("code")
                 if "code" in show:
-                    yield from self._call((event.agent,), CODE_TOOL, {"code": code})
+                    yield from self._call((event.agent,), language, {"code": code})
             case events.SandboxOutput(text) if "code" in show:
                 yield ui.CustomEvent(name="output", value=text)
             case events.CodeEnded(execution):

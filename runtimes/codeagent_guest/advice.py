@@ -22,7 +22,8 @@ LARGE_INTEGER = (
     "approximate value will do, divide first."
 )
 LARGE_POWER = "A power of integers is past 2**53, and so not exact. Multiply HUGEINTs, or cast to DOUBLE first."
-ALL = (PROCESSES, NETWORK, INSTALLING, PLOTLY_IMAGE, ALTAIR, LARGE_INTEGER, LARGE_POWER)
+LARGE_CAST = "A float was cast to an integer past 2**53, which is not exact. Compute with HUGEINTs throughout."
+ALL = (PROCESSES, NETWORK, INSTALLING, PLOTLY_IMAGE, ALTAIR, LARGE_INTEGER, LARGE_POWER, LARGE_CAST)
 
 _BY_MODULE = {
     **dict.fromkeys(["subprocess", "multiprocessing", "pty", "loky"], PROCESSES),

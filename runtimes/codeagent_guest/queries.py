@@ -42,7 +42,7 @@ class LargeTables:
         import duckdb
 
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute(f"SET TimeZone = {_text(self._zone)}")
+            connection.execute(f"SET TimeZone = {sql_text(self._zone)}")
             connection.execute("SET enable_progress_bar = false; SET python_scan_all_frames = true")
             for name in self._tables:
                 self._offer(connection, name)
@@ -56,11 +56,11 @@ class LargeTables:
         if not reading:
             connection.register(name, files)
             return
-        paths = ", ".join(_text(glob.escape(str(path))) for path in files.values())
+        paths = ", ".join(sql_text(glob.escape(str(path))) for path in files.values())
         connection.execute(f'SET VARIABLE "{name}" = [{paths}]; CREATE VIEW "{name}" AS {reading}')
 
 
-def _text(text: str) -> str:
+def sql_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 

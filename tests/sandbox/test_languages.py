@@ -40,6 +40,12 @@ def js():
         yield runtime
 
 
+@pytest.fixture(scope="module")
+def sql():
+    with started("landlock") as on, SqlRuntime(on) as runtime:
+        yield runtime
+
+
 def pick(runtime, javascript, sql):
     return sql if runtime.language == "sql" else javascript
 
@@ -209,6 +215,10 @@ def test_integer_arithmetic_is_exact_or_refused(each):
         "+'9007199254740993'",
         "BigInt(1e22)",
         "`${3 ** 40}`",
+        "'9007199254740993' - 9007199254740000",
+        "'9007199254740993' % 10",
+        "1e17 % 7",
+        "Math.sumPrecise([2 ** 52, 2 ** 52, 1])",
     ],
 )
 def test_javascript_refuses_to_round_an_integer(js, code):
@@ -277,6 +287,8 @@ def test_a_record_without_its_hidden_fields_cannot_be_sent_back(js):
     ("code", "words"),
     [
         ("async function main() { throw new Error('lost') }\nmain(); 1", "lost"),
+        ("[1].forEach(async () => { throw new Error('lost') }); 1", "lost"),
+        ("1 + " * 2000 + "1", "more plainly"),
         ("await new Promise(() => {})", "nothing will settle"),
         ("(1234.5).toLocaleString('de-DE')", "no locale"),
         ("const a = []; a.push(a); a", "contains itself"),
@@ -304,6 +316,66 @@ def test_sql_reads_shared_paths_and_gives_its_files(both, tmp_path):
     assert cell(done) == 3 and [(each.name, each.data) for each in done.artifacts] == [("out.csv", b"n\n5\n")]
     assert cell(run(both[1], f"SELECT [{BIG}, NULL]")) == [BIG, None]
     assert "Cast it" in run(both[1], f"SELECT {2**128 - 1}::UHUGEINT").error.message
+
+
+@pytest.mark.parametrize("zone", ["America/Lima", "Asia/Tokyo", "+09:00", "-03:00", "+05:30"])
+def test_days_and_hours_are_those_of_the_datas_time_zone(each, zone):
+    table = pd.DataFrame({"at": pd.to_datetime(["2025-01-31 23:10"]).tz_localize(zone)})
+    javascript = "const at = new Date(t[0].at); `${at.getDate()} ${at.getHours()}:${at.getMinutes()}`"
+    code = pick(each, javascript, "SELECT strftime(t.at, '%d %H:%M') FROM t")
+    assert cell(run(each, code, t=table)) == "31 23:10"
+    other = pd.Series(pd.to_datetime(["2025-01-01"], utc=True))
+    assert "several time zones" in run(each, code, t=table, other=other).error.message
+
+
+def test_periods_and_intervals_are_texts(each):
+    table = pd.DataFrame({"bin": pd.cut([1], [0, 2])}, pd.period_range("2025-01", periods=1, freq="M", name="month"))
+    assert (
+        cell(run(each, pick(each, "t[0].month + t[0].bin", "SELECT month || bin FROM t"), t=table)) == "2025-01(0, 2]"
+    )
+
+
+def test_javascript_takes_a_shebang_and_a_return(js):
+    assert cell(run(js, "#!/usr/bin/env node\nif (true) return [5]\n6")) == [5]
+
+
+def test_sql_keeps_the_order_of_categories(sql):
+    table = pd.DataFrame({'a"': pd.Categorical(["it's low", "high"], ["it's low", "high"], ordered=True)})
+    assert cell(run(sql, 'SELECT max("a""") FROM t', t=table)) == "high"
+
+
+@pytest.mark.parametrize(
+    "value", [[date(2025, 1, 1), datetime(2025, 1, 1, 5)], [{"a": "x"}, {"a": b"x"}], Decimal("1." + "1" * 50)]
+)
+def test_sql_refuses_a_value_that_it_would_change(sql, value):
+    assert run(sql, "SELECT 1", x=value).error.type == "Unusable"
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("SELECT product(n)::HUGEINT FROM range(1, 25) t(n)", "not exact"),
+        (f"CREATE TABLE t AS SELECT floor({BIG})::BIGINT; SELECT *, 1::UBIGINT FROM t", "not exact"),
+        ("SELECT count(*) FROM range(3) WHERE range > getvariable('limt')", "no variable 'limt'"),
+        ("SELECT noon()", "time with a zone"),
+    ],
+)
+def test_what_sql_would_get_wrong_is_an_error(sql, code, words):
+    def noon() -> datetime:
+        return datetime(2025, 1, 1, 12, tzinfo=UTC)
+
+    assert words in run(sql, code, noon=noon, limit=1).error.message
+
+
+def test_sql_casts_what_is_exact_and_calls_the_host_once_for_it(sql):
+    calls = []
+
+    def count() -> int:
+        calls.append(1)
+        return 3
+
+    assert cell(run(sql, f"SELECT {2**60}::HUGEINT")) == 2**60
+    assert cell(run(sql, "SELECT avg(range)::BIGINT FROM range(count_()::INT)", count_=count)) == 1 and calls == [1]
 
 
 def test_settings_that_cannot_hold_are_refused(js):

@@ -44,6 +44,7 @@ class Account:
     attempts: tuple[Attempt, ...]
     stdout: str = ""
     artifacts: tuple[Artifact, ...] = ()
+    language: str = field(default="python", kw_only=True, compare=False)
     question: str = field(default="", kw_only=True, compare=False)
     explanation: str = field(default="", kw_only=True, compare=False)
     warnings: tuple[str, ...] = field(default=(), kw_only=True, compare=False)

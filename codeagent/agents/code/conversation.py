@@ -116,7 +116,8 @@ class Conversation(Generic[T]):
 
     def save_report(self, path: str | Path) -> Path:
         """Write every question and answer as one HTML page, to a new file."""
-        return write_file(path, entries_html(self._asked, standalone=True).encode())
+        language = getattr(getattr(self.agent, "runtime", None), "language", "python")
+        return write_file(path, entries_html(self._asked, standalone=True, language=language).encode())
 
     def save_notebook(self, path: str | Path) -> Path:
         """Write the questions, their code and their answers as a new Jupyter notebook."""

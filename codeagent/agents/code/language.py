@@ -14,7 +14,7 @@ from codeagent.agents.code import blocks
 from codeagent.agents.code.attempts import fenced
 from codeagent.agents.code.provenance import YEARS
 from codeagent.agents.code.syntax import names_bound, names_read, parse, parse_quietly
-from codeagent.core.errors import ConfigurationError, ErrorCode
+from codeagent.core.errors import ConfigurationError, ErrorCode, ParseError
 from codeagent.core.execution import ExecutionError
 from codeagent.core.run import Run
 from codeagent.typed.output import OutputType
@@ -197,7 +197,11 @@ class JavaScript(_Engine):
         _TABLE: r"\1: array of objects, one for each row of a table",
         r"^(\w+): dict\b": r"\1: object",
         r"^(\w+): (list|tuple|numpy array)\b": r"\1: array",
-        r"^(  .*?)datetime64\[\w+\]": r"\1time as text",
+        r"^(\w+): \w+ Series(?=.*, indexed by)": r"\1: array of objects with the key 'value',",
+        r"^(\w+): \w+ Series": r"\1: array",
+        r"^(\w+: array .*?), indexed by": r"\1, which also have the key",
+        r"^(\w+: array .*? the key) labels": r"\1 'index'",
+        r"^(  .*?)datetime64\[.*?\]": r"\1time as text",
         r"^def (?=[\w.]+\()": "function ",
     }
 
@@ -212,12 +216,17 @@ class Sql(_Engine):
     descriptions: ClassVar = {
         r"^(\w+): (?:list|tuple|set|numpy array|\w+ Series)\b": r"table \1 (plain items are in the column `value`)",
         _TABLE: r"table \1",
+        r"^(table .*?), indexed by": r"\1, which also has the column",
+        r"^(table .*? the column) labels": r"\1 'index'",
         r"^(\w+): ": r"getvariable('\1'): ",
         r"^def ([\w.]+)\(": lambda found: f"function {found[1].replace('.', '_')}(",
     }
 
     def shaped(self, value: Any, output: OutputType[Any]) -> Any:
         """For a dict, two columns are its keys and its values."""
+        if output.annotation in (int, float, str, bool) and value.shape != (1, 1):
+            rows, columns = value.shape
+            raise ParseError(f"The query gave {rows:,} row(s) of {columns} column(s). It must give one row of one.")
         is_mapping = output.json_schema.get("type") == "object" and "properties" not in output.json_schema
         return value.set_index(value.columns[0]).iloc[:, 0] if is_mapping and len(value.columns) == 2 else value
 

@@ -30,7 +30,6 @@ MOST_OF_A_RIVAL = 200
 class CodeResult(Account, Generic[T]):
     """`code` gives `value` again. `written` is the part of it that the model wrote for this question."""
 
-    language: str = field(default="python", kw_only=True, compare=False)
     written: str = field(default="", kw_only=True, compare=False)
     _stdout_alone: str | None = field(default=None, kw_only=True, compare=False)
     _value: T | None = field(default=None, kw_only=True)

@@ -159,7 +159,7 @@ class Workspace:
                 if not has_started:
                     self._trial, has_started = trial, True
                     if shown != "":
-                        yield Emit(CodeStarted(shown or code))
+                        yield Emit(CodeStarted(shown or code, language_of(run).name))
                 self._is_current = False
                 # The cell has calls already if its sandbox was lost halfway, as in a pause for approval.
                 start = RunCode(code, variable, preview, checks=checks, sandbox=sandbox)

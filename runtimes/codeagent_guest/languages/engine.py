@@ -18,6 +18,7 @@ NEXT_STEP = "\n\n/* The next step. */\n"
 class Engine(ABC):
     def __init__(self, call_host: CallHost) -> None:
         self.call_host = call_host
+        self._zones: set[str] = set()
 
     @abstractmethod
     def define(self, name: str, value: Any) -> None:
@@ -31,6 +32,10 @@ class Engine(ABC):
     def step(self, code: str, variable: str | None, wants_preview: bool) -> tuple[Any, bool, str]:
         """The value, whether it is the answer that `variable` asks for, and the preview. Raises `CodeError`."""
 
+    @abstractmethod
+    def use_zone(self, zone: str) -> None:
+        """Count days and hours in this time zone, which is a name or an offset such as UTC+09:00."""
+
     def variables(self) -> dict[str, Any]:
         """For a fingerprint, which finds DuckDB's tables by itself."""
         return {}
@@ -41,11 +46,24 @@ class Engine(ABC):
     def add(self, data: dict[str, Any], functions: dict[str, str]) -> None:
         for name, value in data.items():
             try:
-                self.define(name, value)
+                self.define(name, self._prepared(value))
             except (ValueError, TypeError) as error:
                 raise CodeError(UNUSABLE, f"The symbol {name!r} cannot be used in this language: {error}.") from None
         for name, result_type in functions.items():
             self.offer(name, result_type)
+
+    def _prepared(self, value: Any) -> Any:
+        """Both languages keep only the instant of a time, so its day and hour come from the session's one zone."""
+        if type(value).__name__ not in ("DataFrame", "Series"):
+            return value
+        kinds = tidied(value if is_table(value) else value.to_frame()).dtypes
+        zones = {str(zone) for kind in kinds if (zone := getattr(kind, "tz", None) or getattr(kind, "time_zone", None))}
+        self._zones |= zones
+        if len(self._zones) > 1:
+            raise ValueError("the tables have times in several time zones. Convert them to one")
+        for zone in zones:
+            self.use_zone(zone)
+        return value
 
     def run(self, code: str, variable: str | None, wants_preview: bool) -> tuple[Any, bool, str]:
         *earlier, last = code.split(NEXT_STEP)
@@ -60,20 +78,26 @@ def is_table(value: Any) -> bool:
     return type(value).__name__ == "DataFrame"
 
 
-def with_labels_as_columns(table: Any) -> Any:
-    """A pandas DataFrame. Row numbers are no labels."""
+def tidied(table: Any) -> Any:
+    """Its index as columns, unless that is row numbers, and its periods and intervals as texts."""
     if hasattr(table, "iloc") and (table.index.dtype.kind != "i" or table.index.name is not None):
         table = table.reset_index()
     if len(set(map(str, table.columns))) < len(table.columns):
         raise ValueError("two of its columns have the same name")
-    return table.rename(columns=str) if hasattr(table, "iloc") else table
+    if not hasattr(table, "iloc"):
+        return table
+    table = table.rename(columns=str).reset_index(drop=True)
+    for name, column in table.items():  # Arrow would give a period as its ordinal.
+        if getattr(column.dtype, "categories", column).dtype.name.startswith(("period", "interval")):
+            table[name] = column.map(str, na_action="ignore")
+    return table
 
 
 def simplified(value: Any) -> Any:
     """A record as a dict, a table as a list of dicts, and any other sequence as a list. Its parts stay as they are."""
     library = type(value).__module__.partition(".")[0]
     if is_table(value):
-        table = with_labels_as_columns(value)
+        table = tidied(value)
         if library == "polars":
             return table.to_dicts()
         names, cells = list(table.columns), table.astype(object).where(table.notna(), None)

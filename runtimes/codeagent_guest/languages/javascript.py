@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import random
 import re
 import sys
+import time as clock
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -30,6 +32,7 @@ _STACK_BYTES = 2**22
 class Interpreter(Engine):
     def __init__(self, call_host: CallHost) -> None:
         super().__init__(call_host)
+        self.use_zone("UTC")  # In the machine's zone, `new Date("2025-03-01").getMonth()` could be February.
         self._sources: dict[str, list[str]] = {}
         self._context = _quickjs.Context()
         self._context.set_max_stack_size(_STACK_BYTES)
@@ -46,11 +49,18 @@ class Interpreter(Engine):
     def offer(self, function: str, result_type: str) -> None:
         self._do("offer", function)
 
+    def use_zone(self, zone: str) -> None:
+        # POSIX counts an offset westwards.
+        os.environ["TZ"] = zone.translate(str.maketrans("+-", "-+")) if zone.startswith("UTC") else zone
+        if sys.platform != "win32":
+            clock.tzset()
+
     def variables(self) -> dict[str, Any]:
         return dict(json.loads(self._do("variables")))
 
     def step(self, code: str, variable: str | None, wants_preview: bool) -> tuple[Any, bool, str]:
         self._sources[filename := step_filename(len(self._sources) + 1)] = code.split("\n")
+        code = re.sub(r"\A#!", "//", code)
         try:
             # The code as it was written comes first, so that a syntax error is about that.
             self._context.compile(f"(async () => {{{code}\n}})", filename)
@@ -136,6 +146,8 @@ def _tagged(value: Any) -> Any:
             return str(value)
         case Handle():
             return {"$": ["iterator", value.key]}
+        case Path():
+            raise TypeError("JavaScript cannot open files")
     raise TypeError(f"JavaScript has no exact form for this {type(value).__name__}")
 
 

@@ -6,9 +6,12 @@
   const fail = (name, message) => { throw Object.assign(new Error(message), { name }); };
   const isInexact = (x) => typeof x === "number" && (x > 9007199254740991 || x < -9007199254740991);
   const exact = (x) => (isInexact(x) && isFinite(x) ? fail("RangeError", tooLarge) : x);
-  // Only whole numbers are held to being exact. An operand that is past 2**53 already came as a float.
-  const checked = (x, a, b) => (isSafeInteger(+a) && isSafeInteger(+b) ? fail("RangeError", tooLarge) : x);
   const isWhole = (x) => typeof x === "bigint" || (typeof x === "string" && /^\s*[-+]?\d+\s*$/.test(x));
+  // Only whole numbers are held to being exact. A Number that is past 2**53 already came as a float.
+  function checked(x, ...operands) {
+    for (const each of operands) if (isWhole(each)) exact(+each);
+    return isInexact(x) && operands.every((each) => isSafeInteger(+each)) ? fail("RangeError", tooLarge) : x;
+  }
 
   const builders = {
     int: BigInt, float: Number, bytes: (items) => Uint8Array.from(items), set: (items) => new Set(items),
@@ -61,6 +64,9 @@
   guard(globalThis, "BigInt", (f, _, [x]) => f(exact(x)));
   Object.assign(Number, { parseInt, parseFloat }).prototype.constructor = Number;
   guard(Math, "pow", (_, __, [a, b]) => $power(Number(a), Number(b)));
+  guard(Math, "sumPrecise", (f, _, [[...terms]]) => (terms.every(isSafeInteger) ? exact(f(terms)) : f(terms)));
+  guard(Array.prototype, "forEach", (f, self, [visit, owner]) => f.call(self,
+    visit?.[Symbol.toStringTag] === "AsyncFunction" ? (...args) => $watch(visit.apply(owner, args)) : visit, owner));
   guard(JSON, "parse", (f, _, [text, reviver]) => f(text, !/\d{16}/.test(text) ? reviver : function (key, value, at) {
     if (isInexact(value) && isWhole(at.source)) value = BigInt(at.source);
     return reviver ? reviver.call(this, key, value, at) : value;
@@ -81,16 +87,18 @@
     NoAnswer: class extends Error { name = "NoAnswer"; },
     NeedsClarification: class extends Error { name = "NeedsClarification"; },
     $exact: exact,
+    $remainder: (a, b) => (typeof a !== "bigint" && isInexact(+a) ? exact(+a) : a) % b,  // It would be rounding error.
     $watch(value) { if (value instanceof Promise) watched.push(value); },  // Or its failure would go unseen.
   });
   for (const [name, sign] of Object.entries({ $add: "+", $subtract: "-", $multiply: "*", $power: "**" })) {
     globalThis[name] = eval(`(a, b) => { const x = a ${sign} b;
-      return typeof x === "number" && (x > 9007199254740991 || x < -9007199254740991) ? checked(x, a, b) : x; }`);
+      const isPlain = typeof a === "number" && typeof b === "number" && x <= 9007199254740991 && x >= -9007199254740991;
+      return isPlain || typeof x !== "number" ? x : checked(x, a, b); }`);
   }
   const builtIn = new Map(Object.getOwnPropertyNames(globalThis).map((name) => [name, globalThis[name]]));
 
   async function finish(step, wantsResult, wantsPreview) {
-    const [last] = (await step) ?? [];
+    const last = await step;
     for (const promise of watched) await promise;
     if (isAssigned) result = await result;
     const isAnswer = wantsResult && isAssigned && result !== undefined;

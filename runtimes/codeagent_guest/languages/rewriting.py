@@ -13,13 +13,13 @@ import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
 _PARSER = Parser(Language(tree_sitter_javascript.language()))
-_CHECKED = {"+": "$add", "-": "$subtract", "*": "$multiply", "**": "$power"}
+_CHECKED = {"+": "$add", "-": "$subtract", "*": "$multiply", "**": "$power", "%": "$remainder"}
 _WHOLE_NUMBER = re.compile(r"[\d_]+|0[xob][\da-f_]+", re.IGNORECASE)
 _REPEATABLE = re.compile(r"(?!.*(\+\+|--))[\w$#.\[\]'\" +*-]+")  # It calls nothing and changes nothing.
 
 
 def rewritten(code: str) -> str | None:
-    """A script whose value is a promise. None if the code cannot be parsed."""
+    """A script whose value is a promise. None if the code cannot be parsed, or is nested too deeply."""
     source = code.encode()
     program = _PARSER.parse(source).root_node
     if program.has_error:
@@ -27,7 +27,11 @@ def rewritten(code: str) -> str | None:
     statements = _parts(program)
     functions = [_text(_field(each, "name")) for each in statements if each.type.endswith("function_declaration")]
     pieces, position = ["(async () => {", *(f"globalThis.{name} = {name};" for name in functions)], 0
-    for start, end, text in _edits(program, statements[-1] if statements else None, True):
+    try:
+        edits = list(_edits(program, statements[-1] if statements else None, True))
+    except RecursionError:
+        return None
+    for start, end, text in edits:
         pieces += [source[position:start].decode(), text]
         position = end
     return "".join([*pieces, source[position:].decode(), "\n})()"])
@@ -48,7 +52,7 @@ def _edits(node: Node, last: Node | None, is_global: bool) -> Iterator[tuple[int
         before, after = f"{_text(_field(node, 'name'))} = ", ";"
     elif kind == "expression_statement" and is_top:
         is_the_value = node == last and not parts[0].type.endswith("assignment_expression")
-        (before, after), replaced = ("return [await (", ")];") if is_the_value else ("$watch((", "));"), {ending: ""}
+        (before, after), replaced = ("return await (", ");") if is_the_value else ("$watch((", "));"), {ending: ""}
     elif kind == "binary_expression" and operator and operator.type in _CHECKED:
         before, after, replaced = f" {_CHECKED[operator.type]}(", ")", {operator: ","}
     elif kind == "augmented_assignment_expression" and operator and operator.type[:-1] in _CHECKED:

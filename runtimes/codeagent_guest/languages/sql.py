@@ -9,17 +9,19 @@ import re
 import sys
 import warnings
 from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from codeagent_guest.advice import LARGE_POWER
+from codeagent_guest.advice import LARGE_CAST, LARGE_POWER
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
-from codeagent_guest.languages.engine import Engine, is_table, simplified, with_labels_as_columns
-from codeagent_guest.queries import rows_of
+from codeagent_guest.languages.engine import Engine, is_table, simplified, tidied
+from codeagent_guest.queries import rows_of, sql_text
 from codeagent_guest.symbols import CallHost, HostIterator
 from codeagent_guest.wire.types import Handle
 
@@ -28,6 +30,10 @@ _MOST_ARGUMENTS = 12
 _LOOK = re.compile(r"(?im)^[ \t]*--[ \t]*look[ \t]*$")
 _ABOUT_THE_DATA = re.compile(r"(?i)(--.*\s+)*+(describe|show|summarize|explain)\b")
 _LINE = re.compile(r"\n\nLINE (\d+):.*\n *\^+\s*\Z")
+_VARIABLE = re.compile(r"(?i)\bgetvariable\(\s*'(\w+)'")
+_FLOATS, _WIDE_INTEGERS = ("FLOAT", "DOUBLE"), ("BIGINT", "UBIGINT", "HUGEINT", "UHUGEINT", "DECIMAL")
+# DuckDB ignores the minutes of an offset. These zones keep theirs all year.
+_ZONES = {"UTC+05:30": "Asia/Kolkata", "UTC+05:45": "Asia/Kathmandu", "UTC+09:30": "Australia/Darwin"}
 _POWER = (
     "CASE WHEN typeof(a + b) LIKE '%INT%' AND abs(system.main.pow(a, b)) >= 9007199254740992 "
     f"THEN error('{LARGE_POWER}') ELSE system.main.pow(a, b) END"
@@ -46,6 +52,7 @@ class Interpreter(Engine):
         duckdb.set_default_connection(self._database)
         self._database.execute(f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; {_MACROS}")
         self._steps = 0
+        self._has_cast_a_float = False
         self._names: dict[str, str] = {}
         self._failure: Exception | None = None
         for name, kind in (("no_answer", "NoAnswer"), ("needs_clarification", "NeedsClarification")):
@@ -57,19 +64,24 @@ class Interpreter(Engine):
         try:
             making = f'CREATE OR REPLACE TABLE "{name}" AS FROM "(given)"'
             if is_table(value):
-                table = with_labels_as_columns(value)
-                rows = pa.table(table.reset_index(drop=True) if hasattr(table, "iloc") else table)
+                rows = pa.table(tidied(value))
             elif isinstance(value := _plain(value), list):
-                items = pa.array(value)
+                items = _array(value)
                 rows = pa.table(items if pa.types.is_struct(items.type) else {"value": items})
-            elif isinstance(value, dict):  # Arrow refuses to round the numbers of a list, and DuckDB would not.
-                rows, making = pa.table({"value": [value]}), f'SET VARIABLE "{name}" = (FROM "(given)")'
+            elif isinstance(value, dict | Decimal):  # Arrow refuses to round their numbers, and DuckDB would not.
+                rows, making = pa.table({"value": _array([value])}), f'SET VARIABLE "{name}" = (FROM "(given)")'
             else:
                 self._database.execute(f'SET VARIABLE "{name}" = ?', [value])
                 return
             if len({column.lower() for column in rows.column_names}) < rows.num_columns:
                 raise ValueError("the names of two of its columns differ only in letter case")
             self._database.register("(given)", rows).execute(making).unregister("(given)")
+            for field, column in zip(rows.schema, rows.columns, strict=True):
+                if getattr(field.type, "ordered", False) and column.num_chunks:  # As texts, they would sort by letter.
+                    labels = column.chunk(0).dictionary.to_pylist()
+                    if labels and all(type(each) is str for each in labels):
+                        quoted, texts = field.name.replace('"', '""'), ", ".join(map(sql_text, labels))
+                        self._database.execute(f'ALTER TABLE "{name}" ALTER "{quoted}" TYPE ENUM({texts})')
         except duckdb.OutOfMemoryException:
             raise MemoryError from None
         except (duckdb.Error, pa.ArrowException, OverflowError):  # Their messages quote the data.
@@ -87,6 +99,14 @@ class Interpreter(Engine):
         forms = (f'({", ".join(each)}) AS "{own}"({", ".join(["0", *each])})' for each in lists)
         self._database.execute(f'CREATE OR REPLACE MACRO "{function.replace(".", "_")}"{", ".join(forms)}')
 
+    def use_zone(self, zone: str) -> None:
+        if re.search(r":(?!00$)", zone := _ZONES.get(zone, zone)):
+            raise ValueError("SQL needs the name of its time zone, such as Asia/Tehran, in place of an offset")
+        try:
+            self._database.execute("SET TimeZone = ?", [zone])
+        except duckdb.Error:
+            raise ValueError("SQL does not know its time zone") from None
+
     def seed(self) -> None:
         self._database.execute("SELECT setseed(?)", [random.random()]).fetchall()
 
@@ -98,7 +118,7 @@ class Interpreter(Engine):
                 _print(rows)
                 start = max(code.find(query := statement.query.strip(), end), end)
                 end = start + len(query)
-                rows = rows_of(self._database.execute(query))
+                rows = self._rows(query)
                 if statement.type.name != "SELECT" and list(rows.columns) in (["Count"], ["Success"]):
                     rows = None
         except (duckdb.Error, OSError, ValueError) as error:
@@ -107,6 +127,33 @@ class Interpreter(Engine):
             _print(rows)
         is_answer = variable is not None and rows is not None and not is_look
         return None if wants_preview and not is_answer else rows, is_answer, ""
+
+    def _rows(self, query: str) -> Any:
+        """Refuses what DuckDB would let pass: a misspelt variable as NULL, and a rounded float as an integer."""
+        for name in _VARIABLE.findall(query):
+            if not self._database.execute("FROM duckdb_variables() WHERE lower(name) = ?", [name.lower()]).fetchall():
+                raise ValueError(f"There is no variable {name!r}.")
+        may_cast = re.search(r"(?i)int|dec|numeric|long|insert|update", query) and self._casts_a_float(query)
+        rows = rows_of(self._database.execute(query))
+        self._has_cast_a_float |= bool(may_cast)
+        cells = rows.select_dtypes(exclude="float").astype(object).values.flat if self._has_cast_a_float else ()
+        if any(map(_may_be_rounded, cells)):
+            raise ValueError(LARGE_CAST)
+        return rows
+
+    def _casts_a_float(self, query: str) -> bool:
+        """Planning works out the arguments of a table function, and must not call the host for them."""
+        nodes: list[dict[str, Any]] = []
+        call_host, self.call_host = self.call_host, lambda *_: None
+        try:
+            [(plan,)] = self._database.execute("SELECT json_serialize_plan(?)", [query]).fetchall()
+        finally:
+            self.call_host = call_host
+        json.loads(plan, object_hook=lambda node: nodes.append(node) or node)  # type: ignore[func-returns-value]
+        casts = (each for each in nodes if each.get("type") == "OPERATOR_CAST")
+        return bool(nodes[-1].get("error")) or any(
+            each["return_type"]["id"] in _WIDE_INTEGERS and each["arguments"][0]["id"] in _FLOATS for each in casts
+        )
 
     def _error(self, error: Exception, code: str, start: int) -> Exception:
         if isinstance(error, duckdb.OutOfMemoryException):
@@ -143,6 +190,8 @@ class Interpreter(Engine):
             or type(value) is kind
             or (kind is datetime and isinstance(value, kind))
         ):
+            if getattr(value, "tzinfo", None):
+                raise TypeError(f"{function} gave a time with a zone, which a TIMESTAMP would lose. Let it give a str.")
             return str(value) if kind is int else value  # DuckDB would take a large integer by way of a float.
         raise TypeError(f"{function} gave a {type(value).__name__}, and its annotation says {kind.__name__}.")
 
@@ -156,6 +205,22 @@ def _plain(value: Any) -> Any:
         case int() if not -(2**127) <= value < 2**127:
             raise ValueError("SQL has no integer of that size")
     return str(value) if isinstance(value, Path) else value
+
+
+def _array(items: list[Any]) -> Any:
+    if not _is_kept(items, (array := pa.array(items)).to_pylist()):  # Among dates, a datetime loses its time.
+        raise pa.ArrowInvalid
+    return array
+
+
+def _is_kept(given: Any, kept: Any) -> bool:
+    if isinstance(given, dict):
+        return all(_is_kept(each, kept[key]) for key, each in given.items())
+    return all(map(_is_kept, given, kept)) if isinstance(given, list) else given == kept or given != given
+
+
+def _may_be_rounded(cell: Any) -> bool:
+    return isinstance(cell, Integral | Decimal) and abs(whole := int(cell)) >= 2**53 and float(whole) == whole
 
 
 def _print(rows: Any) -> None:

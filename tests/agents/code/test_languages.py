@@ -11,9 +11,11 @@ from pydantic import BaseModel
 from codeagent import Analyst, CodeAgent
 from codeagent.agents.code.language import LANGUAGES
 from codeagent.agents.code.program import Program
+from codeagent.agents.code.report import save_report
 from codeagent.agents.code.result import CodeFailed
 from codeagent.config import load_agent
 from codeagent.core.errors import ConfigurationError, InputError, NoAnswer
+from codeagent.core.events import CodeStarted
 from codeagent.sandbox import JavaScriptRuntime, SqlRuntime
 from codeagent.testing import ScriptedModel
 from tests.support.cli import codeagent
@@ -103,6 +105,32 @@ def test_a_rounded_float_is_no_integer(each):
     coder = agent(each, ("result = 1e18 + 1", "SELECT 1e18 + 1"), output_type=int, fix_iterations=0, fix_retries=0)
     with pytest.raises(CodeFailed, match="too large to be exact"):
         coder.answer("What?")
+
+
+def test_a_query_with_a_column_too_many_is_told_so():
+    model = ScriptedModel(["SELECT city, amount FROM df LIMIT 1", "SELECT city FROM df LIMIT 1"])
+    with started("landlock") as on, SqlRuntime(on) as sql:
+        assert CodeAgent(model, runtime=sql, symbols={"df": SALES}, output_type=str).answer("Which?").value == "Oslo"
+    assert "1 row(s) of 2 column(s)" in told(model, 1)
+
+
+def test_an_index_is_described_as_the_code_finds_it(each):
+    symbols = {"df": SALES.set_index("city"), "totals": pd.Series({"Oslo": 1})}
+    code = (
+        "result = df[0].city + totals[0].index + totals[0].value",
+        "SELECT min(city || index || value) FROM df, totals WHERE amount < 11",
+    )
+    coder = agent(each, code, symbols=symbols, output_type=str)
+    assert coder.answer("What?").value == "OsloOslo1"
+    sent, part = everything_sent(coder.model), pick(each, "key", "column")
+    assert f"the {part} 'city'" in sent and f"the {part} 'index'" in sent and "pandas" not in sent
+
+
+def test_events_and_reports_name_the_language(each, tmp_path):
+    events = list(agent(each, ("// Note\nresult = 1", "-- Note\nSELECT 1"), output_type=int).stream("What?"))
+    assert [event.language for event in events if isinstance(event, CodeStarted)] == [each.language]
+    page = save_report(events[-1].response, tmp_path / "report.html").read_text()
+    assert f'class="comment">{pick(each, "//", "--")} Note' in page
 
 
 def test_private_mode_sends_no_value(each):
@@ -201,6 +229,7 @@ def test_ask_saves_a_script_that_rerun_and_exec_run(each, tmp_path, monkeypatch)
     options = ["--language", each.language, "--type", "float", "--save", script]
     asked = codeagent("ask", "Total in Oslo?", "old.csv", *options, replies=[reply])
     assert asked.code == 0 and "41.75" in asked.out, asked.err
+    assert "needs Python" in codeagent("ask", "Total?", "old.csv", "--checks", *options[:2], replies=[reply]).err
     assert "41.75" in codeagent("rerun", script).out and "31" in codeagent("rerun", script, "new.csv").out
     Path(script).write_text(Path(script).read_text() + pick(each, "console.log(result)", ""))
     assert codeagent("exec", script, "old.csv").out.endswith("41.75\n")

@@ -48,19 +48,22 @@ def save_report(
     entry = replace(entry, question=question or entry.question)
     if inputs:
         entry = replace(entry, files=inputs.file_names, notes=tuple(inputs.notes))
-    return write_file(path, entries_html([entry], standalone=True).encode())
+    account = getattr(outcome.error, "result", None) or outcome.content if isinstance(outcome, Response) else outcome
+    language = getattr(account, "language", "python")
+    return write_file(path, entries_html([entry], standalone=True, language=language).encode())
 
 
 def report_html(result: Account, *, standalone: bool) -> str:
-    return entries_html([entry_of(result)], standalone=standalone)
+    return entries_html([entry_of(result)], standalone=standalone, language=result.language)
 
 
-def entries_html(entries: Sequence[Entry], *, standalone: bool) -> str:
+def entries_html(entries: Sequence[Entry], *, standalone: bool, language: str = "python") -> str:
     """What all the entries say of the data is said once."""
     style = _resource("report.css") + (_resource("page.css") if standalone else "")
     notes = dict.fromkeys(note for entry in entries for note in entry.notes)
     return _template().render(
         standalone=standalone,
+        language=language,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         style=style,
         entries=[replace(each, warnings=tuple(w for w in each.warnings if w not in notes)) for each in entries],
@@ -94,10 +97,10 @@ def _markdown_parser() -> MarkdownIt:
     return MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table").disable(off)
 
 
-def _highlighted(code: str) -> Iterator[tuple[str, str]]:
-    from pygments.lexers.python import PythonLexer
+def _highlighted(code: str, language: str) -> Iterator[tuple[str, str]]:
+    from pygments.lexers import get_lexer_by_name
 
-    for token, text in PythonLexer(ensurenl=False).get_tokens(code):
+    for token, text in get_lexer_by_name(language, ensurenl=False).get_tokens(code):
         yield next((_STYLES[kind] for kind in map(str, token.split()) if kind in _STYLES), ""), text
 
 
