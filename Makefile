@@ -38,5 +38,5 @@ $(VENV)/demo-installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing codeagent and its test tools into $(VENV) ..."
-	$(INSTALL) --editable ".[data,local,store,postgres,mysql,memory,embeddings,redis,serve,mcp,otel,dask,dev]"
+	$(INSTALL) --editable ".[data,local,store,postgres,mysql,memory,embeddings,redis,optimize,serve,mcp,otel,dask,dev]"
 	@touch $@ $(VENV)/demo-installed

@@ -112,18 +112,26 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         parameters = inspect.signature(type(self).__init__).parameters.values()
         names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][1:]
         given = dict(zip(names, args, strict=False)) | kwargs
-        given |= {name: getattr(self, name) for name in ("fallback_model", "store", "tuning") if name in given}
+        given |= {name: getattr(self, name) for name in ("fallback_model", "store") if name in given}
         if self._model_id and "model" in {*given, *(each.name for each in parameters)}:
             given["model"] = self.model
+        given.pop("tuning", None)
         given |= settings
         if further := args[len(names) :]:  # Those of a `*args`, which must follow the others by position.
             further = (*map(given.pop, names), *further)
         other = type(self)(*further, **given)
+        other = other.with_tuning(self.tuning) if self.tuning and "tuning" not in given else other
         return other if "model" in given or not self._model_id else other.with_model(self.model)
 
     def with_model(self, model: Model | str) -> Self:
         other = copy.copy(self)
         other.__dict__["model"] = get_model(model)
+        return other
+
+    def with_tuning(self, tuning: Tuning) -> Self:
+        """As `replace(tuning=...)`, but nothing is built or read again."""
+        other = copy.copy(self)
+        other.__dict__["tuning"] = tuning
         return other
 
     def deciding_settings(self) -> dict[str, Any]:
@@ -160,7 +168,9 @@ class AgentDefinition(ABC, Generic[I, R, C]):
 
     def example_reply(self, output: Any, run: Run) -> Message:
         """The model's turn in an example of a `Tuning`."""
-        raise ConfigurationError("This kind of agent takes no examples, only instructions.")
+        from codeagent.agents.tuning import NoExamples
+
+        raise NoExamples(f"{self.name} takes no examples, only instructions.")
 
     def input_messages(self, input: I, run: Run) -> list[Message]:
         return to_messages(input)

@@ -25,6 +25,10 @@ FORMAT = 1
 _PUNCTUATION = re.compile(r"[.,;:!?](?!\d)|[\"'\u2018-\u201f]")
 
 
+class NoExamples(ConfigurationError):
+    """The agent is of a kind that cannot be shown any."""
+
+
 class Tunable(Protocol):
     name: str
 

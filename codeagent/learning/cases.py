@@ -69,7 +69,7 @@ def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
     if isinstance(given, str | Path):
         given = read_cases(given, form=_AgentRow)
     method = getattr(agent, "method", None)
-    output, names = getattr(method or agent, "output", None), list(method.signature.parameters) if method else []
+    output, names = output_of(agent), list(method.signature.parameters) if method else []
     cases = []
     for number, each in enumerate(given.items() if isinstance(given, Mapping) else given, 1):
         match each:
@@ -83,7 +83,7 @@ def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
             raise InputError(f"Case {case.id} names a table, but {agent.name} has its own data. Leave `table` out.")
         if names and not isinstance(case.question, Mapping):
             case = replace(case, question={names[0]: case.question})
-        if metric is None and isinstance(output, OutputType):
+        if metric is None and output:
             try:
                 case = replace(case, expect=_expected(case.expect, output.name, output))
             except InputError as error:
@@ -92,6 +92,11 @@ def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
     if not cases:
         raise InputError("There is no case. Give pairs of an input and its expected value.")
     return cases
+
+
+def output_of(agent: Any) -> OutputType[Any] | None:
+    output = getattr(getattr(agent, "method", agent), "output", None)
+    return output if isinstance(output, OutputType) else None
 
 
 def read_cases(path: str | Path, tables: str | Path | None = None, *, form: type[_Row] = _Row) -> list[Case]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, cast
@@ -19,8 +20,8 @@ from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.batch import FATAL_TO_ALL, Batch, Job, failed_response
 from codeagent.core.actions import Io, Steps
 from codeagent.core.cancel import CancelSignal
-from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, ModelError
-from codeagent.core.limits import Budget
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, LimitExceeded, ModelError
+from codeagent.core.limits import Budget, Limits
 from codeagent.core.model import Model
 from codeagent.core.response import Response
 from codeagent.core.settings import checked_count
@@ -65,6 +66,7 @@ def evaluate(
         return replace(scorer, options=options).board(runnable, cases_for(runnable, cases, metric), runnable.name)
     if not isinstance(cases, str | Path) or not isinstance(model, Model | str | None):
         raise ConfigurationError("Say what to score, as in evaluate(cases, agent=agent).")
+    scorer.check_privacy(settings.get("private", False))
     listed, model = read_cases(cases, tables), get_model(model)
     keys = keys_of(listed, model, settings, metric) if results else None
     return scorer.board_of(listed, keys, _analysts(model, settings), model.id)
@@ -85,14 +87,40 @@ def as_agent(given: object, options: Mapping[str, Any]) -> tuple[Agent, dict[str
     return agent, {**getattr(given, "run_options", {}), **options}
 
 
+class _OnlyGivenLimits(Limits):
+    def cap(self, name: str) -> float:
+        return math.inf if getattr(self, name) is None else super().cap(name)
+
+
 class SharedBudget(Budget):
-    """The spend of many runs together. `ran_out` is the error that it has raised, if any."""
+    """The spend of many runs together."""
 
-    ran_out: AgentError | None = None
+    _raised: LimitExceeded | None = None
 
-    def _exceeded(self, name: str) -> Any:
-        self.ran_out = super()._exceeded(name)
-        return self.ran_out
+    def __init__(self, limits: Limits | None, whole: SharedBudget | None = None) -> None:
+        if not isinstance(limits, Limits | None):
+            raise ConfigurationError(f"budget={limits!r} has no unit. Give it as in Limits(model_calls=500).")
+        super().__init__(_OnlyGivenLimits(**asdict(limits or Limits())), whole)
+        self.whole = whole
+
+    def raise_if_used_up(self) -> None:
+        """A run that it has stopped is no failure of the agent's, and must get no score."""
+        if raised := self._raised or (self.whole and self.whole._raised):
+            raise LimitExceeded(raised.message)
+
+    def half_of_the_rest(self) -> SharedBudget:
+        left = {name: self.calls_left(name) for name in ("model_calls", "tool_calls")}
+        left["seconds"] = self.seconds_left()
+        left["tokens"] = self.limits.cap("tokens") - self.usage.total_tokens
+        left["dollars"] = self.limits.cap("dollars") - (self.usage.cost or 0)
+        halves: Any = {name: max(0, left[name] / 2) for name, cap in asdict(self.limits).items() if cap is not None}
+        return SharedBudget(Limits(**halves), self)
+
+    def _exceeded(self, name: str) -> LimitExceeded:
+        whole = self.whole or self
+        spent = "The search has used its share of the budget" if self.whole else "The budget is used up"
+        self._raised = LimitExceeded(f"{spent} ({name}={whole.limits.cap(name):,}). To go on, give a larger one.")
+        return self._raised
 
 
 @dataclass(frozen=True)
@@ -112,7 +140,12 @@ class Scorer:
         if not isinstance(self.metric, Judge):
             checked_hook("metric", self.metric, "answer", "expected")
 
+    def check_privacy(self, is_private: bool) -> None:
+        if is_private and isinstance(self.metric, Judge):
+            raise ConfigurationError("The agent is private, and a judge would read its answers. Give a function.")
+
     def board(self, agent: Agent, cases: Sequence[Case], title: str) -> Scoreboard:
+        self.check_privacy(agent.private)
         keys = agent_keys(cases, agent, self.options, self.metric) if self.results else None
         return self.board_of(cases, keys, lambda _: agent, title)
 
@@ -149,8 +182,8 @@ class Scorer:
                 key, error = response.run_id, response.error
                 if error and error.code in FATAL_TO_ALL:
                     raise error
-                if error and self.budget and self.budget.ran_out:
-                    raise self.budget.ran_out
+                if error and self.budget:
+                    self.budget.raise_if_used_up()
                 outcomes[key] = error or response.unwrap()
                 self.on_case(by_key[key], outcomes[key])
         in_order = [(case, outcomes[key]) for key, case in by_key.items()]
@@ -158,6 +191,7 @@ class Scorer:
             tuple(outcome for _, outcome in in_order if isinstance(outcome, Score)),
             reused,
             tuple((case, outcome) for case, outcome in in_order if isinstance(outcome, AgentError)),
+            tuple((case, outcome if isinstance(outcome, Score) else None) for case, outcome in in_order),
         )
 
     def _score(self, case: Case, agent: Agent, cancel: CancelSignal) -> Steps[Score]:
@@ -187,8 +221,8 @@ class Scorer:
             response = yield from agent.steps(input, run)
         except Exception as error:
             response = failed_response(error, "", run.session.run_id)
-        if response.error and self.budget and self.budget.ran_out:
-            raise self.budget.ran_out
+        if response.error and self.budget:
+            self.budget.raise_if_used_up()
         return response
 
 

@@ -15,6 +15,7 @@ from codeagent.core.jsonable import jsonable, jsonable_for_a_model
 from codeagent.core.response import Response
 from codeagent.core.text import clip
 from codeagent.core.usage import NO_USAGE, Usage
+from codeagent.identity import fingerprint
 from codeagent.learning.cases import Case
 
 MOST_KEPT = 10_000  # Characters of an input, an answer or an error.
@@ -90,12 +91,13 @@ class Comparison:
 class Scoreboard:
     """`reused` of the scores are from earlier runs. `unscored` cases met a fault that was not the agent's.
 
-    In every mean and interval, a case that failed or has no score counts as 0.
+    In every mean and interval, a case that failed or has no score counts as 0. `by_case` has each with any score.
     """
 
     scores: tuple[Score, ...]
     reused: int = 0
     unscored: tuple[tuple[Case, AgentError], ...] = ()
+    by_case: tuple[tuple[Case, Score | None], ...] = field(default=(), repr=False, compare=False)
 
     def count(self, verdict: Verdict | str) -> int:
         return sum(score.verdict is Verdict(verdict) for score in self.scores)
@@ -111,7 +113,7 @@ class Scoreboard:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for the mean. A case that is listed twice does not narrow it."""
-        mean, pull = self.mean, _Z**2 / len(self._by_case())
+        mean, pull = self.mean, _Z**2 / len(self._trials())
         half = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
         return max(0.0, (mean + pull / 2 - half) / (1 + pull)), min(1.0, (mean + pull / 2 + half) / (1 + pull))
 
@@ -126,7 +128,7 @@ class Scoreboard:
 
     def compare(self, other: Scoreboard) -> Comparison:
         """This board against another of the same cases, case by case."""
-        ours, theirs = self._by_case(), other._by_case()
+        ours, theirs = self._trials(), other._trials()
         if ours.keys() != theirs.keys() or any(len(ours[key]) != len(theirs[key]) for key in ours):
             raise InputError("The two boards are of different cases. Evaluate both agents on the same ones.")
         gaps = [(math.fsum(ours[key]) - math.fsum(theirs[key])) * len(ours) / self.total for key in ours]
@@ -136,12 +138,14 @@ class Scoreboard:
         interval = max(-1.0, middle - half), min(1.0, middle + half)
         return Comparison(self.mean - other.mean, interval, sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps))
 
-    def _by_case(self) -> dict[str, list[float]]:
-        trials = [(score.question, score.expect, score.value) for score in self.scores]
-        trials += [(kept(case.question), kept(case.expect), 0.0) for case, _ in self.unscored]
+    def _trials(self) -> dict[bytes, list[float]]:
         values = defaultdict(list)
-        for question, expect, value in trials:
-            values[json.dumps([question, expect], sort_keys=True)].append(value)
+        for case, score in self.by_case:
+            try:
+                key = fingerprint((case.question, case.tables), reads_paths=False)
+            except Exception:  # Pickling may raise anything.
+                key = fingerprint(kept(case.question))
+            values[key].append(score.value if score else 0.0)
         return values
 
     @property

@@ -172,8 +172,9 @@ def test_every_format_is_read(name, values):
 
 
 def board_of(rights, name=str):
-    cases = (Case(str(at), name(at), (), "", True) for at in range(len(rights)))
-    return Scoreboard(tuple(Score.of(case, Response(right)) for case, right in zip(cases, rights, strict=True)))
+    cases = [Case(str(at), name(at), (), "", True) for at in range(len(rights))]
+    scores = tuple(Score.of(case, Response(right)) for case, right in zip(cases, rights, strict=True))
+    return Scoreboard(scores, by_case=tuple(zip(cases, scores, strict=True)))
 
 
 @pytest.mark.parametrize("size", [5, 12, 40])
