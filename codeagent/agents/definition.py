@@ -120,7 +120,8 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         if further := args[len(names) :]:  # Those of a `*args`, which must follow the others by position.
             further = (*map(given.pop, names), *further)
         other = type(self)(*further, **given)
-        other = other.with_tuning(self.tuning) if self.tuning and "tuning" not in given else other
+        if self.tuning and "tuning" not in given:
+            other.__dict__["tuning"] = self.tuning
         return other if "model" in given or not self._model_id else other.with_model(self.model)
 
     def with_model(self, model: Model | str) -> Self:
@@ -129,9 +130,10 @@ class AgentDefinition(ABC, Generic[I, R, C]):
         return other
 
     def with_tuning(self, tuning: Tuning) -> Self:
-        """As `replace(tuning=...)`, but nothing is built or read again."""
-        other = copy.copy(self)
-        other.__dict__["tuning"] = tuning
+        """A copy that builds and reads nothing again. It has no `prompts`, whose version would hide the tuning."""
+        other, (args, kwargs) = copy.copy(self), self._arguments
+        kwargs = {name: value for name, value in kwargs.items() if name != "prompts"}
+        other.__dict__.update(tuning=tuning, prompts=None, _arguments=(args, kwargs))
         return other
 
     def deciding_settings(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ _NO_DEFAULT_SANDBOX = re.compile(r"--(runtime|language|timeout|memory|show-promp
 
 def build_app() -> typer.Typer:
     # Imported here, so that `main` can start a sandbox first.
-    from codeagent.cli import agents, ask, batch, chat, doctor, prompts, rerun, runs, sandbox
+    from codeagent.cli import agents, ask, batch, chat, doctor, optimize, prompts, rerun, runs, sandbox
     from codeagent.cli.options import with_groups_spread
 
     commands: dict[str, Callable[..., None]] = {
@@ -30,6 +30,7 @@ def build_app() -> typer.Typer:
         "run": agents.run,
         "extract": batch.extract,
         "eval": batch.score_cases,
+        "optimize": optimize.optimize,
         "exec": sandbox.execute,
         "serve": agents.serve,
         "mcp": sandbox.mcp,

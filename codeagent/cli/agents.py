@@ -78,20 +78,35 @@ def _input_text(given: str | None) -> str:
 
 def _agent_and_input(agent: Any, text: str, images: list[Path], method: str | None) -> tuple[BaseAgent[Any, Any], Any]:
     from codeagent.agents.images.input import ImageAndText, ImageInputAgent
-    from codeagent.agents.proxy.agent import ProxyAgent
 
     if images and not isinstance(agent, ImageInputAgent):
         raise ConfigurationError("--image is for the kinds parsed_image and image_processing.")
-    if isinstance(agent, ProxyAgent):
-        methods = agent.method_agents()
-        if (name := method or (min(methods) if len(methods) == 1 else "")) not in methods:
-            raise ConfigurationError(f"Choose a method with --method: {', '.join(methods)}.")
-        return methods[name], _arguments(text)
-    if method:
-        raise ConfigurationError("--method is for the kind proxy.")
+    if (chosen := _or_its_method(agent, method, "--method")) is not agent:
+        return chosen, _arguments(text)
     if not (images or text.strip()):
         raise InputError("There is no input. Give it after the file's name, or pipe it in.")
     return agent, [*(ImageAndText("", image) for image in images), text] if images else text
+
+
+def _or_its_method(agent: Any, method: str | None, option: str) -> Any:
+    from codeagent.agents.proxy.agent import ProxyAgent
+
+    if not isinstance(agent, ProxyAgent):
+        if method:
+            raise ConfigurationError(f"{option} is for the kind proxy.")
+        return agent
+    methods = agent.method_agents()
+    if (name := method or (min(methods) if len(methods) == 1 else "")) not in methods:
+        raise ConfigurationError(f"Choose a method with {option}: {', '.join(methods)}.")
+    return methods[name]
+
+
+def agent_named(file: str, overrides: o.AgentFileOptions, proxy_method: str | None) -> BaseAgent[Any, Any]:
+    """The agent to score, from an agent file or from Python."""
+    from codeagent.learning.evaluation import as_agent
+
+    [agent] = _agents_by_name([file], overrides, None).values()
+    return as_agent(_or_its_method(agent, proxy_method, "--proxy-method"), {})[0]
 
 
 def _arguments(text: str) -> Any:
@@ -223,7 +238,7 @@ def _agents_by_name(files: list[str], overrides: o.AgentFileOptions, store: str 
             raise ConfigurationError(f"Two agents would be served at /{name}. Rename {file}.")
         if builder := builders.get(file):
             own = {key: value for key, value in variables.items() if key in builder.variable_names}
-            agents[name] = builder.build(own, model, {"store": shared})
+            agents[name] = builder.build(own, model, {"store": shared} if shared else {})
         else:
             agents[name] = load_object(file)
         agent = agents[name]

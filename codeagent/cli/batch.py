@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from codeagent.cli import options as o
+from codeagent.cli.agents import agent_named
 from codeagent.cli.console import Console, Exit, exit_code, one_line, stderr, stdout
 from codeagent.core.errors import AgentError, ConfigurationError, InputError
 from codeagent.core.text import clip
@@ -103,45 +104,51 @@ def score_cases(
     tables: Annotated[
         Path | None, Option(metavar="DIR", help="The folder that holds the tables. Default: that of the cases file.")
     ] = None,
-    results: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help=f"Where to keep scores for resuming. Default: {o.DEFAULT_FOLDER}/CASES.results.jsonl.",
-        ),
+    agent: Annotated[
+        str | None,
+        Option("--agent", metavar="AGENT", help="Score this agent file, or file.py:name, on inputs of its own."),
     ] = None,
-    concurrency: Annotated[int, Option(metavar="N", min=1, help="How many cases run at once.")] = 4,
+    variables: o.Variables = None,
+    scoring: o.ScoringOptions,
     as_json: Annotated[bool, Option("--json", help="Print the totals and every score on stdout, as JSON.")] = False,
     analysis: o.AnalystOptions,
     sandbox: o.SandboxOptions,
     reader: o.ReaderOptions,
 ) -> None:
-    """Score a model on questions with known answers."""
+    """Score a model or an agent on cases with known answers."""
     from codeagent.data import ReadWarning
     from codeagent.learning import evaluate, read_cases
 
-    read_cases(cases, tables)  # Report a bad case now, before a local model is downloaded.
-    chosen = model.chosen()
-    o.load_if_local(chosen)
-    results = results or o.DEFAULT_FOLDER / f"{cases.stem}.results.jsonl"
-    console = stderr if as_json else stdout
-    settings: dict[str, Any] = {"private": False} | analysis.settings(model)
+    settings: dict[str, Any]
+    if agent:
+        if (analysis, sandbox, reader) != (o.AnalystOptions(), o.SandboxOptions(), o.ReaderOptions()):
+            raise ConfigurationError("An agent has its own data and sandbox, so give no options for them with --agent.")
+        scored = agent_named(
+            agent, o.AgentFileOptions(variables, model.model_name, model.base_url), scoring.proxy_method
+        )
+        chosen, name, settings = scored.model, scored.name, {"agent": scored}
+    else:
+        if variables or scoring.proxy_method:
+            raise ConfigurationError("--var and --proxy-method are for an agent. Name one with --agent.")
+        read_cases(cases, tables)  # Report a bad case now, before a local model is downloaded.
+        o.load_if_local(chosen := model.chosen())
+        name, settings = chosen.id, {"model": chosen, "runtime": sandbox.chosen(), "read_options": reader.chosen()}
+        settings |= {"private": False} | analysis.settings(model)
+    results, console = scoring.results_for(cases), stderr if as_json else stdout
     with warnings.catch_warnings(action="default", category=ReadWarning):
         warnings.showwarning = lambda message, *_, **__: stderr.note(str(message))
         board = evaluate(
             cases,
-            chosen,
+            metric=scoring.chosen_metric(chosen, model.base_url),
             tables=tables,
             results=results,
-            concurrency=concurrency,
+            concurrency=scoring.concurrency,
             on_case=lambda case, outcome: _show_case(console, case, outcome),
-            runtime=sandbox.chosen(),
-            read_options=reader.chosen(),
             **settings,
         )
     if as_json:
         stdout.json(board.to_dict())
-    _show_totals(console, board, chosen.id, results)
+    _show_totals(console, board, name, results)
     if board.unscored:
         stderr.error(
             "Some cases were skipped, through no fault of the model. Run the same command again to score them."
@@ -155,6 +162,7 @@ def _show_case(console: Console, case: Case, outcome: Score | AgentError) -> Non
     else:
         verdict = outcome.verdict.value
         detail = outcome.error or f"gave {_brief(outcome.answer)}, expected {_brief(outcome.expect)}"
+        detail += f". {outcome.feedback}" if outcome.feedback else ""
     console.print(verdict.ljust(len(_INDENT)), _STYLES[verdict], end="")
     console.print(one_line(f"{case.id}: {case.question}", 110))
     if verdict != "right":
@@ -164,6 +172,10 @@ def _show_case(console: Console, case: Case, outcome: Score | AgentError) -> Non
 def _show_totals(console: Console, board: Scoreboard, model: str, results: Path) -> None:
     share = f" ({board.count('right') / len(board.scores):.0%} right)" if board.scores and not board.unscored else ""
     console.print(f"\n{model}{share}: {board}", "bold")
+    if share:
+        low, high = board.interval
+        console.print(f"The mean score is {board.mean:.2f} (95% interval {low:.2f} to {high:.2f}).")
+        console.table((f"  {name}", f"{mean:.2f}") for name, mean in board.fields.items())
     reused = f", and {board.reused} of them are from earlier runs" if board.reused else ""
     console.print(f"The scores are in {results}{reused}.", "dim")
 

@@ -50,6 +50,10 @@ Out = Annotated[
 ]
 Folder = Annotated[Path, Option(metavar="DIR", help="Where to save the charts and files that the code makes.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a report to a new HTML file.")]
+Variables = Annotated[
+    list[str] | None,
+    Option("--var", metavar="NAME=VALUE", help="Fill in a variable of the prompt. Repeat it for each."),
+]
 Private = Annotated[bool, Option("--private", help="Show the model only column names and types, and no values.")]
 
 
@@ -180,9 +184,8 @@ class AnalystOptions(OptionGroup):
         if calls := given.pop("max_calls", None):
             given["limits"] = Limits(model_calls=calls)
         if self.row_model:
-            is_beside = model and model.chosen().provider == self.row_model.partition(":")[0]
-            given["row_model"] = ModelOptions(self.row_model, model.base_url if model and is_beside else None).chosen()
-            load_if_local(given["row_model"])
+            main, base_url = (model.chosen(), model.base_url) if model else (None, None)
+            given["row_model"] = model_beside(self.row_model, main, base_url)
         return given
 
 
@@ -209,10 +212,7 @@ class OutputOptions(OptionGroup):
 
 @dataclass
 class AgentFileOptions(OptionGroup):
-    variables: Annotated[
-        list[str] | None,
-        Option("--var", metavar="NAME=VALUE", help="Fill in a variable of the prompt. Repeat it for each."),
-    ] = None
+    variables: Variables = None
     model_name: Annotated[
         str | None,
         Option(
@@ -231,6 +231,45 @@ class AgentFileOptions(OptionGroup):
                 raise ConfigurationError(f"--var {name} must be given once, as {name}=VALUE.")
             values[name] = value
         return values
+
+
+@dataclass
+class ScoringOptions(OptionGroup):
+    metric: Annotated[
+        str | None,
+        Option(metavar="FILE.py:NAME", help="A function of the answer and the expected one that gives 0 to 1."),
+    ] = None
+    judge: Annotated[
+        str | None, Option(metavar="PROVIDER:NAME", help="A model that says whether each answer is right.")
+    ] = None
+    proxy_method: Annotated[str | None, Option(metavar="NAME", help="Which method of a proxy agent to score.")] = None
+    results: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help=f"Where to keep scores for resuming. Default: {DEFAULT_FOLDER}/CASES.results.jsonl."
+        ),
+    ] = None
+    concurrency: Annotated[int, Option(metavar="N", min=1, help="How many cases run at once.")] = 4
+
+    def results_for(self, cases: Path) -> Path:
+        return self.results or DEFAULT_FOLDER / f"{cases.stem}.results.jsonl"
+
+    def chosen_metric(self, model: Model, base_url: str | None) -> Any:
+        from codeagent.config.imports import load_object
+        from codeagent.learning import Judge
+
+        if self.metric and self.judge:
+            raise ConfigurationError("--metric and --judge both say how to score. Leave one out.")
+        if self.judge:
+            return Judge(model_beside(self.judge, model, base_url))
+        return load_object(self.metric) if self.metric else None
+
+
+def model_beside(name: str, main: Model | None, base_url: str | None) -> Model:
+    """A further model, ready for use. One of the main model's provider shares its server."""
+    model = ModelOptions(name, base_url if main and main.provider == name.partition(":")[0] else None).chosen()
+    load_if_local(model)
+    return model
 
 
 def load_if_local(model: Model) -> None:

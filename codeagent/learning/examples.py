@@ -44,6 +44,8 @@ class ExampleFinder:
     def take(self, cases: Sequence[Case], runs: Mapping[str, float]) -> None:
         if not isinstance(runs, Mapping):
             raise ConfigurationError("runs= takes the score of each stored run by its id, as in {run_id: 1.0}.")
+        if runs and self.agent.private:
+            raise ConfigurationError(f"{self.agent.name} is private, and a stored run may have seen data. Drop runs=.")
         if not (usable := [case for case in cases if self._is_data(case.question)]):
             raise ConfigurationError('An example holds no image or file, so use the method "instructions".')
         self._left_out = len(cases) - len(usable)

@@ -42,15 +42,12 @@ class Optimized:
     """
 
     agent: Agent
+    tuning: Tuning
     improved: bool
     candidate: Tuning
     boards: tuple[Scoreboard, ...]
     usage: Usage
     notes: tuple[str, ...] = ()
-
-    @property
-    def tuning(self) -> Tuning:
-        return self.agent.tuning or Tuning()
 
     @property
     def before(self) -> float:
@@ -114,11 +111,14 @@ def optimize(
     def without_held_out(tuning: Tuning) -> Tuning:
         return replace(tuning, examples=[pair for pair in tuning.examples if wording(pair[0]) not in unseen])
 
-    start = without_held_out(original.tuning or Tuning())
+    present = _tuning_in_use(original, options.get("scope"))
+    start = without_held_out(present)
     seeds = [start]
     if finder:
         finder.take(learned, runs or {})
-    boards = [testing.board(original, tested, "Held-out cases, before")]
+    boards = [
+        testing.board(original.with_tuning(present) if original.prompts else original, tested, "Held-out cases, before")
+    ]
     if not boards[0].scores:
         raise boards[0].unscored[0][1]
     notes = []
@@ -142,8 +142,14 @@ def optimize(
         notes.append(f"{unscored} of their runs have no score, and count as 0 but never as a gain: {first.message}")
     if improved := len(boards) == 2 and _gain(*boards) > 1e-9:
         candidate = replace(candidate, note=_summary(boards))
-    best = original.with_tuning(candidate) if improved else original
-    return Optimized(best, improved, candidate, tuple(boards), whole.usage, tuple(notes))
+    best = (original.with_tuning(candidate), candidate) if improved else (original, present)
+    return Optimized(*best, improved, candidate, tuple(boards), whole.usage, tuple(notes))
+
+
+def _tuning_in_use(agent: Agent, scope: str | None) -> Tuning:
+    versions: Any = agent.prompts and agent.prompts.in_force(scope)
+    deployed = versions and versions[1][0]
+    return Tuning.from_dict(deployed) if deployed else agent.tuning or Tuning()
 
 
 def _gain(before: Scoreboard, after: Scoreboard) -> float:

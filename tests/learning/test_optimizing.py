@@ -23,7 +23,7 @@ from codeagent import (
     evaluate,
 )
 from codeagent.core.errors import ErrorCode
-from codeagent.learning import Judge, Tuning, optimize
+from codeagent.learning import Judge, Prompts, Tuning, optimize
 from codeagent.teams import workflow
 from codeagent.testing import ScriptedModel
 
@@ -223,6 +223,18 @@ def test_stored_runs_that_scored_well_become_examples():
             optimize(pupil(store=store), CASES, scope="b", **settings)
 
 
+def test_a_deployed_version_is_the_start_and_gets_no_trials():
+    with Store("runs.db") as store:
+        prompts = Prompts(store, "bank")
+        prompts.deploy(prompts.add("Be kind."))
+        tuned = optimize(pupil(prompts=prompts), CASES)
+        assert (tuned.after, tuned.tuning.instructions, prompts.trials()) == (1, "Be kind.", [])
+        assert tuned.agent.replace(name="other").answer("refund it").obj == "refund"
+        prompts.deploy(prompts.add(tuned.tuning))
+        again = optimize(pupil(prompts=prompts), CASES)
+        assert (again.before, again.improved, again.tuning) == (1, False, tuned.tuning)
+
+
 class Bank(Protocol):
     def intent(self, text: str) -> Intent: ...
 
@@ -245,9 +257,10 @@ def test_images_of_one_size_are_different_cases():
 def test_no_other_model_reads_a_private_agents_answers():
     Path("pay.csv").write_text("pay\n1\n")
     agent = Analyst("pay.csv", model=coach(), private=True)
-    for settings in ({"method": "full"}, {"metric": Judge(coach())}, {"teacher": CodeAgent(coach())}):
+    others = {"method": "full", "metric": Judge(coach()), "teacher": CodeAgent(coach()), "runs": {"a": 1}}
+    for name, value in others.items():
         with pytest.raises(AgentError, match="is private"):
-            optimize(agent, CASES, **settings)
+            optimize(agent, CASES, **{name: value})
     with pytest.raises(AgentError, match="is private"):
         evaluate(CASES, agent=agent, metric=Judge(coach()))
     assert not agent.model.requests
