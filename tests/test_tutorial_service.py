@@ -16,14 +16,14 @@ from tests.support.model_server import ModelServer
 PAGE = (Path(__file__).parents[1] / "docs" / "tutorial-service.md").read_text(encoding="utf-8")
 LATE = '{"answer": {"order": 1002, "problem": "late"}}'
 REFUND = Say(calls=(("refund", {"order": 1001}),))
-REFUNDED = "Order 1001 is refunded: 40 euros."
+REFUNDED = "Order 1001 has been refunded."
 REPLIES = (
     '{"answer": {"order": 1001, "problem": "damaged"}}',
     '{"answer": {"no_answer": "It is no complaint."}}',
     LATE,
     REFUND,
     lambda request: REFUNDED if "Refunded 40 euros." in str(request.body) else "The tool did not run.",
-    "Hello Ada, how can I help?",
+    "Hello Ada! How can I assist you today?",
     lambda request: "Your name is Ada." if "my name is Ada" in str(request.body) else "I do not know.",
     LATE,
     REFUND,
