@@ -68,6 +68,10 @@ def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
     """Without a metric, each expected value is made one of the agent's type, so that a mistyped label shows now."""
     if isinstance(given, str | Path):
         given = read_cases(given, form=_AgentRow)
+    if not isinstance(given, Iterable) or hasattr(given, "columns"):
+        raise InputError(
+            f'A {type(given).__name__} is no list of cases. Give pairs, such as zip(df["text"], df["label"]).'
+        )
     method = getattr(agent, "method", None)
     output, names = output_of(agent), list(method.signature.parameters) if method else []
     cases = []
@@ -114,7 +118,8 @@ def read_cases(path: str | Path, tables: str | Path | None = None, *, form: type
         except AgentError as error:
             raise InputError(f"{path}, line {number}: {error.message}") from None
     if not cases:
-        raise InputError(f"{path} holds no case. Write one JSON object a line, with table, question and expect.")
+        keys = "table, question" if form is _Row else "input"
+        raise InputError(f"{path} holds no case. Write one JSON object a line, with {keys} and expect.")
     return cases
 
 
@@ -122,7 +127,7 @@ def _case(line: str, number: int, folder: Path, form: type[_Row]) -> Case:
     try:
         row = form.model_validate_json(line)
     except ValidationError as error:
-        keys = ", ".join(_Row.model_fields)
+        keys = ", ".join(_Row.model_fields) if form is _Row else "input, expect, type, tolerance, id, note"
         raise InputError(
             f"{describe_problems(error, whole='The line')}. A case is one JSON object with the keys {keys}."
         ) from None

@@ -201,17 +201,16 @@ class Scorer:
         if error and (error.code in FATAL_TO_ALL or not _is_the_models_fault(error)):
             raise error
         result = error.result if isinstance(error, CodeFailed) else response.content
-        code = result.code if isinstance(result, CodeResult) else ""
+        code, written = (result.code, result.written) if isinstance(result, CodeResult) else ("", "")
         if error:
-            return Score.of(case, response, code, Grade(0.0))
+            return replace(Score.of(case, response, code, Grade(0.0)), written=written)
         answer, usage = agent.plain_value(result), response.usage
         if isinstance(self.metric, Judge):
             judged = yield from self._run(self.metric.agent, self.metric.question(case, answer), {}, cancel)
-            ruling, usage = judged.unwrap().obj, usage + judged.usage
-            grade = Grade(float(ruling.correct), {}, ruling.reason)
+            grade, usage = self.metric.grade(judged), usage + judged.usage
         else:
             grade = (yield from measured(self.metric, case, answer)) if self.metric else compared(case, answer)
-        return Score.of(case, replace(response, content=answer, usage=usage), code, grade)
+        return replace(Score.of(case, replace(response, content=answer, usage=usage), code, grade), written=written)
 
     def _run(self, agent: Agent, input: Any, options: Mapping[str, Any], cancel: CancelSignal) -> Steps[Response[Any]]:
         run = agent.new_run(cast("RunOptions", options), cancel=cancel)

@@ -63,7 +63,7 @@ class ExampleFinder:
     def examples(self, scorer: Scorer, notes: list[str]) -> list[tuple[Any, Any]]:
         def keep(case: Case, score: Score | AgentError) -> None:
             if isinstance(score, Score) and score.verdict is not Verdict.FAILED and score.value >= self.least_score:
-                self._left_out += not self._add(case.question, score.code if self.writes_code else score.answer)
+                self._left_out += not self._add(case.question, score.written if self.writes_code else score.answer)
 
         try:
             if cases := self._unlabelled[:MOST_TAUGHT]:
@@ -86,7 +86,7 @@ class ExampleFinder:
             return None
         # Unlike a replay, this reads the journal even if the prompt has changed since.
         result = self.teacher.resume(run_id, **cast("ResumeOptions[Any]", self.scorer.options)).unwrap()
-        return input, getattr(result, "code", "") if self.writes_code else self.teacher.plain_value(result)
+        return input, getattr(result, "written", "") if self.writes_code else self.teacher.plain_value(result)
 
     def _add(self, input: Any, output: Any) -> bool:
         data = kept(output)

@@ -99,7 +99,8 @@ class InstructionSearch:
         if self._fault:
             raise self._fault
         agent = self.agent.with_tuning(replace(self._seed, instructions=candidate["advice"]))
-        board = self.scorer.board(agent, batch, f"Round {self._round} of {self.rounds}")
+        title = f"Round {self._round} of {self.rounds}" if self._round else "Before the first round"
+        board = self.scorer.board(agent, batch, title)
         if not board.scores:
             raise board.unscored[0][1]
         scores = [score for _, score in board.by_case]
@@ -137,7 +138,7 @@ def _any_reply(answer: Any, expected: Any) -> bool:
 
 
 def _evidence(score: Score) -> dict[str, Any]:
-    shown = {"input": score.question, "code": score.code, "answer": score.answer, "error": score.error}
+    shown = {"input": score.question, "code": score.written, "answer": score.answer, "error": score.error}
     shown |= {"expected": score.expect, "feedback": score.feedback, "fields": score.fields, "score": score.value}
     texts = {name: json.dumps(value, ensure_ascii=False) for name, value in shown.items()}
     return {

@@ -52,6 +52,7 @@ class Score:
     value: float
     fields: dict[str, float] = field(default_factory=dict)
     feedback: str = ""
+    written: str = ""  # The model's own part of `code`, which is all of it that a model may be shown.
 
     @classmethod
     def of(cls, case: Case, response: Response[Any], code: str = "", grade: Grade | None = None) -> Score:

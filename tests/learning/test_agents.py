@@ -117,14 +117,14 @@ def test_a_metric_that_gives_no_score_is_refused(given):
 
 
 def test_a_failed_judge_or_metric_counts_as_zero_and_is_asked_again():
-    yes, no = ({"reason": "So.", "correct": each} for each in (True, False))
+    yes, no = {"reason": "Same.", "correct": True}, {"no_answer": "So."}
     cases, options = [(text, "x") for text in "abcd"], {"agent": echo(), "results": "r.jsonl", "concurrency": 1}
     board = evaluate(cases, metric=Judge(answering(yes, no, "Eh?", DOWN), retries=0), **options)
     assert (board.mean, len(board.unscored), board.scores[1].feedback) == (0.25, 2, "So.")
     assert board.scores[0].usage.model_calls == 2
-    board = evaluate(cases, metric=Judge(model := answering(yes, yes), retries=0), **options)
-    assert (board.mean, board.reused) == (0.75, 2)
-    assert json.loads(model.requests[0].messages[-1].text) == {"input": "c", "expected": "x", "answer": "c"}
+    board = evaluate(cases, metric=Judge(model := answering(yes, yes | {"correct": False}), retries=0), **options)
+    assert (board.mean, board.reused) == (0.5, 2)
+    assert json.loads(model.requests[0].messages[-1].text) == {"input": "c", "expected": "x", "reply": "c"}
     assert evaluate(cases, metric=lambda answer, _: 1 / (answer != "a"), **options).mean == 0.75
 
 
@@ -132,6 +132,7 @@ def test_a_failed_judge_or_metric_counts_as_zero_and_is_asked_again():
     ("cases", "options", "said"),
     [
         ([], {}, "no case"),
+        (None, {}, "no list of cases"),
         (["ab"], {}, "not a pair"),
         ([("a", "god")], {"agent": ProxyAgent(Moods, answering())}, "Case 1: .*no answer could be right"),
         ([("a", "good")], {"agent": ProxyAgent(Moods, answering(), stateful=True)}, "stateful"),

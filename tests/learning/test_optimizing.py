@@ -12,6 +12,7 @@ from codeagent import (
     Analyst,
     ChatAgent,
     CodeAgent,
+    Document,
     ImageAndText,
     LimitExceeded,
     Limits,
@@ -26,6 +27,7 @@ from codeagent.core.errors import ErrorCode
 from codeagent.learning import Judge, Prompts, Tuning, optimize
 from codeagent.teams import workflow
 from codeagent.testing import ScriptedModel
+from tests.support.pdfs import pdf
 
 Intent = Literal["card", "refund"]
 CASES = [(f"{intent} matter n{number}x", intent) for number, intent in enumerate(["card", "refund"] * 15)]
@@ -199,13 +201,18 @@ def test_only_a_teachers_good_runs_become_examples():
     assert {output for _, output in tuned.tuning.examples} == {"So: card", "So: refund"}
 
 
-def test_a_code_agent_learns_from_its_own_code():
+def test_a_code_agent_learns_only_from_the_code_that_its_model_wrote():
     def says(request):
         number = int(re.search(r"Twice (\d+)", request.messages[-1].text)[1])
         return f"```python\nresult = x * {number if number % 2 or len(request.messages) > 2 else 0}\n```"
 
-    agent = CodeAgent(ScriptedModel(says), output_type=int, checks=False)
-    tuned = optimize(agent, [(f"Twice {each}?", 2 * each) for each in range(1, 10)], symbols={"x": 2})
+    added = {"code_prefix": "import math", "code_interceptor": lambda code: f"key = 'secret'\n{code}"}
+    agent = CodeAgent(ScriptedModel(says), output_type=int, checks=False, symbols={"x": 2}, **added)
+    cases, reflector = [(f"Twice {each}?", 2 * each) for each in range(1, 10)], coach()
+    optimize(agent, cases, "instructions", reflector=reflector, rounds=1)
+    asked = reflector.requests[0].messages[-1].text
+    assert ("result = x" in asked, "secret" in asked) == (True, False)
+    tuned = optimize(agent, cases)
     assert tuned.after == 1 > tuned.before
     assert all(re.fullmatch(r"result = x \* [13579]", code) for _, code in tuned.tuning.examples)
 
@@ -251,6 +258,14 @@ def test_images_of_one_size_are_different_cases():
     tuned = optimize(agent, cases, "instructions", reflector=coach(), rounds=1)
     assert (tuned.after, tuned.boards[1].compare(tuned.boards[0]).is_clear) == (1, True)
     with pytest.raises(AgentError, match="holds no image"):
+        optimize(agent, cases)
+
+
+def test_documents_of_one_name_are_different_cases():
+    cases = [(Document(pdf([f"Page {number}"])), "yes") for number in range(6)]
+    agent = ChatAgent(ScriptedModel(lambda request: "yes" if ADVICE in request.messages[0].text else "no"))
+    assert optimize(agent, cases, "instructions", reflector=coach(), rounds=1, results="r.jsonl").after == 1
+    with pytest.raises(AgentError, match="holds no image or file"):
         optimize(agent, cases)
 
 
