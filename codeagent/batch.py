@@ -18,7 +18,7 @@ from typing import Any, TextIO, cast
 from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Io, Publish, Steps
 from codeagent.core.background import in_thread
-from codeagent.core.cancel import CancelSignal
+from codeagent.core.cancel import CancelSignal, next_in
 from codeagent.core.errors import AgentError, ErrorCode, InputError
 from codeagent.core.events import Finished
 from codeagent.core.response import Response
@@ -220,7 +220,7 @@ class _Threads:
             yield from self._wait([each.future for each in self.running.values()])
 
     def next_news(self) -> Io[_News]:
-        return Io(self._news.get)
+        return Io(partial(next_in, self._news))
 
     def _start_here(self, input: Any, run_id: str, cancel: CancelSignal) -> _Pending:
         return in_thread(partial(self._batch.job.run, input, run_id, cancel))

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from codeagent.cli.console import Exit, exit_code, stderr, stdout
+from codeagent.cli.console import Exit, exit_code, print_in_utf8, stderr, stdout
 from codeagent.core.errors import AgentError
 
 _NO_DEFAULT_SANDBOX = re.compile(r"--(runtime|language|timeout|memory|show-prompt|help)|-h")
@@ -68,6 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. An error that the command raises becomes a message and an exit code."""
     atexit.register(gc.freeze)  # Skips the garbage collection at exit, which is slow once pandas is loaded.
     arguments = sys.argv[1:] if arguments is None else arguments
+    print_in_utf8()
     try:
         _start_sandbox_early(arguments)
         build_app()(arguments, prog_name="codeagent")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from codeagent.cli import options as o
-from codeagent.cli.console import stderr, stdout
+from codeagent.cli.console import piped_text, stderr, stdout
 from codeagent.config.imports import load_object
 from codeagent.core.errors import ConfigurationError, InputError, needs_extra
 
@@ -69,10 +69,7 @@ def run(
 
 def _input_text(given: str | None) -> str:
     if given == "-" or (given is None and not sys.stdin.isatty()):
-        try:
-            return sys.stdin.buffer.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError("Standard input is not UTF-8 text.") from None
+        return piped_text(sys.stdin.buffer.read())
     return given or ""
 
 

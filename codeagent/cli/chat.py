@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from codeagent.cli import options as o
-from codeagent.cli.console import exit_code, one_line, stderr, stdout
+from codeagent.cli.console import exit_code, one_line, piped_text, stderr, stdout
 from codeagent.core.errors import AgentError, ErrorCode, InputError, NeedsClarification
 
 if TYPE_CHECKING:
@@ -27,12 +27,13 @@ _EXIT_WORDS = ("exit", "quit", "/exit", "/quit")
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE)
 _ASKING = re.compile(r"(class NeedsClarification.*\n)?raise NeedsClarification\(.*\)")
 _MOST_REMEMBERED, _MOST_RECALLED = 1000, 5
-_HELP = """\
+_END_KEY = "Ctrl-Z Enter" if sys.platform == "win32" else "Ctrl-D"
+_HELP = f"""\
 /save NAME.json    keep this chat, now and after each question; --session NAME.json resumes it
 /save NAME.html    a report of every question and answer
 /save NAME.ipynb   a Jupyter notebook
 /save NAME.py      a script that gives the latest answer, for codeagent rerun
-/exit              leave, as Ctrl-D does"""
+/exit              leave, as {_END_KEY} does"""
 
 
 def chat(
@@ -177,7 +178,7 @@ def _without_asking_back(events: Generator[Event, None, Any]) -> Generator[Event
 def _typed_lines() -> Iterator[str]:
     history = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "codeagent" / "chat_history"
     _recall(history)
-    stderr.print("Ctrl-C stops a question, Ctrl-D leaves, and /help says how to save.", "dim")
+    stderr.print(f"Ctrl-C stops a question, {_END_KEY} leaves, and /help says how to save.", "dim")
     with suppress(EOFError):
         while True:
             stdout.print()
@@ -210,6 +211,6 @@ def _remember(history: Path, line: str) -> None:
 
 
 def _piped_lines() -> Iterator[str]:
-    for line in filter(None, map(str.strip, sys.stdin)):
+    for line in filter(None, (piped_text(each).strip() for each in sys.stdin.buffer)):
         stdout.print(f"\n> {line}", "bold")
         yield line

@@ -5,6 +5,8 @@ All output goes through `stdout` or `stderr`, so no text can send control sequen
 
 from __future__ import annotations
 
+import errno
+import io
 import json
 import os
 import re
@@ -15,13 +17,14 @@ from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from codeagent.core.errors import AgentError, ErrorCode, ModelError
+from codeagent.core.errors import AgentError, ErrorCode, InputError, ModelError
 from codeagent.core.text import printable
 
 if TYPE_CHECKING:
     import rich.console
 
 _LIVE_LINES = 8
+_PIPE_CLOSED = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.ESHUTDOWN)
 _PASSWORD = re.compile(r"(\w:/{1,2}[^\s/:@]{0,200}:)\S{1,500}@")
 
 
@@ -43,6 +46,20 @@ _EXITS = {
 
 def exit_code(error: AgentError) -> Exit:
     return Exit.MODEL_FAILED if isinstance(error, ModelError) else _EXITS.get(error.code, Exit.FAILED)
+
+
+def print_in_utf8() -> None:
+    """Windows would send a pipe or a file its local code page, which lacks most of the world's letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper) and "PYTHONIOENCODING" not in os.environ:
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
+
+def piped_text(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("Standard input is not UTF-8 text.") from None
 
 
 class Console:
@@ -130,7 +147,9 @@ class Console:
         try:
             stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
             stream.flush()
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in _PIPE_CLOSED:
+                raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Or Python's flush at exit would fail too.
             raise SystemExit(Exit.PIPE_CLOSED) from None
 

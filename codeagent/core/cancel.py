@@ -1,10 +1,37 @@
-"""A run's cancel signal."""
+"""A run's cancel signal, and waits that Ctrl-C can end."""
 
+import math
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+WAKE_SECONDS = 0.2
+
+
+def interruptibly(wait: Callable[[float | None], T], seconds: float | None, too_late: type[Exception]) -> T:
+    """Gives `wait(seconds)`, which raises `too_late` when its time is up.
+
+    On Windows, Ctrl-C ends no wait for a lock or a socket, and takes effect only afterwards. So it waits in slices.
+    """
+    if sys.platform == "win32":
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        while (seconds := max(deadline - time.monotonic(), 0.001)) > WAKE_SECONDS:
+            with suppress(too_late):
+                return wait(WAKE_SECONDS)
+    return wait(seconds)
+
+
+def next_in(queue: SimpleQueue[T], seconds: float | None = None) -> T:
+    """Raises `Empty` if nothing comes in time."""
+    return interruptibly(partial(queue.get, True), seconds, Empty)
 
 
 class CancelSignal:
@@ -28,11 +55,13 @@ class CancelSignal:
 
     def wait(self, seconds: float | None = None, *, or_until: Future[Any] | None = None) -> bool:
         """Sleep until the signal is set or the future is done. False means that the time ran out first."""
-        woken = threading.Event()
+        woken: SimpleQueue[object] = SimpleQueue()
         if or_until is not None:
-            or_until.add_done_callback(lambda _: woken.set())
-        with self.calling(woken.set):
-            return woken.wait(seconds)
+            or_until.add_done_callback(woken.put)
+        with self.calling(partial(woken.put, None)), suppress(Empty):
+            next_in(woken, seconds and max(seconds, 0))
+            return True
+        return False
 
     @contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:

@@ -8,14 +8,15 @@ from __future__ import annotations
 import json
 import math
 import os
-import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, TimeoutExpired
 from typing import Any, NamedTuple
 
 from codeagent.core.errors import InputError, needs_extra
+from codeagent.core.processes import output_of, start_python
 
 MOST_BYTES = 100_000_000
 MOST_PAGES = 2000
@@ -75,20 +76,18 @@ def _decoded(job: str, source: Path | bytes, name: str, seconds: float, **option
     # The decoder gets none of the host's keys. NumPy, if it is loaded, would reserve memory for each thread.
     environment = {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH", "HOME") if key in os.environ}
     environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-    command = [sys.executable, "-P", str(_CHILD)]
     try:
         with _turns:
-            child = subprocess.run(
-                command, input=sent, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment, timeout=seconds
-            )
-    except subprocess.TimeoutExpired:
+            child = start_python(["-P", str(_CHILD)], environment, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+            output, _ = output_of(child, MOST_MEMORY, sent, seconds)
+    except TimeoutExpired:
         raise InputError(f"{name} was not decoded within the limit of {seconds:g} s. Split it.") from None
     if child.returncode:
         raise InputError(
             f"{name} stopped the PDF decoder: it is damaged, or needs more than {MOST_MEMORY // 2**20:,} MB of memory. "
             "Split it, or export it again."
         )
-    reply = json.loads(child.stdout)
+    reply = json.loads(output)
     if "missing" in reply:
         with needs_extra("data", "Reading this PDF"):
             raise ModuleNotFoundError(name=reply["missing"])

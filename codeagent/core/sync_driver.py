@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 from codeagent.core.actions import Cancelled, Fork, Io, Publish, Steps, TimedOut
 from codeagent.core.background import background_loop, in_thread, on_background_loop
-from codeagent.core.cancel import CancelSignal
+from codeagent.core.cancel import CancelSignal, next_in
 from codeagent.core.events import Event
 
 T = TypeVar("T")
@@ -113,7 +113,7 @@ def _fork(branches: Sequence[Steps[T]], limit: int, cancel: CancelSignal) -> Gen
     for _ in range(min(len(branches), limit)):
         in_thread(work)
     for _ in branches:
-        while (event := news.get()) is not None:
+        while (event := next_in(news)) is not None:
             yield event
     if errors:
         raise errors[min(errors)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, count
@@ -14,6 +15,10 @@ from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.text import printable
 
 WRITABLE = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl")
+
+# On Windows, a colon would name a drive or a hidden stream, and NUL or COM1 a device. A last dot or space is dropped.
+_NOT_ON_WINDOWS = r'[<>:"|?*]|(?<=[^.])[. ]+$|^(?=(?i:con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]|conin\$|conout\$) *(\.|$))'
+_NOT_IN_A_NAME = re.compile(r"[\\\t\n]" + f"|{_NOT_ON_WINDOWS}" * (sys.platform == "win32"))
 
 
 def check_destination(path: str | Path) -> Path:
@@ -54,9 +59,9 @@ def write_table(value: Any, path: str | Path) -> Path:
 def save_new(folder: str | Path, name: str, data: bytes) -> Path:
     """Save `data` within `folder` as `name`, or as `name-2` and so on if that is taken. `name` is not trusted."""
     folder = Path(folder)
-    parts = [re.sub(r"[\\\t\n]", "_", printable(part)) for part in re.split(r"[/\\]", name)]
+    parts = [_NOT_IN_A_NAME.sub("_", printable(part)) for part in re.split(r"[/\\]", name)]
     target = folder.joinpath(*parts)
-    named = parts[0] != "" and parts[-1] not in ("", ".") and ".." not in parts
+    named = parts[0] != "" and not Path(name).is_absolute() and parts[-1] not in ("", ".") and ".." not in parts
     if not named or not Path(os.path.realpath(target.parent)).is_relative_to(os.path.realpath(folder)):
         raise InputError(f"{name!r} is not the name of a file within {folder}.")
     numbered = (f"{target.stem}-{number}{target.suffix}" for number in count(2))

@@ -1,4 +1,4 @@
-"""A script that takes a workbook's path, and gives its sheets' cells as JSON.
+"""A script that takes a workbook's path and a limit on memory, and gives its sheets' cells as JSON.
 
 It runs in a process of its own because calamine sets aside memory for the whole rectangle around a sheet's cells, and
 aborts if it cannot: two cells in a file of 5 kB can ask for 500 GB. It imports no more than it needs, to start quickly.
@@ -17,7 +17,6 @@ from typing import Any
 from xml.etree import ElementTree
 
 MAX_CELLS = 50_000_000
-_BASE_MEMORY, _MEMORY_PER_BYTE = 700 * 2**20, 200
 _BASE_CELLS, _CELLS_PER_BYTE = 2_000_000, 50
 _FORMULA = re.compile(rb"<(?:\w+:)?f\b[^>]*?(?:/>|>[^<]*</(?:\w+:)?f>)\s*(?:<(?:\w+:)?v\b[^>]*>([^<]*))?")
 _ODS_FORMULA_WITHOUT_VALUE = re.compile(rb"<table:table-cell(?![^>]*(?:value=|string))[^>]*table:formula=[^>]*/>")
@@ -116,7 +115,7 @@ def main() -> None:
         import resource
 
         with suppress(ValueError, OSError):  # A lower limit may be in force already.
-            resource.setrlimit(resource.RLIMIT_AS, (_BASE_MEMORY + _MEMORY_PER_BYTE * path.stat().st_size,) * 2)
+            resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
     sys.stdout.write(json.dumps(sheets_of(path)))
 
 

@@ -6,12 +6,11 @@ import io
 import json
 import os
 import re
-import subprocess
-import sys
 import zipfile
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -20,12 +19,14 @@ import pyarrow as pa
 import python_calamine  # noqa: F401  # Its absence is named here, and not in the process that uses it.
 
 from codeagent.core.errors import InputError
+from codeagent.core.processes import output_of, start_python
 from codeagent.data import sheet_cells
 from codeagent.data.cells import text_array
 from codeagent.data.columns import Readers, Table
 from codeagent.data.grid import HEAD_ROWS, Grid, line_of, read_grid
 from codeagent.data.options import ReadOptions
 
+_BASE_MEMORY, _MEMORY_PER_BYTE = 700 * 2**20, 200
 _NOTES_NAME = re.compile(r"notes?|read ?me|about|info|cover|instructions", re.IGNORECASE)
 _SUFFIX_BY_PART = {"xl/workbook.xml": ".xlsx", "xl/workbook.bin": ".xlsb", "content.xml": ".ods"}
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
@@ -55,12 +56,14 @@ def _sheets(data: bytes) -> Any:
     with TemporaryDirectory() as folder:
         path = Path(folder, f"book{workbook_suffix(data)}")  # Only with a suffix does calamine say why it failed.
         path.write_bytes(data)
-        command = [sys.executable, "-P", "-X", "utf8", sheet_cells.__file__, str(path)]
+        memory = _BASE_MEMORY + _MEMORY_PER_BYTE * len(data)
+        arguments = ["-P", "-X", "utf8", sheet_cells.__file__, str(path), str(memory)]
         environment = os.environ | {"RUST_BACKTRACE": "0"}  # Rust hangs if it prints one with no memory left.
-        done = subprocess.run(command, env=environment, capture_output=True, check=False)
-    if not done.returncode:
-        return [sheet for sheet in json.loads(done.stdout) if sheet["rows"] or sheet["uncalculated"]]
-    failure = done.stderr.decode(errors="replace").strip()
+        child = start_python(arguments, environment, stdout=PIPE, stderr=PIPE)
+        output, errors = output_of(child, memory)
+    if not child.returncode:
+        return [sheet for sheet in json.loads(output) if sheet["rows"] or sheet["uncalculated"]]
+    failure = errors.decode(errors="replace").strip()
     if re.search("MemoryError|memory allocation|Cell limit|pointer is null", failure):
         raise InputError(
             f"Its sheets span more than {sheet_cells.MAX_CELLS:,} cells, or need far more memory than a file of its "

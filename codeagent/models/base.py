@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
-from codeagent.core.cancel import CancelSignal
+from codeagent.core.cancel import CancelSignal, next_in
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.gate import CallPolicy
 from codeagent.core.messages import Pdf
@@ -91,7 +91,7 @@ class ThreadedModel(ProviderModel):
     def _items(self, request: ModelRequest, options: CallOptions, streaming: bool) -> Items:
         items: queue.SimpleQueue[_Delivery] = queue.SimpleQueue()
         with self._working(request, options, streaming, items.put) as seconds_left:
-            while isinstance(item := items.get(timeout=seconds_left()), Delta):
+            while isinstance(item := next_in(items, seconds_left()), Delta):
                 yield item
         yield _checked(item)
 

@@ -21,13 +21,14 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import httpcore2
 
+from codeagent.core.cancel import interruptibly
 from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
 from codeagent.core.model import CallOptions
 from codeagent.models.connecting import HEAD_START_SECONDS, connect
@@ -179,7 +180,7 @@ class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
         with suppress(httpcore2.WriteError):  # A server that stops reading may have sent an error to read.
             for start in range(0, len(unsent), _WRITE_BYTES):
                 self._stream.write(unsent[start : start + _WRITE_BYTES], self.allowance())
-        return self._stream.read(max_bytes, self.allowance())
+        return interruptibly(partial(self._stream.read, max_bytes), self.allowance(), httpcore2.ReadTimeout)
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
         self._unsent += buffer
@@ -260,7 +261,8 @@ def _keep_alive(connection: socket.socket) -> None:
     """Keep routers from forgetting a connection while a model thinks in silence for minutes."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if option := getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE", None):
-        connection.setsockopt(socket.IPPROTO_TCP, option, 60)
+        with suppress(OSError):  # A system may name the option and yet lack it.
+            connection.setsockopt(socket.IPPROTO_TCP, option, 60)
 
 
 C = TypeVar("C", _Connection, _AsyncConnection)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections import deque
 from pathlib import Path
@@ -85,7 +84,9 @@ def over_limit(message: str) -> ExecutionError:
 
 def start_guest(module: str, settings: dict[str, Any], **options: Any) -> Popen[bytes]:
     """A new Python, with nothing of the host's, that calls `main(settings)` in that module. `options` are Popen's."""
-    from subprocess import DEVNULL, Popen
+    from subprocess import DEVNULL
+
+    from codeagent.core.processes import start_python
 
     locations = {
         "module": f"codeagent_guest.{module}",
@@ -93,8 +94,8 @@ def start_guest(module: str, settings: dict[str, Any], **options: Any) -> Popen[
         "packages": package_folders(),
     }
     # -S and -P keep .pth files and the current folder, and so the user's project, off the path.
-    command = [sys.executable, "-S", "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings | locations)]
+    arguments = ["-S", "-P", "-X", "utf8", "-c", _BOOTSTRAP, json.dumps(settings | locations)]
     environment = GUEST_ENVIRONMENT | {name: os.environ[name] for name in _INHERITED if name in os.environ}
     environment |= settings.get("environment", {})
     # In a session of its own, it leaves Ctrl-C at the terminal for the host to handle.
-    return Popen(command, stderr=DEVNULL, env=environment, start_new_session=True, **options)
+    return start_python(arguments, environment, stderr=DEVNULL, start_new_session=True, **options)

@@ -196,11 +196,19 @@ def opener_for(
         return f"MCP server at {host}", partial(_over_http, target, {k: v.strip() for k, v in headers.items()})
     if headers:
         raise ConfigurationError("headers= are for an MCP server at a URL that starts with http:// or https://.")
-    command = shlex.split(target, posix=os.name == "posix") if isinstance(target, str) else list(map(str, target))
+    command = _words_of(target) if isinstance(target, str) else list(map(str, target))
     if not command:
         raise ConfigurationError('An MCP server needs a URL, or a command such as ["python", "server.py"].')
     label = f"MCP server {os.path.basename(command[0])}"
     return label, partial(_over_stdio, command, dict(env), str(cwd) if cwd else None)
+
+
+def _words_of(command: str) -> list[str]:
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if os.name == "nt":  # There, backslashes and apostrophes belong to paths.
+        words.escape, words.quotes = "", '"'
+    return list(words)
 
 
 def _over_stdio(command: list[str], env: dict[str, str], cwd: str | None) -> Client:

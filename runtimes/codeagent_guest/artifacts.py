@@ -71,16 +71,13 @@ class Artifacts:
                 if entry.is_dir(follow_symlinks=False) and entry.name not in (SCRATCH, "__pycache__"):
                     prefixes.append(f"{prefix}{entry.name}/")
                 elif entry.is_file(follow_symlinks=False) and not entry.name.startswith(_DUCKDB_SPILL):
-                    status = entry.stat(follow_symlinks=False)
-                    yield (
-                        prefix + entry.name,
-                        (status.st_size, status.st_mtime_ns, status.st_ino, self._checksum(entry)),
-                    )
+                    yield prefix + entry.name, self._stamp(entry.path)
 
-    def _checksum(self, entry: os.DirEntry[str]) -> int:
+    def _stamp(self, path: str) -> tuple[int, ...]:
         """File times tick too slowly to tell two quick steps apart, so small files are compared by content."""
-        small = entry.stat(follow_symlinks=False).st_size < 2**20
-        return zlib.crc32(self._read(entry.path)) if small else 0
+        status = os.lstat(path)  # On Windows, what the folder's listing says lags behind a file that is open.
+        checksum = zlib.crc32(self._read(path)) if status.st_size < 2**20 else 0
+        return status.st_size, status.st_mtime_ns, status.st_ino, checksum
 
     def _read(self, name: str) -> bytes:
         path = os.path.join(self._folder, name)

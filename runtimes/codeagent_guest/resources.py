@@ -35,8 +35,8 @@ def listed_bytes(*roots: str) -> int:
                         return UNMEASURABLE
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
-                    with suppress(FileNotFoundError):
-                        total += max(entry.stat(follow_symlinks=False).st_size, ENTRY_BYTES)
+                    with suppress(FileNotFoundError):  # On Windows, `entry.stat` lags behind a file that is open.
+                        total += max(os.lstat(entry.path).st_size, ENTRY_BYTES)
         except OSError as error:
             if error.errno == errno.ENAMETOOLONG:
                 return UNMEASURABLE

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from codeagent.core.cancel import WAKE_SECONDS
 from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.core.execution import ExecutionError
 from codeagent.core.text import clip, printable
@@ -20,7 +21,6 @@ from codeagent_guest.container.messages import CHUNK, WINDOW, FlowControl, Messa
 from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage
 
 TIMEOUT_SECONDS = 120
-_WAKE_SECONDS = 0.2  # On Windows, Ctrl-C does not interrupt a wait.
 
 
 class ContainerWorker(Worker):
@@ -67,7 +67,7 @@ class ContainerWorker(Worker):
     def exchange(self, outgoing: Outgoing) -> bytes:
         with self._changed:
             while (data := self._transfer(outgoing)) is None:
-                self._changed.wait(_WAKE_SECONDS)
+                self._changed.wait(WAKE_SECONDS)
             return data
 
     async def exchange_async(self, outgoing: Outgoing) -> bytes:
@@ -156,7 +156,7 @@ class ContainerWorker(Worker):
     def _wait_for(self, condition: Callable[[], bool], seconds: float = TIMEOUT_SECONDS) -> bool:
         deadline = time.monotonic() + seconds
         with self._changed:
-            while not self._changed.wait_for(lambda: self._ending or condition(), _WAKE_SECONDS):
+            while not self._changed.wait_for(lambda: self._ending or condition(), WAKE_SECONDS):
                 if time.monotonic() > deadline:
                     self.end(crashed(f"The container did not answer within {seconds:g} seconds."))
             return not self._ending

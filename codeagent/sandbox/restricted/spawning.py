@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -13,6 +14,7 @@ from functools import partial
 from subprocess import PIPE, Popen
 from typing import Any
 
+from codeagent.core.cancel import interruptibly
 from codeagent.core.errors import SandboxError
 from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
@@ -81,6 +83,13 @@ class SpawnedWorker(Worker):
         return self._has_reported and self._process.poll() is None
 
     def exchange(self, outgoing: Outgoing) -> bytes:
+        if sys.platform == "win32":  # There, reading a pipe can neither time out nor be interrupted.
+            from codeagent.core.background import in_thread
+
+            return interruptibly(in_thread(partial(self._exchange, outgoing)).result, None, TimeoutError)
+        return self._exchange(outgoing)
+
+    def _exchange(self, outgoing: Outgoing) -> bytes:
         """The guest reads all that it is sent before it says much, so writing first cannot deadlock."""
         assert self._process.stdin and self._process.stdout
         with self._in_use:
