@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.drivers import DRIVERS
 from tests.support.runtime_fixtures import pytest_collection_modifyitems, runtime, runtime_name  # noqa: F401
+from tests.support.windows import EXCUSE
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -34,7 +35,8 @@ def pytest_make_collect_report(collector):
 
 
 def _fail_if_skipped(report):
-    """CI installs every real component, so a skip there hides a gap. Only the outside cases may be absent."""
-    if report.skipped and os.environ.get("CODEAGENT_TESTS_MUST_RUN") and "outside cases" not in str(report.longrepr):
+    """CI installs every real component, so a skip there hides a gap. Only two reasons are accepted."""
+    is_excused = report.skipped and any(reason in str(report.longrepr) for reason in ("outside cases", EXCUSE))
+    if report.skipped and os.environ.get("CODEAGENT_TESTS_MUST_RUN") and not is_excused:
         report.outcome, report.longrepr = "failed", f"This test must not be skipped here: {report.longrepr}"
     return report

@@ -1,7 +1,5 @@
 import json
 import os
-import pty
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -17,6 +15,7 @@ from codeagent.data import ReadWarning
 from tests.support.cli import codeagent, coding_server, start
 from tests.support.code import writes
 from tests.support.model_server import Stall, Status
+from tests.support.windows import press_ctrl_c, windows_lacks
 
 MEAN = "result = df.price.mean()"
 BY_CITY = "result = df.groupby('city').price.sum()"
@@ -201,9 +200,10 @@ def test_untrusted_text_stays_text_in_a_pipe(rides, options):
     assert not set(ended.out + ended.err) & set("\x1b\x07\x9b\r\u202e")
 
 
+@windows_lacks("a pseudo-terminal")
 def test_untrusted_text_stays_text_in_a_terminal(rides, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     with coding_server(*HOSTILE_REPLIES) as server, start(server, "ask", "Q", rides, stdout=terminal) as process:
         os.close(terminal)
         shown = b""
@@ -225,7 +225,7 @@ def test_ctrl_c_ends_it_quietly(rides, reply):
     with coding_server(reply) as server, start(server, "ask", "Q", rides) as process:
         server.wait_for_requests()
         assert isinstance(reply, Stall) or "started\n" in process.stdout
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert (process.communicate()[1].strip(), process.returncode) == ("", 130)
 
 

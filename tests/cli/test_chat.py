@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import re
 import signal
 import sqlite3
@@ -16,6 +15,7 @@ from nbclient import NotebookClient
 
 from tests.support.cli import COMMAND, codeagent, coding_server, start
 from tests.support.model_replies import Say
+from tests.support.windows import windows_lacks
 
 OSLO = "oslo = df[df.city == 'Oslo']\nresult = len(oslo)"
 
@@ -47,8 +47,9 @@ def test_stdin_is_for_the_questions(rides):
     assert codeagent("chat", "-", replies=["1"]).code == 2
 
 
+@windows_lacks("a pseudo-terminal")
 def test_at_a_keyboard_ctrl_c_stops_only_the_question(rides):
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     replies = ["result = x = 1", "x = 2\nprint('started', flush=True)\nwhile True: pass", "result = x * 100"]
     with coding_server(*replies) as server, start(server, "chat", rides, stdin=terminal) as process:
         os.write(keyboard, b"First\nSlow\n")
@@ -61,9 +62,10 @@ def test_at_a_keyboard_ctrl_c_stops_only_the_question(rides):
     assert process.returncode == 0 and "Stopped" in err and "Answer:\n100\n" in out
 
 
+@windows_lacks("a pseudo-terminal")
 def test_lines_can_be_edited_and_are_recalled_by_the_next_chat(rides):
     def typed(keys):
-        keyboard, terminal = pty.openpty()
+        keyboard, terminal = os.openpty()
         with coding_server("len(df)") as server:
             process = subprocess.Popen(
                 [*COMMAND, "chat", rides],

@@ -1,11 +1,12 @@
 import json
-import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support.cli import codeagent, coding_server, start
 from tests.support.model_server import Stall, Status
+from tests.support.windows import press_ctrl_c
 
 TOTAL, COUNT = "result = df.price.sum()", "result = len(df)"
 RESULTS = Path("codeagent-output/cases.results.jsonl")
@@ -42,12 +43,12 @@ def test_an_outage_gives_no_percentage_and_a_failing_exit_code():
     assert "2 right, 0 wrong, 0 failed, 1 not scored" in ended.out and "%" not in ended.out
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [press_ctrl_c, subprocess.Popen.kill])
 def test_it_goes_on_where_it_was_stopped(stop):
     with coding_server(TOTAL, Stall(), TOTAL) as server:
         first = start(server, *IN_TURN)
         server.wait_for_requests(2)
-        first.send_signal(stop)
+        stop(first)
         _, errors = first.communicate()
         assert (len(RESULTS.read_text().splitlines()), errors) == (1, "")
         out, _ = start(server, *IN_TURN).communicate()

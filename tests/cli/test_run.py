@@ -11,6 +11,7 @@ from tests.support.cli import codeagent, start
 from tests.support.images import ImageServer
 from tests.support.model_replies import Say
 from tests.support.model_server import ModelServer, Status
+from tests.support.windows import windows_lacks
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "agents"
 
@@ -79,6 +80,7 @@ def risky(tmp_path):
     return tmp_path / "a.yaml"
 
 
+@windows_lacks("a pseudo-terminal")
 def test_a_terminal_is_asked_for_each_approval(risky):
     keyboard, terminal = os.openpty()
     act = Say(calls=(("act", {}),))

@@ -1,7 +1,5 @@
 import json
 import os
-import resource
-import signal
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +11,7 @@ from benchmarks.model_server import model_server, person
 from codeagent.cli import main
 from tests.support.model_server import ModelServer
 from tests.support.serving import client_of, serve_command, talking
+from tests.support.windows import press_ctrl_c, windows_lacks
 
 ADA, BOB, SAM = "a" * 16, "b" * 16, "s" * 16
 AGENTS = """
@@ -60,7 +59,7 @@ def test_a_local_server_checks_host_and_origin():
         assert post(origin="http://app.test").headers["access-control-allow-origin"] == "http://app.test"
         for origin in ("http://other.test", "null", "http://127.0.0.1:1"):
             assert post(origin=origin).json()["error"]["code"] == "FORBIDDEN_ORIGIN"
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert "Traceback" not in process.stderr.read()
 
 
@@ -172,7 +171,10 @@ def test_agent_files_get_a_store(tmp_path):
     assert (turn["input"], turn["output"]) == ("Hi", "Hello")
 
 
+@windows_lacks("a limit on open files")
 def test_silent_strangers_do_not_shut_out_a_caller():
+    import resource
+
     options = {
         "env": os.environ | {"CODEAGENT_TOKENS": ADA},
         "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),

@@ -1,7 +1,6 @@
 """Cancelling a task, Ctrl-C and dropping a stream each stop the request and kill the running code."""
 
 import asyncio
-import signal
 import subprocess
 import sys
 import threading
@@ -12,11 +11,15 @@ import pytest
 
 from codeagent import ChatAgent, CodeAgent, RunContext
 from codeagent.core.events import SandboxOutput, TextDelta, ToolReturned
+from codeagent.sandbox import RestrictedPythonRuntime
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.model_server import PATIENCE, ModelServer, Stall
+from tests.support.windows import ON_WINDOWS, OWN_CONSOLE, press_ctrl_c
 
 SPIN = "import os\nreport(os.getpid())\nprint('spinning', flush=True)\nwhile True: pass"
+# Windows' default is Docker, whose processes cannot be watched from here.
+RUNTIME = RestrictedPythonRuntime(imports=["os.getpid"]) if ON_WINDOWS else None
 
 
 def wait_until_dead(pid):
@@ -31,7 +34,7 @@ def wait_until_dead(pid):
 
 def spinner():
     pids = []
-    return CodeAgent(writes(SPIN), symbols={"report": lambda pid: pids.append(pid)}), pids
+    return CodeAgent(writes(SPIN), symbols={"report": lambda pid: pids.append(pid)}, runtime=RUNTIME), pids
 
 
 def drop_at(driver, agent, kind, check):
@@ -109,6 +112,7 @@ def test_cancelling_a_task_kills_the_code():
 HOST = """
 import sys
 from codeagent import ChatAgent, CodeAgent, get_model
+from codeagent.sandbox import RestrictedPythonRuntime, SandboxLimits
 from codeagent.testing import ScriptedModel
 try:
     {call}
@@ -120,7 +124,7 @@ except KeyboardInterrupt:
 
 def host(call):
     command = [sys.executable, "-c", HOST.format(call=call)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **OWN_CONSOLE)
 
 
 def test_ctrl_c_stops_the_request():
@@ -129,16 +133,16 @@ def test_ctrl_c_stops_the_request():
         host(f"ChatAgent(get_model('compatible:x', base_url='{server.url}/v1')).answer('?')") as process,
     ):
         server.wait_for_requests()
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert process.stdout.readline() == "interrupted\n"
         server.wait_for_hangups()
 
 
 def test_ctrl_c_kills_the_code():
     report = "{'report': lambda pid: print(pid, flush=True)}"
-    with host(f"CodeAgent(ScriptedModel([{SPIN!r}]), symbols={report}).answer('?')") as process:
+    with host(f"CodeAgent(ScriptedModel([{SPIN!r}]), symbols={report}, runtime={RUNTIME!r}).answer('?')") as process:
         pid = int(process.stdout.readline())
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert process.stdout.readline() == "interrupted\n"
         wait_until_dead(pid)
 

@@ -17,6 +17,7 @@ from codeagent.core.model import ModelRequest
 from codeagent.models import get_model
 from tests.models.calling import CITY, HELLO, WEATHER, complete, complete_async, options, stream
 from tests.support.real_models import SMALL_MODEL, small_model_folder
+from tests.support.windows import windows_lacks
 
 pytestmark = pytest.mark.skipif(not find_spec("mistralrs"), reason="needs the local extra")
 
@@ -155,6 +156,7 @@ def test_a_folder_with_half_a_model_is_refused(tmp_path):
         complete(get_model(f"local:{tmp_path / 'config.json'}"))
 
 
+@windows_lacks("fork")
 def test_it_prints_nothing_and_a_fork_is_told_rather_than_left_to_hang():
     code = f"""import os, signal
 from codeagent import ConfigurationError, get_model

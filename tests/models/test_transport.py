@@ -20,6 +20,7 @@ from codeagent.core.model import ModelRequest
 from codeagent.models import get_model, receiver, transport
 from tests.models.calling import HELLO, complete, complete_async, options, stream, stream_async
 from tests.support.model_server import HTML, Cut, ModelServer, Reset, Stall, Status, Trickle
+from tests.support.windows import ON_WINDOWS, windows_lacks
 
 
 def echo(request):
@@ -94,7 +95,8 @@ def test_ctrl_c_hangs_up(request):
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with ModelServer(Stall()) as server:
         main = threading.get_ident()
-        threading.Thread(target=lambda: (server.wait_for_requests(), signal.pthread_kill(main, signal.SIGINT))).start()
+        interrupt = signal.raise_signal if ON_WINDOWS else lambda number: signal.pthread_kill(main, number)
+        threading.Thread(target=lambda: (server.wait_for_requests(), interrupt(signal.SIGINT))).start()
         with pytest.raises(KeyboardInterrupt):
             complete(server.model(), seconds=600)
         server.wait_for_hangups()
@@ -182,6 +184,7 @@ def test_a_finished_loop_leaves_no_connection():
         ]
 
 
+@windows_lacks("fork")
 def test_a_fork_makes_its_own_connection():
     code = """import os
 from codeagent.models import get_model

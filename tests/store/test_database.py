@@ -1,5 +1,4 @@
 import asyncio
-import multiprocessing
 import pickle
 import select
 import socket
@@ -23,6 +22,7 @@ from codeagent import AgentError, ChatAgent, ErrorCode, Limits
 from codeagent.core.errors import StoreError
 from codeagent.store import Store, tables
 from codeagent.testing import ScriptedModel, calls
+from tests.support.windows import ON_WINDOWS, PROCESSES
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -72,14 +72,14 @@ def test_processes_create_the_tables_together(store, store_url):
     with store.database.connect() as connection:
         tables.metadata.drop_all(connection)
         connection.exec_driver_sql(f"DROP TABLE {tables.VERSION_TABLE}")
-    with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(4, PROCESSES) as pool:
         assert set(pool.map(first_use, [store_url] * 4)) == {"Hello."}
     assert len(store.messages("t")) == 8
 
 
 def test_a_store_survives_a_fork_and_a_pickle(store):
     chat(store)
-    child = multiprocessing.get_context("fork").Process(target=chat, args=(store,))
+    child = PROCESSES.Process(target=chat, args=(store,))
     child.start()
     store.close()
     child.join()
@@ -90,7 +90,8 @@ def test_a_store_survives_a_fork_and_a_pickle(store):
 def test_only_the_owner_can_read_a_file_and_deleted_words_leave_it(tmp_path):
     with Store(f"sqlite:///{tmp_path}/s.db") as store:
         chat(store, "swordfish")
-        assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
+        # On Windows, the folder says who may read.
+        assert ON_WINDOWS or {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
         store.delete_thread("t")
     assert not any(b"swordfish" in file.read_bytes() for file in tmp_path.iterdir())
 
@@ -100,7 +101,7 @@ def test_a_file_that_cannot_be_used_fails_before_any_call(tmp_path, name):
     (tmp_path / "notes.txt").write_text("Not a database. " * 20)
     response = chat(tmp_path / name)
     assert (response.error.code, response.usage.model_calls) == (ErrorCode.STORE_UNAVAILABLE, 0)
-    assert name in response.error.message
+    assert str(Path(name)) in response.error.message
     assert (tmp_path / "notes.txt").read_text() == "Not a database. " * 20
 
 

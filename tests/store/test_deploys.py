@@ -1,6 +1,5 @@
 """Stored runs under an agent that has changed since."""
 
-import multiprocessing
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -28,6 +27,7 @@ from codeagent.store import pause
 from codeagent.testing import ScriptedModel, calls
 from codeagent.tools import Toolset
 from tests.support.code import writes
+from tests.support.windows import PROCESSES
 
 
 class Server(Toolset):
@@ -123,7 +123,7 @@ def resume_all(desk, count):
 def test_a_hundred_paused_runs_each_refund_once_in_another_process_after_a_deploy(desk):
     for order in range(100):
         assert desk.agent().run(str(order), run_id=f"r{order}").error.code == ErrorCode.APPROVAL_PENDING
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as other:
+    with ProcessPoolExecutor(1, PROCESSES) as other:
         answers = other.submit(resume_all, desk, 100).result()
     assert answers == [f"looked up {order} and refunded {order}" for order in range(100)]
     assert desk.calls() == {f"{what} {order}": 1 for order in range(100) for what in ("looked up", "refunded")}

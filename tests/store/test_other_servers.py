@@ -15,6 +15,7 @@ from codeagent import ChatAgent
 from codeagent.store import Store
 from codeagent.testing import ScriptedModel
 from tests.support.poolers import pgbouncer
+from tests.support.windows import windows_lacks
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "codeagent-ci")
 OLD_SQLITE = CACHE / "programs/sqlite3.34/lib/libsqlite3.so.0"
@@ -27,6 +28,7 @@ ON_OLD_SQLITE = [
 ]
 
 
+@windows_lacks("Debian's PgBouncer")
 def test_behind_pgbouncer_from_the_first_table_on(postgres_url):
     name = f"pooled_{secrets.token_hex(4)}"
     with Store(postgres_url) as direct, direct.database.connect() as connection:
@@ -41,6 +43,7 @@ def test_behind_pgbouncer_from_the_first_table_on(postgres_url):
 
 
 @pytest.mark.skipif(not OLD_SQLITE.exists(), reason="needs the SQLite 3.34 that .ci/run installs")
+@windows_lacks("LD_PRELOAD")
 def test_on_sqlite_3_34():
     # The old library comes first. Python links to two functions that only the newer has, and the store calls neither.
     newer = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "libsqlite3.so.0")

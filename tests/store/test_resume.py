@@ -1,5 +1,4 @@
 import asyncio
-import multiprocessing
 import random
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -21,6 +20,7 @@ from codeagent.core.errors import RunPaused, StoreError
 from codeagent.store import Store, pause, tables
 from codeagent.testing import ScriptedModel, calls
 from tests.support.crashes import Shop, kill_at_random, resume_and_check
+from tests.support.windows import PROCESSES
 
 PAY = calls(("pay", {"amount": 5}))
 
@@ -177,7 +177,7 @@ def approve_and_resume(store):
 
 def test_another_process_approves_and_resumes(store):
     Bank(store, requires_approval=True).agent(PAY, approver=pause).run("Pay.", run_id="r")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as other:
+    with ProcessPoolExecutor(1, PROCESSES) as other:
         assert other.submit(approve_and_resume, store).result() == ("Done.", [5])
     assert store.run("r").status == "succeeded"
 

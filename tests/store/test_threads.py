@@ -1,4 +1,3 @@
-import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
@@ -22,6 +21,7 @@ from codeagent.testing import ScriptedModel, calls
 from codeagent.tools import tool
 from tests.support.code import writes
 from tests.support.threads import add_turns, kept_in
+from tests.support.windows import PROCESSES
 
 
 def texts(messages):
@@ -130,7 +130,7 @@ def write_turns(keeper, writer):
 
 
 def test_concurrent_writers_lose_nothing(keeper):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(2, PROCESSES) as pool:
         others = [pool.submit(write_turns, keeper, writer) for writer in "ab"]
         write_turns(keeper, "c")
         assert [each.result() for each in others] == [None, None]

@@ -1,6 +1,5 @@
 """A thread knows of every side effect, however the run that made it ended."""
 
-import multiprocessing
 import os
 
 import pandas as pd
@@ -12,6 +11,7 @@ from codeagent.store import pause
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import everything_sent, writes
 from tests.support.threads import kept_in
+from tests.support.windows import PROCESSES
 
 REFUND = calls(("refund", {"amount": 40}))
 
@@ -42,24 +42,18 @@ def test_a_refund_before_a_dropped_stream_is_in_the_thread(keeper):
     assert "R-17" in shown_next(keeper)[1]
 
 
-def test_a_refund_during_which_the_process_died_is_in_the_thread(keeper):
-    agent = ChatAgent(
-        ScriptedModel([REFUND]), tools=[tool(lambda amount: os._exit(0), name="refund")], **kept_in(keeper)
-    )
-    child = multiprocessing.get_context("fork").Process(target=agent.run, args=["Refund me."], kwargs={"thread": "t"})
-    child.start()
-    child.join()
-    assert "refund(amount=40) -> was cut short, with unknown effect" in shown_next(keeper)[1]
-
-
-def test_a_second_refund_during_which_the_process_died_is_in_the_thread(keeper):
+def die_during_refund(keeper, fatal_amount):
     model = ScriptedModel([REFUND, calls(("refund", {"amount": 50}))])
-    dies = tool(lambda amount: amount == 50 and os._exit(0), name="refund")
-    agent = ChatAgent(model, tools=[dies], **kept_in(keeper))
-    child = multiprocessing.get_context("fork").Process(target=agent.run, args=["Refund me."], kwargs={"thread": "t"})
+    dies = tool(lambda amount: amount == fatal_amount and os._exit(0), name="refund")
+    ChatAgent(model, tools=[dies], **kept_in(keeper)).run("Refund me.", thread="t")
+
+
+@pytest.mark.parametrize("amount", [40, 50], ids=["first", "second"])
+def test_a_refund_during_which_the_process_died_is_in_the_thread(keeper, amount):
+    child = PROCESSES.Process(target=die_during_refund, args=[keeper, amount])
     child.start()
     child.join()
-    assert "refund(amount=50) -> was cut short" in shown_next(keeper)[1]
+    assert f"refund(amount={amount}) -> was cut short, with unknown effect" in shown_next(keeper)[1]
 
 
 def test_parallel_calls_leave_one_turn(keeper, driver):

@@ -10,6 +10,7 @@ from unittest import mock
 
 from codeagent.cli import main
 from tests.support.model_server import ModelServer
+from tests.support.windows import OWN_CONSOLE
 
 COMMAND = [sys.executable, "-m", "codeagent"]
 
@@ -49,5 +50,7 @@ def codeagent(*arguments, replies=(), stdin=""):
 
 
 def start(server, *arguments, **streams):
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | server.env, text=True, **streams)
+    streams = (
+        {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | OWN_CONSOLE | streams
+    )
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | server.env, encoding="utf-8", **streams)

@@ -1,6 +1,5 @@
 """Runs that are killed at a random moment and resumed. A file, not the journal, says what really happened."""
 
-import multiprocessing
 import os
 import time
 from collections import Counter
@@ -10,6 +9,7 @@ from pathlib import Path
 from codeagent import ChatAgent, RunContext
 from codeagent.core.errors import ErrorCode
 from codeagent.testing import ScriptedModel, calls
+from tests.support.windows import PROCESSES
 
 ROUNDS = 6
 WORK_SECONDS = 0.001
@@ -47,12 +47,13 @@ class Shop:
         return amount
 
 
-def start_in_child(shop, store, run_id):
-    def work():
-        shop.agent(store).run("Charge them all.", run_id=run_id, thread=run_id)
-        os._exit(0)
+def _charge_all(shop, store, run_id):
+    shop.agent(store).run("Charge them all.", run_id=run_id, thread=run_id)
+    os._exit(0)
 
-    child = multiprocessing.get_context("fork").Process(target=work)
+
+def start_in_child(shop, store, run_id):
+    child = PROCESSES.Process(target=_charge_all, args=[shop, store, run_id])
     child.start()
     return child
 

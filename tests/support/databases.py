@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,7 @@ from alembic import command
 from alembic.config import Config
 
 from codeagent.store import Store, tables
+from tests.support.windows import ON_WINDOWS, from_linux
 
 LEASE_SECONDS = 1.0
 
@@ -68,9 +69,9 @@ def postgres_cluster(*, durable=False):
 
 @pytest.fixture(scope="session")
 def postgres_url():
-    if not postgres_programs():
+    if not (ON_WINDOWS or postgres_programs()):
         pytest.skip("PostgreSQL is not installed")
-    with postgres_cluster() as url:
+    with nullcontext(from_linux("POSTGRES")) if ON_WINDOWS else postgres_cluster() as url:
         yield url
 
 

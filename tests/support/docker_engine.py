@@ -19,6 +19,7 @@ import pytest
 
 from codeagent.sandbox import DockerRuntime
 from tests.support.runtimes import wait_until
+from tests.support.windows import ON_WINDOWS, from_linux, skip_on_windows_for_lack_of
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "codeagent-ci", "docker")
 ROOT_IMAGE, BASE_IMAGE, OTHER_IMAGE = "codeagent-test-root", "codeagent-test-base", "codeagent-test-other"
@@ -49,6 +50,7 @@ class Engine:
     """Processes that start an engine in the same folder share it. It runs until the last has stopped it, or died."""
 
     def __init__(self, folder):
+        skip_on_windows_for_lack_of("dockerd")
         if not (CACHE / "root.tar").exists() or not shutil.which("dockerd") or os.geteuid() != 0:
             pytest.skip("needs root, and the Docker engine that .ci/docker installs")
         self.folder = folder
@@ -119,7 +121,7 @@ def docker_runtime(**options):
     """A runtime on the shared engine. The shipped images are built on the local base, so nothing is pulled."""
     if options.get("image", "data") in ("data", "slim"):
         options["build_args"] = {"BASE": BASE_IMAGE}
-    return DockerRuntime(engine=shared_engine().address, **options)
+    return DockerRuntime(engine=from_linux("DOCKER") if ON_WINDOWS else shared_engine().address, **options)
 
 
 def service_image():

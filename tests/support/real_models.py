@@ -14,6 +14,7 @@ import pytest
 
 from codeagent.core.errors import ConfigurationError
 from codeagent.models.local import weights_folder
+from tests.support.windows import skip_on_windows_for_lack_of
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "codeagent-ci"
@@ -62,6 +63,7 @@ def llama_server(context):
 
 
 def _program(name):
+    skip_on_windows_for_lack_of(f"the Linux build of {name}")
     return shutil.which(name, path=CACHE / "programs" / name / "bin") or pytest.skip(
         f"run .ci/model-servers to get {name}"
     )

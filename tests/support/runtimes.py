@@ -8,6 +8,7 @@ import pytest
 
 from codeagent.core.errors import SandboxError
 from codeagent.sandbox import LandlockRuntime, RestrictedPythonRuntime
+from tests.support.windows import skip_on_windows_for_lack_of
 
 
 def _docker(limits):
@@ -43,6 +44,8 @@ RUNTIMES = {"landlock": LandlockRuntime, "docker": _docker, "restricted": _restr
 
 def started(name, limits=None):
     """The named runtime, or a skip where this machine cannot run it."""
+    if name not in ("docker", "unconfined"):
+        skip_on_windows_for_lack_of("Landlock")
     runtime = (_Forking if name == "fork" else RUNTIMES[name])(limits=limits)
     try:
         runtime.open().close()

@@ -18,6 +18,7 @@ from codeagent.serve import agent_router
 from codeagent.serve.app import Access, listen
 from codeagent.serve.connections import Connection
 from codeagent.testing import ScriptedModel, calls
+from tests.support.windows import OWN_CONSOLE
 
 
 class HeldModel(ScriptedModel):
@@ -102,7 +103,7 @@ def mounted(agent, **options):
 def serve_command(*arguments, **popen_options):
     """`codeagent serve` on a free port. Gives its URL and its process."""
     command = [sys.executable, "-m", "codeagent", "serve", *arguments, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **popen_options) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **OWN_CONSOLE, **popen_options) as process:
         try:
             line = process.stderr.readline()
             assert line.startswith("Serving on "), line + process.stderr.read()

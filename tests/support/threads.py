@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 
 import pytest
 import redis
@@ -13,10 +13,17 @@ import redis
 from codeagent.memory import RedisHistory
 from codeagent.store import Store
 from tests.support.databases import emptied_store, free_port
+from tests.support.windows import ON_WINDOWS, from_linux
 
 
 @pytest.fixture(scope="session")
 def redis_url():
+    with nullcontext(from_linux("REDIS")) if ON_WINDOWS else redis_server() as url:
+        yield url
+
+
+@contextmanager
+def redis_server():
     if not shutil.which("redis-server"):
         pytest.skip("Redis is not installed")
     password, port = secrets.token_hex(8), free_port()

@@ -2,12 +2,13 @@ import pytest
 
 from codeagent.sandbox import RestrictedPythonRuntime
 from tests.support.runtimes import started
+from tests.support.windows import ON_WINDOWS
 
 
 @pytest.fixture(scope="session")
 def plain():
     """Plain Python, as the oracle."""
-    with started("landlock") as runtime:
+    with started("docker" if ON_WINDOWS else "landlock") as runtime:
         yield runtime
 
 

@@ -24,8 +24,9 @@ for module in pkgutil.walk_packages(codeagent.__path__, "codeagent."):
 for name in ("worker", "keeper"):
     importlib.import_module(f"codeagent_guest.restricted.{name}")
 
-sys.platform = "darwin"
-del os.fork, os.sysconf, select.poll, socket.MSG_NOSIGNAL
+if sys.platform == "linux":
+    sys.platform = "darwin"
+    del os.fork, os.sysconf, select.poll, socket.MSG_NOSIGNAL
 
 from codeagent import ChatAgent, CodeAgent, ParsedAgent
 from codeagent.sandbox import RestrictedPythonRuntime

@@ -15,6 +15,7 @@ from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxError
 from codeagent.sandbox import LandlockRuntime, RestrictedPythonRuntime
 from codeagent.sandbox.restricted import runtime as restricted_runtime
 from tests.support.runtimes import has_ended, run, value_of, wait_until
+from tests.support.windows import windows_lacks
 
 PRELUDE = "import os\nfrom pathlib import Path\n"
 
@@ -67,8 +68,11 @@ def test_host_files_cannot_be_read(unconfined, canary, code):
         "file.touch()",
         "(folder / 'new').mkdir()",
         "os.rmdir(os.getcwd())",
-        "held = os.scandir(folder)\nfor n in range(3, 20):\n    try: os.remove(file.name, dir_fd=n)\n"
-        "    except OSError as error: last = error\nraise last",
+        pytest.param(
+            "held = os.scandir(folder)\nfor n in range(3, 20):\n    try: os.remove(file.name, dir_fd=n)\n"
+            "    except OSError as error: last = error\nraise last",
+            marks=windows_lacks("dir_fd"),
+        ),
     ],
 )
 def test_nothing_outside_can_be_changed_even_if_shared(opened, canary, code):
@@ -148,7 +152,7 @@ input()
 def test_nothing_outlives_a_killed_host():
     with subprocess.Popen([sys.executable, "-c", HOST], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
         folder = Path(os.fsdecode(host.stdout.readline().strip()))
-        children = [child.pid for child in psutil.Process(host.pid).children()]
+        children = [child.pid for child in psutil.Process(host.pid).children(recursive=True) if "-S" in child.cmdline()]
         host.kill()
     assert len(children) == 3  # The keeper, the worker and a spare.
     wait_until(lambda: all(map(has_ended, children)) and not folder.parent.exists())
@@ -166,10 +170,12 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), sandbox.run("open('kept').read()"
 """
 
 
+@windows_lacks("fork")
 def test_a_fork_of_the_host_gets_its_own_workers_and_spares_the_parents():
     assert subprocess.run([sys.executable, "-c", FORKING_HOST], capture_output=True, text=True).stdout == "7 x\n"
 
 
+@windows_lacks("Landlock")
 def test_a_kernel_that_can_confine_is_never_passed_over(plain, monkeypatch):
     def fail(_):
         raise SandboxError("No template.")
@@ -180,6 +186,7 @@ def test_a_kernel_that_can_confine_is_never_passed_over(plain, monkeypatch):
         RestrictedPythonRuntime().open()
 
 
+@windows_lacks("Linux")
 def test_a_linux_without_landlock_gets_a_warning(monkeypatch):
     monkeypatch.setattr(restricted_runtime, "_kernel_has_landlock", lambda: False)
     with pytest.warns(UserWarning, match="only the language policy"), RestrictedPythonRuntime() as runtime:
