@@ -18,7 +18,7 @@ from codeagent.core.text import clip, printable
 from codeagent.sandbox.limits import MB, SandboxLimits, Watch
 from codeagent.sandbox.machine import Slot, Slots
 from codeagent.sandbox.replies import Printed, read_execution, read_fingerprint, read_host_call
-from codeagent.sandbox.symbols import Symbols, result_name
+from codeagent.sandbox.symbols import Symbols, by_position, result_name
 from codeagent.sandbox.values import BYTES_PER_ITEM, Malformed, TooLarge, dumps_for_guest, encode_outcome, loads
 from codeagent.sandbox.worker import Outgoing, Worker, crashed, over_limit, unforkable
 from codeagent_guest.wire.frames import TICKET, FrameKind, FrameReader, frame
@@ -402,6 +402,8 @@ class Sandbox:
             self._end(self._watch.kill_reason)
             return self._progress()
         call = read_host_call(message, self._functions, self._open_tickets)
+        if self._language != "python" and call.name in self._functions:
+            call = by_position(call, self._functions[call.name])
         if call is not NO_CALL:
             self._open_tickets[call.ticket] = None
         self._awaits_answer = True

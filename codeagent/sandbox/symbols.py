@@ -7,7 +7,7 @@ import keyword
 import sys
 import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path, PurePath
@@ -15,6 +15,7 @@ from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 
 from codeagent.core.errors import ConfigurationError
+from codeagent.core.execution import HostCall
 from codeagent.core.hidden import is_secret
 from codeagent.core.records import is_model_class
 from codeagent.sandbox.libraries import preloads_for
@@ -84,6 +85,16 @@ def host_functions(symbols: Mapping[str, Any] | None) -> dict[str, Tool[..., Any
                     only_reads = method in _reading_methods(exposed.target)
                     functions[tool.name] = tool.with_options(side_effects=False) if only_reads else tool
     return functions
+
+
+def by_position(call: HostCall, function: Tool[..., Any]) -> HostCall:
+    """For a language without keywords: arguments past the positional ones go to the keyword-only parameters."""
+    parameters = function.signature.parameters.values()
+    names = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    count = sum(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)
+    if len(call.args) > count + len(names) or any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return call
+    return replace(call, args=call.args[:count], kwargs=dict(zip(names, call.args[count:], strict=False)))
 
 
 def result_name(function: Tool[..., Any]) -> str:

@@ -236,6 +236,7 @@ def test_javascript_refuses_to_round_an_integer(js, code):
         "const o = {n: 1, xs: [1]}; o.n += 1, o.xs[o.n - 2] **= 3; o.s = 1 + 2 + '3' + 4; o",
         "const f = () => { return-1+2 }; [typeof(1)+1, f(), 6.02e23 * 2, 1e16 + 2, "
         "/a+b/.test('aab'), (5).constructor === Number]",
+        "let a = 7; a /= 2; a %= 2; [1 < 2 < 3, 'b' >= 'a', 5n % 3n > 1, 8 / 2 / 2 <= a, a, /a/.test(4 / 2)]",
         "const out = []; for (let i = 0; i < 2; i++) out.push(() => i); { const out = 5 } out.map((f) => f())",
         "'use strict'; label: for (const a of [1]) { continue label }\n"
         "String(2n ** 64n - 1n) + (new Date(5) - new Date(2))",
@@ -333,6 +334,35 @@ def test_periods_and_intervals_are_texts(each):
     assert (
         cell(run(each, pick(each, "t[0].month + t[0].bin", "SELECT month || bin FROM t"), t=table)) == "2025-01(0, 2]"
     )
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("t.filter((row) => row.n < 3)", "count as 0"),
+        ("t.reduce((sum, row) => sum + row.n, 0)", "count as 0"),
+        ("Math.min(...t.map((row) => row.n))", "count as 0"),
+        ("t.filter((row) => row.N === 5)", "No column is named N. There are: n."),
+    ],
+)
+def test_javascript_takes_no_missing_cell_or_column_for_a_value(js, code, words):
+    assert words in run(js, code, t=pd.DataFrame({"n": [5, None]})).error.message
+
+
+def test_rows_are_otherwise_plain_objects(js):
+    code = """const [row] = await Promise.all(t); row.m = 2; const keys = []; for (const key in row) keys.push(key);
+    [keys, {...row}, JSON.stringify(row), 'x' in row, row.hasOwnProperty('n'), `${row}` + t[1].n, row]"""
+    whole = {"n": 5, "m": 2}
+    expected = [["n", "m"], whole, '{"n":5,"m":2}', False, True, "[object Object]null", whole]
+    assert cell(run(js, code, t=pd.DataFrame({"n": [5, None]}))) == expected
+
+
+def test_keyword_only_parameters_are_filled_by_position(each):
+    def scale(n: int, *, by: int, plus: int = 0) -> int:
+        return n * by + plus
+
+    assert cell(run(each, pick(each, "scale(2, 3)", "SELECT scale(2, 3)"), scale=scale)) == 6
+    assert "Bad arguments" in run(each, pick(each, "", "SELECT ") + "scale(1, 2, 3, 4)", scale=scale).error.message
 
 
 def test_javascript_takes_a_shebang_and_a_return(js):

@@ -17,6 +17,7 @@ from codeagent.agents.code.syntax import names_bound, names_read, parse, parse_q
 from codeagent.core.errors import ConfigurationError, ErrorCode, ParseError
 from codeagent.core.execution import ExecutionError
 from codeagent.core.run import Run
+from codeagent.typed.convert import convert
 from codeagent.typed.output import OutputType
 from codeagent_guest.languages.engine import NEXT_STEP
 
@@ -59,7 +60,7 @@ class Language(ABC):
         """The descriptions of symbols, which are written in Python's terms."""
         return symbols
 
-    def shaped(self, value: Any, output: OutputType[Any]) -> Any:
+    def shaped(self, value: Any, output: OutputType[Any] | None) -> Any:
         return value
 
     def worded(self, prompt: str) -> str:
@@ -175,6 +176,7 @@ class _Engine(Language):
         return f"query({conditions!r})\nresult = [{', '.join([*read, *map(repr, constants)])}]"
 
     def described(self, symbols: str) -> str:
+        symbols = re.sub(r"(?m)^def .*", lambda line: re.sub(r"(?<=[( ])\*, ", "", line[0]), symbols)  # No keywords.
         for usual, own in self.descriptions.items():
             symbols = re.sub(usual, own, symbols, flags=re.MULTILINE)
         return symbols
@@ -222,13 +224,31 @@ class Sql(_Engine):
         r"^def ([\w.]+)\(": lambda found: f"function {found[1].replace('.', '_')}(",
     }
 
-    def shaped(self, value: Any, output: OutputType[Any]) -> Any:
+    def shaped(self, value: Any, output: OutputType[Any] | None) -> Any:
         """For a dict, two columns are its keys and its values."""
-        if output.annotation in (int, float, str, bool) and value.shape != (1, 1):
-            rows, columns = value.shape
+        if output is None:
+            if getattr(value, "shape", None) == (1, 1) and value.isna().iat[0, 0]:
+                raise ParseError("The query gave NULL, which often comes from a filter that matches no rows.")
+            return value
+        rows, columns = value.shape
+        if output.annotation in (int, float, str, bool) and (rows, columns) != (1, 1):
             raise ParseError(f"The query gave {rows:,} row(s) of {columns} column(s). It must give one row of one.")
-        is_mapping = output.json_schema.get("type") == "object" and "properties" not in output.json_schema
-        return value.set_index(value.columns[0]).iloc[:, 0] if is_mapping and len(value.columns) == 2 else value
+        if output.json_schema.get("type") != "object" or "properties" in output.json_schema or columns != 2:
+            return value
+        if rows == 1 and value.columns[0] != "key" and _fits(value.to_dict("records")[0], output):
+            raise ParseError(
+                "One row of two columns could be one entry or two. Give a row for each entry, with the columns "
+                "named key and value."
+            )
+        return value.set_index(value.columns[0]).iloc[:, 0]
+
+
+def _fits(value: Any, output: OutputType[Any]) -> bool:
+    try:
+        convert(value, output)
+    except ParseError:
+        return False
+    return True
 
 
 PYTHON = Python()

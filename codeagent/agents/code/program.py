@@ -46,7 +46,7 @@ def answer_of(execution: Execution, output: OutputType[T] | None, language: Lang
     """The value of a clean run, as the caller's type. Raises `ParseError`."""
     if output is None:
         require_present(execution.value)
-        return execution.value
+        return language.shaped(execution.value, None)
     if not execution.assigned:
         raise ParseError("The code assigned nothing to `result`.")
     return convert(language.shaped(execution.value, output), output)

@@ -19,7 +19,7 @@ import _quickjs
 
 from codeagent_guest.advice import LARGE_INTEGER
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
-from codeagent_guest.languages.engine import Engine, simplified
+from codeagent_guest.languages.engine import Engine, is_table, simplified
 from codeagent_guest.languages.rewriting import rewritten
 from codeagent_guest.symbols import CallHost, read_value
 from codeagent_guest.wire.types import PULL, UNUSABLE, Handle, PartialRecord
@@ -115,6 +115,8 @@ class Interpreter(Engine):
 def _tagged(value: Any) -> Any:
     if value is None or type(value) in (str, bool):
         return value
+    if is_table(value) and (rows := simplified(value)):
+        return {"$": ["table", list(rows[0]), _tagged(rows)]}
     match value := value if type(value) in (int, float, list, dict) else simplified(value):
         case None | str() | bool():
             return value

@@ -1,21 +1,29 @@
 // What JavaScript code finds beside the language itself. Values cross as JSON, with {"$": [tag, ...]} for the rest.
 (python, tooLarge) => {
-  const { Array, Date, Error, Map, Object, Promise, Set, String, Uint8Array } = globalThis;
+  const { Array, Date, Error, Map, Object, Promise, Proxy, Reflect, Set, String, Uint8Array } = globalThis;
   const { parse, stringify, rawJSON } = JSON, { isSafeInteger, isFinite } = Number, { BigInt } = globalThis;
   const withheld = new WeakMap();
   const fail = (name, message) => { throw Object.assign(new Error(message), { name }); };
   const isInexact = (x) => typeof x === "number" && (x > 9007199254740991 || x < -9007199254740991);
   const exact = (x) => (isInexact(x) && isFinite(x) ? fail("RangeError", tooLarge) : x);
   const isWhole = (x) => typeof x === "bigint" || (typeof x === "string" && /^\s*[-+]?\d+\s*$/.test(x));
+  const present = (x) => (x === null ? fail("TypeError", "A null would count as 0 here. Filter it out first.") : x);
   // Only whole numbers are held to being exact. A Number that is past 2**53 already came as a float.
   function checked(x, ...operands) {
-    for (const each of operands) if (isWhole(each)) exact(+each);
+    for (const each of operands) if (isWhole(present(each))) exact(+each);
     return isInexact(x) && operands.every((each) => isSafeInteger(+each)) ? fail("RangeError", tooLarge) : x;
   }
 
   const builders = {
     int: BigInt, float: Number, bytes: (items) => Uint8Array.from(items), set: (items) => new Set(items),
     map: (pairs) => new Map(pairs),
+    table(names, rows) {
+      // A misspelt column would be undefined, and so match no row.
+      const get = (plain, key, row) => (typeof key === "symbol" || key in plain || /^(then|toJSON|\$)$/.test(key)
+        ? Reflect.get(plain, key, row) : fail("TypeError", `No column is named ${key}. There are: ${names}.`));
+      const strict = new Proxy({}, { get });
+      return rows.map((row) => Object.setPrototypeOf(row, strict));
+    },
     object(pairs, hidden) { const object = Object.fromEntries(pairs); withheld.set(object, hidden); return object; },
     *iterator(key) { for (let at = 0, item; (item = ask("pull", key, at)).length; at++) yield item[0]; },
   };
@@ -63,7 +71,8 @@
   }
   guard(globalThis, "BigInt", (f, _, [x]) => f(exact(x)));
   Object.assign(Number, { parseInt, parseFloat }).prototype.constructor = Number;
-  guard(Math, "pow", (_, __, [a, b]) => $power(Number(a), Number(b)));
+  guard(Math, "pow", (_, __, [a, b]) => $power(a, b));
+  for (const name of ["min", "max"]) guard(Math, name, (f, _, args) => f(...args.map(present)));
   guard(Math, "sumPrecise", (f, _, [[...terms]]) => (terms.every(isSafeInteger) ? exact(f(terms)) : f(terms)));
   guard(Array.prototype, "forEach", (f, self, [visit, owner]) => f.call(self,
     visit?.[Symbol.toStringTag] === "AsyncFunction" ? (...args) => $watch(visit.apply(owner, args)) : visit, owner));
@@ -75,7 +84,7 @@
   for (const { prototype } of [Number, BigInt, Date, String]) {
     for (const name of Object.getOwnPropertyNames(prototype).filter((name) => /locale(?!.*Case)/i.test(name))) {
       guard(prototype, name, (f, self, args) => args.length > (name === "localeCompare" ? 1 : 0)
-        ? fail("TypeError", `${name} takes no locale or options here. Use toFixed or toISOString.`) : f.apply(self, args));
+        ? fail("TypeError", `${name} takes no locale here. Use toFixed or toISOString.`) : f.apply(self, args));
     }
   }
   Math.random = () => ask("random");
@@ -87,13 +96,20 @@
     NoAnswer: class extends Error { name = "NoAnswer"; },
     NeedsClarification: class extends Error { name = "NeedsClarification"; },
     $exact: exact,
-    $remainder: (a, b) => (typeof a !== "bigint" && isInexact(+a) ? exact(+a) : a) % b,  // It would be rounding error.
+    $remainder(a, b) {  // That of an inexact number would be only rounding error.
+      if (typeof a === "number" && a <= 9007199254740991 && a >= -9007199254740991 && b !== null) return a % b;
+      return (typeof a === "bigint" ? a : exact(+present(a))) % present(b);
+    },
     $watch(value) { if (value instanceof Promise) watched.push(value); },  // Or its failure would go unseen.
   });
-  for (const [name, sign] of Object.entries({ $add: "+", $subtract: "-", $multiply: "*", $power: "**" })) {
+  for (const [name, sign] of Object.entries({ $below: "<", $atMost: "<=", $above: ">", $atLeast: ">=" })) {
+    globalThis[name] = eval(`(a, b) => (a === null || b === null ? present(null) : a ${sign} b)`);
+  }
+  const arithmetic = { $add: "+", $subtract: "-", $multiply: "*", $divide: "/", $power: "**" };
+  for (const [name, sign] of Object.entries(arithmetic)) {
     globalThis[name] = eval(`(a, b) => { const x = a ${sign} b;
-      const isPlain = typeof a === "number" && typeof b === "number" && x <= 9007199254740991 && x >= -9007199254740991;
-      return isPlain || typeof x !== "number" ? x : checked(x, a, b); }`);
+      if (typeof a === "number" && typeof b === "number" && x <= 9007199254740991 && x >= -9007199254740991) return x;
+      return typeof x === "number" ? checked(x, a, b) : x; }`);
   }
   const builtIn = new Map(Object.getOwnPropertyNames(globalThis).map((name) => [name, globalThis[name]]));
 
@@ -116,7 +132,7 @@
     begin() { [outcome, watched, isAssigned] = [undefined, [], false]; },
     follow(step, ...wants) {
       // With no memory for an Error, QuickJS throws null.
-      const parts = (e) => (e instanceof Error ? [e.name, e.message, e.stack] : [e === null ? e : "Error", show(e), ""]);
+      const parts = (e) => e instanceof Error ? [e.name, e.message, e.stack] : [e === null ? e : "Error", show(e), ""];
       finish(step, ...wants).then((done) => (outcome = { done }), (e) => (outcome = { failed: parts(e).map(String) }));
     },
     outcome: () => stringify(outcome ?? null),

@@ -1,7 +1,7 @@
 """A step of JavaScript as it is run. Every line keeps its number, and the names with `$` are those of prelude.js.
 
 Top-level variables become global, so that they last and can be declared again. Arithmetic becomes calls, since
-JavaScript would round whole numbers past 2**53 in silence.
+JavaScript would round whole numbers past 2**53 in silence, and take a missing value for 0.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
 _PARSER = Parser(Language(tree_sitter_javascript.language()))
-_CHECKED = {"+": "$add", "-": "$subtract", "*": "$multiply", "**": "$power", "%": "$remainder"}
+_CHECKED = {"+": "$add", "-": "$subtract", "*": "$multiply", "/": "$divide", "**": "$power", "%": "$remainder"}
+_CHECKED |= {"<": "$below", "<=": "$atMost", ">": "$above", ">=": "$atLeast"}
 _WHOLE_NUMBER = re.compile(r"[\d_]+|0[xob][\da-f_]+", re.IGNORECASE)
 _REPEATABLE = re.compile(r"(?!.*(\+\+|--))[\w$#.\[\]'\" +*-]+")  # It calls nothing and changes nothing.
 
@@ -50,6 +51,8 @@ def _edits(node: Node, last: Node | None, is_global: bool) -> Iterator[tuple[int
         replaced, after = replaced | {parts[0]: "void (", ending: ""}, ");"
     elif kind == "class_declaration" and is_top:
         before, after = f"{_text(_field(node, 'name'))} = ", ";"
+    elif node.parent and node.parent.type == "for_statement" and operator and operator.type in ("++", "<"):
+        pass  # A loop's counter is left as fast as it is.
     elif kind == "expression_statement" and is_top:
         is_the_value = node == last and not parts[0].type.endswith("assignment_expression")
         (before, after), replaced = ("return await (", ");") if is_the_value else ("$watch((", "));"), {ending: ""}

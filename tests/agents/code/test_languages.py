@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pydantic import BaseModel
 
-from codeagent import Analyst, CodeAgent
+from codeagent import Analyst, CodeAgent, Store, tool
 from codeagent.agents.code.language import LANGUAGES
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.report import save_report
@@ -17,6 +17,7 @@ from codeagent.config import load_agent
 from codeagent.core.errors import ConfigurationError, InputError, NoAnswer
 from codeagent.core.events import CodeStarted
 from codeagent.sandbox import JavaScriptRuntime, SqlRuntime
+from codeagent.store import pause
 from codeagent.testing import ScriptedModel
 from tests.support.cli import codeagent
 from tests.support.code import everything_sent, told
@@ -107,11 +108,45 @@ def test_a_rounded_float_is_no_integer(each):
         coder.answer("What?")
 
 
-def test_a_query_with_a_column_too_many_is_told_so():
-    model = ScriptedModel(["SELECT city, amount FROM df LIMIT 1", "SELECT city FROM df LIMIT 1"])
+def test_rows_of_a_doubtful_shape_go_back():
     with started("landlock") as on, SqlRuntime(on) as sql:
-        assert CodeAgent(model, runtime=sql, symbols={"df": SALES}, output_type=str).answer("Which?").value == "Oslo"
-    assert "1 row(s) of 2 column(s)" in told(model, 1)
+        for output_type, doubtful, words, better, expected in [
+            (str, "'Oslo', 1", "1 row(s) of 2 column(s)", "'Oslo'", "Oslo"),
+            (dict[str, int], "1 low, 2 high", "one entry or two", "2025 AS key, 2 AS value", {"2025": 2}),
+        ]:
+            model = ScriptedModel([f"SELECT {doubtful}", f"SELECT {better}"])
+            assert CodeAgent(model, runtime=sql, output_type=output_type).answer("Which?").value == expected
+            assert words in told(model, 1)
+        with pytest.raises(CodeFailed, match="gave NULL"):
+            agent(sql, ("", "SELECT sum(amount) FROM df WHERE false"), fix_iterations=0, fix_retries=0).answer("Sum?")
+
+
+def test_a_paused_run_resumes_with_its_variables(each, tmp_path):
+    sent = []
+
+    @tool(requires_approval=True)
+    def send(n: int) -> int:
+        sent.append(n)
+        return n
+
+    look = (
+        "const n = Math.floor(Math.random() * 1e9); n",
+        "CREATE TABLE t AS SELECT (random() * 1e9)::INT n;\n-- look\nFROM t",
+    )
+    settings = {"symbols": {"send": send}, "output_type": int, "store": Store(tmp_path / "runs.db"), "approver": pause}
+    first = agent(each, look, ("result = send(n)", "SELECT send(n) FROM t"), **settings)
+    run_id = first.run("Send it.").run_id
+    (request,) = settings["store"].pending(run_id)
+    settings["store"].approve(run_id, request.step)
+    later = agent(each, **settings)
+    assert [later.resume(run_id).unwrap().value] == [later.replay(run_id).unwrap().value] == sent
+    assert str(sent[0]) in told(first.model, 1)
+
+
+def test_samples_are_compared(each):
+    other = ("result = df.length", "SELECT count(*) FROM df")
+    result = Analyst(SALES, model=writes(each, TOTAL, other, TOTAL), runtime=each, samples=3).answer("Total?")
+    assert result.agreement == (2, 3)
 
 
 def test_an_index_is_described_as_the_code_finds_it(each):
