@@ -22,6 +22,7 @@ MOST_CHARACTERS = 20_000_000
 CAPTION = 250  # A scanner's stamp, a page number and a footer have fewer characters than this.
 OUTLINED_TEXT = 50  # With this many paths and no text, a page may have its letters drawn as shapes.
 LONGEST_CELL = 30  # Longer runs of text that stand side by side are columns of prose.
+RECTANGLE = 5  # The points in its path. It takes more to draw two cells of a table.
 COLUMNS = 120  # A page is as wide as this many characters.
 
 # The streams that have only these two keys are the pages' contents, and the fonts' tables of letters.
@@ -168,9 +169,19 @@ def excerpt(data: bytes, pages: list[int]) -> str:
 def tables(data: bytes, most_pages: int) -> list[list[dict[str, Any]]]:
     import pdfplumber
 
-    _opened(data, most_pages).close()
+    with _opened(data, most_pages) as document:  # PDFium looks at a page many times sooner.
+        unruled = {number for number, page in enumerate(document) if _points_drawn(page) <= RECTANGLE}
     with pdfplumber.open(io.BytesIO(data)) as document:
-        return [_tables_on(page) for page in document.pages]
+        return [[] if number in unruled else _tables_on(page) for number, page in enumerate(document.pages)]
+
+
+def _points_drawn(page: Any) -> int:
+    import pypdfium2.raw as pdfium
+
+    paths = page.get_objects([pdfium.FPDF_PAGEOBJ_PATH], max_depth=sys.maxsize)
+    count: int = sum(map(pdfium.FPDFPath_CountSegments, paths))
+    page.close()
+    return count
 
 
 def _tables_on(page: Any) -> list[dict[str, Any]]:

@@ -39,3 +39,17 @@ def test_a_document_without_tables_still_has_its_text(tmp_path):
     assert pdf_pages(path) == pdf_pages(path.read_bytes()) == ["Terms", "Prices"]
     with pytest.raises(InputError, match="no table"):
         tables_in(path)
+
+
+def test_a_grid_that_is_one_path_is_found_after_pages_of_prose(tmp_path):
+    nan = float("nan")
+    with mpl.rc_context({"pdf.fonttype": 42}), PdfPages(tmp_path / "a.pdf") as document:
+        document.savefig(Figure().text(0.1, 0.5, "Terms").figure)
+        axes = Figure(frameon=False).add_subplot(xlim=(-1, 3), ylim=(-1, 3))
+        axes.axis("off")
+        axes.plot([0, 2, 2, 0, 0, nan, 1, 1, nan, 0, 2], [0, 0, 2, 2, 0, nan, 0, 2, nan, 1, 1])
+        for at, cell in enumerate([*NAMES, "Rome", "1.5"]):
+            axes.text(at % 2 + 0.2, 1.5 - at // 2, cell)
+        document.savefig(axes.figure)
+    [table] = tables_in(tmp_path / "a.pdf")
+    assert (table.options.sheet, table.frame.to_numpy().tolist()) == ("page 2 table 1", [["Rome", 1.5]])
