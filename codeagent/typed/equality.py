@@ -4,7 +4,9 @@ import dataclasses
 import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from datetime import date
 from numbers import Number
+from types import NoneType
 from typing import Any, cast
 
 from codeagent.core.jsonable import has_labels, is_missing, is_pandas_table, jsonable, library_of
@@ -12,6 +14,7 @@ from codeagent.core.polars_tables import without_polars
 from codeagent.core.records import field_values, is_model_class, is_record
 
 _ROUNDING = 1e-9  # Sums taken in another order differ by less than this part of their size.
+_SCALARS = (str, int, float, date, NoneType)
 
 
 def exactly_equal(left: Any, right: Any) -> bool:
@@ -42,6 +45,8 @@ def same_value(
     """
 
     def same(left: Any, right: Any) -> bool:
+        if type(left) is type(right) and isinstance(left, _SCALARS) and left == right:  # Most cells of a table.
+            return True
         left, right = _plain(left, as_json), _plain(right, as_json)
         if is_pandas_table(left) or is_pandas_table(right):
             if not (is_pandas_table(left) and is_pandas_table(right) and left.shape == right.shape):

@@ -2,9 +2,11 @@ import itertools
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from codeagent import CodeAgent, CodeFailed, ConfigurationError, Disagreement, Limits, NoAnswer, Store, tool
+from codeagent.agents.code import samples
 from codeagent.testing import ScriptedModel
 from tests.support.analysts import analyst
 from tests.support.cli import codeagent
@@ -139,3 +141,10 @@ def test_the_command_shows_the_agreement_or_the_rivals():
     assert (ended.code, ended.out) == (1, "")
     assert f"{SUM}\nIt gave:\n16.0" in ended.err and f"{MEAN}\nIt gave:\n4.0" in ended.err
     assert Path("a.html").exists()
+
+
+def test_equal_tables_and_tables_of_other_lengths_are_not_taken_apart(monkeypatch):
+    table = pd.DataFrame({"city": ["Oslo", "Lima"], "fare": [1.5, None], "paid": [True, False]})
+    assert samples.largest_group([table.assign(paid=[1, 0]), table, table[::-1].reset_index(drop=True)]) == [1, 2]
+    monkeypatch.delattr(samples, "_rows")
+    assert samples.largest_group([table[:1], table, table[["paid", "fare", "city"]]]) == [1, 2]

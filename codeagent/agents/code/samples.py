@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from codeagent.agents.code.attempts import Attempt, CodeStatus
@@ -112,7 +112,7 @@ def largest_group(outcomes: Sequence[object]) -> list[int]:
     """The positions of the results, plain values or refusals that agree. A failure agrees with nothing."""
     column_orders: dict[frozenset[Any], list[Any]] = {}
     votes = [_vote(outcome, column_orders) for outcome in outcomes]
-    groups = ([at for at, other in enumerate(votes) if same_value(vote, other, nearly_equal)] for vote in votes)
+    groups = ([at for at, other in enumerate(votes) if same_value(vote, other, _agree)] for vote in votes)
     return max(groups, key=len)
 
 
@@ -131,13 +131,32 @@ def _vote(outcome: object, column_orders: dict[frozenset[Any], list[Any]]) -> An
     if is_pandas_table(answer, ndim=2) and answer.columns.is_unique:
         # Tables with the same column names are compared name by name.
         answer = answer[column_orders.setdefault(frozenset(answer.columns), list(answer.columns))]
-    return _rows(answer)
+    return _Table(answer) if is_pandas_table(answer) else answer
+
+
+class _Table:
+    """A vote that is taken apart only if it must be, since that is slow for a large one."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+    @cached_property
+    def rows(self) -> Any:
+        return _rows(self.table)
+
+
+def _agree(left: Any, right: Any) -> bool:
+    if isinstance(left, _Table) and isinstance(right, _Table):
+        is_as_long = len(left.table) == len(right.table)
+        return is_as_long and (left.table.equals(right.table) or same_value(left.rows, right.rows, nearly_equal))
+    if isinstance(left, _Table) or isinstance(right, _Table):
+        left, right = (each.rows if isinstance(each, _Table) else each for each in (left, right))
+        return same_value(left, right, nearly_equal)
+    return nearly_equal(left, right)
 
 
 def _rows(value: Any) -> Any:
     """A table's rows by their first cell. Its column names and the order of its rows are each model's own choice."""
-    if not is_pandas_table(value):
-        return value
     frame = value if value.ndim == 2 else value.to_frame()
     if has_labels(frame):
         frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(allow_duplicates=True)
