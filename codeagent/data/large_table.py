@@ -64,6 +64,7 @@ class LargeTable:
     notes: list[str] = field(default_factory=list)
     last_rows: dict[Path, tuple[str, str]] = field(default_factory=dict)
     """Each that looks like totals, with the SQL condition that finds it."""
+    may_hold_subtotals: bool = False
     refusals: dict[Path, str] = field(default_factory=dict)
     """Why a file is not among the `readings`."""
 

@@ -20,8 +20,9 @@ import pyarrow.parquet
 
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
-from codeagent.data.cells import MISSING_IN_TEXT
+from codeagent.data.cells import MISSING_IN_TEXT, as_one_cell, found_in
 from codeagent.data.formats import errors_prefixed, read_tables
+from codeagent.data.header import quoted_row
 from codeagent.data.joining import common_options
 from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading, sql_name
 from codeagent.data.options import (
@@ -32,6 +33,7 @@ from codeagent.data.options import (
     spell_option,
 )
 from codeagent.data.spellings import TEXT, Spelling, spellings, sql_text
+from codeagent.data.totals import KEPT_TOTALS, first_row_of_totals, mentions_totals
 
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2**22, 8
 _MOST_LINES_IN_A_ROW = 1000
@@ -87,6 +89,7 @@ class Scan:
         self._table = LargeTable({}, {}, self._options)
         self._has_empty_rows = False
         self._last_lines: dict[Path, str] = {}
+        self._first_totals: dict[Path, list[str]] = {}
 
     def check(self, head: Head) -> None:
         try:
@@ -100,6 +103,10 @@ class Scan:
         lacks_label = last and not cells[0] and any(cells) and all(row[0] for row in head.rows)
         if lacks_label or any(_TOTAL.search(cell.strip('" ')) for cell in cells):
             self._last_lines[head.path] = last
+        if (row := self._first_totals.get(head.path)) and [row] != rows_in(last.encode(), head.separator):
+            if not self._table.may_hold_subtotals:
+                self._table.notes.append(KEPT_TOTALS.format(quoted_row([*row])))
+            self._table.may_hold_subtotals = True
 
     def table(self) -> LargeTable:
         options = self._settled_options()
@@ -153,6 +160,8 @@ class Scan:
         blank = head.separator.encode() * (len(head.columns) - 1)
         if block.startswith(blank) or b"\n" + blank in block:
             self._has_empty_rows |= bool(re.search(b"(?m)^%b\r?\n" % re.escape(blank), block))
+        if not self._first_totals.get(head.path) and mentions_totals(block):
+            self._first_totals[head.path] = first_row_of_totals(_parsed(block, head))
         if matched.result():
             return ""
         for name, cells in zip(head.columns, _parsed(block, head), strict=True):
@@ -229,13 +238,11 @@ def _misfits(cells: pa.Array, spelling: Spelling) -> list[str]:
 def _matches_whole(block: bytes, pattern: str) -> bool:
     if not pattern:
         return False
-    ends = pa.array([0, len(block)], pa.int64()).buffers()[1]
-    text = pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(block)])
     try:
-        text.validate(full=True)
+        as_one_cell(block).view(pa.large_string()).validate(full=True)
     except pa.ArrowInvalid:
         return False
-    return bool(pc.match_substring_regex(text.view(pa.large_binary()), pattern)[0].as_py())
+    return found_in(block, pattern)
 
 
 def blocks_of(path: Path, offset: int, size: int) -> Iterator[bytes]:

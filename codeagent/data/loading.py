@@ -250,7 +250,8 @@ def _split_by_size(
                 table = plan([heads[file] for file in kept], options)
             others |= {file: table.refusals[file.path] for file in kept if file.path in table.refusals}
             # The reader copes with more than DuckDB does, and also finds subtotals.
-            is_better_read = size <= _READ_ANYWAY * limit and (table.refusals or table.last_rows)
+            is_untidy = table.refusals or table.last_rows or table.may_hold_subtotals
+            is_better_read = size <= _READ_ANYWAY * limit and is_untidy
             if table.readings and not is_better_read:
                 table.leave_out_totals()
                 found = _queried(table, {file: heads[file] for file in kept if file.path in table.readings})

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from codeagent.data.cells import MISSING, Column, anywhere, matches, number_readings, without
+from codeagent.data.cells import MISSING, Column, anywhere, found_in, matches, number_readings, without
 from codeagent.data.columns import Table
 from codeagent.data.header import quoted_row
 
@@ -19,6 +20,7 @@ _SUBTOTAL = r"(?i)(.* )?(sub[- ]?totals?|zwischensumme)( .*)?:?"
 _TOTAL = rf"{_PLAIN_TOTAL.pattern}|{_SUBTOTAL}|(.* )?totals?( .*)?:?|(gesamt)?summe .*|.* ergebnis"
 _OWN_TEXT = re.compile(r"(?!all\b)[^\W\d]", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub[- ]?)?totals?:?|total (for|of) .*|sum(me)?|gesamt|average|mean", re.IGNORECASE)
+KEPT_TOTALS = "Kept the row {}. If such rows sum up others, leave them out."
 _ROUNDING, _PARTS_BEYOND_CHANCE, _DIGITS_BEYOND_CHANCE = 1e-3, 5, 3
 _LABEL_COLUMNS, _ROWS_OF_A_REPORT, _LAST_ROWS, _GROUPS_IN_A_GROUP = 3, 100_000, 4, 200
 
@@ -27,9 +29,10 @@ def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]
     count = len(columns[0].cells) if columns else 0
     if count < 2 or len(columns) < 2:
         return build(columns)
-    start = 0 if count <= _ROWS_OF_A_REPORT else count - _LAST_ROWS
     marked, labels = np.zeros(count, bool), []
     for column in columns[:_LABEL_COLUMNS]:
+        texts = (chunk.buffers()[2] for chunk in column.cells.chunks)
+        start = 0 if count <= _ROWS_OF_A_REPORT or any(map(mentions_totals, texts)) else count - _LAST_ROWS
         found = matches(column.cells.slice(start), _TOTAL).fill_null(False).to_numpy()
         if found.any():
             marked[start:] |= found
@@ -48,9 +51,21 @@ def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]
     for index in [*np.flatnonzero(marked)[:_GROUPS_IN_A_GROUP].tolist(), *last]:
         cells = [column.cells[index].as_py() or "" for column in columns[: _LABEL_COLUMNS if marked[index] else 1]]
         if any(map(_SUMMARY.fullmatch, cells)) or (marked[index] and (parts > 1 or columns[0].name in labels)):
-            table.notes.append(f"Kept the row {_row(columns, index)}. If such rows sum up others, leave them out.")
+            table.notes.append(KEPT_TOTALS.format(_row(columns, index)))
             break
     return table
+
+
+def mentions_totals(text: bytes | pa.Buffer | None) -> bool:
+    """Many times quicker than matching each cell. A search for one word is quicker still than one for either."""
+    return any(found_in(text or b"", word) for word in ("(?i)total", "(?i)summe"))
+
+
+def first_row_of_totals(columns: list[pa.ChunkedArray]) -> list[str]:
+    """By its label alone, for a table that is too large to work out whether its totals add up."""
+    labels = f"(?i){_SUMMARY.pattern}|{_SUBTOTAL}"
+    places = {pc.index(matches(cells, labels), True).as_py() for cells in columns[:_LABEL_COLUMNS]} - {-1}
+    return [cells[min(places)].as_py() for cells in columns] if places else []
 
 
 def _row(columns: list[Column], index: int) -> str:

@@ -406,6 +406,13 @@ def test_subtotals_that_add_up_are_left_out(save, rows):
         assert read_table(save("region,city,n\n" + rows)).n.tolist() == [1, 2, 4]
 
 
+@pytest.mark.parametrize("label", ["Subtotal", "Zwischensumme"])
+def test_subtotals_are_found_in_a_long_table_too(save, label):
+    group = "a,2\n" * 30_000
+    with pytest.warns(ReadWarning, match="Left out 3 row"):
+        assert read_table(save("shop,n\n" + f"{group}{label},60000\n" * 3 + group)).n.sum() == 240_000
+
+
 def test_a_name_with_total_in_it_is_data(save):
     assert len(read_table(save("id,item,n\n1,Soap,5\n2,Comb,4\n3,Paste Total,2\n4,Wax,1\n"))) == 4
 

@@ -107,6 +107,14 @@ def test_a_last_row_is_left_out_if_it_holds_the_totals(save, monkeypatch, ending
     assert table.n.sum() == total and ending.strip()[-2:].strip(',"') in scope["inputs"].notes[-1]
 
 
+@pytest.mark.parametrize(("read_anyway", "total", "note"), [(3, 1200, "Kept the row"), (10**6, 800, "Left out 1 row")])
+def test_a_subtotal_far_from_both_ends_is_found(save, monkeypatch, read_anyway, total, note):
+    monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", read_anyway)
+    scope = variables(save("name,n\n" + "Ann,1\n" * 400 + "SUBTOTAL Ann,400\n" + "Bo,1\n" * 400, "t.csv"))
+    table = scope["db"].sql("FROM t") if read_anyway == 3 else scope["df"]
+    assert table.n.sum() == total and note in scope["inputs"].notes[-1] and "SUBTOTAL Ann" in scope["inputs"].notes[-1]
+
+
 def test_a_file_that_duckdb_would_misread_is_read_whole_or_offered_as_it_is(save, monkeypatch):
     path = save("name,n\n" + "Ann,1\n" * 800 + "\nSource: the ledger of the north\n")
     assert load_inputs([path]).symbols["df"].n.sum() == 800
