@@ -78,9 +78,8 @@ class DuckDbSession(Session):
             raise QueryError(errors.NOT_READ_ONLY)
         planned, text = self.connection.sql(statement.text), statement.text
         names, types = planned.columns, list(map(str, planned.types))
-        if "TIMESTAMP_NS" in types:  # Python's datetime would lose the nanoseconds.
-            casts = (f"#{at}" + "::VARCHAR" * (kind == "TIMESTAMP_NS") for at, kind in enumerate(types, 1))
-            text = f"SELECT {', '.join(casts)} FROM ({text})"
+        if any(map(_is_moment, types)):
+            text = f"SELECT {', '.join(_exact(f'#{at}', kind) for at, kind in enumerate(types, 1))} FROM ({text})"
         result = self.connection.execute(text)
         return Rows(names, [_DTYPES.get(kind) for kind in types], chunks_of(result))
 
@@ -110,6 +109,19 @@ class DuckDbSession(Session):
     def close(self) -> None:
         with self._spill:
             self.connection.close()
+
+
+def _is_moment(kind: str) -> bool:
+    return kind.startswith(("DATE", "TIMESTAMP")) and not kind.endswith("]")
+
+
+def _exact(column: str, kind: str) -> str:
+    """Python's datetime would lose nanoseconds, and would make the year 9999 of infinity."""
+    if not _is_moment(kind):
+        return column
+    value = column + "::VARCHAR" * (kind == "TIMESTAMP_NS")
+    refusal = "A date is infinite. Filter with isfinite(), or cast the column to VARCHAR."
+    return f"CASE WHEN isinf({column}) THEN error('{refusal}') ELSE {value} END"
 
 
 @cache

@@ -185,6 +185,13 @@ def test_moments_are_in_the_zone_that_the_database_computes_in(shops):
     assert "time zone Europe/Berlin" in db.describe(private=True)
 
 
+@pytest.mark.parametrize("kind", ["postgresql", "duckdb"])
+@pytest.mark.parametrize("moment", ["'infinity'::date", "'-infinity'::timestamp", "'infinity'::timestamptz"])
+def test_an_infinite_date_is_refused(shops, kind, moment):
+    with pytest.raises(QueryError, match="infinit"):
+        Database(shops(kind).url).sql(f"SELECT {moment}")
+
+
 def test_a_column_of_mixed_types_keeps_each_value(shops):
     frame = Database(shops("sqlite").url).sql("VALUES (1, 1, 9007199254740993), ('1', 2.5, 0.5)")
     assert rows_of(frame) == [[1, 1.0, 9007199254740993], ["1", 2.5, 0.5]]
