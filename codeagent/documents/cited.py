@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import deque
 from collections.abc import Container, Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import accumulate, islice
 from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 
@@ -27,6 +28,12 @@ _PLAIN = str.maketrans("‘’“”‐‑–—−", "''\"\"-----", "\u00ad\u20
 _GAP = re.compile(r"(?<=[^\W\d]) ?- ?(?=[^\W\d])|(?<!\d) | (?!\d)")
 # As most write a number, with its thousands set apart, and as the year in 15.01.2024.
 _NUMBERS = (r"\d[\d.,]*", r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?", r"\d{4,}")
+# What moves a number's decimal point. A point with no digit before it, as in ".5", counts too.
+_SCALE = re.compile(
+    r"[%‰万萬億亿千]|cent|zent|basis point|thousand|tausend|[mb]illi|trilli|\bmil(le)?\b|lakh|crore|(?<![^ $(-])\.\d"
+    r"|\d ?(k|mm?|mn|bn?|bps?|mio|mrd|tsd|e[-+]?\d+)\b",
+    re.IGNORECASE,
+)
 
 
 def _undescribed(schema: dict[str, Any]) -> None:
@@ -87,8 +94,12 @@ def _plain(text: str) -> str:
 
 def numbers_in(text: str) -> set[str]:
     """Each as its `digits`."""
+    return set(map(digits, _as_written(text)))
+
+
+def _as_written(text: str) -> list[str]:
     text = _plain(text)
-    return {digits(number) for form in _NUMBERS for number in re.findall(form, text)}
+    return [number for form in _NUMBERS for number in re.findall(form, text)]
 
 
 def digits(number: object) -> str:
@@ -143,7 +154,19 @@ def _lacks_number(quote: str, value: Any) -> bool:
     """Only a short or a round number is taken to be written in words."""
     if not re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]\d+)?", str(value)):
         return False
-    return digits(value) not in written if (written := numbers_in(quote)) else len(digits(value)) > 2
+    if not (written := _as_written(quote)):
+        return len(digits(value)) > 2
+    alike = [number for number in written if digits(number) == digits(value)]
+    if _SCALE.search(quote):
+        return not alike
+    return not any(abs(Decimal(str(value))) in _readings(number) for number in alike)
+
+
+def _readings(number: str) -> set[Decimal]:
+    """Its last mark may begin the decimals. Before three digits, it may also set thousands apart."""
+    *groups, last = re.findall(r"\d+", number)
+    whole = {Decimal("".join([*groups, last]))} if len(last) == 3 or not groups else set()
+    return whole | {Decimal(f"{''.join(groups)}.{last}")} if groups else whole
 
 
 def _begins_on(quote: str, page: int, pages: Mapping[int, _Page]) -> bool:

@@ -51,6 +51,14 @@ def test_a_number_must_be_one_that_its_quote_shows(value, quote):
         require_quotes(Cited(value=77, page=1, quote=quote), [{1: quote}])
 
 
+@pytest.mark.parametrize(
+    ("value", "quote"), [(19750, "Due: 197.50"), (120050, "EUR 1.200,50"), (12, "1,200 units"), (1500, "15 days")]
+)
+def test_a_misplaced_decimal_point_is_refused(value, quote):
+    with pytest.raises(ParseError, match=f"does not show {value}"):
+        require_quotes(Cited(value=value, page=1, quote=quote), [{1: quote}])
+
+
 def test_a_number_in_words_and_a_script_without_spaces_can_be_quoted():
     require_quotes([Cited(value=3, page=1, quote=each) for each in ("three", "三年")], [{1: "three years 期限三年整"}])
 
