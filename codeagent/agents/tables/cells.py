@@ -76,7 +76,8 @@ class PandasCells(Cells):
     def tally(self, most: int) -> tuple[int, dict[Any, int]]:
         counts = self.series.value_counts(sort=False)
         counts = counts[counts > 0] if hasattr(self.series.dtype, "categories") else counts
-        top = counts if len(counts) <= most else counts.nlargest(most)
+        # `nlargest` is ten times slower where most counts are equal, as in a column of ids.
+        top = counts if len(counts) <= most else counts.iloc[(-counts.to_numpy("int64")).argsort(kind="stable")[:most]]
         return len(counts), dict(zip(top.index.to_list(), top.to_list(), strict=True)) if most else {}
 
     def unlike(self, pattern: str) -> Cells:
