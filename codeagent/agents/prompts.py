@@ -101,6 +101,7 @@ IN_JAVASCRIPT = {
     ANALYST_FINDINGS: "",
     "`raise ": "`throw new ",
     "print what you need": "console.log what you need",
+    "Assign the answer{kind} to `result`.": "In the last line, and only there, assign the answer{kind} to `result`.",
     "a dict will do": "a plain object will do",
 }
 IN_SQL = {
@@ -111,7 +112,7 @@ IN_SQL = {
     "print what you need and leave `result` unset: you get the output, and the variables stay": (
         "put the line `-- look` above your queries: you get their rows, and the tables that you create stay"
     ),
-    "Print what you need to see.": "To see a query's rows, put the line `-- look` above it.",
+    "Print what you need to see.": "You see the rows of each query.",
     "`raise NoAnswer(reason)`": "`SELECT no_answer('reason')`",
     "`raise NeedsClarification(question)`": "`SELECT needs_clarification('question')`",
     "set `result` now": "answer now, without `-- look`",

@@ -15,7 +15,7 @@ from typing_extensions import TypeVar
 from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
 from codeagent.agents.code.answer_checks import AnswerCheck, require_computed_figures
-from codeagent.agents.code.language import LANGUAGES, PYTHON, language_of
+from codeagent.agents.code.language import LANGUAGES, LARGE_TABLE, PYTHON, language_of
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeRequest, CodeSettings
@@ -70,7 +70,7 @@ class Analyst(CodeAgent[T]):
         settings["symbols"] = {**source.symbols, **(settings.get("symbols") or {})}
         self.definitions = paragraphs(source.definitions, _text_of(definitions))
         language = LANGUAGES[runtime.language] if runtime else PYTHON
-        language.refuse({"A row model": row_model, "A table that is too large for the sandbox's memory": source.setup})
+        language.refuse({"A row model": row_model, LARGE_TABLE: source.setup})
         settings.setdefault("show_figures", model.reads_images and language is PYTHON)
         self.row_model = None if row_model is None else get_model(row_model)
         if self.row_model:

@@ -13,7 +13,7 @@ from typing import Any
 
 from codeagent.agents.code.columns import Columns, column_changes, count_changes, used_columns
 from codeagent.agents.code.conversation import Conversation
-from codeagent.agents.code.language import LANGUAGES
+from codeagent.agents.code.language import LANGUAGES, LARGE_TABLE
 from codeagent.agents.code.program import CHANGED_CONTENTS, Program, data_among
 from codeagent.agents.code.report.answers import blocks_of
 from codeagent.agents.code.result import CodeResult
@@ -100,7 +100,7 @@ def with_new_files(
         _read_alike, origins, program.columns, files, options, used=used, memory_mb=memory_of(program.runtime)
     )
     source, runtime = open_with(read, files, program.runtime)
-    LANGUAGES[program.language].refuse({"A table that is too large for the sandbox's memory": source.setup})
+    LANGUAGES[program.language].refuse({LARGE_TABLE: source.setup})
     code = program.code.replace(program.setup, source.setup, 1) if program.setup else program.code
     return replace(program, code=code, setup=program.setup and source.setup, runtime=runtime), source
 

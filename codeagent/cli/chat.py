@@ -32,7 +32,7 @@ _HELP = f"""\
 /save NAME.json    keep this chat, now and after each question; --session NAME.json resumes it
 /save NAME.html    a report of every question and answer
 /save NAME.ipynb   a Jupyter notebook
-/save NAME.py      a script that gives the latest answer, for codeagent rerun
+/save NAME.py      a script that gives the latest answer, for codeagent rerun (or NAME.js, NAME.sql)
 /exit              leave, as {_END_KEY} does"""
 
 

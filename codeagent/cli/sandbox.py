@@ -68,11 +68,11 @@ def execute(
 
 
 def _tables(paths: list[Path], runtime: Runtime) -> Mapping[str, Any]:
-    from codeagent.agents.code.language import LANGUAGES
+    from codeagent.agents.code.language import LANGUAGES, LARGE_TABLE
     from codeagent.data.inputs import Inputs, load_inputs
 
     inputs = load_inputs(paths, memory_mb=runtime.limits.memory_mb) if paths else Inputs()
-    LANGUAGES[runtime.language].refuse({"A table that is too large for the sandbox's memory": inputs.reading_code})
+    LANGUAGES[runtime.language].refuse({LARGE_TABLE: inputs.reading_code})
     stderr.note(*inputs.notes)
     return inputs.symbols
 

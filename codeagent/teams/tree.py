@@ -252,7 +252,7 @@ class _Search:
 
 def _run_code(thought: Thought, workspace: Workspace, run: Run) -> Flow[None]:
     code = language_of(run).completed(thought.code, workspace.names.union(run.symbols), None)
-    execution = yield from workspace.try_code(run, code, preview=True, variable=None)
+    execution = yield from workspace.try_code(run, code + language_of(run).look, preview=True, variable=None)
     thought.output = clip(execution.stdout + execution.preview, LONGEST_OUTPUT).rstrip()
     if execution.error:
         thought.error = f"{execution.error.type}: {execution.error.message}"

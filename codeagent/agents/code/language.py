@@ -21,6 +21,8 @@ from codeagent.typed.convert import convert
 from codeagent.typed.output import OutputType
 from codeagent_guest.languages.engine import NEXT_STEP
 
+LARGE_TABLE = "A table that is too large for the sandbox's memory (--memory raises that)"
+
 
 class Language(ABC):
     """`name` is the runtime's `language`, and the label of a Markdown block."""
@@ -28,6 +30,7 @@ class Language(ABC):
     name: str
     title: str
     comment: str
+    look = ""  # Added to code whose last value must be seen, whether or not it is an answer.
     wording: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
@@ -210,6 +213,7 @@ class JavaScript(_Engine):
 
 class Sql(_Engine):
     name, title, comment = "sql", "SQL", "--"
+    look = "\n-- look"
     wording = prompts.IN_SQL
     labels = re.compile(r"(sql|duckdb)\b.*", re.IGNORECASE)
     bare = re.compile(r"(SELECT|WITH|CREATE)\s")

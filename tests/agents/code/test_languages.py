@@ -1,5 +1,6 @@
 """A CodeAgent that writes JavaScript or SQL, its saved programs, and the commands."""
 
+import json
 import pickle
 from datetime import date
 from pathlib import Path
@@ -18,6 +19,7 @@ from codeagent.core.errors import ConfigurationError, InputError, NoAnswer
 from codeagent.core.events import CodeStarted
 from codeagent.sandbox import JavaScriptRuntime, SqlRuntime
 from codeagent.store import pause
+from codeagent.teams import TreeOfThought
 from codeagent.testing import ScriptedModel
 from tests.support.cli import codeagent
 from tests.support.code import everything_sent, told
@@ -141,6 +143,14 @@ def test_a_paused_run_resumes_with_its_variables(each, tmp_path):
     later = agent(each, **settings)
     assert [later.resume(run_id).unwrap().value] == [later.replay(run_id).unwrap().value] == sent
     assert str(sent[0]) in told(first.model, 1)
+
+
+def test_a_thought_sees_what_its_code_gives(each):
+    steps = json.dumps([{"text": "Count", "code": pick(each, "df.length", "SELECT count(*) FROM df"), "answer": "3"}])
+    search = TreeOfThought(
+        ScriptedModel([steps]), runtime=each, symbols={"df": SALES}, score=lambda _: 1.0, branch_factor=1
+    )
+    assert search.answer("How many?").thoughts[-1].output.endswith("3")
 
 
 def test_samples_are_compared(each):
