@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _LIVE_LINES = 8
 _PIPE_CLOSED = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.ESHUTDOWN)
-_PASSWORD = re.compile(r"(\w:/{1,2}[^\s/:@]{0,200}:)\S{1,500}@")
+_PASSWORD = re.compile(r"(\w:[/\\]{1,2}[^\s/\\:@]{0,200}:)\S{1,500}@")  # As a path on Windows, / turns into \.
 
 
 class Exit(IntEnum):

@@ -92,7 +92,7 @@ def find_files(sources: Iterable[Any]) -> Files:
     found.notes = list(dict.fromkeys(found.notes))
     found.named = _named(list(named.values()))
     if roots:
-        top = os.path.commonpath([os.path.abspath(root) for root in roots])
+        top = common_folder(roots)
         found.gathered = [File(str(path), _below(top, path)) for real, path in gathered.items() if real not in named]
     beside = [file.path.parent for file in (*found.named, *found.gathered) if file.given != STDIN]
     found.definitions = _definitions([*roots, *beside])
@@ -104,13 +104,21 @@ def _named(sources: list[str]) -> list[File]:
     paths = [Path(source).expanduser().absolute() for source in sources]
     labels = ["standard input" if source == STDIN else Path(source).name for source in sources]
     if len(set(labels)) < len(labels):  # As when the shell expands year=*/part.csv.
-        top = os.path.commonpath([os.path.abspath(path) for path in paths])
+        top = common_folder(paths)
         labels = [_below(top, path) for path in paths]
     return list(map(File, sources, labels))
 
 
+def common_folder(paths: Iterable[Path]) -> str:
+    """Empty for paths on different drives of Windows."""
+    try:
+        return os.path.commonpath([os.path.abspath(path) for path in paths])
+    except ValueError:
+        return ""
+
+
 def _below(folder: str, path: Path) -> str:
-    return Path(os.path.relpath(path, folder)).as_posix()
+    return Path(os.path.relpath(path, folder) if folder else os.path.abspath(path)).as_posix()
 
 
 def is_address(source: object) -> bool:
@@ -184,7 +192,7 @@ def _walk(folder: Path) -> Iterator[Path]:
     for log, kind in _TABLE_LOGS.items():
         if (folder / log).exists():
             raise InputError(f"{folder} is a {kind} table, whose files also hold deleted rows. Export it to Parquet.")
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.iterdir(), key=str):  # Paths themselves have another order on Windows.
         if _is_clutter(path.name):
             continue
         if path.is_dir() and not path.is_symlink() and not (path / "pyvenv.cfg").exists():

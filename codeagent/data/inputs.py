@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.jsonable import is_frame, library_of
-from codeagent.data.finding import Files, as_source, find_files, partitions
+from codeagent.data.finding import Files, as_source, common_folder, find_files, partitions
 from codeagent.data.naming import free_name, merged_lines, unused
 from codeagent.data.options import ReadOptions
 from codeagent.data.origins import Origin
@@ -298,6 +298,6 @@ def _label(found: Found) -> str:
         return found.files[0].stem
     words = [re.findall(r"[^\W\d_]+", file.stem) for file in found.files]
     shared = [word for word in dict.fromkeys(words[0]) if all(word in others for others in words)]
-    folder = Path(os.path.commonpath([os.path.abspath(file.path) for file in found.files]))
+    folder = Path(common_folder(file.path for file in found.files))
     is_generic = not shared or shared[0].lower() in ("part", "data") or "=" in found.files[0].label
     return next((part for part in reversed(folder.parts) if "=" not in part), "") if is_generic else " ".join(shared)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +108,10 @@ def _parquet(path: Path) -> Iterator[Any]:
 
 
 def _shown(cell: pa.Scalar) -> str:
-    return "" if not cell.is_valid else str(cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)
+    if cell.is_valid and pa.types.is_temporal(cell.type):
+        with suppress(pa.ArrowInvalid):  # On Windows, Arrow may find no time zones. Python has its own.
+            return str(cell.cast(pa.string()))
+    return str(cell) if cell.is_valid else ""
 
 
 def _kind(stored: pa.DataType) -> str:

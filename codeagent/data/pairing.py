@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import shlex
+import subprocess
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -91,5 +93,6 @@ def _left(places: list[Place], files: list[File], pairs: Mapping[Place, File]) -
 
 def _undecided(places: list[Place], files: list[File]) -> InputError:
     old = ", ".join(f"{place.name} was {place.file.place}" for place in places)
-    example = " ".join(shlex.quote(f"{place.name}={file.given}") for place, file in zip(places, files, strict=False))
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    example = join([f"{place.name}={file.given}" for place, file in zip(places, files, strict=False)])
     return InputError(f"It is not clear which file takes which place: {old}. Say so with NAME=FILE, as in: {example}")

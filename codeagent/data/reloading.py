@@ -238,7 +238,8 @@ def _like(origin: Origin, candidates: list[Found], is_exact: bool, origins: Coll
         key = attrgetter("path.name" if is_exact else "family")
         fitting = [each for each in fitting if key(each.files[0]) == key(old)]
         # Two folders may each have a README.md.
-        fitting = [each for each in fitting if not fitting[1:] or origin.file.endswith(f"/{each.files[0].label}")]
+        place = Path(origin.file).as_posix()
+        fitting = [each for each in fitting if not fitting[1:] or place.endswith(f"/{each.files[0].label}")]
     elif is_exact:
         fitting = [each for each in candidates if each.columns.keys() == set(origin.columns)]
     else:

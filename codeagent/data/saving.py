@@ -15,10 +15,7 @@ from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.text import printable
 
 WRITABLE = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl")
-
-# On Windows, a colon would name a drive or a hidden stream, and NUL or COM1 a device. A last dot or space is dropped.
-_NOT_ON_WINDOWS = r'[<>:"|?*]|(?<=[^.])[. ]+$|^(?=(?i:con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]|conin\$|conout\$) *(\.|$))'
-_NOT_IN_A_NAME = re.compile(r"[\\\t\n]" + f"|{_NOT_ON_WINDOWS}" * (sys.platform == "win32"))
+_WINDOWS_DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[\d¹²³]) *(\.|$)", re.IGNORECASE)
 
 
 def check_destination(path: str | Path) -> Path:
@@ -59,13 +56,21 @@ def write_table(value: Any, path: str | Path) -> Path:
 def save_new(folder: str | Path, name: str, data: bytes) -> Path:
     """Save `data` within `folder` as `name`, or as `name-2` and so on if that is taken. `name` is not trusted."""
     folder = Path(folder)
-    parts = [_NOT_IN_A_NAME.sub("_", printable(part)) for part in re.split(r"[/\\]", name)]
+    parts = [_ordinary_name(part) for part in re.split(r"[/\\]", name)]
     target = folder.joinpath(*parts)
     named = parts[0] != "" and not Path(name).is_absolute() and parts[-1] not in ("", ".") and ".." not in parts
     if not named or not Path(os.path.realpath(target.parent)).is_relative_to(os.path.realpath(folder)):
         raise InputError(f"{name!r} is not the name of a file within {folder}.")
     numbered = (f"{target.stem}-{number}{target.suffix}" for number in count(2))
     return _write_atomically(data, target.parent, chain([target.name], numbered))
+
+
+def _ordinary_name(name: str) -> str:
+    """On Windows, a colon would name a drive or a hidden stream, and a last dot or space would be dropped."""
+    name = re.sub(r"[\\\t\n]", "_", printable(name))
+    if sys.platform == "win32" and name not in (".", ".."):
+        name = re.sub(r'[<>:"|?*]|[. ]$', "_", f"_{name}" if _WINDOWS_DEVICE.match(name) else name)
+    return name
 
 
 def _write_atomically(data: bytes, folder: Path, names: Iterable[str], *, overwrite: bool = False) -> Path:

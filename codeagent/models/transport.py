@@ -287,7 +287,7 @@ class _IdleConnections(Generic[C]):
     def close_idle_since(self, moment: float = math.inf) -> None:
         for waiting in list(self._idle.values()):
             with suppress(IndexError):
-                while waiting and waiting[0][0] < moment:
+                while waiting and waiting[0][0] <= moment:
                     waiting.popleft()[1].close()
 
 
