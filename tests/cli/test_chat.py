@@ -88,6 +88,12 @@ def test_lines_can_be_edited_and_are_recalled_by_the_next_chat(rides):
     assert stat.S_IMODE(Path("state/codeagent/chat_history").stat().st_mode) == 0o600
 
 
+def test_pipes_carry_any_letters_both_ways(rides):
+    with coding_server("result = '東京'") as server, start(server, "chat", rides, stdin=subprocess.PIPE) as process:
+        assert process.communicate("\ufeffŁódź?\n")[0].endswith("Answer:\n東京\n")
+        assert " Łódź?" in str(server.requests[0].body)
+
+
 def test_a_chat_is_resumed_by_another_process_with_its_variables(rides):
     with coding_server(f"print('counting')\n{OSLO}") as server:
         process = start(server, "chat", rides, "--session", "s.json", "--private", stdin=subprocess.PIPE)
@@ -188,7 +194,7 @@ def test_any_source_is_resumed_and_saved(rides, monkeypatch, source):
     assert "3 of 3" in Path("a.html").read_text()
     assert codeagent("rerun", "a.py", "--json").out == "12.0\n"
     cells = [cell.source for cell in nbformat.read("a.ipynb", 4).cells if cell.cell_type == "code"]
-    assert subprocess.check_output([sys.executable, "-c", "\n".join([*cells, "print(result)"])]) == b"12.0\n"
+    assert subprocess.check_output([sys.executable, "-c", "\n".join([*cells, "print(result)"])], text=True) == "12.0\n"
 
 
 def test_another_file_is_no_session(rides):

@@ -10,6 +10,7 @@ from codeagent.core.errors import SandboxError
 from codeagent.sandbox import DockerRuntime, LandlockRuntime
 from tests.support.cli import codeagent
 from tests.support.docker_engine import docker_runtime, shared_engine
+from tests.support.windows import windows_lacks
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +24,7 @@ def rows(text):
     return {name: (mark, detail) for mark, name, detail in re.findall(r"^  (yes|no) +(\S+) +(.*)", text, re.M)}
 
 
+@windows_lacks("Landlock")
 def test_it_says_what_runs_and_how_to_get_the_rest(monkeypatch):
     monkeypatch.setitem(doctor.EXTRAS, "data", ("pandas", "no_such_package"))
     ended = codeagent("doctor")
@@ -48,12 +50,23 @@ def test_it_prints_no_key_and_calls_no_model(monkeypatch, model, mark):
     assert (rows(ended.out)["default"][0], rows(ended.out)["openai"][0]) == (mark, "yes")
 
 
-def test_it_fails_where_nothing_isolates(monkeypatch):
+@pytest.fixture
+def no_landlock(monkeypatch):
     def fail(_):
         raise SandboxError("No Landlock.")
 
     monkeypatch.setattr(LandlockRuntime, "_start", fail)
     monkeypatch.setattr("codeagent.sandbox.restricted.runtime._kernel_has_landlock", lambda: False)
+
+
+def test_without_landlock_the_default_is_docker(no_landlock, monkeypatch):
+    monkeypatch.setattr("codeagent.sandbox.DockerRuntime", docker_runtime)
+    ended = codeagent("doctor")
+    assert ended.code == 0 and "the default: docker" in ended.out
+    assert [rows(ended.out)[name][0] for name in ("landlock", "docker", "restricted")] == ["no", "yes", "yes"]
+
+
+def test_it_fails_where_nothing_isolates(no_landlock):
     ended = codeagent("doctor")
     assert ended.code == 4 and "weaker" in rows(ended.out)["restricted"][1] and "--runtime restricted" in ended.err
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cli import COMMAND, codeagent
+from tests.support.cli import COMMAND, OUT_OF_REACH, codeagent
 
 pytestmark = pytest.mark.usefixtures("rides")
 
@@ -29,7 +29,7 @@ def test_a_script_reads_its_files_and_saves_new_ones(rides, runtime):
 
 def test_input_files_are_read_only_and_others_are_closed(rides):
     assert "PermissionError" in execute("files[0].write_text('')", rides).err
-    assert "PermissionError" in execute("open(files[0].with_name('script.py'))", rides).err
+    assert OUT_OF_REACH in execute("open(files[0].with_name('script.py'))", rides).err
     assert Path(rides).read_text().startswith("day")
 
 
@@ -78,6 +78,6 @@ def test_line_ends_survive_being_sent_in_pieces():
 
 def test_output_comes_while_the_script_runs():
     Path("script.py").write_text("import time\nprint('first')\ntime.sleep(999)")
-    with subprocess.Popen([*COMMAND, "exec", "script.py"], stdout=subprocess.PIPE) as process:
-        assert (process.stdout.readline(), process.poll()) == (b"first\n", None)
+    with subprocess.Popen([*COMMAND, "exec", "script.py"], stdout=subprocess.PIPE, text=True) as process:
+        assert (process.stdout.readline(), process.poll()) == ("first\n", None)
         process.kill()

@@ -12,13 +12,16 @@ import psutil
 import pytest
 
 from codeagent.cli import main
+from tests.support.cli import OUT_OF_REACH
 from tests.support.runtimes import has_ended, wait_until
+from tests.support.windows import windows_lacks
 
 
 @asynccontextmanager
 async def connected(*arguments):
     """Gives the client, and a function that runs code."""
-    command = mcp.StdioServerParameters(command=sys.executable, args=["-m", "codeagent", "mcp", *map(str, arguments)])
+    words = ["-m", "codeagent", "mcp", *map(str, arguments)]
+    command = mcp.StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))
     async with mcp.Client(command) as client:
         yield client, lambda code: client.call_tool("run_python", {"code": code})
 
@@ -27,7 +30,7 @@ def texts(result):
     return [each.text for each in result.content if each.type == "text"]
 
 
-def test_a_session_with_data_plots_errors_and_a_cancel(tmp_path):
+def test_a_session_with_data_plots_and_errors(tmp_path):
     (sales := tmp_path / "sales.csv").write_text("city;total\nOslo;3\nRome;4\n")
     (canary := tmp_path / "canary.txt").write_text("private")
 
@@ -41,7 +44,7 @@ def test_a_session_with_data_plots_errors_and_a_cancel(tmp_path):
             failed = await run("print('before')\n1 / 0")
             assert failed.is_error
             assert "ZeroDivisionError" in texts(failed)[1]
-            assert "PermissionError" in texts(await run(f"open({str(canary)!r}).read()"))[0]
+            assert OUT_OF_REACH in texts(await run(f"open({canary.as_posix()!r}).read()"))[0]
             assert texts(await run("print('\\ud800')\nn"))[1] == "7"
             assert sorted(texts(each)[0] for each in await asyncio.gather(run("n + 1"), run("n + 2"))) == ["8", "9"]
 
@@ -53,6 +56,16 @@ def test_a_session_with_data_plots_errors_and_a_cancel(tmp_path):
             assert base64.b64decode(latin.resource.blob) == bytes([233])
             assert "Not sent" in texts(await run("open('big.bin', 'wb').write(bytes(5_000_000))"))[-1]
 
+    asyncio.run(session())
+
+
+@windows_lacks("a view of the sandbox's process")
+def test_a_cancel_kills_the_code_and_keeps_the_data(tmp_path):
+    (sales := tmp_path / "sales.csv").write_text("city;total\nOslo;3\nRome;4\n")
+
+    async def session():
+        async with connected(sales) as (_, run):
+            await run("n = 1")
             worker = psutil.Process(int(texts(await run("import os\nos.getpid()"))[0]))
             spinning = asyncio.create_task(run("open('started', 'w').close()\nwhile True: pass"))
             await asyncio.to_thread(wait_until, lambda: os.path.exists(f"/proc/{worker.pid}/cwd/started"))

@@ -12,7 +12,7 @@ def test_a_report_names_the_file_and_what_was_left_out_of_it(rides, tmp_path):
         "ask", "Total?", tmp_path / rides, "--report", "new/out.html", replies=["result = df.price.sum()"]
     )
     page = Path("new/out.html").read_text()
-    assert (ended.code, "Saved new/out.html" in ended.out) == (0, True)
+    assert (ended.code, f"Saved {Path('new/out.html')}" in ended.out) == (0, True)
     assert ">12.0</p>" in page and "Data: rides.csv" in page and "Notes on the data" in page
 
 

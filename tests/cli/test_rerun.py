@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from codeagent.analysis.analyst import ask
-from tests.support.cli import codeagent
+from tests.support.cli import OUT_OF_REACH, codeagent
 from tests.support.code import writes
 from tests.support.model_replies import Say
 
@@ -112,7 +112,7 @@ def test_an_edited_script_runs_in_the_sandbox_only_and_is_validated(rides, tmp_p
     script.write_text(original.replace(TOTAL, f"{TOTAL} * 2"))
     assert rerun(APRIL).out == "60.0\n"
     for edit, complaint in [
-        (f"open({str(canary)!r}, 'w')\n{TOTAL}", "PermissionError"),
+        (f"open({canary.as_posix()!r}, 'w')\n{TOTAL}", OUT_OF_REACH),
         ("result = df.city[0]", "number"),
     ]:
         script.write_text(original.replace(TOTAL, edit))

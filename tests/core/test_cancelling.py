@@ -113,7 +113,7 @@ HOST = """
 import sys
 from codeagent import ChatAgent, CodeAgent, get_model
 from codeagent.sandbox import RestrictedPythonRuntime, SandboxLimits
-from codeagent.testing import ScriptedModel
+from codeagent.testing import ScriptedModel, calls
 try:
     {call}
 except KeyboardInterrupt:
@@ -127,11 +127,18 @@ def host(call):
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **OWN_CONSOLE)
 
 
-def test_ctrl_c_stops_the_request():
-    with (
-        ModelServer(Stall()) as server,
-        host(f"ChatAgent(get_model('compatible:x', base_url='{server.url}/v1')).answer('?')") as process,
-    ):
+@pytest.mark.parametrize(
+    "call",
+    [
+        "agent.answer('?')",
+        "agent.run_many(['?'])",
+        "ChatAgent(ScriptedModel([calls(*[('slow', {'task': n}) for n in 'ab'])]), tools=[agent.as_tool()]).run('?')",
+    ],
+    ids=["alone", "batch", "tools"],
+)
+def test_ctrl_c_stops_the_request(call):
+    agent = "agent = ChatAgent(get_model('compatible:x', base_url='{}/v1'), name='slow'); "
+    with ModelServer(Stall()) as server, host(agent.format(server.url) + call) as process:
         server.wait_for_requests()
         press_ctrl_c(process)
         assert process.stdout.readline() == "interrupted\n"

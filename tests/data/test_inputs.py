@@ -2,19 +2,21 @@ import io
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from codeagent.core.errors import InputError
 from codeagent.data import AmbiguousFile, Origin, ReadOptions, load_inputs, reload_inputs
+from tests.support.windows import ON_WINDOWS
 
 TABLE = "a,b\n1,2\n"
 
 
 @pytest.fixture
 def database(tmp_path):
-    path = tmp_path / "shop #1?.db"
+    path = tmp_path / ("shop #1%.db" if ON_WINDOWS else "shop #1?.db")
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(
             '''CREATE TABLE "Order ""Lines""" (id INTEGER, code TEXT);
@@ -43,6 +45,15 @@ def test_names_are_valid_distinct_and_shadow_nothing(save, tmp_path):
     names = ["table_2025", "q1_sales_e", "for_table", "list_table", "pd_table", "s", "s_2", "table", "売上"]
     assert list(inputs.symbols) == names
     assert inputs.notes == [f"{tmp_path}: Left out key.pem."]
+
+
+def test_files_may_be_on_different_drives(save):
+    """Under Wine, the tests are on Z: and the temporary folder on C:."""
+    here = Path(__file__).parents[2] / "examples" / "rides.csv"
+    other = save(here.read_bytes().replace(b"Porto", b"Faro"), "more/rides.csv")
+    for sources in ([here, other], [here.with_name("rides.cs[v]"), other.parent]):
+        rows = sum(map(len, load_inputs(sources).symbols.values()))
+        assert rows == 2 * len(load_inputs([here]).symbols["df"])
 
 
 def test_every_sheet_is_loaded(workbook, save):

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codeagent.data import AmbiguousFile, ReadOptions, load_inputs, read_table
+from tests.support.windows import ON_WINDOWS
 
 pytestmark = pytest.mark.filterwarnings("ignore::codeagent.data.ReadWarning")
 
@@ -88,7 +89,8 @@ def test_a_code_is_found_in_any_block(save, row, end, key):
 
 def test_titles_empty_rows_odd_names_and_compression(save):
     text = '\ufeffSales (USD thousands)\n\n"it\'s ""x""",select\n' + "a,1\n" * 400 + ",\n\n" + "b,2\n" * 400
-    for path in (save(text, "a [1]'*/t.csv"), save(gzip.compress(text.encode()), "t.csv.gz")):
+    folder = "a [1]'" if ON_WINDOWS else "a [1]'*"
+    for path in (save(text, f"{folder}/t.csv"), save(gzip.compress(text.encode()), "t.csv.gz")):
         assert queried(path).to_dict("list") == {
             'it\'s "x"': ["a"] * 400 + ["b"] * 400,
             "select": [1] * 400 + [2] * 400,

@@ -16,6 +16,7 @@ from codeagent.core.errors import InputError
 from codeagent.core.jsonable import jsonable
 from codeagent.data import read_table, save_new, write_table
 from tests.support.tables import frames
+from tests.support.windows import ON_WINDOWS, windows_lacks
 
 SUFFIXES = [".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl"]
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "{=1}", "a\r=1", "<r>&</r>", "https://example.com"]
@@ -145,11 +146,10 @@ def test_no_excel_cell_is_a_formula_or_a_link(tmp_path):
 
 def test_nothing_is_overwritten_or_left_half_written(tmp_path):
     (tmp_path / "mine.csv").write_text("mine")
-    (tmp_path / "link.csv").symlink_to(tmp_path / "elsewhere")
-    for name, cause in [("mine.csv", "exists"), ("link.csv", "exists"), ("a.xlsx", "fit a cell"), ("a.doc", "format")]:
+    for name, cause in [("mine.csv", "exists"), ("a.xlsx", "fit a cell"), ("a.doc", "format")]:
         with pytest.raises(InputError, match=cause):
             write_table("x" * 40_000, tmp_path / name)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["link.csv", "mine.csv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mine.csv"]
     assert (tmp_path / "mine.csv").read_text() == "mine"
 
 
@@ -160,15 +160,39 @@ def test_racing_saves_each_get_a_name(tmp_path):
     assert {path.name for path in (tmp_path / "plots").iterdir()} == {"a.png", *(f"a-{n}.png" for n in range(2, 21))}
 
 
-@pytest.mark.parametrize("name", ["../a", "x/../../a", "..\\a", "{outside}/a", "link/a", "link/new/a", "", ".", "x/"])
+@pytest.mark.parametrize("name", ["../a", "x/../../a", "..\\a", "{outside}/a", "", ".", "x/"])
 def test_a_name_cannot_leave_the_folder(tmp_path, name):
     folder, outside = tmp_path / "out", tmp_path / "outside"
     folder.mkdir()
     outside.mkdir()
-    (folder / "link").symlink_to(outside)
     with pytest.raises(InputError, match="within"):
         save_new(folder, name.format(outside=outside), b"x")
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["link", "out", "outside"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["out", "outside"]
+
+
+@windows_lacks("symbolic links")
+def test_no_link_is_followed(tmp_path):
+    folder, outside = tmp_path / "out", tmp_path / "outside"
+    folder.mkdir()
+    outside.mkdir()
+    (folder / "link").symlink_to(outside)
+    (folder / "link.csv").symlink_to(outside / "new.csv")
+    for name in ("link/a", "link/new/a"):
+        with pytest.raises(InputError, match="within"):
+            save_new(folder, name, b"x")
+    with pytest.raises(InputError, match="exists"):
+        write_table(1, folder / "link.csv")
+    assert not any(outside.iterdir())
+
+
+@pytest.mark.parametrize(
+    "name", ["a:b.png", "10:30.png", "NUL", "con.txt", "x/Com1 .csv", 'why? <"a|b*">', "a. ", "..."]
+)
+def test_any_name_gives_an_ordinary_file_of_its_own(tmp_path, name):
+    path = save_new(tmp_path, name, b"x")
+    assert [(each, each.read_bytes()) for each in tmp_path.rglob("*") if each.is_file()] == [(path, b"x")]
+    assert not (ON_WINDOWS and (":" in path.name or path.name.lower().startswith(("nul", "con", "com1"))))
+    assert ON_WINDOWS or path == tmp_path / name
 
 
 def test_a_saved_name_holds_no_control_characters(tmp_path):

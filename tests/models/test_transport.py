@@ -272,7 +272,7 @@ def resolving(monkeypatch, *hosts):
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs several loopback addresses")
+@pytest.mark.skipif(sys.platform == "darwin", reason="needs several loopback addresses")
 def test_a_dead_first_address_is_passed_over(call, monkeypatch):
     monkeypatch.setattr(transport, "CONNECT_SECONDS", 1000)  # To wait for the dead one would use up the call's time.
     with ModelServer() as server, dead_address("127.0.0.2", server.port), socket.socket() as refusing:
@@ -281,7 +281,7 @@ def test_a_dead_first_address_is_passed_over(call, monkeypatch):
         assert call(server.model(base_url=f"http://localhost:{server.port}"), seconds=20).text == "Hello"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs several loopback addresses")
+@pytest.mark.skipif(sys.platform == "darwin", reason="needs several loopback addresses")
 def test_when_no_address_works(call, monkeypatch):
     resolving(monkeypatch, "127.0.0.2", "127.0.0.3")
     with dead_address("127.0.0.2", 0) as port, dead_address("127.0.0.3", port):

@@ -10,9 +10,10 @@ from unittest import mock
 
 from codeagent.cli import main
 from tests.support.model_server import ModelServer
-from tests.support.windows import OWN_CONSOLE
+from tests.support.windows import ON_WINDOWS, OWN_CONSOLE
 
 COMMAND = [sys.executable, "-m", "codeagent"]
+OUT_OF_REACH = "FileNotFoundError" if ON_WINDOWS else "PermissionError"  # A host's file, in Docker or under Landlock.
 
 
 @dataclass

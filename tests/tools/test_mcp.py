@@ -38,6 +38,11 @@ def told(server, name, **arguments):
     return results(calling([server], (name, arguments)).run("Go"))[0]
 
 
+def test_a_command_may_quote_its_paths():
+    with McpServer(" ".join(f'"{word}"' for word in COMMAND)) as server:
+        assert told(server, "add", a=2) == "3"
+
+
 def test_an_image_in_a_result_is_shown(server):
     response = calling([server], ("photo", {})).run("Go")
     result, image = response.messages[-2].parts
