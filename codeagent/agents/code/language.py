@@ -13,7 +13,7 @@ from codeagent.agents import prompts
 from codeagent.agents.code import blocks
 from codeagent.agents.code.attempts import fenced
 from codeagent.agents.code.provenance import YEARS
-from codeagent.agents.code.syntax import names_bound, names_read, parse, parse_quietly
+from codeagent.agents.code.syntax import names_bound, names_bound_in, names_read, parse, parse_quietly
 from codeagent.core.errors import ConfigurationError, ErrorCode, ParseError
 from codeagent.core.execution import ExecutionError
 from codeagent.core.run import Run
@@ -125,7 +125,7 @@ class Python(Language):
         return "\n".join(sorted(lines, key=lambda line: not line.startswith("from __future__ import ")))
 
     def names_defined(self, code: str) -> set[str]:
-        return names_bound(tree) if (tree := parse_quietly(code)) else set()
+        return set(names_bound_in(code))
 
 
 class _Engine(Language):

@@ -6,6 +6,7 @@ import ast
 import os
 import threading
 import warnings
+from functools import lru_cache
 
 # The warning filters belong to the process, and so in Python 3.11 does the parser's count of its depth.
 _PARSER = threading.RLock()
@@ -57,6 +58,11 @@ def names_bound(tree: ast.AST) -> set[str]:
             case ast.alias(name=name, asname=asname):
                 names.add(asname or name.partition(".")[0])
     return names
+
+
+@lru_cache(maxsize=64)  # A compiled method runs the same code at every call.
+def names_bound_in(code: str) -> frozenset[str]:
+    return frozenset(names_bound(tree) if (tree := parse_quietly(code)) else ())
 
 
 def names_mutated(tree: ast.AST) -> set[str]:
