@@ -44,7 +44,10 @@ def adapted():
 
 def _row(question, answers):
     """An answer is a typed value here, where DABench has text such as `@mean_fare[34.65]`."""
-    expect = {name: float(text) if re.fullmatch(r"-?[\d.]+(e-?\d+)?", text) else text for name, text in answers.items()}
+    expect = {
+        name: float(text) if re.fullmatch(r"-?[\d.]+(e-?\d+)?", text) else text.strip('"')  # Some labels are quoted.
+        for name, text in answers.items()
+    }
     kind = " | ".join(sorted({type(value).__name__ for value in expect.values()}))
     if len(expect) == 1:
         [(name, expect)] = expect.items()
