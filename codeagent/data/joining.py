@@ -30,7 +30,7 @@ def disputed_note(column: str) -> str:
 def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
     """Those that no one type can hold, such as a code that is 7 in one file and 007 in another."""
     disputed = []
-    for name in frames[0]:
+    for name in () if _have_the_same_types(frames) else frames[0]:
         filled = [frame[name] for frame in frames if frame[name].count()]
         kinds = {_kind(cells) for cells in filled}
         if len(kinds) > 1 and kinds not in ({"whole", "float"}, {"whole", "long"}):
@@ -41,6 +41,8 @@ def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The rows of all, in order. A disputed column becomes text."""
     frames = [frame.reset_index() if any(frame.index.names) else frame for frame in frames]
+    if _have_the_same_types(frames):
+        return pd.concat(frames, ignore_index=True)
     disputed = disputed_columns(frames)
     columns = {name: _stacked([frame[name] for frame in frames], name in disputed) for name in frames[0]}
     return pd.DataFrame(columns, copy=False)
@@ -54,6 +56,12 @@ def same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
 def with_constants(frame: pd.DataFrame, constants: Mapping[str, list[Any]], row_counts: list[int]) -> pd.DataFrame:
     """`constants` are further columns, with a value for each run of rows."""
     return frame.assign(**{name: pd.Series(values).repeat(row_counts).array for name, values in constants.items()})
+
+
+def _have_the_same_types(frames: Sequence[pd.DataFrame]) -> bool:
+    """Objects do not count, since they may be of any type."""
+    first = frames[0].dtypes
+    return not any(map(pd.api.types.is_object_dtype, first)) and all(frame.dtypes.equals(first) for frame in frames)
 
 
 def _kind(cells: pd.Series) -> str:
