@@ -21,7 +21,7 @@ from codeagent.serve.callers import caller_with_context, staff_with_context
 from codeagent.serve.contracts import AgentContract, Contract, MethodContract
 from codeagent.serve.events import RunEvents
 from codeagent.serve.http import FAILURES, UNFINISHED, Route, body_schema, read_body, response_of, while_connected
-from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Detail, Failure, Policy, Slots, context_source
+from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Capacity, Detail, Failure, Policy, context_source
 from codeagent.serve.states import agents_by_caller
 from codeagent.serve.stored import StoredRuns
 from codeagent.serve.stored_routes import StoredRoutes
@@ -70,7 +70,7 @@ def agent_router(
     is_heavy, takes_images = (contract.is_heavy, contract.takes_images) if contract else (False, False)
     most_runs = _cap("max_runs", max_runs, MOST_HEAVY_RUNS if is_heavy else MOST_RUNS)
     most_bytes = _cap("max_body_bytes", max_body_bytes, MOST_BYTES_WITH_IMAGES if takes_images else MOST_BYTES)
-    admission = Admission(Slots(most_runs, "runs"), most_bytes, has_identity=identity is not None)
+    admission = Admission(Capacity(most_runs, "runs"), most_bytes, has_identity=identity is not None)
     caller = caller_with_context(identity, context)
     routes = _Routes(admission, caller)
     contracts: list[Contract] = [contract] if contract else []

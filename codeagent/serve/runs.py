@@ -147,7 +147,7 @@ def as_failure(run_id: str | None = None) -> Iterator[None]:
         raise failure_of(error, run_id) from None
 
 
-class Slots:
+class Capacity:
     """A limit on concurrent uses. It has no queue, so that a refused client can try another server at once."""
 
     def __init__(self, count: int, noun: str) -> None:
@@ -178,7 +178,7 @@ def known_id(given: object, option: str) -> str:
 class Admission:
     """What every request to one router needs: a known caller, a free slot in `runs`, and a valid body."""
 
-    runs: Slots
+    runs: Capacity
     max_body_bytes: int
     has_identity: bool
 

@@ -19,7 +19,7 @@ from codeagent.core.run import new_id
 from codeagent.identity import served_path
 from codeagent.serve.contracts import AgentContract, ClientMessage, ImageRequest, Request, TextRequest, TypedRequest
 from codeagent.serve.events import RunEvents, error_event, json_or_type
-from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Call, Failure, Slots, invalid
+from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Call, Capacity, Failure, invalid
 
 APPROVAL_SECONDS = 600
 IDLE_SECONDS = 600
@@ -56,7 +56,7 @@ class WebSocketEndpoint:
     ) -> None:
         self.admission = admission
         self.contract = contract
-        self._open_sockets = Slots(max_sockets, "WebSockets")
+        self._open_sockets = Capacity(max_sockets, "WebSockets")
         self._origins = origins
         run: Any = create_model("Run", __base__=contract.request, type=Literal["run"])
         self.incoming: type[RootModel[Any]] = RootModel[Annotated[run | Approval | Cancel, Field(discriminator="type")]]
