@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from inspect import iscoroutinefunction
-from numbers import Real
+from numbers import Integral, Real
 from operator import attrgetter
 from os import PathLike
 from typing import Any
+from uuid import UUID
 
 from codeagent.agents.hooks import checked_hook
 from codeagent.agents.tuning import Tuning
@@ -141,6 +142,8 @@ class Prompts(Versions):
         is deleted numbers its versions afresh."""
         owner, now = self._serving(context.scope)
         key = self.key(context) if self.key else context.thread
+        if not isinstance(key, str | Integral | UUID | None):  # Another object's text may differ between processes.
+            raise ConfigurationError(f"key= must give text, a whole number or a UUID, not a {type(key).__name__}.")
         unit = json_digest([context.scope, context.run_id if key is None else str(key)])
         place = int(json_digest([self.name, now.challenger, unit])[:8], 16) / 16**8
         number = now.challenger if now.challenger is not None and place < now.share else now.live

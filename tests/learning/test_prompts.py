@@ -259,6 +259,7 @@ def test_bad_input_is_refused(memory):
             getattr(prompts, method)(*arguments)
     with pytest.raises(ConfigurationError, match="prompts=Prompts"):
         echo("Be brief.")
+    assert "key= must give" in echo(Prompts(memory, "other", key=lambda _: object())).run("Hi").error.message
     assert prompts.history() == [] and len(prompts.versions()) == 2
 
 
