@@ -157,8 +157,8 @@ def history(name: Name, url: Url = DEFAULT_URL, scope: Scope = None, as_json: As
         return
     rows = []
     for each in changes:
-        events = [(each.since, each.action, _in_words(each, scope))]
-        events += [(alert.raised, "alert", str(alert)) for alert in each.alerts]
+        alerts = [(alert.raised, "alert", str(alert)) for alert in each.alerts]
+        events = [(each.since, str(each.action), _in_words(each, scope)), *alerts]
         rows += [(f"{time.astimezone():%Y-%m-%d %H:%M:%S}", *words) for time, *words in events]
     stdout.table(rows or [(f"No version of {name!r} has been deployed.",)])
 
