@@ -113,7 +113,7 @@ def _restricted() -> str:
         if runtime.is_confined:
             return f"Vetted syntax, attributes and imports, inside the confinement of landlock.\n{libraries}"
     capped = (
-        "Time, memory and disk are capped" if sys.platform == "linux" else "Time and disk are capped, but not memory"
+        "Time, memory and disk are capped" if sys.platform != "darwin" else "Time and disk are capped, but not memory"
     )
     return f"Only a language policy, which is weaker than a kernel's confinement. {capped}.\n{libraries}"
 

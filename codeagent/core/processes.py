@@ -30,7 +30,7 @@ def output_of(
     unsent = [sent]
 
     def outputs(timeout: float | None) -> tuple[bytes, bytes]:
-        if _memory_in_use(process) > memory:
+        if memory_in_use(process) > memory:
             process.kill()
             return process.communicate()[0], b"MemoryError"
         return process.communicate(unsent.pop() if unsent else None, timeout)
@@ -42,7 +42,7 @@ def output_of(
             process.kill()
 
 
-def _memory_in_use(process: subprocess.Popen[bytes]) -> int:
+def memory_in_use(process: subprocess.Popen[bytes]) -> int:
     """On Windows. Elsewhere this gives 0."""
     used = 0
     if sys.platform == "win32":

@@ -78,6 +78,11 @@ def unforkable(reason: str) -> ForkUnsafe:
     return ForkUnsafe(f"This sandbox cannot be forked: {reason.rstrip('.')}.")
 
 
+def out_of_memory(memory_mb: int) -> ExecutionError:
+    message = f"The code needed more than its {memory_mb:,} MB of memory."
+    return ExecutionError(ErrorCode.SANDBOX_OOM, "MemoryError", message)
+
+
 def over_limit(message: str) -> ExecutionError:
     return ExecutionError(ErrorCode.SANDBOX_LIMIT_EXCEEDED, "LimitExceeded", message)
 

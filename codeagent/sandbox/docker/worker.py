@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from codeagent.core.cancel import WAKE_SECONDS
-from codeagent.core.errors import ConfigurationError, ErrorCode
+from codeagent.core.errors import ConfigurationError
 from codeagent.core.execution import ExecutionError
 from codeagent.core.text import clip, printable
 from codeagent.sandbox.limits import MB, SandboxLimits
-from codeagent.sandbox.worker import Outgoing, Worker, crashed
+from codeagent.sandbox.worker import Outgoing, Worker, crashed, out_of_memory
 from codeagent_guest.container.messages import CHUNK, WINDOW, FlowControl, MessageKind, pack
 from codeagent_guest.resources import ENTRY_BYTES, ResourceUsage
 
@@ -128,11 +128,8 @@ class ContainerWorker(Worker):
             self._ending = self._ending or reason
             self._notify()
 
-    def _reported_ending(self, out_of_memory: bool, sentence: str) -> ExecutionError:
-        if out_of_memory:
-            message = f"The code needed more than its {self._limits.memory_mb:,} MB of memory."
-            return ExecutionError(ErrorCode.SANDBOX_OOM, "MemoryError", message)
-        return crashed(printable(clip(sentence, 1000)))
+    def _reported_ending(self, is_out_of_memory: bool, sentence: str) -> ExecutionError:
+        return out_of_memory(self._limits.memory_mb) if is_out_of_memory else crashed(printable(clip(sentence, 1000)))
 
     def _transfer(self, outgoing: Outgoing) -> bytes | None:
         """Send and receive what can be without waiting."""

@@ -16,10 +16,12 @@ from typing import Any
 
 from codeagent.core.cancel import interruptibly
 from codeagent.core.errors import SandboxError
+from codeagent.core.execution import ExecutionError
+from codeagent.core.processes import memory_in_use
 from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.machine import new_root
-from codeagent.sandbox.worker import Outgoing, Worker, start_guest
+from codeagent.sandbox.worker import Outgoing, Worker, out_of_memory, start_guest
 from codeagent_guest.resources import ResourceUsage, listed_bytes, remove_folder
 
 _READ_BYTES = 2**18
@@ -73,21 +75,37 @@ class SpawnedWorker(Worker):
         self._process = _spawn("worker", settings, folder)
         _notify_keeper(keeper, self._process.pid)
         self._in_use = threading.RLock()
-        self._has_reported = False
+        self._has_reported = self._is_out_of_memory = False
+        self._memory_at_start, self._memory_allowed = 0, settings["memory_bytes"]
         self._next_measurement = 0.0
         self._release = weakref.finalize(self, _release, self._process, keeper, folder, os.getpid())
 
     def has_started(self) -> bool:
         assert self._process.stdout
-        self._has_reported = self._has_reported or bool(self._process.stdout.read(1))
+        if not self._has_reported:
+            self._has_reported = bool(self._process.stdout.read(1))
+            self._memory_at_start = memory_in_use(self._process)
         return self._has_reported and self._process.poll() is None
 
     def exchange(self, outgoing: Outgoing) -> bytes:
-        if sys.platform == "win32":  # There, reading a pipe can neither time out nor be interrupted.
-            from codeagent.core.background import in_thread
+        return self._watched_exchange(outgoing) if sys.platform == "win32" else self._exchange(outgoing)
 
-            return interruptibly(in_thread(partial(self._exchange, outgoing)).result, None, TimeoutError)
-        return self._exchange(outgoing)
+    def _watched_exchange(self, outgoing: Outgoing) -> bytes:
+        """On Windows, reading a pipe cannot be interrupted, and the worker does not cap its own memory."""
+        from codeagent.core.background import in_thread
+
+        reading = in_thread(partial(self._exchange, outgoing))
+
+        def result(seconds: float | None) -> bytes:
+            try:
+                return reading.result(seconds)
+            finally:
+                if memory_in_use(self._process) > self._memory_at_start + self._memory_allowed:
+                    self._is_out_of_memory = True
+                    self.kill()
+
+        data = interruptibly(result, None, TimeoutError)
+        return b"" if self._is_out_of_memory else data
 
     def _exchange(self, outgoing: Outgoing) -> bytes:
         """The guest reads all that it is sent before it says much, so writing first cannot deadlock."""
@@ -109,6 +127,9 @@ class SpawnedWorker(Worker):
         self.kill()
         with self._in_use:  # A descriptor that is being read must stay open, or its number could pass to another file.
             self._release()
+
+    def cause_of_death(self) -> ExecutionError:
+        return out_of_memory(self._memory_allowed // MB) if self._is_out_of_memory else super().cause_of_death()
 
     def usage(self) -> ResourceUsage | None:
         if time.monotonic() < self._next_measurement:
