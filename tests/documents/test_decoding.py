@@ -9,6 +9,7 @@ from codeagent.core import pdfs
 from codeagent.core.jsonable import jsonable
 from codeagent.testing import ScriptedModel
 from tests.support.pdfs import SCAN, drawn, pdf
+from tests.support.windows import ON_WINDOWS
 
 WHOLE = pdf(["Hello"])
 LOCKED = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'ab' * 32}> /U <{'cd' * 32}> >> /ID [<00> <00>]"
@@ -83,7 +84,7 @@ def test_decoding_has_a_limit_of_time(monkeypatch):
 
 
 def test_only_a_path_in_a_document_names_a_file(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe.pdf")
+    (os.mkdir if ON_WINDOWS else os.mkfifo)(pipe := tmp_path / "pipe.pdf")
     agent = ParsedAgent(int, ScriptedModel([]))
     with pytest.raises(InputError, match="cannot be a str"):
         Document("a.pdf")

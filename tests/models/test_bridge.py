@@ -9,7 +9,6 @@ from codeagent.core.usage import Usage
 from codeagent.models import get_model
 from tests.models.calling import HELLO, WEATHER, complete, stream
 from tests.support.model_server import HTML, Cut, ModelServer, Reset, Say, Stall, Status
-from tests.support.windows import windows_lacks
 
 KEY = "sk-very-secret-key"
 
@@ -60,7 +59,6 @@ def test_cancelling_hangs_up(call):
         server.wait_for_hangups()
 
 
-@windows_lacks("TCP_KEEPIDLE, which Anthropic's SDK sets")
 def test_a_vendor_with_shapes_of_its_own(monkeypatch):
     with ModelServer(Say(calls=(("Reply", {"text": "Hello"}),)), Status(529)) as server:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)

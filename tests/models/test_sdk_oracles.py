@@ -13,7 +13,6 @@ from codeagent.core.model import ModelRequest
 from codeagent.core.usage import Usage
 from tests.models.calling import CITY, WEATHER, complete, stream
 from tests.support.model_server import ModelServer, Say
-from tests.support.windows import windows_lacks
 
 openai = pytest.importorskip("openai")
 anthropic = pytest.importorskip("anthropic")
@@ -118,7 +117,6 @@ def test_openai_responses(streaming):
 
 
 @both_ways
-@windows_lacks("TCP_KEEPIDLE, which Anthropic's SDK sets")
 def test_anthropic_messages(streaming):
     from anthropic.types import message_create_params as params
 

@@ -5,6 +5,10 @@ import pytest
 from codeagent.sandbox import SandboxLimits
 from tests.support.runtime_fixtures import pytest_collection_modifyitems, runtime, runtime_name  # noqa: F401
 from tests.support.runtimes import started
+from tests.support.windows import ON_WINDOWS
+
+# These test Linux's own guards, with names that Windows lacks.
+collect_ignore = ["test_confinement.py", "test_landlock.py"] if ON_WINDOWS else []
 
 
 @pytest.fixture

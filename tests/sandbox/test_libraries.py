@@ -17,6 +17,7 @@ from codeagent.sandbox.values import Malformed, NotData, TooLarge, dumps, loads
 from codeagent_guest import advice
 from codeagent_guest.wire.types import PREFIX, VERSION
 from tests.support.runtimes import run, value_of
+from tests.support.windows import windows_lacks
 
 COLUMNS = {
     "int": pl.Series([2**53 + 1, None, -1]),
@@ -164,7 +165,7 @@ def test_thread_pools_work(runtime, pool):
         "import subprocess; subprocess.run(['true'])",
         "import os; os.system('true')",
         "import os; os.popen('true')",
-        "import os; os.fork() or os._exit(0)",
+        pytest.param("import os; os.fork() or os._exit(0)", marks=windows_lacks("fork")),
         "import multiprocessing; multiprocessing.Pool(1)",
         "from multiprocessing import Process; Process(target=abs).start()",
         "from concurrent.futures import ProcessPoolExecutor as Pool; Pool(1).submit(abs, 1)",
@@ -194,6 +195,7 @@ def test_every_runtime_gives_no_advice_on_other_errors(runtime, tmp_path):
 
 
 @pytest.mark.parametrize("end", ["", "; del file"])
+@windows_lacks("a limit on a file's size")
 def test_every_runtime_fails_a_file_that_cannot_be_flushed(limited, end):
     with limited(disk_mb=1).open() as sandbox:
         done = sandbox.run(f"file = open('a', 'wb'); file.seek(2**20 - 9); file.write(b'x' * 10){end}")
@@ -235,6 +237,7 @@ numbers, Path("a").copy("b").read_text() if hasattr(Path, "copy") else "text", h
     assert (numbers, text) == ([errno.EOPNOTSUPP, errno.EXDEV][: 1 + copies_ranges], "text")
 
 
+@windows_lacks("ioctl")
 def test_unconfined_code_is_refused_an_ioctl_as_path_copy_expects():
     with RestrictedPythonRuntime(confined=False, imports=["fcntl"]) as runtime:
         error = run(runtime, "import fcntl; fcntl.ioctl(open('a', 'w'), 0x40049409, 0)").error

@@ -7,6 +7,7 @@ import pytest
 from codeagent.core.errors import ConfigurationError, ErrorCode
 from codeagent.sandbox import SandboxLimits
 from tests.support.runtimes import run, value_of
+from tests.support.windows import windows_lacks
 
 FOREVER = "\nimport time\nwhile True: time.sleep(0.01)"
 
@@ -52,7 +53,7 @@ def test_a_thread_left_spinning_ends_the_sandbox(limited):
 @pytest.mark.parametrize(
     "code",
     [
-        "bytearray(200 * 2**20)",
+        "kept = bytearray(200 * 2**20)",
         "kept = []\nwhile True: kept.append([len(kept)])",
         "import mmap\nshared = mmap.mmap(-1, 200 * 2**20)\nfor _ in range(200): shared.write(bytes(2**20))",
         "import mmap\nkept = []\nfor _ in range(9):\n    kept.append(shared := mmap.mmap(-1, 2**24))\n"
@@ -89,6 +90,7 @@ def test_disk_is_capped(limited, code):
     assert run(limited(disk_mb=4, seconds=20), code + FOREVER).error.code == ErrorCode.SANDBOX_LIMIT_EXCEEDED
 
 
+@windows_lacks("a quick way to make 10,000 files, since Wine reads the whole folder for each")
 def test_the_number_of_files_is_capped(limited):
     code = "for n in range(10_001): open(f'{n}', 'wb').close()"
     assert run(limited(seconds=60), code + FOREVER).error.code == ErrorCode.SANDBOX_LIMIT_EXCEEDED

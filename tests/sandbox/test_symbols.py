@@ -186,7 +186,7 @@ def test_a_shared_path_means_the_same_file_to_a_host_function(runtime, tmp_path)
 
     (tmp_path / "note").write_text("kept")
     code = "read(folder / 'note'), folder"
-    assert value_of(runtime, code, folder=tmp_path, read=read) == ("kept", tmp_path)
+    assert value_of(runtime, code, folder=tmp_path, read=read) == ("kept", PurePosixPath(tmp_path.as_posix()))
 
 
 @pytest.mark.parametrize("in_loop", [False, True], ids=["run", "run_async"])
@@ -312,7 +312,7 @@ def test_a_path_from_the_code_is_a_real_one_only_where_the_function_asks_for_tha
     def count(number: int): ...
 
     assert value_of(runtime, "read(file, {'k': [file]}, file, file)", read=read, file=file) == "notes"
-    assert [str(each) for each in received] == [str(file)] * 4
+    assert [Path(each) for each in received] == [file] * 4
     assert [type(each) for each in received] == [type(file), type(file), str, PurePosixPath]
     assert "valid integer" in run(runtime, "count(file)", count=count, file=file).error.message
 

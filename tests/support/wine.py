@@ -1,4 +1,4 @@
-"""Runs a Windows Python under Wine, with servers from Linux: `python -m tests.support.wine PYTHON.exe ARGUMENT...`.
+"""Runs a Windows Python on one core, with servers from Linux: `python -m tests.support.wine CORE PYTHON ARGUMENT...`.
 
 PostgreSQL and Redis answer on loopback. The tests' Docker engine answers on a named pipe, as Docker Desktop does. Wine
 has no Unix sockets, so two relays meet on a loopback port. The engine grants root, so that port asks for a secret.
@@ -9,6 +9,8 @@ import os
 import secrets
 import sys
 from contextlib import closing, suppress
+from functools import partial
+from subprocess import PIPE
 
 
 async def _copy(reader, writer, edit=bytes):
@@ -30,7 +32,7 @@ async def _on_windows(port, secret):
     await asyncio.to_thread(sys.stdin.read)
 
 
-async def _on_linux(python, *arguments):
+async def _on_linux(core, python, *arguments):
     from codeagent.sandbox import DockerRuntime
     from tests.support.databases import postgres_cluster
     from tests.support.docker_engine import docker_runtime, shared_engine
@@ -49,14 +51,14 @@ async def _on_linux(python, *arguments):
                 await asyncio.gather(requests, _copy(from_engine, writer))
 
     server = await asyncio.start_server(relay, "127.0.0.1", 0)
-    start, piped = asyncio.create_subprocess_exec, asyncio.subprocess.PIPE
-    pipe = await start("wine", python, "-P", __file__, stdin=piped, stdout=piped, stderr=piped)
+    wine = partial(asyncio.create_subprocess_exec, "taskset", "--cpu-list", core, "wine")
+    pipe = await wine(python, "-P", __file__, stdin=PIPE, stdout=PIPE, stderr=PIPE)
     pipe.stdin.write(f"{server.sockets[0].getsockname()[1]} {secret}\n".encode())
     address = (await pipe.stdout.readline()).decode().strip()
     assert address, await pipe.stderr.read()
     with postgres_cluster() as postgres, redis_server() as redis:
         servers = {"DOCKER_HOST": address, "LINUX_DOCKER": address, "LINUX_POSTGRES": postgres, "LINUX_REDIS": redis}
-        status = await (await start("wine", python, *arguments, env=os.environ | servers)).wait()
+        status = await (await wine(python, *arguments, env=os.environ | servers)).wait()
     await pipe.communicate(b"")
     return status
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import platform
 
 import pytest
 
@@ -11,6 +12,7 @@ from codeagent.sandbox import RestrictedPythonRuntime
 from codeagent.testing import ScriptedModel
 from tests.support.cases import CASES, needs_cases, ordinary_programs
 from tests.support.runtimes import run, value_of
+from tests.support.windows import windows_lacks
 
 PROGRAMS = r'''
 log = []
@@ -148,7 +150,7 @@ from os import path
 from pathlib import Path
 os.makedirs("a/b"); Path("a/b/c.txt").write_text("é", encoding="cp1252"); Path("a/b/c.txt").rename("a/d.txt")
 with open(path.join("a", "d.txt"), "rb") as file: data = file.read()
-[data, sorted(map(str, Path("a").rglob("*"))), time.strptime("2024", "%Y").tm_year, parse.quote("a b"),
+[data, sorted(p.as_posix() for p in Path("a").rglob("*")), time.strptime("2024", "%Y").tm_year, parse.quote("a b"),
  datetime.datetime(2024, 1, 1, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo")).strftime("%z"), isinstance({}, Mapping)]
 ---
 import ast, contextlib, fnmatch, hmac, html.parser, io, ipaddress, os, queue, secrets, sys, urllib.parse as parse
@@ -221,11 +223,11 @@ def test_the_data_libraries_hand_out_no_other_module(confined):
     assert "cannot be used here" in run(confined, "import pandas as pd\npd.io.common.os.system").error.message
 
 
-@pytest.mark.parametrize("confined", [True, False])
-def test_imports_adds_modules_and_single_names(plain, confined):
+@pytest.mark.parametrize("confined", [pytest.param(True, marks=windows_lacks("Landlock")), False])
+def test_imports_adds_modules_and_single_names(confined):
     with RestrictedPythonRuntime(imports=["shlex", "os.cpu_count", "platform.system"], confined=confined) as runtime:
         code = "import os, shlex\nfrom platform import system\n[shlex.split('a b'), os.cpu_count() > 0, system()]"
-        assert value_of(runtime, code) == value_of(plain, code)
+        assert value_of(runtime, code) == [["a", "b"], True, platform.system()]
         assert run(runtime, "import platform\nplatform.node").error.type == "Refused"
 
 
