@@ -101,7 +101,6 @@ IN_JAVASCRIPT = {
     ANALYST_FINDINGS: "",
     "`raise ": "`throw new ",
     "print what you need": "console.log what you need",
-    "Assign the answer{kind} to `result`.": "In the last line, and only there, assign the answer{kind} to `result`.",
     "a dict will do": "a plain object will do",
 }
 IN_SQL = {

@@ -68,7 +68,6 @@ class JavaScriptRuntime(_EngineRuntime):
 
     language = "javascript"
     advice = (
-        "A table is a plain array with no DataFrame methods, so use loops, filter, map and reduce. "
         "There are no modules, files, timers or Intl. Functions take their arguments by position. In the data, a "
         'missing value is null, a time is a text such as "2025-01-31T00:00:00", a duration is in milliseconds, and an '
         "integer past 2**53 is a BigInt."

@@ -343,6 +343,7 @@ def test_periods_and_intervals_are_texts(each):
         ("t.reduce((sum, row) => sum + row.n, 0)", "count as 0"),
         ("Math.min(...t.map((row) => row.n))", "count as 0"),
         ("t.filter((row) => row.N === 5)", "No column is named N. There are: n."),
+        ("t.n.length", '.map((row) => row["n"])'),
     ],
 )
 def test_javascript_takes_no_missing_cell_or_column_for_a_value(js, code, words):

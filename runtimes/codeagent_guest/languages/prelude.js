@@ -22,7 +22,12 @@
       const get = (plain, key, row) => (typeof key === "symbol" || key in plain || /^(then|toJSON|\$)$/.test(key)
         ? Reflect.get(plain, key, row) : fail("TypeError", `No column is named ${key}. There are: ${names}.`));
       const strict = new Proxy({}, { get });
-      return rows.map((row) => Object.setPrototypeOf(row, strict));
+      for (const row of rows) Object.setPrototypeOf(row, strict);
+      for (const name of names.filter((name) => !(name in rows) && !/^(\d+|then|toJSON|\$)$/.test(name))) {
+        const advice = `A table is an array of rows. For a column, call .map((row) => row[${stringify(name)}]).`;
+        Object.defineProperty(rows, name, { get: () => fail("TypeError", advice) });
+      }
+      return rows;
     },
     object(pairs, hidden) { const object = Object.fromEntries(pairs); withheld.set(object, hidden); return object; },
     *iterator(key) { for (let at = 0, item; (item = ask("pull", key, at)).length; at++) yield item[0]; },
