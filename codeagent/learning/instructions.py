@@ -30,7 +30,7 @@ _REFLECTOR = (
 _REQUEST = (
     "Write better advice for the assistant, so that it gets new cases of this kind right. Keep what is useful in the "
     "present advice. State general rules, and copy no case. The prompt stays in force, so neither repeat nor "
-    "contradict it. Reply with the advice alone, in under 200 words."
+    "contradict it. Reply with the advice alone: at most eight short sentences, with no heading, analysis or example."
 )
 
 
