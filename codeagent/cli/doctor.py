@@ -30,6 +30,7 @@ EXTRAS = {
     "memory": ("alembic", "numpy", "sqlalchemy"),
     "embeddings": ("huggingface_hub", "onnxruntime", "tokenizers"),
     "redis": ("redis", "sqlalchemy"),
+    "optimize": ("gepa",),
     "serve": ("ag_ui", "fastapi", "uvicorn", "websockets"),
     "mcp": ("mcp",),
     "otel": ("opentelemetry",),
