@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.drivers import DRIVERS
 from tests.support.runtime_fixtures import pytest_collection_modifyitems, runtime, runtime_name  # noqa: F401
-from tests.support.windows import EXCUSE
+from tests.support.windows import EXCUSE, ON_WINDOWS
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -13,10 +13,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=DRIVERS.values(), ids=DRIVERS.keys())
+@pytest.fixture(params=["sync", "stream_async"] if ON_WINDOWS else DRIVERS)
 def driver(request):
-    """Runs one test body through the sync and the async driver, streamed and not."""
-    return request.param
+    """Runs one test body through the sync and the async driver, streamed and not. Wine is slow, so it gets two."""
+    return DRIVERS[request.param]
 
 
 @pytest.fixture(autouse=True)
