@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, unquote
 
 from codeagent.core.errors import ConfigurationError, InputError, needs_extra
 
@@ -125,6 +125,8 @@ def _of_text(text: str) -> Location:
     kind = _kind(scheme)
     if is_url and kind in ("sqlite", "duckdb") and rest.startswith("/"):
         file, _, settings = rest[1:].partition("?")
+        if not os.path.isfile(os.path.expanduser(file)):  # SQLAlchemy escapes spaces, and Windows' C:\ too.
+            file = unquote(file)
         rules = {key: value for key, value in parse_qsl(settings) if key in _RULES}
         return replace(_of_file(kind, file.removeprefix("file:")), rules=rules)
     if not (is_url and kind in _DRIVERS):

@@ -36,6 +36,12 @@ def test_a_url_or_a_variable_names_a_database(shop, monkeypatch):
     assert count(pickle.loads(pickle.dumps(Database(shop.url)))) == 4
 
 
+@pytest.mark.parametrize("name", ["año 1.db", "50%20.db"])
+def test_a_url_may_escape_the_name_of_its_file(request, tmp_path, name):
+    path = Path(new_shop("sqlite", request, tmp_path).file).rename(tmp_path / name)
+    assert count(sa.URL.create("sqlite", database=str(path))) == count(f"sqlite:///{path}") == 4
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "duckdb"])
 def test_a_file_is_known_by_its_contents(request, tmp_path, kind):
     path = Path(new_shop(kind, request, tmp_path).file).rename(tmp_path / "it's 100% #1?.data")
