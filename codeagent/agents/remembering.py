@@ -13,9 +13,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+from codeagent.batch import FATAL_TO_ALL
 from codeagent.core.actions import Steps, call_function
 from codeagent.core.effects import Compute, Flow
-from codeagent.core.errors import AgentError, ModelError, NeedsClarification
+from codeagent.core.errors import AgentError, ModelError, NeedsClarification, SandboxError
 from codeagent.core.history import SHORTEST_TEXT, History, Turn, clipped_to_tokens, room_for_history, text_tokens
 from codeagent.core.hooks import LEARN, LEARN_FROM_FAILURE, call_hook
 from codeagent.core.interpreter import interpret
@@ -93,7 +94,7 @@ class VersionKeeper(Protocol):
     @property
     def tuning(self) -> Callable[[str], Tuning]: ...
 
-    def ended(self, session: Session, error: Exception | None) -> None: ...
+    def ended(self, session: Session, success: bool) -> None: ...
 
 
 # Before the agent's flow.
@@ -153,17 +154,25 @@ def remember(memory: LongTermMemory, question: Turn, turn: Turn, run: Run) -> Fl
 
 
 def note_outcome(prompts: VersionKeeper, run: Run, error: Exception | None) -> None:
-    _defer(run, prompts.name, lambda _: iter(Compute(partial(prompts.ended, run.session, error))), error is not None)
+    if not _is_outage(error):
+        _defer(run, prompts.name, lambda _: iter(Compute(partial(prompts.ended, run.session, not error))), bool(error))
+
+
+def _is_outage(error: Exception | None) -> bool:
+    """A provider or sandbox that is down, or a bad key, says nothing of a version or a lesson."""
+    return isinstance(error, ModelError | SandboxError) and (error.retryable or error.code in FATAL_TO_ALL)
 
 
 def note_experience(
     insights: LessonKeeper, topic: str, question: Turn, opening: Sequence[Message], run: Run, error: Exception | None
 ) -> None:
+    if isinstance(error, ModelError) or _is_outage(error):
+        return
     log, session = run.log, run.session
     error = None if isinstance(error, NeedsClarification) else error  # To ask is no mistake, and only the user knows.
     failures = [use for use in log.tool_uses if use.outcome and use.outcome.error_type]
     mistakes = [*log.mistakes, *(f"{use.name}: {use.outcome and use.outcome.error_message}" for use in failures)]
-    if error and not isinstance(error, ModelError):  # The text of an error that is not ours may hold a secret.
+    if error:  # The text of an error that is not ours may hold a secret.
         mistakes.append(error.message if isinstance(error, AgentError) else type(error).__name__)
     messages = [each for each in log.transcript if each not in opening and each.role != "system"]
     layers, model = _unjournalled(run), run.models.get("main")

@@ -181,9 +181,9 @@ def _opened(url: str, name: str) -> Iterator[Prompts]:
         from codeagent.learning import Prompts
         from codeagent.store.tables import prompt_versions, trials
 
-        names = trials.select().with_only_columns(trials.c.name)
+        names = [table.select().with_only_columns(table.c.name) for table in (prompt_versions, trials)]
         with store.database.connect() as connection:
-            known = connection.scalars(names.union(prompt_versions.select().with_only_columns(prompt_versions.c.name)))
-            if name not in (listed := sorted(known)):
-                raise InputError(f"There is no prompt {name!r}. The store has {', '.join(listed) or 'none'}.")
+            if not any(connection.scalar(each.filter_by(name=name).limit(1)) for each in names):
+                known = sorted(connection.scalars(names[0].union(names[1])))
+                raise InputError(f"There is no prompt {name!r}. The store has {', '.join(known) or 'none'}.")
         yield Prompts(store, name)

@@ -13,12 +13,12 @@ from typing import Literal
 from codeagent.agents.options import required_store
 from codeagent.agents.remembering import Experience, quoted_lines
 from codeagent.core.effects import Compute, Flow
-from codeagent.core.errors import ModelError, needs_extra
+from codeagent.core.errors import needs_extra
 from codeagent.core.jsonable import json_digest
 from codeagent.core.model import Model
 from codeagent.core.run import Run
-from codeagent.core.settings import check_choice, checked_count
-from codeagent.core.text import clip
+from codeagent.core.settings import check_choice, checked_count, checked_number
+from codeagent.core.text import clip, printable
 from codeagent.learning.reflection import Drawn, reflect
 from codeagent.models import get_model
 from codeagent.search import Index, terms
@@ -73,6 +73,7 @@ class Insights:
     with an "error", also those with a "tool" call, or every "run".
 
     An agent keeps its `most` useful lessons in each scope, and adds at most `recall_tokens` of them to a prompt.
+    An answer waits at most `seconds` for a reflection.
     """
 
     def __init__(
@@ -83,11 +84,12 @@ class Insights:
         after: Literal["error", "tool", "run"] = "error",
         most: int = 100,
         recall_tokens: int = 600,
+        seconds: float = 60,
     ) -> None:
         check_choice("occasion for a reflection", after, ("error", "tool", "run"))
         self.store = required_store(store, "Insights")
         self.model = None if model is None else get_model(model)
-        self.after = after
+        self.after, self.seconds = after, checked_number("seconds", seconds)
         self.most, self.recall_tokens = checked_count("most", most), checked_count("recall_tokens", recall_tokens)
 
     def lessons(self, scope: str | None = None) -> list[Lesson]:
@@ -124,12 +126,11 @@ class Insights:
         return _RECALLED.format("\n".join(lines.values())) if lines else None
 
     def learn(self, experience: Experience, run: Run) -> Flow[None]:
-        if isinstance(experience.error, ModelError) and not experience.mistakes:
-            return  # An outage says nothing of the lessons, and teaches none.
         recalled = yield from Compute(partial(self._credit, experience, run))
         is_due = self.after == "run" or (self.after == "tool" and experience.called_tools)
         if is_due or experience.mistakes:
-            drawn = yield from reflect(experience, {each.id: each.text for each in recalled}, self.model, run)
+            known = {each.id: each.text for each in recalled}
+            drawn = yield from reflect(experience, known, self.model, self.seconds, run)
             if sure := [each for each in drawn if each.confidence >= LEAST_CONFIDENCE]:
                 yield from Compute(partial(self._keep, sure, experience, run))
 
@@ -137,14 +138,14 @@ class Insights:
         """Count the run for or against each lesson that it recalled. Gives those."""
         if not (ids := list(map(int, _RECALLED_ID.findall(experience.recalled)))):
             return []
-        made, has_failed = set(_marks(experience)), experience.error and not isinstance(experience.error, ModelError)
+        made = set(_marks(experience))
         replies = [each for each in experience.messages if each.role == "assistant"]
         said = [*(each.text for each in replies), *(call.name for each in replies for call in each.tool_calls)]
         touched = set(terms(" ".join(said)))
         with self.store.database.changing(run.session.scope) as connection:
             recalled = _read(connection, _about(experience.topic, run) & lessons.c.id.in_(ids))
             for each in recalled:
-                is_miss = has_failed or (made.intersection(each.mistakes) if each.mistakes else made)
+                is_miss = experience.error or (made.intersection(each.mistakes) if each.mistakes else made)
                 # Or runs about other things would keep a useless lesson from ever retiring.
                 if is_miss or each.kind in ("format", "approach") or touched.intersection(terms(each.text)):
                     count = lessons.c.missed if is_miss else lessons.c.helped
@@ -154,10 +155,11 @@ class Insights:
     def _keep(self, drawn: Sequence[Drawn], experience: Experience, run: Run) -> None:
         """A lesson that repeats another takes over its row, so that each holds the words of one run only."""
         session, about = run.session, _about(experience.topic, run)
-        source = {"agent": experience.agent, "question": clip(experience.question, LONGEST_QUESTION)}
+        question = printable(clip(experience.question, LONGEST_QUESTION))
+        source = {"agent": experience.agent, "question": question, "mistakes": _marks(experience)}
         with self.store.database.changing(session.scope) as connection:
             for new in drawn:
-                content = new.model_dump(exclude={"same_as"}) | source | {"mistakes": _marks(experience)}
+                content = {"text": printable(new.fact), "kind": new.kind, "confidence": new.confidence} | source
                 row = {"content": json.dumps(content), "run_id": session.run_id, "thread": session.thread}
                 if twin := next((each for each in _read(connection, about) if _repeats(new, each)), None):
                     connection.execute(lessons.update().where(lessons.c.id == twin.id), row)
@@ -190,6 +192,6 @@ def _repeats(new: Drawn, known: Lesson) -> bool:
 
     Likeness alone will not do: lessons about two columns may differ in one word.
     """
-    ours, theirs = set(terms(new.text)), set(terms(known.text))
+    ours, theirs = set(terms(new.fact)), set(terms(known.text))
     likeness = len(ours & theirs) / (len(ours | theirs) or 1)
     return (likeness >= 0.6 and (ours <= theirs or theirs <= ours)) or (likeness >= 0.25 and new.same_as == known.id)

@@ -80,9 +80,10 @@ class Deployment:
     def rolled_back(self) -> Deployment:
         if self.challenger is not None:
             return Deployment("rollback", self.live, self.earlier)
-        if not self.earlier:
+        others = [at for at, each in enumerate(self.earlier) if each != self.live]
+        if not others:
             raise InputError(f"There is nothing to roll back to: no version came before version {self.live}.")
-        return Deployment("rollback", self.earlier[-1], self.earlier[:-1])
+        return Deployment("rollback", self.earlier[others[-1]], self.earlier[: others[-1]])
 
 
 class Versions:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -18,8 +18,7 @@ from uuid import UUID
 
 from codeagent.agents.hooks import checked_hook
 from codeagent.agents.tuning import Tuning
-from codeagent.batch import FATAL_TO_ALL
-from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, ModelError, StoreError, needs_extra
+from codeagent.core.errors import ConfigurationError, ErrorCode, InputError, StoreError, needs_extra
 from codeagent.core.jsonable import json_digest
 from codeagent.core.run import RunContext, Session
 from codeagent.core.settings import check_choice
@@ -109,15 +108,12 @@ class Prompts(Versions):
         self._record(self._trial(run_id, scope), "score", float(score))
 
     def compare(self, metric: Metric = "score", scope: str | None = None) -> ABTest:
-        """The latest split, also after it has ended. Look as often as you like. Each key counts by its first result."""
+        """The latest split, also after it has ended. Look as often as you like. A key counts by its first run."""
         check_choice("metric", metric, ("score", "success"))
         split = next((each for each in reversed(self.history(scope)) if each.challenger is not None), None)
         if split is None or split.challenger is None:
             raise InputError(f"The prompt {self.name!r} has had no A/B test. Start one with split.")
-        query = self._results(scope, metric, split.live, split.challenger).where(trials.c.deployment == split.id)
-        with self.store.database.connect() as connection:
-            rows = _first_of_each_key(connection.execute(query.order_by(trials.c[f"{metric}_at"], trials.c.id)))
-        results = ((row.version == split.challenger, row.result) for row in rows)
+        results = self._arms(split, scope, metric)
         counts = Counter(each for each in sequential.differences(results) if each is not None)
         return ABTest(split.live, split.challenger, metric, counts.total(), *sequential.estimate(counts))
 
@@ -165,13 +161,11 @@ class Prompts(Versions):
             raise InputError(f"The run had another version {number} of {self.name!r}, which this store does not hold.")
         return version.tuning
 
-    def ended(self, session: Session, error: Exception | None) -> None:
-        """An outage of the provider, or a bad key, says nothing of a version, so it does not count."""
-        if not (isinstance(error, ModelError) and (error.retryable or error.code in FATAL_TO_ALL)):
-            with self.store.database.connect() as connection:
-                trial = connection.execute(self._trial_query(session.run_id, session.scope)).first()
-            if trial:
-                self._record(trial, "success", float(error is None))
+    def ended(self, session: Session, success: bool) -> None:
+        with self.store.database.connect() as connection:
+            trial = connection.execute(self._trial_query(session.run_id, session.scope)).first()
+        if trial:
+            self._record(trial, "success", float(success))
 
     # Results.
 
@@ -185,34 +179,44 @@ class Prompts(Versions):
         where = "without a scope" if scope is None else f"in the scope {scope!r}"
         raise StoreError(f"The prompt {self.name!r} has no run {run_id!r} {where}.", code=ErrorCode.RUN_NOT_FOUND)
 
-    def _results(self, owner: str | None, metric: Metric, *versions: int) -> sa.Select[Any]:
-        wanted = trials.c.owner == scope_key(owner), trials.c.name == self.name, trials.c.version.in_(versions)
-        query = sa.select(trials.c.unit, trials.c.version, trials.c[metric].label("result"))
-        return query.where(*wanted, trials.c[f"{metric}_at"].is_not(None))
+    def _results(
+        self, owner: str | None, metric: Metric, version: int, since: int = 0, limit: int | None = None
+    ) -> Sequence[Any]:
+        """The newest run's first. When a result arrived must not count, since bad news may travel faster."""
+        wanted = trials.c.owner == scope_key(owner), trials.c.name == self.name, trials.c.version == version
+        query = sa.select(*trials.c["id", "unit", "version", "deployment"], trials.c[metric].label("result"))
+        query = query.where(*wanted, trials.c[metric].is_not(None), trials.c.id >= since)
+        with self.store.database.connect() as connection:
+            return connection.execute(query.order_by(trials.c.id.desc()).limit(limit)).all()
+
+    def _arms(self, split: Deployment, owner: str | None, metric: Metric, since: int = 0) -> list[tuple[bool, float]]:
+        """A split's results in the order of their runs, each with whether it is the challenger's."""
+        rows = (
+            row for each in (split.live, split.challenger or 0) for row in self._results(owner, metric, each, since)
+        )
+        tested = sorted((row for row in rows if row.deployment == split.id), key=attrgetter("id"))
+        return [(row.version == split.challenger, row.result) for row in _first_of_each_key(tested)]
 
     def _record(self, trial: sa.Row[Any], metric: Metric, result: float) -> None:
-        """A result that is changed keeps its place in the order."""
-        time, database = trials.c[f"{metric}_at"], self.store.database
-        values = {trials.c[metric]: result, time: sa.func.coalesce(time, database.now)}
-        with database.connect() as connection:
-            connection.execute(trials.update().where(trials.c.id == trial.id).values(values))
+        with self.store.database.connect() as connection:
+            connection.execute(trials.update().where(trials.c.id == trial.id).values({metric: result}))
         if (now := self.deployed(owner := trial.owner or None)).id == trial.deployment:
             self._watch(now, owner, trial.version, metric)
 
     def _watch(self, now: Deployment, owner: str | None, version: int, metric: Metric) -> None:
         """Compare a version with the one that it challenges or replaced, and with its own past."""
-        time = trials.c[f"{metric}_at"]
-
-        def latest(version: int, *conditions: sa.ColumnElement[bool]) -> list[float]:
-            query = self._results(owner, metric, version).where(*conditions).order_by(time.desc(), trials.c.id.desc())
-            with self.store.database.connect() as connection:
-                rows = connection.execute(query.limit(2 * sequential.WINDOW)).all()
-            return [row.result for row in _first_of_each_key(rows)]
-
-        results = latest(version, trials.c.deployment == now.id, time >= now.since.timestamp() - 1)
-        replaced = now.earlier[-1] if now.action == "deploy" and now.earlier else None
-        baseline = now.live if version == now.challenger else replaced
-        if baseline is not None and (means := sequential.drop(latest(baseline), results)):
+        latest = partial(self._results, owner, metric, limit=2 * sequential.WINDOW)
+        rows = [row for row in latest(version) if row.deployment == now.id]
+        results, baseline, means = [row.result for row in _first_of_each_key(rows)], version, None
+        if rows and version == now.challenger:
+            # In pairs, or a small share's results would reach back to hours that the live version's do not.
+            arms = self._arms(now, owner, metric, rows[: sequential.WINDOW][-1].id)
+            pairs = [each for each in sequential.pairs(arms) if each][::-1]
+            baseline, means = now.live, sequential.drop([each[0] for each in pairs], [each[1] for each in pairs])
+        elif now.action == "deploy" and now.earlier:
+            baseline = now.earlier[-1]
+            means = sequential.drop([row.result for row in _first_of_each_key(latest(baseline))], results)
+        if means:
             self._raise(Alert(self.name, owner, version, baseline, metric, *means, now.auto_rollback, now.since), now)
         elif means := sequential.own_drop(results):
             self._raise(Alert(self.name, owner, version, version, metric, *means, False, now.since), now)

@@ -21,18 +21,23 @@ _DENSITIES = [(1 - bet * bet) ** 9 for bet in _BETS]
 _WEIGHTS = [each / sum(_DENSITIES) for each in _DENSITIES]
 
 
-def differences(results: Iterable[tuple[bool, float]]) -> Iterator[float | None]:
-    """For each result, given with whether it is the second arm's: that arm's lead in the pair it completes, if any.
+def pairs(results: Iterable[tuple[bool, float]]) -> Iterator[tuple[float, float] | None]:
+    """For each result, given with whether it is the second arm's: the pair that it completes, if any.
 
     A result is paired with the latest free one of the other arm, so that uneven shares compare the same hours.
     """
     free: tuple[list[float], list[float]] = [], []
     for is_second, value in results:
         if others := free[not is_second]:
-            yield round((value - others.pop()) * (1 if is_second else -1), 3)
+            yield (others.pop(), value) if is_second else (value, others.pop())
         else:
             free[is_second].append(value)
             yield None
+
+
+def differences(results: Iterable[tuple[bool, float]]) -> Iterator[float | None]:
+    """The second arm's lead in each of the `pairs`."""
+    return (each and round(each[1] - each[0], 3) for each in pairs(results))
 
 
 def rules_out(counts: Mapping[float, int], effect: float) -> bool:

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 from codeagent.core.errors import InputError
@@ -244,12 +245,13 @@ trials = Table(
     Column("deployment", _Key),
     Column("unit", Text, nullable=False),  # A digest of the key by which traffic is split.
     Column("success", Double),
-    Column("success_at", Double),
     Column("score", Double),
-    Column("score_at", Double),
     UniqueConstraint("scope", "run_id", "name", name="codeagent_trials_run"),
-    Index("codeagent_trials_success", "owner", "name", "version", "success_at"),
-    Index("codeagent_trials_score", "owner", "name", "version", "score_at"),
+    *(
+        Index(f"codeagent_trials_{each}", "owner", "name", "version", "id", sqlite_where=known, postgresql_where=known)
+        for each in ("success", "score")
+        for known in [text(f"{each} IS NOT NULL")]
+    ),
     sqlite_autoincrement=True,
 )
 

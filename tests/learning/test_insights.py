@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import socket
 from dataclasses import replace
 
 import pandas as pd
@@ -24,11 +25,13 @@ from codeagent import (
     evaluate,
 )
 from codeagent.core.effects import CallModel
+from codeagent.core.errors import SandboxError
 from codeagent.core.history import text_tokens
 from codeagent.core.messages import Message
 from codeagent.core.run import ANONYMOUS
 from codeagent.learning.insights import Insights
 from codeagent.memory import Memory
+from codeagent.models import get_model
 from codeagent.store import Store, pause
 from codeagent.teams import Team, workflow
 from codeagent.testing import ScriptedModel, calls
@@ -38,7 +41,7 @@ UNIT = "The tool weather takes the unit as C or F."
 
 
 def drawn(*texts, **fields):
-    return json.dumps({"answer": [{"text": text, "kind": "tool", "confidence": 0.9} | fields for text in texts]})
+    return json.dumps({"answer": [{"fact": text, "kind": "tool", "confidence": 0.9} | fields for text in texts]})
 
 
 def learning(store, *replies, **options):
@@ -333,3 +336,49 @@ def test_bad_settings_are_refused_and_good_ones_pickle(file):
     with pytest.raises(ConfigurationError, match="insights=Insights"):
         forecaster(Memory(file))
     assert pickle.loads(pickle.dumps(Insights(file, most=7))).most == 7
+
+
+def test_the_reflection_sees_the_surprise_but_not_the_code_that_stopped_failing(file):
+    codes = [
+        "result = float(t['minutes'].astype(float).sum())",
+        "result = float(t.replace('n/a', 0).astype(int).sum().sum())",
+    ]
+    insights, table = learning(file, drawn("minutes holds \x1b[2J'n/a'.")), pd.DataFrame({"minutes": ["3 ", "n/a"]})
+    Analyst({"t": table}, model=ScriptedModel(list(map(python, codes))), insights=insights).answer("Total?")
+    record = insights.model.requests[0].messages[-1].text
+    assert codes[0] in record and "'n/a'" in record and codes[1] not in record
+    assert texts(insights) == ["minutes holds \\x1b[2J'n/a'."]
+
+
+def test_an_answer_does_not_wait_for_a_reflection_that_hangs(driver, file, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        model = get_model("openai:mini", base_url=f"http://127.0.0.1:{silent.getsockname()[1]}", api_key="none")
+        assert driver.answer(forecaster(Insights(file, model, seconds=0.2), *slip()), "Warm?") == "14 degrees."
+    assert "did not reflect within 0.2 s" in caplog.text
+
+
+def test_an_outage_counts_against_no_lesson(file):
+    forecaster(insights := learning(file, drawn(UNIT)), *slip()).run("Warm?")
+
+    class Stranded(ChatAgent):
+        def flow(self, input, messages, run):
+            yield from super().flow(input, messages, run)
+            raise SandboxError("No sandbox could be started.", retryable=True)
+
+    Stranded(ScriptedModel(["Warm."]), name="ChatAgent", tools=[weather], insights=insights).run("Warm?")
+    forecaster(insights, slip()[0], ModelError("Down.")).run("Warm?")
+    assert [(each.helped, each.missed) for each in insights.lessons()] == [(0, 0)] and len(insights.model.requests) == 1
+
+
+def test_a_resumed_run_still_knows_that_a_private_agent_took_part(file):
+    secret = CodeAgent(ScriptedModel([python("result = 1 + 1")]), private=True).as_tool("secret", "Adds.")
+    insights, tools = learning(file, drawn(UNIT), after="run"), [secret, tool(weather, requires_approval=True)]
+    replies = calls(("secret", {"task": "Sum?"})), *slip()[1:]
+    agent = forecaster(insights, *replies, tools=tools, store=file, approver=pause)
+    assert not agent.run("Warm?", run_id="r").success
+    resumed = agent.resume("r", approver=lambda _: True)
+    assert (
+        resumed.success
+        and "2" in str(agent.model.requests[1].messages[-1].parts[0].content)
+        and not insights.model.requests
+    )

@@ -203,6 +203,36 @@ def test_an_ab_test_finds_the_better_version(store):
     assert (prompts.compare("success").winner, prompts.compare("success").effect, prompts.alerts()) == (None, 0, [])
 
 
+@pytest.mark.parametrize("best_first", [False, True])
+def test_the_order_in_which_scores_arrive_changes_no_test(best_first):
+    def outcome(order):
+        (prompts := with_versions(Store(":memory:"))).split(1, 0.2)
+        dice, agent = random.Random(0), echo(prompts)
+        chances = {f"r{at}": 0.3 if agent.answer("Hi", run_id=f"r{at}") == "Own." else 0.9 for at in range(200)}
+        scores = [(id, dice.random() < chance) for id, chance in chances.items()]
+        for id, score in [*order(scores), *scores[:9]]:
+            prompts.score(id, score)
+        return prompts.compare()
+
+    test = outcome(lambda scores: sorted(scores, key=lambda each: each[1], reverse=best_first))
+    assert test == outcome(list) and test.winner == 1
+
+
+def test_bad_hours_for_both_versions_roll_back_no_small_share(memory, monkeypatch):
+    monkeypatch.setattr(sequential, "WINDOW", 40)
+    (prompts := with_versions(memory)).split(1, 0.2, auto_rollback=True)
+    agent = echo(prompts)
+    for at in range(260):
+        prompts.score(agent.run("Hi", run_id=f"r{at}").run_id, at >= 200)
+    assert prompts.alerts() == []
+
+
+def test_a_rollback_changes_the_version_though_the_one_between_is_deleted(memory):
+    prompts = with_versions(memory)
+    prompts.deploy(1), prompts.deploy(2), prompts.deploy(1), prompts.delete(2)
+    assert prompts.rollback().live == 0
+
+
 def test_two_busy_threads_decide_no_test_and_raise_no_alert(memory):
     (prompts := with_versions(memory)).split(1)
     agent = echo(prompts, store=memory)

@@ -35,11 +35,14 @@ def upgrade() -> None:
         *_required(run_id=sa.Text, owner=sa.Text, name=sa.Text, version=sa.Integer, unit=sa.Text),
         sa.Column("thread", sa.Text),
         sa.Column("deployment", _KEY),
-        *(sa.Column(name, sa.Double) for name in ("success", "success_at", "score", "score_at")),
+        *(sa.Column(name, sa.Double) for name in ("success", "score")),
         sa.UniqueConstraint("scope", "run_id", "name", name="codeagent_trials_run"),
-        sa.Index("codeagent_trials_success", "owner", "name", "version", "success_at"),
-        sa.Index("codeagent_trials_score", "owner", "name", "version", "score_at"),
     )
+    for metric in ("success", "score"):
+        columns, known = ["owner", "name", "version", "id"], sa.text(f"{metric} IS NOT NULL")
+        op.create_index(
+            f"codeagent_trials_{metric}", "codeagent_trials", columns, sqlite_where=known, postgresql_where=known
+        )
 
 
 def _required(**types: Any) -> list[sa.Column[Any]]:
