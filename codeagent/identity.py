@@ -91,7 +91,9 @@ def agent_marks(agent: Any, *, is_served: bool = False) -> dict[str, str]:
         return {}
     if agent not in _settings_by_agent:
         settings = agent.deciding_settings().items()
-        parts = {name: _or_outline(value, reads_paths=False, function_parts=_code_of) for name, value in settings}
+        parts = {
+            name: fingerprint_or_outline(value, reads_paths=False, function_parts=_code_of) for name, value in settings
+        }
         _settings_by_agent[agent] = fingerprint([parts, sorted(agent.symbols)]).hex()
     marks = {"settings": _settings_by_agent[agent]}
     # A tool of the served agent may run another agent within the same request.
@@ -110,7 +112,7 @@ class BatchIds:
     """
 
     def __init__(self, shared: Mapping[str, Any], context: Any) -> None:
-        parts = {label: _or_outline(value, reads_paths=True) for label, value in shared.items()}
+        parts = {label: fingerprint_or_outline(value, reads_paths=True) for label, value in shared.items()}
         self._shared = fingerprint([parts, *_context_parts(context)])
         # A nameless database moves to a temporary file as it grows, which keeps memory flat.
         self._seen = sqlite3.connect("", check_same_thread=False)
@@ -134,7 +136,7 @@ def _context_parts(context: Any, depth: int = 4) -> list[Any]:
     members = field_values(context) if is_record(context) else getattr(context, "__dict__", context)
     members = dict(enumerate(members)) if isinstance(members, list | tuple) else members
     outlined = context if isinstance(context, dict) else getattr(context, "__dict__", {})
-    parts: list[Any] = [_or_outline(context, reads_paths=False)]
+    parts: list[Any] = [fingerprint_or_outline(context, reads_paths=False)]
     for key, each in members.items() if depth and isinstance(members, Mapping) else ():
         if each is None or (key in outlined and isinstance(each, str | int)):  # The outline has those.
             continue
@@ -146,7 +148,7 @@ def _context_parts(context: Any, depth: int = 4) -> list[Any]:
     return parts
 
 
-def _or_outline(value: Any, **options: Any) -> bytes:
+def fingerprint_or_outline(value: Any, **options: Any) -> bytes:
     """A value that cannot be walked, such as a connection, counts by its type and its plain members."""
     try:
         return fingerprint(value, **options)

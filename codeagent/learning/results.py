@@ -7,7 +7,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
@@ -19,12 +19,15 @@ from codeagent.agents.outline import outline_of
 from codeagent.core.errors import ConfigurationError, InputError
 from codeagent.core.jsonable import jsonable
 from codeagent.core.model import Model
+from codeagent.core.records import field_values, is_record
 from codeagent.data.finding import DEFINITIONS
-from codeagent.identity import BatchIds, fingerprint
+from codeagent.identity import BatchIds, fingerprint, fingerprint_or_outline
 from codeagent.learning.cases import Case
 from codeagent.learning.metrics import Judge, Metric
 from codeagent.learning.scores import Score, Verdict
 from codeagent.models.registry import model_identity
+from codeagent.tools import Tool
+from codeagent.typed import OutputType
 
 FORMAT = 2
 _OPENING = b'{"codeagent_results": '
@@ -75,32 +78,58 @@ class ResultsFile:
 def agent_keys(
     cases: Sequence[Case], agent: BaseAgent[Any, Any], options: Mapping[str, Any], metric: Metric | None
 ) -> list[str]:
-    """As for a named batch, but the limits and the code of the tools count too."""
-    run = agent.new_run({"symbols": options.get("symbols"), "limits": options.get("limits")})
-    setup = {"kind": (type(agent), options.get("scope"), run.budget.limits), "metric": _metric_identity(metric)}
-    if agent.prompts:
-        setup["version"] = agent.prompts.in_force(options.get("scope"))
-    if agent.insights:
-        setup["lessons"] = [(each.text, each.retired) for each in agent.insights.lessons(options.get("scope"))]
-    tools = {"tool code": [outline_of(tool.function) for tool in agent.tools]}
-    symbols = {f"symbol {name}": value for name, value in sorted(run.symbols.items())}
-    key_of = BatchIds(agent.deciding_settings() | setup | tools | symbols, options.get("context"))
+    """As for a named batch, but whatever may make a run fail or recall something counts too, and so does all code."""
+    scope = options.get("scope")
+    given = {name: options.get(name) for name in ("limits", "symbols", "approver")}
+    setup = {"agent": agent, "scope": scope, "metric": _metric_identity(metric), **given}
+    key_of = BatchIds(_deciding(setup, scope), options.get("context"))
     try:
         return [key_of((case.question, case.expect, case.tolerance)) for case in cases]
     except Exception as error:  # Pickling may raise anything.
         raise ConfigurationError(f"A case cannot be compared with earlier results ({error}). Drop results=.") from None
 
 
+def _deciding(value: Any, scope: str | None, within: tuple[int, ...] = ()) -> Any:
+    """Plain data for a value. Each part is read on its own, so one that cannot be, such as a lock, hides no other."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if id(value) in within:
+        return within.index(id(value))
+    inner = partial(_deciding, scope=scope, within=(*within, id(value)))
+    match value:
+        case BaseAgent():
+            memory: Any = value.long_term_memory
+            return inner(value.deciding_settings()) | {
+                "kind": inner([type(value), type(getattr(value, "runtime", None)), value.limits]),
+                "hooks": inner([value.prompt_function, value.approver]),
+                "more hooks": inner([getattr(value, name, None) for name in ("validator", "approve", "function")]),
+                "version": value.prompts and value.prompts.in_force(scope),
+                "lessons": value.insights and [(each.text, each.retired) for each in value.insights.lessons(scope)],
+                "memories": inner([memory, hasattr(memory, "recent") and memory.recent(scope)]),
+            }
+        case Tool():
+            return inner([value.name, value.description, value.requires_approval, value.timeout, value.function])
+        case FunctionType() | MethodType() | partial():
+            return inner(outline_of(value, widely=True))
+        case OutputType():
+            return [fingerprint_or_outline(value), inner(outline_of(value.annotation, widely=True))]
+        case list() | tuple():
+            return list(map(inner, value))
+        case Mapping():
+            return {repr(key): inner(each) for key, each in value.items()}
+    if is_record(value) and not isinstance(value, Model):
+        return inner([type(value), field_values(value)])
+    return fingerprint_or_outline(value)
+
+
 def _metric_identity(metric: Metric | None) -> Any:
-    return metric.agent if isinstance(metric, Judge) else outline_of(metric)
+    return metric.agent if isinstance(metric, Judge) else outline_of(metric, widely=True)
 
 
 def keys_of(cases: Sequence[Case], model: Model, settings: Mapping[str, Any], metric: Metric | None) -> Iterator[str]:
     """A case that is listed twice is two trials, told apart by their order."""
-    setup = [
-        model_identity(model),
-        _settings_identity({**settings, "metric": _metric_identity(metric)} if metric else settings),
-    ]
+    scoring = _metric_identity(metric)
+    setup = [model_identity(model), _settings_identity({**settings, "metric": scoring} if metric else settings)]
     content_of, seen = cache(_content), Counter[str]()
     for case in cases:
         expect = sorted(map(repr, case.expect)) if isinstance(case.expect, set) else jsonable(case.expect)
