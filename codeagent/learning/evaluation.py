@@ -10,12 +10,12 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.hooks import checked_hook
-from codeagent.agents.options import ResumeOptions, RunOptions, reject_unknown
+from codeagent.agents.options import ResumeOptions, reject_unknown
 from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.batch import FATAL_TO_ALL, Batch, Job, failed_response
 from codeagent.core.actions import Io, Steps
@@ -196,33 +196,35 @@ class Scorer:
 
     def _score(self, case: Case, agent: Agent, cancel: CancelSignal) -> Steps[Score]:
         """A fault that is not the agent's, such as a judge's, is raised, and the case then has no score."""
-        response = yield from self._run(agent, case.question, self.options, cancel)
-        error = response.error
+        response, is_private = yield from self._run(agent, case.question, self.options, cancel)
+        error, result, grade = response.error, response.content, Grade(0.0)
         if error and (error.code in FATAL_TO_ALL or not _is_the_models_fault(error)):
             raise error
-        result = error.result if isinstance(error, CodeFailed) else response.content
+        if not error:
+            self.check_privacy(is_private)  # Only a run shows that a workflow or a team has a private agent within it.
+            answer, usage = agent.plain_value(result), response.usage
+            if isinstance(self.metric, Judge):
+                judged, _ = yield from self._run(self.metric.agent, self.metric.question(case, answer), {}, cancel)
+                grade, usage = self.metric.grade(judged), usage + judged.usage
+            else:
+                grade = (yield from measured(self.metric, case, answer)) if self.metric else compared(case, answer)
+            response = replace(response, content=answer, usage=usage)
+        result = error.result if isinstance(error, CodeFailed) else result
         code, written = (result.code, result.written) if isinstance(result, CodeResult) else ("", "")
-        if error:
-            return replace(Score.of(case, response, code, Grade(0.0)), written=written)
-        answer, usage = agent.plain_value(result), response.usage
-        if isinstance(self.metric, Judge):
-            judged = yield from self._run(self.metric.agent, self.metric.question(case, answer), {}, cancel)
-            grade, usage = self.metric.grade(judged), usage + judged.usage
-        else:
-            grade = (yield from measured(self.metric, case, answer)) if self.metric else compared(case, answer)
-        return replace(Score.of(case, replace(response, content=answer, usage=usage), code, grade), written=written)
+        return replace(Score.of(case, response, code, grade), written=written, private=is_private)
 
-    def _run(self, agent: Agent, input: Any, options: Mapping[str, Any], cancel: CancelSignal) -> Steps[Response[Any]]:
-        run = agent.new_run(cast("RunOptions", options), cancel=cancel)
+    def _run(self, agent: Agent, input: Any, options: Any, cancel: CancelSignal) -> Steps[tuple[Response[Any], bool]]:
+        """The response, and whether a private agent took part."""
+        run = agent.new_run(options, cancel=cancel)
         # Like a fork, it only tries something out: no memory may learn one case's answer and tell it to the next.
         run = run.child(session=replace(run.session, is_fork=True), budget=Budget(run.budget.limits, self.budget))
         try:
             response = yield from agent.steps(input, run)
         except Exception as error:
             response = failed_response(error, "", run.session.run_id)
-        if response.error and self.budget:
+        if self.budget:  # Even after a success: the agent may have caught the refusal, and answered worse.
             self.budget.raise_if_used_up()
-        return response
+        return response, bool(run.session.private_agents)
 
 
 def _analysts(model: Model, settings: Mapping[str, Any]) -> Callable[[Case], Agent]:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 from codeagent.agents.code.agent import CodeAgent
-from codeagent.agents.options import ResumeOptions, RunOptions
+from codeagent.agents.options import RunOptions
 from codeagent.agents.tuning import NoExamples, wording
+from codeagent.core import sync_driver
 from codeagent.core.errors import AgentError, ConfigurationError, LimitExceeded
 from codeagent.core.jsonable import jsonable_for_a_model
 from codeagent.core.model import Model
@@ -33,6 +34,7 @@ class ExampleFinder:
         if agent.private and not self.teacher.private:
             raise ConfigurationError(f"{agent.name} is private, and its teacher could put data into the examples.")
         self.writes_code = isinstance(agent, CodeAgent)
+        self._check_privacy(self.teacher.private)
         # To a metric of the user's, an expected text may be only a keyword or a pattern.
         expects_answers = scorer.metric is None or isinstance(scorer.metric, Judge) or output_of(agent)
         self.uses_labels = expects_answers and teacher is None and not self.writes_code
@@ -63,6 +65,7 @@ class ExampleFinder:
     def examples(self, scorer: Scorer, notes: list[str]) -> list[tuple[Any, Any]]:
         def keep(case: Case, score: Score | AgentError) -> None:
             if isinstance(score, Score) and score.verdict is not Verdict.FAILED and score.value >= self.least_score:
+                self._check_privacy(score.private)
                 self._left_out += not self._add(case.question, score.written if self.writes_code else score.answer)
 
         try:
@@ -82,11 +85,23 @@ class ExampleFinder:
             raise ConfigurationError(f"runs= names stored runs, but {self.teacher.name} has no store=.")
         stored = self.teacher.store.run_rows.get(run_id, self._run.session.scope)
         input, window = stored.opening.get("input"), stored.opening.get("window")
-        if stored.record.status != "succeeded" or input is None or (window and window["last"]):
+        if (
+            stored.record.status != "succeeded"
+            or input is None
+            or (window and window["last"])
+            or not self._is_data(input)
+        ):
             return None
+        run = self.teacher.new_run(cast("RunOptions", {**self.scorer.options, "run_id": run_id}))
         # Unlike a replay, this reads the journal even if the prompt has changed since.
-        result = self.teacher.resume(run_id, **cast("ResumeOptions[Any]", self.scorer.options)).unwrap()
+        result = sync_driver.finish(self.teacher._journalled(run).resume(), run.session.cancel)
+        self._check_privacy(bool(run.session.private_agents))
         return input, getattr(result, "written", "") if self.writes_code else self.teacher.plain_value(result)
+
+    def _check_privacy(self, is_private: bool) -> None:
+        """Of a private run, only the code that a private model wrote is sure to hold no data."""
+        if is_private and not (self.writes_code and self.teacher.private):
+            raise ConfigurationError(f"{self.teacher.name} is private, so its answers cannot serve as examples.")
 
     def _add(self, input: Any, output: Any) -> bool:
         data = kept(output)

@@ -43,15 +43,14 @@ class InstructionSearch:
     def __init__(self, agent: Agent, reflector: Agent | Model | str | None, rounds: int) -> None:
         with needs_extra("optimize", "Optimising instructions"):
             import gepa  # noqa: F401
-        if agent.private:
-            raise ConfigurationError(f'{agent.name} is private, and a reflector reads its answers. Use "examples".')
+        self.agent, self.rounds = agent, rounds
+        self._check_privacy(agent.private)
         if reflector is None and isinstance(agent.model, NoModel):
             raise ConfigurationError(f"{agent.name} has no model of its own, so name one as reflector=.")
         if not isinstance(reflector, ChatAgent):
             if not isinstance(reflector, Model | str | None):
                 raise ConfigurationError(f"reflector= takes a model or a ChatAgent, not a {type(reflector).__name__}.")
             reflector = ChatAgent(reflector or agent.model)
-        self.agent, self.rounds = agent, rounds
         self.reflector = reflector.with_tuning(Tuning(_REFLECTOR))
         self._seed = self._best = Tuning()
         self._round, self._prompt = 0, ""
@@ -86,6 +85,10 @@ class InstructionSearch:
             notes.append(f"{len(self._unusable)} replies of the reflector could not be used. {self._unusable[0]}")
         return self._best
 
+    def _check_privacy(self, is_private: bool) -> None:
+        if is_private:
+            raise ConfigurationError(f"{self.agent.name} is private, and a reflector would read its answers.")
+
     def _ends(self, gepa_state: Any) -> bool:
         """Called before each round. The best so far is noted, since the budget may end the search in any round."""
         means = gepa_state.program_full_scores_val_set
@@ -103,6 +106,7 @@ class InstructionSearch:
         board = self.scorer.board(agent, batch, title)
         if not board.scores:
             raise board.unscored[0][1]
+        self._check_privacy(any(score.private for score in board.scores))
         scores = [score for _, score in board.by_case]
         return EvaluationBatch(scores, [score.value if score else 0.0 for score in scores], scores)
 

@@ -53,6 +53,7 @@ class Score:
     fields: dict[str, float] = field(default_factory=dict)
     feedback: str = ""
     written: str = ""  # The model's own part of `code`, which is all of it that a model may be shown.
+    private: bool = False  # Whether a private agent took part, so that no model may be shown the rest.
 
     @classmethod
     def of(cls, case: Case, response: Response[Any], code: str = "", grade: Grade | None = None) -> Score:
@@ -114,7 +115,9 @@ class Scoreboard:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for the mean. A case that is listed twice does not narrow it."""
-        mean, pull = self.mean, _Z**2 / len(self._trials())
+        # Kish's effective size, since an input that is listed often also weighs more in the mean.
+        size = self.total**2 / sum(len(each) ** 2 for each in self._trials().values())
+        mean, pull = self.mean, _Z**2 / size
         half = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
         return max(0.0, (mean + pull / 2 - half) / (1 + pull)), min(1.0, (mean + pull / 2 + half) / (1 + pull))
 
