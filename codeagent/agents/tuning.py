@@ -22,7 +22,11 @@ from codeagent.core.text import clip
 from codeagent.search import Index
 
 FORMAT = 1
-_PUNCTUATION = re.compile(r"[.,;:!?](?!\d)|[\"'\u2018-\u201f]")
+_QUOTES = re.compile(r"[\"'`\u00ab\u00bb\u2018-\u201f]")
+# Marks that belong to a number or a sum stay: 1.5 is not 15, and 3 - 2 is not 3 2.
+_PUNCTUATION = re.compile(
+    r"[.,;:!?\u00a1\u00bf\u060c\u061f\u0964\u3001\u3002](?!\d)|[-\u2010-\u2015](?!\s?\d)|(?<!\d)\)|\((?![-\d])"
+)
 
 
 class NoExamples(ConfigurationError):
@@ -50,8 +54,13 @@ class Tuning:
     note: str = ""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.instructions, str):
+            raise ConfigurationError(f"A tuning's instructions are text, not a {type(self.instructions).__name__}.")
         try:
-            pairs = tuple((input, output) for input, output in jsonable_for_a_model(list(self.examples)))
+            rows = jsonable_for_a_model(list(self.examples))
+            if others := [row for row in rows if not isinstance(row, list)]:  # A dict would unpack into its keys.
+                raise TypeError(f"{clip(repr(others[0]), 100)} is no pair")
+            pairs = tuple((input, output) for input, output in rows)
         except (TypeError, ValueError) as error:
             raise ConfigurationError(f"Examples are pairs of an input and its output, as data: {error}.") from None
         if not (self.nearest is None or (type(self.nearest) is int and self.nearest > 0)):
@@ -153,4 +162,4 @@ def wording(input: Any) -> str:
         text = words(jsonable_for_a_model(input))
     except ValueError:
         text = repr(input)
-    return " ".join(_PUNCTUATION.sub(" ", unicodedata.normalize("NFKC", text).casefold()).split())
+    return " ".join(_PUNCTUATION.sub(" ", _QUOTES.sub("", unicodedata.normalize("NFKC", text).casefold())).split())

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, JsonValue, ValidationError
 
+from codeagent.agents.chat import ChatAgent
 from codeagent.core.errors import AgentError, InputError, ParseError
 from codeagent.core.jsonable import is_array, jsonable
 from codeagent.core.records import field_values, is_record
@@ -40,9 +41,12 @@ class _Row(BaseModel, extra="forbid", strict=True, allow_inf_nan=False):
 
 
 class _AgentRow(_Row):
-    """An agent's input may be any data, and a metric may need no expected value."""
+    """An agent's input may be any data."""
 
     question: JsonValue = Field(validation_alias=AliasChoices("input", "question"))  # type: ignore[assignment]
+
+
+class _RowForAMetric(_AgentRow):
     expect: JsonValue = None
 
 
@@ -67,7 +71,7 @@ Cases = str | Path | Iterable[Case | tuple[Any, Any]] | Mapping[Any, Any]
 def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
     """Without a metric, each expected value is made one of the agent's type, so that a mistyped label shows now."""
     if isinstance(given, str | Path):
-        given = read_cases(given, form=_AgentRow)
+        given = read_cases(given, form=_AgentRow if metric is None else _RowForAMetric)
     if not isinstance(given, Iterable) or hasattr(given, "columns"):
         raise InputError(
             f'A {type(given).__name__} is no list of cases. Give pairs, such as zip(df["text"], df["label"]).'
@@ -87,6 +91,11 @@ def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
             raise InputError(f"Case {case.id} names a table, but {agent.name} has its own data. Leave `table` out.")
         if names and not isinstance(case.question, Mapping):
             case = replace(case, question={names[0]: case.question})
+        if metric is None and isinstance(agent, ChatAgent) and not isinstance(case.expect, str):
+            raise InputError(
+                f"Case {case.id} expects {clip(repr(case.expect), 100)}, but {agent.name} gives text, so no answer "
+                "could be right. Expect text, give a metric, or use a ParsedAgent."
+            )
         if metric is None and output:
             try:
                 case = replace(case, expect=_expected(case.expect, output.name, output))
@@ -110,6 +119,11 @@ def read_cases(path: str | Path, tables: str | Path | None = None, *, form: type
         lines = path.read_text("utf-8-sig").split("\n")
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {path} as UTF-8 text: {getattr(error, 'strerror', error)}.") from None
+    if not (start := "".join(lines).lstrip()).startswith("{") and start:
+        raise InputError(
+            f"{path} is not JSON Lines: it starts with {start[:30]!r}. Write one JSON object a line, with no list "
+            'around them. For a table, pandas does that with df.to_json(path, orient="records", lines=True).'
+        )
     folder = path.parent if tables is None else Path(tables).expanduser()
     cases = []
     for number, line in enumerate(lines, 1):
@@ -128,8 +142,9 @@ def _case(line: str, number: int, folder: Path, form: type[_Row]) -> Case:
         row = form.model_validate_json(line)
     except ValidationError as error:
         keys = ", ".join(_Row.model_fields) if form is _Row else "input, expect, type, tolerance, id, note"
+        hint = " A case with `input` is for an agent (--agent)." if form is _Row and '"input"' in line else ""
         raise InputError(
-            f"{describe_problems(error, whole='The line')}. A case is one JSON object with the keys {keys}."
+            f"{describe_problems(error, whole='The line')}. A case is one JSON object with the keys {keys}.{hint}"
         ) from None
     tables = tuple(folder / name for name in ([row.table] if isinstance(row.table, str) else row.table))
     for table in tables:

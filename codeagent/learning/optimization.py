@@ -58,7 +58,9 @@ class Optimized:
         return self.boards[self.improved].mean
 
     def save(self, path: str | PathLike[str]) -> Path:
-        """Write the file that an agent takes as `tuning=`."""
+        """Write the file that an agent takes as `tuning=`. Without a gain, no other tuning is overwritten."""
+        if not self.improved and Path(path).expanduser().exists() and Tuning.load(path) != self.tuning:
+            raise ConfigurationError(f"Nothing was better, and {path} holds another tuning. Save only if `improved`.")
         return self.tuning.save(path)
 
     def __str__(self) -> str:
