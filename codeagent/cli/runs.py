@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from codeagent.cli.console import one_line, stderr, stdout
-from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, StoreError
+from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, InputError, StoreError
 from codeagent.core.text import clip, printable
 
 if TYPE_CHECKING:
@@ -130,6 +130,8 @@ def opened_store(url: str) -> Iterator[Store]:
             if store.database.is_sqlite and not Path(store.database.name).is_file():
                 raise ConfigurationError(f"There is no store at {store.database.name}. Name one with --store.")
             yield store
+    except InputError:
+        raise  # A bad option has its own exit code.
     except AgentError as error:
         stderr.error(error.message)
         raise typer.Exit(1) from None

@@ -27,7 +27,7 @@ with needs_extra("store", "Insights"):
     import sqlalchemy as sa
 
     from codeagent.store.store import Store, off_the_loop
-    from codeagent.store.tables import checked_id, lessons, scope_key
+    from codeagent.store.tables import checked_id, lessons, memory_scopes, scope_key
 
 MOST_RECALLED = 5
 LEAST_CONFIDENCE = 0.5
@@ -130,9 +130,14 @@ class Insights:
         is_due = self.after == "run" or (self.after == "tool" and experience.called_tools)
         if is_due or experience.mistakes:
             known = {each.id: each.text for each in recalled}
+            erasure = yield from Compute(partial(self._last_erasure, run.session.scope))
             drawn = yield from reflect(experience, known, self.model, self.seconds, run)
             if sure := [each for each in drawn if each.confidence >= LEAST_CONFIDENCE]:
-                yield from Compute(partial(self._keep, sure, experience, run))
+                yield from Compute(partial(self._keep, sure, experience, run, erasure))
+
+    def _last_erasure(self, scope: str | None) -> object:
+        with self.store.database.changing(scope) as connection:
+            return _erasure(connection, scope)
 
     def _credit(self, experience: Experience, run: Run) -> list[Lesson]:
         """Count the run for or against each lesson that it recalled. Gives those."""
@@ -152,12 +157,14 @@ class Insights:
                     connection.execute(lessons.update().where(lessons.c.id == each.id).values({count: count + 1}))
         return recalled
 
-    def _keep(self, drawn: Sequence[Drawn], experience: Experience, run: Run) -> None:
+    def _keep(self, drawn: Sequence[Drawn], experience: Experience, run: Run, erasure: object) -> None:
         """A lesson that repeats another takes over its row, so that each holds the words of one run only."""
         session, about = run.session, _about(experience.topic, run)
         question = printable(clip(experience.question, LONGEST_QUESTION))
         source = {"agent": experience.agent, "question": question, "mistakes": _marks(experience)}
         with self.store.database.changing(session.scope) as connection:
+            if _erasure(connection, session.scope) != erasure:
+                return  # The run's thread or tenant may have been deleted while the model reflected.
             for new in drawn:
                 content = {"text": printable(new.fact), "kind": new.kind, "confidence": new.confidence} | source
                 row = {"content": json.dumps(content), "run_id": session.run_id, "thread": session.thread}
@@ -172,6 +179,10 @@ class Insights:
 
 def _about(topic: str, run: Run) -> sa.ColumnElement[bool]:
     return sa.and_(lessons.c.scope == scope_key(run.session.scope), lessons.c.topic == topic)
+
+
+def _erasure(connection: sa.Connection, scope: str | None) -> object:
+    return connection.scalar(sa.select(memory_scopes.c.erasure).where(memory_scopes.c.scope == scope_key(scope)))
 
 
 def _read(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Lesson]:

@@ -329,6 +329,17 @@ def test_lessons_go_with_what_they_came_from(store, what):
     assert (texts(insights, "a"), texts(insights, "b")) == ([], [UNIT])
 
 
+@pytest.mark.parametrize("what", ["thread", "scope"])
+def test_what_is_deleted_during_a_reflection_leaves_no_lesson(store, what):
+    def reflect(request):
+        store.delete_thread("t", scope="a") if what == "thread" else store.delete_scope("a")
+        return drawn(UNIT)
+
+    insights = Insights(store, ScriptedModel(reflect))
+    forecaster(insights, *slip(), store=store).run("Warm?", scope="a", thread="t")
+    assert len(insights.model.requests) == 1 and texts(insights, "a") == []
+
+
 def test_bad_settings_are_refused_and_good_ones_pickle(file):
     for settings in ({"store": None}, {"after": "always"}, {"most": -1}, {"recall_tokens": "many"}):
         with pytest.raises(ConfigurationError):

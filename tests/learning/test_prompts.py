@@ -301,20 +301,20 @@ def test_it_goes_to_another_process(tmp_path):
 def test_the_commands(tmp_path):
     def command(name, *arguments, code=0):
         ended = codeagent("prompts", name, "support", *arguments, "--store", tmp_path / "s.db")
-        assert (ended.code != 0) == bool(code), ended.err
+        assert ended.code == code, ended.err
         return ended.out + ended.err
 
     (tmp_path / "one.txt").write_text("\ufeffOne.\x1b[2J\n", "utf-8")
-    assert "no store at" in command("list", code=1) and "Cannot read" in command("add", tmp_path / "no.txt", code=1)
+    assert "no store at" in command("list", code=1) and "Cannot read" in command("add", tmp_path / "no.txt", code=2)
     (tmp_path / "empty.txt").touch()
-    assert "is empty" in command("add", tmp_path / "empty.txt", code=1)
+    assert "is empty" in command("add", tmp_path / "empty.txt", code=2)
     assert command("add", tmp_path / "one.txt") == "Added version 1.\n"
     command("add", Tuning("Two.", [("Q", "A")]).save(tmp_path / "two.json"), "--source", "optimize")
     assert Tuning.from_dict(json.loads(command("show", 2))) == Tuning("Two.", [("Q", "A")])
     assert command("split", 2, "--share", 0.5) == "Runs get version 0, but 50% get version 2.\n"
     assert all(each in command("list") for each in ("one.txt", "optimize", "One.\\x1b"))
     scored(Prompts(tmp_path / "s.db", "support"), {"Own.": 1, "Two.": 0}, 60)
-    assert "Scored run 0-1" in command("score", "0-1", 0.5) and "not a score" in command("score", "0-1", 7, code=1)
+    assert "Scored run 0-1" in command("score", "0-1", 0.5) and "not a score" in command("score", "0-1", 7, code=2)
     assert command("runs", "--limit", 1).split()[4:7:2] == ["0-59", "yes"]
     assert "The store has support." in codeagent("prompts", "deploy", "suport", 0, "--store", tmp_path / "s.db").err
     assert command("compare").startswith("Version 0 wins on score.")
