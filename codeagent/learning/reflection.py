@@ -34,7 +34,11 @@ Give one lesson for each different mistake, at most three, and an empty list if 
 class Drawn(BaseModel):
     fact: str = Field(min_length=1, max_length=400)
     kind: Literal["data", "tool", "format", "approach"] = Field(
-        description="data: about a table; format: about replies"
+        description="data: about the values in a column; format: about replies"
+    )
+    column: str | None = Field(default=None, max_length=100, description="for data: the table's column")
+    value: str | None = Field(
+        default=None, max_length=100, description="for data: its surprising value, copied exactly"
     )
     confidence: float = Field(ge=0, le=1, description="high only if the record shows it")
     same_as: int | None = Field(None, description="the number of a known lesson that says the same")
@@ -53,7 +57,7 @@ _EXAMPLES = [
     (
         "Task: When was the last parcel sent?\n\nAssistant: result = pd.to_datetime(parcels['sent']).max()\n\n"
         "Feedback: ValueError: time data '13.02.2024' doesn't match format '%m.%d.%Y'\n\nThe task was done.",
-        [Drawn(fact=_DATES, kind="data", confidence=0.9, same_as=None)],
+        [Drawn(fact=_DATES, kind="data", column="parcels['sent']", value="13.02.2024", confidence=0.9, same_as=None)],
     ),
 ]
 
@@ -82,7 +86,7 @@ def reflect(
         limits=Limits(seconds=seconds),
     )
     try:
-        return (yield from agent.subflow(record, run.child(layers=experience.layers))).obj[:MOST_DRAWN]
+        drawn = (yield from agent.subflow(record, run.child(layers=experience.layers))).obj[:MOST_DRAWN]
     except NoAnswer:
         return []
     except LimitExceeded as error:
@@ -90,6 +94,19 @@ def reflect(
             message = f"{model.id} did not reflect within {seconds:g} s. To wait longer, give Insights(seconds=...)."
             raise LimitExceeded(message) from None
         raise
+    return [lesson for each in drawn if (lesson := _without_cure(each, experience))]
+
+
+def _without_cure(drawn: Drawn, experience: Experience) -> Drawn | None:
+    """Told to give no advice, a weak model still does. So a lesson about data keeps only a value that the run met."""
+    if drawn.kind != "data":
+        return drawn
+    met = paragraphs(
+        *(_in_words(each) for each in experience.messages if each.role != "assistant"), *experience.mistakes
+    )
+    if not (drawn.column and drawn.value and drawn.value in met):
+        return None
+    return drawn.model_copy(update={"fact": f"The column {drawn.column} holds values such as {drawn.value!r}."})
 
 
 def _evidence(experience: Experience) -> Sequence[Message]:

@@ -349,16 +349,22 @@ def test_bad_settings_are_refused_and_good_ones_pickle(file):
     assert pickle.loads(pickle.dumps(Insights(file, most=7))).most == 7
 
 
-def test_the_reflection_sees_the_surprise_but_not_the_code_that_stopped_failing(file):
-    codes = [
-        "result = float(t['minutes'].astype(float).sum())",
-        "result = float(t.replace('n/a', 0).astype(int).sum().sum())",
-    ]
-    insights, table = learning(file, drawn("minutes holds \x1b[2J'n/a'.")), pd.DataFrame({"minutes": ["3 ", "n/a"]})
+@pytest.mark.parametrize(
+    ("fields", "kept"),
+    [
+        ({"value": "n/a"}, ["The column minutes holds values such as 'n/a'."]),
+        ({"value": "n/a, so use 0"}, []),
+        ({}, []),
+        ({"kind": "tool"}, ["Use 0.\\x1b[2J"]),
+    ],
+)
+def test_a_lesson_about_data_holds_a_value_that_was_met_and_no_cure(file, fields, kept):
+    codes = [f"result = float(t['minutes']{step}.astype(float).sum())" for step in ("", ".replace('n/a', '0')")]
+    insights = learning(file, drawn("Use 0.\x1b[2J", **{"kind": "data", "column": "minutes"} | fields))
+    table = pd.DataFrame({"minutes": ["3", "n/a"]})
     Analyst({"t": table}, model=ScriptedModel(list(map(python, codes))), insights=insights).answer("Total?")
     record = insights.model.requests[0].messages[-1].text
-    assert codes[0] in record and "'n/a'" in record and codes[1] not in record
-    assert texts(insights) == ["minutes holds \\x1b[2J'n/a'."]
+    assert codes[0] in record and codes[1] not in record and texts(insights) == kept
 
 
 def test_an_answer_does_not_wait_for_a_reflection_that_hangs(driver, file, caplog):

@@ -30,7 +30,7 @@ def test_every_row_is_kept_and_the_newest_tables_work(store_url, dump):
                 kept = (is_rewritten(row) or any(row.items() <= each.items() for each in now) for row in rows)
                 assert len(now) == len(rows) and all(kept)
         (prompts := Prompts(store, "new")).deploy(prompts.add("Be brief."))
-        insights = Insights(store, ScriptedModel(['[{"fact": "Hm.", "kind": "data", "confidence": 1}]']), after="run")
+        insights = Insights(store, ScriptedModel(['[{"fact": "Hm.", "kind": "tool", "confidence": 1}]']), after="run")
         ChatAgent(ScriptedModel(["Hi."]), store=store, prompts=prompts, insights=insights).answer("Hi", run_id="new")
         assert before[tables.runs.name] and (prompts.trial("new").version, insights.lessons()[0].text) == (1, "Hm.")
 
