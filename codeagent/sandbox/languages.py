@@ -22,9 +22,8 @@ class _EngineRuntime(Runtime):
     ) -> None:
         """Its workers are like those of `on`, whose settings it copies. Left out, that is the default runtime."""
         if not isinstance(on, LandlockRuntime | DockerRuntime | None):
-            raise ConfigurationError(
-                f"{type(self).__name__} runs on a LandlockRuntime or a DockerRuntime, and not on {on!r}."
-            )
+            given = type(on).__name__ if isinstance(on, Runtime) else repr(on)
+            raise ConfigurationError(f"{type(self).__name__} needs a LandlockRuntime or a DockerRuntime, not {given}.")
         most = getattr(on, "max_sandboxes", None) if max_sandboxes is None else max_sandboxes
         super().__init__(limits=limits or (on.limits if on else None), max_sandboxes=most)
         self.on = on

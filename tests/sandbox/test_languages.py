@@ -9,6 +9,7 @@ from decimal import Decimal
 from enum import Enum
 
 import pandas as pd
+import polars as pl
 import pytest
 import quickjs
 from pydantic import BaseModel, Field
@@ -213,6 +214,12 @@ def test_integer_arithmetic_is_exact_or_refused(each):
         "Number('9007199254740993')",
         "Number.parseInt('9007199254740993')",
         "+'9007199254740993'",
+        "-'9007199254740993'",
+        "new Number('9007199254740993').valueOf()",
+        "Math.max('9007199254740993', 1)",
+        "Math.abs('-9007199254740993')",
+        "'9007199254740993' > 1e15",
+        "10 ** 400",
         "BigInt(1e22)",
         "`${3 ** 40}`",
         "'9007199254740993' - 9007199254740000",
@@ -237,6 +244,11 @@ def test_javascript_refuses_to_round_an_integer(js, code):
         "const f = () => { return-1+2 }; [typeof(1)+1, f(), 6.02e23 * 2, 1e16 + 2, "
         "/a+b/.test('aab'), (5).constructor === Number]",
         "let a = 7; a /= 2; a %= 2; [1 < 2 < 3, 'b' >= 'a', 5n % 3n > 1, 8 / 2 / 2 <= a, a, /a/.test(4 / 2)]",
+        "const o = {a: 1}; o['A'.toLowerCase()] += 2; [String(1 / 0), - -o.a, 1 - -'2', -(o.a) * +[2], String(-(5n))]",
+        "class Day extends Date {}; [new Day(5) instanceof Date, new Date(5).constructor === Date, +new Number(2), "
+        "[1.5, '2'].map(Math.round), ['1'].map(Number), Number(), Math.hypot(3, 4), Math.max(1e300), "
+        "(() => 1) instanceof Function, Number(5n)]",
+        "const o = {n: 1, valueOf() { return this.n++ }}; [o + 1, o * 2, o.n, 1 != '1', 1 !== 2 === true, o.x == null]",
         "const out = []; for (let i = 0; i < 2; i++) out.push(() => i); { const out = 5 } out.map((f) => f())",
         "'use strict'; label: for (const a of [1]) { continue label }\n"
         "String(2n ** 64n - 1n) + (new Date(5) - new Date(2))",
@@ -290,6 +302,9 @@ def test_a_record_without_its_hidden_fields_cannot_be_sent_back(js):
         ("async function main() { throw new Error('lost') }\nmain(); 1", "lost"),
         ("[1].forEach(async () => { throw new Error('lost') }); 1", "lost"),
         ("1 + " * 2000 + "1", "more plainly"),
+        ("eval('3 ** 40')", "Write the code out"),
+        ("new Function('return 3 ** 40')()", "Write the code out"),
+        ("'2025-01-02' > new Date(0)", "new Date first"),
         ("await new Promise(() => {})", "nothing will settle"),
         ("(1234.5).toLocaleString('de-DE')", "no locale"),
         ("const a = []; a.push(a); a", "contains itself"),
@@ -342,6 +357,12 @@ def test_periods_and_intervals_are_texts(each):
         ("t.filter((row) => row.n < 3)", "count as 0"),
         ("t.reduce((sum, row) => sum + row.n, 0)", "count as 0"),
         ("Math.min(...t.map((row) => row.n))", "count as 0"),
+        ("t.map((row) => Number(row.n))", "count as 0"),
+        ("t.map((row) => +row.n)", "count as 0"),
+        ("t.map((row) => -row.n)", "count as 0"),
+        ("t.map((row) => Math.round(row.n))", "count as 0"),
+        ("t.map((row) => new Date(row.n))", "count as 0"),
+        ("const sums = {a: 0}; for (const row of t) sums['A'.toLowerCase()] += row.n", "count as 0"),
         ("t.filter((row) => row.N === 5)", "No column is named N. There are: n."),
         ("t.n.length", '.map((row) => row["n"])'),
     ],
@@ -373,6 +394,62 @@ def test_javascript_takes_a_shebang_and_a_return(js):
 def test_sql_keeps_the_order_of_categories(sql):
     table = pd.DataFrame({'a"': pd.Categorical(["it's low", "high"], ["it's low", "high"], ordered=True)})
     assert cell(run(sql, 'SELECT max("a""") FROM t', t=table)) == "high"
+
+
+SIZES = ["small", "medium", "large"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"size": pd.Categorical(SIZES, SIZES, ordered=True)}),
+        pl.DataFrame({"size": pl.Series(SIZES, dtype=pl.Enum(SIZES))}),
+    ],
+)
+@pytest.mark.parametrize("language", ["js", "sql"])
+def test_an_ordered_category_is_not_compared_alphabetically(request, language, table):
+    each = request.getfixturevalue(language)
+    wrong = [
+        "FROM t WHERE size > 'medium'",
+        "FROM t WHERE size BETWEEN 'small' AND 'medium'",
+        "FROM t JOIN (SELECT 'medium' AS limits) ON limits <= size",
+        "CREATE TABLE u AS SELECT greatest(size, 'medium') FROM t",
+        "SELECT max(coalesce(size, 'small')) FROM t",
+        "SELECT min(CASE WHEN true THEN size ELSE 'small' END) OVER () FROM t",
+        "DELETE FROM t WHERE size < 'large'",
+        "FROM t WHERE size > ANY (SELECT 'medium')",
+        "PIVOT (FROM t WHERE size > 'medium') ON size",
+    ]
+    right = (
+        "SELECT count(*) FROM t WHERE size IN ('large', 'x') AND size > cast_to_type('small', size) AND size LIKE 'l%'"
+    )
+    with each.open({"t": table}) as sandbox:
+        for code in pick(each, ["t.filter((row) => row.size > 'medium')"], wrong):
+            assert "alphabetically" in getattr(sandbox.run(code).error, "message", ""), code
+        assert cell(sandbox.run(pick(each, "t.filter((row) => row.size === 'large' && 'a' < 'b').length", right))) == 1
+
+
+def test_an_order_of_numbers_that_would_be_lost_is_refused(each):
+    def ranks(order):
+        return run(each, pick(each, "1", "SELECT 1"), t=pd.DataFrame({"n": pd.Categorical([1], order, ordered=True)}))
+
+    assert cell(ranks([1, 2])) == 1 and "lose its order" in ranks([2, 1]).error.message
+
+
+@pytest.mark.parametrize(("sign", "count"), [("<", 1), ("<=", 2), (">", 1), (">=", 2), ("==", 1), ("!=", 2)])
+def test_a_day_compares_as_its_midnight(each, sign, count):
+    table = pd.DataFrame({"day": pd.to_datetime(["2025-01-30", "2025-01-31", "2025-02-01"])})
+    test = f"t.day {sign} '2025-01-31'"
+    code = pick(each, f"t.filter((t) => {test}).length", f"SELECT count(*) FROM t WHERE {test}")
+    assert cell(run(each, code, t=table)) == count
+
+
+def test_locale_compare_sorts_as_a_dictionary_does(js):
+    assert cell(run(js, "[...'zéBbeAa'].sort((a, b) => a.localeCompare(b)).join('')")) == "aAbBeéz"
+
+
+def test_sql_takes_nan_in_records_for_a_missing_value(sql):
+    assert cell(run(sql, "SELECT count(*) FROM t WHERE n > 1", t=[{"n": 2.0}, {"n": float("nan")}])) == 1
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,19 @@ def tidied(table: Any) -> Any:
     return table
 
 
+def ordered_labels(table: Any) -> dict[str, list[str]]:
+    """The labels of each ordered category of texts, from the lowest. As plain texts, they would sort by letter."""
+    table, orders = tidied(table), {}
+    for name, kind in zip(table.columns, table.dtypes, strict=True):
+        if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum":
+            labels = list(kind.categories)
+            if all(isinstance(each, str) for each in labels):
+                orders[name] = labels
+            elif not kind.categories.is_monotonic_increasing:
+                raise ValueError("an ordered category that is not of texts would lose its order. Make its labels texts")
+    return orders
+
+
 def simplified(value: Any) -> Any:
     """A record as a dict, a table as a list of dicts, and any other sequence as a list. Its parts stay as they are."""
     library = type(value).__module__.partition(".")[0]

@@ -17,9 +17,9 @@ from uuid import UUID
 
 import _quickjs
 
-from codeagent_guest.advice import LARGE_INTEGER
+from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_INTEGER, NULL_AS_NUMBER
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
-from codeagent_guest.languages.engine import Engine, is_table, simplified
+from codeagent_guest.languages.engine import Engine, is_table, ordered_labels, simplified
 from codeagent_guest.languages.rewriting import rewritten
 from codeagent_guest.symbols import CallHost, read_value
 from codeagent_guest.wire.types import PULL, UNUSABLE, Handle, PartialRecord
@@ -37,7 +37,8 @@ class Interpreter(Engine):
         self._context = _quickjs.Context()
         self._context.set_max_stack_size(_STACK_BYTES)
         self._context.add_callable("$python", self._serve)
-        self._do = self._context.eval(_PRELUDE)(self._context.get("$python"), LARGE_INTEGER)
+        advice = LARGE_INTEGER, NULL_AS_NUMBER, CATEGORY_AS_TEXT
+        self._do = self._context.eval(_PRELUDE)(self._context.get("$python"), *advice)
 
     def define(self, name: str, value: Any) -> None:
         try:
@@ -116,7 +117,7 @@ def _tagged(value: Any) -> Any:
     if value is None or type(value) in (str, bool):
         return value
     if is_table(value) and (rows := simplified(value)):
-        return {"$": ["table", list(rows[0]), _tagged(rows)]}
+        return {"$": ["table", list(rows[0]), _tagged(rows), list(ordered_labels(value).values())]}
     match value := value if type(value) in (int, float, list, dict) else simplified(value):
         case None | str() | bool():
             return value

@@ -1,23 +1,39 @@
 // What JavaScript code finds beside the language itself. Values cross as JSON, with {"$": [tag, ...]} for the rest.
-(python, tooLarge) => {
+(python, tooLarge, nullAsNumber, categoryAsText) => {
   const { Array, Date, Error, Map, Object, Promise, Proxy, Reflect, Set, String, Uint8Array } = globalThis;
   const { parse, stringify, rawJSON } = JSON, { isSafeInteger, isFinite } = Number, { BigInt } = globalThis;
-  const withheld = new WeakMap();
+  const withheld = new WeakMap(), orders = [];
   const fail = (name, message) => { throw Object.assign(new Error(message), { name }); };
   const isInexact = (x) => typeof x === "number" && (x > 9007199254740991 || x < -9007199254740991);
   const exact = (x) => (isInexact(x) && isFinite(x) ? fail("RangeError", tooLarge) : x);
   const isWhole = (x) => typeof x === "bigint" || (typeof x === "string" && /^\s*[-+]?\d+\s*$/.test(x));
-  const present = (x) => (x === null ? fail("TypeError", "A null would count as 0 here. Filter it out first.") : x);
+  const present = (x) => (x === null ? fail("TypeError", nullAsNumber) : x);
+  // What is about to be taken for a Number.
+  const operand = (x) => (typeof x !== "number" && isWhole(present(x)) && typeof x === "string" && exact(+x), x);
   // Only whole numbers are held to being exact. A Number that is past 2**53 already came as a float.
   function checked(x, ...operands) {
-    for (const each of operands) if (isWhole(present(each))) exact(+each);
-    return isInexact(x) && operands.every((each) => isSafeInteger(+each)) ? fail("RangeError", tooLarge) : x;
+    operands.forEach(operand);
+    return isInexact(x) && operands.every((each) => +each && isSafeInteger(+each)) ? fail("RangeError", tooLarge) : x;
+  }
+  // A day in the data is a text that ends in midnight, and the code's own often does not.
+  const isMidnightOf = (time, day) => day.length === 10 && time === `${day}T00:00:00`;
+  const isSameDay = (a, b) => typeof a === "string" && typeof b === "string"
+    && (isMidnightOf(a, b) || isMidnightOf(b, a));
+  function comparable(a, b) {
+    if (typeof a === "string" ? b instanceof Date : a instanceof Date && typeof b === "string") {
+      fail("TypeError", "A text is neither before nor after a Date. Pass it to new Date first.");
+    }
+    if (typeof a !== "string" || typeof b !== "string") return [a, b].map(operand);
+    for (const order of orders) {
+      if (order.has(a) && order.has(b) && order.get(a) < order.get(b) !== a < b) fail("TypeError", categoryAsText);
+    }
   }
 
   const builders = {
     int: BigInt, float: Number, bytes: (items) => Uint8Array.from(items), set: (items) => new Set(items),
     map: (pairs) => new Map(pairs),
-    table(names, rows) {
+    table(names, rows, categories) {
+      orders.push(...categories.map((labels) => new Map(labels.map((label, at) => [label, at]))));
       // A misspelt column would be undefined, and so match no row.
       const get = (plain, key, row) => (typeof key === "symbol" || key in plain || /^(then|toJSON|\$)$/.test(key)
         ? Reflect.get(plain, key, row) : fail("TypeError", `No column is named ${key}. There are: ${names}.`));
@@ -71,20 +87,33 @@
   const log = printer(false), error = printer(true);
 
   const guard = (owner, name, apply) => (owner[name] = new Proxy(owner[name], { apply }));
-  for (const name of ["Number", "parseInt", "parseFloat"]) {
-    guard(globalThis, name, (f, _, args) => name === "parseInt" || isWhole(args[0]) ? exact(f(...args)) : f(...args));
+  function checkArguments(owner, name, check) {
+    const apply = (f, self, args) => (check(args), Reflect.apply(f, self, args));
+    const construct = (f, args, kind) => (check(args), Reflect.construct(f, args, kind));
+    const { prototype } = (owner[name] = new Proxy(owner[name], { apply, construct }));
+    if (prototype) prototype.constructor = owner[name];
   }
-  guard(globalThis, "BigInt", (f, _, [x]) => f(exact(x)));
-  Object.assign(Number, { parseInt, parseFloat }).prototype.constructor = Number;
-  guard(Math, "pow", (_, __, [a, b]) => $power(a, b));
-  for (const name of ["min", "max"]) guard(Math, name, (f, _, args) => f(...args.map(present)));
+  for (const name of Object.getOwnPropertyNames(Math).filter((name) => typeof Math[name] === "function")) {
+    const f = Math[name];
+    Math[name] = f.length === 1 ? (x) => f(operand(x)) : (...args) => f(...args.map(operand));
+  }
+  Object.assign(Math, { pow: (a, b) => $power(a, b), random: () => ask("random") });
   guard(Math, "sumPrecise", (f, _, [[...terms]]) => (terms.every(isSafeInteger) ? exact(f(terms)) : f(terms)));
+  checkArguments(globalThis, "Number", ([x]) => isWhole(present(x)) && exact(+String(x)));
+  checkArguments(globalThis, "BigInt", ([x]) => exact(x));
+  checkArguments(globalThis, "Date", (args) => args.forEach(present));
+  Number.parseInt = guard(globalThis, "parseInt", (f, _, args) => exact(f(...args)));
+  Number.parseFloat = guard(globalThis, "parseFloat", (f, _, [x]) => (isWhole(x) ? exact(f(x)) : f(x)));
   guard(Array.prototype, "forEach", (f, self, [visit, owner]) => f.call(self,
     visit?.[Symbol.toStringTag] === "AsyncFunction" ? (...args) => $watch(visit.apply(owner, args)) : visit, owner));
   guard(JSON, "parse", (f, _, [text, reviver]) => f(text, !/\d{16}/.test(text) ? reviver : function (key, value, at) {
     if (isInexact(value) && isWhole(at.source)) value = BigInt(at.source);
     return reviver ? reviver.call(this, key, value, at) : value;
   }));
+  // QuickJS would put "Z" before "a". Letters decide first, then accents, and then case.
+  const letters = (text) => text.normalize("NFD").toLowerCase(), bare = (text) => letters(text).replace(/\p{M}/gu, "");
+  guard(String.prototype, "localeCompare", (f, a, [b]) => (
+    f.call(bare(a = String(a)), bare(b = String(b))) || f.call(letters(a), letters(b)) || f.call(b, a)));
   // QuickJS has no locales, and would ignore these methods' arguments.
   for (const { prototype } of [Number, BigInt, Date, String]) {
     for (const name of Object.getOwnPropertyNames(prototype).filter((name) => /locale(?!.*Case)/i.test(name))) {
@@ -92,7 +121,6 @@
         ? fail("TypeError", `${name} takes no locale here. Use toFixed or toISOString.`) : f.apply(self, args));
     }
   }
-  Math.random = () => ask("random");
 
   let outcome, watched, result, isAssigned;
   Object.defineProperty(globalThis, "result", { get: () => result, set(value) { result = value; isAssigned = true; } });
@@ -100,21 +128,27 @@
     console: { log, info: log, debug: log, table: log, dir: log, warn: error, error }, print: log,
     NoAnswer: class extends Error { name = "NoAnswer"; },
     NeedsClarification: class extends Error { name = "NeedsClarification"; },
-    $exact: exact,
+    $exact: exact, $operand: operand,
+    $is: (a, b) => a === b || isSameDay(a, b), $equals: (a, b) => a == b || isSameDay(a, b),
     $remainder(a, b) {  // That of an inexact number would be only rounding error.
-      if (typeof a === "number" && a <= 9007199254740991 && a >= -9007199254740991 && b !== null) return a % b;
-      return (typeof a === "bigint" ? a : exact(+present(a))) % present(b);
+      const isPlain = typeof a === "number" && typeof b === "number" && a <= 9007199254740991 && a >= -9007199254740991;
+      return isPlain ? a % b : exact(operand(a)) % operand(b);
     },
     $watch(value) { if (value instanceof Promise) watched.push(value); },  // Or its failure would go unseen.
   });
   for (const [name, sign] of Object.entries({ $below: "<", $atMost: "<=", $above: ">", $atLeast: ">=" })) {
-    globalThis[name] = eval(`(a, b) => (a === null || b === null ? present(null) : a ${sign} b)`);
+    globalThis[name] = eval(`(a, b) => {
+      if (typeof a !== "number" || typeof b !== "number") isSameDay(a, b) ? (b = a) : comparable(a, b);
+      return a ${sign} b; }`);
   }
   const arithmetic = { $add: "+", $subtract: "-", $multiply: "*", $divide: "/", $power: "**" };
   for (const [name, sign] of Object.entries(arithmetic)) {
     globalThis[name] = eval(`(a, b) => { const x = a ${sign} b;
       if (typeof a === "number" && typeof b === "number" && x <= 9007199254740991 && x >= -9007199254740991) return x;
       return typeof x === "number" ? checked(x, a, b) : x; }`);
+  }
+  for (const name of ["eval", "Function"]) {  // Their arithmetic would not be checked.
+    checkArguments(globalThis, name, () => fail("EvalError", `${name} cannot be used here. Write the code out.`));
   }
   const builtIn = new Map(Object.getOwnPropertyNames(globalThis).map((name) => [name, globalThis[name]]));
 

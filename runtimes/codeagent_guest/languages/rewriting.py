@@ -15,6 +15,7 @@ from tree_sitter import Language, Node, Parser
 _PARSER = Parser(Language(tree_sitter_javascript.language()))
 _CHECKED = {"+": "$add", "-": "$subtract", "*": "$multiply", "/": "$divide", "**": "$power", "%": "$remainder"}
 _CHECKED |= {"<": "$below", "<=": "$atMost", ">": "$above", ">=": "$atLeast"}
+_CHECKED |= {"===": "$is", "!==": "!$is", "==": "$equals", "!=": "!$equals"}
 _WHOLE_NUMBER = re.compile(r"[\d_]+|0[xob][\da-f_]+", re.IGNORECASE)
 _REPEATABLE = re.compile(r"(?!.*(\+\+|--))[\w$#.\[\]'\" +*-]+")  # It calls nothing and changes nothing.
 
@@ -62,9 +63,11 @@ def _edits(node: Node, last: Node | None, is_global: bool) -> Iterator[tuple[int
         if _REPEATABLE.fullmatch(target := _text(parts[0])):
             replaced, after = {operator: f"= {_CHECKED[operator.type[:-1]]}({target},"}, ")"
         else:
-            before, after = " $exact(", ")"
-    elif kind == "update_expression" or (kind == "unary_expression" and parts[0].type == "+"):
+            before, after, replaced = " $exact(", "))", {operator: f"{operator.type} $operand("}
+    elif kind == "update_expression":
         before, after = " $exact(", ")"
+    elif kind == "unary_expression" and operator and operator.type in ("+", "-") and parts[1].type != "number":
+        after, replaced = ")", {operator: f"{operator.type}$operand("}
     elif kind == "number" and len(digits := _text(node)) > 15 and _WHOLE_NUMBER.fullmatch(digits):
         is_a_key = node.next_sibling and node.next_sibling.type == ":" and node.parent and node.parent.type == "pair"
         before, after = ("[$exact(", ")]") if is_a_key else (" $exact(", ")")

@@ -18,9 +18,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from codeagent_guest.advice import LARGE_CAST, LARGE_POWER
+from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_CAST, LARGE_POWER
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
-from codeagent_guest.languages.engine import Engine, is_table, simplified, tidied
+from codeagent_guest.languages.engine import Engine, is_table, ordered_labels, simplified, tidied
 from codeagent_guest.queries import rows_of, sql_text
 from codeagent_guest.symbols import CallHost, HostIterator
 from codeagent_guest.wire.types import Handle
@@ -31,6 +31,8 @@ _LOOK = re.compile(r"(?im)^[ \t]*--[ \t]*look[ \t]*$")
 _ABOUT_THE_DATA = re.compile(r"(?i)(--.*\s+)*+(describe|show|summarize|explain)\b")
 _LINE = re.compile(r"\n\nLINE (\d+):.*\n *\^+\s*\Z")
 _VARIABLE = re.compile(r"(?i)\bgetvariable\(\s*'(\w+)'")
+_COMPARED = r"""(?i)\b{0}"?\s*([<>]=?|(not\s+)?between)\s*'|'\s*[<>]=?\s*(\w+\.)?"?{0}\b"""
+_ORDERING = re.compile(r"[<>]=?|__between|COMPARE_(LESS|GREATER)\w+|min|max|least|greatest")
 _FLOATS, _WIDE_INTEGERS = ("FLOAT", "DOUBLE"), ("BIGINT", "UBIGINT", "HUGEINT", "UHUGEINT", "DECIMAL")
 # DuckDB ignores the minutes of an offset. These zones keep theirs all year.
 _ZONES = {"UTC+05:30": "Asia/Kolkata", "UTC+05:45": "Asia/Kathmandu", "UTC+09:30": "Australia/Darwin"}
@@ -53,6 +55,7 @@ class Interpreter(Engine):
         self._database.execute(f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; {_MACROS}")
         self._steps = 0
         self._has_cast_a_float = False
+        self._categories: set[str] = set()
         self._names: dict[str, str] = {}
         self._failure: Exception | None = None
         for name, kind in (("no_answer", "NoAnswer"), ("needs_clarification", "NeedsClarification")):
@@ -76,12 +79,10 @@ class Interpreter(Engine):
             if len({column.lower() for column in rows.column_names}) < rows.num_columns:
                 raise ValueError("the names of two of its columns differ only in letter case")
             self._database.register("(given)", rows).execute(making).unregister("(given)")
-            for field, column in zip(rows.schema, rows.columns, strict=True):
-                if getattr(field.type, "ordered", False) and column.num_chunks:  # As texts, they would sort by letter.
-                    labels = column.chunk(0).dictionary.to_pylist()
-                    if labels and all(type(each) is str for each in labels):
-                        quoted, texts = field.name.replace('"', '""'), ", ".join(map(sql_text, labels))
-                        self._database.execute(f'ALTER TABLE "{name}" ALTER "{quoted}" TYPE ENUM({texts})')
+            for column, labels in ordered_labels(value).items() if is_table(value) else ():
+                quoted, texts = column.replace('"', '""'), ", ".join(map(sql_text, labels or [""]))
+                self._database.execute(f'ALTER TABLE "{name}" ALTER "{quoted}" TYPE ENUM({texts})')
+                self._categories.add(re.escape(quoted))
         except duckdb.OutOfMemoryException:
             raise MemoryError from None
         except (duckdb.Error, pa.ArrowException, OverflowError):  # Their messages quote the data.
@@ -129,20 +130,25 @@ class Interpreter(Engine):
         return None if wants_preview and not is_answer else rows, is_answer, ""
 
     def _rows(self, query: str) -> Any:
-        """Refuses what DuckDB would let pass: a misspelt variable as NULL, and a rounded float as an integer."""
+        """Refuses what DuckDB would let pass: a misspelt variable, a rounded float, a category compared as a text."""
         for name in _VARIABLE.findall(query):
             if not self._database.execute("FROM duckdb_variables() WHERE lower(name) = ?", [name.lower()]).fetchall():
                 raise ValueError(f"There is no variable {name!r}.")
-        may_cast = re.search(r"(?i)int|dec|numeric|long|insert|update", query) and self._casts_a_float(query)
+        may_cast = re.search(r"(?i)int|dec|numeric|long|insert|update", query)
+        plan = self._plan(query) if may_cast or self._categories else [{}]
+        # A PIVOT has no plan until it has run, so only its text can tell.
+        compared = plan[-1].get("error") and any(re.search(_COMPARED.format(each), query) for each in self._categories)
+        if compared or any(map(_orders_a_category_as_text, plan)):
+            raise ValueError(CATEGORY_AS_TEXT)
         rows = rows_of(self._database.execute(query))
-        self._has_cast_a_float |= bool(may_cast)
+        self._has_cast_a_float |= bool(may_cast and (plan[-1].get("error") or any(map(_casts_a_float, plan))))
         cells = rows.select_dtypes(exclude="float").astype(object).values.flat if self._has_cast_a_float else ()
         if any(map(_may_be_rounded, cells)):
             raise ValueError(LARGE_CAST)
         return rows
 
-    def _casts_a_float(self, query: str) -> bool:
-        """Planning works out the arguments of a table function, and must not call the host for them."""
+    def _plan(self, query: str) -> list[dict[str, Any]]:
+        """All its nodes, with the root last. Planning works out a table function's arguments, but calls no host."""
         nodes: list[dict[str, Any]] = []
         call_host, self.call_host = self.call_host, lambda *_: None
         try:
@@ -150,10 +156,7 @@ class Interpreter(Engine):
         finally:
             self.call_host = call_host
         json.loads(plan, object_hook=lambda node: nodes.append(node) or node)  # type: ignore[func-returns-value]
-        casts = (each for each in nodes if each.get("type") == "OPERATOR_CAST")
-        return bool(nodes[-1].get("error")) or any(
-            each["return_type"]["id"] in _WIDE_INTEGERS and each["arguments"][0]["id"] in _FLOATS for each in casts
-        )
+        return nodes
 
     def _error(self, error: Exception, code: str, start: int) -> Exception:
         if isinstance(error, duckdb.OutOfMemoryException):
@@ -208,7 +211,8 @@ def _plain(value: Any) -> Any:
 
 
 def _array(items: list[Any]) -> Any:
-    if not _is_kept(items, (array := pa.array(items)).to_pylist()):  # Among dates, a datetime loses its time.
+    array = pa.array(items, from_pandas=True)  # NaN becomes NULL. DuckDB would take it for the largest number.
+    if not _is_kept(items, array.to_pylist()):  # Among dates, a datetime loses its time.
         raise pa.ArrowInvalid
     return array
 
@@ -217,6 +221,30 @@ def _is_kept(given: Any, kept: Any) -> bool:
     if isinstance(given, dict):
         return all(_is_kept(each, kept[key]) for key, each in given.items())
     return all(map(_is_kept, given, kept)) if isinstance(given, list) else given == kept or given != given
+
+
+def _is_cast(node: dict[str, Any], sources: tuple[str, ...], targets: tuple[str, ...]) -> bool:
+    is_cast = node.get("type") == "OPERATOR_CAST"
+    return is_cast and node["arguments"][0]["id"] in sources and node["return_type"]["id"] in targets
+
+
+def _casts_a_float(node: dict[str, Any]) -> bool:
+    return _is_cast(node, _FLOATS, _WIDE_INTEGERS)
+
+
+def _orders_a_category_as_text(node: dict[str, Any]) -> bool:
+    name = node.get("comparison") or node.get("qname", {}).get("path", [""])[-1]
+    operands = [node["left"], node["right"]] if "comparison" in node else node.get("children", [])
+    return bool(_ORDERING.fullmatch(name)) and any(map(_is_a_category_as_text, operands))
+
+
+def _is_a_category_as_text(node: dict[str, Any]) -> bool:
+    """DuckDB makes it one wherever it meets a text."""
+    if node.get("type") == "CASE_EXPR":
+        choices = [node["else_expr"], *(each["then_expr"] for each in node["case_checks"])]
+    else:
+        choices = node["children"] if node.get("type") == "OPERATOR_COALESCE" else []
+    return _is_cast(node, ("ENUM",), ("VARCHAR",)) or any(map(_is_a_category_as_text, choices))
 
 
 def _may_be_rounded(cell: Any) -> bool:
