@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codeagent.agents.code.findings import Findings
+from codeagent.agents.code.language import LANGUAGES
 from codeagent.agents.code.result import CodeResult, Disagreement
 from codeagent.cli.console import Console, aligned, stderr, stdout, width_of
 from codeagent.cli.options import OutputOptions, load_if_local
@@ -33,6 +34,8 @@ def answer_question(agent: CodeAgent[Any], question: str, output: OutputOptions,
     """Ask, show the run on `progress`, and deliver the answer in each way that `output` names."""
     if output.save and getattr(agent, "row_model", None):
         raise ConfigurationError("A saved script runs with no model, so --save cannot go with a row model.")
+    if output.save:
+        LANGUAGES[agent.runtime.language if agent.runtime else "python"].check_name(output.save)
     load_if_local(agent.model)
     response = follow(agent.stream(question), progress) if progress else agent.run(question)
     console = stderr if output.as_json else stdout

@@ -195,7 +195,7 @@ class OutputOptions(OptionGroup):
     out: Out = None
     save: Annotated[
         Path | None,
-        Option(metavar="FILE.py", help="Save the analysis as a new script, which codeagent rerun runs on new data."),
+        Option(metavar="SCRIPT", help="Save the analysis as a new script, which codeagent rerun runs on new data."),
     ] = None
     report: Report = None
     folder: Folder = DEFAULT_FOLDER

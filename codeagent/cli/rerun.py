@@ -38,7 +38,7 @@ def rerun(
         bool, Option("--accept-changes", help="Run even if the new data looks very different from the original.")
     ] = False,
     save: Annotated[
-        Path | None, Option(metavar="FILE.py", help="Save a new script that takes this data as the original.")
+        Path | None, Option(metavar="SCRIPT", help="Save a new script that takes this data as the original.")
     ] = None,
     repair: Annotated[
         bool, Option("--repair", help="If the script fails, let a model fix it, and save the result beside it.")

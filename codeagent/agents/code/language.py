@@ -7,6 +7,7 @@ import re
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from codeagent.agents import prompts
@@ -30,6 +31,7 @@ class Language(ABC):
     name: str
     title: str
     comment: str
+    suffix: str
     look = ""  # Added to code whose last value must be seen, whether or not it is an answer.
     wording: ClassVar[Mapping[str, str]] = {}
 
@@ -76,6 +78,11 @@ class Language(ABC):
         if self is not PYTHON and (feature := next(filter(features.get, features), None)):
             raise ConfigurationError(f"{feature} needs Python, and cannot be used with {self.title}.")
 
+    def check_name(self, script: str | Path) -> None:
+        """A script must not be named as one of another language."""
+        if (path := Path(script)).suffix.lower() in {each.suffix for each in LANGUAGES.values()} - {self.suffix}:
+            raise ConfigurationError(f"The script is {self.title}. Name it {path.stem}{self.suffix}, not {path.name}.")
+
     def fenced(self, code: str) -> str:
         return fenced(code, self.name)
 
@@ -91,7 +98,7 @@ _TAKEN_FOR_GRANTED = {
 
 
 class Python(Language):
-    name, title, comment = "python", "Python", "#"
+    name, title, comment, suffix = "python", "Python", "#", ".py"
 
     def find_code(self, reply: str) -> str | None:
         return blocks.find_code(reply)
@@ -190,7 +197,7 @@ _NUMBER_OR_WORD = r"(?P<number>\d+(?:\.\d+)?)|(?P<word>[\w$]+)"
 
 
 class JavaScript(_Engine):
-    name, title, comment = "javascript", "JavaScript", "//"
+    name, title, comment, suffix = "javascript", "JavaScript", "//", ".js"
     wording = prompts.IN_JAVASCRIPT
     labels = re.compile(r"(javascript|js|node)\b.*", re.IGNORECASE)
     bare = re.compile(r"((const|let|var) \w+|result) *=")
@@ -212,7 +219,7 @@ class JavaScript(_Engine):
 
 
 class Sql(_Engine):
-    name, title, comment = "sql", "SQL", "--"
+    name, title, comment, suffix = "sql", "SQL", "--", ".sql"
     look = "\n-- look"
     wording = prompts.IN_SQL
     labels = re.compile(r"(sql|duckdb)\b.*", re.IGNORECASE)
@@ -237,6 +244,8 @@ class Sql(_Engine):
         rows, columns = value.shape
         if output.annotation in (int, float, str, bool) and (rows, columns) != (1, 1):
             raise ParseError(f"The query gave {rows:,} row(s) of {columns} column(s). It must give one row of one.")
+        if (rows, columns) == (1, 1) and isinstance(cell := value.iat[0, 0], list | dict) and not _fits(value, output):
+            return cell  # The query built the whole answer, as with list() or MAP.
         if output.json_schema.get("type") != "object" or "properties" in output.json_schema or columns != 2:
             return value
         if rows == 1 and value.columns[0] != "key" and _fits(value.to_dict("records")[0], output):

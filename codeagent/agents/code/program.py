@@ -90,6 +90,7 @@ class Program(Script[T]):
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> Path:
         """Write it as a readable script. The data is not saved."""
+        LANGUAGES[self.language].check_name(path)
         return write_file(path, self.script.encode(), overwrite=overwrite)
 
     @property

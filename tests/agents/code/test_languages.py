@@ -95,6 +95,8 @@ class Sale(BaseModel):
         (int, ("result = 2n ** 64n + 1n", "SELECT 18446744073709551616 + 1"), 2**64 + 1),
         (date, ("result = '2025-01-02'", "SELECT DATE '2025-01-02'"), date(2025, 1, 2)),
         (list[str], ("result = [df[1].city]", "SELECT min(city) FROM df"), ["Lima"]),
+        (list[int], ("result = [1, 2]", "SELECT [1, 2]"), [1, 2]),
+        (dict[str, int], ("result = {a: 1}", "SELECT MAP {'a': 1}"), {"a": 1}),
         (Sale, ("result = df[1]", "FROM df WHERE amount = 20"), Sale(city="Lima", amount=20)),
         (list[Sale], ("result = df.slice(1, 2)", "FROM df WHERE amount = 20"), [Sale(city="Lima", amount=20)]),
         (dict[str, float], ("result = {Lima: df[1].amount}", "FROM df WHERE amount = 20"), {"Lima": 20}),
@@ -274,6 +276,9 @@ def test_ask_saves_a_script_that_rerun_and_exec_run(each, tmp_path, monkeypatch)
     options = ["--language", each.language, "--type", "float", "--save", script]
     asked = codeagent("ask", "Total in Oslo?", "old.csv", *options, replies=[reply])
     assert asked.code == 0 and "41.75" in asked.out, asked.err
+    misnamed = codeagent("ask", "Total?", "old.csv", *options[:-1], "x.py", replies=[reply])
+    assert f"Name it x{Path(script).suffix}" in misnamed.err and not misnamed.requests
+    assert "Name it x." in codeagent("rerun", script, "--save", "x.py").err and not Path("x.py").exists()
     assert "needs Python" in codeagent("ask", "Total?", "old.csv", "--checks", *options[:2], replies=[reply]).err
     assert "41.75" in codeagent("rerun", script).out and "31" in codeagent("rerun", script, "new.csv").out
     Path(script).write_text(Path(script).read_text() + pick(each, "console.log(result)", ""))
