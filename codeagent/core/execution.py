@@ -59,6 +59,7 @@ SUSPICION_KINDS = {
     "no_rows": "An aggregate was taken of no rows. Check the filters before it.",
     "coerced_values": 'errors="coerce" turned values into missing ones. '
     "Clean them first or give their format. If they are meant to go, replace them beforehand.",
+    "decimal_commas": "A comma that marks decimals was removed. Replace it with a point.",
     "ignored_assignment": "pandas ignored a change, because it was made to a copy. "
     "Assign in one step, as in df.loc[rows, column] = value.",
     "made_up_data": "An input was replaced by data that the code made up. Use the variable as it was given.",

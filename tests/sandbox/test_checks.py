@@ -29,6 +29,7 @@ SLIPS = {
     "unknown_label": ("\norders[orders.city == 'Olso'].fee.sum()", "'city' equals 'Olso'. The nearest is 'Oslo'"),
     "no_rows": ("\norders[orders.fee > 99].fee.sum()", "sum() of 'fee' was taken over no rows"),
     "coerced_values": ("import pandas as pd\npd.to_numeric(orders.kg, errors='coerce')", "1 of the 3 values of 'kg'"),
+    "decimal_commas": ("import pandas as pd\npd.Series(['576,5']).str.replace(',', '')", "'576,5' became '5765'"),
     "ignored_assignment": ("\norders['fee'][0] = 1", "pandas ignored this change"),
     "made_up_data": ("\norders = [{'fee': 1}]", "`orders` was given as an input"),
 }
@@ -70,6 +71,22 @@ def test_made_up_data_is_seen_without_pandas_which_stays_unloaded(runtime):
         assert not sandbox.run("rates = {key: 2 * each for key, each in rates.items()}", checks=True).suspicions
         done = sandbox.run("def fetch():\n    return 7\nrates = {'EUR': 1.0}", checks=True)
     assert [(each.kind, each.line) for each in done.suspicions] == [("made_up_data", 1), ("made_up_data", 3)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cleaning", "is_a_slip"),
+    [
+        (["12", None, "1.234,50 €"], "str.replace(r'[^\\d]', '', regex=True)", True),
+        (["1.234,50"], "str.replace(',', '')", True),
+        (["0,1234"], "str.strip().str.replace(',', '')", True),
+        (["1.234,50"], "str.replace('.', '').str.replace(',', '.')", False),
+        (["1,200", "1,20,000", "$1,234.50"], "str.replace(',', '')", False),
+        (["5,5 kg"], "str.replace(' kg', '')", False),
+        (["Oslo, 12", "1,2,3"], "str.replace(',', '')", False),
+    ],
+)
+def test_a_dropped_decimal_comma_is_told_from_a_separator_of_thousands(landlock, cells, cleaning, is_a_slip):
+    assert kinds(landlock, f"pd.Series(cells).{cleaning}", cells=cells) == ["decimal_commas"] * is_a_slip
 
 
 def test_checks_import_no_library(landlock):

@@ -1,7 +1,8 @@
-"""Values that `errors="coerce"` turned into missing ones."""
+"""Slips in making numbers and dates of text: values that became missing, and decimal commas that were dropped."""
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,10 @@ from codeagent_guest.checks.lineage import derive
 from codeagent_guest.checks.watch import Watch
 
 MOST_CONVERSIONS_OF_A_COLUMN = 8
+FIRST_ROWS_SEARCHED = 500  # A column that has decimal commas has them throughout.
+
+# Not before three digits, where a comma may set thousands apart.
+_WITH_DECIMAL_COMMA = re.compile(r"[^\d,]*([\d.' \u00a0\u202f]*\d),(\d\d?|\d{4,})[^\d,]*")
 
 
 class _Conversion(NamedTuple):
@@ -39,6 +44,19 @@ def after_asking_what_is_missing(watch: Watch, _: Any, arguments: tuple[Any, ...
     for each in watch.conversions.get(("column", arguments[0].name), ()):
         if each.result == id(arguments[0]) and each.index is arguments[0].index:
             watch.settle("coerced_values", each.subject)
+
+
+def after_replacing(watch: Watch, result: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    given = arguments[0]._orig
+    for before, after in zip(*(each.iloc[:FIRST_ROWS_SEARCHED].tolist() for each in (given, result)), strict=True):
+        found = isinstance(before, str) and isinstance(after, str) and _WITH_DECIMAL_COMMA.fullmatch(before)
+        if found and re.findall(r"\d+", after)[-1:] != [found[2]] and re.search(rf"\d{found[2]}\D*$", after):
+            message = (
+                f"{listed([before])} became {listed([after])}, but its comma marks the decimals. "
+                "Remove any separator of thousands, and then replace the comma with a point."
+            )
+            watch.note("decimal_commas", given.name, message)
+            return
 
 
 def _check_one(watch: Watch, given: str, result: Any) -> None:

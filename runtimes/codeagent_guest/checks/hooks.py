@@ -60,6 +60,7 @@ def install(pandas: Any) -> None:
     _wrap([series], "get", labels.after_get)
     _wrap([StringMethods], "contains startswith endswith", labels.after_search, via=_FOR_COMPARISONS)
     _wrap([pandas], "to_numeric to_datetime to_timedelta", conversions.after_conversion, via=_FOR_FUNCTIONS, most=None)
+    _wrap([StringMethods], "replace", conversions.after_replacing)
     _wrap([series], "isna isnull notna notnull", conversions.after_asking_what_is_missing)
     _notice_chained_assignments(pandas.errors.ChainedAssignmentError)
 
