@@ -144,23 +144,25 @@ class Scan:
 
     def _check_rows(self, head: Head) -> bytes:
         """A block is first matched whole, on any core, and is parsed only if that fails. Gives the last block."""
-        pending: deque[tuple[bytes, Future[bool]]] = deque()
+        pending: deque[tuple[bytes, Future[bool], Future[bool]]] = deque()
         block, pattern = b"", self._pattern(head) if self._checked else ""
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             for block in blocks_of(head.path, head.offset, _BLOCK_BYTES):
-                pending.append((block, pool.submit(_matches_whole, block, pattern)))
+                pending.append(
+                    (block, pool.submit(_matches_whole, block, pattern), pool.submit(mentions_totals, block))
+                )
                 while len(pending) > (_BLOCKS_AHEAD if pattern else 0):
                     pattern = self._settle(head, *pending.popleft()) or pattern
             while pending:
                 self._settle(head, *pending.popleft())
         return block
 
-    def _settle(self, head: Head, block: bytes, matched: Future[bool]) -> str:
+    def _settle(self, head: Head, block: bytes, matched: Future[bool], may_hold_totals: Future[bool]) -> str:
         """Gives a new pattern if the block did not match the old one."""
         blank = head.separator.encode() * (len(head.columns) - 1)
         if block.startswith(blank) or b"\n" + blank in block:
             self._has_empty_rows |= bool(re.search(b"(?m)^%b\r?\n" % re.escape(blank), block))
-        if not self._first_totals.get(head.path) and mentions_totals(block):
+        if not self._first_totals.get(head.path) and may_hold_totals.result():
             self._first_totals[head.path] = first_row_of_totals(_parsed(block, head))
         if matched.result():
             return ""
