@@ -44,7 +44,7 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(value, bytes | memoryview):  # Some drivers give a binary column as a view.
         return base64.b64encode(value).decode()  # pydantic would use the URL-safe alphabet, which few clients expect.
     if is_dataclass(value) and hasattr(value, "to_dict"):
-        return _pruned(value.to_dict(), _to_exclude(value))
+        return _pruned(value.to_dict(), to_exclude(value))
     if hasattr(type(value), "__pydantic_serializer__"):  # pydantic applies the class's serializers, but leaves NaN in.
         return jsonable(_by_pydantic(value))
     if is_dataclass(type(value)):
@@ -60,14 +60,16 @@ def jsonable(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
     return None if isinstance(value, Decimal) and value.is_nan() else jsonable(_by_pydantic(value))
 
 
-def jsonable_for_a_model(value: Any, images: list[Any] | None = None) -> Any:
+def jsonable_for_a_model(
+    value: Any, images: list[Any] | None = None, special: Callable[[Any], Any] | None = None
+) -> Any:
     """As `jsonable`, but without hidden fields, and an image becomes a note of its size: no model can read base64.
 
     The images themselves are added to `images`, if the model is to be shown them.
     """
     before = is_for_a_model.set(True), _images_to_show.set(images)
     try:
-        return jsonable(value)
+        return jsonable(value, special)
     finally:
         is_for_a_model.reset(before[0])
         _images_to_show.reset(before[1])
@@ -75,21 +77,21 @@ def jsonable_for_a_model(value: Any, images: list[Any] | None = None) -> Any:
 
 def _by_pydantic(value: Any) -> Any:
     return to_jsonable_python(
-        value, exclude=_to_exclude(value), inf_nan_mode="constants", bytes_mode="base64", fallback=_from_library
+        value, exclude=to_exclude(value), inf_nan_mode="constants", bytes_mode="base64", fallback=_from_library
     )
 
 
-def _to_exclude(value: Any) -> Any:
+def to_exclude(value: Any) -> Any:
     """Where the hidden fields are, in the form of pydantic's `exclude`. None if all may be shown."""
     if not (is_for_a_model.get() and hides_something(value)):
         return None
     if getattr(value, "__pydantic_root_model__", False):
-        return _to_exclude(value.root)
+        return to_exclude(value.root)
     if isinstance(value, set | frozenset):
         raise ValueError("pydantic cannot leave hidden fields out of the members of a set")
     parts = visible_values(value) if is_record(value) else value
     parts = dict(enumerate(parts)) if isinstance(parts, list | tuple | deque) else parts
-    inner = {key: _to_exclude(part) for key, part in parts.items()} if isinstance(parts, Mapping) else {}
+    inner = {key: to_exclude(part) for key, part in parts.items()} if isinstance(parts, Mapping) else {}
     return {key: each for key, each in inner.items() if each} | dict.fromkeys(hidden_fields(value), True)
 
 

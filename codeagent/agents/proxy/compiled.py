@@ -22,6 +22,7 @@ from codeagent.agents.proxy.method_agents import Meter, MethodAgent, MethodOptio
 from codeagent.agents.proxy.saved import data_hash, key_of, read_code, write_code
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ConfigurationError, InputError, ParseError
+from codeagent.core.hidden import SafeRepr, hides_something
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
@@ -150,7 +151,7 @@ class Compiler(CodeAgent[Any]):
 
 def _symbols(method: Method, arguments: Arguments) -> dict[str, Any]:
     """All arguments in one symbol. As symbols of their own, a path would grant its file, and a function be a tool."""
-    bound = inspect.BoundArguments(method.signature, arguments)
+    bound = inspect.BoundArguments(method.signature, method.without_hidden_keys(arguments))
     return {_CALL: (bound.args, bound.kwargs)}
 
 
@@ -205,7 +206,9 @@ def _fault(example: Example, outcome: CodeResult[Any]) -> str | None:
 
 
 def _as_call(example: Example) -> str:
-    arguments = ", ".join(f"{name}={clip(repr(value), 200)}" for name, value in example.arguments.items())
+    shown = example.method.without_hidden_keys(example.arguments)
+    texts = {name: SafeRepr().repr(value) if hides_something(value) else repr(value) for name, value in shown.items()}
+    arguments = ", ".join(f"{name}={clip(text, 200)}" for name, text in texts.items())
     return f"{example.method.name}({arguments})"
 
 

@@ -18,11 +18,11 @@ from pydantic_core import core_schema
 
 from codeagent.agents.describer import Describer
 from codeagent.agents.images.encoding import ImageSource, is_pil_image
-from codeagent.agents.images.input import ImageAndText
+from codeagent.agents.images.input import ImageAndText, ImageResponse
 from codeagent.core.annotations import open_variables, rewritten
 from codeagent.core.errors import ConfigurationError, InputError, ToolError
-from codeagent.core.hidden import without_hidden_keys
-from codeagent.core.jsonable import jsonable
+from codeagent.core.hidden import hides_something, visible_values, without_hidden_keys
+from codeagent.core.jsonable import jsonable, jsonable_for_a_model, to_exclude
 from codeagent.core.messages import Message
 from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip
@@ -105,6 +105,12 @@ class Method:
             return Arguments.of(self.parameters.validate((), arguments))
         except ToolError as error:
             raise ArgumentError(error.message) from None
+
+    def without_hidden_keys(self, arguments: Arguments) -> dict[str, Any]:
+        declared = self.signature.parameters
+        return {
+            name: without_hidden_keys(each, keyword_only(declared[name]).annotation) for name, each in arguments.items()
+        }
 
     def wrong_call(self, problem: str) -> ArgumentError:
         return ArgumentError(self.parameters.invalid(problem).message)
@@ -189,12 +195,9 @@ def describe_method(method: Method, describer: Describer) -> str:
 def write_call(method: Method, arguments: Arguments) -> tuple[str, list[Attached]]:
     """The call as JSON, and the images and documents that it refers to by number."""
     files: list[Attached] = []
-    declared = method.signature.parameters
     try:
-        shown = {
-            name: without_hidden_keys(each, keyword_only(declared[name]).annotation) for name, each in arguments.items()
-        }
-        call = {"method": method.name, "arguments": as_data(shown, files)}
+        shown = method.without_hidden_keys(arguments)
+        call = {"method": method.name, "arguments": as_data(shown, files, hides=hides_something(shown))}
     except (ValueError, RecursionError) as error:
         raise method.wrong_call(str(error)) from None
     return json.dumps(call, ensure_ascii=False), files
@@ -208,8 +211,11 @@ def with_text_apart(call: Message) -> Message:
     return Message.user(call.text.replace(longest, '"<document>"', 1) + "\n", json.loads(longest))
 
 
-def as_data(value: Any, files: list[Attached]) -> Any:
-    """The value as JSON data that is the same in every process. Its images and documents are moved to `files`."""
+def as_data(value: Any, files: list[Attached], *, hides: bool = False) -> Any:
+    """The value as JSON data that is the same in every process. Its images and documents are moved to `files`.
+
+    With `hides`, its hidden fields are left out.
+    """
 
     def special(value: Any) -> Any:
         if isinstance(value, float):  # Infinity and NaN stay numbers.
@@ -220,16 +226,18 @@ def as_data(value: Any, files: list[Attached]) -> Any:
             return _numbered(value, files)
         if isinstance(value, ImageAndText):
             return {"text": value.text, "image": None if value.image is None else _numbered(value.image, files)}
+        if isinstance(value, BaseModel):
+            return jsonable(value.model_dump(by_alias=True, exclude=to_exclude(value)), special)
         if is_record(value):
-            fields = value.model_dump(by_alias=True) if isinstance(value, BaseModel) else field_values(value)
-            return jsonable(fields, special)
+            is_whole = not hides or isinstance(value, ImageResponse)  # Its image is kept only out of its repr.
+            return jsonable(field_values(value) if is_whole else visible_values(value), special)
         if isinstance(value, set | frozenset):
             return sorted((jsonable(item, special) for item in value), key=json.dumps)
         if isinstance(value, Iterator):  # It may have been read already, and would then be sent as empty.
             raise ValueError("an iterator is taken only for a parameter annotated as Iterable or Iterator; pass a list")
         return NotImplemented
 
-    return jsonable(value, special)
+    return jsonable_for_a_model(value, special=special) if hides else jsonable(value, special)
 
 
 def _numbered(file: Attached, files: list[Attached]) -> str:

@@ -70,7 +70,7 @@ def write_code(path: Path, key: str, code: str) -> None:
 
 
 def data_hash(value: Any) -> str:
-    """A hash of the value as a model is sent it, images included."""
+    """A hash of the value as data, its images and hidden fields included."""
     files: list[Attached] = []
     hashed = hashlib.sha256(json.dumps(as_data(value, files), sort_keys=True).encode())
     for file in (each.source if isinstance(each, Document) else each for each in files):
