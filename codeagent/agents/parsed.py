@@ -100,15 +100,62 @@ def ask_typed(
     `sources` are what a `Cited` may quote, if that is not the input in `messages`.
     """
     sources = sources if sources and cites(output) else quotable(output, messages)
-    asking = _Asking(run, envelope_of(output), messages, validate, sources)
+    ask = partial(_typed_reply, envelope_of(output), messages, validate, sources)
+    mistakes: list[Message] = []
+
+    def until_valid(role: str) -> Flow[ParsedResponse[T]]:
+        for attempt in range(retries):
+            try:
+                return (yield from ask(run, role, temperature(attempt)))
+            except ParseError as error:
+                yield from Emit(Retry(error.message, reset=True))
+                messages.append(Message.user(prompts.PARSED_RETRY.format(problems=error.message)))
+                mistakes.extend(messages[-2:])
+        last_run, model = run, run.model(role)
+        if retries and isinstance(model, ProviderModel) and model.tools_displace_schema:
+            last_run = run.child(tools={})  # On the last try, the right shape matters more than another tool call.
+        return (yield from ask(last_run, role, temperature(retries)))
+
     try:
-        return (yield from asking.until_valid(role, retries, temperature))
+        return (yield from until_valid(role))
     except ParseError as error:
         if not run.has_fallback_for(role):
             raise
         yield from Emit(Retry(f"{error.message}\nTrying {run.model('fallback').id}.", reset=True))
-    asking.forget_bad_replies()
-    return (yield from asking.until_valid("fallback", retries, temperature))
+    # Only the bad replies go. Tool calls and their results stay, so that the next model does not repeat their effects.
+    forgotten = set(map(id, mistakes))
+    messages[:] = [message for message in messages[:-1] if id(message) not in forgotten]
+    return (yield from until_valid("fallback"))
+
+
+def _typed_reply(
+    envelope: Envelope[T],
+    messages: list[Message],
+    validate: Validator[T] | None,
+    sources: Sequence[Pages],
+    run: Run,
+    role: str,
+    temperature: float | None,
+) -> Flow[ParsedResponse[T]]:
+    watcher: ReplyWatcher | None = None  # That of the latest reply.
+
+    def new_watcher() -> ReplyWatcher:
+        nonlocal watcher
+        watcher = ReplyWatcher(envelope, run.session.context)
+        return watcher
+
+    asking = converse(run, messages, role=role, output=envelope.schema, temperature=temperature)
+    reply = yield from Within(run.child(new_watcher=new_watcher), asking) if run.session.streaming else asking
+    parsed = yield from read_in_context(envelope.output, partial(envelope.read, reply.text), run)
+    if sources:
+        from codeagent.documents.cited import require_quotes
+
+        yield from Compute(partial(require_quotes, parsed.value, sources))
+    yield from require_valid(validate, parsed.value, run)
+    if run.session.streaming:
+        for event in (watcher or new_watcher()).finish(parsed):
+            yield from Emit(event)
+    return ParsedResponse(parsed.value, reply.text, parsed.repairs)
 
 
 def ask_whole_or_in_parts(
@@ -163,64 +210,6 @@ def _ask_in_parts(
         yield from Emit(Retry(error.message, reset=True))
         merged = yield from reader.merged(plan.spans, run, f"With the other excerpts it gave: {error.message}")
     return (yield from validated(merged))
-
-
-class _Asking(Generic[T]):
-    def __init__(
-        self,
-        run: Run,
-        envelope: Envelope[T],
-        messages: list[Message],
-        validate: Validator[T] | None,
-        sources: Sequence[Pages],
-    ) -> None:
-        self._sources = sources
-        self._validate = validate
-        self._run = run
-        self._envelope = envelope
-        self._messages = messages
-        self._mistakes: list[Message] = []
-        self._watcher: ReplyWatcher | None = None
-
-    def until_valid(
-        self, role: str, retries: int, temperature: Callable[[int], float | None]
-    ) -> Flow[ParsedResponse[T]]:
-        for attempt in range(retries):
-            try:
-                return (yield from self._attempt(self._run, role, temperature(attempt)))
-            except ParseError as error:
-                yield from Emit(Retry(error.message, reset=True))
-                self._messages.append(Message.user(prompts.PARSED_RETRY.format(problems=error.message)))
-                self._mistakes += self._messages[-2:]
-        run, model = self._run, self._run.model(role)
-        if retries and isinstance(model, ProviderModel) and model.tools_displace_schema:
-            run = run.child(tools={})  # On the last try, the right shape matters more than another tool call.
-        return (yield from self._attempt(run, role, temperature(retries)))
-
-    def forget_bad_replies(self) -> None:
-        """Tool calls and their results stay, so that the next model does not repeat their effects."""
-        mistakes = set(map(id, self._mistakes))
-        self._messages[:] = [message for message in self._messages[:-1] if id(message) not in mistakes]
-
-    def _attempt(self, run: Run, role: str, temperature: float | None) -> Flow[ParsedResponse[T]]:
-        self._watcher = None
-        asking = converse(run, self._messages, role=role, output=self._envelope.schema, temperature=temperature)
-        reply = yield from Within(run.child(new_watcher=self._new_watcher), asking) if run.session.streaming else asking
-        read = partial(self._envelope.read, reply.text)
-        parsed = yield from read_in_context(self._envelope.output, read, run)
-        if self._sources:
-            from codeagent.documents.cited import require_quotes
-
-            yield from Compute(partial(require_quotes, parsed.value, self._sources))
-        yield from require_valid(self._validate, parsed.value, run)
-        if run.session.streaming:
-            for event in (self._watcher or self._new_watcher()).finish(parsed):
-                yield from Emit(event)
-        return ParsedResponse(parsed.value, reply.text, parsed.repairs)
-
-    def _new_watcher(self) -> ReplyWatcher:
-        self._watcher = ReplyWatcher(self._envelope, self._run.session.context)
-        return self._watcher
 
 
 I = TypeVar("I")  # noqa: E741

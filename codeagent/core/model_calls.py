@@ -38,7 +38,7 @@ def _ask(model: Model, request: ModelRequest, run: Run) -> Steps[Reply]:
 
     def attempt(options: CallOptions) -> Steps[Reply]:
         if run.session.streaming:
-            return (yield from _pull_reply(_ReplyStream(model, request, options), run))
+            return (yield from _pull_reply(model, request, options, run))
         return (
             yield from Io(partial(model.complete, request, options), partial(model.complete_async, request, options))
         )
@@ -105,33 +105,23 @@ def wait_for_slot(slot: Future[None], run: Run) -> Steps[None]:
         raise run.budget.out_of_time() from None
 
 
-class _ReplyStream:
-    """A reply being streamed, opened in whichever form the driver first pulls."""
+def _pull_reply(model: Model, request: ModelRequest, options: CallOptions, run: Run) -> Steps[Reply]:
+    """The stream is opened in whichever form the driver first pulls."""
+    stream: Generator[Delta | Reply, None, None] | None = None
+    async_stream: AsyncGenerator[Delta | Reply, None] | None = None
 
-    def __init__(self, model: Model, request: ModelRequest, options: CallOptions) -> None:
-        self.model = model
-        self._arguments = (request, options)
-        self._sync: Generator[Delta | Reply, None, None] | None = None
-        self._async: AsyncGenerator[Delta | Reply, None] | None = None
+    def blocking() -> Delta | Reply | None:
+        nonlocal stream
+        stream = stream or model.stream(request, options)
+        return next(stream, None)
 
-    def pull(self) -> Delta | Reply | None:
-        self._sync = self._sync or self.model.stream(*self._arguments)
-        return next(self._sync, None)
+    async def awaitable() -> Delta | Reply | None:
+        nonlocal async_stream
+        async_stream = async_stream or model.stream_async(request, options)
+        return await anext(async_stream, None)
 
-    async def pull_async(self) -> Delta | Reply | None:
-        self._async = self._async or self.model.stream_async(*self._arguments)
-        return await anext(self._async, None)
-
-    def close(self) -> Steps[None]:
-        if self._sync:
-            self._sync.close()
-        if self._async:
-            yield from Io(awaitable=self._async.aclose)
-
-
-def _pull_reply(stream: _ReplyStream, run: Run) -> Steps[Reply]:
     watcher = run.new_watcher() if run.new_watcher else None
-    pull = Io(stream.pull, stream.pull_async)
+    pull = Io(blocking, awaitable)
     try:
         while isinstance(piece := (yield from pull), Delta):
             yield from run.announce(ReasoningDelta(piece.text) if piece.reasoning else TextDelta(piece.text))
@@ -139,9 +129,10 @@ def _pull_reply(stream: _ReplyStream, run: Run) -> Steps[Reply]:
                 for event in watcher(piece.text):
                     yield from run.announce(event)
     finally:
-        yield from stream.close()
+        if stream:
+            stream.close()
+        if async_stream:
+            yield from Io(awaitable=async_stream.aclose)
     if piece is None:
-        raise ModelError(
-            f"The stream from {stream.model.id} ended early.", code=ErrorCode.LLM_BAD_REPLY, retryable=True
-        )
+        raise ModelError(f"The stream from {model.id} ended early.", code=ErrorCode.LLM_BAD_REPLY, retryable=True)
     return piece
