@@ -217,19 +217,18 @@ class _Threads:
             each.cancel.set()
             each.future.cancel()
         if self.running and not self._batch.executor:
-            yield from self._wait([each.future for each in self.running.values()])
+            futures: list[Any] = [each.future for each in self.running.values()]
+            blocking = partial(concurrent.futures.wait, futures, SECONDS_TO_UNWIND)
+            yield Io(blocking, partial(asyncio.wait, futures, timeout=SECONDS_TO_UNWIND))
 
     def next_news(self) -> Io[_News]:
-        return Io(partial(next_in, self._news))
+        return Io(partial(next_in, self._news), self._news.get)
 
     def _start_here(self, input: Any, run_id: str, cancel: CancelSignal) -> _Pending:
         return in_thread(partial(self._batch.job.run, input, run_id, cancel))
 
     def _adopt(self, future: Future[Response[Any]]) -> _Pending:
         return future
-
-    def _wait(self, futures: list[Any]) -> Io[Any]:
-        return Io(partial(concurrent.futures.wait, futures, SECONDS_TO_UNWIND))
 
 
 class _Tasks(_Threads):
@@ -265,17 +264,11 @@ class _Tasks(_Threads):
             self._reader.cancel()
         return super().stop()
 
-    def next_news(self) -> Io[_News]:
-        return Io(awaitable=self._news.get)
-
     def _start_here(self, input: Any, run_id: str, cancel: CancelSignal) -> _Pending:
         return asyncio.create_task(async_driver.finish(self._batch.job.steps(input, run_id, cancel), cancel))
 
     def _adopt(self, future: Future[Response[Any]]) -> _Pending:
         return asyncio.wrap_future(future)
-
-    def _wait(self, futures: list[Any]) -> Io[Any]:
-        return Io(awaitable=partial(asyncio.wait, futures, timeout=SECONDS_TO_UNWIND))
 
 
 @contextmanager

@@ -17,6 +17,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import pypdfium2
+import pypdfium2.raw as pdfium
+
 LINES_AROUND = 3
 MOST_CHARACTERS = 20_000_000
 CAPTION = 250  # A scanner's stamp, a page number and a footer have fewer characters than this.
@@ -100,8 +103,6 @@ def _in_rows(lines: list[list[Cell]]) -> list[list[Cell]]:
 
 def _lines_on(page: Any) -> list[list[Cell]]:
     """The lines in the order in which they were drawn, cut into cells at wide gaps."""
-    import pypdfium2.raw as pdfium
-
     letters, bounds = page.get_textpage(), page.get_bbox()
     characters = "".join(chr(pdfium.FPDFText_GetUnicode(letters.raw, at)) for at in range(letters.count_chars()))
     # The code 2 stands for a hyphen and the line break after it.
@@ -156,8 +157,6 @@ def images(data: bytes, pages: list[int], side: int, most_bytes: int) -> list[st
 
 
 def excerpt(data: bytes, pages: list[int]) -> str:
-    import pypdfium2
-
     document, part = _opened(data), pypdfium2.PdfDocument.new()
     for number in pages:
         _page(document, number).close()
@@ -176,8 +175,6 @@ def tables(data: bytes, most_pages: int) -> list[list[dict[str, Any]]]:
 
 
 def _points_drawn(page: Any) -> int:
-    import pypdfium2.raw as pdfium
-
     paths = page.get_objects([pdfium.FPDF_PAGEOBJ_PATH], max_depth=sys.maxsize)
     count: int = sum(map(pdfium.FPDFPath_CountSegments, paths))
     page.close()
@@ -201,12 +198,10 @@ def _tables_on(page: Any) -> list[dict[str, Any]]:
 
 
 def _opened(data: bytes, most_pages: int = sys.maxsize) -> Any:
-    import pypdfium2
-
     try:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
-        if error.err_code in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
+        if error.err_code in (pdfium.FPDF_ERR_PASSWORD, pdfium.FPDF_ERR_SECURITY):
             raise Refused("is encrypted. Save a copy without its password") from None
         raise
     if len(document) > most_pages:
@@ -217,8 +212,6 @@ def _opened(data: bytes, most_pages: int = sys.maxsize) -> Any:
 
 def _page(document: Any, number: int) -> Any:
     """The page with what was typed into its form fields and notes, which PDFium otherwise keeps apart from its text."""
-    import pypdfium2.raw as pdfium
-
     page = document[number]
     if pdfium.FPDFPage_GetAnnotCount(page) and pdfium.FPDFPage_Flatten(page, pdfium.FLAT_NORMALDISPLAY) == 1:
         page.close()
@@ -228,8 +221,6 @@ def _page(document: Any, number: int) -> Any:
 
 def _is_scan(page: Any, characters: str) -> bool:
     """Whether what the page says is in a picture, or in a font that does not tell its letters."""
-    import pypdfium2.raw as pdfium
-
     if sum(each == "\ufffd" or not each.isprintable() for each in characters) > max(len(characters) / 2, 20):
         return True
     if len(characters) >= CAPTION:

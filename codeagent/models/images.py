@@ -60,13 +60,10 @@ class ImageModel(Model):
         """Make one attempt to download a drawing. Retrying this alone does not pay for a new image."""
         raise ConfigurationError(f"{self.id} gave a URL, so {type(self).__name__} must implement `fetch`.")
 
-    def complete(self, request: ModelRequest, options: CallOptions) -> NoReturn:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise ConfigurationError(f"{self.id} only draws. Pass it as image_model=, and a language model as model=.")
 
-    async def complete_async(self, request: ModelRequest, options: CallOptions) -> NoReturn:
-        self.complete(request, options)
-
-    stream = stream_async = complete
+    complete = complete_async = stream = stream_async = _refuse
 
 
 MOST_IMAGES_PER_EDIT = 16

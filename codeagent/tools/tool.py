@@ -143,16 +143,14 @@ class Tool(Generic[P, T]):
         args, kwargs = self.parameters.to_pass(arguments, context)
         return partial(self.function, *args, **kwargs)
 
-    def call_steps(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: RunContext[Any] | None = None
-    ) -> Steps[CallOutcome]:
+    def call_steps(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[CallOutcome]:
         """Call it with untrusted arguments, outside any run."""
         try:
-            if with_context(context and context.context, self.arguments_to_approve, args, kwargs) is not None:
+            if with_context(None, self.arguments_to_approve, args, kwargs) is not None:
                 return denial(self.name)
         except Exception as error:
             return failure(error, self.name)
-        return (yield from self.invoke(CallTool(self.name, tuple(args), dict(kwargs)), context or RunContext(None)))
+        return (yield from self.invoke(CallTool(self.name, tuple(args), dict(kwargs)), RunContext(None)))
 
     def arguments_to_approve(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
         """The validated arguments, if this call needs approval."""

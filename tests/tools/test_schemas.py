@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from codeagent import ChatAgent, ConfigurationError, RunContext, Tool, ToolError, tool
+from codeagent.core.effects import CallTool
 from codeagent.core.sync_driver import finish
 from codeagent.testing import ScriptedModel
 from codeagent.tools import as_tool
@@ -53,7 +54,7 @@ def test_the_schema_comes_from_the_signature_and_hides_the_context():
 
 
 def test_arguments_arrive_as_their_annotated_types():
-    outcome = finish(tool(book).call_steps([{"city": "Oslo"}], {"day": "2030-01-02"}, RunContext("me")))
+    outcome = finish(tool(book).invoke(CallTool("book", ({"city": "Oslo"},), {"day": "2030-01-02"}), RunContext("me")))
     assert outcome.value == (Place(city="Oslo"), date(2030, 1, 2), 1, "me")
 
 
