@@ -184,6 +184,17 @@ def cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
         return None
 
 
+def has_long_integers(cells: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether a float could round one of the integers, those in lists, structs and maps included."""
+    if cells.type in (pa.int64(), pa.uint64()):
+        return any(abs(extreme or 0) > EXACT_IN_FLOAT for extreme in pc.min_max(cells).as_py().values())
+    if isinstance(cells, pa.ChunkedArray):
+        return any(map(has_long_integers, cells.chunks))
+    if pa.types.is_struct(cells.type):
+        return any(map(has_long_integers, cells.flatten()))
+    return hasattr(cells, "values") and has_long_integers(cells.values)
+
+
 def looks_numeric(text: str) -> bool:
     return _NUMBER_LIKE.fullmatch(text) is not None
 

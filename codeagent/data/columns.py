@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeagent.data import cells as text
-from codeagent.data.cells import EXACT_IN_FLOAT, Column, all_match, anywhere, first_values, looks_like_date, quoted
+from codeagent.data.cells import Column, all_match, anywhere, first_values, looks_like_date, quoted
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
 _LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
@@ -77,10 +77,8 @@ def to_pandas(values: pa.ChunkedArray) -> Any:
         return pd.StringDtype(na_value=float("nan")).__from_arrow__(values)
     if values.null_count and pa.types.is_boolean(values.type):
         return pd.BooleanDtype().__from_arrow__(values)
-    if values.null_count and values.type in _LONG_INTEGERS:
-        extremes = pc.min_max(values).as_py().values()
-        if any(abs(extreme or 0) > EXACT_IN_FLOAT for extreme in extremes):
-            return _LONG_INTEGERS[values.type].__from_arrow__(values)
+    if values.null_count and values.type in _LONG_INTEGERS and text.has_long_integers(values):
+        return _LONG_INTEGERS[values.type].__from_arrow__(values)
     if pa.types.is_timestamp(values.type) and values.type.tz:
         return values.to_pandas().array.copy()
     # This gives a writable array with one copy, in memory that Arrow has just freed, which is quicker than new memory.

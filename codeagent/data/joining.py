@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from codeagent.core.jsonable import has_labels
 from codeagent.data.cells import EXACT_IN_FLOAT
+from codeagent.data.grid import unique_names
 from codeagent.data.options import ReadOptions
 
 SETTLED_BY_CELLS = ("date_order", "decimal")
@@ -39,8 +41,11 @@ def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
 
 
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The rows of all, in order. A disputed column becomes text."""
-    frames = [frame.reset_index() if any(frame.index.names) else frame for frame in frames]
+    """The rows of all, in order. A disputed column becomes text, and an index of labels becomes columns."""
+    if any(map(has_labels, frames)):
+        frames = list(map(_with_labels_as_columns, frames))
+        names = list(dict.fromkeys(name for frame in frames for name in frame))
+        frames = [frame.reindex(columns=names) for frame in frames]
     if _have_the_same_types(frames):
         return pd.concat(frames, ignore_index=True)
     disputed = disputed_columns(frames)
@@ -56,6 +61,13 @@ def same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
 def with_constants(frame: pd.DataFrame, constants: Mapping[str, list[Any]], row_counts: list[int]) -> pd.DataFrame:
     """`constants` are further columns, with a value for each run of rows."""
     return frame.assign(**{name: pd.Series(values).repeat(row_counts).array for name, values in constants.items()})
+
+
+def _with_labels_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    if not has_labels(frame):
+        return frame
+    levels = ["index" if name is None else name for name in frame.index.names]
+    return frame.reset_index(names=unique_names([*frame, *levels])[-len(levels) :])
 
 
 def _have_the_same_types(frames: Sequence[pd.DataFrame]) -> bool:

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from codeagent.core.errors import InputError
-from codeagent.data.cells import EXACT_IN_FLOAT, MISSING_IN_TEXT
+from codeagent.data.cells import MISSING_IN_TEXT, has_long_integers
 from codeagent.data.joining import disputed_note
 from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading, sql_name
 from codeagent.data.large_text import Scan, blocks_of, rows_in, text_head
@@ -27,7 +26,7 @@ from codeagent.data.options import (
 
 _HEAD_BYTES, _SAMPLE_ROWS = 2**17, 1000
 _USUAL_COMPRESSION = 5
-_ROW_LABELS = "__index_level_0__"  # pandas stores these, and they are no column.
+_UNNAMED_INDEX = "__index_level_0__"  # As pandas stores it.
 _KINDS = {"string": "str", "large_string": "str", "string_view": "str", "double": "float64", "date32[day]": "date"}
 _FAMILIES = {"number": "u?int|float|decimal", "zoned time": "timestamp ", "time": "timestamp|date"}
 # DuckDB would take a duration for a plain number.
@@ -59,7 +58,7 @@ def head_of(path: Path, options: ReadOptions) -> Head:
     """Raises `InputError` if DuckDB could not read the file as the reader would."""
     if is_parquet(path):
         with _parquet(path) as file:
-            kinds = {each.name: _kind(each.type) for each in file.schema_arrow if each.name != _ROW_LABELS}
+            kinds = {each.name: _kind(each.type) for each in file.schema_arrow if not _is_row_numbers(each)}
             batch = next(file.iter_batches(SHOWN_ROWS), None)
             texts = [[_shown(cell) for cell in batch[name]] for name in kinds] if batch else []
             rows = [*map(list, zip(*texts, strict=True))]
@@ -107,6 +106,10 @@ def _parquet(path: Path) -> Iterator[Any]:
         raise InputError(f"It cannot be read as Parquet ({error}).") from None
 
 
+def _is_row_numbers(column: pa.Field) -> bool:
+    return column.name == _UNNAMED_INDEX and re.match(f"null|{_FAMILIES['number']}", _kind(column.type)) is not None
+
+
 def _shown(cell: pa.Scalar) -> str:
     if cell.is_valid and pa.types.is_temporal(cell.type):
         with suppress(pa.ArrowInvalid):  # On Windows, Arrow may find no time zones. Python has its own.
@@ -143,8 +146,7 @@ def _is_too_exact(head: Head, column: str) -> bool:
     if head.columns[column] not in ("int64", "uint64"):
         return head.columns[column].startswith("decimal")
     with _parquet(head.path) as file:
-        extremes = (pc.min_max(batch[column]).as_py().values() for batch in file.iter_batches(columns=[column]))
-        return any(abs(extreme or 0) > EXACT_IN_FLOAT for both in extremes for extreme in both)
+        return any(has_long_integers(batch[column]) for batch in file.iter_batches(columns=[column]))
 
 
 def _converted(column: str, stored: str, wanted: str) -> str:

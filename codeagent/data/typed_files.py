@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeagent.core.errors import InputError
+from codeagent.data.cells import EXACT_IN_FLOAT, has_long_integers
 from codeagent.data.columns import Readers, Table, to_pandas
 from codeagent.data.grid import line_of, unique_names
 from codeagent.data.options import ReadOptions
@@ -35,12 +36,19 @@ def read_columnar(kind: str, source: Path | bytes, options: ReadOptions, as_text
             table = pa.ipc.open_stream(file).read_all() if is_stream else pyarrow.feather.read_table(file)
     if (names := unique_names(table.column_names)) != table.column_names:
         table = table.rename_columns(names)
-    frame = table.to_pandas()
+    # Within a list or a struct, only objects can keep large integers exact beside a gap.
+    nested = (column for column in table.columns if pa.types.is_nested(column.type))
+    frame = table.to_pandas(integer_object_nulls=any(map(has_long_integers, nested)))
     for name, column in zip(names, table.columns, strict=True):
         if pa.types.is_timestamp(column.type) and column.type.tz:
             pc.min_max(column).as_py()  # This raises for a year past 9999, which pandas takes and then cannot print.
-        if pa.types.is_integer(column.type) and name in frame and frame[name].dtype == "float64":
+        if pa.types.is_integer(column.type) and name in frame and frame[name].dtype in ("float64", object):
             frame[name] = to_pandas(column)  # With gaps, pandas rounds large integers.
+    for level, name in enumerate((table.schema.pandas_metadata or {}).get("index_columns", ())):
+        if name in names and table[name].null_count and has_long_integers(table[name]):
+            levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
+            levels[level] = pd.Index(to_pandas(table[name]), name=levels[level].name)
+            frame = frame.set_index(levels)
     return Table(frame, options)
 
 
@@ -93,4 +101,5 @@ def _database_column(values: tuple[Any, ...]) -> Any:
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and (kind := _ARROW_TYPES.get(next(iter(kinds)))):
         return to_pandas(pa.chunked_array([pa.array(values, kind)]))
-    return pd.Series(values, dtype="float64" if kinds <= {int, float} else object)
+    fits = kinds <= {int, float} and all(abs(value) <= EXACT_IN_FLOAT for value in values if type(value) is int)
+    return pd.Series(values, dtype="float64" if fits else object)

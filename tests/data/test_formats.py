@@ -1,9 +1,11 @@
 import bz2
 import gzip
 import json
+import sqlite3
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
 from datetime import datetime
 
 import openpyxl
@@ -79,6 +81,39 @@ def test_parquet_keeps_its_types(tmp_path):
 def test_unsigned_integers_with_gaps_are_not_rounded(tmp_path):
     pq.write_table(pa.table({"id": pa.array([2**63 + 1, None], pa.uint64())}), tmp_path / "a.parquet")
     assert int(read_table(tmp_path / "a.parquet").id[0]) == 2**63 + 1
+
+
+LONG = 2**53 + 1
+
+
+@pytest.mark.parametrize(
+    ("cells", "pick"),
+    [
+        (pa.array([[LONG, None], [1]]), lambda cell: cell[0]),
+        (pa.array([{"id": LONG}, None]), lambda cell: cell["id"]),
+        (pa.array([[{"id": LONG}], [{"id": None}]]), lambda cell: cell[0]["id"]),
+        (pa.array([[("a", LONG)], [("b", None)]], pa.map_(pa.string(), pa.int64())), lambda cell: cell[0][1]),
+    ],
+)
+def test_nested_integers_with_gaps_are_not_rounded(tmp_path, cells, pick):
+    pq.write_table(pa.table({"v": cells, "small": [1, None], "long": [LONG, None]}), tmp_path / "a.parquet")
+    frame = read_table(tmp_path / "a.parquet")
+    assert int(pick(frame.v[0])) == LONG
+    assert (frame.small.dtype, frame.long.dtype) == ("float64", "Int64")
+
+
+@pytest.mark.parametrize("index", [["id"], ["id", "k"]])
+def test_an_index_with_gaps_is_not_rounded(save, index):
+    frame = pd.DataFrame({"id": pd.array([LONG, None]), "k": "a", "v": 1}).set_index(index)
+    assert int(read_table(save(frame.to_parquet(), "a.parquet")).reset_index().id[0]) == LONG
+
+
+@pytest.mark.parametrize(("whole", "dtype"), [(2, "float64"), (LONG, object)])
+def test_sqlite_integers_among_floats_are_not_rounded(tmp_path, whole, dtype):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+        connection.executescript(f"CREATE TABLE t (v NUMERIC); INSERT INTO t VALUES ({whole}), (1.5)")
+    cells = read_table(tmp_path / "a.db").v
+    assert (cells.tolist(), cells.dtype) == ([whole, 1.5], dtype)
 
 
 def test_a_sheet_as_people_lay_it_out(workbook):

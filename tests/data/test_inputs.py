@@ -221,6 +221,26 @@ def test_joining_keeps_values_that_no_one_type_holds(save, tmp_path, values):
     assert tuple(load_inputs([tmp_path]).symbols["df"].v.tolist()) == values
 
 
+DAYS = pd.date_range("2025-01-01", periods=2)
+
+
+@pytest.mark.parametrize(
+    ("indexes", "column", "labels"),
+    [
+        ([DAYS[:1], DAYS[1:]], "index", list(DAYS)),
+        ([pd.Index(["a"], name="k"), [0]], "k", ["a", None]),
+        ([[0], pd.Index(["b"], name="k")], "k", [None, "b"]),
+        ([pd.Index(["a"], name="v"), pd.Index(["b"], name="v")], "v.1", ["a", "b"]),
+    ],
+)
+def test_joining_keeps_the_labels_of_rows(save, tmp_path, indexes, column, labels):
+    for number, index in enumerate(indexes):
+        save(pd.DataFrame({"v": [number]}, index).to_parquet(), f"{number}.parquet")
+    table = load_inputs([tmp_path]).symbols["df"]
+    assert set(table) == {column, "v", "source_file"} and table.v.tolist() == [0, 1]
+    assert [None if pd.isna(label) else label for label in table[column]] == labels
+
+
 def test_a_copy_is_not_counted_twice(save, workbook, tmp_path):
     for name, units in {"may.csv": 1, "may (1).csv": 1, "may - Copy.csv": 1, "may (2).csv": 20, "june.csv": 1}.items():
         save(f"item,units\npen,{units}\n", name)

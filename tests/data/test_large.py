@@ -219,6 +219,12 @@ def test_parquet_files_are_joined_with_no_value_changed(save, tmp_path, first, s
     assert list(table) == ["k", "v", "source_file"] and cells(table.v) == (joined or [first, second])
 
 
+def test_an_unnamed_index_of_days_is_kept(save):
+    days = pd.date_range("2025-01-01", periods=50)
+    table = queried(save(pd.DataFrame({"v": 1}, days).to_parquet(), "t.parquet"))
+    assert cells(table["__index_level_0__"]) == list(days)
+
+
 def test_days_are_those_of_the_files_time_zone(save):
     db = variables(save(pd.DataFrame({"moment": [OSLO] * 50}).to_parquet(), "t.parquet"))["db"]
     assert db.sql("SELECT DISTINCT year(moment), hour(moment) FROM t").values.tolist() == [[2025, 0]]
