@@ -155,12 +155,13 @@ def matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def as_one_cell(text: bytes | pa.Buffer) -> pa.Array:
+def as_one_cell(text: bytes | memoryview | pa.Buffer) -> pa.Array:
     ends = pa.array([0, len(text)], pa.int64()).buffers()[1]
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(text)])
 
 
-def found_in(text: bytes | pa.Buffer, pattern: str) -> bool:
+def found_in(text: bytes | memoryview | pa.Buffer, pattern: str) -> bool:
+    """Arrow needs no copy of the text. The pattern is matched byte by byte."""
     return bool(pc.match_substring_regex(as_one_cell(text), pattern)[0].as_py())
 
 

@@ -13,12 +13,11 @@ from itertools import islice, zip_longest
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from codeagent.core.errors import InputError
 from codeagent.data.aligned import aligned_rows
-from codeagent.data.cells import FORMULA_SIGN
+from codeagent.data.cells import FORMULA_SIGN, found_in
 from codeagent.data.columns import Table
 from codeagent.data.grid import Grid, columns_of, read_grid, unique_names
 from codeagent.data.header import Row, cell_type, is_names
@@ -56,14 +55,7 @@ def read_delimited(text: memoryview, options: ReadOptions, as_text: Collection[s
         grid = replace(grid, empty_rows_are_data=True)
     table = read_grid(grid, replace(options, separator=separator), as_text)
     table.notes += notes
-    return replace(table, frame=_unescaped(table.frame)) if _holds(text, _ESCAPED_FORMULA) else table
-
-
-def _holds(text: memoryview, pattern: str) -> bool:
-    """Search with Arrow, which needs no copy of the text."""
-    ends = pa.array([0, len(text)], pa.int64()).buffers()[1]
-    whole = pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(text))
-    return bool(pc.match_substring_regex(whole, pattern)[0].as_py())
+    return replace(table, frame=_unescaped(table.frame)) if found_in(text, _ESCAPED_FORMULA) else table
 
 
 def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
@@ -121,9 +113,9 @@ def _regular_grid(text: memoryview, head: str, separator: str) -> Grid | None:
         )
     except pa.ArrowInvalid:
         return None
-    if not _holds(text, '"'):
+    if not found_in(text, '"'):
         return Grid(table.columns)
-    if separator == "\t" and _holds(text, _TEXT_AFTER_QUOTE):
+    if separator == "\t" and found_in(text, _TEXT_AFTER_QUOTE):
         return None
     # Arrow accepts an unclosed quote and joins the lines after it, so compare the numbers of rows and lines.
     breaks = np.flatnonzero(np.asarray(text[:-1]) == ord("\n" if "\n" in head else "\r"))

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import MISSING_IN_TEXT, has_long_integers
 from codeagent.data.joining import disputed_note
-from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading, sql_name
+from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading
 from codeagent.data.large_text import Scan, blocks_of, rows_in, text_head
 from codeagent.data.options import (
     COMPRESSIONS,
@@ -23,6 +22,7 @@ from codeagent.data.options import (
     ReadOptions,
     plain_name,
 )
+from codeagent_guest.queries import sql_name
 
 _HEAD_BYTES, _SAMPLE_ROWS = 2**17, 1000
 _USUAL_COMPRESSION = 5

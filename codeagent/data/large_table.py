@@ -13,7 +13,7 @@ from codeagent.core.text import clip
 from codeagent.data.options import (
     ReadOptions,
 )
-from codeagent.data.spellings import sql_text
+from codeagent_guest.queries import sql_name, sql_text
 
 SHOWN_ROWS = 3
 _ROUNDING = 1e-6
@@ -101,10 +101,6 @@ class LargeTable:
                 self.notes.append(f"Left out the row of totals that ends {path.name}: {clip(line, 200)!r}.")
             else:
                 self.notes.append(f"The last row of {path.name} is kept, but may hold totals: {clip(line, 200)!r}.")
-
-
-def sql_name(column: str) -> str:
-    return '"' + column.replace('"', '""') + '"'
 
 
 def _literal(value: str | int | None) -> str:

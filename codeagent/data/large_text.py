@@ -16,7 +16,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
@@ -24,7 +23,7 @@ from codeagent.data.cells import MISSING_IN_TEXT, as_one_cell, found_in
 from codeagent.data.formats import errors_prefixed, read_tables
 from codeagent.data.header import quoted_row
 from codeagent.data.joining import common_options
-from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading, sql_name
+from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading
 from codeagent.data.options import (
     COMPRESSIONS,
     AmbiguousFile,
@@ -32,8 +31,9 @@ from codeagent.data.options import (
     is_table_file,
     spell_option,
 )
-from codeagent.data.spellings import TEXT, Spelling, spellings, sql_text
+from codeagent.data.spellings import TEXT, Spelling, spellings
 from codeagent.data.totals import KEPT_TOTALS, first_row_of_totals, mentions_totals
+from codeagent_guest.queries import sql_name, sql_text
 
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2**22, 8
 _MOST_LINES_IN_A_ROW = 1000

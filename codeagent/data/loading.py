@@ -23,6 +23,7 @@ from codeagent.data.naming import listed, merged_lines
 from codeagent.data.options import AmbiguousFile, ReadOptions, is_table_file
 from codeagent.data.origins import Kind
 from codeagent.data.pairing import are_akin
+from codeagent.data.pdf import pdf_pages
 from codeagent.databases import Database, is_database
 
 # Where DuckDB cannot read a large file, it is read whole if it is at most this many times the limit.
@@ -144,8 +145,6 @@ def as_database(file: File) -> Found:
 
 
 def as_pages(file: File) -> Found:
-    from codeagent.data.pdf import pdf_pages
-
     with errors_prefixed(file.place):
         pages = pdf_pages(file.path)
         if not "".join(pages).strip():

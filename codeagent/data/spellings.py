@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from codeagent.data.cells import MISSING, MISSING_IN_TEXT
 from codeagent.data.options import ReadOptions
+from codeagent_guest.queries import sql_text
 
 _SQL_TYPES = {"int64": "BIGINT", "float64": "DOUBLE", "bool": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
 _SQL_TYPES |= {"timestamp UTC": "TIMESTAMPTZ", "str": "VARCHAR"}
@@ -65,10 +66,6 @@ class Spelling:
 
 
 TEXT = (Spelling("str", ""), Spelling("str", "", is_loose=True))
-
-
-def sql_text(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 def spellings(options: ReadOptions) -> list[Spelling]:

@@ -19,6 +19,7 @@ from codeagent.data.cells import EXACT_IN_FLOAT, has_long_integers
 from codeagent.data.columns import Readers, Table, to_pandas
 from codeagent.data.grid import line_of, unique_names
 from codeagent.data.options import ReadOptions
+from codeagent_guest.queries import sql_name
 
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 
@@ -88,9 +89,8 @@ def sqlite_readers(source: Path | bytes) -> Readers:
 
 
 def _read_database_table(source: Path | bytes, name: str, options: ReadOptions, as_text: Collection[str]) -> Table:
-    escaped = name.replace('"', '""')
     with _open_database(source) as database:
-        cursor = database.execute(f'SELECT * FROM "{escaped}"')
+        cursor = database.execute(f"SELECT * FROM {sql_name(name)}")
         names = [column[0] for column in cursor.description]
         columns = list(zip(*cursor.fetchall(), strict=True)) or [()] * len(names)
     typed = {name: _database_column(values) for name, values in zip(names, columns, strict=True)}

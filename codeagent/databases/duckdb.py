@@ -14,6 +14,7 @@ from codeagent.databases.catalog import Catalog, written
 from codeagent.databases.errors import QueryError
 from codeagent.databases.session import Row, Rows, Session, chunks_of
 from codeagent.databases.statements import STANDARD, Statement
+from codeagent_guest.queries import sql_name, sql_text
 
 _SYNTAX = replace(STANDARD, starts=(*STANDARD.starts, "from", "pivot", "unpivot", "describe", "summarize"))
 _SETTINGS: dict[str, Any] = {
@@ -49,9 +50,8 @@ class DuckDbSession(Session):
     def connect(self) -> Any:
         self._spill = tempfile.TemporaryDirectory(prefix="codeagent-duckdb-")
         connection = duckdb.connect(":memory:", config=_SETTINGS | {"temp_directory": self._spill.name})
-        file = str(self.location.file).replace("'", "''")
         try:
-            connection.execute(f"ATTACH '{file}' (TYPE duckdb, READ_ONLY)")
+            connection.execute(f"ATTACH {sql_text(str(self.location.file))} (TYPE duckdb, READ_ONLY)")
         except duckdb.Error:
             connection.close()
             self._spill.cleanup()
@@ -60,7 +60,7 @@ class DuckDbSession(Session):
 
     def restrict(self) -> None:
         ((name,),) = self.fetch("SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL")
-        self.fetch('USE "{}"'.format(name.replace('"', '""')))
+        self.fetch(f"USE {sql_name(name)}")
         self.fetch("SET enable_progress_bar = false; SET enable_external_access = false; SET lock_configuration = true")
 
     def fetch(self, statement: str, *parameters: Any) -> list[Row]:

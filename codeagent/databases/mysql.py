@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
 from math import ceil
-from typing import Any
 
 from pymysql.cursors import Cursor, SSCursor
 
@@ -59,9 +58,6 @@ _KEYS = f"""
 
 class MySqlSession(Session):
     _cursor: SSCursor | None = None
-
-    def connect(self) -> Any:
-        return self.location.connect()
 
     def restrict(self) -> None:
         connection, seconds = self.connection, self.rules.seconds

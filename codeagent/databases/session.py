@@ -63,8 +63,8 @@ class Session(ABC):
         self.rules = rules
         self.connection = self.connect()
 
-    @abstractmethod
-    def connect(self) -> Any: ...
+    def connect(self) -> Any:
+        return self.location.connect()
 
     @abstractmethod
     def restrict(self) -> None:

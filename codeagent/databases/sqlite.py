@@ -12,6 +12,7 @@ from codeagent.databases import errors
 from codeagent.databases.catalog import Catalog, written
 from codeagent.databases.errors import QueryError
 from codeagent.databases.session import Row, Rows, Session, chunks_of
+from codeagent_guest.queries import sql_name
 
 _SECONDS_FOR_COUNTING = 1.0
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
@@ -86,10 +87,9 @@ class SqliteSession(Session):
 
     def _count(self, table: str, deadline: float) -> int | None:
         """SQLite keeps no count, so the rows are counted for as long as that is quick."""
-        name = '"' + table.replace('"', '""') + '"'
         self.connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
         try:
-            return int(self.fetch(f"SELECT count(1) FROM {name} WHERE 1")[0][0])
+            return int(self.fetch(f"SELECT count(1) FROM {sql_name(table)} WHERE 1")[0][0])
         except sqlite3.OperationalError:
             return None
         finally:

@@ -20,6 +20,7 @@ from types import CodeType, FunctionType, GeneratorType, MappingProxyType, Membe
 from typing import Any
 
 from codeagent_guest.artifacts import SCRATCH
+from codeagent_guest.queries import sql_name
 from codeagent_guest.symbols import HostIterator
 
 FILES = "(files)"
@@ -236,7 +237,7 @@ def _sqlite_pages(connection: Any) -> list[bytes]:
     cursor = connection.cursor()
     cursor.row_factory = None
     names = [name for _, name, file in cursor.execute("PRAGMA database_list").fetchall() if not file]
-    used = [name for name in names if cursor.execute(f"PRAGMA {_quoted(name)}.page_count").fetchall()[0][0]]
+    used = [name for name in names if cursor.execute(f"PRAGMA {sql_name(name)}.page_count").fetchall()[0][0]]
     return [connection.serialize(name=name) for name in used]
 
 
@@ -247,12 +248,8 @@ def _duckdb_tables(connection: Any) -> list[Any]:
         "JOIN duckdb_databases() USING (database_name) WHERE path IS NULL ORDER BY ALL"
     )
     with connection.cursor() as cursor:
-        tables = [".".join(map(_quoted, parts)) for parts in cursor.execute(listing).fetchall()]
+        tables = [".".join(map(sql_name, parts)) for parts in cursor.execute(listing).fetchall()]
         return [(name, cursor.execute(f"SELECT sum(hash(_row)) FROM {name} _row").fetchall()) for name in tables]
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _is_own(definition: Any) -> bool:

@@ -64,6 +64,10 @@ def sql_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def sql_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def rows_of(result: Any) -> Any:
     """A relation's rows, or those that a connection has just found, as a DataFrame."""
     import pandas as pd
