@@ -118,7 +118,8 @@ class ContainerWorker(Worker):
             elif kind == MessageKind.ECHO:
                 self._has_echoed = True
             elif kind == MessageKind.ENDED:
-                self.end(self._reported_ending(*json.loads(payload)))
+                is_oom, sentence = json.loads(payload)
+                self.end(out_of_memory(self._limits.memory_mb) if is_oom else crashed(printable(clip(sentence, 1000))))
             else:
                 raise ValueError(f"a message of kind {kind} is out of turn")
             self._notify()
@@ -127,9 +128,6 @@ class ContainerWorker(Worker):
         with self._changed:
             self._ending = self._ending or reason
             self._notify()
-
-    def _reported_ending(self, is_out_of_memory: bool, sentence: str) -> ExecutionError:
-        return out_of_memory(self._limits.memory_mb) if is_out_of_memory else crashed(printable(clip(sentence, 1000)))
 
     def _transfer(self, outgoing: Outgoing) -> bytes | None:
         """Send and receive what can be without waiting."""

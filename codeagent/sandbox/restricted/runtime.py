@@ -17,6 +17,7 @@ from codeagent.sandbox.limits import SandboxLimits
 from codeagent.sandbox.runtime import Runtime
 from codeagent.sandbox.sandbox import Sandbox
 from codeagent.sandbox.worker import Worker
+from codeagent_guest.wire import LIBRARIES
 
 if TYPE_CHECKING:
     from codeagent.sandbox.restricted.spawning import Spawner
@@ -30,13 +31,6 @@ _ONLY_WHEN_CONFINED = (
     *("zipfile", "altair", "duckdb", "plotly", "polars", "multiprocessing.dummy", "multiprocessing.pool.ThreadPool"),
     "codeagent_guest.queries.LargeTables",
 )
-# For each library whose values can cross as symbols: their tag, and the guest's module that builds them.
-_LIBRARY_VALUES = {
-    "pandas": (b"pd", "tables"),
-    "numpy": (b"np", "arrays"),
-    "PIL": (b"pil", "images"),
-    "polars": (b"pl", "polars_tables"),
-}
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _LANDLOCK_CREATE_RULESET, _ASK_VERSION = 444, 1
 
@@ -86,7 +80,7 @@ class RestrictedPythonRuntime(Runtime):
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> Sandbox:
         sandbox = super().open(symbols, seed=seed)
         for library, (tag, _) in self._withheld().items():
-            if sandbox._symbols and b'{"$":["%s.' % tag in sandbox._symbols.data:
+            if sandbox._symbols and b'{"$":["%s.' % tag.encode() in sandbox._symbols.data:
                 raise ConfigurationError(
                     f"A symbol holds a {library} value, whose methods no language policy can hold, and here the kernel "
                     "does not confine the code. Use DockerRuntime, or pass plain lists and dicts."
@@ -125,7 +119,7 @@ class RestrictedPythonRuntime(Runtime):
 
         with self._lock:
             if self._spawner is None or not self._spawner.is_alive:
-                withheld = [f"codeagent_guest.wire.{module}" for _, module in self._withheld().values()]
+                withheld = [module for _, module in self._withheld().values()]
                 self._spawner = Spawner(self.limits, {"trusted": self.imports, "withheld": withheld})
             return self._spawner
 
@@ -133,8 +127,8 @@ class RestrictedPythonRuntime(Runtime):
         has_tables = "pandas" in self.imports or "polars" in self.imports
         return self.is_confined or library in self.imports or (library == "numpy" and has_tables)
 
-    def _withheld(self) -> dict[str, tuple[bytes, str]]:
-        return {library: values for library, values in _LIBRARY_VALUES.items() if not self._allows(library)}
+    def _withheld(self) -> dict[str, tuple[str, str]]:
+        return {library: values for library, values in LIBRARIES.items() if not self._allows(library)}
 
 
 def _checked(imports: Iterable[str]) -> tuple[str, ...]:

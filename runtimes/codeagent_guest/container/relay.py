@@ -145,23 +145,6 @@ class AsyncTemplateClient:
         return OSError(reason)
 
 
-class TemplatePool:
-    """A template for each set of preloaded libraries, started when it is first asked for."""
-
-    def __init__(self, settings: dict[str, Any], spares: int) -> None:
-        self._settings = settings
-        self._spares = spares
-        self._templates: dict[tuple[str, ...], AsyncTemplateClient] = {}
-
-    def __getitem__(self, preloads: tuple[str, ...]) -> AsyncTemplateClient:
-        if preloads not in self._templates or self._templates[preloads].has_died:
-            self._templates[preloads] = AsyncTemplateClient(self._settings | {"warm": preloads}, self._spares)
-        return self._templates[preloads]
-
-    async def take(self, preloads: tuple[str, ...]) -> WorkerHandle:
-        return await self[preloads].take()
-
-
 async def _readable(connection: socket.socket) -> None:
     if is_readable(connection):
         return
@@ -299,13 +282,22 @@ def main(settings: dict[str, Any]) -> None:
 
 async def _serve(settings: dict[str, Any]) -> None:
     is_shared = not settings["alone_in_container"]
-    templates = TemplatePool(settings, _SPARES if is_shared else 0)
+    templates: dict[tuple[str, ...], AsyncTemplateClient] = {}
     splitter, channels = Splitter(HEADER), dict[int, Channel]()
+
+    def template(preloads: tuple[str, ...]) -> AsyncTemplateClient:
+        """One for each set of preloaded libraries, started when it is first asked for."""
+        if preloads not in templates or templates[preloads].has_died:
+            templates[preloads] = AsyncTemplateClient(settings | {"warm": preloads}, _SPARES if is_shared else 0)
+        return templates[preloads]
+
+    async def take(preloads: tuple[str, ...]) -> WorkerHandle:
+        return await template(preloads).take()
 
     def read_input() -> None:
         for kind, number, payload in splitter.feed(os.read(0, CHUNK) or os._exit(0)):
             if kind == MessageKind.OPEN:
-                channels[number] = Channel(number, partial(templates.take, tuple(payload.decode().split())))
+                channels[number] = Channel(number, partial(take, tuple(payload.decode().split())))
             elif kind == MessageKind.FORK:
                 parent, ticket = payload.decode().split()
                 known = channels.get(int(parent))  # Another of the host's threads may have just closed it.
@@ -316,17 +308,13 @@ async def _serve(settings: dict[str, Any]) -> None:
                 channels[number].receive(kind, payload)
 
     asyncio.get_running_loop().add_reader(0, read_input)
-    confines = is_shared and await _can_confine(templates)
+    confines = False
+    if is_shared:
+        with suppress(OSError):
+            await template(()).wait_until_ready()
+            confines = True
     _report(MessageKind.HELLO, 0, [confines, _metadata_folders(), _modules_of(settings["requirements"])])
     await asyncio.Event().wait()
-
-
-async def _can_confine(templates: TemplatePool) -> bool:
-    try:
-        await templates[()].wait_until_ready()
-    except OSError:
-        return False
-    return True
 
 
 def _memory_kills() -> int:

@@ -20,7 +20,6 @@ import select
 import signal
 import socket
 import sys
-import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -31,7 +30,7 @@ from codeagent_guest.artifacts import SCRATCH
 from codeagent_guest.executor import PythonDialect
 from codeagent_guest.libraries import reseed_after_fork
 from codeagent_guest.link import Link
-from codeagent_guest.linux import kernel, seccomp
+from codeagent_guest.linux import kernel, seccomp, threads
 from codeagent_guest.linux.confinement import Confinement, ResourceLimits
 from codeagent_guest.linux.forking import CHANNEL, WorkerForks, capture_output, use_scratch
 from codeagent_guest.linux.supervisor import Supervisor
@@ -75,7 +74,9 @@ class TemplateServer:
         kernel.use_huge_pages()
 
     def fork(self) -> tuple[int, socket.socket]:
-        _wait_for_one_thread()
+        # A fork inherits the locks of other threads, but not the threads that would release them.
+        if not threads.soon(lambda: kernel.thread_count() <= 1, seconds=5):
+            raise OSError("a library has started a thread, so forking is unsafe")
         ours, theirs = socket.socketpair()
         template_pid = os.getpid()
         with theirs:
@@ -103,15 +104,6 @@ class TemplateServer:
             self.release(str(pid))
         self.supervisor.close()
         self.reap(0)
-
-
-def _wait_for_one_thread() -> None:
-    """A fork inherits the locks of other threads, but not the threads that would release them."""
-    deadline = time.monotonic() + 5
-    while kernel.thread_count() > 1:
-        if time.monotonic() > deadline:
-            raise OSError("a library has started a thread, so forking is unsafe")
-        time.sleep(0.005)
 
 
 def main(settings: dict[str, Any]) -> None:

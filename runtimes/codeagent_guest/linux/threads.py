@@ -24,7 +24,7 @@ _PAUSE_SOFTLY = 1
 
 
 def check_before_fork(maps: bytes) -> None:
-    if not _soon(lambda: _thread._count() == 0):
+    if not soon(lambda: _thread._count() == 0):
         raise Unforkable("a thread that the code started is still running")
     if kernel.thread_count() > 1:
         for library in _loaded(_OPENMP, maps):  # GNU OpenMP hangs in a fork, unless its pool was ended first.
@@ -36,12 +36,12 @@ def check_after_fork(maps: bytes) -> None:
     """In the parent. By now OpenBLAS has ended its threads. Arrow keeps its own, and starts new ones in the fork."""
     if kernel.thread_count() > 1:
         expected = 1 + sum(map(_arrow_threads, _loaded(_ARROW, maps)))
-        if not _soon(lambda: kernel.thread_count() <= expected):
+        if not soon(lambda: kernel.thread_count() <= expected):
             raise Unforkable("a library such as polars or DuckDB has threads running, which a fork would wait for")
 
 
-def _soon(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _GRACE_SECONDS
+def soon(condition: Callable[[], bool], seconds: float = _GRACE_SECONDS) -> bool:
+    deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             return False

@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
-from codeagent_guest.wire import scalars
+from codeagent_guest.wire import LIBRARIES, scalars
 from codeagent_guest.wire.keys import HashingBudget
 from codeagent_guest.wire.types import (
     MAX_DEPTH,
@@ -34,7 +34,6 @@ _SIMPLIFY = bytes.maketrans(b"123456789{}:", b"000000000[],")
 _IRRELEVANT = bytes(set(range(256)) - set(b'0123456789[]{},:"'))
 _DEPTH_CHANGE = {ord("["): 1, ord("]"): -1}
 _CONTAINERS = frozenset({"tuple", "bytes", "bytearray", "set", "frozenset", "dict", "counter", "ordered"})
-_LIBRARY_MODULES = {"np": "arrays", "pd": "tables", "pl": "polars_tables", "pil": "images"}
 
 
 def decode(data: bytes | bytearray | memoryview, builders: Mapping[str, Builder], max_items: int | None = None) -> Any:
@@ -149,8 +148,8 @@ class _Decoder:
 
 @cache
 def _library_builder(tag: str) -> Builder:
-    module = _LIBRARY_MODULES.get(tag.partition(".")[0])
-    builders: dict[str, Builder] = importlib.import_module(f"{__package__}.{module}").BUILDERS if module else {}
+    module = dict(LIBRARIES.values()).get(tag.partition(".")[0])
+    builders: dict[str, Builder] = importlib.import_module(module).BUILDERS if module else {}
     if tag not in builders:
         raise Malformed(f"the tag {tag[:40]!r} is unknown")
     return builders[tag]

@@ -9,11 +9,12 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, MappingView
 from enum import Enum, Flag
 from functools import lru_cache
+from importlib import import_module
 from pathlib import PurePath
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
-from codeagent_guest.wire import scalars
+from codeagent_guest.wire import LIBRARIES, scalars
 from codeagent_guest.wire.types import MAX_DEPTH, PREFIX, TAG, VERSION, Handle, NotData, PartialRecord, Record, Tagged
 
 _PLAIN = frozenset({str, float, bool, type(None)})
@@ -225,26 +226,11 @@ def _field_keys(value: Any) -> dict[str, str]:
 
 def _describe(value: Any) -> Tagged | None:
     """The tag and arguments of a value that is no built-in container. The tag `as` means: send this instead."""
-    packages = _packages(type(value))  # type: ignore[arg-type]
-    if "pandas" in packages:
-        from codeagent_guest.wire import tables
-
-        return tables.describe(value)
-    if "numpy" in packages:
-        from codeagent_guest.wire import arrays
-
-        return arrays.describe(value)
-    if "polars" in packages:
-        from codeagent_guest.wire import polars_tables
-
-        return polars_tables.describe(value)
-    if "PIL" in packages:
-        from codeagent_guest.wire import images
-
-        return images.describe(value)
-    return scalars.describe(value)
+    return _describer(type(value))(value)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=256)
-def _packages(kind: type) -> set[str]:
-    return {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+def _describer(kind: type) -> Callable[[Any], Tagged | None]:
+    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    modules = (import_module(module) for library, (_, module) in LIBRARIES.items() if library in packages)
+    return next(modules, scalars).describe  # type: ignore[no-any-return]
