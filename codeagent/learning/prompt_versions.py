@@ -107,8 +107,7 @@ class Versions:
 
     def versions(self, scope: str | None = None) -> list[Version]:
         """The oldest first."""
-        with self.store.database.connect() as connection:
-            return list(map(_version, connection.execute(self._kept(scope).order_by(prompt_versions.c.number))))
+        return list(map(_version, self.store.database.rows(self._kept(scope).order_by(prompt_versions.c.number))))
 
     def version(self, number: int, scope: str | None = None) -> Version:
         with self.store.database.connect() as connection:
@@ -121,8 +120,7 @@ class Versions:
     def history(self, scope: str | None = None) -> list[Deployment]:
         """Every deployment, split and rollback, the oldest first."""
         query = deployments.select().where(self._own(deployments, scope)).order_by(deployments.c.id)
-        with self.store.database.connect() as connection:
-            return list(map(_deployment, connection.execute(query)))
+        return list(map(_deployment, self.store.database.rows(query)))
 
     def alerts(self, scope: str | None = None) -> list[Alert]:
         return [alert for each in self.history(scope) for alert in each.alerts]

@@ -98,8 +98,7 @@ class Prompts(Versions):
     def trials(self, scope: str | None = None, limit: int | None = 20) -> list[Trial]:
         """The scope's runs, the newest first."""
         query = trials.select().where(self._own(trials, scope)).order_by(trials.c.id.desc())
-        with self.store.database.connect() as connection:
-            return list(map(_as_trial, connection.execute(query.limit(checked_limit(limit)))))
+        return list(map(_as_trial, self.store.database.rows(query.limit(checked_limit(limit)))))
 
     def score(self, run_id: str, score: float, scope: str | None = None) -> None:
         """Give a run a score from 0 to 1, in place of any that it had. `scope` is the run's."""
@@ -162,9 +161,7 @@ class Prompts(Versions):
         return version.tuning
 
     def ended(self, session: Session, success: bool) -> None:
-        with self.store.database.connect() as connection:
-            trial = connection.execute(self._trial_query(session.run_id, session.scope)).first()
-        if trial:
+        if trial := self.store.database.first(self._trial_query(session.run_id, session.scope)):
             self._record(trial, "success", float(success))
 
     # Results.
@@ -173,9 +170,8 @@ class Prompts(Versions):
         return trials.select().where(self._own(trials, scope), trials.c.run_id == checked(run_id, "run_id"))
 
     def _trial(self, run_id: str, scope: str | None) -> sa.Row[Any]:
-        with self.store.database.connect() as connection:
-            if row := connection.execute(self._trial_query(run_id, scope)).first():
-                return row
+        if row := self.store.database.first(self._trial_query(run_id, scope)):
+            return row
         where = "without a scope" if scope is None else f"in the scope {scope!r}"
         raise StoreError(f"The prompt {self.name!r} has no run {run_id!r} {where}.", code=ErrorCode.RUN_NOT_FOUND)
 
@@ -186,8 +182,7 @@ class Prompts(Versions):
         wanted = trials.c.owner == scope_key(owner), trials.c.name == self.name, trials.c.version == version
         query = sa.select(*trials.c["id", "unit", "version", "deployment"], trials.c[metric].label("result"))
         query = query.where(*wanted, trials.c[metric].is_not(None), trials.c.id >= since)
-        with self.store.database.connect() as connection:
-            return connection.execute(query.order_by(trials.c.id.desc()).limit(limit)).all()
+        return self.store.database.rows(query.order_by(trials.c.id.desc()).limit(limit))
 
     def _arms(self, split: Deployment, owner: str | None, metric: Metric, since: int = 0) -> list[tuple[bool, float]]:
         """A split's results in the order of their runs, each with whether it is the challenger's."""
@@ -198,8 +193,7 @@ class Prompts(Versions):
         return [(row.version == split.challenger, row.result) for row in _first_of_each_key(tested)]
 
     def _record(self, trial: sa.Row[Any], metric: Metric, result: float) -> None:
-        with self.store.database.connect() as connection:
-            connection.execute(trials.update().where(trials.c.id == trial.id).values({metric: result}))
+        self.store.database.change(trials.update().where(trials.c.id == trial.id).values({metric: result}))
         if (now := self.deployed(owner := trial.owner or None)).id == trial.deployment:
             self._watch(now, owner, trial.version, metric)
 

@@ -141,9 +141,8 @@ class Graph:
         """Add the text as a memory, and the facts that a model finds in it as edges, which go when it is forgotten."""
         row = memory_row(text, scope, thread, said := moment(when))
         usual = sa.select(edges.c.relation).where(edges.c.scope == scope_key(scope)).group_by(edges.c.relation)
-        with self._database.connect() as connection:
-            relations = connection.scalars(usual.order_by(sa.func.count().desc(), edges.c.relation)).all()
-        statements = extracted(text, said, relations, model)
+        in_use = self._database.rows(usual.order_by(sa.func.count().desc(), edges.c.relation))
+        statements = extracted(text, said, [each.relation for each in in_use], model)
         with self._database.changing(scope) as connection:
             memory = insert(connection, memories, row)
             for statement in statements:
@@ -161,14 +160,12 @@ class Graph:
     # Reading.
 
     def nodes(self, type: str | None = None, *, scope: str | None = None) -> list[Node]:
-        query = sa.select(nodes.c.name, nodes.c.type, node_names.c.name).join(node_names)
+        query = sa.select(nodes.c.name, nodes.c.type, node_names.c.name.label("alias")).join(node_names)
         query = query.where(nodes.c.scope == scope_key(scope)).order_by(nodes.c.id)
+        query = query.where(nodes.c.type == label(type, "type")) if type else query
         names: dict[tuple[str, str], set[str]] = defaultdict(set)
-        with self._database.connect() as connection:
-            for name, kind, alias in connection.execute(
-                query.where(nodes.c.type == label(type, "type")) if type else query
-            ):
-                names[name, kind].add(alias)
+        for row in self._database.rows(query):
+            names[row.name, row.type].add(row.alias)
         return [Node(name, kind, tuple(sorted(aliases - {name}))) for (name, kind), aliases in names.items()]
 
     def edges(self, node: str | None = None, *, history: bool = False, **filters: Unpack[Filters]) -> list[Edge]:
@@ -180,8 +177,7 @@ class Graph:
             own = named(node, scope).scalar_subquery()
             leaves, arrives = edges.c.subject == own, edges.c.object == own
             query = query.where((leaves & _is_of_type(objects, filters)) | (arrives & _is_of_type(subjects, filters)))
-        with self._database.connect() as connection:
-            rows = connection.execute(query).all()
+        rows = self._database.rows(query)
         return [edge_of(row) for row in (rows if history else _best_of_each(rows))]
 
     def traverse(
@@ -204,8 +200,7 @@ class Graph:
         if checked_count("depth", depth) > LONGEST_PATH:
             raise InputError(f"depth={depth} is too far to look for paths. Give at most {LONGEST_PATH}.")
         links = self._links(start, depth, direction, filters)
-        with self._database.connect() as connection:
-            goal = connection.scalar(sa.select(nodes.c.name).where(nodes.c.id.in_(named(end, filters.get("scope")))))
+        goal = self._database.scalar(sa.select(nodes.c.name).where(nodes.c.id.in_(named(end, filters.get("scope")))))
         found = _paths(links, next(iter(links)), goal, depth) if links and goal else ()
         return list(islice(found, checked_count("limit", limit)))
 

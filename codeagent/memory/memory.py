@@ -20,14 +20,7 @@ from codeagent.memory.records import Recollection, Role, When, in_utc, moment
 
 with needs_extra("memory", "A Memory"):
     from codeagent.memory.graph import Graph
-    from codeagent.memory.rows import (
-        LONGEST_TEXT,
-        ScopeIndex,
-        insert,
-        memory_row,
-        recollection,
-        searched_text,
-    )
+    from codeagent.memory.rows import LONGEST_TEXT, ScopeIndex, insert, memory_row, recollection, searched_text
     from codeagent.store.forgetting import forgetting, forgetting_thread
     from codeagent.store.store import Store, off_the_loop
     from codeagent.store.tables import checked, checked_id, checked_limit, memories, memory_scopes, scope_key, vectors
@@ -92,9 +85,7 @@ class Memory:
         query = memories.select().where(memories.c.scope == scope_key(scope)).order_by(memories.c.id.desc())
         if thread is not None:
             query = query.where(memories.c.thread == checked(thread, "thread"))
-        with self._database.connect() as connection:
-            rows = connection.execute(query.limit(checked_limit(limit)))
-            return [recollection(row) for row in rows]
+        return [recollection(row) for row in self._database.rows(query.limit(checked_limit(limit)))]
 
     def forget(self, id: int, scope: str | None = None) -> bool:
         """The facts that were extracted from it go too. False if the scope has no such memory."""

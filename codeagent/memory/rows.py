@@ -95,8 +95,7 @@ class ScopeIndex:
             scores = dict(ranked(limit)) if unlike is None else self._varied(ranked, limit, set(map(hash, unlike)))
         ids, found = list(scores), dict[int, sa.Row[Any]]()
         for at in range(0, len(ids), ROWS_PER_PAGE):
-            with self._database.connect() as connection:
-                found |= {row.id: row for row in connection.execute(_BY_ID, {"ids": ids[at : at + ROWS_PER_PAGE]})}
+            found |= {row.id: row for row in self._database.rows(_BY_ID, {"ids": ids[at : at + ROWS_PER_PAGE]})}
         return [recollection(found[id], score) for id, score in scores.items() if id in found]
 
     def _varied(
@@ -152,8 +151,7 @@ class ScopeIndex:
         is_own &= sa.func.length(vectors.c.vector) == 4 * self._width
         query = sa.select(memories, vectors.c.vector).outerjoin(vectors, (vectors.c.memory == memories.c.id) & is_own)
         query = query.where(_IN_SCOPE, memories.c.id > self._latest).order_by(memories.c.id).limit(ROWS_PER_PAGE)
-        with self._database.connect() as connection:
-            return connection.execute(query, {"scope": self._scope}).all()
+        return self._database.rows(query, {"scope": self._scope})
 
     def _embed(self, texts: dict[int, str]) -> dict[int, Array]:
         """For an agent's turns, and for what was added without this embedder."""

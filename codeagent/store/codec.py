@@ -23,7 +23,7 @@ from codeagent.core.messages import Message
 from codeagent.core.notes import StartAgent
 from codeagent.core.records import is_record
 from codeagent.core.text import clip
-from codeagent.store.records import Json
+from codeagent.store.records import Json, is_tagged
 from codeagent.typed.equality import compared_fields, same_value
 
 DEEPEST_PLAIN_VALUE = 20
@@ -61,10 +61,8 @@ def error_to_json(error: AgentError) -> Json:
 
 
 def error_from_json(data: Json) -> AgentError:
-    known = {
-        name: each for name, each in vars(errors).items() if isinstance(each, type) and issubclass(each, AgentError)
-    }
-    kind = known.get(data["type"], AgentError)
+    named = getattr(errors, data["type"], None)
+    kind = named if isinstance(named, type) and issubclass(named, AgentError) else AgentError
     error = kind.__new__(kind)
     options = {"code": ErrorCode(data["code"]), "retryable": data["retryable"], "retry_after": data["retry_after"]}
     AgentError.__init__(error, data["message"], **options)
@@ -130,7 +128,7 @@ class Codec:
     def _pack_argument(self, value: Any) -> Any:
         """A workflow's function may be given what is not data. A digest then tells one such call from another."""
         packed = self.pack(value)
-        is_unstored = _is_tagged(packed) and packed["$tagged"] is None
+        is_unstored = is_tagged(packed) and packed["$tagged"] is None
         return packed | {"digest": json_digest(self._outline(value))} if is_unstored else packed
 
     def _outline(self, value: Any, within: tuple[int, ...] = ()) -> Any:
@@ -160,7 +158,7 @@ class Codec:
         return {"class": type(value).__name__, "fields": sorted(plain.items())}
 
     def unpack(self, data: Any) -> Any:
-        if not _is_tagged(data):
+        if not is_tagged(data):
             return data
         return _Unstored() if data["$tagged"] is None else self._loads(base64.b64decode(data["$tagged"]))
 
@@ -170,7 +168,7 @@ class Codec:
 
     def _unpacked(self, data: Any) -> Any:
         """Equal values may differ in their bytes, as sets have no fixed order."""
-        if _is_tagged(data):
+        if is_tagged(data):
             return self.unpack(data) if data["$tagged"] else data.get("digest")
         if isinstance(data, dict):
             return {key: self._unpacked(each) for key, each in data.items()}
@@ -218,10 +216,6 @@ class Codec:
             kwargs = {name: convert(value) for name, value in holder.kwargs.items()}
             return replace(holder, args=tuple(map(convert, holder.args)), kwargs=kwargs)
         return holder
-
-
-def _is_tagged(data: Any) -> bool:
-    return isinstance(data, dict) and "$tagged" in data
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -21,6 +21,8 @@ from sqlalchemy.exc import ArgumentError, OperationalError, SQLAlchemyError
 from codeagent.core.errors import ConfigurationError, StoreError, needs_extra
 from codeagent.core.run import new_id
 from codeagent.store.tables import REVISION, VERSION_TABLE, memory_scopes, scope_key
+
+T = TypeVar("T")
 
 BUSY_SECONDS = 30
 CONNECT_SECONDS = 10
@@ -85,6 +87,22 @@ class Database:
                 yield connection
         except (SQLAlchemyError, OSError) as error:
             raise self._failure(error) from None
+
+    def rows(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> Sequence[sa.Row[Any]]:
+        with self.connect() as connection:
+            return connection.execute(query, values).all()
+
+    def first(self, query: sa.Executable) -> sa.Row[Any] | None:
+        return next(iter(self.rows(query)), None)
+
+    def scalar(self, query: sa.Select[T]) -> T | None:
+        with self.connect() as connection:
+            return connection.scalar(query)
+
+    def change(self, statement: sa.Insert | sa.Update) -> bool:
+        """False if it changed no row."""
+        with self.connect() as connection:
+            return connection.execute(statement.execution_options(preserve_rowcount=True)).rowcount > 0
 
     def change_rows(self, changes: Sequence[tuple[sa.Insert | sa.Update, Mapping[str, Any]]]) -> bool:
         """Make the changes in one commit. False if one of them found no row to change."""
@@ -201,9 +219,8 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
         engine = sa.create_engine(
             url.set(query={"connect_timeout": str(CONNECT_SECONDS), **url.query}),
             isolation_level="AUTOCOMMIT",
-            connect_args={
-                "prepare_threshold": None
-            },  # Behind PgBouncer, a prepared statement is on another connection.
+            # Behind PgBouncer, a prepared statement is on another connection.
+            connect_args={"prepare_threshold": None},
             hide_parameters=True,
             pool_pre_ping=True,
             pool_size=POOL_SIZE,

@@ -159,10 +159,11 @@ class JournalledRun(Generic[I, R]):
                 f"The run's input, {clip(repr(opening.input), 200)}, is not one for {self._agent.name}."
             ) from None
 
+    def _data_symbols(self) -> dict[str, Any]:
+        return {name: each for name, each in sorted(self._run.symbols.items()) if symbol_kind(each) in ("data", "path")}
+
     def _data_fingerprint(self) -> str | None:
-        data = {
-            name: value for name, value in sorted(self._run.symbols.items()) if symbol_kind(value) in ("data", "path")
-        }
+        data = self._data_symbols()
         with suppress(Exception):  # What cannot be walked is not data, and the sandbox will say so.
             return fingerprint(data).hex() if data else None
         return None
@@ -219,7 +220,7 @@ class JournalledRun(Generic[I, R]):
         """Checked before any step, or an approved call would fail for want of it and spend its approval."""
         if opening.context and self._run.session.context is None:
             raise ConfigurationError(f"Run {run_id} had a context ({opening.context}). Pass it again as context=.")
-        if opening.symbols and not any(symbol_kind(each) in ("data", "path") for each in self._run.symbols.values()):
+        if opening.symbols and not self._data_symbols():
             raise ConfigurationError(f"Run {run_id} had data among its symbols. Pass it again as symbols=.")
 
     def _go_on(self, stored: StoredRun, input: I, results: Mapping[str, Any], rerun: Collection[str]) -> Steps[R]:

@@ -79,7 +79,7 @@ class StepRecord:
         """Those of a call or a request for approval, by name or position. What JSON cannot hold is in words."""
         call = self.effect
         given = call["arguments"] if "arguments" in call else dict(enumerate(call["args"])) | call["kwargs"]
-        return {str(name): value["shown"] if _is_tagged(value) else value for name, value in given.items()}
+        return {str(name): value["shown"] if is_tagged(value) else value for name, value in given.items()}
 
     def ended(self, outcome: Json) -> StepRecord:
         return StepRecord(self.step, self.kind, self.effect, outcome, self.branches)
@@ -163,8 +163,8 @@ def _call(name: str, args: list[Any], kwargs: Json) -> str:
 
 
 def _value(value: Any) -> str:
-    return str(value["shown"]) if _is_tagged(value) else clip(repr(value), 10_000)
+    return str(value["shown"]) if is_tagged(value) else clip(repr(value), 10_000)
 
 
-def _is_tagged(value: Any) -> bool:
+def is_tagged(value: Any) -> bool:
     return isinstance(value, dict) and "$tagged" in value

@@ -19,7 +19,6 @@ from codeagent.core.errors import ErrorCode, StoreError
 from codeagent.core.run import new_id
 from codeagent.core.usage import Usage
 from codeagent.store.database import Database
-from codeagent.store.forgetting import forgetting_run
 from codeagent.store.records import Json, RunRecord, RunStatus, StepRecord
 from codeagent.store.tables import checked, checked_limit, runs, scope_key, steps, threads, trials
 
@@ -100,8 +99,7 @@ class Runs:
 
     def find(self, run_id: str, scope: str | None, agents: Agents | None = None) -> StoredRun | None:
         query = self._listing.add_columns(runs.c.opening).where(_named(run_id, scope))
-        with self._database.connect() as connection:
-            row = connection.execute(query.where(_made_by(agents)) if agents else query).first()
+        row = self._database.first(query.where(_made_by(agents)) if agents else query)
         if row is None:
             return None
         return StoredRun(row.id, _run_record(row), row.thread, json.loads(row.opening), row.lease_until)
@@ -123,9 +121,8 @@ class Runs:
     def due(self, scope: str | None, every_scope: bool) -> list[RunRecord]:
         waits = self._listing.add_columns(steps).join_from(runs, steps).order_by(runs.c.id)
         waits = waits.where(runs.c.status == "paused", sa.true() if every_scope else runs.c.scope == scope_key(scope))
-        with self._database.connect() as connection:
-            rows = connection.execute(waits.where(steps.c.kind == "WaitUntil", steps.c.outcome.is_(None)))
-            return list({row.id: _run_record(row) for row in rows if _step_record(row).is_due}.values())
+        rows = self._database.rows(waits.where(steps.c.kind == "WaitUntil", steps.c.outcome.is_(None)))
+        return list({row.id: _run_record(row) for row in rows if _step_record(row).is_due}.values())
 
     def page(
         self,
@@ -148,35 +145,26 @@ class Runs:
         if status is not None:
             indexed = runs.c.status == status if status != "interrupted" else runs.c.status.in_([status, "running"])
             query = query.where(indexed, query.selected_columns.status == status)
-        with self._database.connect() as connection:
-            rows = connection.execute(query.order_by(runs.c.id.desc()).limit(checked_limit(limit)))
-            return {row.id: _run_record(row) for row in rows}
+        rows = self._database.rows(query.order_by(runs.c.id.desc()).limit(checked_limit(limit)))
+        return {row.id: _run_record(row) for row in rows}
 
     def reply(self, key: int) -> str | None:
-        with self._database.connect() as connection:
-            reply: str | None = connection.scalar(sa.select(runs.c.reply).where(runs.c.id == key))
-        return reply
+        return self._database.scalar(sa.select(runs.c.reply).where(runs.c.id == key))
 
     def steps(self, key: int) -> list[StepRecord]:
-        with self._database.connect() as connection:
-            rows = connection.execute(steps.select().where(steps.c.run == key)).all()
+        rows = self._database.rows(steps.select().where(steps.c.run == key))
         return sorted(map(_step_record, rows), key=lambda step: step.place)
 
     # Changes that need no lease.
 
-    def delete(self, run_id: str, scope: str | None) -> bool:
-        return self._database.erase(*forgetting_run(run_id, scope))
-
     def keep_reply(self, run_id: str, scope: str | None, reply: str) -> None:
-        with self._database.connect() as connection:
-            connection.execute(runs.update().where(_named(run_id, scope)).values(reply=reply))
+        self._database.change(runs.update().where(_named(run_id, scope)).values(reply=reply))
 
     def decide(self, key: int, step: str, approved: bool) -> bool:
         waiting = steps.update().where(
             steps.c.run == key, steps.c.path == step, steps.c.kind == "AskApproval", steps.c.outcome.is_(None)
         )
-        with self._database.connect() as connection:
-            return connection.execute(waiting.values(outcome=json.dumps({"result": approved}))).rowcount > 0
+        return self._database.change(waiting.values(outcome=json.dumps({"result": approved})))
 
     # Leases.
 
@@ -198,8 +186,7 @@ class Runs:
         holder = new_id()
         is_free = sa.or_(runs.c.owner.is_(None), runs.c.lease_until < self._database.now)
         take = runs.update().where(runs.c.id == run.key, runs.c.status != "succeeded", is_free)
-        with self._database.connect() as connection:
-            taken = connection.execute(take.values(status="running", owner=holder, lease_until=self._expiry)).rowcount
+        taken = self._database.change(take.values(status="running", owner=holder, lease_until=self._expiry))
         return Lease(run.key, holder, run.record.run_id) if taken else None
 
     def write_steps(self, lease: Lease, added: Iterable[StepRecord] = (), ended: Iterable[StepRecord] = ()) -> None:
@@ -213,19 +200,17 @@ class Runs:
     def reopen(self, lease: Lease, dropped: Iterable[str]) -> None:
         """Forget some steps, and how the run last ended."""
         with self._database.transaction() as connection:
-            _as_holder(connection, _CHANGE_RUN, lease, ending=None)
+            _as_holder(connection, lease, ending=None)
             if paths := [{"step": path} for path in dropped]:
                 each = steps.delete().where(steps.c.run == lease.key, steps.c.path == sa.bindparam("step"))
                 connection.execute(each, paths)
 
     def lock(self, connection: sa.Connection, lease: Lease) -> None:
         """Lock the run's row until the transaction ends. Raises if the lease is lost."""
-        _as_holder(connection, _CHANGE_RUN, lease, status="running")
+        _as_holder(connection, lease, status="running")
 
     def release(self, connection: sa.Connection, lease: Lease, status: RunStatus, ending: Json) -> None:
-        _as_holder(
-            connection, _CHANGE_RUN, lease, status=status, ending=json.dumps(ending), owner=None, lease_until=None
-        )
+        _as_holder(connection, lease, status=status, ending=json.dumps(ending), owner=None, lease_until=None)
 
     def renewing(self, lease: Lease) -> AbstractContextManager[None]:
         return self._renewals.setdefault(os.getpid(), _Renewals(self._database, self.lease_seconds)).of(lease)
@@ -258,9 +243,9 @@ class _Renewals:
         renew = runs.update().values(lease_until=self._database.now + self._seconds)
         while held := self._after_a_pause():
             # If this keeps failing, another process may take the runs over, and then their next write fails.
-            with suppress(StoreError), self._database.connect() as connection:
+            with suppress(StoreError):
                 keys, holders = [lease.key for lease in held], [lease.holder for lease in held]
-                connection.execute(renew.where(runs.c.id.in_(keys), runs.c.owner.in_(holders)))
+                self._database.change(renew.where(runs.c.id.in_(keys), runs.c.owner.in_(holders)))
 
     def _after_a_pause(self) -> list[Lease]:
         time.sleep(self._seconds / RENEWALS_PER_LEASE)
@@ -283,8 +268,8 @@ def questions_in(stored: Any) -> list[str]:
     return []
 
 
-def _as_holder(connection: sa.Connection, statement: sa.Executable, lease: Lease, **values: Any) -> None:
-    if not connection.execute(statement, {"key": lease.key, "holder": lease.holder, **values}).rowcount:
+def _as_holder(connection: sa.Connection, lease: Lease, **values: Any) -> None:
+    if not connection.execute(_CHANGE_RUN, {"key": lease.key, "holder": lease.holder, **values}).rowcount:
         raise _lost(lease)
 
 

@@ -67,8 +67,7 @@ class StateCall:
         ahead = sa.exists().where(
             calls.c.state == self._state.id, calls.c.lease_until > self._database.now, calls.c.ticket < self._ticket
         )
-        with self._database.connect() as connection:
-            return not connection.scalar(sa.select(ahead))
+        return not self._database.scalar(sa.select(ahead))
 
     @contextmanager
     def renewing(self) -> Iterator[None]:
@@ -78,8 +77,8 @@ class StateCall:
         def work() -> None:
             while not ended.wait(self._seconds / RENEWALS_PER_LEASE):
                 # If this keeps failing, another call may go first, and then `remember` refuses this one.
-                with suppress(StoreError), self._database.connect() as connection:
-                    connection.execute(renew.values(lease_until=self._database.now + self._seconds))
+                with suppress(StoreError):
+                    self._database.change(renew.values(lease_until=self._database.now + self._seconds))
 
         in_thread(work)
         try:
@@ -88,8 +87,7 @@ class StateCall:
             ended.set()
 
     def leave(self) -> None:
-        with self._database.connect() as connection:
-            connection.execute(calls.update().where(self._own, calls.c.ticket == self._ticket).values(lease_until=None))
+        self._database.change(calls.update().where(self._own, calls.c.ticket == self._ticket).values(lease_until=None))
 
     # Reading and writing.
 
@@ -107,9 +105,8 @@ class StateCall:
     def past(self) -> list[Message]:
         seen = sa.select(calls.c.seen).where(self._own).correlate(None).scalar_subquery()
         before = sa.and_(calls.c.state == self._state.id, calls.c.messages.is_not(None), calls.c.seen < seen)
-        with self._database.connect() as connection:
-            rows = connection.scalars(sa.select(calls.c.messages).where(before).order_by(calls.c.seen)).all()
-        return [message for row in rows for message in from_json(json.loads(row), list[Message])]
+        rows = self._database.rows(sa.select(calls.c.messages).where(before).order_by(calls.c.seen))
+        return [message for row in rows for message in from_json(json.loads(row.messages), list[Message])]
 
     def remember(self, messages: Sequence[Message]) -> None:
         """Only if no other call was answered since this one began, so even a lost lease cannot split the state."""

@@ -11,9 +11,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from codeagent.core.background import in_thread
 from codeagent.core.errors import ConfigurationError, ErrorCode, StoreError
 from codeagent.core.messages import Message
+from codeagent.store.alignment import path
 from codeagent.store.database import Database, parse_url
 from codeagent.store.diagram import run_diagram
-from codeagent.store.forgetting import forgetting_scope
+from codeagent.store.forgetting import forgetting_run, forgetting_scope
 from codeagent.store.plans import tasks_in
 from codeagent.store.records import Difference, RunRecord, RunStatus, StepRecord, TaskRecord, ThreadRecord
 from codeagent.store.runs import Runs
@@ -110,7 +111,7 @@ class Store:
 
     def delete_run(self, run_id: str, *, scope: str | None = None) -> bool:
         """Its lessons and its score go too. The turn that it added to a thread stays. False if there was none."""
-        return self.run_rows.delete(run_id, scope)
+        return self.database.erase(*forgetting_run(run_id, scope))
 
     def delete_scope(self, scope: str | None) -> bool:
         """All that the database holds of a tenant. False if it held nothing."""
@@ -119,7 +120,7 @@ class Store:
     def diff(self, left: str, right: str, *, scope: str | None = None) -> list[Difference]:
         """The steps at which two runs asked or got something else, in order. Token counts and call ids are ignored."""
         ours, theirs = ({step.place: step for step in self.steps(each, scope=scope)} for each in (left, right))
-        pairs = (("/".join(map(str, place)), ours.get(place), theirs.get(place)) for place in sorted(ours | theirs))
+        pairs = ((path(place), ours.get(place), theirs.get(place)) for place in sorted(ours | theirs))
         return [Difference(step, one, other) for step, one, other in pairs if not _alike(one, other)]
 
     def pending(self, run_id: str, *, scope: str | None = None) -> list[StepRecord]:

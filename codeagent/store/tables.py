@@ -15,6 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
     text,
 )
+from sqlalchemy.schema import SchemaItem
 
 from codeagent.core.errors import InputError
 from codeagent.core.settings import checked_count
@@ -26,13 +27,17 @@ VERSION_TABLE = "codeagent_version"
 metadata = MetaData()
 _Key = BigInteger().with_variant(Integer, "sqlite")
 
+
+def _numbered(name: str, *parts: SchemaItem) -> Table:
+    """A table whose rows have an `id` that is never used again."""
+    return Table(name, metadata, Column("id", _Key, primary_key=True), *parts, sqlite_autoincrement=True)
+
+
 # Content is JSON in text columns, since PostgreSQL's JSON types refuse NaN, NUL and lone surrogates.
 # `scope` is "" where none was given, and times are seconds since 1970 by the database's clock.
 
-threads = Table(
+threads = _numbered(
     "codeagent_threads",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("turns", Integer, nullable=False),
@@ -40,7 +45,6 @@ threads = Table(
     Column("summary", Text),  # Of the turns that no longer fit.
     Column("private_summary", Text),  # The same, for an agent that may see no values.
     UniqueConstraint("scope", "name", name="codeagent_threads_name"),
-    sqlite_autoincrement=True,
 )
 
 turns = Table(
@@ -53,10 +57,8 @@ turns = Table(
     Column("facts", Text),  # The other fields of the `Turn`, if it has any.
 )
 
-runs = Table(
+runs = _numbered(
     "codeagent_runs",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, nullable=False),
     Column("run_id", Text, nullable=False),
     Column("thread", _Key, ForeignKey(threads.c.id, ondelete="CASCADE")),
@@ -73,7 +75,6 @@ runs = Table(
     Index("codeagent_runs_recent", "scope", "id"),
     Index("codeagent_runs_thread", "thread"),
     Index("codeagent_runs_status", "status", "id"),
-    sqlite_autoincrement=True,
 )
 
 steps = Table(
@@ -87,17 +88,14 @@ steps = Table(
     Column("outcome", Text),
 )
 
-states = Table(
+states = _numbered(
     "codeagent_states",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, nullable=False),
     Column("proxy", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("answered", Integer, nullable=False),
     Column("tickets", BigInteger, nullable=False),
     UniqueConstraint("scope", "proxy", "name", name="codeagent_states_name"),
-    sqlite_autoincrement=True,
 )
 
 state_calls = Table(
@@ -121,10 +119,8 @@ memory_scopes = Table(
     Column("erasure", Text, nullable=False),  # Random, and new after each deletion, which tells indexes of it.
 )
 
-memories = Table(
+memories = _numbered(
     "codeagent_memories",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
     Column("thread", Text),  # A name, since the thread may be kept elsewhere.
     Column("turn", Text),  # A digest of the run and its words, if an agent added it.
@@ -134,7 +130,6 @@ memories = Table(
     UniqueConstraint("turn", "role", name="codeagent_memories_turn"),
     Index("codeagent_memories_order", "scope", "id"),
     Index("codeagent_memories_thread", "scope", "thread"),
-    sqlite_autoincrement=True,
 )
 
 vectors = Table(
@@ -145,16 +140,13 @@ vectors = Table(
     Column("vector", LargeBinary, nullable=False),  # Little-endian 32-bit floats, of unit length.
 )
 
-nodes = Table(
+nodes = _numbered(
     "codeagent_nodes",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
     Column("name", Text, nullable=False),
     Column("type", Text, nullable=False),
     Column("is_declared", Boolean, nullable=False),  # If not, only edges named it, and it goes with the last of them.
     Index("codeagent_nodes_scope", "scope"),
-    sqlite_autoincrement=True,
 )
 
 node_names = Table(
@@ -168,10 +160,8 @@ node_names = Table(
 )
 
 # A row is one statement and is never changed. Which supersedes which is worked out when they are read.
-edges = Table(
+edges = _numbered(
     "codeagent_edges",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
     Column("subject", _Key, ForeignKey(nodes.c.id, ondelete="CASCADE"), nullable=False),
     Column("relation", Text, nullable=False),
@@ -188,13 +178,10 @@ edges = Table(
     Index("codeagent_edges_object", "object"),
     Index("codeagent_edges_thread", "scope", "thread"),
     Index("codeagent_edges_memory", "memory"),
-    sqlite_autoincrement=True,
 )
 
-lessons = Table(
+lessons = _numbered(
     "codeagent_lessons",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, ForeignKey(memory_scopes.c.scope, ondelete="CASCADE"), nullable=False),
     Column("topic", Text, nullable=False),  # A digest of the agent's name and of which data it works on.
     Column("thread", Text),
@@ -203,39 +190,30 @@ lessons = Table(
     Column("helped", Integer, nullable=False),
     Column("missed", Integer, nullable=False),
     Index("codeagent_lessons_topic", "scope", "topic"),
-    sqlite_autoincrement=True,
 )
 
-prompt_versions = Table(
+prompt_versions = _numbered(
     "codeagent_prompt_versions",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("number", Integer, nullable=False),
     Column("added", Double, nullable=False),
     Column("content", Text),  # Null once it is deleted, so that its number is not used again.
     UniqueConstraint("scope", "name", "number", name="codeagent_prompt_versions_number"),
-    sqlite_autoincrement=True,
 )
 
 # The latest of a name is in force.
-deployments = Table(
+deployments = _numbered(
     "codeagent_deployments",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("content", Text, nullable=False),
     Index("codeagent_deployments_name", "scope", "name", "id"),
-    sqlite_autoincrement=True,
 )
 
 # Which version a run had, and how it went. The `scope` is the run's, and the `owner` that of the version.
-trials = Table(
+trials = _numbered(
     "codeagent_trials",
-    metadata,
-    Column("id", _Key, primary_key=True),
     Column("scope", Text, nullable=False),
     Column("run_id", Text, nullable=False),
     Column("thread", Text),
@@ -252,7 +230,6 @@ trials = Table(
         for each in ("success", "score")
         for known in [text(f"{each} IS NOT NULL")]
     ),
-    sqlite_autoincrement=True,
 )
 
 

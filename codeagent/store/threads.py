@@ -23,17 +23,14 @@ class Threads:
         self._database = database
 
     def find(self, name: str, scope: str | None) -> int | None:
-        with self._database.connect() as connection:
-            key: int | None = connection.scalar(sa.select(threads.c.id).where(_named(name, scope)))
-        return key
+        return self._database.scalar(sa.select(threads.c.id).where(_named(name, scope)))
 
     def open(self, name: str, scope: str | None) -> int:
         while (key := self.find(name, scope)) is None:
             new = self._database.insert(threads).values(
                 scope=scope_key(scope), name=name, turns=0, updated=self._database.now
             )
-            with self._database.connect() as connection:
-                connection.execute(new.on_conflict_do_nothing())
+            self._database.change(new.on_conflict_do_nothing())
         return key
 
     def fit(self, key: int, room: int, *, private: bool) -> tuple[Window, Summary]:
@@ -85,11 +82,9 @@ class Threads:
 
     def recent(self, scope: str | None, limit: int | None) -> list[ThreadRecord]:
         query = sa.select(threads).where(threads.c.scope == scope_key(scope))
-        with self._database.connect() as connection:
-            rows = connection.execute(
-                query.order_by(threads.c.updated.desc(), threads.c.id.desc()).limit(checked_limit(limit))
-            )
-            return [ThreadRecord(row.name, row.turns, datetime.fromtimestamp(row.updated, UTC)) for row in rows]
+        query = query.order_by(threads.c.updated.desc(), threads.c.id.desc()).limit(checked_limit(limit))
+        rows = self._database.rows(query)
+        return [ThreadRecord(row.name, row.turns, datetime.fromtimestamp(row.updated, UTC)) for row in rows]
 
     def delete(self, name: str, scope: str | None) -> bool:
         return self._database.erase(threads.delete().where(_named(name, scope)), *forgetting_thread(name, scope))

@@ -66,7 +66,18 @@ class StepWriter:
     def flush(self) -> None:
         """Wait for the commit that is under way, and make the next one."""
         with self._committing:
-            self._commit()
+            with self._news:
+                commit, self._next = self._next, None
+            if commit is None:
+                return
+            try:
+                self._runs.write_steps(self._lease, commit.added, commit.ended)
+            except BaseException as error:
+                commit.done.set_exception(error)
+                if not isinstance(error, Exception):
+                    raise
+            else:
+                commit.done.set_result(None)
 
     def _add(self, step: StepRecord, is_written: bool) -> _Commit:
         commit = self._next = self._next or _Commit()
@@ -80,16 +91,3 @@ class StepWriter:
                 if not self._news.wait_for(lambda: self._next, IDLE_SECONDS):
                     self._has_thread = False
                     return
-
-    def _commit(self) -> None:
-        with self._news:
-            commit, self._next = self._next, None
-        if commit:
-            try:
-                self._runs.write_steps(self._lease, commit.added, commit.ended)
-            except BaseException as error:
-                commit.done.set_exception(error)
-                if not isinstance(error, Exception):
-                    raise
-            else:
-                commit.done.set_result(None)

@@ -282,5 +282,4 @@ class Cooldowns:
         start = start.on_conflict_do_update(
             index_elements=list(key), set_=started, where=(ranks < rank) | (starts <= now - self.seconds * 1000)
         )
-        with database.connect() as connection:
-            return connection.execute(start.execution_options(preserve_rowcount=True)).rowcount > 0
+        return database.change(start)
