@@ -26,6 +26,7 @@ from codeagent.search import Index, terms
 with needs_extra("store", "Insights"):
     import sqlalchemy as sa
 
+    from codeagent.store.forgetting import new_erasure
     from codeagent.store.store import Store, off_the_loop
     from codeagent.store.tables import checked_id, lessons, memory_scopes, scope_key
 
@@ -103,7 +104,8 @@ class Insights:
         return self.store.database.erase(lessons.delete().where(*wanted))
 
     def forget_all(self, scope: str | None = None) -> bool:
-        return self.store.database.erase(lessons.delete().where(lessons.c.scope == scope_key(scope)))
+        everything = lessons.delete().where(lessons.c.scope == scope_key(scope))
+        return self.store.database.erase(new_erasure(scope), everything)
 
     lessons_async = off_the_loop(lessons)
     forget_async = off_the_loop(forget)
@@ -164,7 +166,7 @@ class Insights:
         source = {"agent": experience.agent, "question": question, "mistakes": _marks(experience)}
         with self.store.database.changing(session.scope) as connection:
             if _erasure(connection, session.scope) != erasure:
-                return  # The run's thread or tenant may have been deleted while the model reflected.
+                return  # The run, its thread or its tenant may have been deleted while the model reflected.
             for new in drawn:
                 content = {"text": printable(new.fact), "kind": new.kind, "confidence": new.confidence} | source
                 row = {"content": json.dumps(content), "run_id": session.run_id, "thread": session.thread}

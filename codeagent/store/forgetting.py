@@ -19,12 +19,17 @@ from codeagent.store.tables import (
 )
 
 
+def new_erasure(scope: str | None) -> sa.Update:
+    """Tells the scope's indexes, and any reflection that is under way, that something was deleted."""
+    return memory_scopes.update().where(memory_scopes.c.scope == scope_key(scope)).values(erasure=new_id())
+
+
 def forgetting(scope: str | None, *deletions: sa.Delete) -> list[sa.Delete | sa.Update]:
     """For `Database.erase`: the deletions within the scope, and that of the nodes which only they named."""
     key = scope_key(scope)
     is_named = sa.exists().where(edges.c.subject == nodes.c.id) | sa.exists().where(edges.c.object == nodes.c.id)
     return [
-        memory_scopes.update().where(memory_scopes.c.scope == key).values(erasure=new_id()),
+        new_erasure(scope),
         *(each.where(each.table.c.scope == key) for each in deletions),
         nodes.delete().where(nodes.c.scope == key, ~nodes.c.is_declared, ~is_named),
     ]
@@ -36,9 +41,11 @@ def forgetting_thread(name: str, scope: str | None) -> list[sa.Delete | sa.Updat
     return forgetting(scope, *(table.delete().where(table.c.thread == name) for table in derived))
 
 
-def forgetting_run(run_id: str, scope: str | None) -> list[sa.Delete]:
-    key, id = scope_key(scope), checked(run_id, "run_id")
-    return [table.delete().where(table.c.scope == key, table.c.run_id == id) for table in (runs, lessons, trials)]
+def forgetting_runs(ids: list[str] | sa.Select[str], scope: str | None) -> list[sa.Delete | sa.Update]:
+    """The runs are locked before the scope, as when a thread is deleted, so that the two cannot deadlock."""
+    key, tables = scope_key(scope), (runs, lessons, trials)
+    own, *derived = (table.delete().where(table.c.scope == key, table.c.run_id.in_(ids)) for table in tables)
+    return [own, new_erasure(scope), *derived]
 
 
 def forgetting_scope(scope: str | None) -> list[sa.Delete]:

@@ -13,9 +13,10 @@ from codeagent.core.background import in_thread
 from codeagent.core.errors import ErrorCode, StoreError
 from codeagent.core.messages import Message
 from codeagent.store.codec import from_json, to_json
+from codeagent.store.forgetting import forgetting_runs
 from codeagent.store.runs import RENEWALS_PER_LEASE
 from codeagent.store.store import Store
-from codeagent.store.tables import checked, runs, scope_key, states
+from codeagent.store.tables import checked, scope_key, states
 from codeagent.store.tables import state_calls as calls
 
 
@@ -30,9 +31,8 @@ class StateRows:
     def delete(self) -> bool:
         """The runs of its calls go too, since their journals hold the same words. A calling agent's run stays."""
         own_runs = sa.select(calls.c.run_id).where(calls.c.state == self.id, ~calls.c.path.contains("/"))
-        with self.store.database.connect() as connection:
-            connection.execute(runs.delete().where(runs.c.scope == self.key["scope"], runs.c.run_id.in_(own_runs)))
-        return self.store.database.erase(states.delete().where(self.named))
+        with_lessons = forgetting_runs(own_runs, self.key["scope"] or None)
+        return self.store.database.erase(*with_lessons, states.delete().where(self.named))
 
 
 class StateCall:

@@ -14,7 +14,7 @@ from codeagent.core.messages import Message
 from codeagent.store.alignment import path
 from codeagent.store.database import Database, parse_url
 from codeagent.store.diagram import run_diagram
-from codeagent.store.forgetting import forgetting_run, forgetting_scope
+from codeagent.store.forgetting import forgetting_runs, forgetting_scope
 from codeagent.store.plans import tasks_in
 from codeagent.store.records import Difference, RunRecord, RunStatus, StepRecord, TaskRecord, ThreadRecord
 from codeagent.store.runs import Runs
@@ -111,7 +111,7 @@ class Store:
 
     def delete_run(self, run_id: str, *, scope: str | None = None) -> bool:
         """Its lessons and its score go too. The turn that it added to a thread stays. False if there was none."""
-        return self.database.erase(*forgetting_run(run_id, scope))
+        return self.database.erase(*forgetting_runs([checked(run_id, "run_id")], scope))
 
     def delete_scope(self, scope: str | None) -> bool:
         """All that the database holds of a tenant. False if it held nothing."""

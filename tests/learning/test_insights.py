@@ -4,6 +4,7 @@ import json
 import pickle
 import socket
 from dataclasses import replace
+from typing import Protocol
 
 import pandas as pd
 import pytest
@@ -21,6 +22,7 @@ from codeagent import (
     NeedsClarification,
     OpenTelemetry,
     ParsedAgent,
+    ProxyAgent,
     ToolError,
     evaluate,
 )
@@ -29,6 +31,7 @@ from codeagent.core.errors import SandboxError
 from codeagent.core.history import text_tokens
 from codeagent.core.messages import Message
 from codeagent.core.run import ANONYMOUS
+from codeagent.learning import Prompts
 from codeagent.learning.insights import Insights
 from codeagent.memory import Memory
 from codeagent.models import get_model
@@ -329,14 +332,33 @@ def test_lessons_go_with_what_they_came_from(store, what):
     assert (texts(insights, "a"), texts(insights, "b")) == ([], [UNIT])
 
 
-@pytest.mark.parametrize("what", ["thread", "scope"])
+def test_the_lessons_and_trials_of_a_states_calls_go_with_it(store):
+    class Thermometer(Protocol):
+        def read(self, city: str) -> int: ...
+
+    insights, prompts = learning(store, *[drawn(UNIT)] * 2, after="run"), Prompts(store, "reading")
+    model = ScriptedModel(lambda _: '{"answer": 14}')
+    agent = ProxyAgent(Thermometer, model, stateful=True, store=store, insights=insights, prompts=prompts)
+    for scope in "ab":
+        assert agent.state(scope=scope).create().read("Rome") == 14
+    assert texts(insights, "a") == [UNIT] and agent.state(scope="a").delete()
+    assert (texts(insights, "a"), texts(insights, "b")) == ([], [UNIT])
+    assert [len(prompts.trials(scope)) for scope in "ab"] == [0, 1]
+
+
+@pytest.mark.parametrize("what", ["run", "thread", "scope", "lessons"])
 def test_what_is_deleted_during_a_reflection_leaves_no_lesson(store, what):
     def reflect(request):
-        store.delete_thread("t", scope="a") if what == "thread" else store.delete_scope("a")
+        {
+            "run": lambda: store.delete_run("r", scope="a"),
+            "thread": lambda: store.delete_thread("t", scope="a"),
+            "scope": lambda: store.delete_scope("a"),
+            "lessons": lambda: insights.forget_all("a"),
+        }[what]()
         return drawn(UNIT)
 
     insights = Insights(store, ScriptedModel(reflect))
-    forecaster(insights, *slip(), store=store).run("Warm?", scope="a", thread="t")
+    forecaster(insights, *slip(), store=store).run("Warm?", scope="a", thread="t", run_id="r")
     assert len(insights.model.requests) == 1 and texts(insights, "a") == []
 
 
