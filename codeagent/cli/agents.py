@@ -60,8 +60,7 @@ def run(
         may_ask = agent.approve or agent.toolsets or any(tool.requires_approval for tool in agent.tools)
         answer_question(agent, input, output, None if may_ask else stderr)
         return
-    for model in filter(None, agent.models_by_role().values()):
-        o.load_if_local(model)
+    o.load_if_local(*agent.models_by_role().values())
     response = agent.run(input)
     _deliver(agent, response.unwrap(), output)
     stderr.print(spend_line(response), "dim")
@@ -238,10 +237,8 @@ def _agents_by_name(files: list[str], overrides: o.AgentFileOptions, store: str 
             agents[name] = builder.build(own, model, {"store": shared} if shared else {})
         else:
             agents[name] = load_object(file)
-        agent = agents[name]
-        models = (
-            agent.models_by_role().values() if hasattr(agent, "models_by_role") else [getattr(agent, "model", None)]
-        )
-        for its_model in filter(None, models):
-            o.load_if_local(its_model)
+        if hasattr(agent := agents[name], "models_by_role"):
+            o.load_if_local(*agent.models_by_role().values())
+        else:
+            o.load_if_local(getattr(agent, "model", None))
     return agents

@@ -272,9 +272,9 @@ def model_beside(name: str, main: Model | None, base_url: str | None) -> Model:
     return model
 
 
-def load_if_local(model: Model) -> None:
-    """Fetch and load a local model's weights now, so that this does not count against a run's time."""
-    if model.provider == "local":
+def load_if_local(*models: Model | None) -> None:
+    """Fetch and load the weights of local models now, so that this does not count against a run's time."""
+    for model in (each for each in models if each and each.provider == "local"):
         from codeagent.models.local import LocalModel
 
         if isinstance(model, LocalModel):

@@ -24,7 +24,7 @@ from codeagent.serve.http import FAILURES, UNFINISHED, Route, body_schema, read_
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, Capacity, Detail, Failure, Policy, context_source
 from codeagent.serve.states import agents_by_caller
 from codeagent.serve.stored import StoredRuns
-from codeagent.serve.stored_routes import StoredRoutes
+from codeagent.serve.stored_routes import add_stored_routes
 from codeagent.serve.websocket import WebSocketEndpoint
 
 MOST_RUNS, MOST_HEAVY_RUNS = 512, 64
@@ -82,9 +82,8 @@ def agent_router(
         others = {origins} if isinstance(origins, str) else set(origins)
         routes.add_agent(contract, stored, max(most_runs, MOST_RUNS), others)
     if stored:
-        StoredRoutes(routes.router, admission, stored).add(
-            caller, staff and staff_with_context(staff, context, resume_context)
-        )
+        member = staff and staff_with_context(staff, context, resume_context)
+        add_stored_routes(routes.router, admission, stored, caller, member)
     elif staff:
         raise ConfigurationError(f'staff= needs a store, in which runs wait. Give {agent.name} store="codeagent.db".')
     return routes.router
@@ -101,8 +100,23 @@ class _Routes:
     ) -> None:
         sockets = WebSocketEndpoint(self._admission, contract, max_sockets, origins)
 
+        async def stream(request: Request, caller: Any, receive: Receive, send: Send) -> None:
+            async def write(text: str, *, more: bool = True) -> None:
+                async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
+                    await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+            scope = self._admission.scope(caller)
+            with self._admission.runs.taken():
+                body = await read_body(self._admission, RunAgentInput, request)
+                run = await ag_ui_run(contract, stored, body, scope)
+                await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+                events = RunEvents(contract, body.thread_id, body.run_id, body.messages)
+                sending = events.send_run(run, lambda event: write(_ENCODER.encode(event)))
+                last = await while_connected(receive, sending, keep_alive=lambda: write(": waiting\n\n"))
+            await write(_ENCODER.encode(last), more=False)
+
         async def ag_ui(request: Request, caller: Annotated[Any, self._identity]) -> Response:
-            return _DeferredResponse(partial(self._stream, contract, stored, request, caller))
+            return _DeferredResponse(partial(stream, request, caller))
 
         async def ws(socket: WebSocket, caller: Annotated[Any, self._identity]) -> None:
             await sockets.serve(socket, caller)
@@ -152,29 +166,6 @@ class _Routes:
             responses=(UNFINISHED if contract.agent.store else {}) | FAILURES,
             openapi_extra=body_schema(contract.request),
         )(post)
-
-    async def _stream(
-        self,
-        contract: AgentContract,
-        stored: StoredRuns | None,
-        request: Request,
-        caller: Any,
-        receive: Receive,
-        send: Send,
-    ) -> None:
-        async def write(text: str, *, more: bool = True) -> None:
-            async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
-                await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
-
-        scope = self._admission.scope(caller)
-        with self._admission.runs.taken():
-            body = await read_body(self._admission, RunAgentInput, request)
-            run = await ag_ui_run(contract, stored, body, scope)
-            await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-            events = RunEvents(contract, body.thread_id, body.run_id, body.messages)
-            sending = events.send_run(run, lambda event: write(_ENCODER.encode(event)))
-            last = await while_connected(receive, sending, keep_alive=lambda: write(": waiting\n\n"))
-        await write(_ENCODER.encode(last), more=False)
 
 
 class _DeferredResponse(Response):

@@ -127,7 +127,7 @@ def failure_of(error: Exception, run_id: str | None = None) -> Failure:
         return error
     if not isinstance(error, AgentError):
         log.error("Run %s failed.", run_id, exc_info=error)
-        return Failure(_SERVER_FAULT[0], Code.UNEXPECTED_ERROR, _SERVER_FAULT[1], run_id=run_id)
+        return failure_by_code(Code.UNEXPECTED_ERROR, run_id)
     log.warning("Run %s failed with %s: %s", run_id, error.code, printable(error.message))
     if isinstance(error, NeedsClarification):  # The question is for the client to answer.
         return Failure(422, error.code, clip(error.question, 2000), run_id=run_id)

@@ -1,6 +1,5 @@
 """Where a served proxy keeps the state of each caller."""
 
-import logging
 import os
 import re
 import sys
@@ -11,8 +10,7 @@ from typing import Any
 from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.agents.proxy.method_agents import MethodAgent
 from codeagent.core.errors import ConfigurationError
-
-log = logging.getLogger("codeagent.serve")
+from codeagent.serve.runs import log
 
 _SERVERS = re.compile("uvicorn|gunicorn|hypercorn|granian|fastapi")
 _WORKERS_OPTION = re.compile(r"(?:^|\s)(?:--workers[= ]|-w ?)(\d+)")
