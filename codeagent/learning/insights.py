@@ -19,7 +19,7 @@ from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.settings import check_choice, checked_count, checked_number
 from codeagent.core.text import clip, printable
-from codeagent.learning.reflection import Drawn, reflect
+from codeagent.learning.reflection import HOLDS, Drawn, reflect
 from codeagent.models import get_model
 from codeagent.search import Index, terms
 
@@ -203,8 +203,12 @@ def _marks(experience: Experience) -> list[str]:
 def _repeats(new: Drawn, known: Lesson) -> bool:
     """Whether one only adds words to the other, or the model says that they agree and they share enough to believe it.
 
-    Likeness alone will not do: lessons about two columns may differ in one word.
+    Likeness alone will not do: lessons about two columns may differ in one word. Those about data all have one form,
+    so their words say nothing, and they must name the same column.
     """
+    if "data" in (new.kind, known.kind):
+        is_same_column = new.fact.partition(HOLDS)[0] == known.text.partition(HOLDS)[0]
+        return is_same_column and (printable(new.fact) == known.text or new.same_as == known.id)
     ours, theirs = set(terms(new.fact)), set(terms(known.text))
     likeness = len(ours & theirs) / (len(ours | theirs) or 1)
     return (likeness >= 0.6 and (ours <= theirs or theirs <= ours)) or (likeness >= 0.25 and new.same_as == known.id)

@@ -179,6 +179,19 @@ def test_repeats_merge_and_near_twins_do_not(store):
     assert texts(insights) == [reworded, price, cost, "Be brief."]
 
 
+def test_a_lesson_about_data_replaces_only_one_about_the_same_column(file):
+    def learn(column, value, same_as=None):
+        insights = learning(file, drawn("It is text.", kind="data", column=column, value=value, same_as=same_as))
+        replies = [f"```python\n{code}\n```" for code in (f"raise ValueError({value!r})", "result = 1")]
+        CodeAgent(ScriptedModel(replies), output_type=int, insights=insights).answer("Sum?")
+        return [each.removeprefix("The column ").replace("holds values such as ", "") for each in texts(insights)]
+
+    assert learn("price", "n/a") == learn("price", "n/a") == ["price 'n/a'."]
+    assert learn("unit_price", "n/a", same_as=1) == ["price 'n/a'.", "unit_price 'n/a'."]
+    assert learn("price", "-") == ["price 'n/a'.", "unit_price 'n/a'.", "price '-'."]
+    assert learn("price", "n.a.", same_as=1) == ["price 'n.a.'.", "unit_price 'n/a'.", "price '-'."]
+
+
 def test_the_cap_drops_the_least_useful(file):
     replies = (drawn(text, confidence=sure) for text, sure in [("Alpha.", 0.9), ("Beta.", 0.6), ("Gamma.", 0.7)])
     insights = learning(file, *replies, most=2)
