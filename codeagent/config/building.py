@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from codeagent.agents.options import AgentOptions, reject_unknown
+from codeagent.agents.options import AgentOptions, check_form, reject_unknown
 from codeagent.agents.tuning import Tuning
 from codeagent.config import parts
 from codeagent.config.document import Document, Section, hint
@@ -80,6 +80,9 @@ class Builder:
         if tuning := self.file.tuning:
             with self.document.at("tuning"):
                 shared["tuning"] = self._tuning(tuning)
+        for key, named in self.file.given("memory", "insights", "prompts").items():
+            with self.document.at(key):
+                shared[key] = self._keeper(key, named)
         if isinstance(self.file, GroupFile):
             shared["agents"] = self._agents(variables, model)
         elif isinstance(model, Model):  # Its settings are fixed, but a temperature can go with each request.
@@ -127,6 +130,16 @@ class Builder:
         if isinstance(named, str):
             return Tuning.load(self.document.folder / named)
         return {method: self._tuning(name) for method, name in named.items()}
+
+    def _keeper(self, key: str, named: Any) -> Any:
+        if not isinstance(named, str | Path):
+            check_form(key, named)
+            return named
+        from codeagent import learning, memory
+
+        if key == "prompts":
+            return learning.Prompts(named, self.name)
+        return memory.Memory(named) if key == "memory" else learning.Insights(named)
 
     def _tools(self) -> list[Any]:
         tools: list[Any] = []

@@ -36,6 +36,12 @@ class AgentFile(Section):
     """Markdown files, or folders with a SKILL.md."""
     tuning: str | dict[str, str] | None = None
     """A file that `codeagent optimize` wrote. For a proxy, one for each method's name."""
+    memory: parts.KeptIn = None
+    """A SQLite file, $VARIABLE with a store's URL, or the import path of a Memory."""
+    insights: parts.KeptIn = None
+    """A SQLite file, $VARIABLE with a store's URL, or the import path of an Insights."""
+    prompts: parts.KeptIn = None
+    """A SQLite file or $VARIABLE whose versions have the agent's name, or the import path of a Prompts."""
 
     @abstractmethod
     def make(self, document: Document, options: dict[str, Any]) -> Any:
@@ -315,6 +321,11 @@ class PlanFile(GroupFile):
     """In place of `tasks`: the file's model writes them, following its prompt."""
     limit: Size = 8
     """How many tasks may run at once."""
+
+    @field_validator("tuning", "insights", "prompts", mode="before")
+    @classmethod
+    def _has_no_prompt(cls, value: Any) -> Any:
+        return cls._not_its_own(value)
 
     @property
     def calls_a_model(self) -> bool:

@@ -77,6 +77,19 @@ def _output(value: Any, context: FileContext) -> Any:
     return type_named(value)
 
 
+def _kept_in(value: str, context: FileContext) -> Any:
+    """The URL or path of a store, or the object that an import path names."""
+    if value.startswith("$"):
+        return from_environment(value[1:].strip("{}"))
+    if "://" in value:
+        raise ConfigurationError("A URL may hold a password. Put it in an environment variable, and write $VARIABLE.")
+    if re.search(r":[\w.]+$", value):
+        return load_object(value, context.folder)
+    if not Path(value).suffix:
+        raise ConfigurationError("Expected a SQLite file such as codeagent.db, $VARIABLE, or file.py:name.")
+    return context.folder / Path(value).expanduser()
+
+
 Version = Annotated[int, AfterValidator(_current), Field(json_schema_extra={"const": VERSION})]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Url = Annotated[str, AfterValidator(_url_without_key)]
@@ -87,6 +100,7 @@ Seconds = Annotated[float, Field(gt=0, lt=2**32)]
 ModelName = Annotated[str, resolved(_known_model)]
 Imported = Annotated[Any, resolved(lambda reference, context: load_object(reference, context.folder))]
 Output = Annotated[Any, resolved(_output, str | dict[str, Any])]
+KeptIn = Annotated[Any, resolved(_kept_in)]
 Data = Annotated[Any, resolved(lambda value, _: as_json(value), Any)]
 SkillFile = Annotated[Any, resolved(lambda path, context: read_skill(context.folder / path))]
 

@@ -9,6 +9,7 @@ from websockets.exceptions import InvalidStatus
 
 from benchmarks.model_server import model_server, person
 from codeagent.cli import main
+from codeagent.learning import Prompts
 from tests.support.model_server import ModelServer
 from tests.support.serving import client_of, serve_command, talking
 from tests.support.windows import press_ctrl_c, windows_lacks
@@ -169,6 +170,16 @@ def test_agent_files_get_a_store(tmp_path):
             thread = client.post("/chat/run", json={"input": "Hi"}).json()["thread"]
             [turn] = client.get(f"/chat/threads/{thread}").json()["turns"]
     assert (turn["input"], turn["output"]) == ("Hi", "Hello")
+
+
+def test_an_agent_file_s_prompts_are_served(tmp_path):
+    (tmp_path / "chat.yaml").write_text("version: 1\nkind: chat\nmodel: compatible:x\nprompts: kept.db\n")
+    prompts = Prompts(tmp_path / "kept.db", "chat")
+    prompts.deploy(prompts.add("Be brief."))
+    with ModelServer("Hello") as server:
+        with serve_command("chat.yaml", "--base-url", f"{server.url}/v1") as (url, _), client_of(url) as client:
+            run_id = client.post("/chat/run", json={"input": "Hi"}).json()["run_id"]
+        assert prompts.trial(run_id, "anonymous").version == 1
 
 
 @windows_lacks("a limit on open files")

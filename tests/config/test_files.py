@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from codeagent import ConfigurationError, load_agent
 from codeagent.config.parts import fill
 from codeagent.config.published import json_schemas
+from codeagent.learning import Prompts
 from codeagent.testing import ScriptedModel, calls
 from tests.support.docker_engine import BASE_IMAGE, docker_runtime
 from tests.support.mcp_process import http_process
@@ -132,6 +133,11 @@ MISTAKES = [
     (CHAT + "variables: {required: [name]}", "does not use the variable name"),
     (CHAT + "skills: [gone.md]", "gone.md cannot be read"),
     (CHAT + "tools: [os:sep]", ":3: tools[0]"),
+    (CHAT + "memory: true", ":3: memory: Expected a SQLite file"),
+    (CHAT + "memory: os:environ", ":3: memory: memory cannot be"),
+    (CHAT + "insights: postgresql://ada:pw@localhost/a", "write $VARIABLE"),
+    ("version: 1\nkind: plan\ntuning: a.json", ":3: tuning: This key belongs"),
+    ("version: 1\nkind: plan\nprompts: a.db", ":3: prompts: This key belongs"),
     (CHAT + "temperature: 0", "goes under `sampling`"),
     ("version: 1\nkind: code\nfiles: [gone.csv]", ":3: files: "),
     ("version: 1\nkind: parsed\noutput:\n  total: {type: number}", "would accept anything"),
@@ -274,3 +280,17 @@ def test_files_are_any_sources_wherever_the_agent_file_lies(source, tmp_path, mo
     (folder / "a.yaml").write_text(f"version: 1\nkind: code\nfiles: ['{source}']")
     agent = load_agent(folder / "a.yaml", model=ScriptedModel([]))
     assert list(agent.source.profile.values()) in ([{"total": "int64"}], [{"sales.total": "INTEGER"}])
+
+
+def test_a_file_names_its_memory_insights_and_prompts(tmp_path, monkeypatch):
+    monkeypatch.setenv("STORE_URL", str(tmp_path / "kept.db"))
+    write(tmp_path / "keeping.py", "from codeagent.learning import Insights\nown = Insights(':memory:', most=7)")
+    file = write(tmp_path / "help.yaml", CHAT + "memory: kept.db\nprompts: $STORE_URL\ninsights: keeping.py:own")
+    prompts = Prompts(tmp_path / "kept.db", "help")
+    prompts.deploy(prompts.add("Be brief."))
+    load_agent(file, model=ScriptedModel(["Noted."])).answer("My cat is Tom.", scope="ada")
+    agent = load_agent(file, model="ollama:x")
+    system = agent.chat_messages("My cat?", scope="ada")[0].text
+    assert ("Be brief." in system, "Tom" in system, agent.insights.most) == (True, True, 7)
+    assert agent.long_term_memory.store.database.name == prompts.store.database.name
+    assert load_agent(file, model="ollama:x", memory=None).long_term_memory is None
