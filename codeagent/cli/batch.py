@@ -93,11 +93,7 @@ def _lines_to(path: Path | None) -> Iterator[Callable[[object], object]]:
 
 def score_cases(
     cases: Annotated[
-        Path,
-        Argument(
-            metavar="CASES.jsonl",
-            help="The questions. Each line is a JSON object with table, question, type and expect.",
-        ),
+        Path, Argument(metavar="CASES", help="JSON Lines, CSV or a workbook, with table, question, type and expect.")
     ],
     *,
     model: o.ModelOptions,
@@ -109,6 +105,7 @@ def score_cases(
         Option("--agent", metavar="AGENT", help="Score this agent file, or file.py:name, on inputs of its own."),
     ] = None,
     variables: o.Variables = None,
+    project: o.Project = None,
     scoring: o.ScoringOptions,
     as_json: Annotated[bool, Option("--json", help="Print the totals and every score on stdout, as JSON.")] = False,
     analysis: o.AnalystOptions,
@@ -123,13 +120,12 @@ def score_cases(
     if agent:
         if (analysis, sandbox, reader) != (o.AnalystOptions(), o.SandboxOptions(), o.ReaderOptions()):
             raise ConfigurationError("An agent has its own data and sandbox, so give no options for them with --agent.")
-        scored = agent_named(
-            agent, o.AgentFileOptions(variables, model.model_name, model.base_url), scoring.proxy_method
-        )
+        overrides = o.AgentFileOptions(variables, model.model_name, model.base_url, project)
+        scored = agent_named(agent, overrides, scoring.proxy_method)
         chosen, name, settings = scored.model, scored.name, {"agent": scored}
     else:
-        if variables or scoring.proxy_method:
-            raise ConfigurationError("--var and --proxy-method are for an agent. Name one with --agent.")
+        if variables or project or scoring.proxy_method:
+            raise ConfigurationError("--var, --project and --proxy-method are for an agent. Name one with --agent.")
         read_cases(cases, tables)  # Report a bad case now, before a local model is downloaded.
         o.load_if_local(chosen := model.chosen())
         name, settings = chosen.id, {"model": chosen, "runtime": sandbox.chosen(), "read_options": reader.chosen()}

@@ -15,9 +15,7 @@ from codeagent.core.errors import ConfigurationError
 
 def optimize(
     file: Annotated[str, Argument(metavar="AGENT", help="An agent file, or an agent in Python as file.py:name.")],
-    cases: Annotated[
-        Path, Argument(metavar="CASES.jsonl", help="The cases. Each line is a JSON object with input and expect.")
-    ],
+    cases: Annotated[Path, Argument(metavar="CASES", help="JSON Lines, CSV or a workbook, with input and expect.")],
     *,
     method: Annotated[Literal["examples", "instructions", "full"], Option(help="What to learn.")] = "examples",
     out: Annotated[
@@ -71,5 +69,7 @@ def optimize(
     stderr.print(f"{tuned.usage.model_calls:,} model calls, {tuned.usage.total_tokens:,} tokens.", "dim")
     if tuned.improved:
         stdout.saved(tuned.save(out))
-        if not agent.tuning:
+        if agent.prompts:
+            stdout.print("To use it, add and deploy that file with `codeagent prompts`.")
+        elif not agent.tuning:
             stdout.print("To use it, name that file as the agent's `tuning`.")

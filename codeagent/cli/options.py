@@ -54,6 +54,9 @@ Variables = Annotated[
     list[str] | None,
     Option("--var", metavar="NAME=VALUE", help="Fill in a variable of the prompt. Repeat it for each."),
 ]
+Project = Annotated[
+    Path | None, Option(metavar="FILE", help="The file of shared settings. Default: the nearest codeagent.yaml.")
+]
 Private = Annotated[bool, Option("--private", help="Show the model only column names and types, and no values.")]
 
 
@@ -220,9 +223,7 @@ class AgentFileOptions(OptionGroup):
         ),
     ] = None
     base_url: BaseUrl = None
-    project: Annotated[
-        Path | None, Option(metavar="FILE", help="The file of shared settings. Default: the nearest codeagent.yaml.")
-    ] = None
+    project: Project = None
 
     def by_name(self) -> dict[str, str]:
         values: dict[str, str] = {}

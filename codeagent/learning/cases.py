@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
@@ -13,13 +16,15 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, Field, JsonValue, ValidationError
 
 from codeagent.agents.chat import ChatAgent
-from codeagent.core.errors import AgentError, InputError, ParseError
+from codeagent.core.errors import AgentError, InputError, ParseError, needs_extra
 from codeagent.core.jsonable import is_array, jsonable
 from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip
+from codeagent.data import ReadOptions, ReadWarning
+from codeagent.data.options import FORMATS
 from codeagent.typed.convert import code_output_type, convert
 from codeagent.typed.equality import same_value
-from codeagent.typed.output import OutputType
+from codeagent.typed.output import OutputType, output_type
 from codeagent.typed.problems import describe_problems
 from codeagent.typed.type_names import type_named
 
@@ -71,7 +76,8 @@ Cases = str | Path | Iterable[Case | tuple[Any, Any]] | Mapping[Any, Any]
 def cases_for(agent: Any, given: Cases, metric: object) -> list[Case]:
     """Without a metric, each expected value is made one of the agent's type, so that a mistyped label shows now."""
     if isinstance(given, str | Path):
-        given = read_cases(given, form=_AgentRow if metric is None else _RowForAMetric)
+        answers = output_type(str) if isinstance(agent, ChatAgent) else output_of(agent)
+        given = read_cases(given, form=_AgentRow if metric is None else _RowForAMetric, output=answers)
     if not isinstance(given, Iterable) or hasattr(given, "columns"):
         raise InputError(
             f'A {type(given).__name__} is no list of cases. Give pairs, such as zip(df["text"], df["label"]).'
@@ -112,9 +118,31 @@ def output_of(agent: Any) -> OutputType[Any] | None:
     return output if isinstance(output, OutputType) else None
 
 
-def read_cases(path: str | Path, tables: str | Path | None = None, *, form: type[_Row] = _Row) -> list[Case]:
+def read_cases(
+    path: str | Path,
+    tables: str | Path | None = None,
+    *,
+    form: type[_Row] = _Row,
+    output: OutputType[Any] | None = None,
+) -> list[Case]:
     """Every case is checked now, before any is paid for. `tables` is their folder, if not that of `path`."""
     path = Path(path).expanduser()
+    is_table = FORMATS.get(path.suffix.lower()) in ("delimited", "workbook")
+    folder = path.parent if tables is None else Path(tables).expanduser()
+    cases = []
+    for number, row in enumerate(_rows(path) if is_table else _lines(path), 1):
+        try:
+            line = row if isinstance(row, str) else _as_line(row, output)
+            cases += [_case(line, number, folder, form)] if line.strip() else []
+        except AgentError as error:
+            raise InputError(f"{path}, {'case' if is_table else 'line'} {number}: {error.message}") from None
+    if not cases:
+        keys = "table, question" if form is _Row else "input"
+        raise InputError(f"{path} holds no case. Write one a line, with {keys} and expect.")
+    return cases
+
+
+def _lines(path: Path) -> list[str]:
     try:
         lines = path.read_text("utf-8-sig").split("\n")
     except (OSError, UnicodeError) as error:
@@ -122,19 +150,44 @@ def read_cases(path: str | Path, tables: str | Path | None = None, *, form: type
     if not (start := "".join(lines).lstrip()).startswith("{") and start:
         raise InputError(
             f"{path} is not JSON Lines: it starts with {start[:30]!r}. Write one JSON object a line, with no list "
-            'around them. For a table, pandas does that with df.to_json(path, orient="records", lines=True).'
+            "around them, or give a .csv or .xlsx file."
         )
-    folder = path.parent if tables is None else Path(tables).expanduser()
-    cases = []
-    for number, line in enumerate(lines, 1):
-        try:
-            cases += [_case(line, number, folder, form)] if line.strip() else []
-        except AgentError as error:
-            raise InputError(f"{path}, line {number}: {error.message}") from None
-    if not cases:
-        keys = "table, question" if form is _Row else "input"
-        raise InputError(f"{path} holds no case. Write one JSON object a line, with {keys} and expect.")
-    return cases
+    return lines
+
+
+def _rows(path: Path) -> list[Any]:
+    """Each cell as text: only the answer's type can say whether 1.10 is a number."""
+    with needs_extra("data", "Reading cases from a table"):
+        from codeagent.data.formats import read_tables
+    notes: list[str] = []
+    try:
+        keys = ["input", *_Row.model_fields]
+        [table] = read_tables(path, ReadOptions(header_row=1), notes, only_one=True, as_text=keys)
+    except InputError as error:
+        advice = "Cases take no such options: save them as one UTF-8 table, with its names in the first row."
+        raise InputError(f"{path}: {error.message} {advice if '--' in error.message else ''}".strip()) from None
+    for note in notes + table.notes:
+        warnings.warn(f"{path}: {note}", ReadWarning, stacklevel=1)
+    return list(jsonable(table.frame))
+
+
+def _as_line(row: dict[str, Any], output: OutputType[Any] | None) -> str:
+    """`expect` is read as JSON if an answer could be that value."""
+    cells = {key: cell for key, cell in row.items() if cell is not None}
+    output = code_output_type(type_named(cells["type"])) if "type" in cells else output
+    with suppress(KeyError, ValueError):
+        cells["tolerance"] = float(cells["tolerance"])
+    if "expect" in row:
+        text = cells.get("expect", "null")
+        with suppress(ValueError, RecursionError, InputError):
+            value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+            if output:
+                _expected(value, output.name, output)
+            if not isinstance(value, str) and (output or value is not None):
+                cells["expect"] = value
+        if "expect" not in cells:
+            raise InputError("`expect` is empty, or N/A or the like. For such answers, write the cases as JSON Lines.")
+    return json.dumps(cells)
 
 
 def _case(line: str, number: int, folder: Path, form: type[_Row]) -> Case:
@@ -144,7 +197,7 @@ def _case(line: str, number: int, folder: Path, form: type[_Row]) -> Case:
         keys = ", ".join(_Row.model_fields) if form is _Row else "input, expect, type, tolerance, id, note"
         hint = " A case with `input` is for an agent (--agent)." if form is _Row and '"input"' in line else ""
         raise InputError(
-            f"{describe_problems(error, whole='The line')}. A case is one JSON object with the keys {keys}.{hint}"
+            f"{describe_problems(error, whole='The line')}. A case is one JSON object or row, with keys {keys}.{hint}"
         ) from None
     tables = tuple(folder / name for name in ([row.table] if isinstance(row.table, str) else row.table))
     for table in tables:
@@ -187,7 +240,16 @@ def _leaves_match(value: Any, expected: Any, tolerance: float | None) -> bool:
             return _is_close(value, expected, tolerance)
         case str(), str():
             return bool(value.strip() == expected.strip())
+        case set() | frozenset(), set() | frozenset():
+            return value == expected or matches(_in_order(value), _in_order(expected), tolerance)
     return bool(value == expected or (isinstance(expected, str) and _as_json(value) == expected))
+
+
+def _in_order(members: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(members)
+    except TypeError:
+        return sorted(members, key=repr)
 
 
 def _is_close(value: float | Decimal, expected: float | Decimal, tolerance: float | None) -> bool:

@@ -55,3 +55,11 @@ def test_eval_scores_an_agent_by_a_metric_or_a_judge():
         "eval", "cases.jsonl", "--agent", "bank.yaml", "--judge", "compatible:j", "--json", replies=[ruling]
     )
     assert (json.loads(judged.out)["right"], len(judged.requests)) == (12, 24)
+
+
+def test_cases_in_a_csv_file_and_a_named_project():
+    Path("cases.csv").write_text("input,expect\n" + "".join(f"{each['input']},{each['expect']}\n" for each in CASES))
+    assert "0% before, 100% after" in codeagent("optimize", "bank.py:bank", "cases.csv").out
+    Path("shared.yaml").write_text("version: 1\nagents: {bank: {sampling: {seed: 4711}}}")
+    ended = codeagent("eval", "cases.csv", "--agent", "bank.yaml", "--project", "shared.yaml", replies=["card"])
+    assert ("12: refund 11" in ended.out, "4711" in str(ended.requests[0])) == (True, True)

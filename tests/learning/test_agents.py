@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from codeagent import (
@@ -23,6 +24,7 @@ from codeagent import (
     evaluate,
 )
 from codeagent.core.errors import ErrorCode
+from codeagent.data import write_table
 from codeagent.learning import Case, Judge, Score, Scoreboard
 from codeagent.learning.results import ResultsFile
 from codeagent.memory import Memory
@@ -197,3 +199,38 @@ def test_pairing_sees_what_overlapping_intervals_do_not():
 def test_repeating_a_case_adds_no_certainty():
     always, never = (board_of([each] * 50, lambda _: "same") for each in (True, False))
     assert (always.interval, always.compare(never).is_clear) == (board_of([True]).interval, False)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize(
+    ("kind", "cells", "values"),
+    [
+        (None, ["1.10", "007", '"Hi"'], ["1.10", "007", '"Hi"']),
+        (str, ["1.10", "true", "[1]"], ["1.10", "true", "[1]"]),
+        (int | None, [3, None, 0], [3, None, 0]),
+        (bool, [True, False, True], [True, False, True]),
+        (list[str], ['["a", "b"]', "[]", '["1"]'], [["a", "b"], [], ["1"]]),
+    ],
+)
+def test_cases_in_a_table_are_read_by_the_agents_type(suffix, kind, cells, values, tmp_path):
+    inputs = ["03/04/2025", "05/06/2025", "07/08/2025"]
+    file = write_table(pd.DataFrame({"input": inputs, "expect": cells}, dtype=object), tmp_path / f"cases{suffix}")
+    model = ScriptedModel([json.dumps({"answer": each}) for each in values] if kind else values)
+    board = evaluate(file, agent=ParsedAgent(kind, model) if kind else ChatAgent(model), concurrency=1)
+    assert [(each.question, each.expect) for each in board.scores] == list(zip(inputs, values, strict=True))
+    assert board.mean == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"input,expect\na,yes\nb,N/A", "case 2: `expect` is empty, or N/A"),
+        (b"text,label\na,b", "with keys input, expect"),
+        (b"input,expect\ncaf\xe9,b", "one UTF-8 table"),
+        (b"input,expect\n", "holds no case"),
+    ],
+)
+def test_a_table_of_cases_that_could_mislead_is_refused(content, said, tmp_path):
+    (tmp_path / "cases.csv").write_bytes(content)
+    with pytest.raises(InputError, match=said):
+        evaluate(tmp_path / "cases.csv", agent=ChatAgent(ScriptedModel([])), metric=lambda answer, expected: True)

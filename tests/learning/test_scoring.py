@@ -40,6 +40,7 @@ def read(tmp_path):
         ({"expect": "1.50", "type": "Decimal"}, [Decimal("1.5")], [Decimal("1.51")]),
         ({"expect": ["2026-03-02", 2.5]}, [(date(2026, 3, 2), 2.50001)], [[2.5, "2026-03-02"], ["2026-03-02"]]),
         ({"expect": ["a", "b"], "type": "set[str]"}, [{"b", "a"}], [{"a"}]),
+        ({"expect": [9.99, 2], "type": "set[float]", "tolerance": 0.1}, [{10.0, 2.0}], [{10.2, 2.0}, {2.0}, {2, "a"}]),
         ({"expect": {"1": 0.5}}, [{1: 0.50001}], [{1: 0.5, 2: 0}, {}, {1: 0.6}]),
         (
             {"expect": [{"city": "Oslo", "n": 2}], "type": "table"},
@@ -98,3 +99,14 @@ def test_a_file_that_is_empty_or_absent(read, tmp_path):
 def test_the_outside_questions_are_cases():
     cases = read_cases(CASES / "questions.jsonl", CASES / "dabench/da-dev-tables")
     assert {case.type for case in cases} == {"float", "int", "str"}
+
+
+def test_questions_in_a_table(tmp_path):
+    rows = ["question;expect;type;tolerance", "Mean?;4.50;;0.1", "Code?;4.50;str;", "Any?;TRUE;;", "Who?;;str | None;"]
+    (tmp_path / "cases.csv").write_text("\n".join(rows))
+    assert [(case.expect, case.type, case.tolerance) for case in read_cases(tmp_path / "cases.csv")] == [
+        (4.5, "float", 0.1),
+        ("4.50", "str", None),
+        (True, "bool", None),
+        (None, "str | None", None),
+    ]
