@@ -144,6 +144,7 @@ def test_keys_that_repeat_on_both_sides_differ_in_type_or_have_other_names(table
     days = [datetime(2024, 1, 1), datetime(2024, 1, 2)]
     text = described(rain=table({"day": days, "mm": [1.5, 2.5]}), wind=table({"day": days, "knots": [3.5, 4.5]}))
     assert "likely key" not in text and "shared column: 'day' (unique) to wind['day']" in text
+    assert "their types differ" in described(rain=table({"day": days}), wind=table({"day": [20240101], "knots": [3.5]}))
 
 
 def test_private_mode_gives_the_same_text_whatever_the_rows(table):

@@ -69,7 +69,8 @@ def _rank(one: _Side, other: _Side) -> int:
         return 1
     if KEY_NAME.search(str(left.name)):
         return 2
-    if "number" in (left.kind, right.kind):  # Most are amounts, but a year may be a key.
+    kinds = left.kind, right.kind
+    if "number" in kinds and "time" not in kinds:  # Most are amounts, but a year may be a key.
         return int(all(type(next(iter(each.counts))) is int for each in (left, right)) and _is_among(left, right))
     return 2 if left.kind == "text" and (left.is_unique or right.is_unique) else 1
 
