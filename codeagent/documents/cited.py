@@ -30,8 +30,8 @@ _GAP = re.compile(r"(?<=[^\W\d]) ?- ?(?=[^\W\d])|(?<!\d) | (?!\d)")
 _NUMBERS = (r"\d[\d.,]*", r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?", r"\d{4,}")
 # What moves a number's decimal point. A point with no digit before it, as in ".5", counts too.
 _SCALE = re.compile(
-    r"[%‰万萬億亿千]|cent|zent|basis point|thousand|tausend|[mb]illi|trilli|\bmil(le)?\b|lakh|crore|(?<![^ $(-])\.\d"
-    r"|\d ?(k|mm?|mn|bn?|bps?|mio|mrd|tsd|e[-+]?\d+)\b",
+    r"[%‰万萬億亿千]|(?<![^\W\d])(per|pro|pour|euro)?[cz]ent(?!e?r|ur)|basis point|thousand|tausend|[mb]illi|trilli"
+    r"|\bmil(le)?\b|lakh|crore|(?<![^ $(-])\.\d|\d ?(k|mm?|mn|bn?|bps?|mio|mrd|tsd|e[-+]?\d+)\b",
     re.IGNORECASE,
 )
 

@@ -23,6 +23,7 @@ from codeagent.documents.partial import Place
 # fragment. First come the readings that confirm the most items.
 _FRAGMENTS = sorted(itertools.product((0, 1), repeat=4), key=lambda each: (each[1] + each[3], sum(each)))
 RECENT_KEYS = 100  # A long dict's earlier keys lie far from the seam, and are not checked against it.
+LARGEST_CHANCE_COUNT = 100  # Of more items than this in each of two parts, their seam would have some.
 _ZERO = re.compile(r"(?<!\w)(?<!\d[.,])0(?:[.,]0+)?(?![.,]?\d)|\b(?:nil|zero)\b", re.IGNORECASE)
 
 
@@ -74,8 +75,11 @@ def joined(left: Any, seam: Any, right: Any, place: Place, seam_text: str) -> An
     if _is_blank(left) or _is_blank(right):
         return right if left is None or not _is_blank(right) else left
     if _key(left) == _key(right):
-        if left and seam is None and _Unwritten in (type(left), type(right)):
-            raise Conflict(f"{place} is {left} in several parts, and not all state it, so each may be a count")
+        if _is_blank(seam) and (_may_be_a_count(left, place) or _may_be_a_count(right, place)):
+            raise Conflict(
+                f"{place} is {_shown(left)} in several parts, so each may be a count. For a count, ask for the items. "
+                "For a number that is written in the document, ask for Cited[int], or for a str if it is in words"
+            )
         if _is_part_of(seam, left):
             return left
         right = seam  # Parts of one size give the same count, say, and only their seam shows that it is a part's own.
@@ -175,6 +179,17 @@ def _is_part_of(fragment: Any, whole: Any) -> bool:
 
 def _value(data: Any) -> Any:
     return data["value"] if is_citation(data) else data
+
+
+def _may_be_a_count(data: Any, place: Place) -> bool:
+    """Some small number is written in any long text, so only a quote shows that it was copied from there."""
+    if isinstance(data, list):
+        return any(_may_be_a_count(each, place.items) for each in data)
+    if type(value := _value(data)) not in (int, float, _Unwritten) or not value or value % 1:
+        return False
+    if is_citation(data):
+        return digits(value) not in numbers_in(data["quote"])
+    return isinstance(data, _Unwritten) or (0 < value <= LARGEST_CHANCE_COUNT and not place.is_float)
 
 
 def _stands_for_null(data: Any) -> bool:

@@ -85,6 +85,10 @@ class Place:
         return any(each.get("uniqueItems") for each in self._options)
 
     @property
+    def is_float(self) -> bool:
+        return any(self._is_of(each, "number") for each in self._options)
+
+    @property
     def is_tuple(self) -> bool:
         return any("prefixItems" in each for each in self._options)
 

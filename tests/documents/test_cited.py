@@ -37,6 +37,7 @@ def test_anything_else_is_not(quote):
         (1200.5, "1\u202f200,50"),
         (1200, "CHF 1\u2019200"),
         (0.15, "15%"),
+        (0.15, "15 percent"),
         (2024, "15.01.2024"),
         ("197.50", "197.5"),
         (1_500_000, "1.5 million"),
@@ -52,7 +53,7 @@ def test_a_number_must_be_one_that_its_quote_shows(value, quote):
 
 
 @pytest.mark.parametrize(
-    ("value", "quote"), [(19750, "Due: 197.50"), (120050, "EUR 1.200,50"), (12, "1,200 units"), (1500, "15 days")]
+    ("value", "quote"), [(19750, "Due: 197.50"), (120050, "EUR 1.200,50"), (12, "1,200 recent"), (1500, "15 days")]
 )
 def test_a_misplaced_decimal_point_is_refused(value, quote):
     with pytest.raises(ParseError, match=f"does not show {value}"):

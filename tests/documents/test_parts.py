@@ -9,7 +9,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from codeagent import ChatAgent, Document, ErrorCode, Limits, Message, ModelError, ParsedAgent, ParseError, Usage, tool
+from codeagent import (
+    ChatAgent,
+    Cited,
+    Document,
+    ErrorCode,
+    Limits,
+    Message,
+    ModelError,
+    ParsedAgent,
+    ParseError,
+    Usage,
+    tool,
+)
 from codeagent.core.events import ListItem, TextDelta
 from codeagent.core.messages import Image, Pdf
 from codeagent.core.model import PdfLimits, Reply
@@ -136,6 +148,24 @@ def test_equal_counts_in_distant_parts_are_not_taken_for_one(none):
     text = "The north gate was shut all night.\n" * 250
     assert agent.answer(f"Alarm\n{text}").obj == 1
     assert "conflict" in agent.run(f"Alarm\n{text}\nAlarm").error.message
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(int, 1), (tuple[int, int], [1, 1]), (Cited[int], {"value": 1, "page": 1, "quote": "Alarm"})],
+)
+def test_equal_counts_are_refused_though_that_number_is_written(kind, value):
+    agent = ParsedAgent(kind, reader(1500, lambda text: value if "Alarm at" in text else None))
+    assert "may be a count" in agent.run(f"Alarm at gate 1\n{NUMBERS}\nAlarm at gate 1").error.message
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [(int, 2024), (float, 12), (Cited[int], {"value": 12, "page": 1, "quote": "12 months"})]
+)
+def test_a_number_that_the_document_repeats_is_one_value(kind, value):
+    agent = ParsedAgent(kind, reader(1500, lambda text: value if "12 months" in text else None))
+    found = agent.answer(f"12 months from 2024\n{NUMBERS}\n12 months from 2024").obj
+    assert found == (kind(**value) if isinstance(value, dict) else value)
 
 
 def test_names_that_recur_are_not_listed_once_for_each_part():
