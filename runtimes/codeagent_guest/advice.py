@@ -23,6 +23,10 @@ LARGE_INTEGER = (
 )
 LARGE_POWER = "A power of integers is past 2**53, and so not exact. Multiply HUGEINTs, or cast to DOUBLE first."
 LARGE_CAST = "A float was cast to an integer past 2**53, which is not exact. Compute with HUGEINTs throughout."
+LARGE_REMAINDER = (
+    "A number past 2**53 went through a float, so its remainder is not exact. Compute with HUGEINTs throughout, and "
+    "divide with //."
+)
 NULL_AS_NUMBER = "A null would count as 0 here. Filter it out first."
 CATEGORY_AS_TEXT = (
     "An ordered category would be compared alphabetically here. Name the labels that you mean instead. In SQL, "
@@ -30,7 +34,7 @@ CATEGORY_AS_TEXT = (
 )
 ALL = (
     *(PROCESSES, NETWORK, INSTALLING, PLOTLY_IMAGE, ALTAIR),
-    *(LARGE_INTEGER, LARGE_POWER, LARGE_CAST, NULL_AS_NUMBER, CATEGORY_AS_TEXT),
+    *(LARGE_INTEGER, LARGE_POWER, LARGE_CAST, LARGE_REMAINDER, NULL_AS_NUMBER, CATEGORY_AS_TEXT),
 )
 
 _BY_MODULE = {

@@ -340,6 +340,7 @@ def test_days_and_hours_are_those_of_the_datas_time_zone(each, zone):
     javascript = "const at = new Date(t[0].at); `${at.getDate()} ${at.getHours()}:${at.getMinutes()}`"
     code = pick(each, javascript, "SELECT strftime(t.at, '%d %H:%M') FROM t")
     assert cell(run(each, code, t=table)) == "31 23:10"
+    assert cell(run(each, code, t=[{"at": table["at"][0].to_pydatetime()}])) == "31 23:10"
     other = pd.Series(pd.to_datetime(["2025-01-01"], utc=True))
     assert "several time zones" in run(each, code, t=table, other=other).error.message
 
@@ -419,6 +420,13 @@ def test_an_ordered_category_is_not_compared_alphabetically(request, language, t
         "DELETE FROM t WHERE size < 'large'",
         "FROM t WHERE size > ANY (SELECT 'medium')",
         "PIVOT (FROM t WHERE size > 'medium') ON size",
+        "SELECT max(s) FROM (SELECT x AS s FROM (SELECT size::VARCHAR FROM t GROUP BY 1) u(x))",
+        "WITH u AS (SELECT coalesce(size, 'none') AS s FROM t) FROM range(2), u WHERE s > 'medium'",
+        "FROM (SELECT 1, 'medium' AS m) JOIN (FROM t UNION ALL SELECT 'all') ON m < size",
+        "SELECT (SELECT size::VARCHAR FROM t WHERE t.rowid = range) > 'medium' FROM range(2)",
+        "CREATE TABLE v AS SELECT 1, coalesce(size, 'none') AS s FROM t; SELECT min(s) FROM v",
+        "CREATE TABLE w (n INT, s TEXT); INSERT INTO w (s) FROM t; SELECT min(s) FROM w",
+        "SELECT coalesce(size, 'none') FROM t ORDER BY 1 DESC LIMIT 1",
     ]
     right = (
         "SELECT count(*) FROM t WHERE size IN ('large', 'x') AND size > cast_to_type('small', size) AND size LIKE 'l%'"
@@ -427,6 +435,15 @@ def test_an_ordered_category_is_not_compared_alphabetically(request, language, t
         for code in pick(each, ["t.filter((row) => row.size > 'medium')"], wrong):
             assert "alphabetically" in getattr(sandbox.run(code).error, "message", ""), code
         assert cell(sandbox.run(pick(each, "t.filter((row) => row.size === 'large' && 'a' < 'b').length", right))) == 1
+
+
+def test_sql_orders_the_texts_beside_a_category(sql):
+    table = pd.DataFrame({"size": pd.Categorical(SIZES, SIZES, ordered=True), "name": list("abc")})
+    code = """CREATE TABLE u AS SELECT coalesce(size, 'none') AS s, name FROM t;
+    SELECT max(t.name) FROM u JOIN t ON s = size AND u.name >= t.name WHERE s IN (SELECT s FROM u) AND t.name < 'c'
+    GROUP BY s ORDER BY count(s), max(size) DESC, lower(s)"""
+    assert cell(run(sql, code, t=table)) == "b"
+    assert cell(run(sql, "SELECT max(value) FROM t", t=table["size"])) == "large"
 
 
 def test_an_order_of_numbers_that_would_be_lost_is_refused(each):
@@ -464,6 +481,15 @@ def test_sql_refuses_a_value_that_it_would_change(sql, value):
     [
         ("SELECT product(n)::HUGEINT FROM range(1, 25) t(n)", "not exact"),
         (f"CREATE TABLE t AS SELECT floor({BIG})::BIGINT; SELECT *, 1::UBIGINT FROM t", "not exact"),
+        (f"SELECT floor({BIG} / 1) % 10", "not exact"),
+        (f"SELECT {BIG} % pow(10, 3)", "not exact"),
+        (f"SELECT fmod({BIG}, 10)", "not exact"),
+        (f"SELECT mod(n + 1, 10) FROM (SELECT floor({BIG})::BIGINT AS n)", "not exact"),
+        (f"CREATE TABLE t AS SELECT floor({BIG})::BIGINT AS n; SELECT n % 10 FROM t", "not exact"),
+        (
+            f"WITH RECURSIVE r(n) AS (SELECT {BIG} UNION SELECT n / 1 FROM r WHERE n % 2 = 1) SELECT count(*) FROM r",
+            "not exact",
+        ),
         ("SELECT count(*) FROM range(3) WHERE range > getvariable('limt')", "no variable 'limt'"),
         ("SELECT noon()", "time with a zone"),
     ],
@@ -484,6 +510,29 @@ def test_sql_casts_what_is_exact_and_calls_the_host_once_for_it(sql):
 
     assert cell(run(sql, f"SELECT {2**60}::HUGEINT")) == 2**60
     assert cell(run(sql, "SELECT avg(range)::BIGINT FROM range(count_()::INT)", count_=count)) == 1 and calls == [1]
+
+
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        (f"SELECT {BIG} % 10 + three() / 2 % 1", 3.5),
+        (f"SELECT (three() / 1)::BIGINT % 2; SELECT {BIG} % 10", 3),
+        ("SELECT pow(three(), 2)", 9),
+        ("SELECT q + three() FROM (SELECT pow(a.range, 2) AS p, p % 3 AS q FROM range(2, (2 ** 2)::INT - 1) a)", 4),
+        ("CREATE TABLE t (n INT, half INT AS (n / 2)); INSERT INTO t VALUES (three()); SELECT n % 2 FROM t", 1),
+        ("SELECT sum(n) % 4 + n % 2 FROM (SELECT three() / 1 AS n) GROUP BY n % 2", 4),
+        ("SELECT sum(n ^ 2) OVER () % (SELECT 5) FROM (SELECT three() AS n)", 4),
+        ("SELECT list_transform([three() / 1], lambda x: x ** 2)[1] % 5", 4),
+    ],
+)
+def test_sql_works_out_each_operand_of_an_exact_remainder_or_power_once(sql, code, value):
+    calls = []
+
+    def three() -> int:
+        calls.append(1)
+        return 3
+
+    assert cell(run(sql, code, three=three)) == value and calls == [1]
 
 
 def test_settings_that_cannot_hold_are_refused(js):

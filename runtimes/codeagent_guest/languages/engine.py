@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
+from datetime import datetime
 from enum import Enum
 from typing import Any
 
@@ -54,10 +55,7 @@ class Engine(ABC):
 
     def _prepared(self, value: Any) -> Any:
         """Both languages keep only the instant of a time, so its day and hour come from the session's one zone."""
-        if type(value).__name__ not in ("DataFrame", "Series"):
-            return value
-        kinds = tidied(value if is_table(value) else value.to_frame()).dtypes
-        zones = {str(zone) for kind in kinds if (zone := getattr(kind, "tz", None) or getattr(kind, "time_zone", None))}
+        zones = _zones_in(value)
         self._zones |= zones
         if len(self._zones) > 1:
             raise ValueError("the tables have times in several time zones. Convert them to one")
@@ -72,6 +70,15 @@ class Engine(ABC):
             self.step("\n" * lines_before + piece, None, True)
             lines_before += (piece + NEXT_STEP).count("\n")
         return self.step("\n" * lines_before + last, variable, wants_preview)
+
+
+def _zones_in(value: Any) -> set[str]:
+    if type(value).__name__ in ("DataFrame", "Series"):
+        kinds = tidied(value if is_table(value) else value.to_frame()).dtypes
+        return {str(zone) for kind in kinds if (zone := getattr(kind, "tz", None) or getattr(kind, "time_zone", None))}
+    rows = map(simplified, value) if isinstance(value, list | tuple) else ()
+    cells = (cell for row in rows for cell in (row.values() if isinstance(row, dict) else [row]))
+    return {str(cell.tzinfo) for cell in cells if isinstance(cell, datetime) and cell.tzinfo}
 
 
 def is_table(value: Any) -> bool:

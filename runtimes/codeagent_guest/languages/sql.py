@@ -8,19 +8,22 @@ import random
 import re
 import sys
 import warnings
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_CAST, LARGE_POWER
+from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_CAST, LARGE_POWER, LARGE_REMAINDER
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
 from codeagent_guest.languages.engine import Engine, is_table, ordered_labels, simplified, tidied
+from codeagent_guest.languages.plans import casts_a_float, orders_a_category_as_text, remainders, traced
 from codeagent_guest.queries import rows_of, sql_text
 from codeagent_guest.symbols import CallHost, HostIterator
 from codeagent_guest.wire.types import Handle
@@ -32,15 +35,8 @@ _ABOUT_THE_DATA = re.compile(r"(?i)(--.*\s+)*+(describe|show|summarize|explain)\
 _LINE = re.compile(r"\n\nLINE (\d+):.*\n *\^+\s*\Z")
 _VARIABLE = re.compile(r"(?i)\bgetvariable\(\s*'(\w+)'")
 _COMPARED = r"""(?i)\b{0}"?\s*([<>]=?|(not\s+)?between)\s*'|'\s*[<>]=?\s*(\w+\.)?"?{0}\b"""
-_ORDERING = re.compile(r"[<>]=?|__between|COMPARE_(LESS|GREATER)\w+|min|max|least|greatest")
-_FLOATS, _WIDE_INTEGERS = ("FLOAT", "DOUBLE"), ("BIGINT", "UBIGINT", "HUGEINT", "UHUGEINT", "DECIMAL")
 # DuckDB ignores the minutes of an offset. These zones keep theirs all year.
 _ZONES = {"UTC+05:30": "Asia/Kolkata", "UTC+05:45": "Asia/Kathmandu", "UTC+09:30": "Australia/Darwin"}
-_POWER = (
-    "CASE WHEN typeof(a + b) LIKE '%INT%' AND abs(system.main.pow(a, b)) >= 9007199254740992 "
-    f"THEN error('{LARGE_POWER}') ELSE system.main.pow(a, b) END"
-)
-_MACROS = "".join(f'CREATE MACRO "{name}"(a, b) AS {_POWER};' for name in ("pow", "power", "**", "^"))
 
 duckdb.execute("SET threads = 1; SET async_threads = 0")  # The default database's threads would rule out a fork.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API")  # The relations that it advises lose an error's line.
@@ -52,10 +48,13 @@ class Interpreter(Engine):
         settings = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
         self._database = duckdb.connect(config=settings | {"threads": 1, "async_threads": 0})
         duckdb.set_default_connection(self._database)
-        self._database.execute(f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; {_MACROS}")
+        self._database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        for name in ("pow", "power", "**", "^"):
+            self._database.execute(_checked(name, "typeof($a + $b) LIKE '%INT%' AND abs($value)", LARGE_POWER))
         self._steps = 0
         self._has_cast_a_float = False
         self._categories: set[str] = set()
+        self._origins: dict[Any, Any] = {}
         self._names: dict[str, str] = {}
         self._failure: Exception | None = None
         for name, kind in (("no_answer", "NoAnswer"), ("needs_clarification", "NeedsClarification")):
@@ -64,6 +63,9 @@ class Interpreter(Engine):
     def define(self, name: str, value: Any) -> None:
         if self._names.setdefault(name.lower(), name) != name:
             raise ValueError("its name differs from another only in letter case")
+        self._origins.pop(name, None)
+        if type(value).__name__ == "Series":
+            value = value.rename("value").to_frame()
         try:
             making = f'CREATE OR REPLACE TABLE "{name}" AS FROM "(given)"'
             if is_table(value):
@@ -135,17 +137,30 @@ class Interpreter(Engine):
             if not self._database.execute("FROM duckdb_variables() WHERE lower(name) = ?", [name.lower()]).fetchall():
                 raise ValueError(f"There is no variable {name!r}.")
         may_cast = re.search(r"(?i)int|dec|numeric|long|insert|update", query)
-        plan = self._plan(query) if may_cast or self._categories else [{}]
+        may_matter = may_cast or self._categories or self._has_cast_a_float or re.search(r"(?i)%|mod", query)
+        plan = self._plan(query) if may_matter else [{}]
         # A PIVOT has no plan until it has run, so only its text can tell.
         compared = plan[-1].get("error") and any(re.search(_COMPARED.format(each), query) for each in self._categories)
-        if compared or any(map(_orders_a_category_as_text, plan)):
+        if compared or any(map(orders_a_category_as_text, plan)):
             raise ValueError(CATEGORY_AS_TEXT)
-        rows = rows_of(self._database.execute(query))
-        self._has_cast_a_float |= bool(may_cast and (plan[-1].get("error") or any(map(_casts_a_float, plan))))
+        rows = self._with_exact_remainders(query, remainders(plan))
+        self._has_cast_a_float |= bool(may_cast and (plan[-1].get("error") or any(map(casts_a_float, plan))))
         cells = rows.select_dtypes(exclude="float").astype(object).values.flat if self._has_cast_a_float else ()
         if any(map(_may_be_rounded, cells)):
             raise ValueError(LARGE_CAST)
         return rows
+
+    def _with_exact_remainders(self, query: str, operators: dict[str, bool]) -> Any:
+        """That of a float past 2**53 is only rounding error. A query with none keeps DuckDB's faster operators."""
+        for name, is_cast in operators.items():
+            test = f"({is_cast} OR typeof($value) IN ('FLOAT', 'DOUBLE')) AND isfinite($a::DOUBLE) AND abs($a::DOUBLE)"
+            self._database.execute(_checked(name, test, LARGE_REMAINDER))
+        try:
+            return rows_of(self._database.execute(query))
+        finally:
+            for name in operators:
+                with suppress(duckdb.Error):  # A transaction has failed, and takes the macro with it.
+                    self._database.execute(f'DROP MACRO "{name}"')
 
     def _plan(self, query: str) -> list[dict[str, Any]]:
         """All its nodes, with the root last. Planning works out a table function's arguments, but calls no host."""
@@ -153,9 +168,18 @@ class Interpreter(Engine):
         call_host, self.call_host = self.call_host, lambda *_: None
         try:
             [(plan,)] = self._database.execute("SELECT json_serialize_plan(?)", [query]).fetchall()
+        except duckdb.TransactionException:  # It has failed, and only a ROLLBACK can run.
+            return [{}]
         finally:
             self.call_host = call_host
-        json.loads(plan, object_hook=lambda node: nodes.append(node) or node)  # type: ignore[func-returns-value]
+
+        def noted(node: dict[str, Any]) -> dict[str, Any]:
+            nodes.append({} if "class" in node else node)  # Constraints and views are only parsed, and have no types.
+            return nodes[-1]
+
+        json.loads(plan, object_hook=noted)
+        for root in nodes[-1].get("plans", ()):
+            traced(root, self._origins)
         return nodes
 
     def _error(self, error: Exception, code: str, start: int) -> Exception:
@@ -164,6 +188,7 @@ class Interpreter(Engine):
         if isinstance(self._failure, ResultTooLarge | CodeError):
             return self._failure
         message, lines, cause = _LINE.sub("", str(error)), code.split("\n"), self._failure or error
+        message = next((each for each in (LARGE_POWER, LARGE_REMAINDER) if each in message), message)
         place = _LINE.search(str(error))
         line = min(code.count("\n", 0, start) + (int(place[1]) if place else 1), len(lines))
         frames = [(step_filename(self._steps), line, lines[line - 1])]
@@ -199,6 +224,19 @@ class Interpreter(Engine):
         raise TypeError(f"{function} gave a {type(value).__name__}, and its annotation says {kind.__name__}.")
 
 
+def _checked(name: str, size: str, advice: str) -> str:
+    """A macro in place of an operator, which fails if `size` is past 2**53.
+
+    Its operands go by way of a list, or each mention would call a host function again. It fails by a cast, since
+    DuckDB does not let a query use the alias of an expression that calls `error`.
+    """
+    body = Template(f"CASE WHEN {size} >= 9007199254740992 THEN '{advice}'::TINYINT ELSE $value END")
+    a, b = (f"\"(pair)\"['{each}']" for each in "ab")
+    check = body.substitute(a=a, b=b, value=f'system.main."{name}"({a}, {b})')
+    pairs = '[struct_pack(a := "(a)", b := "(b)")]'
+    return f'CREATE MACRO "{name}"("(a)", "(b)") AS list_transform({pairs}, lambda "(pair)": {check})[1]'
+
+
 def _plain(value: Any) -> Any:
     match value := simplified(value):
         case dict():
@@ -221,30 +259,6 @@ def _is_kept(given: Any, kept: Any) -> bool:
     if isinstance(given, dict):
         return all(_is_kept(each, kept[key]) for key, each in given.items())
     return all(map(_is_kept, given, kept)) if isinstance(given, list) else given == kept or given != given
-
-
-def _is_cast(node: dict[str, Any], sources: tuple[str, ...], targets: tuple[str, ...]) -> bool:
-    is_cast = node.get("type") == "OPERATOR_CAST"
-    return is_cast and node["arguments"][0]["id"] in sources and node["return_type"]["id"] in targets
-
-
-def _casts_a_float(node: dict[str, Any]) -> bool:
-    return _is_cast(node, _FLOATS, _WIDE_INTEGERS)
-
-
-def _orders_a_category_as_text(node: dict[str, Any]) -> bool:
-    name = node.get("comparison") or node.get("qname", {}).get("path", [""])[-1]
-    operands = [node["left"], node["right"]] if "comparison" in node else node.get("children", [])
-    return bool(_ORDERING.fullmatch(name)) and any(map(_is_a_category_as_text, operands))
-
-
-def _is_a_category_as_text(node: dict[str, Any]) -> bool:
-    """DuckDB makes it one wherever it meets a text."""
-    if node.get("type") == "CASE_EXPR":
-        choices = [node["else_expr"], *(each["then_expr"] for each in node["case_checks"])]
-    else:
-        choices = node["children"] if node.get("type") == "OPERATOR_COALESCE" else []
-    return _is_cast(node, ("ENUM",), ("VARCHAR",)) or any(map(_is_a_category_as_text, choices))
 
 
 def _may_be_rounded(cell: Any) -> bool:
