@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
 import time
 from contextlib import suppress
@@ -12,12 +13,16 @@ from codeagent.databases import errors
 from codeagent.databases.catalog import Catalog, written
 from codeagent.databases.errors import QueryError
 from codeagent.databases.session import Row, Rows, Session, chunks_of
+from codeagent.databases.statements import quoted
 from codeagent_guest.queries import sql_name
 
 _SECONDS_FOR_COUNTING = 1.0
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _PRAGMAS = ("table_info", "table_xinfo", "table_list", "foreign_key_list", "index_list", "index_info", "data_version")
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
+_QUOTED = re.compile(
+    "|".join([f"({quoted(chr(34))})", quoted("'"), quoted("`"), r"\[[^\]]*+\]?|--[^\n]*|/\*.*?(?:\*/|$)"]), re.DOTALL
+)
 _CAUSES = {
     "no such table": errors.NO_TABLE,
     "no such column": errors.NO_COLUMN,
@@ -46,10 +51,20 @@ class SqliteSession(Session):
 
     def query(self, query: str) -> Rows:
         self.connection.set_authorizer(_authorize)
+        self._check_quoted_names(query)
         cursor = self.connection.execute(query)
         if not cursor.description:
             raise QueryError(errors.NOT_READ_ONLY, "This is no query.")
         return Rows([each[0] for each in cursor.description], [None] * len(cursor.description), chunks_of(cursor))
+
+    def _check_quoted_names(self, query: str) -> None:
+        """SQLite takes a misspelled "name" for text, whose sum is 0. It never does so between backticks."""
+        if (strict := _QUOTED.sub(_in_backticks, query)) != query:
+            try:
+                self.connection.execute(f"EXPLAIN {strict}")
+            except sqlite3.Error as error:  # The query itself raises any other.
+                if str(error).startswith("no such column"):
+                    raise QueryError(errors.NO_COLUMN, f"{error}. If it is text, put it in single quotes.") from None
 
     def catalog(self) -> Catalog:
         tables: list[Row] = []
@@ -97,6 +112,10 @@ class SqliteSession(Session):
 
     def explain(self, error: Exception) -> QueryError:
         return QueryError(next((_CAUSES[each] for each in _CAUSES if each in str(error)), errors.FAILED), str(error))
+
+
+def _in_backticks(found: re.Match[str]) -> str:
+    return "`{}`".format(found[1][1:-1].replace('""', '"').replace("`", "``")) if found[1] else found[0]
 
 
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:

@@ -192,6 +192,14 @@ def test_an_infinite_date_is_refused(shops, kind, moment):
         Database(shops(kind).url).sql(f"SELECT {moment}")
 
 
+def test_sqlite_takes_no_misspelled_name_for_text(shops):
+    db = Database(shops("sqlite").url)
+    with pytest.raises(QueryError, match="no such column: amont"):
+        db.sql('SELECT /* it\'s */ sum("amont") FROM orders')
+    frame = db.sql("""SELECT "a""`b", '"c"' AS [d"] FROM (SELECT 1 AS "a""`b") -- "e" """)
+    assert frame.to_dict("list") == {'a"`b': [1], 'd"': ['"c"']}
+
+
 def test_a_column_of_mixed_types_keeps_each_value(shops):
     frame = Database(shops("sqlite").url).sql("VALUES (1, 1, 9007199254740993), ('1', 2.5, 0.5)")
     assert rows_of(frame) == [[1, 1.0, 9007199254740993], ["1", 2.5, 0.5]]
