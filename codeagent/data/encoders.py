@@ -54,7 +54,7 @@ def as_frame(value: Any) -> pd.DataFrame:
     index = frame.index
     row_numbers = index.names == [None] and (index.dtype.kind in "iu" or index.empty)
     # A Series' integer labels, other than 0, 1, 2, are often keys; a DataFrame's are row numbers left by a filter.
-    keyed = isinstance(value, pd.Series) and not index.equals(pd.RangeIndex(len(index)))
+    keyed = isinstance(value, pd.Series | Mapping) and not index.equals(pd.RangeIndex(len(index)))
     if row_numbers and not keyed:
         return frame.set_axis(unique_names(names), axis=1).reset_index(drop=True)
     levels = ["index" if name is None else str(name) for name in index.names]
@@ -81,6 +81,8 @@ def _frame(value: Any) -> pd.DataFrame:
 
 def _frame_of_mapping(value: dict[Any, Any]) -> pd.DataFrame:
     items = list(value.values())
+    if items and all(isinstance(item, pd.Series) and item.index.is_unique for item in items):
+        return pd.concat({key: item.astype(object) for key, item in value.items()}, axis=1, sort=False)
     if all(isinstance(item, list) for item in items) and len(set(map(len, items))) == 1:
         return _from_columns(value)
     if items and all(isinstance(item, Mapping) for item in items):

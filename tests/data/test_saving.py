@@ -204,3 +204,9 @@ def test_guarded_text_and_plain_numbers_read_back_as_they_were(tmp_path, name):
     texts = ["=1+1", "+49 30 123", "-5 apples", "@ann", "'=1", "'t Zandt", "-", "-5"]
     frame = pd.DataFrame({"+/-": texts, "n": [-1e-07, -2.5, 3, 4, 5, 6, 7, 8]})
     assert read_table(write_table(frame, tmp_path / name)).equals(frame)
+
+
+def test_a_dict_of_series_is_one_table(tmp_path):
+    value = {"a": pd.Series({2024: 1, 2025: 2}), "b": pd.Series({2025: 2**53 + 1})}
+    written = write_table(value, tmp_path / "t.csv").read_text()
+    assert written.splitlines() == ["index,a,b", "2024,1,", "2025,2,9007199254740993"]
