@@ -25,6 +25,9 @@ MISSING_SIGNS = ("-", "--", "–", "—", "?", ".", "..", "#DIV/0!", "#VALUE!", 
 MISSING = (*MISSING_WORDS, *MISSING_SIGNS)
 
 FORMULA_SIGN = "[-+=@－＋＝＠]"
+ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
+UNCOMPOSED = "\u00a0\u0300-\u036f\u1160-\u11ff\u3099\u309a"  # The no-break space, and accents that stand apart.
+FULL_YEAR = r"(?:[12]\d{3}|9999|0001)"  # Databases write the last two for "no end" and "not set".
 LAST_ASCII = 127
 _ROWS_WORTH_THREADS = 20_000
 NO_TEXT = pa.scalar(None, pa.large_string())
@@ -62,8 +65,8 @@ _DAY, _MONTH, _YEAR = r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<m>[a-z]{3,9})\.?", 
 _DATE_PATTERNS = [
     re.compile(date + _TIME, re.IGNORECASE | re.ASCII)
     for date in (
-        r"(?P<y>[12]\d{3})(?P<gap>[-/.])(?P<m>\d\d?)(?P=gap)(?P<d>\d\d?)",
-        r"(?P<a>\d\d?)(?P<gap>[-/.])(?P<b>\d\d?)(?P=gap)(?P<c>[12]\d{3})",
+        rf"(?P<y>{FULL_YEAR})(?P<gap>[-/.])(?P<m>\d\d?)(?P=gap)(?P<d>\d\d?)",
+        rf"(?P<a>\d\d?)(?P<gap>[-/.])(?P<b>\d\d?)(?P=gap)(?P<c>{FULL_YEAR})",
         r"(?P<a>\d\d?)(?P<gap>[-/])(?P<b>\d\d?)(?P=gap)(?P<c>\d\d)",
         r"(?P<a>\d\d)\.(?P<b>\d\d)\.(?P<c>\d\d)",  # Padded only, since 1.2.10 is a version.
         rf"{_DAY}\.?[-/ ]*{_MONTH},?[-/ ]*{_YEAR}",
@@ -130,7 +133,7 @@ def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Also compose accents and replace no-break spaces, so that text that looks the same is equal."""
     lowest, highest = byte_range(cells)
     if highest > LAST_ASCII:
-        if anywhere(pc.match_substring_regex(cells, "[\u00a0\u0300-\u036f\u1160-\u11ff\u3099\u309a]")):
+        if anywhere(pc.match_substring_regex(cells, f"[{UNCOMPOSED}]")):
             cells = text_array(
                 [c and unicodedata.normalize("NFC", c).replace("\u00a0", " ") for c in cells.to_pylist()]
             )

@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from codeagent.core.errors import InputError
 from codeagent.data.aligned import aligned_rows
-from codeagent.data.cells import FORMULA_SIGN, found_in
+from codeagent.data.cells import ESCAPED_FORMULA, found_in
 from codeagent.data.columns import Table
 from codeagent.data.grid import Grid, columns_of, read_grid, unique_names
 from codeagent.data.header import Row, cell_type, is_names
@@ -25,7 +25,6 @@ from codeagent.data.options import ReadOptions, spell_option
 
 _SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also occur in names and numbers.
 _SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
-_ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 _TEXT_AFTER_QUOTE = r'(?m)(?:^|\t)"[^"\t\n]*"[^"\t\r\n]'
 _QUOTED_EMPTY_LINE = re.compile(rb'\n""\r?\n')  # How programs write a missing value in a table of one column.
 _POSSIBLE_GAP = re.compile(r"\S(  +|[,;|]| (?=-?\d[\d.]*\s))\S.*")
@@ -55,18 +54,18 @@ def read_delimited(text: memoryview, options: ReadOptions, as_text: Collection[s
         grid = replace(grid, empty_rows_are_data=True)
     table = read_grid(grid, replace(options, separator=separator), as_text)
     table.notes += notes
-    return replace(table, frame=_unescaped(table.frame)) if found_in(text, _ESCAPED_FORMULA) else table
+    return replace(table, frame=_unescaped(table.frame)) if found_in(text, ESCAPED_FORMULA) else table
 
 
 def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
     """Remove the apostrophe that exporters, `write_table` included, put before text that looks like a formula."""
     texts = {
-        name: cells.str.replace(f"^{_ESCAPED_FORMULA}", r"\1", regex=True)
+        name: cells.str.replace(f"^{ESCAPED_FORMULA}", r"\1", regex=True)
         for name, cells in frame.items()
         if cells.dtype == "str"
     }
     frame[list(texts)] = pd.DataFrame(texts)
-    return frame.set_axis(unique_names(re.sub(f"^{_ESCAPED_FORMULA}", r"\1", name) for name in frame), axis=1)
+    return frame.set_axis(unique_names(re.sub(f"^{ESCAPED_FORMULA}", r"\1", name) for name in frame), axis=1)
 
 
 def _first_rows(head: str, separator: str) -> list[list[str]]:

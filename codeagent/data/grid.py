@@ -176,6 +176,12 @@ def _footnotes(grid: Grid, top: int, present: np.ndarray, width: int, notes: lis
     return []
 
 
+def may_be_note(row: Row) -> bool:
+    """Whether a row, seen by itself, is like a footnote."""
+    cells = filled(row)
+    return len(row) > len(cells) == 1 and (_is_prose(cells[0]) or bool(_FOOTNOTE.match(cells[0])))
+
+
 def _is_prose(text: str) -> bool:
     return len(text.split()) > 2 or ": " in text
 

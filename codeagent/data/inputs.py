@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from zoneinfo import available_timezones
 
 from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.jsonable import is_frame, library_of
@@ -97,7 +98,10 @@ class Inputs:
         """The time zone of the queries on large tables: that of their columns, if they agree."""
         kinds = (kind for name in self.queries for kind in self.columns[name].values())
         zones = {kind.removeprefix("timestamp ") for kind in kinds if kind.startswith("timestamp ")}
-        return min(zones) if len(zones) == 1 and "/" in min(zones) else "UTC"
+        zone = zones.pop() if len(zones) == 1 else "UTC"
+        if offset := re.fullmatch(r"([-+](?!00)\d\d):00", zone):
+            zone = f"Etc/GMT{-int(offset[1]):+}"  # These names have the opposite sign.
+        return zone if zone == "UTC" or "/" in zone or zone in available_timezones() else "UTC"
 
     @property
     def seconds(self) -> int:

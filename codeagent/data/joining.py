@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from codeagent.core.jsonable import has_labels
-from codeagent.data.cells import EXACT_IN_FLOAT
+from codeagent.data.cells import EXACT_IN_FLOAT, MISSING
 from codeagent.data.grid import unique_names
 from codeagent.data.options import ReadOptions
 
@@ -29,11 +29,16 @@ def disputed_note(column: str) -> str:
     return f"Column {column!r} stays text: its type or currency differs from file to file."
 
 
+def has_only_markers(cells: pd.Series) -> bool:
+    """Whether it is text such as NA, which among the numbers or dates of other rows would be a missing value."""
+    return bool(cells.dtype == "str" and cells.dropna().isin(MISSING).all())
+
+
 def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
     """Those that no one type can hold, such as a code that is 7 in one file and 007 in another."""
     disputed = []
     for name in () if _have_the_same_types(frames) else frames[0]:
-        filled = [frame[name] for frame in frames if frame[name].count()]
+        filled = [frame[name] for frame in frames if frame[name].count() and not has_only_markers(frame[name])]
         kinds = {_kind(cells) for cells in filled}
         if len(kinds) > 1 and kinds not in ({"whole", "float"}, {"whole", "long"}):
             disputed.append(name)
@@ -87,6 +92,8 @@ def _kind(cells: pd.Series) -> str:
 
 
 def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
+    if not as_text and any(cells.dtype.kind != "O" and cells.count() for cells in parts):
+        parts = [cells.mask(cells.notna()) if has_only_markers(cells) else cells for cells in parts]
     filled = [cells for cells in parts if cells.count()]
     kinds = set(map(_kind, filled))
     if as_text:

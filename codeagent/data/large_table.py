@@ -34,6 +34,10 @@ class Head:
     offset: int = 0
     """Of the first row of values, in bytes."""
     context: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Why a column stays text."""
+    computed: dict[str, str] = field(default_factory=dict)
+    """The SQL for each column that the file describes, and does not store."""
 
     @property
     def separator(self) -> str:
@@ -63,7 +67,7 @@ class LargeTable:
     options: ReadOptions
     notes: list[str] = field(default_factory=list)
     last_rows: dict[Path, tuple[str, str]] = field(default_factory=dict)
-    """Each that looks like totals, with the SQL condition that finds it."""
+    """Each that looks like totals or a footnote, with the SQL condition that finds it."""
     may_hold_subtotals: bool = False
     refusals: dict[Path, str] = field(default_factory=dict)
     """Why a file is not among the `readings`."""
@@ -100,7 +104,9 @@ class LargeTable:
                 self.readings[path] = reading._replace(conditions=(*reading.conditions, f"NOT {is_last}"))
                 self.notes.append(f"Left out the row of totals that ends {path.name}: {clip(line, 200)!r}.")
             else:
-                self.notes.append(f"The last row of {path.name} is kept, but may hold totals: {clip(line, 200)!r}.")
+                self.notes.append(
+                    f"The last row of {path.name} is kept, but may be totals or a note: {clip(line, 200)!r}."
+                )
 
 
 def _literal(value: str | int | None) -> str:

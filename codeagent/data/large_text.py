@@ -19,10 +19,11 @@ import pyarrow.csv
 
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
-from codeagent.data.cells import MISSING_IN_TEXT, as_one_cell, found_in
+from codeagent.data.cells import MISSING_IN_TEXT, MISSING_SIGNS, anywhere, as_one_cell, found_in
 from codeagent.data.formats import errors_prefixed, read_tables
+from codeagent.data.grid import may_be_note
 from codeagent.data.header import quoted_row
-from codeagent.data.joining import common_options
+from codeagent.data.joining import common_options, has_only_markers
 from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading
 from codeagent.data.options import (
     COMPRESSIONS,
@@ -31,14 +32,14 @@ from codeagent.data.options import (
     is_table_file,
     spell_option,
 )
-from codeagent.data.spellings import TEXT, Spelling, spellings
-from codeagent.data.totals import KEPT_TOTALS, first_row_of_totals, mentions_totals
+from codeagent.data.spellings import TEXT, UNTIDY, Spelling, spellings
+from codeagent.data.totals import KEPT_TOTALS, first_row_of_totals, may_be_summary, mentions_totals
 from codeagent_guest.queries import sql_name, sql_text
 
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2**22, 8
 _MOST_LINES_IN_A_ROW = 1000
+_STAYS_TEXT = " stays text: "
 _MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than parsing.
-_TOTAL = re.compile(r"\b(sub|grand )?totals?\b|^(sum|gesamt|summe)$", re.IGNORECASE)
 
 
 def text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
@@ -66,7 +67,10 @@ def text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
     kinds = {str(name): str(kind) for name, kind in table.frame.dtypes.items()}
     if not is_table_file(path) and set(kinds.values()) == {"str"}:
         raise InputError("It may be no table, since no column holds numbers or dates.")
-    return Head(path, kinds, filled[:SHOWN_ROWS], found, offset=len(header), context=table.context)
+    # A column that starts with nothing but NA may hold anything further down.
+    kinds |= {name: "null" for name, cells in table.frame.items() if has_only_markers(cells)}
+    notes = [note for note in table.notes if _STAYS_TEXT in note]
+    return Head(path, kinds, filled[:SHOWN_ROWS], found, offset=len(header), context=table.context, notes=notes)
 
 
 def rows_in(block: bytes, separator: str) -> list[list[str]]:
@@ -86,7 +90,8 @@ class Scan:
         self._spellings = {name: choices[0] for name, choices in self._choices.items()}
         self._examples: dict[str, list[str]] = {name: [] for name in self._choices}
         self._checked: list[Head] = []
-        self._table = LargeTable({}, {}, self._options)
+        notes = {note.partition(_STAYS_TEXT)[0]: note for head in heads for note in head.notes}
+        self._table = LargeTable({}, {}, self._options, list(notes.values()))
         self._has_empty_rows = False
         self._last_lines: dict[Path, str] = {}
         self._first_totals: dict[Path, list[str]] = {}
@@ -99,11 +104,12 @@ class Scan:
             self._table.refusals[head.path] = error.message
             return
         self._checked.append(head)
-        cells = last.split(head.separator)
-        lacks_label = last and not cells[0] and any(cells) and all(row[0] for row in head.rows)
-        if lacks_label or any(_TOTAL.search(cell.strip('" ')) for cell in cells):
+        rows = rows_in(last.encode(), head.separator)
+        cells = [cell.strip() for row in rows for cell in row]
+        lacks_label = cells and not cells[0] and all(row[0] for row in head.rows)
+        if lacks_label or may_be_summary(cells) or may_be_note([*cells]):
             self._last_lines[head.path] = last
-        if (row := self._first_totals.get(head.path)) and [row] != rows_in(last.encode(), head.separator):
+        if (row := self._first_totals.get(head.path)) and [row] != rows:
             if not self._table.may_hold_subtotals:
                 self._table.notes.append(KEPT_TOTALS.format(quoted_row([*row])))
             self._table.may_hold_subtotals = True
@@ -113,6 +119,11 @@ class Scan:
         for name, spelling in self._spellings.items():
             if spelling.option and spelling.setting is None:
                 self._spellings[name] = _first_fit(spellings(options), self._examples[name])
+            elif spelling.kind == "float64" and spelling.is_loose and not spelling.pattern:  # It has only markers.
+                self._spellings[name] = TEXT[1]
+            signs = [cell for cell in self._examples[name] if cell.strip() in MISSING_SIGNS]
+            if signs and self._spellings[name].kind != "str":
+                self._table.notes.append(f"Column {name!r} has cells with {signs[0]!r}, which were read as missing.")
         readings = {head.path: self._reading(head) for head in self._checked}
         kinds = {name: spelling.kind for name, spelling in self._spellings.items()}
         last_rows = {head.path: self._last_row(head) for head in self._checked if head.path in self._last_lines}
@@ -148,9 +159,7 @@ class Scan:
         block, pattern = b"", self._pattern(head) if self._checked else ""
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             for block in blocks_of(head.path, head.offset, _BLOCK_BYTES):
-                pending.append(
-                    (block, pool.submit(_matches_whole, block, pattern), pool.submit(mentions_totals, block))
-                )
+                pending.append((block, pool.submit(_fits, block, pattern), pool.submit(mentions_totals, block)))
                 while len(pending) > (_BLOCKS_AHEAD if pattern else 0):
                     pattern = self._settle(head, *pending.popleft()) or pattern
             while pending:
@@ -245,6 +254,11 @@ def _matches_whole(block: bytes, pattern: str) -> bool:
     except pa.ArrowInvalid:
         return False
     return found_in(block, pattern)
+
+
+def _fits(block: bytes, pattern: str) -> bool:
+    text = as_one_cell(block).view(pa.large_string())
+    return _matches_whole(block, pattern) and (block.isascii() or not anywhere(pc.match_substring_regex(text, UNTIDY)))
 
 
 def blocks_of(path: Path, offset: int, size: int) -> Iterator[bytes]:

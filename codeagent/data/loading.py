@@ -318,6 +318,11 @@ def _joined(group: list[Found]) -> Found:
         frames = [_with_text(part, disputed) for part in parts]
         notes.append((_all_of(files), list(map(disputed_note, disputed))))
     found = in_memory(stacked(frames), files, common_options([part.options for part in parts]))
+    typed = [name for name, cells in found.value.items() if cells.dtype.kind != "O"]
+    for part in parts:
+        marked = [name for name in typed if part.columns.get(name) == "str" and part.value[name].count()]
+        told = "holds only marks such as NA or a dash, which were read as missing."
+        notes.append((part.files[0].label, [f"Column {quoted(name)} {told}" for name in marked]))
     found.row_counts, found.notes = list(map(len, frames)), notes
     found.sheet = found.options.sheet if any(part.sheet for part in parts) else None
     found.context = merged_lines(((part.files[0].label, part.context) for part in parts), of=len(parts))

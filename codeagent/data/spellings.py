@@ -9,15 +9,18 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from codeagent.data.cells import MISSING, MISSING_IN_TEXT
+from codeagent.data.cells import ESCAPED_FORMULA, FULL_YEAR, MISSING, MISSING_IN_TEXT, UNCOMPOSED
 from codeagent.data.options import ReadOptions
 from codeagent_guest.queries import sql_text
 
 _SQL_TYPES = {"int64": "BIGINT", "float64": "DOUBLE", "bool": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
 _SQL_TYPES |= {"timestamp UTC": "TIMESTAMPTZ", "str": "VARCHAR"}
 
+_SPACE = r"\s\pZ"
+UNTIDY = rf"[{UNCOMPOSED}]|[^\PZ ]"
+"""A block is searched for these apart, since with them the pattern of a wide row is several times slower."""
 _WHOLE = r"(?:0|[1-9]\d{0,14})"  # A float holds any of these exactly.
-_YEAR, _LEAP_YEAR = r"[12]\d{3}", r"(?:[12]\d(?:0[48]|[2468][048]|[13579][26])|2000)"
+_YEAR, _LEAP_YEAR = FULL_YEAR, r"(?:[12]\d(?:0[48]|[2468][048]|[13579][26])|2000)"
 _DAYS_BY_MONTHS = (
     (r"0?[1-9]|1\d|2[0-8]", "0?[1-9]|1[012]", _YEAR),
     ("29|30", "0?[13-9]|1[012]", _YEAR),
@@ -43,13 +46,17 @@ class Spelling:
     """Cells may have spaces around them, and any marker of a missing value."""
 
     def cell(self, banned: str = "") -> str:
-        """An RE2 pattern for one cell. Text may not hold the characters in `banned`."""
+        """An RE2 pattern for one cell. Within a block, text may not hold the characters in `banned`."""
         if self.kind == "str":
             doubled = '|""' if banned == '"' else ""
-            inner, edge = f"(?:[^\\x00{banned}]{doubled})", f"(?:[^\\x00{banned} ]{doubled})"
-            return f"{inner}*" if self.is_loose else f"(?:{edge}(?:{inner}*{edge})?)?"
-        markers = "|".join(map(re.escape, MISSING if self.is_loose else MISSING_IN_TEXT))
-        value = f"(?:{self.pattern}|{markers})?"
+            if self.conversion:
+                return rf"(?:[^\x00{banned}]{doubled})*"
+            odd, space = (banned, r"\s") if banned else (UNCOMPOSED, _SPACE)
+            first, inner, last = (rf"(?:[^\x00{odd}{more}]{doubled})" for more in (f"{space}'", "", space))
+            value = f"(?:{first}(?:{inner}*{last})?)?"
+        else:
+            markers = "|".join(map(re.escape, MISSING if self.is_loose else MISSING_IN_TEXT))
+            value = f"(?:{self.pattern}|{markers})?"
         return f" *{value} *" if self.is_loose else value
 
     @property
@@ -58,6 +65,8 @@ class Spelling:
         return "VARCHAR" if self.is_loose or self.conversion else _SQL_TYPES[self.kind]
 
     def sql(self, cell: str) -> str:
+        if self.kind == "str" and self.conversion:
+            cell = self.conversion.replace("{}", cell)
         if self.is_loose:
             markers = ", ".join(map(sql_text, ["", *(MISSING_IN_TEXT if self.kind == "str" else MISSING)]))
             cell = f"CASE WHEN trim({cell}) NOT IN ({markers}) THEN trim({cell}) END"
@@ -65,7 +74,10 @@ class Spelling:
         return cell if self.stored_as == wanted else f"CAST({(self.conversion or '{}').format(cell)} AS {wanted})"
 
 
-TEXT = (Spelling("str", ""), Spelling("str", "", is_loose=True))
+# What the reader does to text. It is slow, so only a column that needs it gets it.
+_TIDIED = f"regexp_replace(nfc_normalize(replace({{}}, chr(160), ' ')), '^[{_SPACE}]+|[{_SPACE}]+$', '', 'g')"
+_TIDIED = rf"regexp_replace({_TIDIED}, {sql_text(f'^{ESCAPED_FORMULA}')}, '\1')"
+TEXT = (Spelling("str", ""), Spelling("str", "", is_loose=True), Spelling("str", "", _TIDIED, is_loose=True))
 
 
 def spellings(options: ReadOptions) -> list[Spelling]:
@@ -75,7 +87,7 @@ def spellings(options: ReadOptions) -> list[Spelling]:
     """
     iso_day = _day("{y}-{m}-{d}")
     found = [
-        Spelling("float64", ""),
+        Spelling("float64", ""),  # For a column with no value.
         Spelling("bool", "[Tt]rue|[Ff]alse|TRUE|FALSE"),
         Spelling("int64", f"-?{_WHOLE}"),
         Spelling("int64", r"-?(?:0|[1-9]\d{0,17}|[1-8]\d{18})"),
@@ -91,7 +103,8 @@ def spellings(options: ReadOptions) -> list[Spelling]:
 def _numbers(given: str | None) -> list[Spelling]:
     found = []
     if given is None:
-        found += [Spelling("float64", rf"-?(?:{_WHOLE}|[1-9]\d?\d?[{mark}]\d{{3}})", "", "decimal") for mark in ".,"]
+        either = (rf"-?(?:{_WHOLE}|[1-9]\d?\d?[{marks}]\d{{3}})" for marks in (".", ",", ".,"))
+        found += [Spelling("float64", pattern, "", "decimal") for pattern in either]
     for mark in given or ".,":
         group = "," if mark == "." else "."
         plain = rf"-?(?:(?:{_WHOLE}(?:[{mark}]\d+)?|[{mark}]\d+)(?:(?:e[-+]?|E[-+])[012]?\d?\d)?|inf)"

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from codeagent.data.cells import MISSING, Column, anywhere, found_in, matches, number_readings, without
+from codeagent.data.cells import MISSING, Column, anywhere, found_in, matches, number_readings, text_array, without
 from codeagent.data.columns import Table
 from codeagent.data.header import quoted_row
 
@@ -59,6 +59,10 @@ def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]
 def mentions_totals(text: bytes | pa.Buffer | None) -> bool:
     """Many times quicker than matching each cell. A search for one word is quicker still than one for either."""
     return any(found_in(text or b"", word) for word in ("(?i)total", "(?i)summe"))
+
+
+def may_be_summary(row: list[str]) -> bool:
+    return anywhere(matches(text_array(row), rf"{_TOTAL}|{_SUMMARY.pattern}|.*\btotals?\b.*"))
 
 
 def first_row_of_totals(columns: list[pa.ChunkedArray]) -> list[str]:

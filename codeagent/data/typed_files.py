@@ -43,8 +43,9 @@ def read_columnar(kind: str, source: Path | bytes, options: ReadOptions, as_text
     for name, column in zip(names, table.columns, strict=True):
         if pa.types.is_timestamp(column.type) and column.type.tz:
             pc.min_max(column).as_py()  # This raises for a year past 9999, which pandas takes and then cannot print.
-        if pa.types.is_integer(column.type) and name in frame and frame[name].dtype in ("float64", object):
-            frame[name] = to_pandas(column)  # With gaps, pandas rounds large integers.
+        is_whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
+        if is_whole and name in frame and frame[name].dtype in ("float64", object):
+            frame[name] = to_pandas(column)  # With gaps, pandas rounds large integers and makes objects of booleans.
     for level, name in enumerate((table.schema.pandas_metadata or {}).get("index_columns", ())):
         if name in names and table[name].null_count and has_long_integers(table[name]):
             levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]

@@ -202,6 +202,9 @@ def test_partitions_become_columns(save, tmp_path):
         ("2025-01-31", "soon", ["2025-01-31", "soon"]),
         ("", "x", [None, "x"]),
         ("true", "", [True, None]),
+        ("NA", "7", [None, 7]),
+        ("2025-01-31", "-", [pd.Timestamp(2025, 1, 31), None]),
+        ("NA", "DE", ["NA", "DE"]),
         ("$5", "$6", [5, 6]),
         ("$5", "€5", ["$5", "€5"]),
         ("31/01/2025", "01/02/2025", [pd.Timestamp(2025, 1, 31), pd.Timestamp(2025, 2, 1)]),
@@ -219,6 +222,19 @@ def test_joining_keeps_values_that_no_one_type_holds(save, tmp_path, values):
     for number, value in enumerate(values):
         save(pd.DataFrame({"v": [value]}).to_parquet(), f"{number}.parquet")
     assert tuple(load_inputs([tmp_path]).symbols["df"].v.tolist()) == values
+
+
+def test_a_file_of_dashes_is_pointed_out(save, tmp_path):
+    save("key,v\nk,7\n", "1.csv")
+    save("key,v\nk,-\n", "2.csv")
+    [note] = load_inputs([tmp_path]).notes
+    assert note.startswith("2.csv: Column 'v' holds only marks")
+
+
+def test_booleans_with_a_gap_join_those_without(save, tmp_path):
+    save(pd.DataFrame({"v": [True, None]}).to_parquet(), "1.parquet")
+    save(pd.DataFrame({"v": [False]}).to_parquet(), "2.parquet")
+    assert load_inputs([tmp_path]).symbols["df"].v.tolist() == [True, pd.NA, False]
 
 
 DAYS = pd.date_range("2025-01-01", periods=2)

@@ -3,6 +3,7 @@
 import gzip
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -50,6 +51,10 @@ def with_late(save, usual, late, separator=","):
         *(("7.5", late) for late in ["0.1234567890123456789012", "9E+99", "-", '"1,234.5"', "01.5"]),
         *(("DE", late) for late in ["NA", "NULL", '"two\nlines, ""quoted"""', "DE ", '5" disk', "é"]),
         *(("", late) for late in ["007", "7", "2025-01-31"]),
+        *(("DE", late) for late in ["DE\u00a0", "a\u00a0b", "e\u0301", "DE\t", '"DE\n"', "\u3000DE", "'=1", "'s"]),
+        *((usual, late) for usual in ["NA", "N/A", "-"] for late in ["7", "2025-01-31"]),
+        *(("NA", late) for late in ["DE", "None"]),
+        *(("2025-01-31", "9999-12-31"), ("0001-01-01", "2025-01-31"), ("31.12.9999", "01.02.2025")),
         ("True", ""),
         *(("2025-01-31", late) for late in ["soon", "2025-02-30", "2024-02-29", "2025-01-31 10:30", "2025-02-29"]),
         ("2025-01-31T10:00:00Z", "2025-01-31T11:00:00.5Z"),
@@ -100,7 +105,15 @@ def test_titles_empty_rows_odd_names_and_compression(save):
 
 @pytest.mark.parametrize("read_anyway", [3, 10**6])
 @pytest.mark.parametrize(
-    ("ending", "total"), [("Total,800\n", 800), (",800\n", 800), ('"Total","800"', 800), ("Total,7\n", 807)]
+    ("ending", "total"),
+    [
+        ("Total,800\n", 800),
+        (",800\n", 800),
+        ('"Total","800"', 800),
+        ("Total,7\n", 807),
+        ("Gesamtsumme,800", 800),
+        ("Source: the ledger,", 800),
+    ],
 )
 def test_a_last_row_is_left_out_if_it_holds_the_totals(save, monkeypatch, ending, total, read_anyway):
     monkeypatch.setattr("codeagent.data.loading._READ_ANYWAY", read_anyway)
@@ -202,6 +215,8 @@ OSLO = pd.Timestamp("2025-01-01 00:30", tz="Europe/Oslo")
     ("first", "second", "joined"),
     [
         (1, 1.5, [1, 1.5]),
+        (2**24 + 1, np.float32(0.5), None),
+        (np.nan, pd.Timestamp(2025, 1, 1), [None, pd.Timestamp(2025, 1, 1)]),
         (2**53 + 1, 1.5, ["9007199254740993", "1.5"]),
         (2**63 + 1, -1, [2**63 + 1, -1]),
         (True, 2, ["true", "2"]),
@@ -213,7 +228,7 @@ OSLO = pd.Timestamp("2025-01-01 00:30", tz="Europe/Oslo")
     ],
 )
 def test_parquet_files_are_joined_with_no_value_changed(save, tmp_path, first, second, joined):
-    save(pd.DataFrame({"k": "x" * 99, "v": [first]}, index=[7.5]).to_parquet(), "t/1.parquet")
+    save(pd.DataFrame({"k": "x" * 99, "v": [first]}, index=[7]).to_parquet(), "t/1.parquet")
     save(pd.DataFrame({"v": [second], "k": "x" * 99}).to_parquet(), "t/2.parquet")
     table = variables(tmp_path / "t")["db"].sql("FROM t ORDER BY source_file")
     assert list(table) == ["k", "v", "source_file"] and cells(table.v) == (joined or [first, second])
@@ -225,6 +240,40 @@ def test_an_unnamed_index_of_days_is_kept(save):
     assert cells(table["__index_level_0__"]) == list(days)
 
 
-def test_days_are_those_of_the_files_time_zone(save):
-    db = variables(save(pd.DataFrame({"moment": [OSLO] * 50}).to_parquet(), "t.parquet"))["db"]
+@pytest.mark.parametrize(
+    ("index", "names"),
+    [
+        (pd.Index(np.arange(50) / 2), ["__index_level_0__"]),
+        (pd.RangeIndex(2100, 2000, -2, name="year"), ["year"]),
+        (pd.RangeIndex(50, name="v"), ["v.1"]),
+        (pd.MultiIndex.from_product([range(10), range(5)]), ["__index_level_0__", "__index_level_1__"]),
+    ],
+)
+def test_so_is_any_other_index_of_labels(save, index, names):
+    table = queried(save(pd.DataFrame({"v": 1}, index).to_parquet(row_group_size=20), "t.parquet"))
+    assert list(table) == ["v", *names] and table.set_index(names).index.tolist() == index.tolist()
+
+
+def test_periods_do_not_become_numbers(save):
+    months = pd.period_range("2025-01", periods=50, freq="M")
+    assert list(variables(save(pd.DataFrame({"v": months}).to_parquet(), "t.parquet"))["df"].v) == list(months)
+
+
+@pytest.mark.parametrize(("usual", "late", "note"), [("15%", "16%", "carry a unit"), ("7", "-", "read as missing")])
+def test_the_readers_doubts_are_told(save, usual, late, note):
+    assert note in load_inputs([with_late(save, usual, late)]).notes[0]
+
+
+def test_two_marks_that_are_both_open_settle_nothing(save):
+    with pytest.raises(AmbiguousFile):
+        load_inputs([with_late(save, "12,345", "1.250", ";")])
+
+
+def test_a_far_date_is_a_date_in_the_first_row_too(save):
+    assert read_table(with_late(save, "9999-12-31", "2025-01-31")).v.dt.year.max() == 9999
+
+
+@pytest.mark.parametrize("zone", ["Europe/Oslo", "CET", "+01:00"])
+def test_days_are_those_of_the_files_time_zone(save, zone):
+    db = variables(save(pd.DataFrame({"moment": [OSLO.tz_convert(zone)] * 50}).to_parquet(), "t.parquet"))["db"]
     assert db.sql("SELECT DISTINCT year(moment), hour(moment) FROM t").values.tolist() == [[2025, 0]]
