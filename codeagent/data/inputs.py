@@ -99,8 +99,8 @@ class Inputs:
         kinds = (kind for name in self.queries for kind in self.columns[name].values())
         zones = {kind.removeprefix("timestamp ") for kind in kinds if kind.startswith("timestamp ")}
         zone = zones.pop() if len(zones) == 1 else "UTC"
-        if offset := re.fullmatch(r"([-+](?!00)\d\d):00", zone):
-            zone = f"Etc/GMT{-int(offset[1]):+}"  # These names have the opposite sign.
+        if re.fullmatch(r"[-+](?!00:00)\d\d:\d\d", zone):
+            return f"GMT{zone}"
         return zone if zone == "UTC" or "/" in zone or zone in available_timezones() else "UTC"
 
     @property

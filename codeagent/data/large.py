@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from codeagent.core.errors import InputError
@@ -158,11 +159,14 @@ def _parquet_table(heads: Sequence[Head], options: ReadOptions) -> LargeTable:
             kinds, casts[name] = ["float64"], "DOUBLE"
         table.columns[name] = kinds[-1]
     for head in heads:
+        with_nan = _columns_with_nan(head)
+        head.computed |= {name: f"nullif({sql_name(name)}, 'NaN')" for name in with_nan}
+        arguments = ", can_have_nan = true" if with_nan else ""  # Or DuckDB trusts statistics that leave NaN out.
         cells = (
             _converted(head, name, casts.get(name) if head.columns[name] != kind else None)
             for name, kind in table.columns.items()
         )
-        table.readings[head.path] = Reading(", ".join(cells), "read_parquet", schema=head.schema)
+        table.readings[head.path] = Reading(", ".join(cells), "read_parquet", arguments, schema=head.schema)
     return table
 
 
@@ -173,6 +177,14 @@ def _is_blank(head: Head, column: str) -> bool:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         counts = (group.column(at).statistics for group in groups for at in places)
         return bool(sum(each.null_count or 0 for each in counts if each) == head.row_count)
+
+
+def _columns_with_nan(head: Head) -> set[str]:
+    """SQL would take a NaN for the greatest of numbers. In a small file it is a missing value."""
+    floats = [name for name, kind in head.columns.items() if kind.startswith("float")]
+    with _parquet(head.path) as file:
+        batches = file.iter_batches(columns=floats) if floats else ()
+        return {name for batch in batches for name in floats if pc.any(pc.is_nan(batch[name])).as_py()}
 
 
 def _is_too_exact(head: Head, column: str) -> bool:

@@ -37,7 +37,7 @@ class Head:
     notes: list[str] = field(default_factory=list)
     """Why a column stays text."""
     computed: dict[str, str] = field(default_factory=dict)
-    """The SQL for each column that the file describes, and does not store."""
+    """The SQL for each column that is not read as it is stored."""
 
     @property
     def separator(self) -> str:

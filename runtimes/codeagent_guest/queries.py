@@ -107,6 +107,8 @@ def _as_series(column: Any) -> Any:
         if not any(each and each.months for each in spans):
             lengths = [each and each.days * _MICROSECONDS_IN_A_DAY + each.nanoseconds // 1000 for each in spans]
             column = pa.array(lengths, pa.duration("us"))
+    if offset := re.fullmatch(r"GMT([-+]\d\d:\d\d)", getattr(column.type, "tz", None) or ""):
+        column = column.cast(pa.timestamp(column.type.unit, offset[1]))  # Arrow does not know DuckDB's name for it.
     is_decimal = pa.types.is_decimal(column.type)
     if is_decimal or (pa.types.is_integer(column.type) and column.null_count):
         largest = max(abs(extreme or 0) for extreme in pc.min_max(column).as_py().values())

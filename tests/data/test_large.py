@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -273,7 +275,19 @@ def test_a_far_date_is_a_date_in_the_first_row_too(save):
     assert read_table(with_late(save, "9999-12-31", "2025-01-31")).v.dt.year.max() == 9999
 
 
-@pytest.mark.parametrize("zone", ["Europe/Oslo", "CET", "+01:00"])
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64()])
+def test_a_stored_nan_is_missing_as_in_a_small_file(tmp_path, kind):
+    (folder := tmp_path / "t").mkdir()
+    for name, last in [("1", np.nan), ("2", 9.0)]:
+        table = pa.table({"v": pa.array([1.0] * 99 + [last], kind)})
+        pq.write_table(table, folder / f"{name}.parquet", row_group_size=10)
+    answer = variables(folder)["db"].sql("SELECT count(v), count_if(v > 5), max(v), sum(v) FROM t")
+    assert answer.iloc[0].tolist() == [199, 1, 9, 207]
+
+
+@pytest.mark.parametrize("zone", ["Europe/Oslo", "CET", "+01:00", "+05:30", "-03:30"])
 def test_days_are_those_of_the_files_time_zone(save, zone):
-    db = variables(save(pd.DataFrame({"moment": [OSLO.tz_convert(zone)] * 50}).to_parquet(), "t.parquet"))["db"]
+    moment = pd.Timestamp("2025-01-01 00:10", tz=zone)
+    db = variables(save(pd.DataFrame({"moment": [moment] * 50}).to_parquet(), "t.parquet"))["db"]
+    assert db.sql("FROM t").moment[0].isoformat() == moment.isoformat()
     assert db.sql("SELECT DISTINCT year(moment), hour(moment) FROM t").values.tolist() == [[2025, 0]]
