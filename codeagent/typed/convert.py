@@ -157,7 +157,8 @@ def _shape_as_one_of(value: Any, options: tuple[Any, ...], path: str) -> Any:
         except ConfigurationError:  # An option of a recursive alias, such as JsonValue, cannot stand alone.
             return _shape_untyped(value, path)
         return shaped
-    raise ParseError(f"{path} is a {type(value).__name__} that fits none of the allowed types.")
+    allowed = " or ".join(code_output_type(option).name for option in options)
+    raise ParseError(f"{path} is a {type(value).__name__}, and must be a valid {allowed}.")
 
 
 def _shape_untyped(value: Any, path: str) -> Any:
@@ -185,7 +186,9 @@ def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
         raise ParseError(f"{path} is the number {value!r}, not a {kind.__name__}.")
     if kind is int and isinstance(value, float) and 2**53 <= abs(value) < math.inf:
         raise ParseError(f"{path} is the float {value!r}, which is too large to be exact. Compute it with integers.")
-    if (number is not None and not number.is_finite()) or (kind in _NUMBERS and isinstance(value, bool)):
+    if kind in _NUMBERS and isinstance(value, bool):
+        raise ParseError(f"{path} is the truth value {value}, and must be a number.")
+    if number is not None and not number.is_finite():
         raise ParseError(f"{path} is {value!r}, not a finite number.")
     return value
 
