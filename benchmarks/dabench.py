@@ -3,6 +3,9 @@
 A question takes minutes on a small machine, so each score is added to a file as it comes, and a run goes on from there.
 To score an earlier commit, put its checkout first on PYTHONPATH and give --name. smolagents runs the model's code in
 this process, in its default restricted interpreter, from a scratch folder.
+
+A server that batches requests is several times faster: give --model compatible:NAME, --jobs and --results, with its
+address in CODEAGENT_BASE_URL. Seconds are then not recorded.
 """
 
 import argparse
@@ -13,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, suppress
 from pathlib import Path
 
@@ -75,7 +79,7 @@ class SameModel(smolagents.Model):
     def generate(self, messages, stop_sequences=None, **_):
         roles = smolagents.models.tool_role_conversions
         turns = smolagents.get_clean_message_list(messages, roles, flatten_messages_as_text=True)
-        agent = ChatAgent(get_model(self.model_id, stop=stop_sequences, **self.options))
+        agent = ChatAgent(get_model(self.model_id, stop=stop_sequences, **self.options), limits=Limits(seconds=A_DAY))
         response = agent.run([getattr(Message, turn["role"].value)(turn["content"]) for turn in turns])
         self.usage += response.usage
         if response.error and response.error.code != "LLM_REPLY_CUT_OFF":
@@ -87,7 +91,7 @@ def our_score(file, given):
     settings = {"samples": given.samples} if given.samples > 1 else {}
     board = codeagent.evaluate(
         file,
-        get_model(given.model, max_tokens=given.reply_tokens),
+        get_model(given.model, **given.options),
         tables=TABLES,
         prompt=NO_THINKING,
         limits=Limits(model_calls=given.calls * given.samples, seconds=A_DAY),
@@ -102,7 +106,7 @@ def our_score(file, given):
 def peer_score(file, given):
     from codeagent.learning import Score, read_cases
 
-    [case], model = read_cases(file, TABLES), SameModel(given.model, {"max_tokens": given.reply_tokens})
+    [case], model = read_cases(file, TABLES), SameModel(given.model, given.options)
     peer = smolagents.CodeAgent(
         [],
         model,
@@ -132,13 +136,17 @@ def _leniently(value, expected):
 
 def measured(row, given):
     """Seconds are this process's processor time, which holds the model's work and not that of other programs."""
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        (file := Path("case.jsonl")).write_text(json.dumps(row))
-        started = time.process_time()
-        score = (peer_score if given.agent == "smolagents" else our_score)(file, given)
-    seconds = round(time.process_time() - started, 1)
+    (file := Path(f"{row['id']}.jsonl")).write_text(json.dumps(row))
+    started = time.process_time()
+    score = (peer_score if given.agent == "smolagents" else our_score)(file, given)
+    seconds = round(time.process_time() - started, 1) if given.is_timed else None
     print(row["id"], score.verdict, seconds, score.answer, score.error, score.code, file=sys.stderr, flush=True)
     return {"id": row["id"], "verdict": score.verdict, "tokens": score.usage.total_tokens, "seconds": seconds}
+
+
+def add_score(file, score):
+    with file.open("a") as scores:
+        scores.write(json.dumps(score) + "\n")
 
 
 def recorded(file):
@@ -147,10 +155,10 @@ def recorded(file):
 
 def summary(rows):
     counts = Counter(row["verdict"] for row in rows)
-    tokens, seconds = sum(row["tokens"] for row in rows), sum(row["seconds"] for row in rows)
+    tokens, seconds = sum(row["tokens"] for row in rows), sum(row["seconds"] or 0 for row in rows)
     text = f"{counts['right']} right, {counts['wrong']} wrong, {counts['failed']} failed; {tokens:,} tokens"
     each = f", {seconds / counts['right']:.0f} s a right answer" if counts["right"] else ""
-    return f"{text}; {seconds:,.0f} s{each}"
+    return f"{text}; {seconds:,.0f} s{each}" if seconds else text
 
 
 def main(arguments=None):
@@ -165,19 +173,23 @@ def main(arguments=None):
     parser.add_argument("--samples", type=int, default=1)
     parser.add_argument("--calls", type=int, default=6, help="replies with code that each agent may ask for")
     parser.add_argument("--reply-tokens", type=int, default=1024)
+    parser.add_argument("--jobs", type=int, default=1, help="questions at a time")
     given = parser.parse_args(arguments)
     rows = adapted()
     sample = random.Random(given.seed).sample(rows, len(rows))[given.skip :][: given.size]
     if given.agent:
         given.runtime = LandlockRuntime(limits=SandboxLimits(seconds=A_DAY))
-        if hasattr(model := get_model(given.model), "load"):
+        given.options = {"max_tokens": given.reply_tokens}
+        if is_local := hasattr(model := get_model(given.model), "load"):
             model.load()
+        else:
+            given.options |= {"temperature": 0, "timeout": A_DAY}
+        given.is_timed = is_local and given.jobs == 1
         given.results.mkdir(exist_ok=True)
         file = given.results.resolve() / f"{given.name or given.agent}.jsonl"
-        for row in (row for row in sample if row["id"] not in recorded(file)):
-            line = json.dumps(measured(row, given))
-            with file.open("a") as scores:
-                print(line, file=scores)
+        rows = [row for row in sample if row["id"] not in recorded(file)]
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch), ThreadPoolExecutor(given.jobs) as pool:
+            list(pool.map(lambda row: add_score(file, measured(row, given)), rows))
     for file in sorted(given.results.glob("*.jsonl")):
         scores = [score for row in sample if (score := recorded(file).get(row["id"]))]
         report(f"DABench, {len(scores)} of {len(sample)} questions: {file.stem}", summary(scores))
