@@ -157,6 +157,7 @@ def _shape_as_one_of(value: Any, options: tuple[Any, ...], path: str) -> Any:
         except ConfigurationError:  # An option of a recursive alias, such as JsonValue, cannot stand alone.
             return _shape_untyped(value, path)
         return shaped
+    require_present(value, path)
     allowed = " or ".join(code_output_type(option).name for option in options)
     raise ParseError(f"{path} is a {type(value).__name__}, and must be a valid {allowed}.")
 

@@ -124,7 +124,7 @@ REFUSED = [
     (Decimal("NaN"), Decimal, "missing"),
     (pd.NaT, datetime, "missing"),
     (NAN, Any, "missing"),
-    (NAN, int | str, "none of the allowed"),
+    (NAN, int | str, "missing"),
     (NAN, {"type": "number"}, "missing"),
     ("nan", float, "finite"),
     (float("inf"), float, "finite"),
