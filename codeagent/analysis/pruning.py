@@ -6,7 +6,7 @@ import ast
 from collections import Counter
 
 from codeagent.agents.code.syntax import READS_ANY_NAME, names_bound, names_mutated, names_read, parse_quietly
-from codeagent.data.inputs import READING_MARK
+from codeagent.core.execution import READING_MARK
 
 _INSPECTIONS = {"len", "list", "head", "tail", "describe", "info", "unique", "nunique", "value_counts", "isna", "sql"}
 _INSPECTIONS |= {"isnull", "groupby", "sum", "mean", "median", "min", "max", "count", "size", "tolist", "sort_values"}

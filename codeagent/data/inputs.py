@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from zoneinfo import available_timezones
 
 from codeagent.core.errors import InputError, needs_extra
+from codeagent.core.execution import READING_MARK
 from codeagent.core.jsonable import is_frame, library_of
 from codeagent.data.finding import Files, as_source, common_folder, find_files, partitions
 from codeagent.data.naming import free_name, merged_lines, unused
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 
 Given: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Mapping[str, pd.DataFrame] | Engine | Database"
 
-READING_MARK = "  # Worked out anew for each file."
 SOURCE_FILE = "source_file"
 LARGE_FILE_BYTES = 2**28
 """For the sandbox's usual 2 GB. It is in proportion for other limits."""

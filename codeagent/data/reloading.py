@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codeagent.core.errors import InputError, needs_extra
+from codeagent.core.execution import READING_MARK
 from codeagent.data.finding import STDIN, File, Files, as_source, find_files, is_address
-from codeagent.data.inputs import READING_MARK, Inputs, assembled, large_above, origin_of
+from codeagent.data.inputs import Inputs, assembled, large_above, origin_of
 from codeagent.data.naming import free_name
 from codeagent.data.options import ReadOptions, is_table_file
 from codeagent.data.origins import Origin

@@ -31,7 +31,7 @@ from codeagent.core.errors import (
     StoreError,
 )
 from codeagent.core.events import TextDelta
-from codeagent.core.execution import CallOutcome
+from codeagent.core.execution import READING_MARK, CallOutcome
 from codeagent.core.history import MOST_EFFECTS_LISTED
 from codeagent.core.hooks import LEARN_FROM_FAILURE
 from codeagent.core.model import Reply
@@ -204,6 +204,8 @@ class Journal(ABC):
         if recorded.kind != asked.kind:
             return f"it was {recorded.kind} and is now {asked.kind}.{_changed_lines(recorded.asked, asked.asked)}"
         then, now = ({}, {}) if asked.kind == "CallModel" else (recorded.effect, asked.effect)
+        if asked.kind == "RunCode":  # A later release may read the same file by other lines.
+            then, now = (each | {"code": _without_reading(each["code"])} for each in (then, now))
         changed = [name for name, value in then.items() if not self.codec.same(value, now.get(name))]
         if not changed:
             return None
@@ -415,6 +417,10 @@ def _in_time(run: Run, blocking: Callable[[], T], awaitable: Callable[[], Awaita
 def _given(value: T) -> Steps[T]:
     yield from ()
     return value
+
+
+def _without_reading(code: str) -> list[str]:
+    return [line for line in code.split("\n") if not line.endswith(READING_MARK)]
 
 
 def _system_text(record: StepRecord) -> str:

@@ -10,13 +10,17 @@ from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import sqlalchemy
 
-from codeagent import Analyst, ask
+from codeagent import Analyst, ModelError, ask
 from codeagent.analysis.source import open_source, start_for
 from codeagent.databases import errors
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
+from codeagent.store import Store
+from codeagent.testing import ScriptedModel
 from tests.cli.test_mcp import connected, texts
 from tests.support.cases import CASES, needs_cases, read_cases
 from tests.support.cli import codeagent
@@ -250,3 +254,22 @@ def test_every_question_of_kramabench_reaches_the_model():
             assert analyst.answer(question).value == 1 and question in model.requests[-1].messages[-1].text
             assert len(model.requests[-1].messages[0].text) < 40_000
         assert len(analyst.inputs.file_names) == len(set(tables))
+
+
+def test_a_stored_run_replays_and_resumes_though_its_file_is_now_read_by_another_query(
+    every_file_is_large, monkeypatch, driver
+):
+    def analyst(*replies):
+        model = ScriptedModel([each if isinstance(each, Exception) else f"```python\n{each}\n```" for each in replies])
+        return Analyst("t.parquet", model=model, store=store, output_type=int)
+
+    pq.write_table(pa.table({"v": [1.0, 9.0, float("nan")]}), "t.parquet")
+    count = "result = len(db.sql('FROM t WHERE v > 5'))"
+    with Store("runs.db") as store:
+        with monkeypatch.context() as earlier:
+            earlier.setattr("codeagent.data.large._columns_with_nan", lambda head: set())
+            assert driver.call(analyst(count), "run", "How many?", run_id="done").unwrap().value == 2
+            down = analyst("print(len(db.sql('FROM t')))", ModelError("It is down."))
+            assert driver.call(down, "run", "How many?", run_id="down").error
+        assert driver.call(analyst(), "replay", "done").unwrap().value == 2
+        assert driver.call(analyst(count, count), "resume", "down").unwrap().value == 1

@@ -25,9 +25,9 @@ from codeagent.agents.code.language import LANGUAGES, PYTHON
 from codeagent.agents.code.profile import Profile, TableProfile
 from codeagent.agents.code.syntax import names_read, parse, parse_quietly
 from codeagent.core.errors import InputError
+from codeagent.core.execution import READING_MARK
 from codeagent.core.text import printable
 from codeagent.data import Origin, ReadOptions
-from codeagent.data.inputs import READING_MARK
 from codeagent.typed.convert import recorded_type
 from codeagent.typed.output import OutputType
 
