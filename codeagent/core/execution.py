@@ -11,9 +11,8 @@ from codeagent.core.hidden import SafeRepr
 from codeagent.core.messages import Image
 from codeagent.core.text import clip
 
-READING_MARK = (
-    "  # Worked out anew for each file."  # Ends each line that the library adds to code to load a large file.
-)
+# Ends each line that the library adds to code to load a large file.
+READING_MARK = "  # Worked out anew for each file."
 
 _brief = SafeRepr()
 _brief.maxstring = _brief.maxother = 120  # Room for an id or a time, which a model may have to repeat exactly.
