@@ -1,4 +1,4 @@
-"""What pydantic's validators get as `info.context`."""
+"""What a reading depends on besides the reply: the `info.context` of validators, and the age of its run."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 # A context variable, since types are shared between runs, and validation lies many calls below a flow.
 validation_context: ContextVar[Any] = ContextVar("validation_context", default=None)
+# False for a stored run that began when fewer mistakes were refused.
+is_looking = ContextVar("is_looking", default=True)
 
 
 def with_context(context: Any, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

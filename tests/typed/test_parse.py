@@ -10,6 +10,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Config
 from codeagent.core.errors import ParseError
 from codeagent.typed import output_type, parse, parse_with_repairs
 from codeagent.typed.lenient import MAX_DEPTH
+from codeagent.typed.mistakes import overlooking_mistakes
 from codeagent.typed.parser import MAX_CHARACTERS
 from tests.support.output_types import Book, Cat, Dog, Pair, Payment, Point, Query, Say, Shelf, Size, Tree, Wait
 from tests.typed.fixtures.reply_types import TYPES, read_replies
@@ -172,6 +173,10 @@ def test_text_is_kept_as_written(written, meant):
         ("Sure:\n```json\n42\n```", int, 42),
         ('{"value": 42}', int, 42),
         ("1e22", int, 10**22),
+        ("[+1, -1]", list[Literal[-1, 0, 1]], [1, -1]),
+        ('{"phone": +4915112345}', dict[str, str], {"phone": "+4915112345"}),
+        ("[+9007199254740993, -1]", list[int], [9007199254740993, -1]),
+        ("{\nroom: Attic # the top one\n}", dict[str, str], {"room": "Attic"}),
         ("None", Book | None, None),
         ("Use [x] or {y}: it's fine.", str, "Use [x] or {y}: it's fine."),
         ('"Hello," she said.', str, '"Hello," she said.'),
@@ -268,6 +273,11 @@ def test_the_type_guides_the_reading(reply, target, expected):
         ('{"error": "no access"}', list[str], "array"),
         ('{"errors": ["no access"]}', list[str], "array"),
         ("It is not 42", int, "integer"),
+        ("- 42", int, "bullet"),
+        ('{"sizes": "100 200 300"}', dict[str, list[int]], "array"),
+        ('{"prices": [$1,200, $300]}', dict[str, list[int]], "Broken"),
+        ("{\nroom: Room #4\n}", dict[str, str], "Broken"),
+        ("{\nurl: https://example.com/2020//a\n}", dict[str, str], "Broken"),
         ("Unknown, see:\n[2]", int, "integer"),
         ("smallish", Size, "'small'"),
         ('"The end of', str, "cut off"),
@@ -277,6 +287,11 @@ def test_the_type_guides_the_reading(reply, target, expected):
 def test_what_has_no_single_reading_is_refused(reply, target, cause):
     with pytest.raises(ParseError, match=cause):
         parse(reply, target)
+
+
+def test_an_old_run_is_read_as_it_was():
+    reply = '{"a": "100 200", "b": [$1,200], "c": ["- 5"]}'
+    assert overlooking_mistakes(lambda: parse(reply, dict[str, list[int]])) == {"a": [100200], "b": [1, 200], "c": [-5]}
 
 
 def test_fields_named_like_schema_keywords_are_told_from_a_wrapper():
