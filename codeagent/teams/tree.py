@@ -6,8 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Real
-from typing import Any, Literal, TypeVar, Unpack, get_args
+from typing import Any, Literal, SupportsFloat, TypeVar, Unpack, get_args
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.code.language import language_of
@@ -23,6 +22,7 @@ from codeagent.core.effects import Delegate, Emit, Flow, Parallel, Within
 from codeagent.core.errors import ConfigurationError, NoAnswer, ParseError, ReplyCutOff
 from codeagent.core.events import Backtracked, ThoughtScored
 from codeagent.core.hooks import call_hook
+from codeagent.core.jsonable import is_array
 from codeagent.core.limits import with_default_calls
 from codeagent.core.messages import Message, with_text
 from codeagent.core.model import Model
@@ -267,6 +267,6 @@ def _in_words(thought: Thought, run: Run) -> str:
 
 
 def _checked_score(label: str, score: object) -> float:
-    if not (isinstance(score, Real) and 0 <= float(score) <= 1):
+    if not (isinstance(score, SupportsFloat) and not is_array(score) and 0 <= float(score) <= 1):
         raise ConfigurationError(f"{label}{clip(repr(score), 100)} is not a number from 0 to 1.")
     return float(score)

@@ -200,3 +200,9 @@ def test_no_thought_may_have_side_effects():
 def test_bad_settings(option):
     with pytest.raises(ConfigurationError, match=next(iter(option))):
         TreeOfThought(ScriptedModel([]), **option)
+
+
+def test_a_score_may_be_a_comparison_of_numpy_values():
+    np = pytest.importorskip("numpy")
+    search = TreeOfThought(ScriptedModel(['["3", "4"]']), score=lambda thought: np.int64(thought.text) == 4)
+    assert search.answer("Two and two?").answer == "4"

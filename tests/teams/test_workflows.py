@@ -623,3 +623,19 @@ def test_killed_at_a_hundred_random_points_no_finished_step_runs_again(tmp_path)
             assert len(finished) == CALLS and len(payments) == len(set(payments))
             assert agent.replay(run_id).unwrap() == EXPECTED
     assert len(set(points)) > 20
+
+
+def test_a_thread_keeps_no_hidden_field_of_the_input(tmp_path):
+    class User(BaseModel):
+        name: str
+        password: str = Field(exclude=True)
+
+    @workflow(store=tmp_path / "runs.db")
+    def greet(user, run):
+        return (yield from step(lambda name: f"Hello, {name}.")(user.name))
+
+    greet.answer(User(name="ada", password="canary"), thread="t")
+    model = ScriptedModel(["Yes."])
+    ChatAgent(model, store=greet.store).answer("Was I greeted?", thread="t")
+    assert "User(name='ada')" in model.requests[0].messages[0].text
+    assert "canary" not in str([model.requests, greet.store.runs()])
