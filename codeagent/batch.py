@@ -82,8 +82,9 @@ class Batch:
     progress: bool | None = False
 
     def __post_init__(self) -> None:
-        # These can be iterated, but give characters, keys or column names.
-        if isinstance(self.inputs, str | bytes | Mapping) or hasattr(self.inputs, "columns"):
+        is_iterable = any(hasattr(self.inputs, name) for name in ("__iter__", "__aiter__", "__getitem__"))
+        # The others can be iterated, but give characters, keys or column names.
+        if not is_iterable or isinstance(self.inputs, str | bytes | Mapping) or hasattr(self.inputs, "columns"):
             raise InputError(
                 f"A batch takes an iterable of inputs, not one {type(self.inputs).__name__}. "
                 'Give a list, a generator, a column such as df["text"], or the values() of a dict.'

@@ -116,6 +116,7 @@ def test_a_cursor_and_a_column_are_inputs(driver):
     ("inputs", "options", "error"),
     [
         ("text", {}, InputError),
+        (None, {}, InputError),
         (pd.DataFrame({"text": ["a"]}), {}, InputError),
         (["a"], {"concurrency": 0}, ConfigurationError),
         (["a"], {"run_id": "x"}, ConfigurationError),
