@@ -234,5 +234,8 @@ def _step(name: str, work: Callable[[], str | None], run: Run) -> Flow[str | Non
 
 @cache
 def _warn_once(agent: str) -> None:
-    message = "%s remembers nothing of callers without an identity, who would share it all. Serve it with identity=."
+    message = (
+        "%s uses no memory or lessons for callers without an identity, who would share them all. "
+        "Set CODEAGENT_TOKENS for `codeagent serve`, or give agent_router an identity=."
+    )
     logging.getLogger("codeagent").warning(message, agent)
