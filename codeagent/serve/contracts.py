@@ -28,7 +28,7 @@ from codeagent.agents.code.result import CodeResult
 from codeagent.agents.document_input import DocumentInputAgent
 from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText, ImageInputAgent
-from codeagent.agents.parsed import BaseParsedAgent, ParsedResponse
+from codeagent.agents.parsed import BaseParsedAgent, ParsedAgent, ParsedResponse
 from codeagent.agents.proxy.method import Arguments, Method
 from codeagent.agents.proxy.method_agents import MethodAgent
 from codeagent.core.errors import ConfigurationError, InputError
@@ -41,6 +41,7 @@ from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent, served_visit
 from codeagent.serve.runs import Call, Failure, Policy, in_store, invalid
 from codeagent.teams import Team, TreeOfThought
+from codeagent.teams.thoughts import Tree
 from codeagent.teams.workflows import Workflow
 from codeagent.typed.output import OutputType
 from codeagent.typed.problems import describe_problems
@@ -218,8 +219,7 @@ class AgentContract:
             return reply | {"output": self._dump(self.agent.plain_value(result))}
         shows_code = "code" in self.policy.show
         reply["artifacts"] = jsonable(result.artifacts)
-        # An agent of another class may pass on the result of a private one.
-        shows_print = shows_code or (isinstance(self.agent, CodeAgent) and not self.agent.private)
+        shows_print = shows_code or _is_open(self.agent)
         # The reader's notes name the server's files, and a check may quote the data as printing does.
         warnings = [each if shows_print else _WITHHELD for each in result.warnings if each not in result.notes]
         reply |= {"explanation": result.explanation, "warnings": warnings, "agreement": list(result.agreement)}
@@ -274,6 +274,13 @@ def _is_heavy(agent: BaseAgent[Any, Any]) -> bool:
     return isinstance(agent, CodeAgent | ImageInputAgent | ImageGenerationAgent)
 
 
+def _is_open(agent: BaseAgent[Any, Any]) -> bool:
+    """Whether its result cannot be a private agent's, which an agent of another class may pass on."""
+    if isinstance(agent, Team):
+        return all(_is_open(each.agent) for each in agent.members)
+    return not agent.private and (isinstance(agent, CodeAgent) or type(agent) in (ChatAgent, ParsedAgent))
+
+
 def _computed(result: CodeResult[Any]) -> Any:
     """The answer, unless it is only what the code printed, or the text of an object that stayed in the sandbox."""
     return None if isinstance(result.value, Opaque | None) else result.answer
@@ -284,7 +291,7 @@ def _answers_only(value: Any) -> Any:
 
     def answer_in(part: Any) -> Any:
         match part:
-            case ParsedResponse(obj=answer) | Response(content=answer):
+            case ParsedResponse(obj=answer) | Response(content=answer) | Tree(answer=answer):
                 return _answers_only(answer)
             case CodeResult(status=status):
                 return _answers_only(_computed(part)) if status is CodeStatus.SUCCESS else part.written
@@ -312,7 +319,7 @@ def _is_plain_data(annotation: Any) -> bool:
         schema = TypeAdapter(annotation).json_schema(schema_generator=_JsonOnly, mode="serialization")
     except (ConfigurationError, PydanticUserError):
         return False
-    return not re.search(r'"title": "(ParsedResponse|Response)\b', json.dumps(schema))
+    return not re.search(r'"title": "(ParsedResponse|Response|Thought)\b', json.dumps(schema))
 
 
 def _typed(output: OutputType[Any]) -> tuple[Any, Callable[[Any], Any]]:

@@ -11,6 +11,7 @@ from codeagent import ChatAgent, CodeAgent, Message, ParsedAgent
 from codeagent.agents.base import BaseAgent
 from codeagent.core.effects import CallModel
 from codeagent.core.messages import Reasoning
+from codeagent.teams import Plan, Task, Team, TreeOfThought
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.serving import EVERYTHING, mounted, streamed
@@ -72,7 +73,20 @@ def redacting(**options):
     return ChatAgent(ScriptedModel(["canary-card"]), interceptors=[redact], **options)
 
 
+def searching(**options):
+    search = TreeOfThought(ScriptedModel(['["canary-thought", "Seven."]']), score=lambda each: each.text == "Seven.")
+    return Plan([Task("search", search)], **options)
+
+
+def in_a_team(make):
+    return lambda **options: Team([make(), ChatAgent(ScriptedModel([]))], **options)
+
+
 AGENTS = {
+    "tree in a plan": (searching, {"search": "Seven."}),
+    "open print in a team": (in_a_team(lambda: CodeAgent(writes("print(7)"))), "7"),
+    "private print in a team": (in_a_team(lambda: private("print(df)")), None),
+    "forwarded print in a team": (in_a_team(Forwarding), None),
     "tools": (with_tools, "Seven."),
     "two stages": (two_stage, {"euros": 7}),
     "private code": (private, 7),
