@@ -158,6 +158,10 @@ def require_a_question(question: str) -> None:
 
 def _text_of(definitions: str | Path) -> str:
     if isinstance(definitions, str):
+        if definitions.endswith((".md", ".txt")) and (os.path.isfile(definitions) or len(definitions.split()) == 1):
+            raise InputError(
+                f"The definitions are the file name {definitions!r}. Give the file's text or, in Python, its Path."
+            )
         return definitions.strip()
     try:
         return definitions.expanduser().read_text("utf-8-sig").strip()

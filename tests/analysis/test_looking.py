@@ -125,6 +125,13 @@ def test_prose_is_an_answer_only_in_a_chat_and_only_with_figures_that_code_gave(
         assert chat.ask("Mean?").value == 4
 
 
+@pytest.mark.parametrize("claim", ["It is 57.3.", "It rose by 12%."])
+def test_a_made_up_figure_is_refused_each_time_and_explains_nothing(claim):
+    with analyst(said(claim), said(claim), MEAN).conversation() as chat:
+        result = chat.ask("Mean?")
+    assert (result.answer, result.explanation) == (4, "")
+
+
 def test_findings_hold_text_tables_and_charts(driver):
     result = driver.answer(analyst(FINDINGS), "Why?")
     assert isinstance(result.answer, Findings) and result.answer.text == "**Oslo** leads with 9.50."
@@ -194,6 +201,8 @@ def test_definitions_reach_the_model_even_in_private():
         assert everything_sent(agent.model).count("Dear means over 7.\n\nGood means 5 stars.") == 1
     with pytest.raises(InputError, match=r"absent\.md"):
         analyst(definitions=Path("absent.md"))
+    with pytest.raises(InputError, match=r"file name 'terms\.md'"):
+        analyst(definitions="terms.md")
     assert "Good means" in codeagent("ask", "?", "rides.csv", "--definitions", "terms.md", replies=[MEAN]).sent
 
 

@@ -270,6 +270,8 @@ class Conversation(Generic[T]):
         if self._exchanges or self._workspace.cells:
             raise ConfigurationError("Only a new conversation can resume a saved one. Start one with conversation().")
         stamp, saved = _stamp(path), (yield from Compute(lambda: SavedChat.read(path)))
+        if saved.private and not self.agent.private:
+            raise ConfigurationError(f"{path} is a private chat. Resume it with an agent that has private=True.")
         workspace, changes = saved.workspace(), changed_data(saved.data, self._data_hashes or {})
         program = self._program_from(saved, run)
         if (loss := (yield from workspace.verify(run))) and not accept_changes:

@@ -40,12 +40,16 @@ def lines_behind_answer(code: str, inputs: Collection[str], *, reads_result: boo
     return {line for each in statements for line in range(each.lineno, (each.end_lineno or each.lineno) + 1)}
 
 
+def numbers_written(code: str) -> set[float]:
+    return set(_literals(tree.body if (tree := parse_quietly(code)) else ()))
+
+
 class ShownNumbers:
     """Finds the numbers that a model first read in the data's output and then wrote into its code."""
 
     def __init__(self) -> None:
         self.copied: set[float] = set()
-        self._own: set[float] = set(_WELL_KNOWN)
+        self._own: set[float] = set()
         self._shown: set[float] = set()
         self._prominent: set[float] = set()
 
@@ -61,13 +65,12 @@ class ShownNumbers:
     def shown(self, output: str) -> None:
         """`output` is what code printed, raised or gave, as far as the model saw it."""
         self._shown.update(numbers := _numbers_in(output))
-        if len(set(numbers) - self._own) <= _MOST_PROMINENT:
+        if len(set(numbers) - self._own - _WELL_KNOWN) <= _MOST_PROMINENT:
             self._prominent.update(numbers)
 
     def written(self, code: str) -> None:
-        tree = parse_quietly(code)
-        for number in set(_literals(tree.body if tree else ())) - self._own:
-            (self.copied if self._was_shown(number) else self._own).add(number)
+        for number in numbers_written(code) - self._own:
+            (self.copied if number not in _WELL_KNOWN and self._was_shown(number) else self._own).add(number)
 
     def was_given(self, number: float) -> bool:
         """Whether the model may know the number: from the user, from its own code, or rounded from an output."""

@@ -329,8 +329,8 @@ class Task(Generic[T]):
 
     def _explanation(self) -> str:
         """A bare fix leaves standing what the model said of the code that it mends."""
-        said = (self.language.find_prose(each.reply) for each in reversed(self.attempts[self._first_of_try :]))
-        return next(filter(None, said), "")
+        replies = [each.reply for each in self.attempts[self._first_of_try :] if each.code]
+        return next(filter(None, map(self.language.find_prose, reversed(replies))), "")
 
     def _warnings(self, program: Program[T]) -> tuple[str, ...]:
         """Those of the last piece of code, and those of earlier pieces in the lines that the answer rests on."""

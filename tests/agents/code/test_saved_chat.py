@@ -109,6 +109,12 @@ def test_a_private_agent_is_not_shown_the_earlier_answers(path, df):
     assert "Question 0" in everything_sent(chat.agent.model) and "Lima" not in everything_sent(chat.agent.model)
 
 
+def test_only_a_private_agent_resumes_a_private_chat(path, df):
+    kept(path, "len(df)", symbols={"df": df}, private=True)
+    with talk(symbols={"df": df}) as chat, pytest.raises(ConfigurationError, match="private=True"):
+        chat.resume(path)
+
+
 def test_a_copied_number_is_still_known_as_one(path, df):
     kept(path, "df.fare.sum()", symbols={"df": df})
     with talk("9.0 / len(df)", symbols={"df": df}) as chat:
