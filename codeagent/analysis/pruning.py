@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 
 from codeagent.agents.code.syntax import READS_ANY_NAME, names_bound, names_mutated, names_read, parse_quietly
@@ -33,7 +34,7 @@ def without_looks(code: str, last_piece: str) -> str:
         if is_free and not has_effects and _only_looks(statement) and not names_bound(statement) & needed:
             dropped.update(span)
         else:
-            needed |= names_read(statement) | (set() if _only_looks(statement) else names_bound(statement))
+            needed |= _may_read(statement) | (set() if _only_looks(statement) else names_bound(statement))
     for at in sorted(dropped):  # A comment goes with the line below it, and a piece's blank line with the piece.
         while at > 1 and lines[at - 2].startswith("#") and not users[at - 1]:
             dropped.add(at := at - 1)
@@ -43,6 +44,12 @@ def without_looks(code: str, last_piece: str) -> str:
 
 def _lines_of(statement: ast.stmt) -> range:
     return range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
+
+
+def _may_read(statement: ast.stmt) -> set[str]:
+    """A query names variables within its text."""
+    texts = (str(node.value) for node in ast.walk(statement) if isinstance(node, ast.Constant))
+    return names_read(statement).union(re.findall(r"(?i)(?:\b(?:from|join)\s+\W?|,\s*|@)(\w+)", " ".join(texts)))
 
 
 def _words(statement: ast.stmt) -> set[str]:

@@ -27,7 +27,7 @@ from codeagent.data import Inputs, Origin, ReadOptions, reload_inputs
 from codeagent.data.finding import STDIN
 from codeagent.databases import Database
 from codeagent.sandbox import default_runtime
-from codeagent.typed.equality import same_value
+from codeagent.typed.equality import nearly_equal, same_value
 
 _LAYOUT = dict.fromkeys(("separator", "decimal", "header_row"))
 _FORGOTTEN: list[dict[str, Any]] = [{}, {"header_row": None}, _LAYOUT, _LAYOUT | {"date_order": None}]
@@ -38,7 +38,8 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
     program = result.program
     if mends:
         program = replace(program, question=mends.question, copied=program.copied | mends.copied)
-    return _without_looks(program, result.attempts[-1].code, lambda answer: same_value(answer, result.answer))
+    is_same = partial(same_value, result.answer, same_leaves=nearly_equal)  # Threads add floats up in any order.
+    return _without_looks(program, result.attempts[-1].code, is_same)
 
 
 def checked_conversation(conversation: Conversation[Any]) -> Program[Any]:

@@ -71,14 +71,17 @@ def rerun(
         if result.error and repair:
             stderr.print(f"{result.error.message}\n", "yellow")
             # The model keeps what it can of the script, old words included, so the new one is rerun like any other.
-            result = run(_repaired(result, source, script, console, model=model.chosen(), private=private))
+            if mended := _repaired(result, source, script, console, model=model.chosen(), private=private):
+                why, result = f"A model changed the script, which had stopped: {result.error.message}", run(mended)
+                result = replace(result, warnings=(why, *result.warnings))
         elif result.stdout and (result.error or not isinstance(result.answer, str) or result.answer is result.value):
             console.heading("Output")  # Otherwise the output is the answer, below.
             console.print(f"{result.stdout.rstrip()}\n")
         if result.error:
             cause = result.error.traceback.rstrip() or result.error.message
             accept = "If that is as it should be, add --accept-changes. " * (result.error.type == CHANGED_CONTENTS)
-            raise AgentError(f"{cause}\n{accept}With --repair, a model mends the script.", code=result.error.code)
+            mend = "The model did not mend the script." if repair else "With --repair, a model mends the script."
+            raise AgentError(f"{cause}\n{accept}{mend}", code=result.error.code)
         deliver(result, folder=folder, as_json=as_json, out=out)
     finally:
         if report:
@@ -88,7 +91,9 @@ def rerun(
         console.saved(written_for(result.program, source).save(save))
 
 
-def _repaired(failed: CodeResult[Any], source: Source, script: Path, console: Console, **settings: Any) -> Program[Any]:
+def _repaired(
+    failed: CodeResult[Any], source: Source, script: Path, console: Console, **settings: Any
+) -> Program[Any] | None:
     """Let a model mend the script, show what it changed, and save the new script beside the old."""
     from difflib import unified_diff
 
@@ -104,6 +109,8 @@ def _repaired(failed: CodeResult[Any], source: Source, script: Path, console: Co
     o.load_if_local(analyst.model)
     result = follow(analyst.stream(repair_request(failed, private=analyst.private)), console).unwrap()
     new = checked_program(result, mends=old)
+    if new.analysis == old.analysis:  # Saved with the new data's profile, it would pass unmended.
+        return None
     console.heading("Changes")
     for line in unified_diff(old.code.split("\n"), new.code.split("\n"), "saved", "repaired", lineterm=""):
         console.print(line, _DIFF_STYLES.get(line[:1], ""))

@@ -37,3 +37,9 @@ def test_a_look_goes(look):
 )
 def test_a_step_stays(step):
     assert without_looks(f"{step}\nprint(1)\n\n{LAST}", LAST) == f"{step}\n{LAST}"
+
+
+@pytest.mark.parametrize("last", ["db.sql('SELECT * FROM big JOIN df USING (id)')", "big.query('id in @df.id')"])
+def test_a_step_that_only_a_query_reads_stays(last):
+    code = f"df = df.drop_duplicates()\n\n{last}"
+    assert without_looks(code, last) == code

@@ -70,7 +70,7 @@ def test_typed_in_answers_go_back_and_looks_are_left_out(rides):
         rides, "print(df.price.cumprod().sum())", "df.head()", "result = 35.25", "result = 35.25 / len(df)", TOTAL
     )
     assert "typed in" in str(ended.requests[3].body["messages"][-1]) and "uses 35.25" in ended.sent
-    assert "df.head" not in Path("analysis.py").read_text()
+    assert "df.head" not in (script := Path("analysis.py").read_text()) and "35.25" not in script
 
 
 def test_a_look_that_the_answer_depends_on_is_kept(rides):
@@ -127,6 +127,7 @@ def test_repair_shows_the_diff_and_keeps_the_original(rides, any_size):
     ended = rerun(APRIL.replace("price", "fare"), "--repair", replies=[any_size + mended])
     assert json.loads(ended.out) == 30 and f"-{TOTAL}\n+{mended}\n" in ended.err
     assert "no column 'price'" in ended.sent.replace("\\", "") and "Total?" in ended.sent
+    assert "Warning: A model changed the script, which had stopped:" in ended.err
     assert Path("analysis.py").read_text() == original
     assert codeagent("rerun", "analysis-repaired.py", "april.csv", "--json").out == "30.0\n"
 
@@ -136,6 +137,24 @@ def test_a_private_repair_keeps_the_error_to_itself(rides, accept):
     saved(rides, "result = df.city.map(lambda city: {'Oslo': 1, 'Lima': 2}[city]).sum()")
     ended = rerun(APRIL.replace("Lima", "LimaX"), "--repair", "--private", *accept, replies=["result = len(df)"])
     assert ended.code == 0 and "LimaX" in ended.err and "LimaX" not in ended.sent
+
+
+def test_a_repair_that_changes_nothing_accepts_nothing(rides):
+    saved(rides, code := "result = df.price.sum()")
+    ended = rerun(APRIL.replace("0\n", "000\n"), "--repair", replies=[code])
+    assert (ended.code, ended.out, Path("analysis-repaired.py").exists()) == (2, "", False)
+
+
+def test_a_column_that_was_empty_may_be_accepted_as_another_type(rides):
+    Path(rides).write_text("price,refunded\n1,\n2,\n")
+    saved(rides, "result = df[df.refunded.isna()].price.sum()")
+    april = "price,refunded\n1,2026-04-20\n2,\n"
+    assert (ended := rerun(april)).code == 2 and "was empty and now holds dates" in ended.err
+    assert rerun(april, "--accept-changes").out == "2.0\n"
+
+
+def test_a_script_is_saved_though_its_sum_differs_by_rounding(rides):
+    saved(rides, "result = df.price.sum() + np.random.default_rng().random() * 1e-10")
 
 
 def test_a_repair_cannot_keep_a_copied_number(rides):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from codeagent.agents.code.attempts import Attempt, CodeStatus
-from codeagent.agents.code.columns import ColumnChange, Columns, column_changes, columns_of
+from codeagent.agents.code.columns import ColumnChange, Columns, column_changes, columns_of, kind_of
 from codeagent.agents.code.findings import Findings
 from codeagent.agents.code.language import LANGUAGES, Language
 from codeagent.agents.code.measures import measured
@@ -145,10 +145,21 @@ class Program(Script[T]):
         with measured(self.outline, self.data, self.columns, self._runtime, self.setup) as tables:
             return profile_of(self.outline, tables)
 
+    def _was_empty(self, table: str, column: str) -> bool:
+        """A file's empty column is read as one of numbers, whatever it is for."""
+        was = self._profile[table].columns.get(column) if table in self._profile else None
+        return bool(was and was.empty == 1 and not was.numbers) and kind_of(self._columns[table][column]) == "numbers"
+
     def _changes(self, given: Mapping[str, Any], columns: Columns) -> list[ColumnChange]:
+        filled = [
+            ColumnChange(f"The column {column!r} of {table} was empty and now holds {kind_of(kind)}.", True)
+            for table, kinds in columns.items()
+            for column, kind in kinds.items()
+            if self._was_empty(table, column) and kind_of(kind) not in ("numbers", None)
+        ]
         symbols = {**self.data, **given}  # A table that is kept may be joined to one that is new.
         with measured(self.outline, symbols, {**self.columns, **columns}, self._runtime, self.setup) as tables:
-            return list(content_changes(self.outline, self._profile, tables))
+            return [*filled, *content_changes(self.outline, self._profile, tables)]
 
     def _steps(
         self, given: Mapping[str, Any], columns: Columns, accept: bool, session: Session
@@ -160,7 +171,7 @@ class Program(Script[T]):
         return result
 
     def _on_new_data(self, run: Run, given: Mapping[str, Any], columns: Columns, accept: bool) -> Flow[CodeResult[T]]:
-        if refusal := self._refusal(columns):
+        if refusal := (yield from Compute(lambda: self._refusal(columns))):
             return self._result(Execution(error=refusal))
         changes = yield from Compute(lambda: self._changes(given, columns))
         if not accept and (texts := [change.text for change in changes if change.matters]):
@@ -177,7 +188,11 @@ class Program(Script[T]):
         return replace(result, warnings=tuple(warnings))
 
     def _refusal(self, columns: Columns) -> ExecutionError | None:
-        if texts := [change.text for change in column_changes(self.outline, self._columns, columns) if change.matters]:
+        before = {
+            table: {column: "" if self._was_empty(table, column) else kind for column, kind in kinds.items()}
+            for table, kinds in self._columns.items()
+        }
+        if texts := [change.text for change in column_changes(self.outline, before, columns) if change.matters]:
             return ExecutionError(ErrorCode.INVALID_INPUT, "ChangedColumns", " ".join(texts))
         if reason := self.why_typed_in:
             advice = "It would be wrong for new data. Ask again with reusable=True, or --save."

@@ -23,6 +23,7 @@ from pydantic import ConfigDict, TypeAdapter
 from codeagent.agents.code.columns import Columns
 from codeagent.agents.code.language import LANGUAGES, PYTHON
 from codeagent.agents.code.profile import Profile, TableProfile
+from codeagent.agents.code.provenance import numbers_written
 from codeagent.agents.code.syntax import names_read, parse, parse_quietly
 from codeagent.core.errors import InputError
 from codeagent.core.execution import READING_MARK
@@ -107,7 +108,7 @@ def to_text(script: Script[Any]) -> str:
         json_schema=output.json_schema if output else None,
         reads_result=reads_result,
         seed=script.seed,
-        copied_numbers=sorted(script.copied),
+        copied_numbers=sorted(script.copied & numbers_written(script.outline)),  # The others would give data away.
         libraries={
             name: version for name, version in script.libraries.items() if name in ("pandas", "numpy") or name in code
         },

@@ -31,8 +31,8 @@ def without_old_words(findings: Findings, code: str) -> dict[str, Any]:
 
 def has_old_words(answer: Any, printed: str, code: str) -> bool:
     """Whether the answer or the output has a sentence that the code puts together from its own words and figures."""
-    parts = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list) else [answer]
-    texts = [part for part in (*parts, printed) if isinstance(part, str) and re.search(r"\d", part)]
+    parts = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list | tuple) else [answer]
+    texts = [part for part in (*parts, printed) if isinstance(part, str) and part]
     nodes = ast.walk(parse_quietly(code) or ast.Pass()) if texts else ()
     # Such words end or begin where a figure goes. A label that is merely passed on does not.
     pieces = (piece for node in nodes if isinstance(node, ast.Constant) for piece in re.split("{.*?}", _words(node)))

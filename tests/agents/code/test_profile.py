@@ -271,6 +271,8 @@ def test_a_label_that_was_edited_out_is_not_missed():
         ("result = f'Fares fell to {df.fare.sum()}'", True),
         ("result = {'note': 'Fares fell to ${}'.format(df.fare.sum())}", True),
         ("result = len(df)\nprint('Rides fell to ' + str(result))", True),
+        ("result = f'Fares fell most in {df.city[0]}'", True),
+        ("result = (len(df), f'Rides fell to {len(df)}')", True),
         ("result = f'{len(df)} kg'", False),
         ("result = ['New York', str(len(df))]", False),
     ],
