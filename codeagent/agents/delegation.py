@@ -11,7 +11,7 @@ from codeagent.core.effects import CallTool, Compute, Flow
 from codeagent.core.errors import AgentError, ConfigurationError, ToolError
 from codeagent.core.execution import CallOutcome
 from codeagent.core.run import Run
-from codeagent.core.text import clip
+from codeagent.core.text import clip, paragraphs
 from codeagent.tools.names import identifier
 from codeagent.tools.signature import FunctionParameters, Parameters
 from codeagent.tools.tool import Tool, ToolOptions, result_text
@@ -67,14 +67,19 @@ class AgentTool(Tool[[Any], Any]):
     def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
         task = with_context(run.session.context, self.input_of, call)
         try:
-            value = self.agent.plain_value((yield from self.delegate(task, run)))
+            value = self.agent.plain_value(result := (yield from self.delegate(task, run)))
         except AgentError as error:
             if (told := error.for_calling_model(self.agent.name)) is None:
                 raise
             raise ToolError(told) from error
         if hasattr(type(value), "as_picture"):  # A model gets its text form later, and the user finds the image here.
             return CallOutcome((yield from Compute(value.as_picture)))
-        return CallOutcome(result_text(value, self.name) if call.as_text else value)
+        return CallOutcome(with_caveats(result_text(value, self.name), result) if call.as_text else value)
+
+
+def with_caveats(text: str, result: Any) -> str:
+    """An answer for a model to read, followed by the assumptions and warnings of the `CodeAgent` that gave it."""
+    return paragraphs(text, caveats) if (caveats := getattr(result, "caveats_for_a_model", "")) else text
 
 
 def _answer(agent: Delegable, task: Any) -> Any:

@@ -16,8 +16,7 @@ from codeagent.core.errors import ConfigurationError, NoAnswer, ParseError
 from codeagent.core.hooks import call_hook
 from codeagent.core.run import Run, RunContext
 from codeagent.core.text import clip, printable
-from codeagent.typed.context import with_context
-from codeagent.typed.mistakes import overlooking_mistakes
+from codeagent.typed.context import as_in_format, with_context
 from codeagent.typed.output import OutputType
 from codeagent.typed.problems import describe_problems
 
@@ -84,9 +83,9 @@ def read_in_context(
     Their verdict is a step, since the context may have changed by the time that the run is resumed or replayed.
     """
     session = run.session
-    may_have_context = session.context is not None or session.journal_format is not None  # A replay need not get it.
-    if session.began_before(3):  # It must be judged as it was then: with no context, and with fewer refusals.
-        read, may_have_context = partial(overlooking_mistakes, read), False
+    may_have_context = session.context is not None
+    if session.journal_format is not None:  # A replay need not get its context. Validators had none before format 3.
+        read, may_have_context = partial(as_in_format, session.journal_format, read), not session.began_before(3)
     if not (output and output.may_read_context and may_have_context):
         return (yield from Compute(read)) if is_slow else read()
     attempt = partial(with_context, run.session.context, read)

@@ -30,6 +30,7 @@ from codeagent.core.text import paragraphs
 from codeagent.documents.needs import cites, has_lists, long_input_in
 from codeagent.models import get_model
 from codeagent.models.base import ProviderModel
+from codeagent.typed.context import as_in_format
 from codeagent.typed.envelope import ANSWER, Envelope, envelope_of
 from codeagent.typed.output import OutputType
 from codeagent.typed.output import output_type as to_output_type
@@ -150,7 +151,7 @@ def _typed_reply(
     if sources:
         from codeagent.documents.cited import require_quotes
 
-        yield from Compute(partial(require_quotes, parsed.value, sources))
+        yield from Compute(partial(as_in_format, run.session.journal_format, require_quotes, parsed.value, sources))
     yield from require_valid(validate, parsed.value, run)
     if run.session.streaming:
         for event in (watcher or new_watcher()).finish(parsed):

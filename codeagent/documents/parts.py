@@ -19,6 +19,7 @@ from codeagent.documents.cutting import Pages, Passages, Span
 from codeagent.documents.long_input import LongInput, is_too_long
 from codeagent.documents.merge import Conflict, joined, with_unwritten_marked
 from codeagent.documents.partial import Place
+from codeagent.typed.context import as_in_format
 
 AT_ONCE = 8
 ROUND = 32  # A part that fails ends the run after its round, so that not all the others are paid for.
@@ -96,10 +97,11 @@ class ValueReader(_PartReader):
         seams = [Span(right.start, left.end) for left, right in itertools.pairwise(spans)]
         wanted = [each for pair in itertools.zip_longest(spans, seams) for each in pair if each]
         data = yield from self._read_all(dict.fromkeys(wanted, objection), run)
-        whole, doubts = yield from Compute(partial(self._joined, spans, seams, data))
+        join = partial(as_in_format, run.session.journal_format, self._joined, spans, seams, data)
+        whole, doubts = yield from Compute(join)
         if doubts and self.retries:
             data |= yield from self._read_all(dict.fromkeys(doubts, _OTHER_ITEMS), run)
-            whole, doubts = yield from Compute(partial(self._joined, spans, seams, data))
+            whole, doubts = yield from Compute(join)
         if doubts:
             raise self._conflict(next(iter(doubts.values())))
         return whole

@@ -29,11 +29,12 @@ from codeagent.store.records import Json, RunStatus, StepRecord
 from codeagent.store.runs import Lease, StoredRun, questions_in
 from codeagent.store.store import Store
 from codeagent.store.turns import UNFINISHED, Journallable, asked_turn, room_for, unanswered
+from codeagent.typed.context import as_in_format
 
 I = TypeVar("I")  # noqa: E741
 R = TypeVar("R")
 
-JOURNAL_FORMAT = 3  # Raised when a flow's steps change. A run keeps the steps of the format that it began under.
+JOURNAL_FORMAT = 4  # Raised when a flow's steps change. A run keeps the steps of the format that it began under.
 LONGEST_TITLE = 200
 POLLS_PER_LEASE = 40
 
@@ -84,7 +85,8 @@ class JournalledRun(Generic[I, R]):
         has_other_data = recorded.symbols not in (None, opening.symbols)
         is_own = (stored.record.agent, stored.record.thread) == (self._agent.name, self._thread_name)
         if recorded != opening and recorded.asked:
-            opening = replace(opening, asked=(yield from in_time(self._run, self._asked_with_pngs, input)))
+            asked = yield from in_time(self._run, self._asked_as_then, input, recorded.format)
+            opening = replace(opening, asked=asked)
         if recorded != opening or has_other_data or not is_own:
             raise StoreError(
                 f"Run {self._run_id} exists already, with another input, data, thread or agent. Use another run_id.",
@@ -140,10 +142,10 @@ class JournalledRun(Generic[I, R]):
                 return Opening(input=data)
         return Opening(asked=self._agent.input_messages(input, self._run))
 
-    def _asked_with_pngs(self, input: I) -> list[Message] | None:
+    def _asked_as_then(self, input: I, format: int) -> list[Message] | None:
         context = copy_context()
         context.run(encodes_as_png.set, True)
-        return context.run(self._opening_of, input).asked
+        return context.run(as_in_format, format, self._opening_of, input).asked
 
     def _read_input(self, data: Any) -> Any:
         """Fields are written by name. Where the type is only that of the class, stored runs rely on aliases failing."""

@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, Unpack, get_args
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.delegation import with_caveats
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.outline import outline_of
 from codeagent.core.effects import Emit, Flow, Join, Parallel
@@ -80,7 +81,10 @@ class Task:
             return self.input(input, results)
         if not (results or self.instructions):
             return input
-        given = (f"Result of {name}:\n{result_text(answers_in(each), name)}" for name, each in results.items())
+        given = (
+            with_caveats(f"Result of {name}:\n{result_text(answers_in(each), name)}", each)
+            for name, each in results.items()
+        )
         more = paragraphs(*given, self.instructions and f"Your task: {self.instructions}")
         items = input if isinstance(input, list | tuple) else [input]
         if any(map(_is_for_a_model, items)):

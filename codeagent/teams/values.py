@@ -89,7 +89,7 @@ def answers_in(value: Any) -> Any:
     if isinstance(value, ParsedResponse):
         return value.obj
     if isinstance(value, CodeResult):
-        return None if isinstance(value.value, Opaque) else value.value
+        return None if isinstance(answer := value.passed_on, Opaque) else answer
     if type(value) is dict:
         return {key: answers_in(each) for key, each in value.items()}
     return type(value)(map(answers_in, value)) if type(value) in (list, tuple) else value

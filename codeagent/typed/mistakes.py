@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from codeagent.core.text import nearest_names
-from codeagent.typed.context import is_looking
+from codeagent.typed.context import has_rules_of
 from codeagent.typed.lenient import MAX_DEPTH
 from codeagent.typed.problems import brief
 from codeagent.typed.scan import without_reasoning
 from codeagent.typed.shape import ObjectShape, Shape, embedded_json, fold_key, is_remark
-
-T = TypeVar("T")
 
 _LISTS_CALLS = re.compile(r"(?:tool|function)(?:call|use|invocation)s?")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
@@ -33,18 +30,9 @@ _NESTED = (dict, list)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 
-def overlooking_mistakes(read: Callable[[], T]) -> T:
-    """For a stored run that began when such data was accepted, and that must be read as it was then."""
-    token = is_looking.set(False)
-    try:
-        return read()
-    finally:
-        is_looking.reset(token)
-
-
 def call_in_place_of_data(value: dict[str, Any], shape: Shape) -> str | None:
     """What to tell the model, if the object is about calling tools."""
-    if not is_looking.get():
+    if not has_rules_of(3):
         return None
     if tool := _other_tool_called(value, shape):
         return _not_the_answer(tool)
@@ -56,7 +44,7 @@ def call_in_place_of_data(value: dict[str, Any], shape: Shape) -> str | None:
 def call_in_text(text: str, shape: Shape) -> str | None:
     """The same for a call such as `search({"query": "x"})`, whose arguments would be found as JSON."""
     options = shape.records
-    if not (is_looking.get() and options) or any(each.required or not each.fields for each in options):
+    if not (has_rules_of(3) and options) or any(each.required or not each.fields for each in options):
         return None
     names = ("".join(groups) for groups in re.findall(_WRITTEN_CALL, without_reasoning(text), re.MULTILINE))
     return next((_not_the_answer(name) for name in names if not _is_named_as_answer(name, options)), None)
@@ -124,7 +112,7 @@ def field_misspelt(key: str, value: Any, absent: list[str]) -> str | None:
 
 def holds_mistake(value: Any, shape: Shape, depth: int = MAX_DEPTH) -> bool:
     """For a raw schema, which takes unknown keys: whether data that it accepts still needs mending or refusing."""
-    if depth == 0 or not isinstance(value, dict | list) or not is_looking.get():
+    if depth == 0 or not isinstance(value, dict | list) or not has_rules_of(3):
         return False
     if isinstance(value, list):
         return bool(shape.arrays) and any(

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from codeagent import Limits, Message
+from codeagent import ChatAgent, CodeAgent, Limits, Message
+from codeagent.teams import Plan, Task
+from codeagent.testing import ScriptedModel, calls
 from tests.support.analysts import analyst
 from tests.support.cli import codeagent
-from tests.support.code import everything_sent, told
+from tests.support.code import everything_sent, told, writes
 from tests.support.runtimes import started
 
 SLIP = "result = df[df.city == 'oslo'].price.sum()"
@@ -95,3 +97,26 @@ def test_a_look_that_makes_up_the_data_is_undone():
     made_up = "import pandas as pd\ndf = pd.DataFrame({'city': ['Oslo'], 'price': [1.0]})\nprint(df)"
     result = analyst(made_up, MENDED, fix_iterations=0, fix_retries=0).answer("Revenue?")
     assert (result.answer, result.warnings) == (9.5, ())
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_calling_model_and_the_next_task_read_the_warnings_unless_the_agent_is_private(private):
+    def inner():
+        return analyst(SLIP, Message.assistant("You asked for that spelling."), name="sales", private=private)
+
+    caller, writer = ScriptedModel([calls(("sales", {"task": "Revenue?"})), "Done."]), ScriptedModel(["Done."])
+    ChatAgent(caller, tools=[inner().as_tool()]).answer("Revenue?")
+    Plan([Task("sum", inner()), Task("write", ChatAgent(writer), after=["sum"])]).answer("Revenue?")
+    for sent in (repr(caller.requests[-1].messages[-1].parts), everything_sent(writer)):
+        assert ("The nearest is" in sent, "that spelling" in sent) == (not private, not private)
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_another_agent_gets_what_the_code_printed_unless_the_agent_is_private(private):
+    def inner():
+        return CodeAgent(model=writes("print(6 * 7)"), private=private)
+
+    writer = ScriptedModel(["Done."])
+    Plan([Task("sum", inner()), Task("write", ChatAgent(writer), after=["sum"])]).answer("How much?")
+    assert ("42" in everything_sent(writer)) is not private
+    assert inner().as_tool()("How much?") == (None if private else "42")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, PastDate
 from typing_extensions import TypedDict
 
 from codeagent import ParseError
@@ -128,6 +128,8 @@ REFUSED = [
     (NAN, {"type": "number"}, "missing"),
     ("nan", float, "finite"),
     (float("inf"), float, "finite"),
+    (2024, AwareDatetime, "the number 2024, not a datetime"),
+    (0, PastDate, "the number 0, not a date"),
     (True, int, "truth value True, and must be a number"),
     ([1.5], float | str, "is a list, and must be a valid float or str"),
     (2.5, int, "fractional"),

@@ -18,8 +18,8 @@ from codeagent.core.sync_driver import finish
 from codeagent.store import journalled
 from codeagent.testing import ScriptedModel
 from codeagent.tools.tool import result_text
+from codeagent.typed.context import as_in_format
 from codeagent.typed.convert import convert
-from codeagent.typed.mistakes import overlooking_mistakes
 from codeagent.typed.output import output_type
 
 
@@ -70,7 +70,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("data", "kind"), MISTAKES)
 def test_refused(data, kind):
-    overlooking_mistakes(lambda: parse(json.dumps(data), kind))  # Or else it would be refused for another reason.
+    as_in_format(2, parse, json.dumps(data), kind)  # Or else it would be refused for another reason.
     for text in (json.dumps(data), f"Here:\n```json\n{json.dumps(data)}\n```"):
         with pytest.raises(ParseError):
             parse(text, kind)

@@ -9,8 +9,8 @@ from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Config
 
 from codeagent.core.errors import ParseError
 from codeagent.typed import output_type, parse, parse_with_repairs
+from codeagent.typed.context import as_in_format
 from codeagent.typed.lenient import MAX_DEPTH
-from codeagent.typed.mistakes import overlooking_mistakes
 from codeagent.typed.parser import MAX_CHARACTERS
 from tests.support.output_types import Book, Cat, Dog, Pair, Payment, Point, Query, Say, Shelf, Size, Tree, Wait
 from tests.typed.fixtures.reply_types import TYPES, read_replies
@@ -291,7 +291,7 @@ def test_what_has_no_single_reading_is_refused(reply, target, cause):
 
 def test_an_old_run_is_read_as_it_was():
     reply = '{"a": "100 200", "b": [$1,200], "c": ["- 5"]}'
-    assert overlooking_mistakes(lambda: parse(reply, dict[str, list[int]])) == {"a": [100200], "b": [1, 200], "c": [-5]}
+    assert as_in_format(3, parse, reply, dict[str, list[int]]) == {"a": [100200], "b": [1, 200], "c": [-5]}
 
 
 def test_fields_named_like_schema_keywords_are_told_from_a_wrapper():

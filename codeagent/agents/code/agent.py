@@ -204,8 +204,8 @@ class CodeAgent(BaseAgent[TextInput | CodeRequest, CodeResult[T], C]):
     def turn(self, asked: Turn, result: CodeResult[T], run: Run) -> Turn:
         return result.as_turn(super().turn(asked, result, run))
 
-    def plain_value(self, result: CodeResult[T]) -> T:
-        return result.value
+    def plain_value(self, result: CodeResult[T]) -> Any:
+        return result.passed_on
 
 
 def _route_approval(approve: CodeApprover, for_tools: Approver | None, request: AskApproval) -> bool | Awaitable[bool]:

@@ -131,7 +131,8 @@ class Feedback:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             # To refuse a made-up figure is to quote it, which must not let the next reply state it.
             quotes_the_reply = attempt.error.code in _ABOUT_THE_REPLY and may_reply_in_prose(self.settings, self.run)
-            message = "" if quotes_the_reply else clip(attempt.error.message, MOST_TRACEBACK)
+            is_left_out = quotes_the_reply and not self.run.session.began_before(4)
+            message = "" if is_left_out else clip(attempt.error.message, MOST_TRACEBACK)
             self.numbers.shown("\n".join([printed, message, *results]))
         is_to_repeat = self._calls(discarded) or attempt.error.type == STATE_LOST
         next_step = "write again what you need." if is_to_repeat else "try a different way."

@@ -13,7 +13,7 @@ from codeagent.agents.code.syntax import READS_ANY_NAME, names_bound, names_muta
 _NUMBER = re.compile(r"(?<![\w.])\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?(?:e[-+]?\d\d?)?(?!\w)")
 YEARS = frozenset(range(1900, 2101))
 _MOST_PROMINENT = 4
-_WELL_KNOWN = {0, 0.5, 1, 2, 7, 10, 12, 24, 60, 100, 1000, 1.96, 252, 255, 365, 365.25, 1024, 1440, 86400}
+WELL_KNOWN = {0, 0.5, 1, 2, 7, 10, 12, 24, 60, 100, 1000, 1.96, 252, 255, 365, 365.25, 1024, 1440, 86400}
 
 
 def why_typed_in(
@@ -65,12 +65,12 @@ class ShownNumbers:
     def shown(self, output: str) -> None:
         """`output` is what code printed, raised or gave, as far as the model saw it."""
         self._shown.update(numbers := _numbers_in(output))
-        if len(set(numbers) - self._own - _WELL_KNOWN) <= _MOST_PROMINENT:
+        if len(set(numbers) - self._own - WELL_KNOWN) <= _MOST_PROMINENT:
             self._prominent.update(numbers)
 
     def written(self, code: str) -> None:
         for number in numbers_written(code) - self._own:
-            (self.copied if number not in _WELL_KNOWN and self._was_shown(number) else self._own).add(number)
+            (self.copied if number not in WELL_KNOWN and self._was_shown(number) else self._own).add(number)
 
     def was_given(self, number: float) -> bool:
         """Whether the model may know the number: from the user, from its own code, or rounded from an output."""

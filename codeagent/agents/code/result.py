@@ -32,6 +32,7 @@ class CodeResult(Account, Generic[T]):
 
     written: str = field(default="", kw_only=True, compare=False)
     _stdout_alone: str | None = field(default=None, kw_only=True, compare=False)
+    _is_open: bool = field(default=False, kw_only=True, compare=False)  # Its agent is not private.
     _value: T | None = field(default=None, kw_only=True)
     _program: Program[T] | None = field(default=None, kw_only=True)
 
@@ -63,6 +64,16 @@ class CodeResult(Account, Generic[T]):
             return value
         printed = self.attempts[-1].stdout if self._stdout_alone is None else self._stdout_alone
         return printed.strip("\n") or (value.text if value else None)
+
+    @property
+    def passed_on(self) -> Any:
+        """What another agent gets: `value` or, where that is no data, the `answer` of an agent that is not private."""
+        return self.answer if self._is_open and isinstance(self.value, Opaque | None) else self.value
+
+    @property
+    def caveats_for_a_model(self) -> str:
+        """What a calling model must know beside the answer. It may quote the data."""
+        return paragraphs(self.explanation, *(f"Warning: {each}" for each in self.warnings)) if self._is_open else ""
 
     @property
     def program(self) -> Program[T]:

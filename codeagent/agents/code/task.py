@@ -14,7 +14,7 @@ from codeagent.agents.code.functions import MOST_SEARCHES, Functions
 from codeagent.agents.code.language import PYTHON, language_of
 from codeagent.agents.code.program import Program, answer_of, data_among, wrong_result
 from codeagent.agents.code.prompt import Feedback, may_reply_in_prose
-from codeagent.agents.code.provenance import lines_behind_answer
+from codeagent.agents.code.provenance import WELL_KNOWN, lines_behind_answer
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeSettings
@@ -124,7 +124,8 @@ class Task(Generic[T]):
     def for_report(self, result: CodeResult[T]) -> CodeResult[T]:
         run, duration = self.run, time.monotonic() - self._started
         spend: dict[str, Any] = {"model": run.log.answered_by, "usage": run.budget.usage, "duration": duration}
-        return replace(result, question=self.question, language=self.language.name, **spend)
+        is_open = not self.settings.private
+        return replace(result, question=self.question, language=self.language.name, _is_open=is_open, **spend)
 
     def _try(self, role: str, messages: list[Message]) -> Flow[CodeResult[T] | None]:
         """One conversation: looks at the data and up to `fix_iterations` fixes. A doubt uses up no fix."""
@@ -247,6 +248,8 @@ class Task(Generic[T]):
     def _without_code(self, reply: Reply) -> CodeResult[T] | ExecutionError:
         prose = self.language.find_prose(reply.text) if may_reply_in_prose(self.settings, self.run) else ""
         made_up = [figure for figure in figures_in(prose) if not self.workspace.numbers.was_given(figure)]
+        if self.run.session.began_before(4):
+            made_up = [figure for figure in made_up if figure not in WELL_KNOWN]
         if not prose or made_up:
             fault = f"The reply states {listed(made_up)}, which no code gave." if prose else "The reply held no code."
             advice = f"{fault} Write {'the code' if prose else 'it'} in a ```{self.language.name} block."

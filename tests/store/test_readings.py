@@ -1,0 +1,28 @@
+"""A stored run keeps the rules of its journal's format for what a reply may be."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from codeagent.store import Store
+from tests.support.stored_readings import runs
+
+
+@pytest.mark.parametrize(
+    ("format", "answers"),
+    [
+        (3, {"dashed": [-5], "cited": 1250, "counted": 1, "rounded": int(3.0**35), "hidden": "Tea"}),
+        (4, {"dashed": [5], "cited": 12.5, "rounded": 3**35, "hidden": "Tea"}),
+    ],
+)
+def test_a_stored_run_gives_the_answer_that_it_gave(format, answers, driver, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as file:
+        file.executescript((Path(__file__).with_name("fixtures") / f"format_{format}_readings.sql").read_text())
+    with Store(tmp_path / "runs.db") as store:
+        for run_id, expected in answers.items():
+            agent, input = runs(store)[run_id]
+            answer = agent.plain_value(driver.run(agent, input, run_id=run_id).unwrap())
+            assert getattr(answer, "value", answer) == expected
+            assert not getattr(agent.model, "requests", ())
