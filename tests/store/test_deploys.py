@@ -27,6 +27,7 @@ from codeagent.store import pause
 from codeagent.testing import ScriptedModel, calls
 from codeagent.tools import Toolset
 from tests.support.code import writes
+from tests.support.ledgers import add_line
 from tests.support.windows import PROCESSES
 
 
@@ -47,8 +48,7 @@ class Desk:
         self.log.touch()
 
     def note(self, line):
-        with self.log.open("a") as file:
-            file.write(f"{line}\n")
+        add_line(self.log, line)
         return line
 
     def calls(self):

@@ -9,6 +9,7 @@ from pathlib import Path
 from codeagent import ChatAgent, RunContext
 from codeagent.core.errors import ErrorCode
 from codeagent.testing import ScriptedModel, calls
+from tests.support.ledgers import add_line
 from tests.support.windows import PROCESSES
 
 ROUNDS = 6
@@ -22,8 +23,7 @@ class Shop:
     log: Path
 
     def note(self, line):
-        with self.log.open("a") as file:
-            file.write(f"{line}\n")
+        add_line(self.log, line)
 
     def lines(self):
         return self.log.read_text().splitlines() if self.log.exists() else []

@@ -13,6 +13,7 @@ from pathlib import Path
 from codeagent import ChatAgent
 from codeagent.teams import Flow, Parallel, Plan, Run, Task, step, workflow
 from codeagent.testing import ScriptedModel
+from tests.support.ledgers import add_line
 
 WORK_SECONDS = 0.0005
 CALLS = 20
@@ -51,8 +52,7 @@ class Works:
     on_call: Callable = lambda: None
 
     def note(self, name):
-        with self.log.open("a") as file:
-            file.write(f"{name}\n")
+        add_line(self.log, name)
         self.on_call()
         time.sleep(WORK_SECONDS)
         return f"<{name}>"
