@@ -84,7 +84,7 @@ def resume_and_check(shop, store, run_id):
         response = agent.resume(run_id, results=results, rerun=[c.step for c in in_doubt if c.step not in results])
     assert response.unwrap() == str(sum(range(1, 2 * ROUNDS + 1)))
     counts = Counter(" ".join(line.split()[:2]) for line in shop.lines())
-    assert len(counts) == 3 * ROUNDS + 1
+    assert len(counts) == 3 * ROUNDS + 1, shop.lines()
     # The one call that may be made twice is a model call that was the last thing to begin.
     repeated = {line for line, count in counts.items() if count > 1}
     assert repeated <= ({before[-1]} if before[-1].startswith("model") else set())

@@ -42,5 +42,6 @@ with RestrictedPythonRuntime() as runtime:
 
 
 def test_the_library_imports_and_its_agents_work_without_linux():
-    done = subprocess.run([sys.executable, "-c", ELSEWHERE], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    with subprocess.Popen([sys.executable, "-c", ELSEWHERE], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        # Under Wine, the pipe sometimes stays open after the process has ended.
+        assert process.wait() == 0, process.stderr.read().decode()
