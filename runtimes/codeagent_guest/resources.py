@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -41,6 +42,15 @@ def listed_bytes(*roots: str) -> int:
             if error.errno == errno.ENAMETOOLONG:
                 return UNMEASURABLE
     return total
+
+
+def remove_once_free(folder: str, seconds: float) -> None:
+    """A dying worker may still write to its folder or, on Windows, hold it."""
+    deadline = time.monotonic() + seconds
+    remove_folder(folder)
+    while os.path.exists(folder) and time.monotonic() < deadline:
+        time.sleep(0.02)
+        remove_folder(folder)
 
 
 def remove_folder(root: str) -> None:

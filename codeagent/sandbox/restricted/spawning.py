@@ -22,7 +22,7 @@ from codeagent.sandbox.libraries import library_settings
 from codeagent.sandbox.limits import MB, SandboxLimits
 from codeagent.sandbox.machine import new_root
 from codeagent.sandbox.worker import Outgoing, Worker, out_of_memory, start_guest
-from codeagent_guest.resources import ResourceUsage, listed_bytes, remove_folder
+from codeagent_guest.resources import ResourceUsage, listed_bytes, remove_once_free
 
 _READ_BYTES = 2**18
 _MEASURE_SECONDS = 0.1
@@ -163,7 +163,7 @@ def _release(process: Popen[bytes], keeper: Popen[bytes], folder: str, owner: in
         process.kill()
         _notify_keeper(keeper, -process.pid)
         _stop(process)
-        remove_folder(folder)
+        remove_once_free(folder, seconds=2)
 
 
 def _stop(process: Popen[bytes]) -> None:

@@ -9,6 +9,7 @@ import random
 import re
 import sys
 import time as clock
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -52,7 +53,7 @@ class Interpreter(Engine):
 
     def use_zone(self, zone: str) -> None:
         # POSIX counts an offset westwards.
-        os.environ["TZ"] = zone.translate(str.maketrans("+-", "-+")) if zone.startswith("UTC") else zone
+        os.environ["TZ"] = zone.translate(str.maketrans("+-", "-+")) if zone.startswith("UTC") else _zone_file(zone)
         if sys.platform != "win32":
             clock.tzset()
 
@@ -174,3 +175,16 @@ def _untagged(value: dict[str, Any]) -> Any:
         case ["opaque", kind, text]:
             return type(kind, (), {"__repr__": lambda _: text})()
     return value
+
+
+def _zone_file(zone: str) -> str:
+    """Given a name, the C library looks in a folder that may be out of reach, and then silently uses UTC."""
+    import zoneinfo
+    from importlib.util import find_spec
+
+    package = find_spec("tzdata")
+    bundled = [os.path.join(os.path.dirname(package.origin), "zoneinfo")] if package and package.origin else []
+    for folder in (*zoneinfo.TZPATH, *bundled):
+        with suppress(OSError), open(path := os.path.join(folder, zone), "rb"):
+            return f":{path}"
+    raise ValueError("JavaScript does not know its time zone")

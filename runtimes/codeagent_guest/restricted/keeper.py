@@ -6,11 +6,10 @@ A worker cannot be trusted to notice the host's death: its code may be in a C lo
 import os
 import signal
 import sys
-import time
 from contextlib import suppress
 from typing import Any
 
-from codeagent_guest.resources import remove_folder
+from codeagent_guest.resources import remove_once_free
 
 
 def main(settings: dict[str, Any]) -> None:
@@ -22,8 +21,4 @@ def main(settings: dict[str, Any]) -> None:
     for pid in workers:
         with suppress(OSError):
             os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-    for _ in range(50):  # A dying worker may still write to its folder or, on Windows, hold it.
-        remove_folder(settings["root"])
-        if not os.path.exists(settings["root"]):
-            break
-        time.sleep(0.1)
+    remove_once_free(settings["root"], seconds=5)
