@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
 from codeagent.core.errors import InputError
@@ -159,7 +158,7 @@ def _parquet_table(heads: Sequence[Head], options: ReadOptions) -> LargeTable:
             kinds, casts[name] = ["float64"], "DOUBLE"
         table.columns[name] = kinds[-1]
     for head in heads:
-        with_nan = _columns_with_nan(head)
+        with_nan = _may_hold_nan(head)
         head.computed |= {name: f"nullif({sql_name(name)}, 'NaN')" for name in with_nan}
         arguments = ", can_have_nan = true" if with_nan else ""  # Or DuckDB trusts statistics that leave NaN out.
         cells = (
@@ -179,12 +178,9 @@ def _is_blank(head: Head, column: str) -> bool:
         return bool(sum(each.null_count or 0 for each in counts if each) == head.row_count)
 
 
-def _columns_with_nan(head: Head) -> set[str]:
+def _may_hold_nan(head: Head) -> set[str]:
     """SQL would take a NaN for the greatest of numbers. In a small file it is a missing value."""
-    floats = [name for name, kind in head.columns.items() if kind.startswith("float")]
-    with _parquet(head.path) as file:
-        batches = file.iter_batches(columns=floats) if floats else ()
-        return {name for batch in batches for name in floats if pc.any(pc.is_nan(batch[name])).as_py()}
+    return {name for name, kind in head.columns.items() if kind.startswith("float")}
 
 
 def _is_too_exact(head: Head, column: str) -> bool:

@@ -267,7 +267,7 @@ def test_a_stored_run_replays_and_resumes_though_its_file_is_now_read_by_another
     count = "result = len(db.sql('FROM t WHERE v > 5'))"
     with Store("runs.db") as store:
         with monkeypatch.context() as earlier:
-            earlier.setattr("codeagent.data.large._columns_with_nan", lambda head: set())
+            earlier.setattr("codeagent.data.large._may_hold_nan", lambda head: set())
             assert driver.call(analyst(count), "run", "How many?", run_id="done").unwrap().value == 2
             down = analyst("print(len(db.sql('FROM t')))", ModelError("It is down."))
             assert driver.call(down, "run", "How many?", run_id="down").error
