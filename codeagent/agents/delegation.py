@@ -79,7 +79,7 @@ class AgentTool(Tool[[Any], Any]):
 
 def with_caveats(text: str, result: Any) -> str:
     """An answer for a model to read, followed by the assumptions and warnings of the `CodeAgent` that gave it."""
-    return paragraphs(text, caveats) if (caveats := getattr(result, "caveats_for_a_model", "")) else text
+    return paragraphs(text, getattr(result, "caveats_for_a_model", ""))
 
 
 def _answer(agent: Delegable, task: Any) -> Any:

@@ -73,7 +73,11 @@ class CodeResult(Account, Generic[T]):
     @property
     def caveats_for_a_model(self) -> str:
         """What a calling model must know beside the answer. It may quote the data."""
-        return paragraphs(self.explanation, *(f"Warning: {each}" for each in self.warnings)) if self._is_open else ""
+        return self._caveats if self._is_open else ""
+
+    @property
+    def _caveats(self) -> str:
+        return paragraphs(self.explanation, *(f"Warning: {each}" for each in self.warnings))
 
     @property
     def program(self) -> Program[T]:
@@ -100,7 +104,7 @@ class CodeResult(Account, Generic[T]):
             sections.append(f"Error:\n{fenced(self.error.traceback or self.error.message)}")
         elif self.status is CodeStatus.SUCCESS:
             sections.append(f"Result:\n{fenced(str(self._value))}")
-        return paragraphs(*sections, self.explanation, *(f"Warning: {warning}" for warning in self.warnings))
+        return paragraphs(*sections, self._caveats)
 
     def save_report(self, path: str | Path) -> Path:
         """Write it as one self-contained HTML page, to a new file."""
