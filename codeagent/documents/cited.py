@@ -19,7 +19,7 @@ from codeagent.core.records import field_values, is_record
 from codeagent.core.text import clip, printable
 from codeagent.documents.cutting import Pages, pages_of
 from codeagent.documents.needs import QUOTE
-from codeagent.typed.context import has_rules_of
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 
 T = TypeVar("T")
 
@@ -158,7 +158,7 @@ def _lacks_number(quote: str, value: Any) -> bool:
     if not (written := _as_written(quote)):
         return len(digits(value)) > 2
     alike = [number for number in written if digits(number) == digits(value)]
-    if _SCALE.search(quote) or not has_rules_of(4):
+    if _SCALE.search(quote) or not has_rules_of(STRICT_FORMAT):
         return not alike
     return not any(abs(Decimal(str(value))) in _readings(number) for number in alike)
 

@@ -18,7 +18,7 @@ from typing import Any
 from codeagent.core.text import clip, printable
 from codeagent.documents.cited import digits, is_citation, numbers_in, squeezed
 from codeagent.documents.partial import Place
-from codeagent.typed.context import has_rules_of
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 
 # Whether the first of the right list and of the seam's, and the last of the left list and of the seam's, is a
 # fragment. First come the readings that confirm the most items.
@@ -184,7 +184,7 @@ def _value(data: Any) -> Any:
 
 def _may_be_a_count(data: Any, place: Place) -> bool:
     """Some small number is written in any long text, so only a quote shows that it was copied from there."""
-    if not has_rules_of(4):
+    if not has_rules_of(STRICT_FORMAT):
         return isinstance(data, _Unwritten) and bool(data)
     if isinstance(data, list):
         return any(_may_be_a_count(each, place.items) for each in data)

@@ -34,7 +34,7 @@ from codeagent.teams.steps import wait
 from codeagent.teams.values import Declared, answers_in
 from codeagent.tools.signature import resolved_signature, result_type, without_partial
 from codeagent.tools.tool import make_picklable, result_text
-from codeagent.typed.context import has_rules_of
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 
 if TYPE_CHECKING:
     from codeagent.core.events import Event
@@ -92,7 +92,7 @@ class Orchestrator(BaseAgent[I, R]):
             mark = fingerprint(input, reads_paths=False).hex()
         except Exception:  # It is not data.
             return [Message.user(f"(A {type(input).__name__}.)")]
-        shown = SafeRepr().repr(input) if hides_something(input) and has_rules_of(4) else repr(input)
+        shown = SafeRepr().repr(input) if hides_something(input) and has_rules_of(STRICT_FORMAT) else repr(input)
         return [Message.user(f"{clip(shown, LONGEST_INPUT_SHOWN)}\n({mark})")]
 
     def input_from(self, messages: list[Message]) -> Any:

@@ -12,7 +12,7 @@ from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from codeagent.typed.context import has_rules_of
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 from codeagent.typed.lenient import MAX_DEPTH, Number
 from codeagent.typed.mistakes import call_in_place_of_data, field_misspelt
 from codeagent.typed.problems import Path, Problem, brief, located
@@ -264,7 +264,7 @@ def _is_single_item(text: str, shape: Shape) -> bool:
     if not only_lists or text.strip().lower() in _NULL_WORDS or _SEVERAL_ITEMS.search(text):
         return False
     items = shape.arrays[0].items
-    may_be_numbers = has_rules_of(4) and not items.free_text and _SPACED_NUMBERS.match(text)
+    may_be_numbers = has_rules_of(STRICT_FORMAT) and not items.free_text and _SPACED_NUMBERS.match(text)
     return not shape.arrays[0].leading and items.has_scalars and not may_be_numbers
 
 
@@ -323,7 +323,7 @@ def _from_text(value: str, shape: Shape) -> Any:
     if len(text) > _LONGEST_SPELLING:
         return value
     takes_numbers = shape.types & {"integer", "number"} or any(type(c) in (int, float) for c in shape.choices)
-    if takes_numbers and text.startswith("- ") and has_rules_of(4):
+    if takes_numbers and text.startswith("- ") and has_rules_of(STRICT_FORMAT):
         raise AmbiguousValue("The dash could be a bullet or a minus; write a plain JSON number")
     if takes_numbers and (digits := _digits(text, whole="number" not in shape.types)):
         if "decimal" in shape.formats:

@@ -2,32 +2,34 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+V = TypeVar("V")
+
+STRICT_FORMAT = 4  # The journal format from which the readings that earlier ones guessed at are refused.
 
 # A context variable, since types are shared between runs, and validation lies many calls below a flow.
 validation_context: ContextVar[Any] = ContextVar("validation_context", default=None)
 _journal_format: ContextVar[int | None] = ContextVar("journal_format", default=None)
 
 
-def with_context(context: Any, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call `work`, in which validators get `context`. It must not be a generator, which would run later."""
-    token = validation_context.set(context)
-    try:
-        return work(*args, **kwargs)
-    finally:
-        validation_context.reset(token)
+class _Setting(Generic[V]):
+    def __init__(self, variable: ContextVar[V]) -> None:
+        self._variable = variable
+
+    def during(self, value: V, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `work` while the variable has `value`. It must not be a generator, which would run later."""
+        token = self._variable.set(value)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            self._variable.reset(token)
 
 
-def as_in_format(format: int | None, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call `work` for a stored run of this journal format. To replay, it must accept what it accepted then."""
-    token = _journal_format.set(format)
-    try:
-        return work(*args, **kwargs)
-    finally:
-        _journal_format.reset(token)
+with_context = _Setting(validation_context).during
+as_in_format = _Setting(_journal_format).during  # To replay, a stored run must accept what it accepted then.
 
 
 def has_rules_of(format: int) -> bool:

@@ -29,7 +29,7 @@ from codeagent.core.jsonable import has_labels, is_array, is_missing, is_pandas_
 from codeagent.core.polars_tables import is_polars_table, without_polars
 from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
-from codeagent.typed.context import has_rules_of
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 from codeagent.typed.mistakes import holds_mistake
 from codeagent.typed.output import OutputType, SchemaType, output_type
 from codeagent.typed.parser import fit
@@ -184,7 +184,7 @@ def _shape_untyped(value: Any, path: str) -> Any:
 
 
 def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
-    if isinstance(kind, type) and kind in _CONSTRAINED_TIMES and has_rules_of(4):
+    if isinstance(kind, type) and kind in _CONSTRAINED_TIMES and has_rules_of(STRICT_FORMAT):
         kind = _CONSTRAINED_TIMES[kind]
     if is_array(value):
         if value.size != 1:
@@ -199,7 +199,7 @@ def _shape_scalar(value: Any, kind: Any, path: str) -> Any:
     number = _as_number(value) if kind in _NUMBERS or kind in _TIMES or isinstance(value, float) else None
     if kind in _TIMES and number is not None:  # Validation would count it in seconds: 2024 would be a time in 1970.
         raise ParseError(f"{path} is the number {value!r}, not a {kind.__name__}.")
-    if kind is int and isinstance(value, float) and 2**53 <= abs(value) < math.inf and has_rules_of(4):
+    if kind is int and isinstance(value, float) and 2**53 <= abs(value) < math.inf and has_rules_of(STRICT_FORMAT):
         raise ParseError(f"{path} is the float {value!r}, which is too large to be exact. Compute it with integers.")
     if kind in _NUMBERS and isinstance(value, bool):
         raise ParseError(f"{path} is the truth value {value}, and must be a number.")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from codeagent.core.errors import ParseError
-from codeagent.typed.context import has_rules_of
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 from codeagent.typed.problems import brief
 
 MAX_DEPTH = 64
@@ -202,14 +202,15 @@ class Reader:
         if number := _NUMBER.fullmatch(word):
             if "_" in word or word[0] in "+." or word[-1] == ".":
                 self._note("respelt a number")
-            may_be_a_phone = word[0] == "+" and len(word) > 7 and has_rules_of(4)  # A text field needs its plus.
+            # A text field needs its plus.
+            may_be_a_phone = word[0] == "+" and len(word) > 7 and has_rules_of(STRICT_FORMAT)
             return _float(word) if number.lastindex or may_be_a_phone else self._integer(word)
         if word.lower().lstrip("+-") in ("nan", "inf", "infinity"):
             return _float(word)
         # Unquoted text is accepted only where its end is certain. In a list, 1,000 would read as 1 and 000.
         in_list = self._closers[-1:] != ["}"]
         unclear = before not in ",}]\n/#" or ": " in word or (in_list and word[:1] == "0")
-        unclear |= has_rules_of(4) and bool(_GOES_ON.match(self.text, self.position + len(word)))
+        unclear |= has_rules_of(STRICT_FORMAT) and bool(_GOES_ON.match(self.text, self.position + len(word)))
         if not word or unclear or "}" not in self._closers or _PLACEHOLDER.match(word):
             raise self._unexpected("a value")
         self._note("quoted a bare value")
