@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
@@ -127,6 +128,8 @@ class Aligner:
 
     def _respell_keys(self, value: dict[str, Any], option: ObjectShape, path: Path) -> dict[str, Any]:
         if not option.fields:
+            if option.read_keys and (problem := merged_key(value, option.read_keys)):
+                self._refuse(path, problem)
             return value
         if not shares_keys(value, option) and not (option.preprocessed and option.required):
             self._refuse(path, f"None of the keys {brief(list(value))} is a field: use {', '.join(option.fields)}")
@@ -193,6 +196,18 @@ class Aligner:
 
     def _refuse(self, path: Path, problem: str, got: object = ...) -> None:
         self.problems.append(Problem(path, problem, got))
+
+
+def merged_key(keys: Collection[Any], validate: Callable[[dict[Any, Any]], dict[Any, Any]]) -> str | None:
+    """What to tell the model if `validate` makes one key of two, as of "1" and "01", and so would lose a value."""
+    if len(keys) > 1 and has_rules_of(STRICT_FORMAT):
+        with suppress(Exception):  # A key that is invalid is reported with the rest of the value.
+            if len(kept := validate({key: key for key in keys})) < len(keys):
+                last = set(kept.values())
+                lost = next(key for key in keys if key not in last)
+                [same] = validate({lost: lost})
+                return f"The keys {brief(lost)} and {brief(kept[same])} mean the same; give that key once"
+    return None
 
 
 def _has_only_fields(value: dict[str, Any], option: ObjectShape) -> bool:

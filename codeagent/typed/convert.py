@@ -7,7 +7,7 @@ from collections import abc
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, TypeVar, Union, cast, get_args, get_origin
 
 from pydantic import (
@@ -29,6 +29,7 @@ from codeagent.core.jsonable import has_labels, is_array, is_missing, is_pandas_
 from codeagent.core.polars_tables import is_polars_table, without_polars
 from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
+from codeagent.typed.align import merged_key
 from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 from codeagent.typed.mistakes import holds_mistake
 from codeagent.typed.output import OutputType, SchemaType, output_type
@@ -125,7 +126,12 @@ def _shape(value: Any, annotation: Any, path: str) -> Any:
         return _shape_record(value, kind, fields, path)
     if issubclass(kind, abc.Mapping):
         key_type, item_type = arguments if len(arguments) == 2 else (Any, Any)
-        return _shape_mapping(value, key_type, item_type, path)
+        shaped = _shape_mapping(value, key_type, item_type, path)
+        if arguments and arguments[0] not in (str, Any) and isinstance(shaped, dict):
+            keys_alone = GenericAlias(dict, (arguments[0], Any))
+            if problem := merged_key(shaped, lambda data: output_type(keys_alone).validate(data)):
+                raise ParseError(f"{path}: {problem}.")
+        return shaped
     if issubclass(kind, abc.Iterable) and not issubclass(kind, str | bytes):
         return _shape_sequence(value, kind, arguments, path)
     return _shape_scalar(value, kind, path)

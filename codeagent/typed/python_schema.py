@@ -1,12 +1,14 @@
 """The JSON Schemas of a Python type: one for the model, and one with hints for repairs."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import core_schema
+from pydantic_core import SchemaValidator, core_schema
 
-from codeagent.typed.shape import PREPROCESSED, SYNONYMS, Schema
+from codeagent.typed.context import validation_context
+from codeagent.typed.shape import PREPROCESSED, READ_KEYS, SYNONYMS, Schema
 
 
 class UntitledSchema(GenerateJsonSchema):
@@ -30,7 +32,23 @@ class ModelSchema(UntitledSchema):
 
 
 class RepairSchema(ModelSchema):
-    """Marks what the user's own validators see first, the other names of fields, and decimals."""
+    """Marks what the user's own validators see first, the other names of fields, decimals, and typed keys."""
+
+    _core_definitions: Any = ()
+
+    def definitions_schema(self, schema: core_schema.DefinitionsSchema) -> Schema:
+        self._core_definitions = schema["definitions"]
+        return super().definitions_schema(schema)
+
+    def dict_schema(self, schema: Any) -> Schema:
+        plain, keys = super().dict_schema(schema), schema.get("keys_schema")
+        if keys in (None, {"type": "str"}, {"type": "any"}):
+            return plain
+        alone = core_schema.definitions_schema(core_schema.dict_schema(keys), list(self._core_definitions))
+        read = SchemaValidator(alone).validate_json
+        return {**plain, READ_KEYS: lambda data: read(json.dumps(data), context=validation_context.get())}
+
+    counter_schema = frozendict_schema = ordered_dict_schema = dict_schema
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> Schema:
         return {**super().function_before_schema(schema), PREPROCESSED: True}

@@ -16,9 +16,11 @@ from codeagent.typed.lenient import CutOff, Malformed, lenient_json
 
 Schema = dict[str, Any]
 
-# Keywords that `RepairSchema` adds: a field's other names, and a mark on what a user's validator sees first.
+# Keywords that `RepairSchema` adds: a field's other names, a mark on what a user's validator sees first, and the
+# function that validates the keys of a dict if they are not plain text.
 SYNONYMS = "x-synonyms"
 PREPROCESSED = "x-preprocessed"
+READ_KEYS = "x-read-keys"
 
 _DATA_TYPES = ("object", "array", "string", "number", "integer", "boolean")
 _DATE_FORMATS = ("date", "date-time")
@@ -155,6 +157,7 @@ class ObjectShape:
         self.title = str(schema.get("title", ""))
         self.describes_other_keys = "patternProperties" in schema or schema.get("additionalProperties") not in _UNSAID
         self.preprocessed = PREPROCESSED in schema
+        self.read_keys = schema.get(READ_KEYS)
         self.is_closed = schema.get("additionalProperties") is False
         self.is_open = not self.is_closed and (
             "additionalProperties" in schema or "patternProperties" in schema or "properties" not in schema

@@ -1,4 +1,4 @@
-from collections import namedtuple
+from collections import Counter, namedtuple
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -119,6 +119,10 @@ CONVERTED = [
 ]
 
 REFUSED = [
+    ({1: 5, "01": 6}, dict[int, int], "1 and '01' mean the same"),
+    ({"1": 5, "01": 6}, Counter[int], "mean the same"),
+    ([pd.Series([5, 6], ["2.5", "2.50"])], list[dict[float, int]], r"result\[0\]: The keys '2.5' and '2.50'"),
+    ({date(2025, 1, 2): 5, "2025-01-02": 6}, dict[date, int] | None, "mean the same"),
     (NAN, float, "missing"),
     (np.float32("nan"), float, "missing"),
     (Decimal("NaN"), Decimal, "missing"),

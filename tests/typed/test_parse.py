@@ -1,11 +1,22 @@
 import json
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from enum import IntEnum
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 
 from codeagent.core.errors import ParseError
 from codeagent.typed import output_type, parse, parse_with_repairs
@@ -287,6 +298,40 @@ def test_the_type_guides_the_reading(reply, target, expected):
 def test_what_has_no_single_reading_is_refused(reply, target, cause):
     with pytest.raises(ParseError, match=cause):
         parse(reply, target)
+
+
+class Floor(IntEnum):
+    FIRST = 1
+    SECOND = 2
+
+
+class Building(BaseModel):
+    top: Floor
+    rooms: dict[Floor, int]
+
+
+@pytest.mark.parametrize(
+    ("kind", "one", "same", "other"),
+    [
+        (dict[int, int], "1", "01", "2"),
+        (Counter[int], "1", "1.0", "2"),
+        (defaultdict[int, int], "1", "+1", "2"),
+        (dict[float, int], "2.5", "2.50", "2.05"),
+        (dict[bool, int], "true", "yes", "no"),
+        (dict[date, int], "2025-01-02", "2025-01-02T00:00:00", "2025-01-03"),
+        (dict[Annotated[str, AfterValidator(str.lower)], int], "A", "a", "b"),
+    ],
+)
+def test_two_keys_that_mean_the_same_lose_no_value(kind, one, same, other):
+    assert list(parse(json.dumps({one: 5, other: 6}), kind).values()) == [5, 6]
+    with pytest.raises(ParseError, match="mean the same"):
+        parse(reply := json.dumps({one: 5, other: 6, same: 7}), kind)
+    assert list(as_in_format(3, parse, reply, kind).values()) == [7, 6]
+
+
+def test_keys_that_mean_the_same_are_found_within_a_record():
+    with pytest.raises(ParseError, match="rooms: The keys '1' and '01' mean the same"):
+        parse('{"top": 2, "rooms": {"1": 5, "01": 6}}', Building)
 
 
 def test_an_old_run_is_read_as_it_was():
