@@ -81,6 +81,8 @@ def joined(left: Any, seam: Any, right: Any, place: Place, seam_text: str) -> An
                 f"{place} is {_shown(left)} in several parts, so each may be a count. For a count, ask for the items. "
                 "For a number that is written in the document, ask for Cited[int], or for a str if it is in words"
             )
+        if _key(seam) != _key(left) and place.has_list(left) and has_rules_of(STRICT_FORMAT):
+            raise Conflict(f"{place} is {_shown(left)} in several parts, and its items may be the same ones or others")
         if _is_part_of(seam, left):
             return left
         right = seam  # Parts of one size give the same count, say, and only their seam shows that it is a part's own.
@@ -101,14 +103,35 @@ def _joined_lists(left: list[Any], seam: list[Any], right: list[Any], place: Pla
             continue
         if not _key(left[start : start + len(shared)]) == _key(shared) == _key(right[right_head:end]):
             continue
-        heads = [*right[:right_head], *seam[:seam_head]]
-        tails = [*left[len(left) - left_tail :], *seam[len(seam) - seam_tail :]]
-        if _are_parts_of(heads, left[max(start - 1, 0) : start]) and _are_parts_of(tails, right[end : end + 1]):
+        head = right[:right_head], seam[:seam_head], left[max(start - 1, 0) : start]
+        tail = left[len(left) - left_tail :], seam[len(seam) - seam_tail :], right[end : end + 1]
+        if _is_cut_off(*head, shared, seam_text) and _is_cut_off(*tail, shared, seam_text):
             return [*left[: start + len(shared)], *right[end:]]
     if len(seam) == 1 and _are_parts_of(seam, left[-1:]) and _are_parts_of(seam, right[:1]):
         # One item, such as a section with lines of its own, goes on beyond the seam on both sides.
-        return [*left[:-1], joined(left[-1], seam[0], right[0], place.items, seam_text), *right[1:]]
+        item = joined(left[-1], seam[0], right[0], place.items, seam_text)
+        if _key(item) not in (_key(left[-1]), _key(right[0])) or not has_rules_of(STRICT_FORMAT):
+            return [*left[:-1], item, *right[1:]]
     return _joined_in_any_order(left, seam, right, place, seam_text)
+
+
+def _is_cut_off(own: list[Any], seen: list[Any], whole: list[Any], shared: list[Any], seam_text: str) -> bool:
+    """Whether what a part has at its edge, and what the seam has there, is only a piece of the neighbour's item.
+
+    Each of the three has one item or none. A piece lies within the seam, beside the `shared` items, so what the seam
+    does not show there may be another item.
+    """
+    if not _are_parts_of([*own, *seen], whole):
+        return False
+    if not (own or seen) or not has_rules_of(STRICT_FORMAT):
+        return True
+    if _key(whole) in (_key(own), _key(seen)):
+        return False
+    if seen:
+        return _are_parts_of(own, seen)
+    if _are_parts_of(own, shared) or not all(_found_in(own[0], seam_text)):
+        raise Conflict(f"it is not clear whether {_shown(own[0])} is an item or a piece of one", at_seam=True)
+    return True
 
 
 def _joined_in_any_order(left: list[Any], seam: list[Any], right: list[Any], place: Place, seam_text: str) -> list[Any]:

@@ -92,6 +92,15 @@ class Place:
     def is_tuple(self) -> bool:
         return any("prefixItems" in each for each in self._options)
 
+    def has_list(self, data: Any) -> bool:
+        """Whether the data has items at a place that is neither a set nor a tuple."""
+        if isinstance(data, dict):
+            return any(self.at(key).has_list(each) for key, each in data.items())
+        if isinstance(data, list) and self.is_tuple:
+            places = next(each["prefixItems"] for each in self._options if "prefixItems" in each)
+            return any(Place(self.root, (place,)).has_list(each) for place, each in zip(places, data, strict=False))
+        return isinstance(data, list) and bool(data) and not self.is_set
+
     def completed(self, data: Any, *, is_item: bool = False) -> Any:
         """Merged data as the whole type wants it. What no part gave is null, empty, or left to its default.
 

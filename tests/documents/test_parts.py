@@ -28,6 +28,7 @@ from codeagent.core.model import PdfLimits, Reply
 from codeagent.documents.merge import Conflict, joined
 from codeagent.documents.partial import Place
 from codeagent.testing import ScriptedModel
+from codeagent.typed.context import as_in_format
 from codeagent.typed.output import output_type
 from tests.support.pdfs import SCAN, Invoice, invoice, pdf, read_invoice, reader
 
@@ -277,8 +278,8 @@ A, B, C = ({"name": name, "price": 5} for name in ("rope", "oar", "buoy"))
         (list, [A, A], [], [A], [A, A, A]),
         (list, [A], [], [A, C], [A, A, C]),
         (list, [A, B, C | {"price": 0}], [B, C | {"price": 0}], [B, C], [A, B, C]),
-        (list, [A, B, {"name": "buoy"}], [B], [B, C], [A, B, C]),
-        (list, [A, B], [B], [{"price": 5}, B, C], [A, B, C]),
+        (list, [B, A], [B], [B, A], [B, A, A]),
+        (list, [A, B], [B], [A, B], [A, B, A]),
         (list, [B, A], [B], [C, B], [B, A, C]),
         (set[str], ["a", "b"], [], ["c", "a"], ["a", "b", "c"]),
         (str, "1 High", "1 High", "1 High St", "1 High St"),
@@ -288,6 +289,13 @@ A, B, C = ({"name": name, "price": 5} for name in ("rope", "oar", "buoy"))
             [{"lines": [2]}],
             [{"lines": [2, 3]}],
             [{"title": "x", "lines": [1, 2, 3]}],
+        ),
+        (
+            list[Section],
+            [{"title": "x", "lines": [5, 7, 5]}],
+            [{"lines": [5]}],
+            [{"lines": [5, 5]}],
+            [{"title": "x", "lines": [5, 7, 5, 5]}],
         ),
     ],
 )
@@ -302,3 +310,47 @@ def test_joining(kind, left, seam, right, whole):
 def test_readings_that_cannot_all_be_right(left, seam, right):
     with pytest.raises(Conflict):
         joined(left, seam, right, Place.of(output_type(object)), "An oar, 5.00")
+
+
+@pytest.mark.parametrize(("left", "right"), [([A, B, {"name": "buoy"}], [B, C]), ([A, B], [{"name": "rope"}, B, C])])
+def test_a_piece_that_the_seam_did_not_give_is_dropped_only_if_its_words_are_there(left, right):
+    place = Place.of(output_type(list))
+    assert joined(left, [B], right, place, "rope. An oar at 5. A buoy") == [A, B, C]
+    with pytest.raises(Conflict, match="an item or a piece"):
+        joined(left, [B], right, place, "An oar")
+
+
+def test_words_that_belong_to_an_item_of_the_seam_show_no_piece_of_another():
+    readings = [A, B], [B], [{"price": 5}, B, C], Place.of(output_type(list)), "An oar at 5"
+    assert as_in_format(3, joined, *readings) == [A, B, C]
+    with pytest.raises(Conflict, match="an item or a piece"):
+        joined(*readings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "each", "seam"),
+    [
+        (list, [A], [{"name": "rope"}]),
+        (list, [A], [{"name": None, "price": 0}]),
+        (tuple[str, list[float]], ["rent", [9.5]], None),
+        (Cited[list[float]], {"value": [9.5], "page": 1, "quote": "Paid 9.50"}, None),
+    ],
+)
+def test_equal_items_that_the_seam_does_not_have_are_not_taken_for_one(kind, each, seam):
+    place = Place.of(output_type(kind))
+    assert joined(each, each, each, place, "") == as_in_format(3, joined, each, seam, each, place, "") == each
+    with pytest.raises(Conflict):
+        joined(each, seam, each, place, "")
+
+
+def test_a_sorted_list_keeps_equal_payments_from_two_parts():
+    def read(text):
+        return sorted(map(float, re.findall(r"Paid (\S+)", text)))
+
+    lines = NUMBERS.split("\n")
+    agent = ParsedAgent(list[float], model := reader(2000, read))
+    agent.answer("\n".join(lines))
+    shared = min(numbers(each.messages[-1].text) for each in model.requests)[-1]  # The first part's last line.
+    for at, amount in [(0, 900.5), (shared - 2, 300.5), (shared + 5, 900.5)]:
+        lines[at] = f"Paid {amount} ".ljust(len(lines[at]), "x")
+    assert sorted(agent.answer("\n".join(lines)).obj) == [300.5, 900.5, 900.5]
