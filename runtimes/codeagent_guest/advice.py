@@ -28,13 +28,17 @@ LARGE_REMAINDER = (
     "divide with //."
 )
 NULL_AS_NUMBER = "A null would count as 0 here. Filter it out first."
+SORTED_AS_TEXT = (
+    "Without a comparison, numbers and Dates are sorted as texts, so 10 comes before 9. Give one, as in "
+    ".sort((a, b) => a < b ? -1 : a > b ? 1 : 0)."
+)
 CATEGORY_AS_TEXT = (
     "An ordered category would be compared alphabetically here. Name the labels that you mean instead. In SQL, "
     "you can also compare with cast_to_type('label', the_column)."
 )
 ALL = (
     *(PROCESSES, NETWORK, INSTALLING, PLOTLY_IMAGE, ALTAIR),
-    *(LARGE_INTEGER, LARGE_POWER, LARGE_CAST, LARGE_REMAINDER, NULL_AS_NUMBER, CATEGORY_AS_TEXT),
+    *(LARGE_INTEGER, LARGE_POWER, LARGE_CAST, LARGE_REMAINDER, NULL_AS_NUMBER, CATEGORY_AS_TEXT, SORTED_AS_TEXT),
 )
 
 _BY_MODULE = {

@@ -465,6 +465,21 @@ def test_locale_compare_sorts_as_a_dictionary_does(js):
     assert cell(run(js, "[...'zéBbeAa'].sort((a, b) => a.localeCompare(b)).join('')")) == "aAbBeéz"
 
 
+@pytest.mark.parametrize("method", ["sort", "toSorted"])
+def test_a_sort_that_would_order_numbers_as_texts_is_an_error(js, method):
+    days = "[new Date('2025-01-02'), new Date('2025-01-03')]"
+    for items in ("[9, 10]", "[-2, -1]", "[9n, null, 10]", "[['a', 9], ['a', 10]]", days):
+        assert "Give one, as in" in run(js, f"{items}.{method}()").error.message, items
+    for items, expected in [
+        ("[2025, 2023, null]", [2023, 2025, None]),
+        ("['9', '10']", ["10", "9"]),
+        ("[['b', 9], ['a', 10], ['a', 10]]", [["a", 10], ["a", 10], ["b", 9]]),
+        ("new Float64Array([10, 9])", [9, 10]),
+    ]:
+        assert cell(run(js, f"{items}.{method}()")) == expected
+    assert cell(run(js, f"[10n, 9].{method}((a, b) => a < b ? -1 : a > b ? 1 : 0)")) == [9, 10]
+
+
 def test_sql_takes_nan_in_records_for_a_missing_value(sql):
     assert cell(run(sql, "SELECT count(*) FROM t WHERE n > 1", t=[{"n": 2.0}, {"n": float("nan")}])) == 1
 

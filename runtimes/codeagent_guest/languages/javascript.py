@@ -18,7 +18,7 @@ from uuid import UUID
 
 import _quickjs
 
-from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_INTEGER, NULL_AS_NUMBER
+from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_INTEGER, NULL_AS_NUMBER, SORTED_AS_TEXT
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
 from codeagent_guest.languages.engine import Engine, is_table, ordered_labels, simplified
 from codeagent_guest.languages.rewriting import rewritten
@@ -38,7 +38,7 @@ class Interpreter(Engine):
         self._context = _quickjs.Context()
         self._context.set_max_stack_size(_STACK_BYTES)
         self._context.add_callable("$python", self._serve)
-        advice = LARGE_INTEGER, NULL_AS_NUMBER, CATEGORY_AS_TEXT
+        advice = LARGE_INTEGER, NULL_AS_NUMBER, CATEGORY_AS_TEXT, SORTED_AS_TEXT
         self._do = self._context.eval(_PRELUDE)(self._context.get("$python"), *advice)
 
     def define(self, name: str, value: Any) -> None:

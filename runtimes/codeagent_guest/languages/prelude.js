@@ -1,5 +1,5 @@
 // What JavaScript code finds beside the language itself. Values cross as JSON, with {"$": [tag, ...]} for the rest.
-(python, tooLarge, nullAsNumber, categoryAsText) => {
+(python, tooLarge, nullAsNumber, categoryAsText, sortedAsText) => {
   const { Array, Date, Error, Map, Object, Promise, Proxy, Reflect, Set, String, Uint8Array } = globalThis;
   const { parse, stringify, rawJSON } = JSON, { isSafeInteger, isFinite } = Number, { BigInt } = globalThis;
   const withheld = new WeakMap(), orders = [];
@@ -106,6 +106,17 @@
   Number.parseFloat = guard(globalThis, "parseFloat", (f, _, [x]) => (isWhole(x) ? exact(f(x)) : f(x)));
   guard(Array.prototype, "forEach", (f, self, [visit, owner]) => f.call(self,
     visit?.[Symbol.toStringTag] === "AsyncFunction" ? (...args) => $watch(visit.apply(owner, args)) : visit, owner));
+  const isQuantity = (x) => typeof x === "number" || typeof x === "bigint" || x instanceof Date, { toSorted } = [];
+  function isAfter(a, b) {
+    if (!Array.isArray(a) || !Array.isArray(b)) return isQuantity(a) && isQuantity(b) && a > b;
+    const at = a.findIndex((each, at) => String(each) !== String(b[at]));
+    return isAfter(a[at], b[at]);
+  }
+  for (const name of ["sort", "toSorted"]) {
+    guard(Array.prototype, name, (f, self, [compare]) => (
+      compare === undefined && toSorted.call(self).some((each, at, all) => isAfter(each, all[at + 1]))
+        ? fail("TypeError", sortedAsText) : f.call(self, compare)));
+  }
   guard(JSON, "parse", (f, _, [text, reviver]) => f(text, !/\d{16}/.test(text) ? reviver : function (key, value, at) {
     if (isInexact(value) && isWhole(at.source)) value = BigInt(at.source);
     return reviver ? reviver.call(this, key, value, at) : value;
