@@ -19,7 +19,7 @@ from codeagent.core.model import Model
 from codeagent.core.run import Run
 from codeagent.core.settings import check_choice, checked_count, checked_number
 from codeagent.core.text import clip, printable
-from codeagent.learning.reflection import HOLDS, Drawn, reflect
+from codeagent.learning.reflection import Drawn, reflect
 from codeagent.models import get_model
 from codeagent.search import Index, terms
 
@@ -58,6 +58,7 @@ class Lesson:
     helped: int = 0
     missed: int = 0
     mistakes: Sequence[str] = field(default=(), repr=False)  # Digests of the errors that it is meant to prevent.
+    column: str | None = None  # The one that a lesson about data is about.
 
     @property
     def retired(self) -> bool:
@@ -168,8 +169,8 @@ class Insights:
             if _erasure(connection, session.scope) != erasure:
                 return  # The run, its thread or its tenant may have been deleted while the model reflected.
             for new in drawn:
-                content = {"text": printable(new.fact), "kind": new.kind, "confidence": new.confidence} | source
-                row = {"content": json.dumps(content), "run_id": session.run_id, "thread": session.thread}
+                content = {"text": printable(new.fact)} | new.model_dump(include={"kind", "confidence", "column"})
+                row = {"content": json.dumps(content | source), "run_id": session.run_id, "thread": session.thread}
                 if twin := next((each for each in _read(connection, about) if _repeats(new, each)), None):
                     connection.execute(lessons.update().where(lessons.c.id == twin.id), row)
                 else:
@@ -207,8 +208,7 @@ def _repeats(new: Drawn, known: Lesson) -> bool:
     so their words say nothing, and they must name the same column.
     """
     if "data" in (new.kind, known.kind):
-        is_same_column = new.fact.partition(HOLDS)[0] == known.text.partition(HOLDS)[0]
-        return is_same_column and (printable(new.fact) == known.text or new.same_as == known.id)
+        return new.column == known.column and (printable(new.fact) == known.text or new.same_as == known.id)
     ours, theirs = set(terms(new.fact)), set(terms(known.text))
     likeness = len(ours & theirs) / (len(ours | theirs) or 1)
     return (likeness >= 0.6 and (ours <= theirs or theirs <= ours)) or (likeness >= 0.25 and new.same_as == known.id)

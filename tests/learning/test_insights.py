@@ -190,6 +190,8 @@ def test_a_lesson_about_data_replaces_only_one_about_the_same_column(file):
     assert learn("unit_price", "n/a", same_as=1) == ["price 'n/a'.", "unit_price 'n/a'."]
     assert learn("price", "-") == ["price 'n/a'.", "unit_price 'n/a'.", "price '-'."]
     assert learn("price", "n.a.", same_as=1) == ["price 'n.a.'.", "unit_price 'n/a'.", "price '-'."]
+    assert len(learn("price holds values such as these", "?", same_as=1)) == 4
+    assert [each.column for each in Insights(file).lessons()[:3]] == ["price", "unit_price", "price"]
 
 
 def test_the_cap_drops_the_least_useful(file):
