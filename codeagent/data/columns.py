@@ -59,7 +59,7 @@ def build_table(columns: list[Column], options: ReadOptions, as_text: Collection
     cells = [column.cells for column in columns]
     found = text.for_each_column(_readings, columns, cells)
     resolved = _resolve(found, options)
-    found = [_Readings(readings.column) if readings.column.name in as_text else readings for readings in found]
+    found = [replace(each, values={"": each.column.cells}) if each.column.name in as_text else each for each in found]
     finished = text.for_each_column(partial(_finish, given=options, resolved=resolved), found, cells)
     arrays = {column.name: values for column, (values, _) in zip(columns, finished, strict=True)}
     table = Table(pd.DataFrame(arrays, copy=False), resolved)

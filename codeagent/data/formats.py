@@ -63,7 +63,8 @@ def read_tables(
     """The tables of a file, or the one that `options.sheet` names. Sheets that are left out are added to `notes`.
 
     A file with one nameless table ignores `sheet`. With `any_lone_sheet`, so does a file with one sheet: a sheet named
-    March may be named April in the next file. The columns named in `as_text` get no type that the file does not store.
+    March may be named April in the next file. The columns named in `as_text` get no type that the file does not store,
+    and keep words such as N/A.
     """
     with errors_prefixed(None):
         readers = _readers(source, source.name if isinstance(source, Path) else "", options, notes)

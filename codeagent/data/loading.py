@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from codeagent.core.errors import InputError
-from codeagent.data.cells import quoted
+from codeagent.data.cells import MISSING_IN_TEXT, quoted
 from codeagent.data.documents import excerpt, first_look
 from codeagent.data.finding import DOCUMENTS, STDIN, File, as_source
 from codeagent.data.formats import errors_prefixed, format_of, read_tables
@@ -341,4 +341,7 @@ def _with_text(part: Found, columns: list[str]) -> Any:
     [file] = part.files
     if all(part.columns[str(name)] == "str" for name in columns) or not file.path.is_file():
         return part.value
-    return read_file(file, part.options, as_text=columns)[0].value
+    spelt = read_file(file, part.options, as_text=columns)[0].value
+    for name in columns:
+        spelt[name] = spelt[name].mask(spelt[name].isin(MISSING_IN_TEXT) & part.value[name].isna())
+    return spelt

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, JsonValue, ValidationError
+from pydantic_core import from_json
 
 from codeagent.agents.chat import ChatAgent
 from codeagent.core.errors import AgentError, InputError, ParseError, needs_extra
@@ -172,22 +173,30 @@ def _rows(path: Path) -> list[Any]:
 
 
 def _as_line(row: dict[str, Any], output: OutputType[Any] | None) -> str:
-    """`expect` is read as JSON if an answer could be that value."""
+    """`expect` is read as JSON if an answer could be that value. `null` is text if it may be."""
     cells = {key: cell for key, cell in row.items() if cell is not None}
     output = code_output_type(type_named(cells["type"])) if "type" in cells else output
     with suppress(KeyError, ValueError):
         cells["tolerance"] = float(cells["tolerance"])
-    if "expect" in row:
-        text = cells.get("expect", "null")
-        with suppress(ValueError, RecursionError, InputError):
-            value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
-            if output:
-                _expected(value, output.name, output)
-            if not isinstance(value, str) and (output or value is not None):
-                cells["expect"] = value
-        if "expect" not in cells:
-            raise InputError("`expect` is empty, or N/A or the like. For such answers, write the cases as JSON Lines.")
+    if "expect" in cells:
+        with suppress(ValueError):
+            text = cells["expect"]
+            value = from_json(text.lower() if text.lower() in ("true", "false") else text, allow_inf_nan=False)
+            is_label = isinstance(value, str) or (value is None and _allows(output, text))
+            cells["expect"] = value if _allows(output, value) and not is_label else text
+    elif "expect" in row:
+        if not (output and _allows(output, None)):
+            raise InputError("`expect` is empty. For such answers, write the cases as JSON Lines.")
+        cells["expect"] = None
     return json.dumps(cells)
+
+
+def _allows(output: OutputType[Any] | None, value: Any) -> bool:
+    with suppress(InputError):
+        if output:
+            _expected(value, output.name, output)
+        return True
+    return False
 
 
 def _case(line: str, number: int, folder: Path, form: type[_Row]) -> Case:

@@ -207,6 +207,10 @@ def test_repeating_a_case_adds_no_certainty():
     [
         (None, ["1.10", "007", '"Hi"'], ["1.10", "007", '"Hi"']),
         (str, ["1.10", "true", "[1]"], ["1.10", "true", "[1]"]),
+        (None, ["yes", "N/A", "no"], ["yes", "N/A", "no"]),
+        (str | None, ["yes", "N/A", "None"], ["yes", "N/A", "None"]),
+        (str | None, ["null", None, "NaN"], ["null", None, "NaN"]),
+        (int | None, [3, "null", 0], [3, None, 0]),
         (int | None, [3, None, 0], [3, None, 0]),
         (bool, [True, False, True], [True, False, True]),
         (list[str], ['["a", "b"]', "[]", '["1"]'], [["a", "b"], [], ["1"]]),
@@ -224,7 +228,7 @@ def test_cases_in_a_table_are_read_by_the_agents_type(suffix, kind, cells, value
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (b"input,expect\na,yes\nb,N/A", "case 2: `expect` is empty, or N/A"),
+        (b"input,expect\na,yes\nb,", "case 2: `expect` is empty"),
         (b"text,label\na,b", "with keys input, expect"),
         (b"input,expect\ncaf\xe9,b", "one UTF-8 table"),
         (b"input,expect\n", "holds no case"),
