@@ -234,8 +234,8 @@ class Project:
     def above(cls, agent_file: Path) -> Self:
         candidates = (folder / PROJECT_FILE for folder in agent_file.resolve().parents)
         path = next(filter(os.path.isfile, candidates), None)
-        if sys.platform != "win32" and path and path.stat().st_uid not in (0, os.getuid(), agent_file.stat().st_uid):
-            raise ConfigurationError(f"{path} belongs to another user, so it is not used. {_how_to_trust(path)}")
+        if path and (doubt := _doubt_about_owner(path, agent_file.resolve())):
+            raise ConfigurationError(f"{path} {doubt}, so it is not used. {_how_to_trust(path)}")
         return cls(path, is_named=False)
 
     def model_options(self, name: str) -> tuple[str, dict[str, Any]]:
@@ -253,6 +253,13 @@ class Project:
                 options["api_key"] = parts.from_environment(variable)
         self.document.check()
         return f"{options.pop('provider')}:{rest}", options
+
+
+def _doubt_about_owner(found: Path, agent_file: Path) -> str | None:
+    if sys.platform == "win32":  # `stat` gives no owner there.
+        is_own = found.parent == agent_file.parent or found.is_relative_to(os.path.realpath(os.path.expanduser("~")))
+        return None if is_own else "is neither beside the agent's file nor within your user folder"
+    return None if found.stat().st_uid in (0, os.getuid(), agent_file.stat().st_uid) else "belongs to another user"
 
 
 def _needing_trust(backend: Backend) -> str | None:

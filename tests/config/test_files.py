@@ -6,6 +6,7 @@ import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
@@ -218,6 +219,18 @@ def test_another_users_project_must_be_named(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "stat", stat)
     assert "belongs to another user" in refusal(file)
     assert load_agent(file, project=project, model="ollama:x").name == "a"
+
+
+def test_on_windows_a_project_outside_the_users_folder_must_be_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("codeagent.config.building.sys", SimpleNamespace(platform="win32"))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "me"))
+    text, file = "version: 1\ndefault_model: ollama:x", write(tmp_path / "me/deep/a.yaml", CHAT)
+    project = write(tmp_path / "codeagent.yaml", text)
+    assert "within your user folder" in refusal(file)
+    assert load_agent(file, project=project).model.id == load_agent(write(tmp_path / "b.yaml", CHAT)).model.id
+    write(tmp_path / "me/codeagent.yaml", text)
+    assert load_agent(file).model.id == "ollama:x"
 
 
 @pytest.mark.parametrize(
