@@ -12,7 +12,7 @@ from codeagent.agents.tables.profile import TableProfile
 from codeagent.core.jsonable import is_frame
 from codeagent.core.text import clip
 from codeagent.data.inputs import About, Inputs
-from codeagent.data.naming import listed
+from codeagent.data.notes import listed
 from codeagent.databases import Database
 from codeagent.search import Index
 

@@ -14,8 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from codeagent.core.text import clip
-
 T = TypeVar("T")
 
 # pandas' markers of a missing value, except "NA" and "None": those are also a country and a word.
@@ -201,10 +199,6 @@ def has_long_integers(cells: pa.Array | pa.ChunkedArray) -> bool:
 
 def looks_numeric(text: str) -> bool:
     return _NUMBER_LIKE.fullmatch(text) is not None
-
-
-def quoted(text: str) -> str:
-    return repr(clip(text, 80))
 
 
 def _plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:

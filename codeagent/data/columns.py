@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeagent.data import cells as text
-from codeagent.data.cells import Column, all_match, anywhere, first_values, looks_like_date, quoted
+from codeagent.data.cells import Column, all_match, anywhere, first_values, looks_like_date
+from codeagent.data.notes import about_column, quoted
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
 _LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
@@ -35,7 +36,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
     """The reader's doubts, and what it left out, for the user and the model. They quote cells."""
     context: list[str] = field(default_factory=list)
-    """What stood around the table and gives it meaning, such as its title, units and footnotes, as plain lines."""
+    """What stood around the table and gives it meaning, such as its title, units and footnotes, as plain lines.
+
+    A line about one column names its currency.
+    """
 
 
 # By a table's name (None where it has none), the function that reads it, given the columns to leave as text.
@@ -65,9 +69,9 @@ def build_table(columns: list[Column], options: ReadOptions, as_text: Collection
     table = Table(pd.DataFrame(arrays, copy=False), resolved)
     for column, (values, notes) in zip(columns, finished, strict=True):
         if column.name not in as_text:
-            table.notes += [f"Column {quoted(column.name)} {note}." for note in notes if note]
+            table.notes += [about_column(column.name, f"{note}.") for note in notes if note]
         if values.dtype.kind in "if" and (sign := text.CURRENCY.search("".join(first_values(column.cells, 3)))):
-            table.context.append(f"Column {quoted(column.name)} is in {sign[0]}.")
+            table.context.append(about_column(column.name, f"is in {sign[0]}."))
     return table
 
 

@@ -18,6 +18,7 @@ from codeagent.data import header
 from codeagent.data.cells import Column, for_each_column, text_array, trimmed
 from codeagent.data.columns import Table, build_table
 from codeagent.data.header import Row, cell_type, filled, quoted_row
+from codeagent.data.notes import about_left_out
 from codeagent.data.options import ReadOptions, spell_option
 from codeagent.data.totals import without_totals
 
@@ -81,7 +82,7 @@ def read_grid(grid: Grid, options: ReadOptions, as_text: Collection[str] = ()) -
     names: Row = header.column_names(head, start - 1) if start else [None] * len(grid.columns)
     context = _above(head, start - 1) if start else []
     if context and not options.header_row:
-        notes.append(f"Left out {len(context)} row(s) above the header, from {quoted_row(head[first])}.")
+        notes.append(about_left_out(f"{len(context)} row(s) above the header", ", ".join(filled(head[first]))))
     options = replace(options, header_row=start)
     if start and len(present) > 1 and (below := int(present[0])) < len(head):
         if header.is_units_row(head, below):
@@ -94,7 +95,7 @@ def read_grid(grid: Grid, options: ReadOptions, as_text: Collection[str] = ()) -
                 f"holds the column names, give {spell_option('header_row', below + 1)}."
             )
     if footnotes := _footnotes(grid, start - 1, present, len(filled(names)), notes):
-        notes.append(f"Left out {len(footnotes)} note(s) below the table, from {quoted_row(footnotes[0])}.")
+        notes.append(about_left_out(f"{len(footnotes)} note(s) below the table", ", ".join(filled(footnotes[0]))))
         context += map(line_of, footnotes)
         present = present[: -len(footnotes)]
     if context and len(gaps := _after_gaps(present)):

@@ -6,7 +6,8 @@ import re
 from collections import Counter
 
 from codeagent.core.errors import InputError
-from codeagent.data.cells import MISSING, looks_like_date, looks_numeric, quoted
+from codeagent.data.cells import MISSING, looks_like_date, looks_numeric
+from codeagent.data.notes import quoted
 from codeagent.data.options import spell_option
 
 Row = list[str | None]

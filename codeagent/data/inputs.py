@@ -17,7 +17,8 @@ from codeagent.core.errors import InputError, needs_extra
 from codeagent.core.execution import READING_MARK
 from codeagent.core.jsonable import is_frame, library_of
 from codeagent.data.finding import Files, as_source, common_folder, find_files, partitions
-from codeagent.data.naming import free_name, merged_lines, unused
+from codeagent.data.naming import free_name, unused
+from codeagent.data.notes import Note, merged_lines
 from codeagent.data.options import ReadOptions
 from codeagent.data.origins import Origin
 from codeagent.databases import Database, is_database
@@ -34,7 +35,6 @@ SOURCE_FILE = "source_file"
 LARGE_FILE_BYTES = 2**28
 """For the sandbox's usual 2 GB. It is in proportion for other limits."""
 _LEAST_NAMED_TO_JOIN = 3
-_QUOTE_OF_WHAT_WAS_LEFT_OUT = re.compile(r"Left out [^'\"]*(?:above the header|note)[^'\"]*['\"]([^'\"]{1,30})")
 _BASE_MEMORY_MB, _COPIES_IN_MEMORY = 512, 5
 _BASE_SECONDS, _MB_PER_SECOND, _QUERIED_MB_PER_SECOND = 30, 4, 10
 
@@ -188,7 +188,7 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
             inputs.queries[name] = found.large.query(table, constants) if found.large else ""
         inputs.about[name] = About(
             files=tuple(file.label + (f" ({found.sheet})" if found.sheet else "") for file in found.files),
-            context=tuple(found.context),
+            context=tuple(map(str, found.context)),
             doubts=() if found.kind == "path" else tuple(_doubts(found)),
             reason=found.reason,
             rows=sum(found.row_counts) if found.row_counts else None,
@@ -214,8 +214,7 @@ def _doubts(found: Found) -> list[str]:
     context = "\n".join(found.context)
 
     def adds_something(note: str) -> bool:
-        quote = _QUOTE_OF_WHAT_WAS_LEFT_OUT.match(note)
-        return not (quote and quote[1] in context)
+        return not (isinstance(note, Note) and note.left_out and note.left_out in context)
 
     notes = ((place, filter(adds_something, lines)) for place, lines in found.notes)
     return merged_lines(notes, of=len(found.files))

@@ -10,6 +10,7 @@ import pandas as pd
 from codeagent.core.jsonable import has_labels
 from codeagent.data.cells import EXACT_IN_FLOAT, MISSING
 from codeagent.data.grid import unique_names
+from codeagent.data.notes import about_column
 from codeagent.data.options import ReadOptions
 
 SETTLED_BY_CELLS = ("date_order", "decimal")
@@ -26,7 +27,7 @@ def common_options(options: Sequence[ReadOptions]) -> ReadOptions:
 
 
 def disputed_note(column: str) -> str:
-    return f"Column {column!r} stays text: its type or currency differs from file to file."
+    return about_column(column, "stays text: its type or currency differs from file to file.")
 
 
 def has_only_markers(cells: pd.Series) -> bool:

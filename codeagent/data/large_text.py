@@ -25,6 +25,7 @@ from codeagent.data.grid import may_be_note
 from codeagent.data.header import quoted_row
 from codeagent.data.joining import common_options, has_only_markers
 from codeagent.data.large_table import SHOWN_ROWS, Head, LargeTable, Reading
+from codeagent.data.notes import about_column, column_of, quoted
 from codeagent.data.options import (
     COMPRESSIONS,
     AmbiguousFile,
@@ -38,7 +39,6 @@ from codeagent_guest.queries import sql_name, sql_text
 
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2**22, 8
 _MOST_LINES_IN_A_ROW = 1000
-_STAYS_TEXT = " stays text: "
 _MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than parsing.
 
 
@@ -69,7 +69,7 @@ def text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
         raise InputError("It may be no table, since no column holds numbers or dates.")
     # A column that starts with nothing but NA may hold anything further down.
     kinds |= {name: "null" for name, cells in table.frame.items() if has_only_markers(cells)}
-    notes = [note for note in table.notes if _STAYS_TEXT in note]
+    notes = [note for note in table.notes if kinds.get(column_of(note) or "") == "str"]
     return Head(path, kinds, filled[:SHOWN_ROWS], found, offset=len(header), context=table.context, notes=notes)
 
 
@@ -90,7 +90,7 @@ class Scan:
         self._spellings = {name: choices[0] for name, choices in self._choices.items()}
         self._examples: dict[str, list[str]] = {name: [] for name in self._choices}
         self._checked: list[Head] = []
-        notes = {note.partition(_STAYS_TEXT)[0]: note for head in heads for note in head.notes}
+        notes = {column_of(note): note for head in heads for note in head.notes}
         self._table = LargeTable({}, {}, self._options, list(notes.values()))
         self._has_empty_rows = False
         self._last_lines: dict[Path, str] = {}
@@ -123,7 +123,9 @@ class Scan:
                 self._spellings[name] = TEXT[1]
             signs = [cell for cell in self._examples[name] if cell.strip() in MISSING_SIGNS]
             if signs and self._spellings[name].kind != "str":
-                self._table.notes.append(f"Column {name!r} has cells with {signs[0]!r}, which were read as missing.")
+                self._table.notes.append(
+                    about_column(name, f"has cells with {signs[0]!r}, which were read as missing.")
+                )
         readings = {head.path: self._reading(head) for head in self._checked}
         kinds = {name: spelling.kind for name, spelling in self._spellings.items()}
         last_rows = {head.path: self._last_row(head) for head in self._checked if head.path in self._last_lines}
@@ -184,16 +186,16 @@ class Scan:
             self._examples[name] += misfits
             self._spellings[name] = after = _first_fit(self._choices[name], self._examples[name])
             if after.kind == "str" != before.kind:
-                self._table.notes.append(f"Column {name!r} stays text: it holds {clip(misfits[0], 80)!r}.")
+                self._table.notes.append(about_column(name, f"stays text: it holds {quoted(misfits[0])}."))
 
     def _pattern(self, head: Head) -> str:
         """For a block of rows that fit the spellings."""
         if len(head.columns) > _MOST_COLUMNS_IN_A_PATTERN:
             return ""
         separator = rf"\x{ord(head.separator):02x}"
-        bare, quoted = rf'{separator}"\r\n', r'"\n' if head.separator == "\t" else '"'
+        bare, enclosed = rf'{separator}"\r\n', r'"\n' if head.separator == "\t" else '"'
         in_order = (self._spellings[name] for name in head.columns)
-        fields = [f'(?:{spelling.cell(bare)}|"{spelling.cell(quoted)}")' for spelling in in_order]
+        fields = [f'(?:{spelling.cell(bare)}|"{spelling.cell(enclosed)}")' for spelling in in_order]
         return rf"^(?:{separator.join(fields)}\r?\n)*$"
 
     def _settled_options(self) -> ReadOptions:

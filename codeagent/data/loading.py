@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from codeagent.core.errors import InputError
-from codeagent.data.cells import MISSING_IN_TEXT, quoted
+from codeagent.data.cells import MISSING_IN_TEXT
 from codeagent.data.documents import excerpt, first_look
 from codeagent.data.finding import DOCUMENTS, STDIN, File, as_source
 from codeagent.data.formats import errors_prefixed, format_of, read_tables
 from codeagent.data.joining import SETTLED_BY_CELLS, common_options, disputed_columns, disputed_note, same_rows, stacked
 from codeagent.data.large import head_of, is_delimited, is_parquet, plan, sample_of, size_in_memory
 from codeagent.data.large_table import Head, LargeTable
-from codeagent.data.naming import listed, merged_lines
+from codeagent.data.notes import about_column, column_of, listed, merged_lines
 from codeagent.data.options import AmbiguousFile, ReadOptions, is_table_file
 from codeagent.data.origins import Kind
 from codeagent.data.pairing import are_akin
@@ -322,7 +322,7 @@ def _joined(group: list[Found]) -> Found:
     for part in parts:
         marked = [name for name in typed if part.columns.get(name) == "str" and part.value[name].count()]
         told = "holds only marks such as NA or a dash, which were read as missing."
-        notes.append((part.files[0].label, [f"Column {quoted(name)} {told}" for name in marked]))
+        notes.append((part.files[0].label, [about_column(name, told) for name in marked]))
     found.row_counts, found.notes = list(map(len, frames)), notes
     found.sheet = found.options.sheet if any(part.sheet for part in parts) else None
     found.context = merged_lines(((part.files[0].label, part.context) for part in parts), of=len(parts))
@@ -331,9 +331,8 @@ def _joined(group: list[Found]) -> Found:
 
 def _in_several_currencies(parts: list[Found]) -> list[str]:
     """The reader takes a column's currency sign off its cells, and names it in the context."""
-    lines = {line for part in parts for line in part.context}
-    starts = {name: f"Column {quoted(name)} is in " for name in parts[0].columns}
-    return [name for name, start in starts.items() if sum(line.startswith(start) for line in lines) > 1]
+    counts = Counter(map(column_of, {line for part in parts for line in part.context}))
+    return [name for name in parts[0].columns if counts[name] > 1]
 
 
 def _with_text(part: Found, columns: list[str]) -> Any:

@@ -23,6 +23,8 @@ class _Found:
     rows: list[Row]
     context: list[str]
     last_page: int
+    title: list[str]
+    """The lines of the context that stand above it."""
 
 
 def pdf_pages(source: Path | bytes) -> list[str]:
@@ -52,7 +54,7 @@ def _tables_on(page: int, drawn: list[dict[str, Any]]) -> Iterator[_Found]:
         ]
         rows: list[Row] = [[cell and " ".join(cell.split()) for cell in row] for row in table["rows"]]
         if any(map(any, rows)):
-            yield _Found(rows, context, page)
+            yield _Found(rows, context, page, context[: len(table["above"])])
 
 
 def _continues(last: _Found, found: _Found) -> bool:
@@ -61,7 +63,7 @@ def _continues(last: _Found, found: _Found) -> bool:
     if found.last_page != last.last_page + 1 or len(first) != len(names):
         return False
     if first == names:
-        return all(line in last.context for line in found.context if line.startswith("Above"))
+        return all(line in last.context for line in found.title)
     return list(map(cell_type, first)) == list(map(cell_type, last.rows[-1])) != list(map(cell_type, names))
 
 
