@@ -27,7 +27,7 @@ ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 UNCOMPOSED = "\u00a0\u0300-\u036f\u1160-\u11ff\u3099\u309a"  # The no-break space, and accents that stand apart.
 FULL_YEAR = r"(?:[12]\d{3}|9999|0001)"  # Databases write the last two for "no end" and "not set".
 LAST_ASCII = 127
-_ROWS_WORTH_THREADS = 20_000
+_ROWS_WORTH_THREADS, _SHORT_COLUMN, _FIRST_CELLS = 20_000, 1000, 8
 NO_TEXT = pa.scalar(None, pa.large_string())
 NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,．，'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
@@ -44,14 +44,6 @@ _NUMBER_PATTERNS = {
     mark: rf"[-+]?(?:{digits}|(?:\d+[{mark}]?\d*|[{mark}]\d+)[eE][-+]?\d+|(?i:inf|infinity))"
     for mark, digits in _DIGITS.items()
 }
-# A column in which every cell has one of these shapes is as likely to hold codes as numbers.
-_CODE_SHAPES = (
-    r"\d+(?:[eE]\d+)?",  # 12E3. A program would write the number as 1.2E+04.
-    r"\d+(?:[. ]\d{3}){2}|\d{3}(?:,\d{3}){2,}",  # Telephone and tax numbers, and lists.
-    r"\d+(?:[. ]\d{3}){3}",  # Network addresses.
-    r"\+\d+|\(\d+\)|\d+-",  # Dialling codes, references and grades.
-)
-_RELEASE, _FEW = r"\d{1,4}(?:[.,](?:0|[1-9]\d{0,2}))?", 30
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, None)}
@@ -72,6 +64,7 @@ _DATE_PATTERNS = [
         rf"(?P<y>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}",
     )
 ]
+_NO_DATE = re.compile(r"-?\d+(?:\.\d*)?|\D*")  # Most cells, which are so spared the patterns above.
 _WITH_OFFSET = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+(Z|[-+]\d\d:?\d\d)")
 
 
@@ -175,12 +168,18 @@ def everywhere(mask: pa.ChunkedArray) -> bool:
 
 
 def all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
-    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in (cells.slice(0, 64), cells.slice(64)))
+    """Python tries the first cells, since Arrow compiles the pattern for each call and does not stop at a failure."""
+    fits = re.compile(pattern, re.ASCII).fullmatch
+    if not all(cell is None or fits(cell) for cell in cells.slice(0, _FIRST_CELLS).to_pylist()):
+        return False
+    parts = (cells.slice(_FIRST_CELLS, _SHORT_COLUMN), cells.slice(_FIRST_CELLS + _SHORT_COLUMN))
+    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in parts if len(part))
 
 
 def cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
     try:
-        pc.cast(cells.slice(0, 16), kind)  # Arrow does not stop at the first failure, and each one is slow.
+        if len(cells) > _SHORT_COLUMN:
+            pc.cast(cells.slice(0, 16), kind)  # Arrow does not stop at the first failure, and each one is slow.
         return pc.cast(cells, kind)
     except pa.ArrowInvalid:
         return None
@@ -203,7 +202,8 @@ def looks_numeric(text: str) -> bool:
 
 def _plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The column as numbers, if all are in the plain form that programs write. Codes such as 007 are not numbers."""
-    if (integers := cast(cells, pa.int64())) is not None:
+    may_be_whole = "." not in "".join(first_values(cells, 1))  # A cast that fails is slow.
+    if may_be_whole and (integers := cast(cells, pa.int64())) is not None:
         hexadecimal = byte_range(cells)[1] > ord("9") and not all_match(cells, r"-?\d+")  # Arrow accepts 0x1F.
         return None if hexadecimal or _holds_codes(cells) else integers
     floats = cast(cells, pa.float64())
@@ -231,23 +231,6 @@ def number_readings(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
     if len(readings) == 2 and readings["."].equals(readings[","]):
         return {"": readings["."]}
     return readings
-
-
-def may_be_codes(cells: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
-    """Whether cells that can be read as `values` may be codes, or would no longer differ, as releases 3.1 and 3.10."""
-    if pa.types.is_integer(values.type) and first_values(cells, 1)[0].isdigit():
-        return False
-    if any(all_match(cells, shape) for shape in _CODE_SHAPES):
-        return True
-    if not all_match(cells.slice(0, 256), _RELEASE):
-        return False
-    distinct = pc.replace_substring(pa.chunked_array([cells.unique()]), ",", ".")
-    if not all_match(distinct, _RELEASE):
-        return False
-    # One 9.50 among many measurements is no release, since those count up by way of .10.
-    may_count = len(distinct) <= _FEW or anywhere(pc.ends_with(distinct, ".10"))
-    dotted = distinct.filter(pc.match_substring(distinct, "."))
-    return may_count and len(pc.cast(dotted, pa.float64()).unique()) < len(dotted)
 
 
 def _holds_codes(cells: pa.ChunkedArray) -> bool:
@@ -338,6 +321,8 @@ def _iso_timestamps(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray | Non
 
 
 def _date_parts(text: str) -> dict[str, str] | None:
+    if _NO_DATE.fullmatch(text):
+        return None
     return next((found.groupdict("") for spelling in _DATE_PATTERNS if (found := spelling.fullmatch(text))), None)
 
 

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from codeagent.data import cells as text
 from codeagent.data.cells import Column, all_match, anywhere, first_values, looks_like_date
+from codeagent.data.codes import Codes
 from codeagent.data.notes import about_column, quoted
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
@@ -40,6 +41,8 @@ class Table:
 
     A line about one column names its currency.
     """
+    releases: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    """The distinct cells of each column of numbers that other files may yet show to be releases."""
 
 
 # By a table's name (None where it has none), the function that reads it, given the columns to leave as text.
@@ -57,6 +60,7 @@ class _Readings:
     """Why the column stays text, though it could be read otherwise."""
     may_be_lists: bool = False
     """It has only values such as 1,2, which is also how a survey lists choices."""
+    releases: pa.ChunkedArray | None = None
 
 
 def build_table(columns: list[Column], options: ReadOptions, as_text: Collection[str] = ()) -> Table:
@@ -67,6 +71,7 @@ def build_table(columns: list[Column], options: ReadOptions, as_text: Collection
     finished = text.for_each_column(partial(_finish, given=options, resolved=resolved), found, cells)
     arrays = {column.name: values for column, (values, _) in zip(columns, finished, strict=True)}
     table = Table(pd.DataFrame(arrays, copy=False), resolved)
+    table.releases = {each.column.name: each.releases for each in found if each.releases}
     for column, (values, notes) in zip(columns, finished, strict=True):
         if column.name not in as_text:
             table.notes += [about_column(column.name, f"{note}.") for note in notes if note]
@@ -135,9 +140,13 @@ def _numbers(column: Column, cells: pa.ChunkedArray, first: str) -> _Readings:
         if texts.null_count == len(texts) or anywhere(pc.match_substring(numbers, ".")):
             point = values.get(".", values.get(""))
             return _Readings(column, "", {} if point is None else {"": point})
-    if text.may_be_codes(cells, next(iter(values.values()))):
-        return _Readings(column, doubt=f"its values, such as {quoted(first)}, may be codes that numbers would spoil")
-    return _Readings(column, "decimal", values, may_be_lists=set(values) == {","} and all_match(cells, _NUMBER_OR_LIST))
+    if pa.types.is_integer(next(iter(values.values())).type) and first.isdigit():
+        return _Readings(column, "decimal", values)
+    codes = Codes().add(cells)
+    if doubt := codes.doubt():
+        return _Readings(column, doubt=doubt)
+    may_be_lists = set(values) == {","} and all_match(cells, _NUMBER_OR_LIST)
+    return _Readings(column, "decimal", values, may_be_lists=may_be_lists, releases=codes.releases)
 
 
 def _resolve(found: list[_Readings], options: ReadOptions) -> ReadOptions:

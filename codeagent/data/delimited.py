@@ -26,7 +26,7 @@ from codeagent.data.options import ReadOptions, spell_option
 _SEPARATORS = "\t;,|"  # A tie goes to the first, since commas also occur in names and numbers.
 _SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 _TEXT_AFTER_QUOTE = r'(?m)(?:^|\t)"[^"\t\n]*"[^"\t\r\n]'
-_QUOTED_EMPTY_LINE = re.compile(rb'\n""\r?\n')  # How programs write a missing value in a table of one column.
+QUOTED_EMPTY_LINE = re.compile(rb'\n""\r?\n')  # How programs write a missing value in a table of one column.
 _POSSIBLE_GAP = re.compile(r"\S(  +|[,;|]| (?=-?\d[\d.]*\s))\S.*")
 _HEAD = 32_000
 _MAX_CELLS_PER_CHARACTER = 20
@@ -50,7 +50,7 @@ def read_delimited(text: memoryview, options: ReadOptions, as_text: Collection[s
         grid = _regular_grid(text, head, separator) or _irregular_grid(str(text, "utf-8"), separator, notes)
     if len(grid.columns) == 1 and len(gaps := _POSSIBLE_GAP.findall(head)) * 2 > head.count("\n"):
         notes.append(f"It was read as one column. If it has more, give {spell_option('separator', gaps[0][0])}.")
-    if len(grid.columns) == 1 and _QUOTED_EMPTY_LINE.search(text):
+    if len(grid.columns) == 1 and QUOTED_EMPTY_LINE.search(text):
         grid = replace(grid, empty_rows_are_data=True)
     table = read_grid(grid, replace(options, separator=separator), as_text)
     table.notes += notes

@@ -96,8 +96,9 @@ class Inputs:
     @property
     def zone(self) -> str:
         """The time zone of the queries on large tables: that of their columns, if they agree."""
-        kinds = (kind for name in self.queries for kind in self.columns[name].values())
+        kinds = [kind for name in self.queries for kind in self.columns[name].values()]
         zones = {kind.removeprefix("timestamp ") for kind in kinds if kind.startswith("timestamp ")}
+        zones = zones or set(re.findall(r"timestamp\[\w+, tz=([^\]]+)\]", " ".join(kinds)))  # In lists and structs.
         zone = zones.pop() if len(zones) == 1 else "UTC"
         if re.fullmatch(r"[-+](?!00:00)\d\d:\d\d", zone):
             return f"GMT{zone}"
@@ -200,13 +201,17 @@ def assembled(entries: Mapping[str, tuple[Origin | None, Found]], files: Files) 
             inputs.bytes_on_disk += sum(file.path.stat().st_size for file in found.files)
             inputs.bytes_queried += found.size
         else:
-            inputs.bytes_in_memory += found.size
+            inputs.bytes_in_memory += _size_of(found.value) if is_frame(found.value) else found.size
     found_files = dict.fromkeys(file for _, found in entries.values() for file in found.files)
     inputs.file_names = tuple(file.label for file in found_files)
     notes = dict.fromkeys((place, *lines) for _, found in entries.values() for place, lines in found.notes)
     inputs.notes = [*files.notes, *merged_lines((place, lines) for place, *lines in notes)]
     _add_queries(inputs)
     return inputs
+
+
+def _size_of(frame: Any) -> int:
+    return int(frame.memory_usage().sum() if library_of(frame) == "pandas" else frame.estimated_size())
 
 
 def _doubts(found: Found) -> list[str]:

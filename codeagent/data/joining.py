@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from codeagent.core.jsonable import has_labels
-from codeagent.data.cells import EXACT_IN_FLOAT, MISSING
+from codeagent.data.cells import EXACT_IN_FLOAT, MISSING, text_array
+from codeagent.data.codes import Codes
 from codeagent.data.grid import unique_names
 from codeagent.data.notes import about_column
 from codeagent.data.options import ReadOptions
@@ -35,15 +37,33 @@ def has_only_markers(cells: pd.Series) -> bool:
     return bool(cells.dtype == "str" and cells.dropna().isin(MISSING).all())
 
 
+def is_typed(cells: pd.Series) -> bool:
+    return bool(cells.count()) and _kind(cells) not in ("text", "object")
+
+
 def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
     """Those that no one type can hold, such as a code that is 7 in one file and 007 in another."""
     disputed = []
     for name in () if _have_the_same_types(frames) else frames[0]:
         filled = [frame[name] for frame in frames if frame[name].count() and not has_only_markers(frame[name])]
         kinds = {_kind(cells) for cells in filled}
-        if len(kinds) > 1 and kinds not in ({"whole", "float"}, {"whole", "long"}):
+        if len(kinds) > 1 and kinds != {"whole", "float"} and not kinds <= {"whole", "long", "decimal"}:
             disputed.append(name)
     return disputed
+
+
+def releases_across(frames: Sequence[pd.DataFrame], releases: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """A note on each column that has 3.1 in one file and 3.10 in another. `releases` are those of each `Table`."""
+    notes: dict[str, str] = {}
+    for name in dict.fromkeys(name for each in releases for name in each):
+        codes = Codes().add(pa.chunked_array([each[name].chunk(0) for each in releases if name in each]))
+        if not codes.doubt():
+            continue
+        others = (frame[name].dropna() for frame, each in zip(frames, releases, strict=True) if name not in each)
+        rest = {text for cells in others if not has_only_markers(cells) for text in _as_text(cells.drop_duplicates())}
+        if all(map(str.isdigit, rest)) and (doubt := codes.add(text_array(list(rest))).doubt()):
+            notes[name] = about_column(name, f"stays text: {doubt}.")
+    return notes
 
 
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -89,11 +109,13 @@ def _kind(cells: pd.Series) -> str:
         return "local time" if cells.dt.tz is None else "zoned time"
     if pd.api.types.is_string_dtype(cells) or cells.dtype == "category":
         return "text"
+    if cells.dtype == object:  # As which a Parquet file gives its dates and decimals.
+        return {"date": "local time", "decimal": "decimal"}.get(pd.api.types.infer_dtype(cells), "object")
     return "float" if cells.dtype.kind == "f" else str(cells.dtype.kind)
 
 
 def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
-    if not as_text and any(cells.dtype.kind != "O" and cells.count() for cells in parts):
+    if not as_text and any(map(is_typed, parts)):
         parts = [cells.mask(cells.notna()) if has_only_markers(cells) else cells for cells in parts]
     filled = [cells for cells in parts if cells.count()]
     kinds = set(map(_kind, filled))
@@ -101,6 +123,8 @@ def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
         parts = [_as_text(cells) for cells in parts]
     elif "long" in kinds and len({cells.dtype.kind for cells in filled}) > 1:
         parts = [cells.astype(object) for cells in parts]  # pandas would make floats of signed and unsigned ones.
+    elif kinds == {"local time"} and len({cells.dtype.kind for cells in filled}) > 1:
+        parts = [cells if cells.dtype.kind == "M" else cells.astype("datetime64[us]") for cells in parts]
     elif kinds == {"zoned time"} and len({str(cells.dt.tz) for cells in filled}) > 1:
         parts = [pd.to_datetime(cells, utc=True) for cells in parts]
     elif filled and any(len(cells) > cells.count() == 0 or cells.empty for cells in parts):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,7 +18,18 @@ import pyarrow.csv
 
 from codeagent.core.errors import InputError
 from codeagent.core.text import clip
-from codeagent.data.cells import MISSING_IN_TEXT, MISSING_SIGNS, anywhere, as_one_cell, found_in
+from codeagent.data.cells import (
+    MISSING,
+    MISSING_IN_TEXT,
+    MISSING_SIGNS,
+    anywhere,
+    as_one_cell,
+    found_in,
+    trimmed,
+    without,
+)
+from codeagent.data.codes import Codes
+from codeagent.data.delimited import QUOTED_EMPTY_LINE
 from codeagent.data.formats import errors_prefixed, read_tables
 from codeagent.data.grid import may_be_note
 from codeagent.data.header import quoted_row
@@ -93,6 +103,7 @@ class Scan:
         notes = {column_of(note): note for head in heads for note in head.notes}
         self._table = LargeTable({}, {}, self._options, list(notes.values()))
         self._has_empty_rows = False
+        self._with_rows_of_gaps: set[Path] = set()
         self._last_lines: dict[Path, str] = {}
         self._first_totals: dict[Path, list[str]] = {}
 
@@ -115,6 +126,7 @@ class Scan:
             self._table.may_hold_subtotals = True
 
     def table(self) -> LargeTable:
+        self._keep_codes_as_text()
         options = self._settled_options()
         for name, spelling in self._spellings.items():
             if spelling.option and spelling.setting is None:
@@ -131,6 +143,21 @@ class Scan:
         last_rows = {head.path: self._last_row(head) for head in self._checked if head.path in self._last_lines}
         return replace(self._table, readings=readings, columns=kinds, options=options, last_rows=last_rows)
 
+    def _keep_codes_as_text(self) -> None:
+        """This reads the files again, but the first block rules out most columns of numbers."""
+        columns = {name: Codes() for name, each in self._spellings.items() if each.may_be_codes}
+        for head in self._checked if columns else ():
+            for block in blocks_of(head.path, head.offset, _BLOCK_BYTES):
+                parsed = dict(zip(head.columns, _parsed(block, head), strict=True))
+                cells = {name: without(trimmed(parsed[name].cast(pa.large_string())), MISSING) for name in columns}
+                columns = {name: codes for name, codes in columns.items() if codes.add(cells[name]).shapes}
+                if not columns:
+                    return
+        for name, codes in columns.items():
+            if doubt := codes.doubt():
+                self._spellings[name] = TEXT[1]
+                self._table.notes.append(about_column(name, f"stays text: {doubt}."))
+
     def _last_row(self, head: Head) -> tuple[str, str]:
         """It is known by its text and its gaps."""
         line = self._last_lines[head.path]
@@ -144,16 +171,20 @@ class Scan:
 
     def _reading(self, head: Head) -> Reading:
         cells = {name: f"c{number}" for number, name in enumerate(head.columns)}
-        stored = ", ".join(f"'{cell}': '{self._spellings[name].stored_as}'" for name, cell in cells.items())
+        # An empty row is left out, and one of nothing but NULL is not. So the reader must not make them alike.
+        leaves_out = self._has_empty_rows and head.path not in self._with_rows_of_gaps
+        read = {name: replace(each, is_loose=each.is_loose or leaves_out) for name, each in self._spellings.items()}
+        markers = ["", *(() if leaves_out else MISSING_IN_TEXT)]
+        stored = ", ".join(f"'{cell}': '{read[name].stored_as}'" for name, cell in cells.items())
         # Every row has been checked, and DuckDB's own check would refuse a mixture of line endings.
         arguments = (
             f", auto_detect = false, strict_mode = false, header = false, skip = {head.options.header_row or 0}, "
             f"delim = {sql_text(head.separator)}, quote = '\"', escape = '\"', "
-            f"nullstr = [{', '.join(map(sql_text, ['', *MISSING_IN_TEXT]))}], columns = {{{stored}}}"
+            f"nullstr = [{', '.join(map(sql_text, markers))}], columns = {{{stored}}}"
         )
-        select = ", ".join(f"{each.sql(cells[name])} AS {sql_name(name)}" for name, each in self._spellings.items())
-        filled = " OR ".join(f"{cell} IS NOT NULL" for cell in cells.values())
-        return Reading(select, "read_csv", arguments, (f"({filled})",) if self._has_empty_rows else ())
+        select = ", ".join(f"{each.sql(cells[name])} AS {sql_name(name)}" for name, each in read.items())
+        filled = " OR ".join(rf"regexp_matches({cell}, '[^\s\pZ]')" for cell in cells.values())
+        return Reading(select, "read_csv", arguments, (f"({filled})",) if leaves_out else ())
 
     def _check_rows(self, head: Head) -> bytes:
         """A block is first matched whole, on any core, and is parsed only if that fails. Gives the last block."""
@@ -170,9 +201,12 @@ class Scan:
 
     def _settle(self, head: Head, block: bytes, matched: Future[bool], may_hold_totals: Future[bool]) -> str:
         """Gives a new pattern if the block did not match the old one."""
-        blank = head.separator.encode() * (len(head.columns) - 1)
-        if block.startswith(blank) or b"\n" + blank in block:
-            self._has_empty_rows |= bool(re.search(b"(?m)^%b\r?\n" % re.escape(blank), block))
+        lines, separator = b"\n" + block, rf"\x{ord(head.separator):02x}"
+        gaps = rf'[{separator}" \t\xc2\xa0]*'
+        empty_row = f"{gaps}{separator}{gaps}" if len(head.columns) > 1 else r"[ \t\xc2\xa0]*"
+        self._has_empty_rows |= found_in(lines, rf"\n{empty_row}\r?\n")
+        if len(head.columns) == 1 and QUOTED_EMPTY_LINE.search(lines):
+            self._with_rows_of_gaps.add(head.path)
         if not self._first_totals.get(head.path) and may_hold_totals.result():
             self._first_totals[head.path] = first_row_of_totals(_parsed(block, head))
         if matched.result():

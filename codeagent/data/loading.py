@@ -16,7 +16,16 @@ from codeagent.data.cells import MISSING_IN_TEXT
 from codeagent.data.documents import excerpt, first_look
 from codeagent.data.finding import DOCUMENTS, STDIN, File, as_source
 from codeagent.data.formats import errors_prefixed, format_of, read_tables
-from codeagent.data.joining import SETTLED_BY_CELLS, common_options, disputed_columns, disputed_note, same_rows, stacked
+from codeagent.data.joining import (
+    SETTLED_BY_CELLS,
+    common_options,
+    disputed_columns,
+    disputed_note,
+    is_typed,
+    releases_across,
+    same_rows,
+    stacked,
+)
 from codeagent.data.large import head_of, is_delimited, is_parquet, plan, sample_of, size_in_memory
 from codeagent.data.large_table import Head, LargeTable
 from codeagent.data.notes import about_column, column_of, listed, merged_lines
@@ -52,9 +61,11 @@ class Found:
     """For the user and the model, by place."""
     context: list[str] = field(default_factory=list)
     """For the model. Like the notes and the reason, it quotes the files."""
+    releases: dict[str, Any] = field(default_factory=dict)
     large: LargeTable | None = None
     sample: dict[str, list[str | None]] = field(default_factory=dict)
     size: int = 0
+    """Not of a table in memory, which is measured only once it is joined."""
     parts: list[Found] = field(default_factory=list)
     """Of files that were named one by one, the tables that were joined."""
 
@@ -115,6 +126,7 @@ def read_file(file: File, options: ReadOptions, source: Path | bytes | None = No
         each = in_memory(table.frame, [file], table.options)
         each.sheet = table.options.sheet if tables[1:] else None
         each.notes, each.context = [(file.label, about_file), (place, table.notes)], table.context
+        each.releases = table.releases
         found.append(each)
     return found
 
@@ -125,8 +137,7 @@ def queried_if_large(file: File, options: ReadOptions, limit: float) -> Found | 
 
 def in_memory(frame: Any, files: list[File], options: ReadOptions) -> Found:
     columns = {str(name): str(kind) for name, kind in zip(frame.columns, frame.dtypes, strict=True)}
-    size = frame.estimated_size() if hasattr(frame, "estimated_size") else frame.memory_usage().sum()
-    return Found("table", files, frame, options, columns, row_counts=[len(frame)], size=int(size))
+    return Found("table", files, frame, options, columns, row_counts=[len(frame)])
 
 
 def as_path(file: File, reason: str = "") -> Found:
@@ -314,11 +325,13 @@ def _joined(group: list[Found]) -> Found:
     if len(parts) == 1:
         return replace(parts[0], notes=notes)
     frames = [part.value for part in parts]
-    if disputed := list(dict.fromkeys([*disputed_columns(frames), *_in_several_currencies(parts)])):
-        frames = [_with_text(part, disputed) for part in parts]
-        notes.append((_all_of(files), list(map(disputed_note, disputed))))
+    disputed = releases_across(frames, [part.releases for part in parts])
+    disputed |= {name: disputed_note(name) for name in [*disputed_columns(frames), *_in_several_currencies(parts)]}
+    if disputed:
+        frames = [_with_text(part, list(disputed)) for part in parts]
+        notes.append((_all_of(files), list(disputed.values())))
     found = in_memory(stacked(frames), files, common_options([part.options for part in parts]))
-    typed = [name for name, cells in found.value.items() if cells.dtype.kind != "O"]
+    typed = [name for name, cells in found.value.items() if is_typed(cells)]
     for part in parts:
         marked = [name for name in typed if part.columns.get(name) == "str" and part.value[name].count()]
         told = "holds only marks such as NA or a dash, which were read as missing."

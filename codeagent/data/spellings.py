@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 
 from codeagent.data.cells import ESCAPED_FORMULA, FULL_YEAR, MISSING, MISSING_IN_TEXT, UNCOMPOSED
 from codeagent.data.options import ReadOptions
@@ -44,6 +45,8 @@ class Spelling:
     """The value of `option` that this spelling implies. None if it leaves the option open."""
     is_loose: bool = False
     """Cells may have spaces around them, and any marker of a missing value."""
+    may_be_codes: bool = False
+    """Only the whole column tells. It may hold both 3.1 and 3.10, or nothing but the likes of 12e3."""
 
     def cell(self, banned: str = "") -> str:
         """An RE2 pattern for one cell. Within a block, text may not hold the characters in `banned`."""
@@ -69,7 +72,8 @@ class Spelling:
             cell = self.conversion.replace("{}", cell)
         if self.is_loose:
             markers = ", ".join(map(sql_text, ["", *(MISSING_IN_TEXT if self.kind == "str" else MISSING)]))
-            cell = f"CASE WHEN trim({cell}) NOT IN ({markers}) THEN trim({cell}) END"
+            # DuckDB would make a join of IN or list_contains, after which the rows come in any order.
+            cell = f"CASE WHEN list_position([{markers}], trim({cell})) IS NULL THEN trim({cell}) END"
         wanted = _SQL_TYPES[self.kind]
         return cell if self.stored_as == wanted else f"CAST({(self.conversion or '{}').format(cell)} AS {wanted})"
 
@@ -110,10 +114,12 @@ def _numbers(given: str | None) -> list[Spelling]:
         plain = rf"-?(?:(?:{_WHOLE}(?:[{mark}]\d+)?|[{mark}]\d+)(?:(?:e[-+]?|E[-+])[012]?\d?\d)?|inf)"
         grouped = rf"-?[1-9]\d?\d?(?:[{group}]\d{{3}}){{1,4}}"
         ungroup, point = f"replace({{}}, '{group}', '')", "{}" if mark == "." else "replace({}, ',', '.')"
+        number = partial(Spelling, option="decimal", setting=mark, may_be_codes=True)
         found += [
-            Spelling("float64", plain, "" if mark == "." else point, "decimal", mark),
-            Spelling("int64", f"-?{_WHOLE}|{grouped}", ungroup, "decimal", mark),
-            Spelling("float64", rf"{plain}|{grouped}(?:[{mark}]\d+)?", point.format(ungroup), "decimal", mark),
+            Spelling("float64", rf"-?{_WHOLE}(?:[{mark}]\d[1-9]?)?", "" if mark == "." else point, "decimal", mark),
+            number("float64", plain, "" if mark == "." else point),
+            number("int64", f"-?{_WHOLE}|{grouped}", ungroup),
+            number("float64", rf"{plain}|{grouped}(?:[{mark}]\d+)?", point.format(ungroup)),
         ]
     return found
 

@@ -11,7 +11,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from codeagent.data.cells import MISSING, Column, anywhere, found_in, matches, number_readings, text_array, without
+from codeagent.data.cells import (
+    MISSING,
+    Column,
+    anywhere,
+    byte_range,
+    found_in,
+    matches,
+    number_readings,
+    text_array,
+    without,
+)
 from codeagent.data.columns import Table
 from codeagent.data.header import quoted_row
 
@@ -30,7 +40,7 @@ def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]
     if count < 2 or len(columns) < 2:
         return build(columns)
     marked, labels = np.zeros(count, bool), []
-    for column in columns[:_LABEL_COLUMNS]:
+    for column in (each for each in columns[:_LABEL_COLUMNS] if byte_range(each.cells)[1] >= ord("A")):
         texts = (chunk.buffers()[2] for chunk in column.cells.chunks)
         start = 0 if count <= _ROWS_OF_A_REPORT or any(map(mentions_totals, texts)) else count - _LAST_ROWS
         found = matches(column.cells.slice(start), _TOTAL).fill_null(False).to_numpy()

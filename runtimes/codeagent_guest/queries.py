@@ -94,12 +94,30 @@ def rows_of(result: Any) -> Any:
     return frame.set_axis(table.column_names, axis=1)
 
 
+def _with_known_zones(kind: Any) -> Any:
+    """Arrow does not know DuckDB's name for a fixed offset."""
+    import pyarrow as pa
+
+    if offset := re.fullmatch(r"GMT([-+]\d\d:\d\d)", getattr(kind, "tz", None) or ""):
+        return pa.timestamp(kind.unit, offset[1])
+    inner = [each.with_type(_with_known_zones(each.type)) for each in map(kind.field, range(kind.num_fields))]
+    if all(each == kind.field(at) for at, each in enumerate(inner)):
+        return kind
+    if pa.types.is_map(kind):
+        return pa.map_(*inner[0].type)
+    if pa.types.is_union(kind):
+        return pa.union(inner, kind.mode, kind.type_codes)
+    return pa.struct(inner) if pa.types.is_struct(kind) else pa.list_(inner[0], getattr(kind, "list_size", -1))
+
+
 def _as_series(column: Any) -> Any:
     """As pandas would have read it: sums are plain numbers, days are timestamps, and no figure is rounded."""
     import pandas as pd
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    if (known := _with_known_zones(column.type)) != column.type:
+        column = pa.chunked_array([chunk.view(known) for chunk in column.chunks], known)
     if pa.types.is_nested(column.type):  # pandas would round the integers of a list that has a NULL.
         return pd.Series(column.to_pylist(maps_as_pydicts="strict"), dtype=object)
     if pa.types.is_interval(column.type):  # pandas would make objects that can be neither summed nor compared.
@@ -107,8 +125,6 @@ def _as_series(column: Any) -> Any:
         if not any(each and each.months for each in spans):
             lengths = [each and each.days * _MICROSECONDS_IN_A_DAY + each.nanoseconds // 1000 for each in spans]
             column = pa.array(lengths, pa.duration("us"))
-    if offset := re.fullmatch(r"GMT([-+]\d\d:\d\d)", getattr(column.type, "tz", None) or ""):
-        column = column.cast(pa.timestamp(column.type.unit, offset[1]))  # Arrow does not know DuckDB's name for it.
     is_decimal = pa.types.is_decimal(column.type)
     if is_decimal or (pa.types.is_integer(column.type) and column.null_count):
         largest = max(abs(extreme or 0) for extreme in pc.min_max(column).as_py().values())

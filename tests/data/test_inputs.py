@@ -224,6 +224,22 @@ def test_joining_keeps_values_that_no_one_type_holds(save, tmp_path, values):
     assert tuple(load_inputs([tmp_path]).symbols["df"].v.tolist()) == values
 
 
+@pytest.mark.parametrize("other", ["day,k\n2025-01-02,2\n", "day,k\nNA,2\n"])
+def test_stored_dates_join_those_of_a_text_file(save, tmp_path, other):
+    save(pd.DataFrame({"day": [DAYS[0].date(), None], "k": 1}).to_parquet(), "1.parquet")
+    save(other, "2.csv")
+    inputs = load_inputs([tmp_path])
+    days = pd.to_datetime(inputs.symbols["df"].day)
+    assert days.dropna().tolist() == list(DAYS[: 1 if "NA" in other else 2]) and "stays text" not in str(inputs.notes)
+
+
+def test_a_stored_decimal_shows_that_there_are_no_releases(save, tmp_path):
+    save("k,v\nk,3.1\n", "1.csv")
+    save("k,v\nk,3.10\n", "2.csv")
+    save(pd.DataFrame({"k": ["k"], "v": [3.1]}).to_parquet(), "3.parquet")
+    assert load_inputs([tmp_path]).symbols["df"].v.tolist() == [3.1] * 3
+
+
 def test_a_file_of_dashes_is_pointed_out(save, tmp_path):
     save("key,v\nk,7\n", "1.csv")
     save("key,v\nk,-\n", "2.csv")

@@ -1,6 +1,7 @@
 """Files that DuckDB queries in place. The set-up code runs in this process, and in sandboxes in tests/analysis."""
 
 import gzip
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -291,3 +292,96 @@ def test_days_are_those_of_the_files_time_zone(save, zone):
     db = variables(save(pd.DataFrame({"moment": [moment] * 50}).to_parquet(), "t.parquet"))["db"]
     assert db.sql("FROM t").moment[0].isoformat() == moment.isoformat()
     assert db.sql("SELECT DISTINCT year(moment), hour(moment) FROM t").values.tolist() == [[2025, 0]]
+
+
+def test_so_are_those_of_nested_timestamps(save):
+    moment = pd.Timestamp("2025-01-01 00:10", tz="+05:30")
+    frame = pd.DataFrame({"moments": [[moment], None] * 25, "event": [{"times": [moment], "n": 1}] * 50})
+    db = variables(save(frame.to_parquet(), "t.parquet"))["db"]
+    assert db.sql("SELECT DISTINCT year(event.times[1]) FROM t").values.tolist() == [[2025]]
+    others = "MAP {1: moments[1]}, array_value(moments[1]), union_value(a := moments[1])"
+    rows = db.sql(f"SELECT *, {others} FROM t")
+    moments, event, by_key, array, either = rows.iloc[0]
+    found = {each.isoformat() for each in (moments[0], event["times"][0], by_key[1], array[0], either)}
+    assert found == {moment.isoformat()} and rows.moments[1] is None
+
+
+def in_every_form(save, monkeypatch, header, *parts):
+    """The rows as one file and as a folder, each small and large."""
+    whole = save(header + "".join(parts), "whole/t.csv")
+    for number, part in enumerate(parts):
+        folder = save(header + part, f"parts/t/{number}.csv").parent
+    tables = [queried(whole), queried(folder)]
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 10**9)
+    tables += [load_inputs([source]).symbols["df"] for source in (whole, folder)]
+    return [table.drop(columns="source_file", errors="ignore") for table in tables]
+
+
+@pytest.mark.parametrize(
+    ("spelled", "read"),
+    [
+        (["3.1", "3.10"], None),
+        (["3.10", "3", "3.1"], None),
+        (["3,1", "3,10"], None),
+        (["3.1", " 3.10 ", ""], ["3.1", "3.10", None]),
+        (["3.120", "3.12"], None),
+        (["7", "12e3"], None),
+        (["", "123,456,789"], [None, "123,456,789"]),
+        (["3.1", "3.20"], [3.1, 3.2]),
+        (["3.1", "3.10", "3.05"], [3.1, 3.1, 3.05]),
+        (["3.1", "3.10", "12345"], [3.1, 3.1, 12345]),
+        (["-1", "3.1", "3.10"], [-1, 3.1, 3.1]),
+    ],
+)
+def test_releases_and_codes_are_told_by_the_whole_table(save, monkeypatch, spelled, read):
+    for table in in_every_form(save, monkeypatch, "key;v\n", *(f"k;{cell}\n" * 300 for cell in spelled)):
+        assert cells(table.v[::300]) == (read or spelled)
+
+
+@pytest.mark.parametrize("empty", [",", "", " , ", '"",""'])
+def test_a_row_of_missing_values_is_no_empty_row(save, monkeypatch, empty):
+    rows = "a,1\n" * 300
+    for table in in_every_form(save, monkeypatch, "key,v\n", f"{rows}{empty}\n{rows}", f"{rows}N/A,NULL\n,NaN\n{rows}"):
+        assert (len(table), table.v.count(), table.v.sum()) == (1202, 1200, 1200)
+
+
+@pytest.mark.parametrize(("gaps", "count"), [("\nNULL\n", 1), ('""\n', 1), ('\n""\n', 2), (" \n", 0)])
+def test_nor_is_it_in_a_table_of_one_column(save, gaps, count):
+    path = save("v\n" + "1\n" * 600 + gaps + "2\n" * 600, "t.csv")
+    assert cells(queried(path).v) == cells(read_table(path).v) == [1] * 600 + [None] * count + [2] * 600
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "joined"),
+    [
+        (date(2025, 1, 1), pd.Timestamp("2025-01-02 10:30"), pd.to_datetime(["2025-01-01 00:00", "2025-01-02 10:30"])),
+        (date(9999, 12, 31), pd.Timestamp(2025, 1, 2), [pd.Timestamp(9999, 12, 31), pd.Timestamp(2025, 1, 2)]),
+        (Decimal("1.5"), 2, [1.5, 2]),
+        (date(2025, 1, 1), pd.Timestamp(2025, 1, 2).as_unit("ns"), pd.to_datetime(["2025-01-01", "2025-01-02"])),
+        (Decimal("1.5"), date(2025, 1, 1), ["1.5", "2025-01-01"]),
+    ],
+)
+def test_small_parquet_files_are_joined_like_large_ones(save, monkeypatch, first, second, joined):
+    for number, value in enumerate([first, second]):
+        folder = save(pd.DataFrame({"k": "x" * 99, "v": [value]}).to_parquet(), f"t/{number}.parquet").parent
+    large = queried(folder)
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 10**9)
+    assert cells(load_inputs([folder]).symbols["df"].v) == cells(large.v) == list(joined)
+
+
+def test_rows_keep_the_order_of_their_files(save):
+    for number in range(10):
+        folder = save("key,v\n" + f"k, {number}\n" * 50 + "k,NA\n", f"t/{number}.csv").parent
+    assert queried(folder).v.dropna().tolist() == np.arange(10).repeat(50).tolist()
+
+
+def test_a_name_is_not_taken_for_a_part_of_a_note(save):
+    path = save("a stays text: b,a stays text: c,it's\n" + "15%,15%,15%\n" * 99, "t.csv")
+    [note] = load_inputs([path]).notes
+    assert """'a stays text: b', 'a stays text: c', "it's" stays text: its numbers carry a unit""" in note
+
+
+def test_an_empty_row_changes_no_type(save):
+    rows = "a,True,1,1.5,2025-01-31,2025-01-31T10:30,2025-01-31T10:00:00Z,31/01/2025,\n" * 50
+    plain, gapped = (queried(save(f"a,b,c,d,e,f,g,h,i\n{rows}{gap}{rows}", "t.csv")) for gap in ("", ",,,,,,,,\n"))
+    pd.testing.assert_frame_equal(plain, gapped)
