@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from codeagent.agents import prompts
 from codeagent.agents.code.agent import CodeAgent
-from codeagent.agents.code.answer_checks import AnswerCheck, require_computed_figures
+from codeagent.agents.code.answer_checks import AnswerCheck, require_computed_findings
 from codeagent.agents.code.language import LANGUAGES, LARGE_TABLE, PYTHON, language_of
 from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.room import Room
@@ -94,7 +94,7 @@ class Analyst(CodeAgent[T]):
         return super().complete_run(run).child(runtime=self._sandboxes)
 
     def answer_checks(self) -> Sequence[AnswerCheck]:
-        return [partial(require_computed_figures, self.definitions), *super().answer_checks()]
+        return [partial(require_computed_findings, self.definitions), *super().answer_checks()]
 
     def settings_for(self, input: TextInput | CodeRequest) -> CodeSettings:
         settings = super().settings_for(input)
@@ -126,7 +126,8 @@ class Analyst(CodeAgent[T]):
             failure.result = self._with_source(failure.result)
             raise
         program = replace(result.program, origins=self.inputs.origins, columns=self.source.profile)
-        return self._with_source(replace(result, warnings=(*result.warnings, *unjudged(workspace)), _program=program))
+        gaps = unjudged(workspace, result) if self.row_model else []
+        return self._with_source(replace(result, warnings=(*result.warnings, *gaps), _program=program))
 
     def _with_source(self, result: CodeResult[T]) -> CodeResult[T]:
         doubts = self.source.warnings

@@ -38,23 +38,32 @@ def checked_program(result: CodeResult[Any], *, mends: Program[Any] | None = Non
     program = result.program
     if mends:
         program = replace(program, question=mends.question, copied=program.copied | mends.copied)
-    is_same = partial(same_value, result.answer, same_leaves=nearly_equal)  # Threads add floats up in any order.
-    return _without_looks(program, result.attempts[-1].code, is_same)
+    return _without_looks(program, result.attempts[-1].code, partial(_is_answer_of, result))
 
 
 def checked_conversation(conversation: Conversation[Any]) -> Program[Any]:
-    """Its program, once the script has given the latest answer afresh. Of that answer, only what is shown is kept."""
+    """Its program, once the script has given the latest answer afresh."""
     program = conversation.program
     if functions := [
         name for name in program.inputs if name not in program.data and re.search(rf"\b{name}\(", program.code)
     ]:
         raise InputError(f"A saved script runs with no model and no host function, and this code calls {functions[0]}.")
-    last = next(each for each in reversed(conversation.entries) if each.code and not each.failure)
+    if conversation.latest:
+        return _without_looks(
+            program, conversation.latest.attempts[-1].code, partial(_is_answer_of, conversation.latest)
+        )
+    # A resumed chat has only what was shown of its answer. All its code, run again, gives the rest.
+    last, whole = next(each for each in reversed(conversation.entries) if each.code and not each.failure), program.run()
 
     def is_same(answer: Any) -> bool:
-        return last.answer == tuple(blocks_of(answer)) or (not last.answer and answer is None)
+        is_as_shown = last.answer == tuple(blocks_of(answer)) or (not last.answer and answer is None)
+        return is_as_shown and _is_answer_of(whole, answer)
 
     return _without_looks(program, last.attempts[-1].code, is_same)
+
+
+def _is_answer_of(result: CodeResult[Any], answer: Any) -> bool:
+    return not result.error and same_value(result.answer, answer, nearly_equal)  # Threads add floats up in any order.
 
 
 def _without_looks(program: Program[Any], last_piece: str, is_same: Callable[[Any], bool]) -> Program[Any]:

@@ -49,6 +49,19 @@ def test_labels_rows_and_gaps():
     assert result.warnings == ("The row model gave no answer for 1 of 4 values, which count as missing.",)
 
 
+@pytest.mark.parametrize("verdicts", ["nordic", "df['nordic']"])
+def test_a_chat_warns_of_gaps_in_each_answer_that_rests_on_them_and_in_no_other(verdicts):
+    rows, warning = knowing({"Oslo": True}), "The row model gave no answer for 1 of 2 values, which count as missing."
+    later = "result = df.price.sum()", f"result = {verdicts}.count()"
+    first = f"{verdicts} = judge(df.city, question='Nordic?')\nresult = {verdicts}.sum()"
+    with analyst(first, *later, row_model=rows).conversation() as chat:
+        assert [chat.ask("?").warnings for _ in range(3)] == [(warning,), (), (warning,)]
+        chat.save("chat.json")
+    with analyst(*later, row_model=rows).conversation() as chat:
+        chat.resume("chat.json")
+        assert [chat.ask("?").warnings for _ in range(2)] == [(), (warning,)]
+
+
 def test_too_many_values_are_refused_before_any_is_paid_for():
     rows = knowing({})
     with pytest.raises(LimitExceeded, match=r"30 distinct values.* 9 model calls left"):

@@ -4,13 +4,16 @@ import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 import pytest
+from pydantic import BaseModel
 
 from codeagent import ChatAgent, CodeAgent, CodeStatus, Findings, InputError, Limits, Message, NeedsClarification, Store
-from codeagent.agents.code.typed_figures import typed_figures
+from codeagent.agents.code.typed_figures import names_in, typed_figures
 from codeagent.core.messages import Image, ToolCall
+from codeagent.sandbox.languages import in_language
 from codeagent.testing import ScriptedModel
 from tests.support.analysts import analyst
 from tests.support.cli import codeagent
@@ -94,6 +97,12 @@ def test_a_private_vision_model_sees_no_chart():
         (["I assumed euros.\n```python\ndf.prize\n```", f"```python\n{MEAN}\n```"], "I assumed euros."),
         (["In euros.\n```python\ndf.prize\n```", f"In pounds.\n```python\n{MEAN}\n```"], "In pounds."),
         ([MEAN], ""),
+        (["Let me look.\n```python\nprint(df)\n```", MEAN], ""),
+        (["Let me look.\n```python\nprint(df.prize)\n```", MEAN], ""),
+        (
+            ["In euros.\n```python\nresult = df.prize\n```", "Let me look.\n```python\ndf.dtypes\n```", MEAN],
+            "In euros.",
+        ),
     ],
 )
 def test_the_explanation_is_what_the_model_said_beside_its_code(replies, explanation):
@@ -145,6 +154,96 @@ def test_a_typed_figure_goes_back(code):
     agent = analyst(code, FINDINGS)
     assert "9.50" in agent.answer("Why?").answer.text
     assert "52 typed in" in told(agent.model)
+
+
+class Summary(BaseModel):
+    grade: Literal["Kind 71", "Kind 72"] = "Kind 71"
+    notes: list[str]
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("result = f'Down 52% to {len(df)}.'", str),
+        ("result = {'notes': [f'Down 52% to {len(df)}.']}", Summary),
+        ("result = {'rides': len(df), 'change': '-52%'}", None),
+        ("print(f'Down 52% to {len(df)}.')\nresult = None", None),
+        ("result = {'findings': f'{len(df)} rides', 'tables': {'Down 52%': df}}", None),
+        (f"ax = df.plot(title='Down 52%', figsize=(52, 1), legend=False)\n{MEAN}", float),
+        (f"drop = 52\nwords = f'Down {{drop}}%'\ndf.plot().set_title(words)\n{MEAN}", None),
+        ("df.plot().annotate('-52%', (0, 1))\nprint('A look.')", None),
+    ],
+)
+def test_a_typed_figure_goes_back_from_any_text_or_title(code, kind):
+    agent = analyst(code, "raise NoAnswer('No.')", output_type=kind)
+    assert agent.run("Why?").error and "has 52 typed in" in told(agent.model)
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("result = {'grade': 'Kind 72', 'notes': [f'{len(df)} rides of the asked 45 in 2025']}", Summary),
+        ("result = pd.cut(df.price, [0, 3, 9], labels=['cheap', 'from 4 on to 8']).max()", str),
+        ("names = ['Oslo', 'Store 12']\nresult = f'Oslo and Store 12 have {df.city.isin(names).sum()}'", str),
+        ("year = 2025\nn = 77\nprint(f'Tried {n} ways')\nresult = f'{len(df)} rides in {year}'", str),
+        ("print('Top 5 rides')\nprint(df.head())\nresult = None", None),
+        ("result = [{'band': band, 'rides': len(df)} for band in ('18-34', '65+', 'Tier 3')]", None),
+        (f"df.price.rolling(3).mean().plot(title=f'Mean of 3, up to {{df.price.max()}}')\n{MEAN}", float),
+    ],
+)
+def test_labels_settings_and_the_users_numbers_are_no_typed_figures(code, kind):
+    assert len(analyst(code, MEAN, output_type=kind, checks=False).answer("Under 45?").attempts) == 1
+
+
+@pytest.mark.parametrize(
+    ("title", "typed"),
+    [
+        ("Figure 1: Top 5 in 2024-03, and 2023/24", set()),
+        ("7-day mean per 1,000 riders (Jan 3 = 100), with 95% CI", set()),
+        ("Ratings 1-5 in the last 12 months, to 15 March ($000s)", set()),
+        ("Down 52% in March, to $1,200", {52, 1200}),
+        ("Top 52% gave 10-20% more, in 105 rides", {52, 10, 20, 105}),
+    ],
+)
+def test_a_title_may_name_things_by_number(title, typed):
+    assert typed_figures(title, f"plt.title({title!r})", names_in([title])) == typed
+
+
+def test_a_title_may_have_a_number_of_an_earlier_question():
+    with analyst(MEAN, f"df.plot(title='Against the goal of 45')\n{MEAN}").conversation() as chat:
+        chat.ask("Our goal is 45. Mean?")
+        assert len(chat.ask("Draw it").attempts) == 1
+
+
+@pytest.mark.parametrize(
+    ("language", "typed", "sound"),
+    [
+        (
+            "sql",
+            "SELECT 'Down 52% to ' || count(*) FROM df",
+            "SELECT 'Over 3, not Store 12: ' || count(*) FROM df WHERE price > 3 AND city <> 'Store 12'",
+        ),
+        (
+            "javascript",
+            "result = `Down 52% to ${df.length}.`",
+            "result = `Over 3, not Store 12: ${df.slice(3).filter(r => r.city !== 'Store 12').length}`",
+        ),
+    ],
+)
+def test_typed_figures_in_other_languages(language, typed, sound):
+    replies = (said(f"```{language}\n{code}\n```") for code in (typed, sound))
+    agent = analyst(*replies, output_type=str, runtime=in_language(language, None))
+    assert agent.answer("Why?").value.startswith("Over 3") and "has 52 typed in" in told(agent.model)
+
+
+def test_a_run_of_format_3_keeps_its_typed_figures_and_its_explanation(monkeypatch):
+    replies = said("Let me look.\n```python\nprint(df)\n```"), "result = f'Down 52% to {len(df)}.'"
+    with Store("runs.db") as store:
+        with monkeypatch.context() as earlier:
+            earlier.setattr("codeagent.store.journalled.JOURNAL_FORMAT", 3)
+            analyst(*replies, output_type=str, store=store).answer("?", run_id="old")
+        result = analyst(output_type=str, store=store).replay("old").unwrap()
+    assert (result.value, result.explanation) == ("Down 52% to 4.", "Let me look.")
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,16 @@ def test_what_cannot_be_saved_is_refused_and_the_chat_goes_on(rides, lines, comp
     assert (list(Path().glob("a.*")), Path("taken.json").read_text()) == ([], "{}")
 
 
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_script_must_give_the_rows_that_were_not_shown_too(rides, is_resumed):
+    replies = ["import random\nprint(random.random())", "result = [len(df)] * 300 + [random.random()]"]
+    chat = "chat", rides, "--session", "s.json"
+    ended = codeagent(*chat, replies=replies, stdin="Draw?\n" + "/save a.py\n" * (not is_resumed))
+    if is_resumed:
+        codeagent(*chat, replies=["1"], stdin="/save a.py\n")
+    assert repr(json.loads(codeagent("rerun", "a.py", "--json").out)[-1]) in ended.out
+
+
 def test_a_question_back_is_the_reply_and_outlasts_the_process(rides):
     asking = Say("```python\nraise NeedsClarification('Which city?')\n```")
     ended = codeagent("chat", rides, "--session", "s.json", replies=[asking], stdin="Total there?\n")

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from codeagent.agents.code.findings import Findings
+from codeagent.agents.code.findings import Findings, texts_in
+from codeagent.agents.code.language import LANGUAGES
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.provenance import why_typed_in
-from codeagent.agents.code.typed_figures import typed_figures
+from codeagent.agents.code.typed_figures import names_in, typed_figures, words_on_charts
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ErrorCode, ParseError
 from codeagent.core.run import Run
+from codeagent.core.text import paragraphs
 
 AnswerCheck = Callable[[Program[Any], Any, Run], Flow[None]]
 
@@ -25,19 +28,37 @@ def require_reusable(program: Program[Any], value: Any, run: Run) -> Flow[None]:
     yield from ()
 
 
-def require_computed_figures(asked: str, program: Program[Any], value: Any, run: Run) -> Flow[None]:
-    """For an answer in words. The numbers in `asked` are the user's own, as are those of the question."""
+def require_computed_findings(definitions: str, program: Program[Any], value: Any, run: Run) -> Flow[None]:
+    """Findings must hold for other data. Journal format 3 looked for typed figures only here, in an untyped text."""
     findings = Findings.of(value)
     text = findings.text if findings else value
     if program.output or not program.inputs or not isinstance(text, str) or run.session.began_before(ANALYSIS_FORMAT):
         return
-    if typed := typed_figures(text, program.outline, f"{asked}\n{program.question}"):
-        advice = (
-            f"Compute each figure, and let {'an f-string' if program.language == 'python' else 'the code'} fill it in."
-        )
-        raise ParseError(f"The text has {listed(typed)} typed in. {advice}", code=ErrorCode.LLM_BAD_REPLY)
+    if run.session.began_before(4):
+        asked = f"{definitions}\n{program.question}"
+        _refuse(typed_figures(text, program.outline, asked, as_in_format_3=True), "The text", program)
     if findings:
         yield from require_reusable(program, value, run)
+
+
+def require_computed_figures(program: Program[Any], answer: Any, drawing: str, asked: str) -> None:
+    """For the texts and titles of an answer, and the charts of the code `drawing`. The user wrote `asked`."""
+    findings = answer if isinstance(answer, Findings) else Findings.of(answer)
+    titles, texts = [*(findings.tables if findings else ()), *words_on_charts(drawing)], set(texts_in(answer))
+    schema = json.dumps(program.output.json_schema, ensure_ascii=False, default=str) if program.output else ""
+    asked = paragraphs(asked, schema, LANGUAGES[program.language].settings_in(program.code))
+    short = (line for text in texts for line in text.split("\n") if line.count(" ") < 4)  # Labels and headings.
+    for place, words, labels in (("The text", texts, short), ("A chart's or a table's wording", titles, titles)):
+        if words:
+            typed = typed_figures("\n".join(words), program.outline, paragraphs(asked, names_in(labels)))
+            _refuse(typed, place, program)
+
+
+def _refuse(typed: set[float], place: str, program: Program[Any]) -> None:
+    if typed:
+        filler = "an f-string" if program.language == "python" else "the code"
+        message = f"{place} has {listed(typed)} typed in. Compute each figure, and let {filler} fill it in."
+        raise ParseError(message, code=ErrorCode.LLM_BAD_REPLY)
 
 
 def listed(numbers: Iterable[float]) -> str:

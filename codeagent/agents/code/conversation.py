@@ -54,6 +54,7 @@ class Conversation(Generic[T]):
     def __init__(self, agent: BaseAgent[Question, CodeResult[T]], **options: Unpack[RunOptions]) -> None:
         self.agent = agent
         self.history = History()
+        self.latest: CodeResult[T] | None = None  # The last answer that code gave. A saved file does not hold it.
         self._options = options
         self._workspace = Workspace(secrets.randbits(32))
         self._sandboxes = Sandboxes(kept=True)
@@ -198,7 +199,7 @@ class Conversation(Generic[T]):
             code = fenced(clip(result.written, MOST_OF_A_TEXT), result.language)
             reply = Message.assistant(paragraphs(clip(result.explanation, MOST_OF_A_TEXT), code))
             self._remember(result.as_turn(replace(turn, messages=(*turn.messages, reply))))
-            self._program = replace(result.program, question=self._whole_question(turn.asked))
+            self._program, self.latest = replace(result.program, question=self._whole_question(turn.asked)), result
         else:
             self._remember(turn.answered(clip(str(result.answer), MOST_OF_A_TEXT)))
         own_code = "\n\n".join(cell.code for cell in cells) or result.written

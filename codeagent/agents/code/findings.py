@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from codeagent.core.jsonable import is_pandas_table
+from codeagent.core.records import field_values, is_record
 from codeagent.core.text import paragraphs
 
 
@@ -28,6 +30,18 @@ class Findings:
 
     def __str__(self) -> str:
         return paragraphs(self.text, *(f"{title}\n{_in_full(table)}" for title, table in self.tables.items()))
+
+
+def texts_in(answer: Any) -> Iterator[str]:
+    """Each text of an answer, however deep it lies. Keys and the cells of a table are labels, and are left out."""
+    waiting = [answer]
+    while waiting:
+        if isinstance(part := waiting.pop(), str):
+            yield part
+        elif isinstance(part, dict | list | tuple | set):
+            waiting += part.values() if isinstance(part, dict) else part
+        elif not isinstance(part, int | float) and is_record(part):
+            waiting += field_values(part).values()
 
 
 def _in_full(table: Any) -> str:

@@ -32,6 +32,7 @@ class Language(ABC):
     title: str
     comment: str
     suffix: str
+    looking: re.Pattern[str]  # Code that is meant to show the model something.
     look = ""  # Added to code whose last value must be seen, whether or not it is an answer.
     wording: ClassVar[Mapping[str, str]] = {}
 
@@ -60,6 +61,10 @@ class Language(ABC):
     def outline(self, code: str, inputs: Collection[str]) -> str:
         """Python that reads the same inputs and holds the same constants, for the checks that read code."""
         return code
+
+    def settings_in(self, code: str) -> str:
+        """The numbers and labels that the code works with, where its outline does not tell them from its words."""
+        return ""
 
     def described(self, symbols: str) -> str:
         """The descriptions of symbols, which are written in Python's terms."""
@@ -99,6 +104,7 @@ _TAKEN_FOR_GRANTED = {
 
 class Python(Language):
     name, title, comment, suffix = "python", "Python", "#", ".py"
+    looking = re.compile(r"\bprint\(|\.(?:head|info|describe|unique)\(")
 
     def find_code(self, reply: str) -> str | None:
         return blocks.find_code(reply)
@@ -142,6 +148,7 @@ class _Engine(Language):
     bare: re.Pattern[str]  # A reply that is code, though it has no block.
     definition: re.Pattern[str]
     token: re.Pattern[str]  # A comment, a `text`, a label that is compared with, a `number` or a `word`.
+    comparison: re.Pattern[str]  # What stands before a text that is a label.
     descriptions: ClassVar[Mapping[str, Any]]
 
     def find_code(self, reply: str) -> str | None:
@@ -175,7 +182,7 @@ class _Engine(Language):
             own = {word.lower() for each in tokens for word in re.findall(r"\w+", each["word"] or each["text"] or "")}
             if not number or own & words & {name.lower() for name in self.names_defined(code)} - {"result"}:
                 words |= own
-                constants += [re.sub(r"\$\{.*?}", " ", each["text"][1:-1]) for each in tokens if each["text"]]
+                constants += [re.sub(r"\$\{.*?}", "{}", each["text"][1:-1]) for each in tokens if each["text"]]
                 # Without a parser, a short number or a year cannot be told from a setting.
                 figures = (each["number"] for each in tokens if len((each["number"] or "").strip("0.")) > 2)
                 constants += [figure for figure in map(float, figures) if figure not in YEARS]
@@ -184,6 +191,11 @@ class _Engine(Language):
         ]
         conditions = re.sub("([=!]=)=", r"\1", code)  # Labels and joins are found in it as in a query.
         return f"query({conditions!r})\nresult = [{', '.join([*read, *map(repr, constants)])}]"
+
+    def settings_in(self, code: str) -> str:
+        tokens = (each for each in self.token.finditer(code) if not each[0].startswith((self.comment, "/*")))
+        plain = (each[0] for each in tokens if not each["text"] or self.comparison.search(code, 0, each.start()))
+        return " ".join([*plain, *re.findall(r"\$\{.*?}", code)])
 
     def described(self, symbols: str) -> str:
         symbols = re.sub(r"(?m)^def .*", lambda line: re.sub(r"(?<=[( ])\*, ", "", line[0]), symbols)  # No keywords.
@@ -198,6 +210,7 @@ _NUMBER_OR_WORD = r"(?P<number>\d+(?:\.\d+)?)|(?P<word>[\w$]+)"
 
 class JavaScript(_Engine):
     name, title, comment, suffix = "javascript", "JavaScript", "//", ".js"
+    looking = re.compile(r"\bconsole\.")
     wording = prompts.IN_JAVASCRIPT
     labels = re.compile(r"(javascript|js|node)\b.*", re.IGNORECASE)
     bare = re.compile(r"((const|let|var) \w+|result) *=")
@@ -205,6 +218,7 @@ class JavaScript(_Engine):
     token = re.compile(
         rf"""//.*|/\*[\s\S]*?\*/|(?P<text>(["'`])(?:\\.|(?!\2)[^\\])*\2)|[=!]=+ *\d+|{_NUMBER_OR_WORD}"""
     )
+    comparison = re.compile(r"(?:[=!]=|(?:includes|With)\()\s*$")
     descriptions: ClassVar = {
         _TABLE: r"\1: array of objects, one for each row of a table",
         r"^(\w+): dict\b": r"\1: object",
@@ -221,11 +235,13 @@ class JavaScript(_Engine):
 class Sql(_Engine):
     name, title, comment, suffix = "sql", "SQL", "--", ".sql"
     look = "\n-- look"
+    looking = re.compile(r"(?i)--\s*look\b")
     wording = prompts.IN_SQL
     labels = re.compile(r"(sql|duckdb)\b.*", re.IGNORECASE)
     bare = re.compile(r"(SELECT|WITH|CREATE)\s")
     definition = re.compile(r'(?i)\b(?:table|view|macro|variable|into|update)\s+(?:if not exists\s+)?"?(\w+)')
     token = re.compile(rf"--.*|/\*[\s\S]*?\*/|(?P<text>'[^']*')|(?<![<>])= *\d+|{_NUMBER_OR_WORD}")
+    comparison = re.compile(r"(?i)(?:[=<>]|like|\bin\s*\([^()]*)\s*$")
     descriptions: ClassVar = {
         r"^(\w+): (?:list|tuple|set|numpy array|\w+ Series)\b": r"table \1 (plain items are in the column `value`)",
         _TABLE: r"table \1",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from codeagent.agents.code.answer_checks import ANALYSIS_FORMAT, AnswerCheck, listed
+from codeagent.agents.code.answer_checks import ANALYSIS_FORMAT, AnswerCheck, listed, require_computed_figures
 from codeagent.agents.code.attempts import Attempt, CodeStatus
 from codeagent.agents.code.functions import MOST_SEARCHES, Functions
 from codeagent.agents.code.language import PYTHON, language_of
@@ -36,7 +36,7 @@ from codeagent.core.errors import (
     ParseError,
 )
 from codeagent.core.events import Retry
-from codeagent.core.execution import Execution, ExecutionError, Suspicion
+from codeagent.core.execution import Execution, ExecutionError, Opaque, Suspicion
 from codeagent.core.messages import Message, with_text
 from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.run import Run
@@ -217,6 +217,8 @@ class Task(Generic[T]):
                 earlier = (artifact for cell in self.workspace.cells for artifact in cell.artifacts)
                 require_an_answer(self.question, code, value, [*earlier, *execution.artifacts])
             program = self._program(code, reads_result=execution.assigned)
+            is_printed = not self.settings.output and isinstance(value, Opaque | None)
+            self._require_computed_figures(execution.stdout if is_printed else value, code, execution)
             for check in self.checks:
                 yield from check(program, value, self.run)
         except ParseError as refusal:
@@ -227,6 +229,14 @@ class Task(Generic[T]):
         doubt = ExecutionError(ErrorCode.VALIDATION_ERROR, "Suspicious", "\n".join(map(str, execution.suspicions)))
         self._failed(reply, code, doubt, execution.stdout)
         return answer
+
+    def _require_computed_figures(self, answer: Any, code: str, execution: Execution) -> None:
+        run = self.run
+        if self.settings.explores and run.symbols and not run.session.began_before(4):
+            earlier = (turn.asked for turn in run.history.turns)
+            asked = paragraphs(self.settings.prompt, run.written_prompt, *earlier, self.opening[-1].text)
+            drawing = code if execution.artifacts else ""
+            require_computed_figures(self._program(code, reads_result=execution.assigned), answer, drawing, asked)
 
     @property
     def _may_look(self) -> bool:
@@ -295,6 +305,10 @@ class Task(Generic[T]):
         most = MOST_LOOKS_IN_EARLIER_FORMATS if self._follows_earlier_format else MOST_LOOKS
         if any(look.code == code for look in self._looks) or len(self._looks) == most:
             return self._failed(reply, code, NO_RESULT, execution.stdout)
+        try:
+            self._require_computed_figures(None, code, execution)  # Its charts go to the user too.
+        except ParseError as refusal:
+            return self._failed(reply, code, wrong_result(refusal), execution.stdout)
         self.workspace.keep()
         self._looks.append(Attempt(CodeStatus.CODING, reply.text, code, execution.stdout))
         self.attempts.append(self._looks[-1])
@@ -331,9 +345,19 @@ class Task(Generic[T]):
         )
 
     def _explanation(self) -> str:
-        """A bare fix leaves standing what the model said of the code that it mends."""
-        replies = [each.reply for each in self.attempts[self._first_of_try :] if each.code]
+        """A bare fix leaves standing what the model said of the answer that it mends."""
+        *earlier, last = self.attempts[self._first_of_try :]
+        replies = [*(each.reply for each in earlier if each.code and not self._was_a_look(each)), last.reply]
         return next(filter(None, map(self.language.find_prose, reversed(replies))), "")
+
+    def _was_a_look(self, attempt: Attempt) -> bool:
+        """Code that failed is known only by how it is written."""
+        if not self._may_look or self.run.session.began_before(4):
+            return False
+        if attempt.error in (None, NO_RESULT, INPUT_REPLACED):
+            return True
+        code, language = attempt.code, self.language
+        return bool(language.looking.search(code)) and "result" not in language.names_defined(code)
 
     def _warnings(self, program: Program[T]) -> tuple[str, ...]:
         """Those of the last piece of code, and those of earlier pieces in the lines that the answer rests on."""

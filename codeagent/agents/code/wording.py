@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from codeagent.agents.code.findings import Findings
-from codeagent.agents.code.syntax import parse_quietly
+from codeagent.agents.code.findings import Findings, texts_in
+from codeagent.agents.code.syntax import parents_in, parse_quietly
 
 WITHHELD = (
     "The written findings are left out, because their words were chosen for earlier data. "
@@ -17,7 +17,12 @@ WITHHELD = (
 OLD_TITLES = "The titles of the tables and charts were written for earlier data, and may no longer fit."
 OLD_WORDS = "The words of this answer were written for earlier data, and may no longer fit. Only its figures are new."
 
-_PHRASE = re.compile(r"[^\W\d]{2,}[ ,]+[^\W\d]{2,}")
+_PHRASE = re.compile(r"[^\W\d]{2,}[ ,]+[^\W\d]{2,}|^\W*[^\W\d]{2,} [$€£]?$")  # Or one word before a figure.
+_VERDICT = re.compile(
+    r"(?i)\b(?:r[io]s(?:e[ns]?|ing)|f[ae]ll(?:en|s|ing)?|gr[eo]w(?:n|s|ing)?|up|down|flat|stable|unchanged|better|worse"
+    r"|higher|lower|more|less|fewer|above|below|dropped|shr[ai]nk|(?:increas|decreas|declin|improv|doubl|halv)(?:e[ds]?|ing))"
+    r"\b(?! *[:=])"
+)
 
 
 def without_old_words(findings: Findings, code: str) -> dict[str, Any]:
@@ -30,15 +35,28 @@ def without_old_words(findings: Findings, code: str) -> dict[str, Any]:
 
 
 def has_old_words(answer: Any, printed: str, code: str) -> bool:
-    """Whether the answer or the output has a sentence that the code puts together from its own words and figures."""
-    parts = answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list | tuple) else [answer]
-    texts = [part for part in (*parts, printed) if isinstance(part, str) and part]
-    nodes = ast.walk(parse_quietly(code) or ast.Pass()) if texts else ()
-    # Such words end or begin where a figure goes. A label that is merely passed on does not.
-    pieces = (piece for node in nodes if isinstance(node, ast.Constant) for piece in re.split("{.*?}", _words(node)))
-    phrases = {piece for piece in pieces if _PHRASE.search(piece) and piece != piece.strip(" $€£%")}
-    whole = "\n".join(texts)
-    return any(phrase.strip() in whole for phrase in phrases)
+    """Whether the answer or the output has the code's own words around a figure, or a verdict that no test chose."""
+    whole = "\n".join([*texts_in(answer), printed])
+    parents = parents_in(parse_quietly(code) or ast.Pass()) if whole else {}
+    for node in (each for each in parents if isinstance(each, ast.Constant)):
+        for piece in (each for each in re.split("{.*?}|%[.0-9]*[dsf]", _words(node)) if each.strip() in whole):
+            # Such words end or begin where a figure goes. A label that is merely passed on does not.
+            if _PHRASE.search(piece) and piece != piece.strip(" $€£%"):
+                return True
+            if _VERDICT.search(piece) and not _depends_on_the_data(node, parents):
+                return True
+    return False
+
+
+def _depends_on_the_data(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
+    """Whether the text is chosen by a test, or is a label or a key."""
+    while parent := parents.get(node):
+        is_chosen = isinstance(parent, ast.If | ast.IfExp | ast.Match | ast.Compare | ast.Subscript)
+        method = getattr(parent.func, "attr", "") if isinstance(parent, ast.Call) and node is not parent.func else ""
+        if is_chosen or method not in ("", "format", "join", "append") or node in getattr(parent, "keys", ()):
+            return True
+        node = parent
+    return False
 
 
 def _words(piece: ast.expr) -> str:
