@@ -29,7 +29,7 @@ with needs_extra("redis", "RedisHistory"):
 
 from codeagent.core.settings import checked_count
 from codeagent.store.codec import from_json, to_json
-from codeagent.store.journal import in_time
+from codeagent.store.recorder import in_time
 from codeagent.store.records import ThreadRecord
 from codeagent.store.store import off_the_loop
 from codeagent.store.tables import checked, scope_key

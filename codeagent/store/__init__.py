@@ -3,7 +3,7 @@
 from codeagent.core.errors import needs_extra
 
 with needs_extra("store", "A Store"):
-    from codeagent.store.journal import pause
+    from codeagent.store.recorder import pause
     from codeagent.store.records import Difference, RunRecord, StepRecord, TaskRecord, ThreadRecord
     from codeagent.store.store import Store
 

@@ -24,8 +24,10 @@ from codeagent.sandbox import values
 from codeagent.sandbox.symbols import symbol_kind
 from codeagent.store import rewind
 from codeagent.store.codec import Codec, error_to_json, from_json, to_json
-from codeagent.store.journal import Journal, Recorder, Replayer, in_time
+from codeagent.store.journal import Journal
+from codeagent.store.recorder import Recorder, in_time
 from codeagent.store.records import Json, RunStatus, StepRecord
+from codeagent.store.replayer import Replayer
 from codeagent.store.runs import Lease, StoredRun, questions_in
 from codeagent.store.store import Store
 from codeagent.store.turns import UNFINISHED, Journallable, asked_turn, room_for, unanswered

@@ -138,7 +138,7 @@ class StoredState(State):
         return StateRows(self.store, self.scope if scope is None else scope, self.proxy, self.name)
 
     def in_turn(self, answering: Answering, step: Step) -> Steps[Any]:
-        from codeagent.store.journal import in_time
+        from codeagent.store.recorder import in_time
         from codeagent.store.states import StateCall
 
         run, rows = step.run, self.rows(step.run.session.scope)
