@@ -64,6 +64,11 @@ class WarmSandboxes:
     def advice(self) -> str:
         return self.runtime.advice
 
+    @property
+    def read_options(self) -> dict[str, Any]:
+        """Those of each large table. The journal compares them in place of the lines that load it."""
+        return {name: self._source.inputs.origins[name].options.to_dict() for name in self._source.inputs.queries}
+
     def open(self, symbols: Mapping[str, Any] | None = None, *, seed: int | None = None) -> SteppedSandbox:
         return cast("SteppedSandbox", _Unopened(self, symbols or {}, seed))
 

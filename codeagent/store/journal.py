@@ -9,18 +9,8 @@ from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
 from codeagent.core.actions import Steps
-from codeagent.core.effects import (
-    AskApproval,
-    CallModel,
-    CallTool,
-    Delegate,
-    Parallel,
-    Spawn,
-)
-from codeagent.core.errors import (
-    AgentError,
-    RunDiverged,
-)
+from codeagent.core.effects import AskApproval, CallModel, CallTool, Delegate, Parallel, RunCode, Spawn
+from codeagent.core.errors import AgentError, RunDiverged
 from codeagent.core.events import TextDelta
 from codeagent.core.execution import READING_MARK, CallOutcome
 from codeagent.core.model import Reply
@@ -68,6 +58,8 @@ class Journal(ABC):
             asked, step = replace(asked, step=aligned), replace(step, path=aligned)
         if kind == "CallModel" and step.run.depth:
             asked.effect["agent"] = step.run.agent
+        if isinstance(step.effect, RunCode) and READING_MARK in step.effect.code:
+            asked.effect["read options"] = getattr(step.run.runtime, "read_options", None)
         if isinstance(step.effect, Parallel):
             self._parallel.add(step.path)
         if isinstance(step.effect, Spawn):
@@ -173,7 +165,8 @@ class Journal(ABC):
         if recorded.kind != asked.kind:
             return f"it was {recorded.kind} and is now {asked.kind}.{changed_lines(recorded.asked, asked.asked)}"
         then, now = ({}, {}) if asked.kind == "CallModel" else (recorded.effect, asked.effect)
-        if asked.kind == "RunCode":  # A later release may read the same file by other lines.
+        # A later release may write other lines for the same options. Before format 4, no options were recorded.
+        if asked.kind == "RunCode" and then.get("read options", True):
             then, now = (each | {"code": _without_reading(each["code"])} for each in (then, now))
         changed = [name for name, value in then.items() if not self.codec.same(value, now.get(name))]
         if not changed:

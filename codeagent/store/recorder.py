@@ -8,20 +8,8 @@ from functools import partial
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from codeagent.core.actions import Io, Steps, TimedOut
-from codeagent.core.effects import (
-    AskApproval,
-    CallTool,
-    RunCode,
-    WaitUntil,
-)
-from codeagent.core.errors import (
-    AgentError,
-    ErrorCode,
-    PauseWanted,
-    RunDiverged,
-    RunPaused,
-    StoreError,
-)
+from codeagent.core.effects import AskApproval, CallTool, RunCode, WaitUntil
+from codeagent.core.errors import AgentError, ErrorCode, PauseWanted, RunDiverged, RunPaused, StoreError
 from codeagent.core.history import MOST_EFFECTS_LISTED
 from codeagent.core.run import Perform, Run, Step
 from codeagent.core.text import clip

@@ -6,12 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from codeagent.core.actions import Steps
-from codeagent.core.errors import (
-    ErrorCode,
-    LimitExceeded,
-    RunDiverged,
-    StoreError,
-)
+from codeagent.core.errors import ErrorCode, LimitExceeded, RunDiverged, StoreError
 from codeagent.core.hooks import LEARN_FROM_FAILURE
 from codeagent.core.run import Perform, Step
 from codeagent.core.text import clip

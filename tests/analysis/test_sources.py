@@ -17,6 +17,8 @@ import sqlalchemy
 
 from codeagent import Analyst, ModelError, ask
 from codeagent.analysis.source import open_source, start_for
+from codeagent.core.errors import RunDiverged
+from codeagent.data import ReadOptions
 from codeagent.databases import errors
 from codeagent.sandbox import LandlockRuntime, SandboxLimits
 from codeagent.store import Store
@@ -273,3 +275,16 @@ def test_a_stored_run_replays_and_resumes_though_its_file_is_now_read_by_another
             assert driver.call(down, "run", "How many?", run_id="down").error
         assert driver.call(analyst(), "replay", "done").unwrap().value == 2
         assert driver.call(analyst(count, count), "resume", "down").unwrap().value == 1
+
+
+def test_a_stored_run_diverges_if_its_large_file_is_now_read_with_other_options(every_file_is_large):
+    def analyst(decimal):
+        model = ScriptedModel(["```python\nresult = float(db.sql('FROM t').v.sum())\n```"])
+        return Analyst("t.csv", model=model, store=store, read_options=ReadOptions(decimal=decimal))
+
+    Path("t.csv").write_text("k;v\na;1.250\nb;2.500\n")
+    with Store("runs.db") as store:
+        assert analyst(".").run("The sum?", run_id="a").unwrap().value == 3.75
+        assert analyst(".").replay("a").unwrap().value == 3.75
+        for response in (analyst(",").replay("a"), analyst(",").run("The sum?", run_id="a")):
+            assert isinstance(response.error, RunDiverged) and "read options" in response.error.message
