@@ -126,15 +126,23 @@ def _fields_with_marks(kind: Any) -> dict[str, Any]:
 
 def hides_something(value: Any) -> bool:
     """Whether the value is or contains a record with a hidden field."""
+    return any(map(hidden_fields, visible_parts(value)))
+
+
+def visible_parts(value: Any) -> Iterator[Any]:
+    """The value and all within it, except for text, numbers and what lies in hidden fields."""
     seen, waiting = {}, [value]
     while waiting:
         if type(part := waiting.pop()) in _PLAIN or id(part) in seen:
             continue
         seen[id(part)] = part  # Holding it keeps its id taken.
-        if hidden_fields(part):
-            return True
+        yield part
         waiting.extend(visible_values(part).values() if _has_fields(part) else _members(part))
-    return False
+
+
+def safe_repr(value: Any) -> str:
+    """The usual repr, unless that could show a hidden field."""
+    return SafeRepr().repr(value) if hides_something(value) else repr(value)
 
 
 class SafeRepr(reprlib.Repr):

@@ -20,7 +20,7 @@ from codeagent.core.effects import Effect, Wait, Within
 from codeagent.core.effects import Flow as Flow
 from codeagent.core.effects import Parallel as Parallel
 from codeagent.core.errors import RUN_STOPPERS, ConfigurationError, InputError, ToolError
-from codeagent.core.hidden import SafeRepr, hides_something
+from codeagent.core.hidden import safe_repr
 from codeagent.core.history import Turn
 from codeagent.core.limits import Budget, Limits, with_default_calls
 from codeagent.core.messages import Message
@@ -92,7 +92,7 @@ class Orchestrator(BaseAgent[I, R]):
             mark = fingerprint(input, reads_paths=False).hex()
         except Exception:  # It is not data.
             return [Message.user(f"(A {type(input).__name__}.)")]
-        shown = SafeRepr().repr(input) if hides_something(input) and has_rules_of(STRICT_FORMAT) else repr(input)
+        shown = safe_repr(input) if has_rules_of(STRICT_FORMAT) else repr(input)
         return [Message.user(f"{clip(shown, LONGEST_INPUT_SHOWN)}\n({mark})")]
 
     def input_from(self, messages: list[Message]) -> Any:

@@ -22,7 +22,7 @@ from codeagent.agents.proxy.method_agents import Meter, MethodAgent, MethodOptio
 from codeagent.agents.proxy.saved import data_hash, key_of, read_code, write_code
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ConfigurationError, InputError, ParseError
-from codeagent.core.hidden import SafeRepr, hides_something
+from codeagent.core.hidden import safe_repr
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.run import Run
@@ -207,8 +207,7 @@ def _fault(example: Example, outcome: CodeResult[Any]) -> str | None:
 
 def _as_call(example: Example) -> str:
     shown = example.method.without_hidden_keys(example.arguments)
-    texts = {name: SafeRepr().repr(value) if hides_something(value) else repr(value) for name, value in shown.items()}
-    arguments = ", ".join(f"{name}={clip(text, 200)}" for name, text in texts.items())
+    arguments = ", ".join(f"{name}={clip(safe_repr(value), 200)}" for name, value in shown.items())
     return f"{example.method.name}({arguments})"
 
 
