@@ -34,7 +34,9 @@ def checked_hook(option: str, function: T, *parameters: str) -> T:
     try:
         if function is not None:
             inspect.signature(function).bind(*parameters)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except ValueError:  # A built-in, such as `bool`, may have no signature.
+        pass
+    except TypeError:
         given = getattr(function, "__name__", None) or f"a {type(function).__name__}"
         raise ConfigurationError(
             f"{option}= takes a function of ({', '.join(parameters)}), and {given} cannot be called so."

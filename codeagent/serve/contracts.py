@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -28,20 +29,19 @@ from codeagent.agents.code.result import CodeResult
 from codeagent.agents.document_input import DocumentInputAgent
 from codeagent.agents.images.drawing import ImageGenerationAgent, ImageProcessingAgent
 from codeagent.agents.images.input import ImageAndText, ImageInputAgent
-from codeagent.agents.parsed import BaseParsedAgent, ParsedAgent, ParsedResponse
+from codeagent.agents.parsed import BaseParsedAgent
 from codeagent.agents.proxy.method import Arguments, Method
 from codeagent.agents.proxy.method_agents import MethodAgent
 from codeagent.core.errors import ConfigurationError, InputError
-from codeagent.core.execution import Opaque
 from codeagent.core.jsonable import jsonable
 from codeagent.core.response import Response
 from codeagent.core.run import ANONYMOUS, new_id
 from codeagent.core.usage import Usage
 from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent, served_visit
+from codeagent.serve.answers import declared_by, for_a_client
 from codeagent.serve.runs import Call, Failure, Policy, in_store, invalid
 from codeagent.teams import Team, TreeOfThought
-from codeagent.teams.thoughts import Tree
 from codeagent.teams.workflows import Workflow
 from codeagent.typed.output import OutputType
 from codeagent.typed.problems import describe_problems
@@ -219,12 +219,12 @@ class AgentContract:
             return reply | {"output": self._dump(self.agent.plain_value(result))}
         shows_code = "code" in self.policy.show
         reply["artifacts"] = jsonable(result.artifacts)
-        shows_print = shows_code or _is_open(self.agent)
+        shows_print = shows_code or result.is_open
         # The reader's notes name the server's files, and a check may quote the data as printing does.
         warnings = [each if shows_print else _WITHHELD for each in result.warnings if each not in result.notes]
         reply |= {"explanation": result.explanation, "warnings": warnings, "agreement": list(result.agreement)}
         if result.status is CodeStatus.SUCCESS:
-            reply["output"] = self._dump(result.answer if shows_print else _computed(result))
+            reply["output"] = self._dump(result.answer if shows_code else result.shared_answer)
         else:
             reply["code"] = result.written  # Code that is only written is the answer. This leaves its prefix out.
         return reply | ({"code": result.code, "stdout": result.stdout} if shows_code else {})
@@ -274,32 +274,6 @@ def _is_heavy(agent: BaseAgent[Any, Any]) -> bool:
     return isinstance(agent, CodeAgent | ImageInputAgent | ImageGenerationAgent)
 
 
-def _is_open(agent: BaseAgent[Any, Any]) -> bool:
-    """Whether its result cannot be a private agent's, which an agent of another class may pass on."""
-    if isinstance(agent, Team):
-        return all(_is_open(each.agent) for each in agent.members)
-    return not agent.private and (isinstance(agent, CodeAgent) or type(agent) in (ChatAgent, ParsedAgent))
-
-
-def _computed(result: CodeResult[Any]) -> Any:
-    """The answer, unless it is only what the code printed, or the text of an object that stayed in the sandbox."""
-    return None if isinstance(result.value, Opaque | None) else result.answer
-
-
-def _answers_only(value: Any) -> Any:
-    """As JSON data. The results of sub-agents within it lose their drafts, code, output and transcripts."""
-
-    def answer_in(part: Any) -> Any:
-        match part:
-            case ParsedResponse(obj=answer) | Response(content=answer) | Tree(answer=answer):
-                return _answers_only(answer)
-            case CodeResult(status=status):
-                return _answers_only(_computed(part)) if status is CodeStatus.SUCCESS else part.written
-        return NotImplemented
-
-    return jsonable(value, answer_in)
-
-
 def _output_of(agent: BaseAgent[Any, Any]) -> tuple[Any, Callable[[Any], Any]]:
     """The annotation that documents an agent's answer, and the function that makes JSON data of it."""
     if isinstance(agent, CodeAgent) and not agent.settings.auto_evaluate:
@@ -308,9 +282,10 @@ def _output_of(agent: BaseAgent[Any, Any]) -> tuple[Any, Callable[[Any], Any]]:
         return _typed(agent.output)
     if isinstance(agent, ImageGenerationAgent | ImageProcessingAgent):
         return Picture, jsonable
+    dump = partial(for_a_client, declared_by(agent))
     if isinstance(agent, Workflow) and _is_plain_data(agent.output_type):
-        return agent.output_type, _answers_only
-    return str if isinstance(agent, ChatAgent) else Any, _answers_only
+        return agent.output_type, dump
+    return str if isinstance(agent, ChatAgent) else Any, dump
 
 
 def _is_plain_data(annotation: Any) -> bool:
@@ -328,7 +303,7 @@ def _typed(output: OutputType[Any]) -> tuple[Any, Callable[[Any], Any]]:
     try:
         TypeAdapter(output.annotation).json_schema(schema_generator=_JsonOnly, mode="serialization")
     except (ConfigurationError, PydanticUserError):  # The type holds a table, an array or an image.
-        return Any, jsonable
+        return Any, partial(for_a_client, output.annotation)
     return output.annotation, output.dump
 
 

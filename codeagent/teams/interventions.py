@@ -91,6 +91,8 @@ class Trigger:
             raise ConfigurationError('A trigger needs the text to show without a model, as in fallback="Need a hand?".')
         if not callable(self.when):
             raise ConfigurationError("when= takes a function of the state, as in when=lambda state: state.errors > 2.")
+        checked_hook("when", self.when, "state")
+        checked_hook("rationale", self.rationale if callable(self.rationale) else None, "state")
 
     @property
     def rank(self) -> int:

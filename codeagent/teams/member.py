@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from codeagent.agents.base import BaseAgent
+from codeagent.agents.code.attempts import CodeStatus
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.delegation import LONGEST_DESCRIPTION, AgentTool, Transfer, Transferred
 from codeagent.core.actions import Steps
@@ -20,7 +21,6 @@ from codeagent.core.run import Perform, Run, RunTool, Step
 from codeagent.core.text import clip, paragraphs
 from codeagent.models.registry import NoModel
 from codeagent.teams.roles import Role
-from codeagent.teams.thoughts import Tree
 from codeagent.teams.values import answers_in
 from codeagent.tools.calls import by_name
 from codeagent.tools.names import identifier
@@ -112,7 +112,8 @@ class WorkerTool(AgentTool):
 
 def answer_in(result: Any) -> Any:
     """The answer in any member's result. That of untyped code may be what it printed."""
-    return result.answer if isinstance(result, CodeResult | Tree) else answers_in(result)
+    has_run = isinstance(result, CodeResult) and result.status is not CodeStatus.CODING
+    return result.shared_answer if has_run else answers_in(result)
 
 
 class Calls:

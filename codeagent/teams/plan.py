@@ -11,6 +11,7 @@ from typing import Any, Literal, Unpack, get_args
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.delegation import with_caveats
+from codeagent.agents.hooks import checked_hook
 from codeagent.agents.images.input import ImageAndText
 from codeagent.agents.outline import outline_of
 from codeagent.core.effects import Emit, Flow, Join, Parallel
@@ -28,6 +29,7 @@ from codeagent.teams.steps import FunctionStep
 from codeagent.teams.values import answers_in
 from codeagent.teams.workflows import Orchestrator, Workflow, WorkflowOptions
 from codeagent.tools.tool import result_text
+from codeagent.typed.context import STRICT_FORMAT, as_in_format, has_rules_of
 
 Priority = Literal["low", "normal", "high", "critical"]
 Results = dict[str, Any]
@@ -58,9 +60,11 @@ class Task:
             raise ConfigurationError(f"{self.name!r} cannot name a task. Give some text with no '/' in it.")
         object.__setattr__(self, "worker", self.agent if isinstance(self.agent, BaseAgent) else self._caller())
         check_choice("priority", self.priority, PRIORITIES)
-        if self.input and self.instructions:
+        if checked_hook("input", self.input, "plan_input", "results") and self.instructions:
             raise ConfigurationError(f"The task {self.name!r} has input=, so its instructions would not be used.")
-        after = [self.after] if isinstance(self.after, str) else self.after
+        after = list(self.after) if _is_many(self.after) else [self.after]
+        if not all(isinstance(each, str) for each in after):
+            raise ConfigurationError(f"The task {self.name!r} takes the names of tasks, as in after=['draft'].")
         object.__setattr__(self, "after", tuple(dict.fromkeys(after)))
 
     def _caller(self) -> BaseAgent[Any, Any]:
@@ -82,7 +86,10 @@ class Task:
         if not (results or self.instructions):
             return input
         given = (
-            with_caveats(f"Result of {name}:\n{result_text(answers_in(each), name)}", each)
+            with_caveats(
+                f"Result of {name}:\n{result_text(answers_in(each), name)}",
+                each if has_rules_of(STRICT_FORMAT) else None,
+            )
             for name, each in results.items()
         )
         more = paragraphs(*given, self.instructions and f"Your task: {self.instructions}")
@@ -94,6 +101,10 @@ class Task:
 
 def _call(step: FunctionStep[..., Any], arguments: Any, run: Run) -> Flow[Any]:
     return (yield from step(*arguments))
+
+
+def _is_many(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
 
 
 def _is_for_a_model(item: Any) -> bool:
@@ -162,6 +173,8 @@ class Plan(Orchestrator[Any, Results]):
 
 
 def checked_tasks(given: Iterable[Task]) -> tuple[Task, ...]:
+    if not _is_many(given):
+        raise ConfigurationError(f"A plan takes a list of tasks, as in [Task(...)], not a {type(given).__name__}.")
     tasks, names = tuple(given), set[str]()
     _require_room(len(tasks))
     for task in tasks:
@@ -174,7 +187,7 @@ def checked_tasks(given: Iterable[Task]) -> tuple[Task, ...]:
         names.add(task.name)
     for task in tasks:
         for name in (each for each in task.after if each not in names):
-            hint = "".join(f" Did you mean {each!r}?" for each in nearest_names(str(name), names))
+            hint = "".join(f" Did you mean {each!r}?" for each in nearest_names(name, names))
             raise ConfigurationError(f"The task {task.name!r} comes after {name!r}, which is no task's name.{hint}")
     try:
         TopologicalSorter({task.name: task.after for task in tasks}).prepare()
@@ -246,7 +259,8 @@ class _Group:
         yield from self._announce(task, "scheduled")
         yield from Join(ticket.turn)
         yield from self._announce(task, "running")
-        input = task.input_from(self._input, {name: self._results[name] for name in task.after})
+        results = {name: self._results[name] for name in task.after}
+        input = as_in_format(self._run.session.journal_format, task.input_from, self._input, results)
         result = yield from task.worker.subflow(input, self._run)
         if isinstance(result, list) and any(isinstance(each, Task) for each in result):
             yield from self._announce(task, "spawning")

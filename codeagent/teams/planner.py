@@ -49,7 +49,7 @@ class Planner(BaseAgent[TextInput, list[Task]]):
         **options: Unpack[AgentOptions],
     ) -> None:
         super().__init__(model, **options)
-        given = list(agents)
+        given = list(agents) if isinstance(agents, Iterable) else []
         self.agents = {each.name: each for each in given if isinstance(each, BaseAgent)}
         if not given or len(self.agents) < len(given):
             raise ConfigurationError(

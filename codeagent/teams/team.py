@@ -117,6 +117,8 @@ def by_distinct_name(agents: Sequence[BaseAgent[Any, Any]]) -> dict[str, BaseAge
 def _with_roles(
     agents: Mapping[str, BaseAgent[Any, Any]], strategy: str, given: Mapping[str, Role | str]
 ) -> tuple[Member, ...]:
+    if not isinstance(given, Mapping):
+        raise ConfigurationError('roles= takes a role by each member\'s name, as in roles={"clerk": "worker"}.')
     for name, role in given.items():
         if name not in agents:
             raise ConfigurationError(f"roles= names {name!r}, who is no member. The members: {', '.join(agents)}.")

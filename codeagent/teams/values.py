@@ -12,6 +12,8 @@ from pydantic_core import PydanticSerializationError, SchemaError
 
 from codeagent.core.execution import Opaque
 from codeagent.sandbox import values
+from codeagent.teams.thoughts import Tree
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 from codeagent.typed.equality import exactly_equal, same_value
 from codeagent.typed.problems import problems_in
 
@@ -83,13 +85,19 @@ def _identical(left: Any, right: Any) -> bool:
 
 def answers_in(value: Any) -> Any:
     """The value with each agent's result in it replaced by the answer alone, without drafts, code or output."""
+    from codeagent.agents.code.attempts import CodeStatus
     from codeagent.agents.code.result import CodeResult
     from codeagent.agents.parsed import ParsedResponse
 
     if isinstance(value, ParsedResponse):
         return value.obj
+    if isinstance(value, Tree) and has_rules_of(STRICT_FORMAT):
+        return value.answer
     if isinstance(value, CodeResult):
-        return None if isinstance(answer := value.passed_on, Opaque) else answer
+        if value.status is CodeStatus.CODING:
+            return value.written
+        answer = value.passed_on if has_rules_of(STRICT_FORMAT) else value.value
+        return None if isinstance(answer, Opaque) else answer
     if type(value) is dict:
         return {key: answers_in(each) for key, each in value.items()}
     return type(value)(map(answers_in, value)) if type(value) in (list, tuple) else value

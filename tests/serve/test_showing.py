@@ -11,12 +11,13 @@ from codeagent import ChatAgent, CodeAgent, Message, ParsedAgent
 from codeagent.agents.base import BaseAgent
 from codeagent.core.effects import CallModel
 from codeagent.core.messages import Reasoning
-from codeagent.teams import Plan, Task, Team, TreeOfThought
+from codeagent.teams import Plan, Task, Team, TreeOfThought, workflow
 from codeagent.testing import ScriptedModel, calls
 from tests.support.code import writes
 from tests.support.serving import EVERYTHING, mounted, streamed
 
 ROWS = pd.DataFrame({"name": ["canary-row"], "n": [7]})
+PRINT_AND_FILE = "print(df)\nopen('a.txt', 'w').write('a')\nresult = [object()]"
 
 
 class Price(BaseModel):
@@ -82,7 +83,32 @@ def in_a_team(make):
     return lambda **options: Team([make(), ChatAgent(ScriptedModel([]))], **options)
 
 
+def in_a_plan(make):
+    return lambda **options: Plan([Task("a", make())], **options)
+
+
+def printing():
+    return CodeAgent(writes("print(7)"))
+
+
+class Holder(BaseModel):
+    held: object
+
+
+def wrapping(wrap, make):
+    return lambda **options: workflow(
+        lambda text, run: wrap((yield from make().subflow(text, run))), name="w", **options
+    )
+
+
 AGENTS = {
+    "open print in a plan": (in_a_plan(printing), {"a": "7"}),
+    "private print in a plan": (in_a_plan(lambda: private("print(df)")), {"a": None}),
+    "open print in a record": (wrapping(lambda each: Both(each, []), printing), {"price": "7", "totals": []}),
+    "open print beside a private member": (lambda **options: Team([printing(), private()], **options), "7"),
+    "private print beside a file": (lambda **options: private(PRINT_AND_FILE, **options), None),
+    "result in a model": (wrapping(lambda each: Holder(held=[each]), two_stage), {"held": [{"euros": 7}]}),
+    "unrun code in a plan": (in_a_plan(lambda: CodeAgent(writes("x = 7"), auto_evaluate=False)), {"a": "x = 7"}),
     "tree in a plan": (searching, {"search": "Seven."}),
     "open print in a team": (in_a_team(lambda: CodeAgent(writes("print(7)"))), "7"),
     "private print in a team": (in_a_team(lambda: private("print(df)")), None),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from codeagent.store import Store
+from tests.support.stored_plans import passing_on
 from tests.support.stored_readings import runs
 
 
@@ -26,3 +27,11 @@ def test_a_stored_run_gives_the_answer_that_it_gave(format, answers, driver, tmp
             answer = agent.plain_value(driver.run(agent, input, run_id=run_id).unwrap())
             assert getattr(answer, "value", answer) == expected
             assert not getattr(agent.model, "requests", ())
+
+
+def test_a_plan_of_format_3_passes_on_what_it_did_then(driver, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as file:
+        file.executescript((Path(__file__).with_name("fixtures") / "format_3_plan.sql").read_text())
+    with Store(tmp_path / "runs.db") as store:
+        results = driver.call(passing_on(store), "replay", "plan").unwrap()
+    assert (results["last"], results["count"]) == ("Done.", 1)

@@ -5,6 +5,7 @@ import json
 import pickle
 import threading
 from collections import defaultdict
+from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
@@ -12,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from codeagent import ChatAgent, ConfigurationError, Document, ErrorCode, ModelError, ParsedAgent, Store
+from codeagent import ChatAgent, CodeAgent, ConfigurationError, Document, ErrorCode, ModelError, ParsedAgent, Store
 from codeagent.core.events import TaskChanged
 from codeagent.store import pause
-from codeagent.teams import AskApproval, Plan, PlanFailed, Planner, Task, step, workflow
-from codeagent.testing import ScriptedModel
-from tests.support.code import everything_sent
+from codeagent.teams import AskApproval, Plan, PlanFailed, Planner, Task, Team, TreeOfThought, Trigger, step, workflow
+from codeagent.testing import ScriptedModel, calls
+from tests.support.code import everything_sent, writes
 from tests.support.drivers import DRIVERS
 from tests.support.pdfs import pdf
 from tests.support.workflows import echo, shouter
@@ -229,6 +230,16 @@ def test_a_cycle_or_an_unknown_name_is_refused_before_anything_runs(links, words
     [
         lambda: Plan([Task("a", shouter)] * 2),
         lambda: Plan([shouter]),
+        lambda: Plan(Task("a", shouter)),
+        lambda: Plan(doing(lambda: None)).answer("x"),
+        lambda: Task("b", shouter, after=Task("a", shouter)),
+        lambda: Task("b", shouter, after=[["a"]]),
+        lambda: Task("a", shouter, input="text"),
+        lambda: Task("a", shouter, input=lambda results: results),
+        lambda: Planner(shouter, ScriptedModel([])),
+        lambda: Team([shouter, echo("b")], roles=["worker", "autonomous"]),
+        lambda: Trigger("nudge", lambda: True, "Stuck?"),
+        lambda: Trigger("nudge", bool, "Stuck?", rationale=lambda: "Errors."),
         lambda: Plan([], limit=0),
         lambda: Plan(Task(str(number), shouter) for number in range(1001)),
         lambda: Task("a", "text"),
@@ -281,3 +292,28 @@ def test_a_planners_mistakes_go_back_to_it_before_anything_runs(driver, store):
     assert "wait for each other" in model.requests[2].messages[-1].text
     assert pickle.loads(pickle.dumps(Planner([shouter], shouter.model))).agents.keys() == {"shouter"}
     assert plan.replay("r").unwrap() == results and statuses(store) == {"a": "completed", "b": "completed"}
+
+
+def test_a_later_task_gets_the_answer_of_a_search_and_code_that_was_not_run():
+    search = TreeOfThought(ScriptedModel(['["Six.", "Seven."]']), score=lambda each: each.text == "Seven.")
+    writer, reader = CodeAgent(writes("x = 7"), auto_evaluate=False), echo("reader")
+    both = Task("both", lambda text, *answers: answers, ["a", "b"])
+    results = Plan([Task("a", search), Task("b", writer), Task("c", reader, ["a", "b"]), both]).answer("x")
+    assert reader.model.requests[0].messages[-1].text == "x\n\nResult of a:\nSeven.\n\nResult of b:\nx = 7"
+    assert results["both"] == ("Seven.", "x = 7")
+
+
+@dataclass
+class Held:
+    result: object
+
+
+@pytest.mark.parametrize("within", ["team", "record"])
+def test_what_private_code_prints_reaches_no_other_model(within):
+    private = CodeAgent(writes("print(key)"), symbols={"key": "hunter2"}, private=True)
+    held = workflow(lambda text, run: Held((yield from private.subflow(text, run))), name="held")
+    inner = held if within == "record" else Team([private, shouter])
+    model = ScriptedModel([calls(("inner", {"task": "x"})), "Done."])
+    assert ChatAgent(model, tools=[inner.as_tool("inner")]).answer("x") == "Done."
+    told = repr(model.requests[-1].messages[-1])
+    assert "null" in told and "hunter2" not in told

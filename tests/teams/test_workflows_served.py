@@ -1,14 +1,16 @@
 """Workflows and plans over HTTP."""
 
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from pydantic import BaseModel
 
 from codeagent import ConfigurationError, ParsedAgent, ParsedResponse, Store
 from codeagent.serve import agent_router
-from codeagent.teams import AskApproval, Flow, Plan, Run, Task, wait, workflow
+from codeagent.teams import AskApproval, Flow, Plan, Run, Task, Team, wait, workflow
 from codeagent.testing import ScriptedModel
 from tests.support.serving import ag_ui_body, mounted, streamed
 from tests.support.workflows import located, shouter
@@ -71,3 +73,50 @@ def test_an_input_that_names_a_file_cannot_be_served():
 
     with pytest.raises(ConfigurationError, match="read cannot be served: it takes a path"):
         agent_router(read)
+
+
+class CostedOrder(Order):
+    cost: int = 77
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    order: Order
+
+
+@dataclass(frozen=True)
+class RoutedParcel(Parcel):
+    depot: str = "north"
+
+
+COSTED, SENT = CostedOrder(item="tea", count=1), {"item": "tea", "count": 1}
+
+
+def giving(annotation, value):
+    def give(text, run) -> Flow[annotation]:
+        yield from ()
+        return value
+
+    return workflow(give)
+
+
+def order(text) -> Order:
+    return COSTED
+
+
+@pytest.mark.parametrize(
+    ("agent", "output"),
+    [
+        (giving(Order, COSTED), SENT),
+        (giving(dict[str, list[Order | None]], {"a": [COSTED, None]}), {"a": [SENT, None]}),
+        (giving(Parcel, RoutedParcel(COSTED)), {"order": SENT}),
+        (giving(tuple[Order, pd.DataFrame], (COSTED, pd.DataFrame({"n": [1]}))), [SENT, [{"n": 1}]]),
+        (giving(Order | CostedOrder, COSTED), SENT | {"cost": 77}),
+        (giving(BaseModel, COSTED), SENT | {"cost": 77}),
+        (Plan([Task("a", giving(Order, COSTED)), Task("b", order)]), {"a": SENT, "b": SENT}),
+        (Team([giving(Order, COSTED), shouter]), SENT),
+    ],
+)
+def test_a_client_gets_only_the_fields_of_the_declared_class(agent, output):
+    with mounted(agent) as client:
+        assert client.post("/run", json={"input": "a"}).json()["output"] == output

@@ -11,9 +11,10 @@ from codeagent.agents.code.findings import Findings
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
 from codeagent.core.execution import Opaque
 from codeagent.core.history import Turn
-from codeagent.core.jsonable import is_array, jsonable
+from codeagent.core.jsonable import is_array, is_for_a_model, jsonable
 from codeagent.core.messages import Text
 from codeagent.core.text import clip, paragraphs
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -32,7 +33,7 @@ class CodeResult(Account, Generic[T]):
 
     written: str = field(default="", kw_only=True, compare=False)
     _stdout_alone: str | None = field(default=None, kw_only=True, compare=False)
-    _is_open: bool = field(default=False, kw_only=True, compare=False)  # Its agent is not private.
+    is_open: bool = field(default=False, kw_only=True, compare=False)  # Its agent is known not to be private.
     _value: T | None = field(default=None, kw_only=True)
     _program: Program[T] | None = field(default=None, kw_only=True)
 
@@ -66,14 +67,21 @@ class CodeResult(Account, Generic[T]):
         return printed.strip("\n") or (value.text if value else None)
 
     @property
+    def shared_answer(self) -> Any:
+        """What a client or a team gets: `answer`, but nothing that a private agent's code printed."""
+        if self.is_open:
+            return self.answer
+        return None if isinstance(self.value, Opaque) else replace(self, _stdout_alone="").answer
+
+    @property
     def passed_on(self) -> Any:
         """What another agent gets: `value` or, where that is no data, the `answer` of an agent that is not private."""
-        return self.answer if self._is_open and isinstance(self.value, Opaque | None) else self.value
+        return self.answer if self.is_open and isinstance(self.value, Opaque | None) else self.value
 
     @property
     def caveats_for_a_model(self) -> str:
         """What a calling model must know beside the answer. It may quote the data."""
-        return self._caveats if self._is_open else ""
+        return self._caveats if self.is_open else ""
 
     @property
     def _caveats(self) -> str:
@@ -118,6 +126,8 @@ class CodeResult(Account, Generic[T]):
         return report_html(self, standalone=False)
 
     def to_dict(self) -> dict[str, Any]:
+        if is_for_a_model.get() and not self.is_open and has_rules_of(STRICT_FORMAT):
+            return {"status": self.status.value, "value": jsonable(self._value)}
         return {
             "status": self.status.value,
             "value": jsonable(self._value),

@@ -125,7 +125,7 @@ class Task(Generic[T]):
         run, duration = self.run, time.monotonic() - self._started
         spend: dict[str, Any] = {"model": run.log.answered_by, "usage": run.budget.usage, "duration": duration}
         is_open = not self.settings.private
-        return replace(result, question=self.question, language=self.language.name, _is_open=is_open, **spend)
+        return replace(result, question=self.question, language=self.language.name, is_open=is_open, **spend)
 
     def _try(self, role: str, messages: list[Message]) -> Flow[CodeResult[T] | None]:
         """One conversation: looks at the data and up to `fix_iterations` fixes. A doubt uses up no fix."""

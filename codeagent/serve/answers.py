@@ -1,0 +1,83 @@
+"""An answer as the JSON that a client gets: its declared fields, and no record of how it was reached."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from inspect import isabstract
+from itertools import starmap
+from typing import Any, TypedDict, Union, get_origin
+
+from pydantic import BaseModel, RootModel
+
+from codeagent.agents.code.agent import CodeAgent
+from codeagent.agents.code.result import CodeResult
+from codeagent.agents.parsed import BaseParsedAgent, ParsedResponse
+from codeagent.core.annotations import alternatives, part_types
+from codeagent.core.hidden import visible_parts, visible_values
+from codeagent.core.jsonable import jsonable
+from codeagent.core.records import field_types, field_values, is_record
+from codeagent.core.response import Response
+from codeagent.teams import Plan, Team, Tree, Workflow
+from codeagent.teams.member import answer_in
+from codeagent.tools.signature import result_type
+
+_RESULTS = (ParsedResponse, CodeResult, Tree, Response)
+
+
+def for_a_client(annotation: Any, value: Any) -> Any:
+    return _answers_only(_as_declared(value, [annotation]))
+
+
+def declared_by(worker: object) -> Any:
+    """The annotation of what an agent, or the function of a task, answers."""
+    match worker:
+        case Workflow():
+            return worker.output_type
+        case Team():
+            return Union[tuple(declared_by(each.agent) for each in worker.members)]  # noqa: UP007
+        case Plan(tasks=tuple(tasks)):
+            return TypedDict("Results", {each.name: declared_by(each.agent) for each in tasks})  # type: ignore[operator]
+        case BaseParsedAgent(output=output) | CodeAgent(output=output) if output:
+            return output.annotation
+    return result_type(function) if callable(function := getattr(worker, "function", worker)) else Any
+
+
+def _answers_only(value: Any) -> Any:
+    """As JSON data. The results of sub-agents within it lose their drafts, code, output and transcripts."""
+
+    def answer_of(part: Any) -> Any:
+        if isinstance(part, _RESULTS):
+            return _answers_only(part.content if isinstance(part, Response) else answer_in(part))
+        if isinstance(part, BaseModel) and any(isinstance(each, _RESULTS) for each in visible_parts(part)):
+            return _answers_only(part.root if isinstance(part, RootModel) else visible_values(part))
+        return NotImplemented
+
+    return jsonable(value, answer_of)
+
+
+def _as_declared(value: Any, annotations: list[Any]) -> Any:
+    """A copy in which each record has its declared class, and not a subclass. Within a model, pydantic sees to that."""
+    declared = [get_origin(kind) or kind for each in annotations for kind in alternatives(each) if kind is not Any]
+    if not declared:
+        return value
+
+    def part(key: Any, item: Any) -> Any:
+        if isinstance(item, str | int | float | None):
+            return item
+        return _as_declared(item, [kind for each in annotations for kind in part_types(each, value, key)])
+
+    if isinstance(value, Mapping):
+        return {key: part(key, item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | deque | Iterator):
+        return list(starmap(part, enumerate(value)))
+    kind = next((each for each in type(value).__mro__ if each in declared and not isabstract(each)), None)
+    if not (kind and is_record(value) and (names := field_types(kind))):
+        return value
+    narrowed: Any = object.__new__(kind)
+    fields = {name: each for name, each in field_values(value).items() if name in names}
+    if isinstance(value, BaseModel):
+        narrowed.__setstate__(value.__getstate__() | {"__dict__": fields})
+        return narrowed
+    others = {name: each for name, each in getattr(value, "__dict__", {}).items() if name not in field_values(value)}
+    for name, each in (others | {name: part(name, each) for name, each in fields.items()}).items():
+        object.__setattr__(narrowed, name, each)
+    return narrowed

@@ -1,0 +1,28 @@
+"""The plan behind fixtures/format_3_plan.sql. Run as a script under 5ccd90e, it writes that fixture."""
+
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from codeagent import ChatAgent, CodeAgent, Store
+from codeagent.teams import Plan, Task, TreeOfThought
+from codeagent.testing import ScriptedModel
+
+
+def passing_on(store):
+    """Later releases pass on more of the code's result, and less of the search's."""
+    search = TreeOfThought(ScriptedModel(['["Six.", "Seven."]']), score=lambda each: each.text == "Seven.")
+    code = CodeAgent(ScriptedModel(["I take seven.\n```python\nprint(7)\n```"]))
+    last = Task("last", ChatAgent(ScriptedModel(["Done."])), ["search", "code"])
+    count = Task("count", lambda text, printed: int(printed is None), ["code"])
+    return Plan([Task("search", search), Task("code", code), last, count], name="passing", store=store)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        with Store(Path(folder, "runs.db")) as store:
+            passing_on(store).run("How many?", run_id="plan").unwrap()
+        with closing(sqlite3.connect(Path(folder, "runs.db"))) as file:
+            Path(sys.argv[1]).write_text("\n".join(file.iterdump()) + "\n")
