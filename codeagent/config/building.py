@@ -257,8 +257,9 @@ class Project:
 
 def _doubt_about_owner(found: Path, agent_file: Path) -> str | None:
     if sys.platform == "win32":  # `stat` gives no owner there.
-        is_own = found.parent == agent_file.parent or found.is_relative_to(os.path.realpath(os.path.expanduser("~")))
-        return None if is_own else "is neither beside the agent's file nor within your user folder"
+        own_folders = agent_file.parent, os.curdir, os.path.expanduser("~")
+        is_own = any(found.is_relative_to(os.path.realpath(folder)) for folder in own_folders)
+        return None if is_own else "is outside the agent's folder, the current folder and your user folder"
     return None if found.stat().st_uid in (0, os.getuid(), agent_file.stat().st_uid) else "belongs to another user"
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pickle
@@ -227,7 +228,9 @@ def test_on_windows_a_project_outside_the_users_folder_must_be_named(tmp_path, m
         monkeypatch.setenv(variable, str(tmp_path / "me"))
     text, file = "version: 1\ndefault_model: ollama:x", write(tmp_path / "me/deep/a.yaml", CHAT)
     project = write(tmp_path / "codeagent.yaml", text)
-    assert "within your user folder" in refusal(file)
+    assert "and your user folder" in refusal(file)
+    with contextlib.chdir(tmp_path):
+        assert load_agent(file).model.id == "ollama:x"
     assert load_agent(file, project=project).model.id == load_agent(write(tmp_path / "b.yaml", CHAT)).model.id
     write(tmp_path / "me/codeagent.yaml", text)
     assert load_agent(file).model.id == "ollama:x"
