@@ -20,7 +20,7 @@ from codeagent.agents.code.result import CodeFailed, CodeResult
 from codeagent.agents.code.room import Room
 from codeagent.agents.code.settings import CodeRequest, CodeSettings
 from codeagent.agents.dialogue import TextInput
-from codeagent.analysis.judge import Judge, unjudged
+from codeagent.analysis.judge import Judge
 from codeagent.analysis.source import Source, open_source
 from codeagent.analysis.warm import WarmSandboxes
 from codeagent.core.effects import Flow
@@ -126,7 +126,7 @@ class Analyst(CodeAgent[T]):
             failure.result = self._with_source(failure.result)
             raise
         program = replace(result.program, origins=self.inputs.origins, columns=self.source.profile)
-        gaps = unjudged(workspace, result) if self.row_model else []
+        gaps = Judge(self.row_model).warnings(workspace) if self.row_model else []
         return self._with_source(replace(result, warnings=(*result.warnings, *gaps), _program=program))
 
     def _with_source(self, result: CodeResult[T]) -> CodeResult[T]:

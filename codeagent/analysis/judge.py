@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any, Literal
 
 from codeagent.agents import prompts
-from codeagent.agents.code.provenance import lines_behind_answer
-from codeagent.agents.code.result import CodeResult
 from codeagent.agents.code.workspace import Workspace
 from codeagent.agents.parsed import ParsedAgent
 from codeagent.batch import DEFAULT_CONCURRENCY
@@ -47,8 +45,8 @@ class Judge(Tool[..., Any]):
 
         assert isinstance(run.state, Workspace)
         given, judged = self.bind(call.args, call.kwargs), run.state.judged
-        texts, question, kind = _asked(**given)
-        column, asked = without_polars(given["column"]), (question, str(kind))
+        column, question, kind = without_polars(given["column"]), given["question"], given.get("kind", "bool")
+        texts, asked = texts_of(column), (question, str(kind))
         new = [text for text in dict.fromkeys(texts) if text is not None and (asked, text) not in judged]
         if len(new) > (left := run.budget.calls_left("model_calls")):
             raise LimitExceeded(
@@ -70,40 +68,19 @@ class Judge(Tool[..., Any]):
         verdicts = [judged.get((asked, text)) for text in texts]
         return CallOutcome(pd.Series(verdicts, index=column.index if library_of(column) == "pandas" else None))
 
-
-def unjudged(workspace: Workspace, result: CodeResult[Any]) -> list[str]:
-    """A warning, if the model had no answer for some values that this question judged, or that its answer rests on.
-
-    They are found in the record of the calls, which a saved chat keeps.
-    """
-    lines, new = _lines_on_verdicts(result), list(map(id, workspace.new_cells))
-    cells = (cell for cell in workspace.cells if id(cell) in new or lines.intersection(cell.code.split("\n")))
-    gaps: dict[Hashable, bool] = {}
-    for record in (each for cell in cells for each in cell.calls):
-        if record.call.name == judge.__name__ and not record.outcome.error_type:
-            texts, question, kind = _asked(*record.call.args, **record.call.kwargs)
-            verdicts = zip(texts, record.outcome.value, strict=False)
-            gaps |= {(question, str(kind), text): is_missing(verdict) for text, verdict in verdicts if text}
-    if missing := sum(gaps.values()):
-        return [f"The row model gave no answer for {missing:,} of {len(gaps):,} values, which count as missing."]
-    return []
-
-
-def _lines_on_verdicts(result: CodeResult[Any]) -> set[str]:
-    """The lines behind the answer, if it uses verdicts. A column of them that it does not touch is no use."""
-    program, all_lines = result.program, result.code.split("\n")
-    behind = lines_behind_answer(result.code, program.inputs, reads_result=program.reads_result)
-    lines = {all_lines[at - 1] for at in behind if result.written}
-    for line in (each for each in lines if re.search(r"\bjudge\b", each)):
-        column = re.match(r"""\w+\[["'](.+?)["']\] *=""", line)
-        rest = "\n".join([*lines - {line}, str(getattr(result.answer, "columns", result.answer))])
-        if not column or column[1] in rest or "dropna" in rest:
-            return lines
-    return set()
-
-
-def _asked(column: Any, question: str, kind: Any = "bool") -> tuple[list[str | None], str, Any]:
-    return texts_of(without_polars(column)), question, kind
+    def warnings(self, workspace: Workspace) -> list[str]:
+        """One, if the model has had no answer for some values. Any later code may rest on those, so it stays."""
+        verdicts = list(workspace.judged.items())
+        records = (each for cell in workspace.cells for each in cell.calls if each.call.name == self.name)
+        for record in (each for each in records if not each.outcome.error_type):  # All that a resumed chat has.
+            with suppress(ToolError, TypeError):  # An interceptor may have changed the call or its result.
+                given = self.bind(record.call.args, record.call.kwargs)
+                asked = given["question"], str(given.get("kind", "bool"))
+                pairs = zip(texts_of(without_polars(given["column"])), record.outcome.value, strict=False)
+                verdicts += [((asked, text), verdict) for text, verdict in pairs if text]
+        missing, total = len({key for key, verdict in verdicts if is_missing(verdict)}), len(dict(verdicts))
+        warning = f"The row model gave no answer for {missing:,} of {total:,} values, which count as missing."
+        return [warning] if missing else []
 
 
 def _verdict(agent: ParsedAgent[Any], text: str, run: Run) -> Flow[Any]:

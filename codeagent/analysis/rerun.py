@@ -48,10 +48,8 @@ def checked_conversation(conversation: Conversation[Any]) -> Program[Any]:
         name for name in program.inputs if name not in program.data and re.search(rf"\b{name}\(", program.code)
     ]:
         raise InputError(f"A saved script runs with no model and no host function, and this code calls {functions[0]}.")
-    if conversation.latest:
-        return _without_looks(
-            program, conversation.latest.attempts[-1].code, partial(_is_answer_of, conversation.latest)
-        )
+    if latest := conversation.latest:
+        return _without_looks(program, latest.attempts[-1].code, partial(_is_answer_of, latest))
     # A resumed chat has only what was shown of its answer. All its code, run again, gives the rest.
     last, whole = next(each for each in reversed(conversation.entries) if each.code and not each.failure), program.run()
 

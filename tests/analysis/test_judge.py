@@ -49,17 +49,25 @@ def test_labels_rows_and_gaps():
     assert result.warnings == ("The row model gave no answer for 1 of 4 values, which count as missing.",)
 
 
-@pytest.mark.parametrize("verdicts", ["nordic", "df['nordic']"])
-def test_a_chat_warns_of_gaps_in_each_answer_that_rests_on_them_and_in_no_other(verdicts):
+@pytest.mark.parametrize(
+    "judging",
+    [
+        "df['nordic'] = judge(df.city, question='Nordic?')",
+        "def tag(table):\n    table['nordic'] = judge(table.city, 'Nordic?')\ntag(df)",
+    ],
+)
+def test_a_chat_warns_of_gaps_in_each_later_answer(judging):
     rows, warning = knowing({"Oslo": True}), "The row model gave no answer for 1 of 2 values, which count as missing."
-    later = "result = df.price.sum()", f"result = {verdicts}.count()"
-    first = f"{verdicts} = judge(df.city, question='Nordic?')\nresult = {verdicts}.sum()"
-    with analyst(first, *later, row_model=rows).conversation() as chat:
-        assert [chat.ask("?").warnings for _ in range(3)] == [(warning,), (), (warning,)]
+    later = "result = df.iloc[:, -1].count()"
+    with analyst(
+        "result = len(df)", f"{judging}\nresult = df.nordic.sum()", later, row_model=rows
+    ).conversation() as chat:
+        assert [chat.ask("?").warnings for _ in range(3)] == [(), (warning,), (warning,)]
         chat.save("chat.json")
-    with analyst(*later, row_model=rows).conversation() as chat:
+    again = "result = judge(df.city, 'Nordic?').count() - df.nordic.count()"
+    with analyst(later, again, row_model=knowing({"Oslo": True, "Lima": False})).conversation() as chat:
         chat.resume("chat.json")
-        assert [chat.ask("?").warnings for _ in range(2)] == [(), (warning,)]
+        assert [chat.ask("?").warnings for _ in range(2)] == [(warning,), (warning,)]
 
 
 def test_too_many_values_are_refused_before_any_is_paid_for():

@@ -11,7 +11,9 @@ import pytest
 from pydantic import BaseModel
 
 from codeagent import ChatAgent, CodeAgent, CodeStatus, Findings, InputError, Limits, Message, NeedsClarification, Store
-from codeagent.agents.code.typed_figures import names_in, typed_figures
+from codeagent.agents.code.answer_checks import require_computed_figures
+from codeagent.agents.code.program import Program
+from codeagent.agents.code.typed_figures import typed_figures
 from codeagent.core.messages import Image, ToolCall
 from codeagent.sandbox.languages import in_language
 from codeagent.testing import ScriptedModel
@@ -206,7 +208,68 @@ def test_labels_settings_and_the_users_numbers_are_no_typed_figures(code, kind):
     ],
 )
 def test_a_title_may_name_things_by_number(title, typed):
-    assert typed_figures(title, f"plt.title({title!r})", names_in([title])) == typed
+    assert typed_figures(title, f"plt.title({title!r})", "") == typed
+
+
+@pytest.mark.parametrize(
+    ("words", "typed"),
+    [
+        ("It is significant at the 5% level (alpha 0.01), or the usual 0.05, with a 95% bootstrap interval.", set()),
+        ("In the last 12 months, the top 20% gave a 7-day mean out of 5, per 100k riders, with an R^2 of", set()),
+        ("Here are 3 key points. Finding 1: the #1 band (0-6) of those aged 18 to 64, 65+ or $50-$100, at 5pm", set()),
+        ("Store 12", set()),
+        ("The mean is 4.3 out of 5 (95% CI 4.1-4.5, p = 0.05)", {4.3, 4.1, 4.5, 0.05}),
+        ("Last month 412 came, from 120 to 150 a day, a 3-fold rise", {412, 120, 150, 3}),
+        ("The top 10 rose 10%", {10}),
+    ],
+)
+def test_a_sentence_may_name_things_by_number(words, typed):
+    assert typed_figures(words, f"result = {words!r}", "") == typed
+
+
+@pytest.mark.parametrize(
+    ("code", "typed"),
+    [
+        ("result = f'90% are under {df.quantile(0.9)}, and 10% over'", set()),
+        ("result = f'Over 2.5k: {(df > 2500).sum()}, and over 3 deviations: {(df > 3 * df.std()).sum()}'", set()),
+        ("rate = 0.25\nresult = f'With {rate:.0%}: {df.sum() * (1 + rate)}, and 15% more: {df.sum() * 1.15}'", set()),
+        ("def best(n=3):\n    return df.nlargest(n).sum()\nresult = f'The best 3 make {best()}'", set()),
+        ("result = ''.join(f'{(df < d).sum()} ' for d in (30, 60)) + 'for 30 and 60 days'", set()),
+        ("for plan in ['Up to 12 seats']:\n    result = f'{plan}: {(df == plan).sum()}'", set()),
+        ("result = df.replace({10: 'Up to 12 seats'})[0]", set()),
+        ("mean = 45.67\nresult = f'The mean is {mean}, so {len(df) * mean} in all'", {45.67}),
+        ("result = ' '.join(f'- {line}' for line in [len(df), 'It fell 52%'])", {52}),
+        ("import json\nresult = json.dumps({'note': 'It fell 52%', 'rows': len(df)})", {52}),
+    ],
+)
+def test_a_setting_may_be_worded_in_other_units_and_reach_the_data_in_any_way(code, typed):
+    exec(code, names := {"df": pd.Series([10, 95, 30])})
+    assert typed_figures(names["result"], code, "") == typed
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("sql", "SELECT 'Of 30 days, 90%' FROM df WHERE day > now() - INTERVAL '30 days' AND share < 0.9"),
+        ("sql", "SELECT CASE plan WHEN 'Up to 12 seats' THEN 1 END FROM df WHERE plan IN ('a', 'Of 30 days, 90%')"),
+        ("javascript", "result = df.filter(r => r.plan === 'Up to 12 seats').map(r => r['Of 30 days, 90%'])"),
+    ],
+)
+def test_settings_and_labels_in_other_languages(language, code):
+    program = Program(code, ("df",), language=language)
+    require_computed_figures(program, ["Of 30 days, 90%", "Up to 12 seats"], "", "", private=False)
+
+
+def test_a_private_model_is_not_told_which_of_its_numbers_the_data_chose():
+    agent = analyst("result = 'It costs 77 now' if df.price.max() > 5 else 'It costs 88 now'", MEAN, private=True)
+    agent.answer("?")
+    feedback = agent.model.requests[1].messages[-1].text
+    assert "a figure typed in" in feedback and "77" not in feedback
+
+
+def test_the_numbers_of_a_code_prefix_are_the_users():
+    agent = analyst("result = f'{goal}, and we have {len(df)}'", MEAN, code_prefix="goal = 'We aim for 77 rides'")
+    assert agent.answer("?").value == "We aim for 77 rides, and we have 4"
 
 
 def test_a_title_may_have_a_number_of_an_earlier_question():

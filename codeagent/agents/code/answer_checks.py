@@ -10,11 +10,12 @@ from codeagent.agents.code.findings import Findings, texts_in
 from codeagent.agents.code.language import LANGUAGES
 from codeagent.agents.code.program import Program
 from codeagent.agents.code.provenance import why_typed_in
-from codeagent.agents.code.typed_figures import names_in, typed_figures, words_on_charts
+from codeagent.agents.code.typed_figures import typed_figures, words_on_charts
 from codeagent.core.effects import Flow
 from codeagent.core.errors import ErrorCode, ParseError
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
+from codeagent.typed.context import STRICT_FORMAT
 
 AnswerCheck = Callable[[Program[Any], Any, Run], Flow[None]]
 
@@ -34,31 +35,28 @@ def require_computed_findings(definitions: str, program: Program[Any], value: An
     text = findings.text if findings else value
     if program.output or not program.inputs or not isinstance(text, str) or run.session.began_before(ANALYSIS_FORMAT):
         return
-    if run.session.began_before(4):
-        asked = f"{definitions}\n{program.question}"
-        _refuse(typed_figures(text, program.outline, asked, as_in_format_3=True), "The text", program)
+    asked, is_format_3 = f"{definitions}\n{program.question}", run.session.began_before(STRICT_FORMAT)
+    if is_format_3 and (typed := typed_figures(text, program.outline, asked, as_in_format_3=True)):
+        raise _refusal(f"The text has {listed(typed)}", program)
     if findings:
         yield from require_reusable(program, value, run)
 
 
-def require_computed_figures(program: Program[Any], answer: Any, drawing: str, asked: str) -> None:
+def require_computed_figures(program: Program[Any], answer: Any, drawing: str, asked: str, *, private: bool) -> None:
     """For the texts and titles of an answer, and the charts of the code `drawing`. The user wrote `asked`."""
     findings = answer if isinstance(answer, Findings) else Findings.of(answer)
-    titles, texts = [*(findings.tables if findings else ()), *words_on_charts(drawing)], set(texts_in(answer))
+    words = "\n".join([*texts_in(answer), *(findings.tables if findings else ()), *words_on_charts(drawing)])
     schema = json.dumps(program.output.json_schema, ensure_ascii=False, default=str) if program.output else ""
-    asked = paragraphs(asked, schema, LANGUAGES[program.language].settings_in(program.code))
-    short = (line for text in texts for line in text.split("\n") if line.count(" ") < 4)  # Labels and headings.
-    for place, words, labels in (("The text", texts, short), ("A chart's or a table's wording", titles, titles)):
-        if words:
-            typed = typed_figures("\n".join(words), program.outline, paragraphs(asked, names_in(labels)))
-            _refuse(typed, place, program)
+    settings = LANGUAGES[program.language].settings_in(program.code)
+    if words and (typed := typed_figures(words, program.outline, paragraphs(asked, schema), settings)):
+        # Which of the code's numbers are in the answer may depend on the data.
+        raise _refusal(f"A text or a title has {'a figure' if private else listed(typed)}", program)
 
 
-def _refuse(typed: set[float], place: str, program: Program[Any]) -> None:
-    if typed:
-        filler = "an f-string" if program.language == "python" else "the code"
-        message = f"{place} has {listed(typed)} typed in. Compute each figure, and let {filler} fill it in."
-        raise ParseError(message, code=ErrorCode.LLM_BAD_REPLY)
+def _refusal(fault: str, program: Program[Any]) -> ParseError:
+    filler = "an f-string" if program.language == "python" else "the code"
+    message = f"{fault} typed in. Compute each figure, and let {filler} fill it in."
+    return ParseError(message, code=ErrorCode.LLM_BAD_REPLY)
 
 
 def listed(numbers: Iterable[float]) -> str:

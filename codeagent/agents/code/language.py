@@ -148,7 +148,7 @@ class _Engine(Language):
     bare: re.Pattern[str]  # A reply that is code, though it has no block.
     definition: re.Pattern[str]
     token: re.Pattern[str]  # A comment, a `text`, a label that is compared with, a `number` or a `word`.
-    comparison: re.Pattern[str]  # What stands before a text that is a label.
+    comparison: re.Pattern[str]  # Texts that are labels, with what stands before them.
     descriptions: ClassVar[Mapping[str, Any]]
 
     def find_code(self, reply: str) -> str | None:
@@ -194,8 +194,8 @@ class _Engine(Language):
 
     def settings_in(self, code: str) -> str:
         tokens = (each for each in self.token.finditer(code) if not each[0].startswith((self.comment, "/*")))
-        plain = (each[0] for each in tokens if not each["text"] or self.comparison.search(code, 0, each.start()))
-        return " ".join([*plain, *re.findall(r"\$\{.*?}", code)])
+        plain = (each[0] for each in tokens if not each["text"])
+        return " ".join([*plain, *self.comparison.findall(code), *re.findall(r"\$\{.*?}", code)])
 
     def described(self, symbols: str) -> str:
         symbols = re.sub(r"(?m)^def .*", lambda line: re.sub(r"(?<=[( ])\*, ", "", line[0]), symbols)  # No keywords.
@@ -218,7 +218,7 @@ class JavaScript(_Engine):
     token = re.compile(
         rf"""//.*|/\*[\s\S]*?\*/|(?P<text>(["'`])(?:\\.|(?!\2)[^\\])*\2)|[=!]=+ *\d+|{_NUMBER_OR_WORD}"""
     )
-    comparison = re.compile(r"(?:[=!]=|(?:includes|With)\()\s*$")
+    comparison = re.compile(r"""(?:[=!]=|(?:includes|With|Date)\(|\w\[|\bcase)\s*(?:'.*?'|".*?")""")
     descriptions: ClassVar = {
         _TABLE: r"\1: array of objects, one for each row of a table",
         r"^(\w+): dict\b": r"\1: object",
@@ -241,7 +241,7 @@ class Sql(_Engine):
     bare = re.compile(r"(SELECT|WITH|CREATE)\s")
     definition = re.compile(r'(?i)\b(?:table|view|macro|variable|into|update)\s+(?:if not exists\s+)?"?(\w+)')
     token = re.compile(rf"--.*|/\*[\s\S]*?\*/|(?P<text>'[^']*')|(?<![<>])= *\d+|{_NUMBER_OR_WORD}")
-    comparison = re.compile(r"(?i)(?:[=<>]|like|\bin\s*\([^()]*)\s*$")
+    comparison = re.compile(r"(?i)(?:[=<>]|like|\b(?:in\s*\(|when|between|and|date|interval))(?:[\s,]*'[^']*')+")
     descriptions: ClassVar = {
         r"^(\w+): (?:list|tuple|set|numpy array|\w+ Series)\b": r"table \1 (plain items are in the column `value`)",
         _TABLE: r"table \1",

@@ -24,6 +24,7 @@ from codeagent.core.jsonable import library_of
 from codeagent.core.messages import Message, with_text
 from codeagent.core.run import Run
 from codeagent.core.text import clip, nearest_names, paragraphs
+from codeagent.typed.context import STRICT_FORMAT
 from codeagent_guest import advice
 
 MOST_TRACEBACK = 2000
@@ -131,7 +132,7 @@ class Feedback:
             results = (reprlib.repr(record.outcome.value) for record in discarded[:MOST_CALLS_LISTED])
             # To refuse a made-up figure is to quote it, which must not let the next reply state it.
             quotes_the_reply = attempt.error.code in _ABOUT_THE_REPLY and may_reply_in_prose(self.settings, self.run)
-            is_left_out = quotes_the_reply and not self.run.session.began_before(4)
+            is_left_out = quotes_the_reply and not self.run.session.began_before(STRICT_FORMAT)
             message = "" if is_left_out else clip(attempt.error.message, MOST_TRACEBACK)
             self.numbers.shown("\n".join([printed, message, *results]))
         is_to_repeat = self._calls(discarded) or attempt.error.type == STATE_LOST

@@ -79,7 +79,7 @@ class ShownNumbers:
 
     def _was_shown(self, number: float) -> bool:
         """A short number turns up by chance in any table, so it counts only if it was shown nearly alone."""
-        if not _is_distinctive(number):
+        if not is_distinctive(number):
             return number in self._prominent
         last_digit = 10.0 ** min(0, int(_digits(number).exponent))
         return any(abs(shown - number) < last_digit * 0.999 for shown in self._shown)
@@ -93,7 +93,7 @@ def _digits(number: float) -> DecimalTuple:
     return Decimal(repr(number)).normalize().as_tuple()
 
 
-def _is_distinctive(number: float) -> bool:
+def is_distinctive(number: float) -> bool:
     return len(_digits(number).digits) >= 3
 
 
@@ -116,7 +116,7 @@ def _plain_thresholds(tree: ast.Module) -> set[ast.AST]:
         node
         for node in compared
         if isinstance(node, ast.Constant) and isinstance(node.value, int | float) and node.value < 1e300
-        if node.value in YEARS or not _is_distinctive(float(node.value))
+        if node.value in YEARS or not is_distinctive(float(node.value))
     }
 
 
@@ -128,9 +128,9 @@ def _literals(statements: Iterable[ast.stmt], but: Collection[ast.AST] = ()) -> 
         for node in (child for child in ast.iter_child_nodes(parent) if child not in but):
             match node:
                 case ast.Constant(str(text)):
-                    yield from (number for number in _numbers_in(text) if number % 1 and _is_distinctive(number))
+                    yield from (number for number in _numbers_in(text) if number % 1 and is_distinctive(number))
                 case ast.Constant(int(number) | float(number)) if number < 1e300 and not isinstance(number, bool):
-                    if number % 1 or not (is_label or is_setting) or (is_setting and _is_distinctive(float(number))):
+                    if number % 1 or not (is_label or is_setting) or (is_setting and is_distinctive(float(number))):
                         yield float(number)
 
 

@@ -41,6 +41,7 @@ from codeagent.core.messages import Message, with_text
 from codeagent.core.model import ModelRequest, Reply
 from codeagent.core.run import Run
 from codeagent.core.text import paragraphs
+from codeagent.typed.context import STRICT_FORMAT
 from codeagent_guest.wire.types import UNUSABLE
 
 T = TypeVar("T")
@@ -232,11 +233,11 @@ class Task(Generic[T]):
 
     def _require_computed_figures(self, answer: Any, code: str, execution: Execution) -> None:
         run = self.run
-        if self.settings.explores and run.symbols and not run.session.began_before(4):
+        if self.settings.explores and run.symbols and not run.session.began_before(STRICT_FORMAT):
             earlier = (turn.asked for turn in run.history.turns)
-            asked = paragraphs(self.settings.prompt, run.written_prompt, *earlier, self.opening[-1].text)
-            drawing = code if execution.artifacts else ""
-            require_computed_figures(self._program(code, reads_result=execution.assigned), answer, drawing, asked)
+            asked = paragraphs(self.settings.prompt, run.written_prompt, self.prefix, *earlier, self.opening[-1].text)
+            program, drawing = self._program(code, reads_result=execution.assigned), code if execution.artifacts else ""
+            require_computed_figures(program, answer, drawing, asked, private=self.settings.private)
 
     @property
     def _may_look(self) -> bool:
@@ -258,7 +259,7 @@ class Task(Generic[T]):
     def _without_code(self, reply: Reply) -> CodeResult[T] | ExecutionError:
         prose = self.language.find_prose(reply.text) if may_reply_in_prose(self.settings, self.run) else ""
         made_up = [figure for figure in figures_in(prose) if not self.workspace.numbers.was_given(figure)]
-        if self.run.session.began_before(4):
+        if self.run.session.began_before(STRICT_FORMAT):
             made_up = [figure for figure in made_up if figure not in WELL_KNOWN]
         if not prose or made_up:
             fault = f"The reply states {listed(made_up)}, which no code gave." if prose else "The reply held no code."
@@ -352,7 +353,7 @@ class Task(Generic[T]):
 
     def _was_a_look(self, attempt: Attempt) -> bool:
         """Code that failed is known only by how it is written."""
-        if not self._may_look or self.run.session.began_before(4):
+        if not self._may_look or self.run.session.began_before(STRICT_FORMAT):
             return False
         if attempt.error in (None, NO_RESULT, INPUT_REPLACED):
             return True

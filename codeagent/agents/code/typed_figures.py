@@ -5,29 +5,36 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from codeagent.agents.code.provenance import YEARS
+from codeagent.agents.code.provenance import WELL_KNOWN, YEARS, is_distinctive
 from codeagent.agents.code.syntax import parents_in, parse_quietly
 
 # Not the 3 of "Q3", of "SKU-3", of "3rd", or of a numbered list's "3. ".
 _FIGURE = re.compile(r"(?<![\w.,])(?<![A-Za-z]-)(?>\d{1,30}(?:,\d{3}(?!\d))*(?:\.\d{1,30})?)(?!st\b|nd\b|rd\b|th\b)")
 _PIECES = re.compile(r"\n|\{[^{}]*\}|%[-+#0-9.]*[dsfeg]\b")
 _LIST_NUMBER = re.compile(r"^[ \t#*>]*\d\d?[.)]\**(?=\s)", re.MULTILINE)
-_SETTING, _LABEL, _WORDED = "setting", "label", "worded"
+_SETTING, _LABEL, _OPERAND, _WORDED = "setting", "label", "operand", "worded"
 
 _MONTH = r"(?:jan|feb|mar|apr|may|june?|july?|aug|sept?|oct|nov|dec)(?:r?uary|ch|il|ust|[eo]m?ber)?\b\.?"
-# In a title or a label, these number a thing, or name a period, a band or a unit.
+# Numbers that claim nothing of the data.
 _NAMES = re.compile(
-    rf"""(?: \b(?:{_MONTH}|fig\.|figure|table|chart|step|top|bottom|first|last|past|next|day|week|month|quarter
-                |tier|level|group|class|cluster|segment)\ \d+
-           | \d+(?:(?:[-\u2013/:]|\ to\ )\d+)+ | \d+\+ | (?:\bper|\bin|[=(])\ ?\W?[01](?:,?0)*s?
-         )(?![\d%]|[.,]\d)
-       | \d+(?:\ {_MONTH}|-[a-z]{{3}}|\ (?:bins|stars?)\b|%\ (?:ci\b|confidence|prediction))""",
+    rf"""(?: \b(?:top|bottom|first|last|past|next)\ \d+ | [#^]\d+ | \(\d(?=\)) | [-=]{{2}}\ \d(?=[.)])  # Places
+           | \b(?:{_MONTH}|fig\.|figure|table|chart|step|day|week|month|quarter
+                |tier|level|type|group|class|cluster|segment)\ \d\d?  # Numbered things
+           | (?-i: ^[A-Z][\w&]*\ \d+$ | \b[A-Z]\w*\ \d\d?(?=:) )  # "Store 12" and "Finding 1:"
+           | (?<![\d.,])\d[\d,]*k?(?:(?:[-\u2013/:]\$?\d[\d,]*)+|\+) | ^-0\d  # Dates and bands
+           | (?:^\d+|\baged\ \d+|(?<![\d.,])[01])\ to\ \d+ | ^[<>]=?\ ?\d+$
+           | (?:\bper|\bin|\bout\ of|[=(/])\ ?\W?[01](?:,?0)*s? | (?:\bout\ of\ |/)5  # Units
+           | (?:\balpha|\u03b1)\W+(?:of\ )?0\.\d+ | (?<![\d$=<])(?<![=<]\ )0\.05  # Levels of significance
+         )(?![\d%]|[-\u2013.,]\d)
+       | (?<![\d.,])\d+(?: \ {_MONTH} | -(?!fold|point(?!\ scale)|percent)[a-z]{{3}} | 0s\b
+                         | \ ?(?:bins|stars?|[ap]m|sd|key|main)\b
+                         | %\ (?:ci\b|confidence|significance|level|(?:\w+\ )?interval|prediction))
+       | \b(?:top|bottom|middle)\ (?:1|5|\d[05])%""",
     re.IGNORECASE | re.VERBOSE,
 )
-_TAKES_LABELS = {"isin", "eq", "ne", "contains", "startswith", "endswith", "get", "get_group", "xs", "query", "sql"}
-_TAKES_LABELS |= {"cut", "qcut", "map", "rename", "reindex", "fillna", "where", "select", "groupby", "col", "Timestamp"}
+_MAKES_TEXT = {"join", "dedent", "cleandoc", "fill", "dumps"}
 _WRITES_ON_A_CHART = {"title", "set_title", "suptitle", "title_text", "subplot_titles", "annotate", "text", "figtext"}
 _STYLES = {"figsize", "dpi", "fontsize", "rotation", "alpha", "linewidth", "width", "height"}
 
@@ -36,11 +43,6 @@ def figures_in(text: str) -> set[float]:
     """A year is a name, and no figure."""
     found = _FIGURE.findall(_LIST_NUMBER.sub("", text))
     return {float(each.replace(",", "")) for each in found if not (each.isdigit() and int(each) in YEARS)}
-
-
-def names_in(labels: Iterable[str]) -> str:
-    """The parts of titles and labels whose numbers are no figures, such as "Table 2", "18-34" and "per 1,000"."""
-    return " and ".join(name for label in labels for name in _NAMES.findall(label))
 
 
 def words_on_charts(code: str) -> list[str]:
@@ -69,28 +71,47 @@ def words_on_charts(code: str) -> list[str]:
     return [text for node in given for text in words(node)]
 
 
-def typed_figures(text: str, code: str, asked: str, *, as_in_format_3: bool = False) -> set[float]:
-    """The figures of `text` that stand in `code` as they are, and are neither the user's nor settings of the code."""
+def typed_figures(text: str, code: str, asked: str, settings: str = "", *, as_in_format_3: bool = False) -> set[float]:
+    """The figures of `text` that stand in `code` as they are, and are neither the user's nor settings of the code.
+
+    `settings` holds those that cannot be read from `code`.
+    """
     if (tree := parse_quietly(code)) is None:
         return set()
-    uses, typed, settings = _Uses(tree, None if as_in_format_3 else text), set[float](), figures_in(asked)
+    uses = _Uses(tree, None if as_in_format_3 else text)
+    typed, own, operands = set[float](), figures_in(settings), set[float]()
     for node, parent in uses.parents.items():
         if not isinstance(node, ast.Constant) or isinstance(node.value, bool) or uses.is_format(parent):
             continue
         found = uses.of(node)
         if isinstance(node.value, str):
             is_label = isinstance(parent, ast.Compare | ast.Subscript) or " " not in node.value.strip()
-            if _LABEL in found or (is_label and _SETTING in found):
-                settings |= figures_in(node.value)
-            else:
-                typed.update(*(figures_in(part) for part in _PIECES.split(node.value) if part.strip() in text))
-        elif isinstance(node.value, int | float) and node.value < 1e30 and found:
-            (settings if _SETTING in found else typed).add(float(node.value))
-    return typed - settings - (set() if as_in_format_3 else YEARS)
+            if (is_label and _SETTING in found) or (_LABEL in found and not as_in_format_3):
+                own |= figures_in(node.value)
+                continue
+            for part in _PIECES.split(node.value):
+                figures = figures_in(part if as_in_format_3 else _NAMES.sub(" ", part))
+                typed |= figures if figures and part.strip() in text else set()
+        elif isinstance(node.value, int | float) and node.value < 1e30:
+            for use, numbers in ((_SETTING, own), (_OPERAND, operands), (_WORDED, typed)):
+                if use in found:
+                    numbers.add(float(node.value))
+    if not as_in_format_3:
+        own.update(YEARS, *map(_in_other_units, own | operands))
+        # To reckon with 45.67 does not make it a setting, and a factor of 100 only makes a percentage.
+        own.update(each for each in operands - {100} if each in WELL_KNOWN or not is_distinctive(each))
+    return typed - own - figures_in(asked)
 
 
-def _called(node: ast.Call | ast.Compare) -> str:
-    return getattr(node.func, "attr", "") if isinstance(node, ast.Call) else "eq"
+def _in_other_units(setting: float) -> list[float]:
+    """0.9 may be worded as 90% or as the other 10%, 1.1 as 10% more, and 2500 as 2.5k."""
+    if setting < 2 and setting % 1:
+        return [round(100 * setting, 6), round(100 * abs(1 - setting), 6)]
+    return [setting / unit for unit in (1e3, 1e6, 1e9) if setting >= unit]
+
+
+def _called(node: ast.Call) -> str:
+    return getattr(node.func, "attr", "")
 
 
 class _Uses:
@@ -115,24 +136,24 @@ class _Uses:
         while self._passes_on(parent := self.parents[node], node):
             node = parent
         match parent:
-            case ast.Call() if self._text is not None and getattr(node, "arg", "") in _STYLES:
+            case ast.Call() if self._text is not None and self._is_for_show(parent, getattr(node, "arg", "")):
                 return set()
-            case ast.Compare() | ast.Call() if self._text is not None and _called(parent) in _TAKES_LABELS:
-                return {_SETTING, _LABEL}
             case ast.FormattedValue():
                 return self._worded(self.parents[parent], getattr(self.parents[parent], "values", []))
             case ast.BinOp(ast.Constant(str()) as template, ast.Mod()) | ast.Call(ast.Attribute(template, "format")):
                 return self._worded(parent, [template])
             case ast.Call(ast.Name("str" | "format")):
                 return {_WORDED}
-            case ast.Call() if not isinstance(self.parents[parent], ast.Expr):  # A chart's options are no settings.
-                return {_SETTING}
+            case ast.Call(called) if not isinstance(self.parents[parent], ast.Expr):
+                takes_labels = isinstance(called, ast.Attribute) and called.attr not in _MAKES_TEXT
+                return {_SETTING, _LABEL} if takes_labels else {_SETTING}
             case ast.Compare() | ast.Subscript() | ast.Slice():
-                return {_SETTING}
+                return {_SETTING, _LABEL}
             case ast.Assign(targets):
-                names = (each.id for target in targets for each in ast.walk(target) if isinstance(each, ast.Name))
-                return set().union(*map(self._of_name, names))
-        return set()
+                return self._of_targets(*targets)
+            case ast.For(target) | ast.comprehension(target) if self._text is not None:
+                return self._of_targets(target) - {_WORDED} | {_OPERAND}
+        return {_OPERAND}
 
     def is_format(self, node: ast.AST) -> bool:
         return getattr(self.parents.get(node), "format_spec", None) is node
@@ -145,12 +166,23 @@ class _Uses:
         parts = (part.strip() for each in words for part in _PIECES.split(each))
         return {_WORDED} if all(part.strip("%") in self._text for part in parts) else set()
 
+    def _of_targets(self, *targets: ast.expr) -> set[str]:
+        names = (each.id for target in targets for each in ast.walk(target) if isinstance(each, ast.Name))
+        return set().union(*map(self._of_name, names))
+
     def _of_name(self, name: str) -> set[str]:
+        """A name that is bound again may hold something else by the time that it becomes text."""
         if name not in self._of_names:
-            self._of_names[name] = set()
-            if self._bindings[name] == 1:
-                self._of_names[name] = set().union(*map(self.of, self._reads[name]))
+            self._of_names[name], is_fixed = set(), self._bindings[name] == 1
+            if is_fixed or self._text is not None:
+                found = set[str]().union(*map(self.of, self._reads[name]))
+                self._of_names[name] = found if is_fixed else found - {_WORDED}
         return self._of_names[name]
+
+    @staticmethod
+    def _is_for_show(call: ast.Call, keyword: str) -> bool:
+        """A chart's words, their places and its style are no settings."""
+        return keyword in _STYLES or bool({keyword, _called(call)} & _WRITES_ON_A_CHART)
 
     @staticmethod
     def _passes_on(parent: ast.AST, node: ast.AST) -> bool:
