@@ -41,7 +41,7 @@ _DIGITS = {
 }
 # Digits before an exponent are never grouped.
 _NUMBER_PATTERNS = {
-    mark: rf"[-+]?(?:{digits}|(?:\d+[{mark}]?\d*|[{mark}]\d+)[eE][-+]?\d+|(?i:inf|infinity))"
+    mark: rf"[-+]?(?:{digits}|(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)[eE][-+]?\d+|(?i:inf|infinity))"
     for mark, digits in _DIGITS.items()
 }
 

@@ -46,7 +46,7 @@ def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
     disputed = []
     for name in () if _have_the_same_types(frames) else frames[0]:
         filled = [frame[name] for frame in frames if frame[name].count() and not has_only_markers(frame[name])]
-        kinds = {_kind(cells) for cells in filled}
+        kinds = set(map(_kind, _exact(filled)))
         if len(kinds) > 1 and kinds != {"whole", "float"} and not kinds <= {"whole", "long", "decimal"}:
             disputed.append(name)
     return disputed
@@ -117,6 +117,7 @@ def _kind(cells: pd.Series) -> str:
 def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
     if not as_text and any(map(is_typed, parts)):
         parts = [cells.mask(cells.notna()) if has_only_markers(cells) else cells for cells in parts]
+    parts = _exact(parts)
     filled = [cells for cells in parts if cells.count()]
     kinds = set(map(_kind, filled))
     if as_text:
@@ -138,6 +139,18 @@ def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
         return pd.concat([cells.astype(object) for cells in parts], ignore_index=True)
 
 
-def _as_text(cells: pd.Series) -> pd.Series:
+def _exact(parts: list[pd.Series]) -> list[pd.Series]:
+    """Integers with gaps are read as floats, which cannot stand beside decimals or long integers."""
+    needs_integers = any(cells.dtype.kind == "f" for cells in parts) and any(
+        cells.count() and _kind(cells) in ("long", "decimal") for cells in parts
+    )
+    return list(map(_whole_if_exact, parts)) if needs_integers else parts
+
+
+def _whole_if_exact(cells: pd.Series) -> pd.Series:
     is_whole = cells.dtype.kind == "f" and (cells.dropna() % 1 == 0).all() and cells.abs().max() < EXACT_IN_FLOAT
-    return (cells.astype("Int64") if is_whole else cells).astype("str")
+    return cells.astype("Int64") if is_whole else cells
+
+
+def _as_text(cells: pd.Series) -> pd.Series:
+    return _whole_if_exact(cells).astype("str")

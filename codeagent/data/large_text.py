@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,6 +50,7 @@ from codeagent_guest.queries import sql_name, sql_text
 
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2**22, 8
 _MOST_LINES_IN_A_ROW = 1000
+_MARKER = "|".join(map(re.escape, MISSING_IN_TEXT))
 _MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than parsing.
 
 
@@ -104,6 +106,7 @@ class Scan:
         self._table = LargeTable({}, {}, self._options, list(notes.values()))
         self._has_empty_rows = False
         self._with_rows_of_gaps: set[Path] = set()
+        self._with_rows_of_markers: set[Path] = set()
         self._last_lines: dict[Path, str] = {}
         self._first_totals: dict[Path, list[str]] = {}
 
@@ -171,10 +174,11 @@ class Scan:
 
     def _reading(self, head: Head) -> Reading:
         cells = {name: f"c{number}" for number, name in enumerate(head.columns)}
-        # An empty row is left out, and one of nothing but NULL is not. So the reader must not make them alike.
         leaves_out = self._has_empty_rows and head.path not in self._with_rows_of_gaps
-        read = {name: replace(each, is_loose=each.is_loose or leaves_out) for name, each in self._spellings.items()}
-        markers = ["", *(() if leaves_out else MISSING_IN_TEXT)]
+        # An empty row is left out, and one of nothing but NULL is not. Only text tells them apart, and it is slower.
+        as_text = leaves_out and head.path in self._with_rows_of_markers
+        read = {name: replace(each, is_loose=each.is_loose or as_text) for name, each in self._spellings.items()}
+        markers = ["", *(() if as_text else MISSING_IN_TEXT)]
         stored = ", ".join(f"'{cell}': '{read[name].stored_as}'" for name, cell in cells.items())
         # Every row has been checked, and DuckDB's own check would refuse a mixture of line endings.
         arguments = (
@@ -183,7 +187,10 @@ class Scan:
             f"nullstr = [{', '.join(map(sql_text, markers))}], columns = {{{stored}}}"
         )
         select = ", ".join(f"{each.sql(cells[name])} AS {sql_name(name)}" for name, each in read.items())
-        filled = " OR ".join(rf"regexp_matches({cell}, '[^\s\pZ]')" for cell in cells.values())
+        filled = " OR ".join(
+            rf"regexp_matches({cell}, '[^\s\pZ]')" if read[name].is_loose else f"{cell} IS NOT NULL"
+            for name, cell in cells.items()
+        )
         return Reading(select, "read_csv", arguments, (f"({filled})",) if leaves_out else ())
 
     def _check_rows(self, head: Head) -> bytes:
@@ -205,6 +212,9 @@ class Scan:
         gaps = rf'[{separator}" \t\xc2\xa0]*'
         empty_row = f"{gaps}{separator}{gaps}" if len(head.columns) > 1 else r"[ \t\xc2\xa0]*"
         self._has_empty_rows |= found_in(lines, rf"\n{empty_row}\r?\n")
+        filler = rf'[{separator}"\t\f \x80-\xff]*'
+        if found_in(lines, rf"[\r\n](?:{filler}(?:{_MARKER}))+{filler}[\r\n]"):
+            self._with_rows_of_markers.add(head.path)
         if len(head.columns) == 1 and QUOTED_EMPTY_LINE.search(lines):
             self._with_rows_of_gaps.add(head.path)
         if not self._first_totals.get(head.path) and may_hold_totals.result():

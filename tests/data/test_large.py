@@ -369,6 +369,23 @@ def test_small_parquet_files_are_joined_like_large_ones(save, monkeypatch, first
     assert cells(load_inputs([folder]).symbols["df"].v) == cells(large.v) == list(joined)
 
 
+@pytest.mark.parametrize("exact", [Decimal("1.5"), 2**60 + 1])
+def test_integers_with_gaps_stay_numbers_beside_exact_ones(monkeypatch, tmp_path, exact):
+    (tmp_path / "t").mkdir()
+    for number, values in enumerate([[exact], [2, None]]):
+        pq.write_table(pa.table({"k": ["x" * 99] * len(values), "v": values}), tmp_path / "t" / f"{number}.parquet")
+    large = queried(tmp_path / "t")
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 10**9)
+    small = load_inputs([tmp_path / "t"]).symbols["df"]
+    assert cells(small.v) == cells(large.v) == [exact, 2, None] and small.v.sum() == exact + 2
+
+
+@pytest.mark.parametrize(("header", "row", "empty"), [("v", "1", ""), ("key,v", "NULL,1", ",")])
+def test_an_empty_row_alone_does_not_have_numbers_read_as_text(save, header, row, empty):
+    scope = variables(save(f"{header}\n" + f"{row}\n" * 600 + f"{empty}\n", "t.csv"))
+    assert "CAST" not in scope["inputs"].reading_code and len(scope["db"].sql("FROM t")) == 600
+
+
 def test_rows_keep_the_order_of_their_files(save):
     for number in range(10):
         folder = save("key,v\n" + f"k, {number}\n" * 50 + "k,NA\n", f"t/{number}.csv").parent
