@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Union, get_origin
 from pydantic import BaseModel, RootModel
 
 from codeagent.agents.code.agent import CodeAgent
+from codeagent.agents.code.attempts import CodeStatus
 from codeagent.agents.code.result import CodeResult
 from codeagent.agents.parsed import BaseParsedAgent, ParsedResponse
 from codeagent.core.annotations import alternatives, part_types
@@ -45,13 +46,28 @@ def _answers_only(value: Any) -> Any:
     """As JSON data. The results of sub-agents within it lose their drafts, code, output and transcripts."""
 
     def answer_of(part: Any) -> Any:
+        if isinstance(part, CodeResult) and part.status not in (CodeStatus.SUCCESS, CodeStatus.CODING):
+            return None
         if isinstance(part, _RESULTS):
             return _answers_only(part.content if isinstance(part, Response) else answer_in(part))
-        if isinstance(part, BaseModel) and any(isinstance(each, _RESULTS) for each in visible_parts(part)):
-            return _answers_only(part.root if isinstance(part, RootModel) else visible_values(part))
+        if isinstance(part, BaseModel) and any(map(_holds_a_result, field_values(part).values())):
+            return _answers_only(part.root) if isinstance(part, RootModel) else _with_answers(part)
         return NotImplemented
 
     return jsonable(value, answer_of)
+
+
+def _holds_a_result(value: Any) -> bool:
+    return any(isinstance(each, _RESULTS) for each in visible_parts(value))
+
+
+def _with_answers(model: BaseModel) -> Any:
+    """The fields that hold no result are left to pydantic, since a serializer may mask them."""
+    held = {name: each for name, each in field_values(model).items() if _holds_a_result(each)}
+    data = jsonable(model.model_dump(mode="json", by_alias=True, exclude=set(held), fallback=jsonable))
+    aliases = {name: field.serialization_alias for name, field in type(model).model_fields.items()}
+    answers = {aliases.get(name) or name: _answers_only(held[name]) for name in visible_values(model) if name in held}
+    return data | answers if isinstance(data, dict) else data
 
 
 def _as_declared(value: Any, annotations: list[Any]) -> Any:
@@ -78,6 +94,8 @@ def _as_declared(value: Any, annotations: list[Any]) -> Any:
         narrowed.__setstate__(value.__getstate__() | {"__dict__": fields})
         return narrowed
     others = {name: each for name, each in getattr(value, "__dict__", {}).items() if name not in field_values(value)}
-    for name, each in (others | {name: part(name, each) for name, each in fields.items()}).items():
+    if not (hasattr(kind, "to_dict") or hasattr(kind, "__pydantic_serializer__")):  # These need the fields as they are.
+        fields = {name: part(name, each) for name, each in fields.items()}
+    for name, each in (others | fields).items():
         object.__setattr__(narrowed, name, each)
     return narrowed

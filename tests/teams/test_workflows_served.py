@@ -1,14 +1,16 @@
 """Workflows and plans over HTTP."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, field_serializer
 
-from codeagent import ConfigurationError, ParsedAgent, ParsedResponse, Store
+from codeagent import CodeResult, ConfigurationError, ParsedAgent, ParsedResponse, Store
+from codeagent.agents.code.attempts import CodeStatus
 from codeagent.serve import agent_router
 from codeagent.teams import AskApproval, Flow, Plan, Run, Task, Team, wait, workflow
 from codeagent.testing import ScriptedModel
@@ -89,6 +91,28 @@ class RoutedParcel(Parcel):
     depot: str = "north"
 
 
+@dataclass
+class Tally:
+    counts: Counter[str]
+
+    def to_dict(self):
+        return dict(self.counts.most_common(1))
+
+
+class Payment(BaseModel):
+    held: object = Field(serialization_alias="Held")
+    card: str = Field("1234", serialization_alias="Card")
+
+    @field_serializer("card")
+    def masked(self, card):
+        return "****"
+
+
+class Audited(BaseModel):
+    held: object = Field(repr=False)
+
+
+READ = ParsedAgent(int, ScriptedModel(["3"])).answer("x")
 COSTED, SENT = CostedOrder(item="tea", count=1), {"item": "tea", "count": 1}
 
 
@@ -114,6 +138,10 @@ def order(text) -> Order:
         (giving(Order | CostedOrder, COSTED), SENT | {"cost": 77}),
         (giving(BaseModel, COSTED), SENT | {"cost": 77}),
         (Plan([Task("a", giving(Order, COSTED)), Task("b", order)]), {"a": SENT, "b": SENT}),
+        (giving(Tally, Tally(Counter("aab"))), {"a": 2}),
+        (giving(Payment, Payment(held=READ)), {"Held": 3, "Card": "****"}),
+        (giving(Audited, Audited(held=READ)), {}),
+        (giving(object, Parcel(CodeResult(CodeStatus.FAILURE, "", (), written="x = 1"))), {"order": None}),
         (Team([giving(Order, COSTED), shouter]), SENT),
     ],
 )
