@@ -30,7 +30,7 @@ from codeagent.core.run import Run as Run
 from codeagent.core.text import clip
 from codeagent.identity import fingerprint
 from codeagent.models.registry import NoModel
-from codeagent.teams.steps import wait
+from codeagent.teams.steps import now, wait
 from codeagent.teams.values import Declared, answers_in
 from codeagent.tools.signature import resolved_signature, result_type, without_partial
 from codeagent.tools.tool import make_picklable, result_text
@@ -156,7 +156,11 @@ class Workflow(Orchestrator[I, R]):
         return self._result.annotation
 
     def flow(self, input: I, messages: list[Message], run: Run) -> Flow[R]:
-        return cast("R", self._result.check((yield from _guided(self.function(input, run), run))))
+        result: Any = yield from _guided(self.function(input, run), run)
+        parts = result.values() if type(result) is dict else result if type(result) in (list, tuple) else [result]
+        if not run.session.began_before(STRICT_FORMAT) and any(map(_is_a_step, parts)):
+            raise TypeError(f"{self.name} returned a step that it did not take. Put `yield from` before that step.")
+        return cast("R", self._result.check(result))
 
     @cached_property
     def _input(self) -> Declared:
@@ -168,6 +172,14 @@ class Workflow(Orchestrator[I, R]):
         flow = result_type(self.function)
         annotation = get_args(flow)[-1] if get_origin(flow) is Generator and get_args(flow) else Any
         return Declared(annotation, f"The result of {self.name}")
+
+
+def _is_a_step(value: Any) -> bool:
+    """A generator may also be data. That of `wait` or `now` is not, nor is one that was given the run."""
+    if not (inspect.isgenerator(value) and (frame := value.gi_frame)) or frame.f_code.co_name == "<genexpr>":
+        return isinstance(value, Effect)
+    has_the_run = any(isinstance(each, Run) for each in frame.f_locals.values())
+    return has_the_run or frame.f_code in (wait.__code__, now.__code__)
 
 
 def _guided(flow: Flow[R], run: Run) -> Flow[R]:

@@ -639,3 +639,30 @@ def test_a_thread_keeps_no_hidden_field_of_the_input(tmp_path):
     ChatAgent(model, store=greet.store).answer("Was I greeted?", thread="t")
     assert "User(name='ada')" in model.requests[0].messages[0].text
     assert "canary" not in str([model.requests, greet.store.runs()])
+
+
+def returning(make):
+    @workflow
+    def forgetful(text, run):
+        yield from ()
+        return make(run)
+
+    return forgetful
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda run: returning(str).subflow("a", run),
+        lambda run: [returning(str).subflow("a", run)],
+        lambda run: {"a": Parallel([])},
+        lambda run: wait(1),
+    ],
+)
+def test_a_step_is_no_answer(make):
+    with pytest.raises(TypeError, match="forgetful returned a step that it did not take"):
+        returning(make).answer("x")
+
+
+def test_a_generator_of_data_is_an_answer():
+    assert list(returning(lambda run: (run.agent for _ in "a")).answer("x")) == ["forgetful"]
