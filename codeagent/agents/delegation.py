@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from inspect import Parameter, Signature
 from types import UnionType
@@ -15,7 +16,7 @@ from codeagent.core.text import clip, paragraphs
 from codeagent.tools.names import identifier
 from codeagent.tools.signature import FunctionParameters, Parameters
 from codeagent.tools.tool import Tool, ToolOptions, result_text
-from codeagent.typed.context import with_context
+from codeagent.typed.context import in_session
 
 LONGEST_DESCRIPTION = 500
 
@@ -65,9 +66,9 @@ class AgentTool(Tool[[Any], Any]):
         return self.agent.subflow(task, run)
 
     def flow(self, call: CallTool, run: Run) -> Flow[CallOutcome]:
-        task = with_context(run.session.context, self.input_of, call)
+        task = in_session(run.session, self.input_of, call)
         try:
-            value = self.agent.plain_value(result := (yield from self.delegate(task, run)))
+            value = in_session(run.session, self.agent.plain_value, result := (yield from self.delegate(task, run)))
         except AgentError as error:
             if (told := error.for_calling_model(self.agent.name)) is None:
                 raise
@@ -78,8 +79,19 @@ class AgentTool(Tool[[Any], Any]):
 
 
 def with_caveats(text: str, result: Any) -> str:
-    """An answer for a model to read, followed by the assumptions and warnings of the `CodeAgent` that gave it."""
-    return paragraphs(text, getattr(result, "caveats_for_a_model", ""))
+    """An answer for a model to read, followed by the assumptions and warnings of each `CodeAgent` behind it."""
+    return paragraphs(text, *dict.fromkeys(_caveats_in(result)))
+
+
+def _caveats_in(result: Any) -> Iterator[str]:
+    if type(result) is dict:
+        for key, each in result.items():
+            yield from (f"About {key}:\n{said}" for said in _caveats_in(each))
+    elif type(result) in (list, tuple):
+        for each in result:
+            yield from _caveats_in(each)
+    elif said := getattr(result, "caveats_for_a_model", ""):
+        yield said
 
 
 def _answer(agent: Delegable, task: Any) -> Any:

@@ -21,6 +21,7 @@ from codeagent.core.run import Perform, Run, RunTool, Step
 from codeagent.core.text import clip, paragraphs
 from codeagent.models.registry import NoModel
 from codeagent.teams.roles import Role
+from codeagent.teams.thoughts import Tree
 from codeagent.teams.values import answers_in
 from codeagent.tools.calls import by_name
 from codeagent.tools.names import identifier
@@ -112,6 +113,8 @@ class WorkerTool(AgentTool):
 
 def answer_in(result: Any) -> Any:
     """The answer in any member's result. That of untyped code may be what it printed."""
+    if isinstance(result, Tree):
+        return result.answer
     has_run = isinstance(result, CodeResult) and result.status is not CodeStatus.CODING
     return result.shared_answer if has_run else answers_in(result)
 

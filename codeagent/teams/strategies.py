@@ -19,6 +19,7 @@ from codeagent.core.run import Run
 from codeagent.core.text import clip, paragraphs
 from codeagent.teams.member import WITHIN, Calls, Member, WorkerTool, answer_in
 from codeagent.teams.roles import refuse_side_effects, refuse_tools
+from codeagent.typed.context import in_session
 from codeagent.typed.scan import without_reasoning
 
 _HAND_OFF = (
@@ -198,7 +199,7 @@ def vote(members: Sequence[Member], asked: list[Message], team: Run, rounds: int
     runs = [each.run_in(team.child(layers=(refuse_side_effects, *team.layers))) for each in members]
     flows = [_or_abstention(each.flow(asked, run, team)) for each, run in zip(members, runs, strict=True)]
     results = yield from Parallel(flows)
-    votes = [each if isinstance(each, CodeResult) else answer_in(each) for each in results]
+    votes = [each if isinstance(each, CodeResult) else in_session(team.session, answer_in, each) for each in results]
     agreeing = yield from Compute(partial(largest_group, [v.strip() if isinstance(v, str) else v for v in votes]))
     if 2 * len(agreeing) <= len(members):
         raise next((each for each in results if _was_cut_short(each)), NoMajority(members, results))

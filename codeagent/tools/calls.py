@@ -21,7 +21,7 @@ from codeagent.core.text import clip, nearest_names
 from codeagent.tools.names import is_portable
 from codeagent.tools.shelf import MOST_TOOLS_SENT
 from codeagent.tools.tool import Tool, denial, failure, result_text
-from codeagent.typed.context import with_context
+from codeagent.typed.context import in_session
 from codeagent.typed.equality import value_key
 
 T = TypeVar("T", bound=RunTool)
@@ -64,7 +64,7 @@ def answer_tool_calls(run: Run, calls: Sequence[ToolCall]) -> Flow[Message]:
     for call in calls:
         use, refusal = _read_call(call)
         if not refusal and counts[use.name] > 1:
-            identities = with_context(run.session.context, _identities, run, use)
+            identities = in_session(run.session, _identities, run, use)
             refusal = REPEAT if made & identities else None
             made |= identities
         verdict = yield from _vet(run, use, refusal)
@@ -119,12 +119,12 @@ def _vet(run: Run, use: ToolUse, refusal: CallOutcome | None) -> Flow[RunTool | 
         unknown = f"There is no tool {clip(use.name, 80)!r}. The {'nearest' if are_many else 'tools'} are: {known}."
         return failure(ToolError(unknown), use.name)
     try:
-        arguments = with_context(run.session.context, tool.arguments_to_approve, use.args, use.kwargs)
+        arguments = in_session(run.session, tool.arguments_to_approve, use.args, use.kwargs)
     except Exception as error:
         return failure(error, use.name)
     if arguments is None and run.session.was_denied:
         with suppress(Exception):  # A bad call gets its own error later.
-            request = AskApproval(use.name, with_context(run.session.context, tool.bind, use.args, use.kwargs))
+            request = AskApproval(use.name, in_session(run.session, tool.bind, use.args, use.kwargs))
             arguments = request.arguments if run.session.was_denied(request, use.args, use.kwargs) else None
     return tool if arguments is None or (yield from AskApproval(use.name, arguments)) else denial(use.name)
 

@@ -18,8 +18,10 @@ from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
 from codeagent.core.run import RunContext
 from codeagent.core.text import clip
 from codeagent.typed.context import validation_context
+from codeagent.typed.keys import merged_keys_in
 from codeagent.typed.problems import describe_problems
-from codeagent.typed.python_schema import UntitledSchema, has_alias_paths
+from codeagent.typed.python_schema import RepairSchema, UntitledSchema, has_alias_paths, has_typed_keys
+from codeagent.typed.shape import Shape, Shapes
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -121,6 +123,8 @@ class FunctionParameters(Parameters):
 
     def _checked(self, arguments: dict[str, Any]) -> BaseModel:
         """Paths arrive from a sandbox as `PurePath`. Where a parameter refuses one, its text is tried instead."""
+        for problem in merged_keys_in(arguments, self._shapes):
+            raise self.invalid(str(problem))
         validate = partial(self._model.model_validate, context=validation_context.get(), by_name=self._by_name)
         try:
             return validate(arguments)
@@ -152,6 +156,13 @@ class FunctionParameters(Parameters):
     @cached_property
     def _by_name(self) -> bool | None:
         return has_alias_paths(self._model.__pydantic_core_schema__) or None
+
+    @cached_property
+    def _shapes(self) -> list[Shape]:
+        """Empty if no two keys could be read as one."""
+        if not has_typed_keys(self._model.__pydantic_core_schema__):
+            return []
+        return [Shapes(self._model.model_json_schema(schema_generator=RepairSchema)).root]
 
     @cached_property
     def _model(self) -> type[BaseModel]:

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from typing import Any
 
 from codeagent.typed.context import STRICT_FORMAT, has_rules_of
+from codeagent.typed.keys import merged_key
 from codeagent.typed.lenient import MAX_DEPTH, Number
 from codeagent.typed.mistakes import call_in_place_of_data, field_misspelt
 from codeagent.typed.problems import Path, Problem, brief, located
@@ -128,7 +129,7 @@ class Aligner:
 
     def _respell_keys(self, value: dict[str, Any], option: ObjectShape, path: Path) -> dict[str, Any]:
         if not option.fields:
-            if option.read_keys and (problem := merged_key(value, option.read_keys)):
+            if option.read_keys and (problem := merged_key(value, partial(option.read_keys, as_json=True))):
                 self._refuse(path, problem)
             return value
         if not shares_keys(value, option) and not (option.preprocessed and option.required):
@@ -196,18 +197,6 @@ class Aligner:
 
     def _refuse(self, path: Path, problem: str, got: object = ...) -> None:
         self.problems.append(Problem(path, problem, got))
-
-
-def merged_key(keys: Collection[Any], validate: Callable[[dict[Any, Any]], dict[Any, Any]]) -> str | None:
-    """What to tell the model if `validate` makes one key of two, as of "1" and "01", and so would lose a value."""
-    if len(keys) > 1 and has_rules_of(STRICT_FORMAT):
-        with suppress(Exception):  # A key that is invalid is reported with the rest of the value.
-            if len(kept := validate({key: key for key in keys})) < len(keys):
-                last = set(kept.values())
-                lost = next(key for key in keys if key not in last)
-                [same] = validate({lost: lost})
-                return f"The keys {brief(lost)} and {brief(kept[same])} mean the same; give that key once"
-    return None
 
 
 def _has_only_fields(value: dict[str, Any], option: ObjectShape) -> bool:

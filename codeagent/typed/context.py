@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from codeagent.core.run import Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,6 +33,11 @@ class _Setting(Generic[V]):
 
 with_context = _Setting(validation_context).during
 as_in_format = _Setting(_journal_format).during  # To replay, a stored run must accept what it accepted then.
+
+
+def in_session(session: "Session", work: Callable[..., T], /, *args: Any) -> T:
+    """Call `work` with the context and the journal format of a run."""
+    return as_in_format(session.journal_format, with_context, session.context, work, *args)
 
 
 def has_rules_of(format: int) -> bool:

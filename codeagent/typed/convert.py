@@ -29,8 +29,8 @@ from codeagent.core.jsonable import has_labels, is_array, is_missing, is_pandas_
 from codeagent.core.polars_tables import is_polars_table, without_polars
 from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
-from codeagent.typed.align import merged_key
 from codeagent.typed.context import STRICT_FORMAT, has_rules_of
+from codeagent.typed.keys import merged_key
 from codeagent.typed.mistakes import holds_mistake
 from codeagent.typed.output import OutputType, SchemaType, output_type
 from codeagent.typed.parser import fit

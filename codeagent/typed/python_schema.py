@@ -41,14 +41,22 @@ class RepairSchema(ModelSchema):
         return super().definitions_schema(schema)
 
     def dict_schema(self, schema: Any) -> Schema:
-        plain, keys = super().dict_schema(schema), schema.get("keys_schema")
-        if keys in (None, {"type": "str"}, {"type": "any"}):
-            return plain
-        alone = core_schema.definitions_schema(core_schema.dict_schema(keys), list(self._core_definitions))
-        read = SchemaValidator(alone).validate_json
-        return {**plain, READ_KEYS: lambda data: read(json.dumps(data), context=validation_context.get())}
+        if not _types_its_keys(schema):
+            return super().dict_schema(schema)
+        alone = core_schema.dict_schema(schema["keys_schema"])
+        validator = SchemaValidator(core_schema.definitions_schema(alone, list(self._core_definitions)))
+
+        def read(data: dict[Any, Any], *, as_json: bool) -> Any:
+            if as_json:
+                return validator.validate_json(json.dumps(data), context=validation_context.get())
+            return validator.validate_python(data, context=validation_context.get())
+
+        return {**super().dict_schema(schema), READ_KEYS: read}
 
     counter_schema = frozendict_schema = ordered_dict_schema = dict_schema
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        return {}  # Code can pass a tool what JSON cannot hold.
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> Schema:
         return {**super().function_before_schema(schema), PREPROCESSED: True}
@@ -92,6 +100,14 @@ def _alias_paths(field: Mapping[str, Any]) -> list[list[Any]]:
 def has_alias_paths(core: Any) -> bool:
     """pydantic's JSON Schema shows a field that is read from an `AliasPath` under its own name, so that must work."""
     return any(len(path) > 1 for part in _parts(core) if "schema" in part for path in _alias_paths(part))
+
+
+def has_typed_keys(core: Any) -> bool:
+    return any(map(_types_its_keys, _parts(core)))
+
+
+def _types_its_keys(part: Mapping[str, Any]) -> bool:
+    return part.get("keys_schema") not in (None, {"type": "str"}, {"type": "any"})
 
 
 def may_read_context(core: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The plan behind fixtures/format_3_plan.sql. Run as a script under 5ccd90e, it writes that fixture."""
+"""The runs behind fixtures/format_3_plan.sql. Run as a script under 5ccd90e, it writes that fixture."""
 
 import sqlite3
 import sys
@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from codeagent import ChatAgent, CodeAgent, Store
-from codeagent.teams import Plan, Task, TreeOfThought
+from codeagent.teams import Plan, Task, Team, TreeOfThought
 from codeagent.testing import ScriptedModel
 
 
@@ -20,9 +20,27 @@ def passing_on(store):
     return Plan([Task("search", search), Task("code", code), last, count], name="passing", store=store)
 
 
+def printer(number):
+    return CodeAgent(ScriptedModel([f"```python\nprint({number})\n```"]))
+
+
+def voting(store):
+    """The plans agreed, since none passed on what its code printed."""
+    plans = [Plan([Task("code", printer(number))]) for number in (1, 2)]
+    return Team(plans, strategy="vote", name="voting", store=store)
+
+
+def calling(store):
+    code = ScriptedModel(["```python\nresult = [inner('x'), planned('x')]\n```"])
+    tools = [printer(1).as_tool("inner"), Plan([Task("code", printer(2))]).as_tool("planned")]
+    return CodeAgent(code, tools=tools, name="calling", store=store)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         with Store(Path(folder, "runs.db")) as store:
             passing_on(store).run("How many?", run_id="plan").unwrap()
+            voting(store).run("How many?", run_id="vote").unwrap()
+            calling(store).run("How many?", run_id="call").unwrap()
         with closing(sqlite3.connect(Path(folder, "runs.db"))) as file:
             Path(sys.argv[1]).write_text("\n".join(file.iterdump()) + "\n")

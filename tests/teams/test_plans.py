@@ -317,3 +317,12 @@ def test_what_private_code_prints_reaches_no_other_model(within):
     assert ChatAgent(model, tools=[inner.as_tool("inner")]).answer("x") == "Done."
     told = repr(model.requests[-1].messages[-1])
     assert "null" in told and "hunter2" not in told
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_plan_within_a_plan_passes_on_the_remarks_of_its_open_code(private):
+    code = CodeAgent(ScriptedModel(["I take seven.\n```python\nresult = 7\n```"]), private=private)
+    reader = echo("reader")
+    Plan([Task("inner", Plan([Task("sum", code)])), Task("b", reader, ["inner"])]).answer("x")
+    remarks = "" if private else "\n\nAbout sum:\nI take seven."
+    assert reader.model.requests[0].messages[-1].text == f'x\n\nResult of inner:\n{{"sum": 7}}{remarks}'
