@@ -5,7 +5,10 @@ To score an earlier commit, put its checkout first on PYTHONPATH and give --name
 this process, in its default restricted interpreter, from a scratch folder.
 
 A server that batches requests is several times faster: give --model compatible:NAME, --jobs and --results, with its
-address in CODEAGENT_BASE_URL. Seconds are then not recorded.
+address in CODEAGENT_BASE_URL.
+
+A score's seconds are those since the score before it, so they add up to the whole run. With a local model they are
+processor time, which holds the model's work and not that of other programs.
 """
 
 import argparse
@@ -135,11 +138,10 @@ def _leniently(value, expected):
 
 
 def measured(row, given):
-    """Seconds are this process's processor time, which holds the model's work and not that of other programs."""
     (file := Path(f"{row['id']}.jsonl")).write_text(json.dumps(row))
-    started = time.process_time()
     score = (peer_score if given.agent == "smolagents" else our_score)(file, given)
-    seconds = round(time.process_time() - started, 1) if given.is_timed else None
+    before, given.scored_at = given.scored_at, given.clock()
+    seconds = round(given.scored_at - before, 1)
     print(row["id"], score.verdict, seconds, score.answer, score.error, score.code, file=sys.stderr, flush=True)
     return {"id": row["id"], "verdict": score.verdict, "tokens": score.usage.total_tokens, "seconds": seconds}
 
@@ -184,7 +186,8 @@ def main(arguments=None):
             model.load()
         else:
             given.options |= {"temperature": 0, "timeout": A_DAY}
-        given.is_timed = is_local and given.jobs == 1
+        given.clock = time.process_time if is_local else time.monotonic
+        given.scored_at = given.clock()
         given.results.mkdir(exist_ok=True)
         file = given.results.resolve() / f"{given.name or given.agent}.jsonl"
         rows = [row for row in sample if row["id"] not in recorded(file)]
