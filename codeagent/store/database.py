@@ -232,11 +232,10 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
         """TCP notices only a peer that is gone, and not a server or a proxy that has stopped answering."""
 
         def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-            started = time.monotonic()
             try:
                 return super().wait(gen, interval, timeout or SILENT_SECONDS)
-            except Exception:
-                if time.monotonic() - started < SILENT_SECONDS:
+            except psycopg.errors._WaitTimeout:  # It has no public name.
+                if timeout:
                     raise
                 self.close()
                 raise psycopg.OperationalError(f"it gave no answer in {SILENT_SECONDS} s") from None
