@@ -15,6 +15,8 @@ from codeagent.core.usage import NO_USAGE, Usage
 
 DEFAULTS = {"seconds": 1800.0, "model_calls": 50, "tool_calls": 10_000, "tokens": 2_000_000, "dollars": float("inf")}
 _CODES = {"seconds": ErrorCode.AGENT_TIMEOUT, "model_calls": ErrorCode.AGENT_MAX_ITERATIONS}
+# On Windows the clock ticks every 16 ms, so a wait for the deadline can end while it still shows some time left.
+_CLOCK_ERROR = 2 * time.get_clock_info("monotonic").resolution
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,8 +87,11 @@ class Budget:
     def out_of_time(self) -> LimitExceeded:
         return min(self._chain, key=lambda budget: budget._deadline)._exceeded("seconds")
 
+    def has_time(self) -> bool:
+        return self.seconds_left() > _CLOCK_ERROR
+
     def check_time(self) -> None:
-        if self.seconds_left() <= 0:
+        if not self.has_time():
             raise self.out_of_time()
 
     @contextmanager

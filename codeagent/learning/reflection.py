@@ -90,7 +90,7 @@ def reflect(
     except NoAnswer:
         return []
     except LimitExceeded as error:
-        if run.budget.seconds_left() > 0 and error.code == ErrorCode.AGENT_TIMEOUT:
+        if run.budget.has_time() and error.code == ErrorCode.AGENT_TIMEOUT:
             message = f"{model.id} did not reflect within {seconds:g} s. To wait longer, give Insights(seconds=...)."
             raise LimitExceeded(message) from None
         raise

@@ -165,4 +165,4 @@ def test_requests_are_paced(driver):
     agent = ChatAgent(with_policy(ScriptedModel(["ok"] * 3), requests_per_minute=1200))
     started = time.monotonic()
     assert [driver.answer(agent, "?") for _ in range(3)] == ["ok"] * 3
-    assert time.monotonic() - started >= 0.1
+    assert time.monotonic() - started >= 0.1 - 2 * time.get_clock_info("monotonic").resolution
