@@ -9,7 +9,12 @@ from tests.support.runtime_fixtures import pytest_collection_modifyitems, runtim
 from tests.support.windows import EXCUSE, ON_WINDOWS
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    max_examples=20 if ON_WINDOWS else 100,  # Wine is slow.
 )
 settings.load_profile("seeded")
 
