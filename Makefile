@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 TOY_MODEL := local:HuggingFaceTB/SmolLM2-360M-Instruct
+# Or each of the many processes that the tests start would compile the library anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
