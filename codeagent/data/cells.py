@@ -30,7 +30,7 @@ LAST_ASCII = 127
 _ROWS_WORTH_THREADS, _SHORT_COLUMN, _FIRST_CELLS = 20_000, 1000, 8
 NO_TEXT = pa.scalar(None, pa.large_string())
 NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,．，'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
-_NUMBER_LIKE = re.compile(NUMBER_LIKE)
+_NUMBER_LIKE = re.compile(NUMBER_LIKE.replace("]*", "]*+"))  # Python would try every split of a run of spaces.
 
 EXACT_IN_FLOAT = 2**53
 _GROUP_MARKS = "'’ \u00a0\u202f"

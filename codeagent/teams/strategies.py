@@ -19,6 +19,8 @@ from codeagent.core.run import Run
 from codeagent.core.text import clip, paragraphs
 from codeagent.teams.member import WITHIN, Calls, Member, WorkerTool, answer_in
 from codeagent.teams.roles import refuse_side_effects, refuse_tools
+from codeagent.teams.thoughts import Tree
+from codeagent.teams.values import answers_in
 from codeagent.typed.context import in_session
 from codeagent.typed.scan import without_reasoning
 
@@ -199,7 +201,7 @@ def vote(members: Sequence[Member], asked: list[Message], team: Run, rounds: int
     runs = [each.run_in(team.child(layers=(refuse_side_effects, *team.layers))) for each in members]
     flows = [_or_abstention(each.flow(asked, run, team)) for each, run in zip(members, runs, strict=True)]
     results = yield from Parallel(flows)
-    votes = [each if isinstance(each, CodeResult) else in_session(team.session, answer_in, each) for each in results]
+    votes = [in_session(team.session, _ballot, each) for each in results]
     agreeing = yield from Compute(partial(largest_group, [v.strip() if isinstance(v, str) else v for v in votes]))
     if 2 * len(agreeing) <= len(members):
         raise next((each for each in results if _was_cut_short(each)), NoMajority(members, results))
@@ -207,6 +209,12 @@ def vote(members: Sequence[Member], asked: list[Message], team: Run, rounds: int
         raise result
     team.log.answered_by = runs[agreeing[0]].log.answered_by
     return result
+
+
+def _ballot(result: Any) -> Any:
+    if isinstance(result, Tree):
+        return result.answer
+    return result if isinstance(result, CodeResult) else answers_in(result, private_too=True)
 
 
 def _or_abstention(flow: Flow[Any]) -> Flow[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from inspect import Parameter
 from types import GenericAlias, NoneType
 from typing import Any
@@ -83,8 +84,11 @@ def _identical(left: Any, right: Any) -> bool:
     return type(left) is type(right) and exactly_equal(left, right)
 
 
-def answers_in(value: Any) -> Any:
-    """The value with each agent's result in it replaced by the answer alone, without drafts, code or output."""
+def answers_in(value: Any, *, private_too: bool = False) -> Any:
+    """The value with each agent's result in it replaced by the answer alone, without drafts, code or output.
+
+    With `private_too`, what a private agent's code printed is its answer too. Such a value is only for comparing.
+    """
     from codeagent.agents.code.attempts import CodeStatus
     from codeagent.agents.code.result import CodeResult
     from codeagent.agents.parsed import ParsedResponse
@@ -96,8 +100,11 @@ def answers_in(value: Any) -> Any:
     if isinstance(value, CodeResult):
         if value.status is CodeStatus.CODING:
             return value.written
-        answer = value.passed_on if has_rules_of(STRICT_FORMAT) else value.value
+        answer = value.value
+        if isinstance(answer, Opaque | None) and has_rules_of(STRICT_FORMAT):
+            answer = value.answer if private_too else value.passed_on
         return None if isinstance(answer, Opaque) else answer
+    within = partial(answers_in, private_too=private_too)
     if type(value) is dict:
-        return {key: answers_in(each) for key, each in value.items()}
-    return type(value)(map(answers_in, value)) if type(value) in (list, tuple) else value
+        return {key: within(each) for key, each in value.items()}
+    return type(value)(map(within, value)) if type(value) in (list, tuple) else value

@@ -474,3 +474,9 @@ def test_real_tables_keep_every_row_and_number_that_pandas_reads():
         assert len(ours) == len(theirs), path.name
         for name in theirs.select_dtypes("number").dropna(axis=1, how="all"):
             assert pd.to_numeric(ours[name]).equals(theirs[name]), (path.name, name)
+
+
+def test_a_cell_with_a_long_run_of_spaces_is_read(tmp_path):
+    cell = f"1{' ' * 120_000}y"
+    (file := tmp_path / "a.csv").write_text(f"a,b\n1,{cell}\n2,z\n3,w\n")
+    assert read_table(file).b.tolist() == [cell, "z", "w"]

@@ -488,6 +488,16 @@ def test_a_voters_sub_agent_has_no_side_effects_either():
     assert Team([voter, says("b", "Yes")], "vote").answer("Well?") == "Yes" and made == []
 
 
+def test_plans_whose_private_code_only_prints_vote_with_what_it_printed():
+    def vote(*totals):
+        coders = [CodeAgent(ScriptedModel([f"```python\nprint({each} + 1)\n```"]), private=True) for each in totals]
+        return Team([Plan([Task("sum", each)], name=f"plan{at}") for at, each in enumerate(coders)], "vote").run("?")
+
+    assert vote(700, 800, 800).unwrap()["sum"].answer == "801"
+    error = vote(700, 800).error
+    assert isinstance(error, Disagreement) and "701" not in error.message
+
+
 def test_a_team_is_a_member_of_a_team(driver):
     events = []
     panel = Team(voters(int, "1", "1"), "vote", name="panel")
