@@ -46,9 +46,11 @@ def require_computed_figures(program: Program[Any], answer: Any, drawing: str, a
     """For the texts and titles of an answer, and the charts of the code `drawing`. The user wrote `asked`."""
     findings = answer if isinstance(answer, Findings) else Findings.of(answer)
     words = "\n".join([*texts_in(answer), *(findings.tables if findings else ()), *words_on_charts(drawing)])
+    if not words:
+        return
     schema = json.dumps(program.output.json_schema, ensure_ascii=False, default=str) if program.output else ""
     settings = LANGUAGES[program.language].settings_in(program.code)
-    if words and (typed := typed_figures(words, program.outline, paragraphs(asked, schema), settings)):
+    if typed := typed_figures(words, program.outline, paragraphs(asked, schema), settings):
         # Which of the code's numbers are in the answer may depend on the data.
         raise _refusal(f"A text or a title has {'a figure' if private else listed(typed)}", program)
 
