@@ -164,8 +164,9 @@ def new_root(user: object) -> str:
 
     Such folders that nobody holds any more are removed first: their host was killed along with its helpers.
     """
-    if sys.platform == "win32" or not hasattr(os, "fork"):  # Only POSIX can lock a folder.
-        return os.path.realpath(tempfile.mkdtemp(prefix=_ROOT_PREFIX))
+    if sys.platform == "win32" or not hasattr(os, "fork"):
+        # Only POSIX can lock a folder. An unlocked one needs another name, or a POSIX host would take it for stale.
+        return os.path.realpath(tempfile.mkdtemp(prefix="codeagent-unlocked-"))
     import fcntl
 
     parent = os.path.realpath(tempfile.gettempdir())
