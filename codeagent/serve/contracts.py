@@ -15,7 +15,6 @@ from pydantic import (
     PydanticUserError,
     Tag,
     TypeAdapter,
-    ValidationError,
     WithJsonSchema,
     create_model,
 )
@@ -40,11 +39,10 @@ from codeagent.core.usage import Usage
 from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent, served_visit
 from codeagent.serve.answers import declared_by, for_a_client
-from codeagent.serve.runs import Call, Failure, Policy, in_store, invalid
+from codeagent.serve.runs import Call, Failure, Policy, in_store, read_json
 from codeagent.teams import Team, TreeOfThought
 from codeagent.teams.workflows import Workflow
 from codeagent.typed.output import OutputType
-from codeagent.typed.problems import describe_problems
 from codeagent.typed.python_schema import ModelSchema
 
 DEEPEST_REFERENCE = 6
@@ -170,10 +168,7 @@ class AgentContract:
     def typed_input(self, words: str) -> Any:
         """A chat message as the input of an agent that has an `input_type`: the text itself, or the JSON that it is."""
         body = json.dumps({"input": words}) if self.agent.input_type is str else f'{{"input": {words}}}'
-        try:
-            return self.request.model_validate_json(body, strict=True).agent_input()
-        except ValidationError as error:
-            raise invalid(f"The message must be the agent's input, as JSON. {describe_problems(error)}") from None
+        return read_json(self.request, body, advice="The message must be the agent's input, as JSON. ").agent_input()
 
     async def thread_key(self, name: str, scope: str, *, may_be_new: bool = False) -> int | None:
         """Another agent's thread is refused: a caller could read it through this one, or have that one forge turns."""

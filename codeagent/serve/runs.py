@@ -9,13 +9,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Ite
 from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 from uuid import UUID
 
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from codeagent.agents.base import BaseAgent
 from codeagent.agents.options import RunOptions
@@ -27,7 +27,10 @@ from codeagent.core.response import Response
 from codeagent.core.run import ANONYMOUS, Approver, new_id
 from codeagent.core.text import clip, printable
 from codeagent.core.usage import Usage
+from codeagent.typed.context import with_context
+from codeagent.typed.keys import key_shapes, merged_keys_in
 from codeagent.typed.problems import describe_problems
+from codeagent.typed.shape import Shape
 
 if TYPE_CHECKING:
     from codeagent.store import StepRecord
@@ -192,11 +195,24 @@ class Admission:
                 "larger. Send less, or have the server started with a larger max_body_bytes (--max-body-bytes)."
             )
             raise Failure(413, "REQUEST_TOO_LARGE", message)
-        with as_failure():  # The user's own validator may raise anything.
-            try:
-                return model.model_validate_json(body, strict=True, context=context)
-            except ValidationError as error:
-                raise invalid(describe_problems(error, whole="body", most=MOST_PROBLEMS_SHOWN)) from None
+        return read_json(model, body, context)
+
+
+def read_json(model: type[M], body: str | bytes | bytearray, context: Any = None, advice: str = "") -> M:
+    with as_failure():  # The user's own validator may raise anything.
+        try:
+            request = model.model_validate_json(body, strict=True, context=context)
+        except ValidationError as error:
+            raise invalid(advice + describe_problems(error, whole="body", most=MOST_PROBLEMS_SHOWN)) from None
+        if shapes := _key_shapes(model):
+            for problem in with_context(context, list, merged_keys_in(from_json(body), shapes)):
+                raise invalid(f"{advice}{problem}")
+        return request
+
+
+@lru_cache(maxsize=512)
+def _key_shapes(model: type[BaseModel]) -> list[Shape]:
+    return key_shapes(model.__pydantic_core_schema__)
 
 
 @dataclass(frozen=True, slots=True)

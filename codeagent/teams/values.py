@@ -16,6 +16,7 @@ from codeagent.sandbox import values
 from codeagent.teams.thoughts import Tree
 from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 from codeagent.typed.equality import exactly_equal, same_value
+from codeagent.typed.keys import key_shapes, merged_keys_in
 from codeagent.typed.problems import problems_in
 
 _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
@@ -34,6 +35,7 @@ class Declared:
             held: Any = GenericAlias(tuple, self.annotation)
             self._adapter: TypeAdapter[Any] = TypeAdapter(held, config=_ANY_CLASS)
             self._adapter.rebuild()
+            self._key_shapes = key_shapes(self._adapter.core_schema)
         except (PydanticUserError, NameError, SchemaError):
             self.annotation = Any
 
@@ -41,11 +43,13 @@ class Declared:
         """The value as the declared type."""
         if self.annotation is Any or type(value) is self.annotation:
             return value
-        try:
-            return self._adapter.validate_python((value,), by_name=True, strict=strict)[0]
-        except ValidationError as problem:
-            problems = "; ".join(str(each._replace(path=each.path[1:])) for each in problems_in(problem)[:8])
-            raise error(f"{self.what}, a {type(value).__name__}, does not fit its annotation. {problems}") from None
+        if not (problems := list(merged_keys_in((value,), self._key_shapes))):
+            try:
+                return self._adapter.validate_python((value,), by_name=True, strict=strict)[0]
+            except ValidationError as refusal:
+                problems = problems_in(refusal)
+        listed = "; ".join(str(each._replace(path=each.path[1:])) for each in problems[:8])
+        raise error(f"{self.what}, a {type(value).__name__}, does not fit its annotation. {listed}")
 
     def storable(self, value: Any) -> Any:
         """The value as data from which `restored` gives it back, since a journal holds no classes."""

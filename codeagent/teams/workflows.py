@@ -34,7 +34,7 @@ from codeagent.teams.steps import now, wait
 from codeagent.teams.values import Declared, answers_in
 from codeagent.tools.signature import resolved_signature, result_type, without_partial
 from codeagent.tools.tool import make_picklable, result_text
-from codeagent.typed.context import STRICT_FORMAT, has_rules_of
+from codeagent.typed.context import STRICT_FORMAT, has_rules_of, in_session
 
 if TYPE_CHECKING:
     from codeagent.core.events import Event
@@ -76,10 +76,12 @@ class Orchestrator(BaseAgent[I, R]):
         return {name: value for name, value in vars(self).items() if name not in ("_input", "_result")}
 
     def stored_steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[R]:
-        return (yield from super().stored_steps(self._input.check(input, InputError), run, messages))
+        checked = in_session(run.session, self._input.check, input, InputError)
+        return (yield from super().stored_steps(checked, run, messages))
 
     def subflow(self, input: I, parent: Run, *, symbols: Mapping[str, Any] | None = None) -> Flow[R]:
-        return (yield from super().subflow(self._input.check(input, InputError), parent, symbols=symbols))
+        checked = in_session(parent.session, self._input.check, input, InputError)
+        return (yield from super().subflow(checked, parent, symbols=symbols))
 
     def plain_value(self, result: R) -> Any:
         return answers_in(result)
@@ -160,7 +162,7 @@ class Workflow(Orchestrator[I, R]):
         parts = result.values() if type(result) is dict else result if type(result) in (list, tuple) else [result]
         if not run.session.began_before(STRICT_FORMAT) and any(map(_is_a_step, parts)):
             raise TypeError(f"{self.name} returned a step that it did not take. Put `yield from` before that step.")
-        return cast("R", self._result.check(result))
+        return cast("R", in_session(run.session, self._result.check, result))
 
     @cached_property
     def _input(self) -> Declared:

@@ -18,10 +18,10 @@ from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
 from codeagent.core.run import RunContext
 from codeagent.core.text import clip
 from codeagent.typed.context import validation_context
-from codeagent.typed.keys import merged_keys_in
+from codeagent.typed.keys import key_shapes, merged_keys_in
 from codeagent.typed.problems import describe_problems
-from codeagent.typed.python_schema import RepairSchema, UntitledSchema, has_alias_paths, has_typed_keys
-from codeagent.typed.shape import Shape, Shapes
+from codeagent.typed.python_schema import UntitledSchema, has_alias_paths
+from codeagent.typed.shape import Shape
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -159,10 +159,7 @@ class FunctionParameters(Parameters):
 
     @cached_property
     def _shapes(self) -> list[Shape]:
-        """Empty if no two keys could be read as one."""
-        if not has_typed_keys(self._model.__pydantic_core_schema__):
-            return []
-        return [Shapes(self._model.model_json_schema(schema_generator=RepairSchema)).root]
+        return key_shapes(self._model.__pydantic_core_schema__)
 
     @cached_property
     def _model(self) -> type[BaseModel]:

@@ -9,7 +9,8 @@ from typing import Any
 from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 from codeagent.typed.lenient import MAX_DEPTH
 from codeagent.typed.problems import Path, Problem, brief
-from codeagent.typed.shape import Shape
+from codeagent.typed.python_schema import RepairSchema, has_typed_keys
+from codeagent.typed.shape import Shape, Shapes
 
 
 def merged_key(keys: Collection[Any], validate: Callable[[dict[Any, Any]], dict[Any, Any]]) -> str | None:
@@ -22,6 +23,11 @@ def merged_key(keys: Collection[Any], validate: Callable[[dict[Any, Any]], dict[
                 [same] = validate({lost: lost})
                 return f"The keys {brief(lost)} and {brief(kept[same])} mean the same; give that key once"
     return None
+
+
+def key_shapes(core: Any) -> list[Shape]:
+    """For `merged_keys_in`, from a type's core schema. Empty if no two keys could be read as one."""
+    return [Shapes(RepairSchema().generate(core)).root] if has_typed_keys(core) else []
 
 
 def merged_keys_in(value: Any, shapes: Collection[Shape], path: Path = ()) -> Iterator[Problem]:

@@ -137,3 +137,12 @@ def test_an_analysts_questions_do_not_wait_for_the_sandbox_that_holds_its_data(o
     analyst = Analyst(tmp_path / "rides.csv", model=writes(*["result = len(df)"] * 6), runtime=one_place)
     with ThreadPoolExecutor(3) as pool:
         assert [result.value for result in pool.map(analyst.answer, "?" * 6)] == [2] * 6
+
+
+def test_a_folder_that_could_not_be_locked_is_not_taken_for_a_killed_hosts(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine.tempfile, "tempdir", str(tmp_path))
+    with monkeypatch.context() as elsewhere:
+        elsewhere.delattr(os, "fork")
+        unlocked = machine.new_root(Crowd(1))
+    machine.new_root(Crowd(1))
+    assert os.path.isdir(unlocked)
