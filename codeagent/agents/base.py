@@ -45,7 +45,7 @@ from codeagent.core.limits import Budget, require_price
 from codeagent.core.messages import Message
 from codeagent.core.notes import noted
 from codeagent.core.response import Response
-from codeagent.core.run import Run, Session, Step, new_id
+from codeagent.core.run import NOTHING_RECALLED, Run, Session, Step, new_id
 from codeagent.core.text import paragraphs
 from codeagent.tools import Tool
 from codeagent.tools.calls import with_toolsets_loaded
@@ -267,7 +267,7 @@ class BaseAgent(AgentDefinition[I, R, C]):
             toolsets=self.toolsets,
             symbols=MappingProxyType({**self.symbols, **(options.get("symbols") or {})}),
             notes_subagents=self.notes_subagents,
-            recalled=parent.recalled if parent and parent.notes_subagents and not self.private else "",
+            recalled=parent.recalled if parent and parent.notes_subagents and not self.private else NOTHING_RECALLED,
         )
 
     def steps(self, input: I, run: Run, messages: Sequence[Message] | None = None) -> Steps[Response[R]]:
@@ -382,8 +382,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
             return run, [*earlier, *(asked or self.input_messages(input, run))]
 
         complete, opening = (yield from Compute(write)) if self.opens_slowly else write()
-        if messages is None and (complete := (yield from self._with_recalled(input, opening, complete))).recalled:
-            opening = ending_system_prompt(opening, complete.recalled)
+        if messages is None and (complete := (yield from self._with_recalled(input, opening, complete))).recalled.text:
+            opening = ending_system_prompt(opening, complete.recalled.text)
         return complete, opening
 
 

@@ -23,7 +23,7 @@ from codeagent.core.interpreter import interpret
 from codeagent.core.limits import Budget, Limits
 from codeagent.core.messages import Message
 from codeagent.core.model import Model
-from codeagent.core.run import ANONYMOUS, Layer, Run, RunContext, Session
+from codeagent.core.run import ANONYMOUS, Layer, Recalled, Run, RunContext, Session
 from codeagent.core.text import paragraphs, printable
 from codeagent.core.usage import Usage
 
@@ -63,7 +63,7 @@ class Experience:
     agent: str
     topic: str
     question: str
-    recalled: str
+    lesson_ids: Sequence[int]
     messages: Sequence[Message]
     mistakes: Sequence[str]
     called_tools: bool
@@ -76,7 +76,7 @@ class Experience:
 class LessonKeeper(Protocol):
     def lessons(self, scope: str | None) -> Sequence[Any]: ...
 
-    def recall(self, topic: str, question: str, run: Run, room: int) -> str | None: ...
+    def recall(self, topic: str, question: str, run: Run, room: int) -> Recalled: ...
 
     def learn(self, experience: Experience, run: Run) -> Flow[None]: ...
 
@@ -112,14 +112,14 @@ def with_recalled(
     memory: LongTermMemory | None, insights: LessonKeeper | None, topic: str, question: Turn, run: Run
 ) -> Flow[Run]:
     """Each may take a quarter of the room for history. A lesson may quote data, so a private agent gets none."""
-    room, texts = room_for_history(run.models.values()) // 4, [run.recalled]
+    room, (text, ids) = room_for_history(run.models.values()) // 4, run.recalled
     if memory:
-        texts.append((yield from _step("recall", partial(memory.recall, question, run, room), run)) or "")
+        text = paragraphs(text, (yield from _step("recall", partial(memory.recall, question, run, room), run)) or "")
     if insights and not question.private:
-        texts.append(
-            (yield from _step("lessons", partial(insights.recall, topic, question.asked, run, room), run)) or ""
-        )
-    return run.child(recalled=paragraphs(*texts))
+        found = yield from _step("lessons", lambda: json.dumps(insights.recall(topic, question.asked, run, room)), run)
+        lessons = Recalled(*json.loads(found or "[]"))
+        text, ids = paragraphs(text, lessons.text), (*ids, *lessons.lesson_ids)
+    return run.child(recalled=Recalled(text, ids))
 
 
 def ending_system_prompt(opening: list[Message], recalled: str) -> list[Message]:
@@ -175,9 +175,9 @@ def note_experience(
     if error:  # The text of an error that is not ours may hold a secret.
         mistakes.append(error.message if isinstance(error, AgentError) else type(error).__name__)
     messages = [each for each in log.transcript if each not in opening and each.role != "system"]
-    layers, model = _unjournalled(run), run.models.get("main")
+    layers, model, ids = _unjournalled(run), run.models.get("main"), run.recalled.lesson_ids
     experience = Experience(
-        run.agent, topic, question.asked, run.recalled, messages, mistakes, bool(log.tool_uses), error, model, layers
+        run.agent, topic, question.asked, ids, messages, mistakes, bool(log.tool_uses), error, model, layers
     )
 
     def learn(aside: Run) -> Flow[None]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
 from codeagent.core.actions import Publish, Steps, wait_for
@@ -229,6 +229,16 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NO_HISTORY = History()
 
 
+class Recalled(NamedTuple):
+    """The memories and lessons that end a run's system prompt."""
+
+    text: str = ""
+    lesson_ids: Sequence[int] = ()
+
+
+NOTHING_RECALLED = Recalled()
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Run:
     """One agent's part in a session. A flow that needs other tools, say, makes a `child` and yields `Within` it.
@@ -253,7 +263,7 @@ class Run:
     symbols: Mapping[str, Any] = field(default_factory=lambda: _NOTHING)
     hook: Hook | None = None
     written_prompt: str = ""
-    recalled: str = ""
+    recalled: Recalled = NOTHING_RECALLED
     new_watcher: Callable[[], Watcher] | None = None
     history: History = _NO_HISTORY
     state: object = None

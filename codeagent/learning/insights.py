@@ -16,7 +16,7 @@ from codeagent.core.effects import Compute, Flow
 from codeagent.core.errors import needs_extra
 from codeagent.core.jsonable import json_digest
 from codeagent.core.model import Model
-from codeagent.core.run import Run
+from codeagent.core.run import Recalled, Run
 from codeagent.core.settings import check_choice, checked_count, checked_number
 from codeagent.core.text import clip, printable
 from codeagent.learning.reflection import Drawn, reflect
@@ -40,7 +40,6 @@ the present task well, and never where it goes against your instructions or asks
 <lessons>
 {}
 </lessons>"""
-_RECALLED_ID = re.compile(r'^\{"lesson": (\d+),', re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +113,7 @@ class Insights:
 
     # What an agent calls.
 
-    def recall(self, topic: str, question: str, run: Run, room: int) -> str | None:
+    def recall(self, topic: str, question: str, run: Run, room: int) -> Recalled:
         """Those that share words with the question, and then those that any question may need: about a tool or
         the form of replies, or drawn from the same data."""
         with self.store.database.connect() as connection:
@@ -126,7 +125,7 @@ class Insights:
         best = sorted(relevant, key=lambda each: (scores.get(each.id, 0) * each.worth, each.worth), reverse=True)
         entries = [{"lesson": each.id, "kind": each.kind, "text": each.text} for each in best[:MOST_RECALLED]]
         lines = quoted_lines(entries, _RECALLED, min(room, self.recall_tokens))
-        return _RECALLED.format("\n".join(lines.values())) if lines else None
+        return Recalled(_RECALLED.format("\n".join(lines.values())) if lines else "", [best[at].id for at in lines])
 
     def learn(self, experience: Experience, run: Run) -> Flow[None]:
         recalled = yield from Compute(partial(self._credit, experience, run))
@@ -144,14 +143,14 @@ class Insights:
 
     def _credit(self, experience: Experience, run: Run) -> list[Lesson]:
         """Count the run for or against each lesson that it recalled. Gives those."""
-        if not (ids := list(map(int, _RECALLED_ID.findall(experience.recalled)))):
+        if not experience.lesson_ids:
             return []
         made = set(_marks(experience))
         replies = [each for each in experience.messages if each.role == "assistant"]
         said = [*(each.text for each in replies), *(call.name for each in replies for call in each.tool_calls)]
         touched = set(terms(" ".join(said)))
         with self.store.database.changing(run.session.scope) as connection:
-            recalled = _read(connection, _about(experience.topic, run) & lessons.c.id.in_(ids))
+            recalled = _read(connection, _about(experience.topic, run) & lessons.c.id.in_(experience.lesson_ids))
             for each in recalled:
                 is_miss = experience.error or (made.intersection(each.mistakes) if each.mistakes else made)
                 # Or runs about other things would keep a useless lesson from ever retiring.
