@@ -1,12 +1,10 @@
 """HTTP exchanges, blocking or async, over connections that all models in the process share.
 
-Redirects are never followed, so a key goes to one address only. httpcore2 speaks the protocol, with two parts replaced:
+Redirects are never followed, so a key goes to one address only. h11 speaks the protocol. No HTTP client lies between:
 
-- Its pool looks at every connection twice for each request, which is most of the work with hundreds in flight. So a
-  pool only makes each connection, through a proxy if there is one, and `_IdleConnections` keeps them.
+- httpcore2's pool looks at every connection twice for each request, which is most of the work with hundreds in flight.
 - Its timeouts apply to each read, so a trickling server could hold a call for ever, and a blocked read cannot be
-  interrupted. So each connection is its own network backend, which obeys the deadline of the call that is using it.
-  Writes wait for the next read, so that the head and body of a request leave together.
+  interrupted. Here a connection obeys the deadline of the call that is using it.
 """
 
 from __future__ import annotations
@@ -18,35 +16,31 @@ import os
 import socket
 import ssl
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
-from contextlib import aclosing, contextmanager, suppress
-from functools import cache, partial
-from importlib.util import find_spec
-from typing import Any, Generic, Protocol, TypeVar
-from urllib.parse import unquote, urlsplit
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Generic, Protocol, TypeVar
 
+import h11
 import httpcore2
 
 from codeagent.core.cancel import interruptibly
-from codeagent.core.errors import ConfigurationError, ErrorCode, ModelError
+from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.model import CallOptions
 from codeagent.models.connecting import HEAD_START_SECONDS, connect
 from codeagent.models.endpoint import Address, HttpRequest, safe_excerpt
+from codeagent.models.route import Route, StartTls, next_step
 
 T_co = TypeVar("T_co", covariant=True)
 
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 30.0
-_WRITE_BYTES = 2**18
-_NETWORK_ERRORS = (
-    OSError,
-    httpcore2.NetworkError,
-    httpcore2.TimeoutException,
-    httpcore2.ProtocolError,
-    httpcore2.ProxyError,
-    httpcore2.UnsupportedProtocol,
-)
+LARGEST_HEAD = 100 * 1024
+_READ_BYTES, _WRITE_BYTES = 2**16, 2**18
+_END = h11.EndOfMessage()
+_NETWORK_ERRORS = (OSError, h11.ProtocolError, httpcore2.NetworkError, httpcore2.TimeoutException)
 
 
 class Receiver(Protocol[T_co]):
@@ -63,11 +57,12 @@ def exchange(request: HttpRequest, receiver: Receiver[T_co], options: CallOption
     """Send the request and yield the receiver's results. Closing the generator closes the connection."""
     connection = _blocking_connections.take(request.address)
     with _supervised(connection, request, options):
-        response = connection.send(_outgoing(request))
-        receiver.begin(response.status, _headers(response))
-        for chunk in response.iter_stream():
-            yield from receiver.feed(chunk)
-        response.close()
+        if not connection.is_ready:
+            connection.open(Route(request.address))
+        unsent = connection.start(request)
+        while connection.awaits_reply:
+            yield from connection.feed(connection.transfer(unsent), receiver)
+            unsent = b""
     _blocking_connections.put_back(request.address, connection)
     yield from receiver.end()
 
@@ -78,22 +73,20 @@ async def exchange_async(
     connections = await _loop_connections()
     connection = connections.take(request.address)
     with _supervised(connection, request, options):
-        response = await connection.send(_outgoing(request))
-        receiver.begin(response.status, _headers(response))
-        async with aclosing(response.aiter_stream()) as chunks:
-            async for chunk in chunks:
-                for result in receiver.feed(chunk):
-                    yield result
-        await response.aclose()
+        if not connection.is_ready:
+            await connection.open(Route(request.address))
+        unsent = connection.start(request)
+        while connection.awaits_reply:
+            for result in connection.feed(await connection.transfer(unsent), receiver):
+                yield result
+            unsent = b""
     connections.put_back(request.address, connection)
     for result in receiver.end():
         yield result
 
 
 @contextmanager
-def _supervised(
-    connection: _Connection | _AsyncConnection, request: HttpRequest, options: CallOptions
-) -> Iterator[None]:
+def _supervised(connection: _Connection, request: HttpRequest, options: CallOptions) -> Iterator[None]:
     """Apply the call's deadline and cancel signal to the block, and close the connection if the block fails."""
     started = time.monotonic()
     seconds = options.seconds if request.streaming else min(options.seconds, request.timeout)
@@ -131,62 +124,91 @@ def _network_failure(error: Exception, request: HttpRequest, waited: float) -> M
     return ModelError(f"The connection to {origin} failed: {reason}. Is the server running there?", retryable=True)
 
 
-def _outgoing(request: HttpRequest) -> httpcore2.Request:
-    address = request.address
-    headers = {
-        "host": address.authority,
-        "user-agent": "codeagent",
-        "accept-encoding": "identity",
-        **request.headers,
-        "content-length": str(len(request.body)),
-    }
-    url = httpcore2.URL(scheme=address.scheme, host=address.host, port=address.port, target=request.target)
-    return httpcore2.Request(request.method, url, headers=list(headers.items()), content=request.body)
+class _Connection(ABC):
+    """What is said on a connection. A subclass adds `open`, and `transfer`, which sends bytes and gives the next."""
 
-
-def _headers(response: httpcore2.Response) -> dict[str, str]:
-    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
-
-
-class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
     allowance: Callable[[], float]
-    _http: httpcore2.ConnectionInterface | None = None
+    awaits_reply = False
+    _http: h11.Connection | None = None  # None if no request can follow.
+    _route: Route
+
+    @property
+    def is_ready(self) -> bool:
+        if self._http and self._was_dropped():
+            self.close()
+            self._http = None
+        return self._http is not None
+
+    def start(self, request: HttpRequest) -> bytes:
+        """The request's head and body, to leave together."""
+        http = self._http = self._http or h11.Connection(h11.CLIENT, LARGEST_HEAD)
+        headers = {
+            "host": request.address.authority,
+            "user-agent": "codeagent",
+            "accept-encoding": "identity",
+            **self._route.headers,
+            **request.headers,
+            "content-length": str(len(request.body)),
+        }
+        target = self._route.prefix + request.target
+        head = http.send(h11.Request(method=request.method, target=target, headers=list(headers.items())))
+        self.awaits_reply = True
+        return head + http.send(h11.Data(request.body)) + http.send(_END)
+
+    def feed(self, data: bytes, receiver: Receiver[T_co]) -> Iterator[T_co]:
+        http = self._http
+        assert http
+        if not data and http.their_state is h11.SEND_RESPONSE:
+            raise ConnectionResetError("the server hung up without a reply")
+        http.receive_data(data)
+        while (event := http.next_event()) is not h11.NEED_DATA:
+            if type(event) is h11.Data:
+                yield from receiver.feed(bytes(event.data))
+            elif type(event) is h11.Response:
+                headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in event.headers}
+                receiver.begin(event.status_code, headers)
+            elif type(event) is not h11.InformationalResponse:
+                self.awaits_reply = False
+                if http.our_state is http.their_state is h11.DONE and not http.trailing_data[0]:
+                    http.start_next_cycle()
+                else:
+                    self.close()
+                    self._http = None
+                return
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From any thread."""
+
+    @abstractmethod
+    def _was_dropped(self) -> bool: ...
+
+    def _time_to_connect(self) -> float:
+        return min(self.allowance(), CONNECT_SECONDS)
+
+
+class _BlockingConnection(_Connection):
     _stream: httpcore2.NetworkStream
-    _unsent = b""
 
-    def __init__(self, address: Address) -> None:
-        self._pool = httpcore2.ConnectionPool(network_backend=self, **_route(address))
-
-    def send(self, request: httpcore2.Request) -> httpcore2.Response:
-        if self._http:
-            with suppress(httpcore2.ConnectionNotAvailable):  # It has been closed, and nothing was sent.
-                return self._http.handle_request(request)
-        self._http = self._pool.create_connection(request.url.origin)
-        return self._http.handle_request(request)
-
-    def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
-        self._stream = connect(host, port, min(self.allowance(), CONNECT_SECONDS))
+    def open(self, route: Route) -> None:
+        self._route = route
+        self._stream = connect(route.first_stop.host, route.first_stop.port, self._time_to_connect())
         _keep_alive(self._stream.get_extra_info("socket"))
-        return self
+        handshake, reply = route.handshake(), None
+        while (step := next_step(handshake, reply)) is not None:
+            if isinstance(step, StartTls):
+                self._stream = self._stream.start_tls(step.context, step.host, self._time_to_connect())
+            else:
+                reply = self.transfer(step)
 
-    def start_tls(
-        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
-    ) -> httpcore2.NetworkStream:
-        self._stream = self._stream.start_tls(ssl_context, server_hostname, min(self.allowance(), CONNECT_SECONDS))
-        return self
-
-    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        unsent, self._unsent = self._unsent, b""
+    def transfer(self, unsent: bytes) -> bytes:
         with suppress(httpcore2.WriteError):  # A server that stops reading may have sent an error to read.
             for start in range(0, len(unsent), _WRITE_BYTES):
                 self._stream.write(unsent[start : start + _WRITE_BYTES], self.allowance())
-        return interruptibly(partial(self._stream.read, max_bytes), self.allowance(), httpcore2.ReadTimeout)
-
-    def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self._unsent += buffer
-
-    def get_extra_info(self, info: str) -> Any:
-        return self._stream.get_extra_info(info)
+        return interruptibly(partial(self._stream.read, _READ_BYTES), self.allowance(), httpcore2.ReadTimeout)
 
     def close(self) -> None:
         with suppress(AttributeError):  # It has not connected.
@@ -196,57 +218,37 @@ class _Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
         with suppress(AttributeError, OSError):  # Not SSLSocket.shutdown, which drops state that a reader is using.
             socket.socket.shutdown(self._stream.get_extra_info("socket"), socket.SHUT_RDWR)
 
+    def _was_dropped(self) -> bool:
+        return bool(self._stream.get_extra_info("is_readable"))
 
-class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStream):
-    allowance: Callable[[], float]
-    _http: httpcore2.AsyncConnectionInterface | None = None
+
+class _AsyncConnection(_Connection):
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
-    _unsent = b""
 
-    def __init__(self, address: Address) -> None:
-        self._pool = httpcore2.AsyncConnectionPool(network_backend=self, **_route(address))
+    def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
 
-    async def send(self, request: httpcore2.Request) -> httpcore2.Response:
-        if self._http:
-            with suppress(httpcore2.ConnectionNotAvailable):
-                return await self._http.handle_async_request(request)
-        self._http = self._pool.create_connection(request.url.origin)
-        return await self._http.handle_async_request(request)
-
-    async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
-        async with asyncio.timeout(min(self.allowance(), CONNECT_SECONDS)):
+    async def open(self, route: Route) -> None:
+        self._route = route
+        async with asyncio.timeout(self._time_to_connect()):
             self._reader, self._writer = await asyncio.open_connection(
-                host, port, happy_eyeballs_delay=HEAD_START_SECONDS
+                route.first_stop.host, route.first_stop.port, happy_eyeballs_delay=HEAD_START_SECONDS
             )
         _keep_alive(self._writer.get_extra_info("socket"))
-        return self
+        handshake, reply = route.handshake(), None
+        while (step := next_step(handshake, reply)) is not None:
+            if isinstance(step, StartTls):
+                async with asyncio.timeout(self._time_to_connect()):
+                    await self._writer.start_tls(step.context, server_hostname=step.host)
+            else:
+                reply = await self.transfer(step)
 
-    async def start_tls(
-        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
-    ) -> httpcore2.AsyncNetworkStream:
-        async with asyncio.timeout(min(self.allowance(), CONNECT_SECONDS)):
-            await self._writer.start_tls(ssl_context, server_hostname=server_hostname)
-        return self
-
-    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+    async def transfer(self, unsent: bytes) -> bytes:
         async with asyncio.timeout(self.allowance()):
-            unsent, self._unsent = self._unsent, b""
             if unsent:
                 self._writer.write(unsent)  # The body is in memory already, so draining would save nothing.
-            return await self._reader.read(max_bytes)
-
-    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self._unsent += buffer
-
-    def get_extra_info(self, info: str) -> Any:
-        if info == "is_readable":
-            return self._reader.at_eof() or self._writer.is_closing()
-        return self._writer.get_extra_info(info)
-
-    async def aclose(self) -> None:
-        self.close()
+            return await self._reader.read(_READ_BYTES)
 
     def close(self) -> None:
         with suppress(AttributeError, RuntimeError):  # It has not connected, or the loop has been closed.
@@ -255,6 +257,9 @@ class _AsyncConnection(httpcore2.AsyncNetworkBackend, httpcore2.AsyncNetworkStre
     def interrupt(self) -> None:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self.close)
+
+    def _was_dropped(self) -> bool:
+        return self._reader.at_eof() or self._writer.is_closing()
 
 
 def _keep_alive(connection: socket.socket) -> None:
@@ -265,7 +270,7 @@ def _keep_alive(connection: socket.socket) -> None:
             connection.setsockopt(socket.IPPROTO_TCP, option, 60)
 
 
-C = TypeVar("C", _Connection, _AsyncConnection)
+C = TypeVar("C", bound=_Connection)
 
 
 class _IdleConnections(Generic[C]):
@@ -279,7 +284,7 @@ class _IdleConnections(Generic[C]):
         self.close_idle_since(time.monotonic() - IDLE_SECONDS)
         with suppress(KeyError, IndexError):
             return self._idle[address.origin].pop()[1]
-        return self._kind(address)
+        return self._kind()
 
     def put_back(self, address: Address, connection: C) -> None:
         self._idle.setdefault(address.origin, deque()).append((time.monotonic(), connection))
@@ -291,7 +296,7 @@ class _IdleConnections(Generic[C]):
                     waiting.popleft()[1].close()
 
 
-_blocking_connections = _IdleConnections(_Connection)
+_blocking_connections = _IdleConnections(_BlockingConnection)
 _by_loop: dict[asyncio.AbstractEventLoop, tuple[_IdleConnections[_AsyncConnection], object]] = {}
 
 
@@ -313,34 +318,6 @@ async def _close_with_loop(connections: _IdleConnections[_AsyncConnection]) -> A
         yield
     finally:
         connections.close_idle_since()
-
-
-def _route(address: Address) -> dict[str, Any]:
-    sources = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-    return {"ssl_context": _tls_context(*sources) if address.scheme == "https" else None, "proxy": _proxy(address)}
-
-
-@cache
-def _tls_context(*_cache_key: str | None) -> ssl.SSLContext:
-    try:
-        return httpcore2.default_ssl_context()
-    except OSError as error:
-        raise ConfigurationError(f"The certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be read: {error}") from None
-
-
-def _proxy(address: Address) -> httpcore2.Proxy | None:
-    if address.host in ("localhost", "127.0.0.1", "::1"):
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    if not (url := proxies.get(address.scheme) or proxies.get("all")) or proxy_bypass(address.authority):
-        return None
-    parts = urlsplit(url if "://" in url else f"http://{url}")
-    if parts.scheme.startswith("socks") and find_spec("socksio") is None:
-        raise ConfigurationError("The proxy that is set is a SOCKS proxy, which needs: pip install socksio")
-    login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
-    return httpcore2.Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth=login)
 
 
 atexit.register(_blocking_connections.close_idle_since)

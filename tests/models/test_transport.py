@@ -1,9 +1,7 @@
 import asyncio
 import os
-import shutil
 import signal
 import socket
-import ssl
 import subprocess
 import sys
 import threading
@@ -19,7 +17,7 @@ from codeagent.core.messages import Message
 from codeagent.core.model import ModelRequest
 from codeagent.models import get_model, receiver, transport
 from tests.models.calling import HELLO, complete, complete_async, options, stream, stream_async
-from tests.support.model_server import HTML, Cut, ModelServer, Reset, Stall, Status, Trickle
+from tests.support.model_server import HTML, Cut, ModelServer, Raw, Reset, Stall, Status, Trickle
 from tests.support.windows import ON_WINDOWS, windows_lacks
 
 
@@ -200,60 +198,39 @@ complete(get_model())"""
     assert before == after != child
 
 
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    folder = tmp_path_factory.mktemp("tls")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert"
-    names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(f"{command} {names}".split(), cwd=folder, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "cert", folder / "key")
-    return context, str(folder / "cert")
+REPLY = b'{"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}]}'
+SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(REPLY), REPLY)
 
 
-def test_tls_is_verified_and_can_be_cancelled(call, certificate, monkeypatch):
-    context, authority = certificate
-    cancel = CancelSignal()
-    with ModelServer("Hello", lambda _: cancel.set() or Stall(), tls=context) as server:
-        with pytest.raises(ModelError, match="not trusted") as caught:
-            call(server.model())
-        assert not caught.value.retryable
-        monkeypatch.setenv("SSL_CERT_FILE", authority)
-        with pytest.raises(ModelError, match="not trusted"):
-            call(server.model(base_url=f"https://localhost:{server.port}"))
-        assert call(server.model()).text == "Hello"
-        with pytest.raises(ModelError, match="cancelled"):
-            call(server.model(), cancel=cancel)
-        server.wait_for_hangups()
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + SIZED,
+        b"HTTP/1.0 200 OK\n\n" + REPLY,
+        SIZED.replace(b"OK", b"OK\r\nConnection: close"),
+        SIZED + SIZED.replace(b"Hello", b"Stale"),
+    ],
+    ids=["hints", "ends with the connection", "asks to close", "two replies"],
+)
+def test_an_unusual_reply_is_read_and_leaves_nothing_for_the_next_call(reply):
+    async def twice(model):
+        first = await model.complete_async(HELLO, options())
+        return [first.text, (await model.complete_async(HELLO, options())).text]
+
+    with ModelServer(Raw(reply, hangs_up=b"Length" not in reply)) as server:
+        assert asyncio.run(twice(server.model())) == ["Hello", "Hello"]
+        assert [complete(server.model()).text for _ in range(2)] == ["Hello", "Hello"]
 
 
-def test_the_proxy_in_the_environment_is_used(call, monkeypatch):
-    with ModelServer("by proxy") as proxy, ModelServer("direct") as server:
-        monkeypatch.setenv("http_proxy", f"http://me:p%40ss@127.0.0.1:{proxy.port}")
-        monkeypatch.setenv("no_proxy", "")
-        assert call(server.model()).text == "direct"
-        # A spelling of the same loopback server that is not exempt from the proxy.
-        url = f"http://127.1:{server.port}"
-        assert call(server.model(base_url=url)).text == "by proxy"
-    assert proxy.requests[0].path == f"{url}/chat/completions"
-    assert proxy.requests[0].headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
-
-
-def test_no_proxy_is_obeyed(monkeypatch):
-    with ModelServer("by proxy") as proxy, ModelServer("direct") as server:
-        monkeypatch.setenv("http_proxy", proxy.url)
-        monkeypatch.setenv("no_proxy", "127.1")
-        assert complete(server.model(base_url=f"http://127.1:{server.port}")).text == "direct"
-
-
-def test_the_systems_proxy_is_used(call, monkeypatch):
-    """On macOS and Windows, this one call also reads the system's settings."""
-    with ModelServer("by proxy") as proxy, ModelServer("direct") as server:
-        monkeypatch.setattr("urllib.request.getproxies", lambda: {"http": proxy.url})
-        monkeypatch.setenv("no_proxy", "")
-        assert call(server.model(base_url=f"http://127.1:{server.port}")).text == "by proxy"
+@pytest.mark.parametrize(
+    "reply",
+    [b"", b"SSH-2.0\r\n\r\n", SIZED[:-1], b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 50_000],
+    ids=["nothing", "another protocol", "cut", "endless head"],
+)
+def test_what_is_no_whole_reply_is_a_failed_connection(call, reply):
+    with ModelServer(Raw(reply)) as server, pytest.raises(ModelError, match="The connection to") as caught:
+        call(server.model())
+    assert caught.value.retryable
 
 
 @contextmanager

@@ -46,6 +46,14 @@ class Events:
     events: list
 
 
+@dataclass
+class Raw:
+    """These bytes in place of a reply."""
+
+    data: bytes
+    hangs_up: bool = True
+
+
 @dataclass(frozen=True)
 class Reset:
     """Reset the connection without a reply."""
@@ -178,6 +186,9 @@ class _Handler(BaseHTTPRequestHandler):
                     self._stream(events[: len(events) // 2])
                 else:
                     self._send(Status(200, json.dumps(whole).encode()[:100]))
+            case Raw():
+                self.wfile.write(step.data)
+                self.close_connection = step.hangs_up
             case Reset():
                 self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 self.rfile.close()
