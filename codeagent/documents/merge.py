@@ -106,6 +106,10 @@ def _joined_lists(left: list[Any], seam: list[Any], right: list[Any], place: Pla
         head = right[:right_head], seam[:seam_head], left[max(start - 1, 0) : start]
         tail = left[len(left) - left_tail :], seam[len(seam) - seam_tail :], right[end : end + 1]
         if _is_cut_off(*head, shared, seam_text) and _is_cut_off(*tail, shared, seam_text):
+            # A piece is in one part only. What both parts have may be a whole item, in a list that is out of order.
+            for piece in (*head[1], *tail[1]):
+                if piece in left and piece in right and has_rules_of(STRICT_FORMAT):
+                    raise _item_or_piece(piece)
             return [*left[: start + len(shared)], *right[end:]]
     if len(seam) == 1 and _are_parts_of(seam, left[-1:]) and _are_parts_of(seam, right[:1]):
         # One item, such as a section with lines of its own, goes on beyond the seam on both sides.
@@ -130,8 +134,12 @@ def _is_cut_off(own: list[Any], seen: list[Any], whole: list[Any], shared: list[
     if seen:
         return _are_parts_of(own, seen)
     if _are_parts_of(own, shared) or not all(_found_in(own[0], seam_text)):
-        raise Conflict(f"it is not clear whether {_shown(own[0])} is an item or a piece of one", at_seam=True)
+        raise _item_or_piece(own[0])
     return True
+
+
+def _item_or_piece(item: Any) -> Conflict:
+    return Conflict(f"it is not clear whether {_shown(item)} is an item or a piece of one", at_seam=True)
 
 
 def _joined_in_any_order(left: list[Any], seam: list[Any], right: list[Any], place: Place, seam_text: str) -> list[Any]:

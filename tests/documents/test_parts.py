@@ -1,7 +1,9 @@
 import base64
+import random
 import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import jsonschema
 import pytest
@@ -354,3 +356,14 @@ def test_a_sorted_list_keeps_equal_payments_from_two_parts():
     for at, amount in [(0, 900.5), (shared - 2, 300.5), (shared + 5, 900.5)]:
         lines[at] = f"Paid {amount} ".ljust(len(lines[at]), "x")
     assert sorted(agent.answer("\n".join(lines)).obj) == [300.5, 900.5, 900.5]
+
+
+def test_lists_in_any_order_are_joined_rightly_or_refused():
+    chance, place, right = random.Random(1), Place.of(output_type(list[str])), 0
+    for _ in range(3000):
+        before, seam, after = (chance.choices(["Ann", "Anna", "Ann Lee", "Lee", "Bob"], k=2) for _ in range(3))
+        readings = [chance.sample(each, len(each)) for each in (before + seam, seam, seam + after)]
+        with suppress(Conflict):
+            assert sorted(joined(*readings, place, "\n".join(seam))) == sorted(before + seam + after)
+            right += 1
+    assert right > 500
