@@ -23,7 +23,7 @@ from codeagent.typed.context import STRICT_FORMAT, has_rules_of
 # Whether the first of the right list and of the seam's, and the last of the left list and of the seam's, is a
 # fragment. First come the readings that confirm the most items.
 _FRAGMENTS = sorted(itertools.product((0, 1), repeat=4), key=lambda each: (each[1] + each[3], sum(each)))
-RECENT_KEYS = 100  # A long dict's earlier keys lie far from the seam, and are not checked against it.
+RECENT_KEYS = 100  # The earlier entries of a long dict or list lie far from the seam, and are not checked against it.
 LARGEST_CHANCE_COUNT = 100  # Of more items than this in each of two parts, their seam would have some.
 _ZERO = re.compile(r"(?<!\w)(?<!\d[.,])0(?:[.,]0+)?(?![.,]?\d)|\b(?:nil|zero)\b", re.IGNORECASE)
 
@@ -107,8 +107,9 @@ def _joined_lists(left: list[Any], seam: list[Any], right: list[Any], place: Pla
         tail = left[len(left) - left_tail :], seam[len(seam) - seam_tail :], right[end : end + 1]
         if _is_cut_off(*head, shared, seam_text) and _is_cut_off(*tail, shared, seam_text):
             # A piece is in one part only. What both parts have may be a whole item, in a list that is out of order.
+            recent = left[-len(right) - RECENT_KEYS :]
             for piece in (*head[1], *tail[1]):
-                if piece in left and piece in right and has_rules_of(STRICT_FORMAT):
+                if has_rules_of(STRICT_FORMAT) and all(_key(piece) in map(_key, each) for each in (right, recent)):
                     raise _item_or_piece(piece)
             return [*left[: start + len(shared)], *right[end:]]
     if len(seam) == 1 and _are_parts_of(seam, left[-1:]) and _are_parts_of(seam, right[:1]):

@@ -75,7 +75,9 @@ def _tunnel(proxy: _Proxy, address: Address) -> Handshake:
     unsent = http.send(h11.Request(method="CONNECT", target=target, headers=[("host", target), *proxy.headers.items()]))
     while not isinstance(event := http.next_event(), h11.Response):
         if event is h11.NEED_DATA:
-            http.receive_data((yield unsent))
+            if not (data := (yield unsent)):
+                raise ConnectionResetError("the proxy hung up without a reply")
+            http.receive_data(data)
             unsent = b""
     if event.status_code >= 300:
         raise ConnectionRefusedError(f"the proxy answered {event.status_code} {event.reason.decode('latin-1')}")

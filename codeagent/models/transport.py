@@ -259,7 +259,8 @@ class _AsyncConnection(_Connection):
             self._loop.call_soon_threadsafe(self.close)
 
     def _was_dropped(self) -> bool:
-        return self._reader.at_eof() or self._writer.is_closing()
+        # Bytes that came unasked, such as a 408, would pass for the next reply. No public method tells of them.
+        return self._reader.at_eof() or self._writer.is_closing() or bool(vars(self._reader)["_buffer"])
 
 
 def _keep_alive(connection: socket.socket) -> None:

@@ -205,7 +205,7 @@ def read_json(model: type[M], body: str | bytes | bytearray, context: Any = None
         except ValidationError as error:
             raise invalid(advice + describe_problems(error, whole="body", most=MOST_PROBLEMS_SHOWN)) from None
         if shapes := _key_shapes(model):
-            for problem in with_context(context, list, merged_keys_in(from_json(body), shapes)):
+            for problem in with_context(context, list, merged_keys_in(from_json(body), shapes, as_json=True)):
                 raise invalid(f"{advice}{problem}")
         return request
 

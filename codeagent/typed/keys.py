@@ -27,24 +27,30 @@ def merged_key(keys: Collection[Any], validate: Callable[[dict[Any, Any]], dict[
 
 def key_shapes(core: Any) -> list[Shape]:
     """For `merged_keys_in`, from a type's core schema. Empty if no two keys could be read as one."""
-    return [Shapes(RepairSchema().generate(core)).root] if has_typed_keys(core) else []
+    if has_typed_keys(core):
+        with suppress(Exception):  # A type that has no JSON Schema is validated all the same.
+            return [Shapes(RepairSchema().generate(core)).root]
+    return []
 
 
-def merged_keys_in(value: Any, shapes: Collection[Shape], path: Path = ()) -> Iterator[Problem]:
+def merged_keys_in(
+    value: Any, shapes: Collection[Shape], path: Path = (), *, as_json: bool = False
+) -> Iterator[Problem]:
     """The same at any depth of a Python value that has one of these shapes, and is validated with no repair."""
     if not shapes or len(path) > MAX_DEPTH:
         return
     if isinstance(value, Mapping):
         options = dict.fromkeys(option for shape in shapes for option in shape.objects)
-        for read in (each.read_keys for each in options if each.read_keys):
-            if problem := merged_key(value, partial(read, as_json=False)):
+        # A validator of the user's that sees the dict first may merge keys on purpose.
+        for read in (each.read_keys for each in options if each.read_keys and not each.preprocessed):
+            if problem := merged_key(value, partial(read, as_json=as_json)):
                 yield Problem(path, problem)
         others = [each.others for each in options if each.describes_other_keys and not each.fields]
         for key, item in value.items():
             fields = [each.fields[name] for each in options if isinstance(key, str) and (name := each.field_for(key))]
-            yield from merged_keys_in(item, fields + others, (*path, key))
+            yield from merged_keys_in(item, fields + others, (*path, key), as_json=as_json)
     elif isinstance(value, list | tuple | deque):
         arrays = dict.fromkeys(array for shape in shapes for array in shape.arrays)
         for at, item in enumerate(value):
             places = [each.leading[at] if at < len(each.leading) else each.items for each in arrays]
-            yield from merged_keys_in(item, places, (*path, at))
+            yield from merged_keys_in(item, places, (*path, at), as_json=as_json)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -43,13 +44,15 @@ class RepairSchema(ModelSchema):
     def dict_schema(self, schema: Any) -> Schema:
         if not _types_its_keys(schema):
             return super().dict_schema(schema)
-        alone = core_schema.dict_schema(schema["keys_schema"])
-        validator = SchemaValidator(core_schema.definitions_schema(alone, list(self._core_definitions)))
+        alone = core_schema.definitions_schema(
+            core_schema.dict_schema(schema["keys_schema"]), [*self._core_definitions]
+        )
+        validator = cache(partial(SchemaValidator, alone))  # Not yet, since it can fail without its model's config.
 
         def read(data: dict[Any, Any], *, as_json: bool) -> Any:
             if as_json:
-                return validator.validate_json(json.dumps(data), context=validation_context.get())
-            return validator.validate_python(data, context=validation_context.get())
+                return validator().validate_json(json.dumps(data), context=validation_context.get())
+            return validator().validate_python(data, context=validation_context.get())
 
         return {**super().dict_schema(schema), READ_KEYS: read}
 

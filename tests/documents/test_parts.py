@@ -363,6 +363,7 @@ def test_lists_in_any_order_are_joined_rightly_or_refused():
     for _ in range(3000):
         before, seam, after = (chance.choices(["Ann", "Anna", "Ann Lee", "Lee", "Bob"], k=2) for _ in range(3))
         readings = [chance.sample(each, len(each)) for each in (before + seam, seam, seam + after)]
+        readings[1] = [each + chance.choice(["", " "]) for each in readings[1]]
         with suppress(Conflict):
             assert sorted(joined(*readings, place, "\n".join(seam))) == sorted(before + seam + after)
             right += 1

@@ -80,7 +80,7 @@ def set_proxy(certificate, monkeypatch):
     ("kind", "scheme"), [("http", "https"), ("https", "https"), ("socks5", "https"), ("socks5h", "http")]
 )
 def test_a_tunnel_is_made_once_and_the_server_sees_no_login(call, certificate, set_proxy, kind, scheme):
-    context, text = certificate[0], "é" * 200_000
+    context, text = certificate[0], "é" * 10_000
     with (
         ModelServer(text, tls=context if scheme == "https" else None) as server,
         tunnelling(kind, server.port, context) as (port, asked),

@@ -268,3 +268,14 @@ def test_when_no_address_works(call, monkeypatch):
         assert caught.value.code == ErrorCode.LLM_TIMEOUT
     with pytest.raises(ModelError, match="Is the server running"):
         call(model)
+
+
+def test_what_comes_on_an_idle_connection_is_not_the_next_reply():
+    async def twice(model):
+        await model.complete_async(HELLO, options())
+        server.say_unasked(SIZED.replace(b"Hello", b"Stale"))
+        await asyncio.sleep(0.2)
+        return (await model.complete_async(HELLO, options())).text
+
+    with ModelServer() as server:
+        assert asyncio.run(twice(server.model())) == "Hello"

@@ -142,7 +142,7 @@ def test_an_analysts_questions_do_not_wait_for_the_sandbox_that_holds_its_data(o
 def test_a_folder_that_could_not_be_locked_is_not_taken_for_a_killed_hosts(tmp_path, monkeypatch):
     monkeypatch.setattr(machine.tempfile, "tempdir", str(tmp_path))
     with monkeypatch.context() as elsewhere:
-        elsewhere.delattr(os, "fork")
+        elsewhere.delattr(os, "fork", raising=False)
         unlocked = machine.new_root(Crowd(1))
     machine.new_root(Crowd(1))
     assert os.path.isdir(unlocked)

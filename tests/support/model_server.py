@@ -123,6 +123,9 @@ class ModelServer:
             with suppress(OSError):
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
+    def say_unasked(self, data):
+        self._connections[-1].sendall(data)
+
     def wait_for_requests(self, count=1):
         with self._changed:
             assert self._changed.wait_for(lambda: len(self.requests) >= count, PATIENCE), "no request came"
