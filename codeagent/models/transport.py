@@ -39,7 +39,6 @@ CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 30.0
 LARGEST_HEAD = 100 * 1024
 _READ_BYTES, _WRITE_BYTES = 2**16, 2**18
-_END = h11.EndOfMessage()
 _NETWORK_ERRORS = (OSError, h11.ProtocolError, httpcore2.NetworkError, httpcore2.TimeoutException)
 
 
@@ -129,19 +128,20 @@ class _Connection(ABC):
 
     allowance: Callable[[], float]
     awaits_reply = False
-    _http: h11.Connection | None = None  # None if no request can follow.
+    _is_reusable = False
+    _http: h11.Connection
     _route: Route
 
     @property
     def is_ready(self) -> bool:
-        if self._http and self._was_dropped():
+        if self._is_reusable and self._was_dropped():
             self.close()
-            self._http = None
-        return self._http is not None
+            self._is_reusable = False
+        return self._is_reusable
 
     def start(self, request: HttpRequest) -> bytes:
         """The request's head and body, to leave together."""
-        http = self._http = self._http or h11.Connection(h11.CLIENT, LARGEST_HEAD)
+        self._http = h11.Connection(h11.CLIENT, LARGEST_HEAD)  # A new one for each request need not be told the body.
         headers = {
             "host": request.address.authority,
             "user-agent": "codeagent",
@@ -151,13 +151,12 @@ class _Connection(ABC):
             "content-length": str(len(request.body)),
         }
         target = self._route.prefix + request.target
-        head = http.send(h11.Request(method=request.method, target=target, headers=list(headers.items())))
+        head = self._http.send(h11.Request(method=request.method, target=target, headers=list(headers.items())))
         self.awaits_reply = True
-        return head + http.send(h11.Data(request.body)) + http.send(_END)
+        return head + request.body
 
     def feed(self, data: bytes, receiver: Receiver[T_co]) -> Iterator[T_co]:
         http = self._http
-        assert http
         if not data and http.their_state is h11.SEND_RESPONSE:
             raise ConnectionResetError("the server hung up without a reply")
         http.receive_data(data)
@@ -165,15 +164,13 @@ class _Connection(ABC):
             if type(event) is h11.Data:
                 yield from receiver.feed(bytes(event.data))
             elif type(event) is h11.Response:
-                headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in event.headers}
+                headers = {name.decode().lower(): value.decode("latin-1") for name, value in event.headers.raw_items()}
                 receiver.begin(event.status_code, headers)
             elif type(event) is not h11.InformationalResponse:
                 self.awaits_reply = False
-                if http.our_state is http.their_state is h11.DONE and not http.trailing_data[0]:
-                    http.start_next_cycle()
-                else:
+                self._is_reusable = http.their_state is h11.DONE and not http.trailing_data[0]
+                if not self._is_reusable:
                     self.close()
-                    self._http = None
                 return
 
     @abstractmethod

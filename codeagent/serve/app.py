@@ -6,6 +6,7 @@ import hashlib
 import socket
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
 from urllib.parse import urlsplit
@@ -128,7 +129,7 @@ class _Server(uvicorn.Server):
 class _AccessCheck:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
-        self._hosts = {"localhost", *(host.lower() for host in access.hosts)}
+        self._hosts = frozenset({"localhost", *(host.lower() for host in access.hosts)})
         self._origins = access.origins
         self._hashes = set(map(_sha256, access.tokens))  # Comparing hashes leaks no token through timing.
         self._staff_hashes = set(map(_sha256, access.staff_tokens))
@@ -146,11 +147,7 @@ class _AccessCheck:
 
     def _check_site(self, connection: HTTPConnection) -> None:
         """Refuse unknown host names, against DNS rebinding. An IP address cannot be rebound, so any is allowed."""
-        try:
-            host = urlsplit(f"//{connection.headers.get('host', '')}").hostname or ""
-        except ValueError:
-            host = ""
-        if host not in self._hosts and not _address(host):
+        if not _is_own_name(connection.headers.get("host", ""), self._hosts):
             raise Failure(403, "FORBIDDEN_HOST", "The server does not go by this name. Start it with --allow-host.")
         if not is_allowed_origin(connection.headers, self._origins):
             raise Failure(403, "FORBIDDEN_ORIGIN", "This site may not call the server. Start it with --allow-origin.")
@@ -167,6 +164,15 @@ class _AccessCheck:
         if not local:
             raise Failure(401, "UNAUTHORIZED", "Send a valid token, as Authorization: Bearer TOKEN.")
         return local, None
+
+
+@lru_cache(maxsize=16)
+def _is_own_name(authority: str, hosts: frozenset[str]) -> bool:
+    try:
+        host = urlsplit(f"//{authority}").hostname or ""
+    except ValueError:
+        return False
+    return host in hosts or bool(_address(host))
 
 
 async def _caller(connection: HTTPConnection) -> Any:

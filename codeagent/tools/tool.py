@@ -53,7 +53,8 @@ class Tool(Generic[P, T]):
 
     def __init__(self, function: Callable[P, T], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
-            raise ConfigurationError(f"{function!r} cannot be a tool, because it is not callable.")
+            advice = " For an agent, give agent.as_tool()." if hasattr(function, "as_tool") else ""
+            raise ConfigurationError(f"{function!r} cannot be a tool, because it is not callable.{advice}")
         if isinstance(function, Tool):
             options = function.options | options
             function = function.function

@@ -189,3 +189,8 @@ def test_any_names_get_distinct_identifiers(names):
     for new, old in mapping.items():
         assert is_portable(new) and eval(f"lambda {new}: 1")
         assert new == old or not (old.isidentifier() and is_portable(old)) or old == "from"
+
+
+def test_an_agent_that_is_given_as_a_tool_is_told_how():
+    with pytest.raises(ConfigurationError, match=r"agent\.as_tool\(\)"):
+        ChatAgent(ScriptedModel(["Hi"]), tools=[ChatAgent(ScriptedModel(["Hi"]))])
