@@ -1,10 +1,10 @@
 """An answer as the JSON that a client gets: its declared fields, and no record of how it was reached."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from inspect import isabstract
 from itertools import starmap
-from typing import Any, TypedDict, Union, get_origin
+from typing import Any, Union, get_origin
 
 from pydantic import BaseModel, RootModel
 
@@ -17,8 +17,9 @@ from codeagent.core.hidden import visible_parts, visible_values
 from codeagent.core.jsonable import jsonable
 from codeagent.core.records import field_types, field_values, is_record
 from codeagent.core.response import Response
-from codeagent.teams import Plan, Team, Tree, Workflow
+from codeagent.teams import Task, Team, Tree, Workflow
 from codeagent.teams.member import answer_in
+from codeagent.teams.plan import tasks_behind
 from codeagent.tools.signature import result_type
 
 _RESULTS = (ParsedResponse, CodeResult, Tree, Response)
@@ -28,6 +29,15 @@ def for_a_client(annotation: Any, value: Any) -> Any:
     return _answers_only(_as_declared(value, [annotation]))
 
 
+def as_planned(result: Any) -> Any:
+    """With the results of each plan in it as their tasks declare them. A copy of a plan's dict would not be known."""
+    if _tasks_behind(result):
+        return _as_declared(result, [])
+    if type(result) is dict:
+        return {key: as_planned(each) for key, each in result.items()}
+    return type(result)(map(as_planned, result)) if type(result) in (list, tuple) else result
+
+
 def declared_by(worker: object) -> Any:
     """The annotation of what an agent, or the function of a task, answers."""
     match worker:
@@ -35,8 +45,6 @@ def declared_by(worker: object) -> Any:
             return worker.output_type
         case Team():
             return Union[tuple(declared_by(each.agent) for each in worker.members)]  # noqa: UP007
-        case Plan(tasks=tuple(tasks)):
-            return TypedDict("Results", {each.name: declared_by(each.agent) for each in tasks})  # type: ignore[operator]
         case BaseParsedAgent(output=output) | CodeAgent(output=output) if output:
             return output.annotation
     return result_type(function) if callable(function := getattr(worker, "function", worker)) else Any
@@ -48,6 +56,8 @@ def _answers_only(value: Any) -> Any:
     def answer_of(part: Any) -> Any:
         if isinstance(part, CodeResult) and part.status not in (CodeStatus.SUCCESS, CodeStatus.CODING):
             return None
+        if _tasks_behind(part):
+            return for_a_client(Any, part)
         if isinstance(part, _RESULTS):
             return _answers_only(part.content if isinstance(part, Response) else answer_in(part))
         if isinstance(part, BaseModel) and any(map(_holds_a_result, field_values(part).values())):
@@ -57,8 +67,12 @@ def _answers_only(value: Any) -> Any:
     return jsonable(value, answer_of)
 
 
+def _tasks_behind(value: Any) -> Sequence[Task]:
+    return (tasks_behind.get() or {}).get(id(value), (None, ()))[1]
+
+
 def _holds_a_result(value: Any) -> bool:
-    return any(isinstance(each, _RESULTS) for each in visible_parts(value))
+    return any(isinstance(each, _RESULTS) or _tasks_behind(each) for each in visible_parts(value))
 
 
 def _with_answers(model: BaseModel) -> Any:
@@ -72,6 +86,9 @@ def _with_answers(model: BaseModel) -> Any:
 
 def _as_declared(value: Any, annotations: list[Any]) -> Any:
     """A copy in which each record has its declared class, and not a subclass. Within a model, pydantic sees to that."""
+    if tasks := _tasks_behind(value):
+        by_name = {each.name: [declared_by(each.agent)] for each in tasks}
+        return {name: _as_declared(as_planned(each), by_name.get(name, [])) for name, each in value.items()}
     declared = [get_origin(kind) or kind for each in annotations for kind in alternatives(each) if kind is not Any]
     if not declared:
         return value

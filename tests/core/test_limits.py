@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from codeagent import ChatAgent, ConfigurationError, ErrorCode, Limits, ModelError
+from codeagent.core import limits
 from codeagent.core.events import Retry
 from codeagent.core.gate import CallPolicy
 from codeagent.core.history import BYTES_PER_TOKEN
@@ -166,3 +167,9 @@ def test_requests_are_paced(driver):
     started = time.monotonic()
     assert [driver.answer(agent, "?") for _ in range(3)] == ["ok"] * 3
     assert time.monotonic() - started >= 0.1 - 2 * time.get_clock_info("monotonic").resolution
+
+
+def test_a_coarse_clock_that_shows_a_last_tick_counts_as_out_of_time(monkeypatch):
+    monkeypatch.setattr(limits, "_CLOCK_ERROR", 1000)
+    assert ChatAgent(ScriptedModel(["ok"]), limits=Limits(seconds=2000)).run("?").success
+    assert ChatAgent(ScriptedModel(["ok"]), limits=Limits(seconds=500)).run("?").error.code == ErrorCode.AGENT_TIMEOUT

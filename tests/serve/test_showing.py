@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from codeagent import ChatAgent, CodeAgent, Message, ParsedAgent
 from codeagent.agents.base import BaseAgent
-from codeagent.core.effects import CallModel
+from codeagent.core.effects import CallModel, Flow
 from codeagent.core.messages import Reasoning
 from codeagent.teams import Plan, Task, Team, TreeOfThought, workflow
 from codeagent.testing import ScriptedModel, calls
@@ -101,7 +101,32 @@ def wrapping(wrap, make):
     )
 
 
+class Costed(Price):
+    cost: str = "canary-cost"
+
+
+@workflow
+def pricing(text, run) -> Flow[Price]:
+    yield from two_stage().subflow("How much?", run)
+    return Costed(euros=7)
+
+
+@workflow
+def planning(text, run):
+    yield from ()
+    return [Task("b", pricing)]
+
+
+PRICED = {"b": {"euros": 7}}
 AGENTS = {
+    "subclass in a plan": (in_a_plan(lambda: pricing), {"a": {"euros": 7}}),
+    "subclass in a subtask": (in_a_plan(lambda: planning), {"a": PRICED}),
+    "subclass in a written plan": (lambda **options: Plan(planning, **options), PRICED),
+    "subclass in a plan in a list": (wrapping(lambda each: [each], lambda: Plan(planning)), [PRICED]),
+    "subclass in a plan in a record": (
+        wrapping(lambda each: Holder(held=each), lambda: Plan(planning)),
+        {"held": PRICED},
+    ),
     "open print in a plan": (in_a_plan(printing), {"a": "7"}),
     "private print in a plan": (in_a_plan(lambda: private("print(df)")), {"a": None}),
     "open print in a record": (wrapping(lambda each: Both(each, []), printing), {"price": "7", "totals": []}),

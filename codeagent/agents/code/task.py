@@ -219,7 +219,7 @@ class Task(Generic[T]):
                 require_an_answer(self.question, code, value, [*earlier, *execution.artifacts])
             program = self._program(code, reads_result=execution.assigned)
             is_printed = not self.settings.output and isinstance(value, Opaque | None)
-            self._require_computed_figures(execution.stdout if is_printed else value, code, execution)
+            self._require_computed_figures(execution.stdout if is_printed else value, program, code, execution)
             for check in self.checks:
                 yield from check(program, value, self.run)
         except ParseError as refusal:
@@ -231,12 +231,12 @@ class Task(Generic[T]):
         self._failed(reply, code, doubt, execution.stdout)
         return answer
 
-    def _require_computed_figures(self, answer: Any, code: str, execution: Execution) -> None:
+    def _require_computed_figures(self, answer: Any, program: Program[T], code: str, execution: Execution) -> None:
         run = self.run
         if self.settings.explores and run.symbols and not run.session.began_before(STRICT_FORMAT):
             earlier = (turn.asked for turn in run.history.turns)
             asked = paragraphs(self.settings.prompt, run.written_prompt, self.prefix, *earlier, self.opening[-1].text)
-            program, drawing = self._program(code, reads_result=execution.assigned), code if execution.artifacts else ""
+            drawing = code if execution.artifacts else ""
             require_computed_figures(program, answer, drawing, asked, private=self.settings.private)
 
     @property
@@ -306,8 +306,8 @@ class Task(Generic[T]):
         most = MOST_LOOKS_IN_EARLIER_FORMATS if self._follows_earlier_format else MOST_LOOKS
         if any(look.code == code for look in self._looks) or len(self._looks) == most:
             return self._failed(reply, code, NO_RESULT, execution.stdout)
-        try:
-            self._require_computed_figures(None, code, execution)  # Its charts go to the user too.
+        try:  # Its charts go to the user too.
+            self._require_computed_figures(None, self._program(code, reads_result=False), code, execution)
         except ParseError as refusal:
             return self._failed(reply, code, wrong_result(refusal), execution.stdout)
         self.workspace.keep()
