@@ -17,10 +17,12 @@ from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode, Lim
 from codeagent.core.events import Progress
 from codeagent.core.execution import CallOutcome
 from codeagent.core.jsonable import is_missing, is_pandas_table, jsonable, library_of
+from codeagent.core.messages import Message
 from codeagent.core.model import Model
 from codeagent.core.polars_tables import without_polars
 from codeagent.core.run import Run
 from codeagent.tools import Tool
+from codeagent.typed.context import STRICT_FORMAT
 from codeagent.typed.type_names import type_named
 
 
@@ -54,12 +56,16 @@ class Judge(Tool[..., Any]):
                 "To allow more, give --max-calls N, or limits=Limits(model_calls=N).",
                 code=ErrorCode.AGENT_MAX_ITERATIONS,
             )
-        agent = ParsedAgent(_type(kind), self.model, prompt=prompts.JUDGE.format(question=question), name="Judge")
+        is_earlier = run.session.began_before(STRICT_FORMAT)
+        prompt = prompts.EARLIER_JUDGE.format(question=question) if is_earlier else prompts.JUDGE
+        agent = ParsedAgent(_type(kind), self.model, prompt=prompt, name="Judge")
         done = count(1)
 
         def judge_each(share: Sequence[str]) -> Flow[None]:
             for text in share:
-                judged[asked, text] = yield from _verdict(agent, text, run)
+                # In two parts, so that each piece of a text that is too long comes with the question.
+                parts = prompts.JUDGED_TEXT.format(text), prompts.JUDGED_QUESTION.format(question)
+                judged[asked, text] = yield from _verdict(agent, text if is_earlier else [Message.user(*parts)], run)
                 yield Emit(Progress(next(done), len(new)))
 
         yield Parallel(
@@ -83,9 +89,9 @@ class Judge(Tool[..., Any]):
         return [warning] if missing else []
 
 
-def _verdict(agent: ParsedAgent[Any], text: str, run: Run) -> Flow[Any]:
+def _verdict(agent: ParsedAgent[Any], asked: str | list[Message], run: Run) -> Flow[Any]:
     try:
-        return (yield from agent.subflow(text, run)).obj
+        return (yield from agent.subflow(asked, run)).obj
     except AgentError as error:
         if error.for_calling_model(agent.name) is None:  # It is no fault of this one value.
             raise

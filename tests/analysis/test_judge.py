@@ -15,9 +15,13 @@ from tests.support.model_server import ModelServer
 NORDIC = "result = df.price[judge(df.city, 'Is it Nordic?')].sum()"
 
 
+def judged_in(request):
+    return request.messages[-1].text.removeprefix("<text>\n").partition("\n</text>")[0]
+
+
 def knowing(answers):
     def reply(request):
-        answer = answers.get(request.messages[-1].text, {"no_answer": "Unknown."})
+        answer = answers.get(judged_in(request), {"no_answer": "Unknown."})
         return json.dumps({"answer": answer})
 
     return ScriptedModel(reply)
@@ -29,9 +33,9 @@ def test_each_distinct_value_is_judged_once_even_across_fixes(driver):
     events = driver.events(agent, "Nordic revenue?")
     response = events[-1].response
     assert response.unwrap().value == 9.5
-    assert [request.messages[-1].text for request in rows.requests] == ["Oslo", "Lima"]
+    assert list(map(judged_in, rows.requests)) == ["Oslo", "Lima"]
     assert (
-        "Is it Nordic?" in rows.requests[0].messages[0].text
+        rows.requests[0].messages[-1].text.endswith("Is it Nordic?")
         and "def judge(" in agent.model.requests[0].messages[0].text
     )
     assert [(event.done, event.total) for event in events if isinstance(event, Progress)] == [(1, 1), (1, 1)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from codeagent.store import Store
-from tests.support.stored_plans import calling, passing_on, voting
+from tests.support.stored_plans import calling, judging, passing_on, voting
 from tests.support.stored_readings import runs
 
 
@@ -36,4 +36,5 @@ def test_a_plan_of_format_3_passes_on_what_it_did_then(driver, tmp_path):
         results = driver.call(passing_on(store), "replay", "plan").unwrap()
         assert driver.call(voting(store), "replay", "vote").unwrap()["code"].answer == "1"
         assert driver.call(calling(store), "replay", "call").unwrap().value == [None, {"code": None}]
+        assert driver.call(judging(store), "replay", "judge").unwrap().value == 1
     assert (results["last"], results["count"]) == ("Done.", 1)

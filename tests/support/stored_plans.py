@@ -6,7 +6,9 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from codeagent import ChatAgent, CodeAgent, Store
+import pandas as pd
+
+from codeagent import Analyst, ChatAgent, CodeAgent, Store
 from codeagent.teams import Plan, Task, Team, TreeOfThought
 from codeagent.testing import ScriptedModel
 
@@ -36,11 +38,19 @@ def calling(store):
     return CodeAgent(code, tools=tools, name="calling", store=store)
 
 
+def judging(store):
+    """Later releases word the row model's prompt otherwise."""
+    code = ScriptedModel(["```python\nresult = judge(df.city, 'Is it Nordic?').sum()\n```"])
+    cities = pd.DataFrame({"city": ["Oslo"]})
+    return Analyst(cities, model=code, row_model=ScriptedModel(["true"]), output_type=int, name="judging", store=store)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         with Store(Path(folder, "runs.db")) as store:
             passing_on(store).run("How many?", run_id="plan").unwrap()
             voting(store).run("How many?", run_id="vote").unwrap()
             calling(store).run("How many?", run_id="call").unwrap()
+            judging(store).run("How many?", run_id="judge").unwrap()
         with closing(sqlite3.connect(Path(folder, "runs.db"))) as file:
             Path(sys.argv[1]).write_text("\n".join(file.iterdump()) + "\n")
