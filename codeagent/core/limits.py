@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 
 from codeagent.core.errors import ConfigurationError, ErrorCode, LimitExceeded
 from codeagent.core.model import Model
@@ -15,6 +16,7 @@ from codeagent.core.usage import NO_USAGE, Usage
 
 DEFAULTS = {"seconds": 1800.0, "model_calls": 50, "tool_calls": 10_000, "tokens": 2_000_000, "dollars": float("inf")}
 _CODES = {"seconds": ErrorCode.AGENT_TIMEOUT, "model_calls": ErrorCode.AGENT_MAX_ITERATIONS}
+_DEADLINE: Callable[[Budget], float] = attrgetter("_deadline")
 # On Windows the clock ticks every 16 ms, so a wait for the deadline can end while it still shows some time left.
 _CLOCK_ERROR = 2 * time.get_clock_info("monotonic").resolution
 
@@ -78,14 +80,14 @@ class Budget:
         return any(budget.limits.dollars is not None for budget in self._chain)
 
     def seconds_left(self) -> float:
-        return min(threading.TIMEOUT_MAX / 2, *(budget._deadline - time.monotonic() for budget in self._chain))
+        return min(threading.TIMEOUT_MAX / 2, min(map(_DEADLINE, self._chain)) - time.monotonic())
 
     def hard_timeout(self) -> float | None:
         """The time left, if the user set a limit. Only then is blocking work moved to a thread to be timed."""
         return self.seconds_left() if any(budget.limits.seconds is not None for budget in self._chain) else None
 
     def out_of_time(self) -> LimitExceeded:
-        return min(self._chain, key=lambda budget: budget._deadline)._exceeded("seconds")
+        return min(self._chain, key=_DEADLINE)._exceeded("seconds")
 
     def has_time(self) -> bool:
         return self.seconds_left() > _CLOCK_ERROR

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from dataclasses import dataclass
@@ -23,12 +24,16 @@ class ToolSpec:
     parameters: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OutputSchema:
     """The JSON Schema of the wanted reply. A model enforces it where it can; the prompt describes it as well."""
 
     name: str
     schema: dict[str, Any]
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(self.schema, default=str)
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,7 +71,7 @@ def next_step(handshake: Handshake, reply: bytes | None) -> bytes | StartTls | N
 
 def _tunnel(proxy: _Proxy, address: Address) -> Handshake:
     http = h11.Connection(h11.CLIENT)
-    target = f"[{address.host}]:{address.port}" if ":" in address.host else f"{address.host}:{address.port}"
+    target = address.host_and_port
     unsent = http.send(h11.Request(method="CONNECT", target=target, headers=[("host", target), *proxy.headers.items()]))
     while not isinstance(event := http.next_event(), h11.Response):
         if event is h11.NEED_DATA:

@@ -27,7 +27,7 @@ _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number", typ
 _COMPOSING = {"$ref", "allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Rules:
     """What a dialect can express. `budgets` caps totals over the whole schema."""
 
@@ -56,8 +56,7 @@ def native_schema(request: ModelRequest, rules: Rules) -> Schema | None:
 
 def native_schemas(request: ModelRequest, *rules: Rules) -> list[Schema | None]:
     """The same under each of several rules."""
-    text = request.output and json.dumps(request.output.schema, default=str)
-    return [_converted(text, each) if text else None for each in rules]
+    return [_converted(request.output.text, each) if request.output else None for each in rules]
 
 
 @lru_cache(maxsize=512)

@@ -39,6 +39,8 @@ CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 30.0
 LARGEST_HEAD = 100 * 1024
 _READ_BYTES, _WRITE_BYTES = 2**16, 2**18
+_HEADERS = {"user-agent": "codeagent", "accept-encoding": "identity"}
+_ANY_REQUEST = h11.Request(method="GET", target="/", headers=[("host", "any")])
 _NETWORK_ERRORS = (OSError, h11.ProtocolError, httpcore2.NetworkError, httpcore2.TimeoutException)
 
 
@@ -56,12 +58,11 @@ def exchange(request: HttpRequest, receiver: Receiver[T_co], options: CallOption
     """Send the request and yield the receiver's results. Closing the generator closes the connection."""
     connection = _blocking_connections.take(request.address)
     with _supervised(connection, request, options):
-        if not connection.is_ready:
+        if not connection.is_reusable:
             connection.open(Route(request.address))
-        unsent = connection.start(request)
+        connection.start(request)
         while connection.awaits_reply:
-            yield from connection.feed(connection.transfer(unsent), receiver)
-            unsent = b""
+            yield from connection.feed(connection.receive(), receiver)
     _blocking_connections.put_back(request.address, connection)
     yield from receiver.end()
 
@@ -72,13 +73,12 @@ async def exchange_async(
     connections = await _loop_connections()
     connection = connections.take(request.address)
     with _supervised(connection, request, options):
-        if not connection.is_ready:
+        if not connection.is_reusable:
             await connection.open(Route(request.address))
-        unsent = connection.start(request)
+        connection.start(request)
         while connection.awaits_reply:
-            for result in connection.feed(await connection.transfer(unsent), receiver):
+            for result in connection.feed(await connection.receive(), receiver):
                 yield result
-            unsent = b""
     connections.put_back(request.address, connection)
     for result in receiver.end():
         yield result
@@ -124,36 +124,31 @@ def _network_failure(error: Exception, request: HttpRequest, waited: float) -> M
 
 
 class _Connection(ABC):
-    """What is said on a connection. A subclass adds `open`, and `transfer`, which sends bytes and gives the next."""
+    """What is said on a connection. A subclass adds `open`, and `receive`, which gives the next bytes to arrive."""
 
     allowance: Callable[[], float]
     awaits_reply = False
-    _is_reusable = False
+    is_reusable = False
     _http: h11.Connection
     _route: Route
+    _last_asked: object = None
+    _last_head = b""
 
-    @property
-    def is_ready(self) -> bool:
-        if self._is_reusable and self._was_dropped():
-            self.close()
-            self._is_reusable = False
-        return self._is_reusable
-
-    def start(self, request: HttpRequest) -> bytes:
-        """The request's head and body, to leave together."""
-        self._http = h11.Connection(h11.CLIENT, LARGEST_HEAD)  # A new one for each request need not be told the body.
-        headers = {
-            "host": request.address.authority,
-            "user-agent": "codeagent",
-            "accept-encoding": "identity",
-            **self._route.headers,
-            **request.headers,
-            "content-length": str(len(request.body)),
-        }
-        target = self._route.prefix + request.target
-        head = self._http.send(h11.Request(method=request.method, target=target, headers=list(headers.items())))
+    def start(self, request: HttpRequest) -> None:
+        self.send(b"%bcontent-length: %d\r\n\r\n%b" % (self._head(request), len(request.body), request.body))
+        # The parser is made while the server works. It needs to know only that a reply is due.
+        self._http = h11.Connection(h11.CLIENT, LARGEST_HEAD)
+        self._http.send(_ANY_REQUEST)
         self.awaits_reply = True
-        return head + request.body
+
+    def _head(self, request: HttpRequest) -> bytes:
+        """All lines but the body's length. h11 is slow to check them, and they seldom differ from the last ones."""
+        if (asked := (request.method, request.target, request.headers)) != self._last_asked:
+            headers = {"host": request.address.authority, **_HEADERS, **self._route.headers, **request.headers}
+            lines = [(name, value) for name, value in headers.items() if name != "content-length"]
+            event = h11.Request(method=request.method, target=self._route.prefix + request.target, headers=lines)
+            self._last_asked, self._last_head = asked, h11.Connection(h11.CLIENT).send(event).removesuffix(b"\r\n")
+        return self._last_head
 
     def feed(self, data: bytes, receiver: Receiver[T_co]) -> Iterator[T_co]:
         http = self._http
@@ -168,10 +163,13 @@ class _Connection(ABC):
                 receiver.begin(event.status_code, headers)
             elif type(event) is not h11.InformationalResponse:
                 self.awaits_reply = False
-                self._is_reusable = http.their_state is h11.DONE and not http.trailing_data[0]
-                if not self._is_reusable:
+                self.is_reusable = http.their_state is h11.DONE and not http.trailing_data[0]
+                if not self.is_reusable:
                     self.close()
                 return
+
+    @abstractmethod
+    def send(self, data: bytes) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -181,7 +179,7 @@ class _Connection(ABC):
         """From any thread."""
 
     @abstractmethod
-    def _was_dropped(self) -> bool: ...
+    def was_dropped(self) -> bool: ...
 
     def _time_to_connect(self) -> float:
         return min(self.allowance(), CONNECT_SECONDS)
@@ -199,12 +197,15 @@ class _BlockingConnection(_Connection):
             if isinstance(step, StartTls):
                 self._stream = self._stream.start_tls(step.context, step.host, self._time_to_connect())
             else:
-                reply = self.transfer(step)
+                self.send(step)
+                reply = self.receive()
 
-    def transfer(self, unsent: bytes) -> bytes:
+    def send(self, data: bytes) -> None:
         with suppress(httpcore2.WriteError):  # A server that stops reading may have sent an error to read.
-            for start in range(0, len(unsent), _WRITE_BYTES):
-                self._stream.write(unsent[start : start + _WRITE_BYTES], self.allowance())
+            for start in range(0, len(data), _WRITE_BYTES):
+                self._stream.write(data[start : start + _WRITE_BYTES], self.allowance())
+
+    def receive(self) -> bytes:
         return interruptibly(partial(self._stream.read, _READ_BYTES), self.allowance(), httpcore2.ReadTimeout)
 
     def close(self) -> None:
@@ -215,7 +216,7 @@ class _BlockingConnection(_Connection):
         with suppress(AttributeError, OSError):  # Not SSLSocket.shutdown, which drops state that a reader is using.
             socket.socket.shutdown(self._stream.get_extra_info("socket"), socket.SHUT_RDWR)
 
-    def _was_dropped(self) -> bool:
+    def was_dropped(self) -> bool:
         return bool(self._stream.get_extra_info("is_readable"))
 
 
@@ -239,12 +240,15 @@ class _AsyncConnection(_Connection):
                 async with asyncio.timeout(self._time_to_connect()):
                     await self._writer.start_tls(step.context, server_hostname=step.host)
             else:
-                reply = await self.transfer(step)
+                self.send(step)
+                reply = await self.receive()
 
-    async def transfer(self, unsent: bytes) -> bytes:
+    def send(self, data: bytes) -> None:
+        self.allowance()  # Raises if the call has been cancelled, or has no time left.
+        self._writer.write(data)  # The body is in memory already, so draining would save nothing.
+
+    async def receive(self) -> bytes:
         async with asyncio.timeout(self.allowance()):
-            if unsent:
-                self._writer.write(unsent)  # The body is in memory already, so draining would save nothing.
             return await self._reader.read(_READ_BYTES)
 
     def close(self) -> None:
@@ -255,7 +259,7 @@ class _AsyncConnection(_Connection):
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self.close)
 
-    def _was_dropped(self) -> bool:
+    def was_dropped(self) -> bool:
         # Bytes that came unasked, such as a 408, would pass for the next reply. No public method tells of them.
         return self._reader.at_eof() or self._writer.is_closing() or bool(vars(self._reader)["_buffer"])
 
@@ -279,13 +283,17 @@ class _IdleConnections(Generic[C]):
         self._idle: dict[str, deque[tuple[float, C]]] = {}
 
     def take(self, address: Address) -> C:
+        """One that is still open, or else a new one."""
         self.close_idle_since(time.monotonic() - IDLE_SECONDS)
         with suppress(KeyError, IndexError):
-            return self._idle[address.origin].pop()[1]
+            while (connection := self._idle[address.origin].pop()[1]).was_dropped():
+                connection.close()
+            return connection
         return self._kind()
 
     def put_back(self, address: Address, connection: C) -> None:
-        self._idle.setdefault(address.origin, deque()).append((time.monotonic(), connection))
+        if connection.is_reusable:
+            self._idle.setdefault(address.origin, deque()).append((time.monotonic(), connection))
 
     def close_idle_since(self, moment: float = math.inf) -> None:
         for waiting in list(self._idle.values()):
