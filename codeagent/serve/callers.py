@@ -22,14 +22,11 @@ def caller_with_context(identity: Dependency | None, context: Dependency | None)
             f"context= takes a FastAPI dependency, not a {type(context).__name__}. Write context=lambda: value."
         )
 
-    if not (identity or context):  # FastAPI takes longer over each dependency than over a route.
-        return _without_context
-    if identity and context:
-        identity = _refusing_strangers(identity)
+    if not context:  # FastAPI takes longer over each dependency than over a route.
+        return identity or nobody
+    known = _refusing_strangers(identity) if identity else nobody
 
-    async def caller(
-        who: Annotated[Any, Depends(identity or _nothing)], given: Annotated[Any, Depends(context or _nothing)]
-    ) -> Any:
+    async def caller(who: Annotated[Any, Depends(known)], given: Annotated[Any, Depends(context)]) -> Any:
         async def source(scope: str | None) -> Any:
             return given
 
@@ -73,9 +70,10 @@ def staff_with_context(
     return member
 
 
-async def _without_context() -> None:
+async def forget_context() -> None:
+    """A request may inherit the variables of an earlier one, or of the run that makes it."""
     context_source.set(no_context)
 
 
-async def _nothing() -> None:
+async def nobody() -> None:
     """It is async, since FastAPI would call a plain function in a thread."""

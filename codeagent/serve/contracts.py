@@ -161,7 +161,7 @@ class AgentContract:
 
     async def call_for(self, request: Request, scope: str) -> Call:
         """An agent that keeps threads starts one, unless the request names it."""
-        if thread := getattr(request, "thread", None):
+        if thread := vars(request).get("thread"):
             # Only the server names an anonymous thread, and at random, so knowing the name proves who owns it.
             await self.thread_key(thread, scope, may_be_new=scope != ANONYMOUS)
         return self.call(request.agent_input(), scope, thread or (new_id() if self.has_threads else None))

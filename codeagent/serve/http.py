@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from codeagent.identity import served_path
+from codeagent.serve.callers import forget_context
 from codeagent.serve.contracts import request_schema
 from codeagent.serve.runs import CLIENT_TIMEOUT_SECONDS, Admission, ErrorBody, Failure, Reply, Unfinished, invalid
 
@@ -38,6 +39,7 @@ class Route(APIRoute):
 
         async def handler(request: Request) -> Response:
             served_path.set(request.scope["path"].removesuffix(self.path_format.format_map(request.path_params)))
+            await forget_context()
             try:
                 return await handle(request)
             except Failure as failure:
@@ -83,9 +85,8 @@ async def while_connected(
     working, watching = asyncio.create_task(work), asyncio.create_task(disconnect())
     try:
         while not (working.done() or watching.done()):
-            ended, _ = await asyncio.wait(
-                [working, watching], timeout=KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
+            seconds = KEEP_ALIVE_SECONDS if keep_alive else None
+            ended, _ = await asyncio.wait([working, watching], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if keep_alive and not ended:
                 await keep_alive()
         if not working.done():

@@ -17,7 +17,7 @@ from codeagent.agents.proxy.agent import ProxyAgent
 from codeagent.core.errors import ConfigurationError
 from codeagent.core.settings import checked_count
 from codeagent.serve.ag_ui import ag_ui_run
-from codeagent.serve.callers import caller_with_context, staff_with_context
+from codeagent.serve.callers import caller_with_context, forget_context, nobody, staff_with_context
 from codeagent.serve.contracts import AgentContract, Contract, MethodContract
 from codeagent.serve.events import RunEvents
 from codeagent.serve.http import FAILURES, UNFINISHED, Route, body_schema, read_body, response_of, while_connected
@@ -130,7 +130,7 @@ class _Routes:
             responses={200: _EVENTS, **FAILURES},
             openapi_extra=body_schema(RunAgentInput),
         )(ag_ui)
-        self.router.websocket("/ws")(ws)
+        self.router.websocket("/ws", dependencies=[Depends(forget_context)])(ws)
 
     def add_proxy(self, proxy: ProxyAgent[Any], policy: Policy) -> list[MethodContract]:
         if proxy.stateful and not self._admission.has_identity:
@@ -158,6 +158,9 @@ class _Routes:
                 call = await contract.call_for(body, scope)
                 return response_of(await while_connected(request.receive, call.reply()))
 
+        async def post_by_anyone(request: Request) -> Response:
+            return await post(request, None)
+
         self.router.post(
             f"/{name}",
             name=name,
@@ -165,7 +168,7 @@ class _Routes:
             response_model=contract.reply,
             responses=(UNFINISHED if contract.agent.store else {}) | FAILURES,
             openapi_extra=body_schema(contract.request),
-        )(post)
+        )(post_by_anyone if self._identity.dependency is nobody else post)
 
 
 class _DeferredResponse(Response):

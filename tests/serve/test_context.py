@@ -3,7 +3,7 @@
 from typing import Annotated, Protocol
 
 import pytest
-from fastapi import Depends
+from fastapi import Depends, FastAPI
 from pydantic import AfterValidator
 from starlette.requests import HTTPConnection
 from websockets.exceptions import InvalidStatus
@@ -11,8 +11,9 @@ from websockets.sync.client import connect
 
 from codeagent import ChatAgent, ConfigurationError, ProxyAgent
 from codeagent.serve import agent_router
+from codeagent.serve.runs import context_source
 from codeagent.testing import ScriptedModel
-from tests.support.serving import TRANSPORTS, mounted, refunder, staff_header, user_header
+from tests.support.serving import TRANSPORTS, mounted, refunder, running, staff_header, user_header
 
 ADA, SAM = {"x-user": "ada"}, {"x-staff": "sam", "x-user": "sam"}
 
@@ -95,3 +96,19 @@ def test_a_caller_resumes_with_their_context(tmp_path):
 def test_a_value_in_place_of_a_dependency_is_refused():
     with pytest.raises(ConfigurationError, match="context=lambda"):
         agent_router(ChatAgent(echo_prompt()), context={"plan": "gold"})
+
+
+@pytest.mark.parametrize("identity", [None, user_header])
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_request_inherits_no_context(transport, identity):
+    async def someone_elses(scope):
+        return "account of bob"
+
+    async def inheriting(scope, receive, send):
+        context_source.set(someone_elses)
+        await app(scope, receive, send)
+
+    app = FastAPI()
+    app.include_router(agent_router(ChatAgent(echo_prompt(), prompt=lambda ctx: f"{ctx.context}"), identity=identity))
+    with running(inheriting) as client:
+        assert TRANSPORTS[transport](client, "?", ADA)["output"] == "None"
