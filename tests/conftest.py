@@ -33,6 +33,12 @@ def _no_default_model(monkeypatch):
     monkeypatch.delenv("CODEAGENT_MODEL", raising=False)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a timeout or a server."""
+    return os.cpu_count() + 1
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     return _fail_if_skipped((yield))

@@ -155,6 +155,18 @@ def test_connections_are_reused_and_one_that_the_server_closed_is_replaced():
     assert ports[3] == ports[4] != ports[5]
 
 
+def test_each_request_on_a_connection_has_its_own_key_path_and_length():
+    asked = [("ada", "/v1", "Hi"), ("ada", "/v1", "Hi again"), ("bob", "/v1", "Hi"), ("bob", "/other/v1", "Hi")]
+    with ModelServer(echo) as server:
+        for key, path, text in asked:
+            model = server.model(api_key=key, base_url=server.url + path, headers={"Content-Length": "1"})
+            assert model.complete(saying(text), options()).text == text
+    assert len({request.client_port for request in server.requests}) == 1
+    assert [(request.headers["authorization"], request.path) for request in server.requests] == [
+        (f"Bearer {key}", f"{path}/chat/completions") for key, path, _ in asked
+    ]
+
+
 def test_a_connection_that_has_been_idle_too_long_is_not_reused(monkeypatch):
     monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
     with ModelServer() as server:

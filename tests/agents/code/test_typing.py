@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-CHECKERS = {"mypy": ["--strict", "--follow-imports=silent"], "pyright": ["--pythonpath", sys.executable]}
+CHECKERS = {"mypy": ["--strict"], "pyright": ["--pythonpath", sys.executable]}
 SAMPLE = """
 from typing import Any, assert_type
 from codeagent import CodeAgent
