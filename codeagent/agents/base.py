@@ -45,7 +45,7 @@ from codeagent.core.limits import Budget, require_price
 from codeagent.core.messages import Message
 from codeagent.core.notes import noted
 from codeagent.core.response import Response
-from codeagent.core.run import NOTHING_RECALLED, Run, Session, Step, new_id
+from codeagent.core.run import NOTHING_RECALLED, Run, Session, Step, new_id, on_result
 from codeagent.core.text import paragraphs
 from codeagent.tools import Tool
 from codeagent.tools.calls import with_toolsets_loaded
@@ -336,6 +336,8 @@ class BaseAgent(AgentDefinition[I, R, C]):
             yield from self._learn(input, given, complete, None if isinstance(error, Transferred) else error)
             raise
         yield from self._learn(input, given, complete, None)
+        if run.depth:
+            on_result.get()(self, result)
         return result
 
     def _learn(self, input: I, opening: Sequence[Message], run: Run, error: Exception | None) -> Flow[None]:

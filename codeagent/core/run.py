@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -28,6 +29,9 @@ C = TypeVar("C")
 ANONYMOUS = "anonymous"  # The scope of a server's callers with no identity, apart from the app's own threads.
 
 Approver = Callable[[AskApproval], bool | Awaitable[bool]]
+
+# A server sets this, to be told of each sub-agent or step that ends, with its result.
+on_result: ContextVar[Callable[[Any, Any], None]] = ContextVar("on_result", default=lambda worker, result: None)
 
 
 def new_id() -> str:

@@ -38,10 +38,9 @@ from codeagent.core.run import ANONYMOUS, new_id
 from codeagent.core.usage import Usage
 from codeagent.documents.document import Document
 from codeagent.identity import agent_marks, served_agent, served_visit
-from codeagent.serve.answers import as_planned, declared_by, for_a_client
+from codeagent.serve.answers import declared_by, for_a_client, note_declarations
 from codeagent.serve.runs import Call, Failure, Policy, in_store, read_json
 from codeagent.teams import Team, TreeOfThought
-from codeagent.teams.plan import tasks_behind
 from codeagent.teams.workflows import Workflow
 from codeagent.typed.output import OutputType
 from codeagent.typed.python_schema import ModelSchema
@@ -203,7 +202,7 @@ class AgentContract:
 
     def call(self, input: Any, scope: str | None, thread: str | None) -> Call:
         served_agent.set(self.agent)
-        tasks_behind.set({})
+        note_declarations()
         served_visit.set(new_id() if scope == ANONYMOUS else None)
         return Call(self.agent, input, self._reply_to, self.policy, scope, thread, self.is_heavy)
 
@@ -213,7 +212,7 @@ class AgentContract:
         if thread:
             reply["thread"] = thread
         if not isinstance(result, CodeResult):
-            return reply | {"output": self._dump(self.agent.plain_value(as_planned(result)))}
+            return reply | {"output": self._dump(self.agent.plain_value(result))}
         shows_code = "code" in self.policy.show
         reply["artifacts"] = jsonable(result.artifacts)
         shows_print = shows_code or result.is_open

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -38,9 +37,6 @@ Results = dict[str, Any]
 PRIORITIES = get_args(Priority)
 MOST_TASKS = 1000  # In one run, subtasks included.
 DEEPEST_SUBTASK = 10
-
-# A server sets this, to learn which tasks gave each dict of results, by its id. Some tasks exist only during the run.
-tasks_behind: ContextVar[dict[int, tuple[Results, Sequence[Task]]] | None] = ContextVar("tasks_behind", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,8 +226,6 @@ class _Group:
         if errors := {each.name: self._errors[each.name] for each in tasks if each.name in self._errors}:
             cancelled = [each.name for each in tasks if each.name not in results and each.name not in errors]
             raise PlanFailed(results, errors, cancelled) from next(iter(errors.values()))
-        if (known := tasks_behind.get()) is not None:
-            known[id(results)] = results, tasks  # While it is held, no other dict gets its id.
         return results
 
     def _branch(self, task: Task, ticket: Ticket) -> Flow[None]:

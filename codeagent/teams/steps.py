@@ -17,7 +17,7 @@ from codeagent.core.errors import ConfigurationError, ErrorCode, PauseWanted, To
 from codeagent.core.events import Retry
 from codeagent.core.execution import CallOutcome
 from codeagent.core.response import ToolUse
-from codeagent.core.run import Run, RunContext, new_id
+from codeagent.core.run import Run, RunContext, new_id, on_result
 from codeagent.core.settings import checked_count, checked_number
 from codeagent.teams.values import Declared
 from codeagent.tools.calls import vetted_use
@@ -114,7 +114,8 @@ class _Call(Effect[T]):
             raise ToolError(outcome.error_message, code=code) from attempts.cause
         declared = self._step.result
         read = declared.check if run.session.journal_format is None else declared.restored
-        return cast("T", read(outcome.value))
+        on_result.get()(self._step, result := read(outcome.value))
+        return cast("T", result)
 
 
 class _Attempts(Tool[..., Any]):

@@ -127,6 +127,12 @@ AGENTS = {
         wrapping(lambda each: Holder(held=each), lambda: Plan(planning)),
         {"held": PRICED},
     ),
+    "subclass in copied results": (wrapping(dict, lambda: Plan(planning)), PRICED),
+    "subclass taken out of results": (wrapping(lambda each: each["b"], lambda: Plan(planning)), {"euros": 7}),
+    "subclass from a workflow": (
+        wrapping(lambda each: Both(each, []), lambda: pricing),
+        {"price": {"euros": 7}, "totals": []},
+    ),
     "open print in a plan": (in_a_plan(printing), {"a": "7"}),
     "private print in a plan": (in_a_plan(lambda: private("print(df)")), {"a": None}),
     "open print in a record": (wrapping(lambda each: Both(each, []), printing), {"price": "7", "totals": []}),

@@ -1,18 +1,22 @@
 """Workflows and plans over HTTP."""
 
+import json
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated
 
 import pandas as pd
 import pytest
-from pydantic import BaseModel, Field, field_serializer
+from pydantic import AfterValidator, BaseModel, Field, RootModel, SerializeAsAny, computed_field, field_serializer
 
 from codeagent import CodeResult, ConfigurationError, ParsedAgent, ParsedResponse, Store
 from codeagent.agents.code.attempts import CodeStatus
 from codeagent.serve import agent_router
-from codeagent.teams import AskApproval, Flow, Plan, Run, Task, Team, wait, workflow
+from codeagent.teams import AskApproval, Flow, Plan, Run, Task, Team, step, wait, workflow
 from codeagent.testing import ScriptedModel
 from tests.support.serving import ag_ui_body, mounted, streamed
 from tests.support.workflows import located, shouter
@@ -148,3 +152,116 @@ def order(text) -> Order:
 def test_a_client_gets_only_the_fields_of_the_declared_class(agent, output):
     with mounted(agent) as client:
         assert client.post("/run", json={"input": "a"}).json()["output"] == output
+
+
+class Basket(BaseModel):
+    first: Order
+
+
+class Open(BaseModel, extra="allow"):
+    held: object = Field(None, repr=False)
+    owner: object = Field(None, exclude=True)
+
+
+class Masked(BaseModel):
+    held: object
+
+    @field_serializer("held")
+    def masked(self, held):
+        return "****"
+
+
+class Whole(BaseModel):
+    named: CostedOrder
+    opened: SerializeAsAny[Order]
+    read: Order
+
+    @computed_field
+    def cost(self) -> int:
+        return self.read.cost
+
+
+class Pair(BaseModel):
+    both: tuple[Order, object]
+
+
+def after(agent, then, annotation=object):
+    def pass_on(text, run) -> Flow[annotation]:
+        return then((yield from agent.subflow(text, run)))
+
+    return workflow(pass_on)
+
+
+def owned(results):
+    record = Open(held=results["a"])
+    record.owner = record
+    return record
+
+
+def whole_order(text) -> CostedOrder:
+    return COSTED
+
+
+@workflow
+def stepping(text, run):
+    return (yield from step(order)(text))
+
+
+PLANNED, ALL = Plan([Task("a", order)]), SENT | {"cost": 77}
+ENRICHED = Annotated[Order, AfterValidator(lambda each: COSTED)]
+PASSED_ON = {
+    "merged": (after(PLANNED, lambda each: {**each, "n": 1}), {"a": SENT, "n": 1}),
+    "values": (after(PLANNED, dict.values), [SENT]),
+    "items": (after(PLANNED, dict.items), [["a", SENT]]),
+    "generated": (after(PLANNED, lambda each: (one for one in each.values())), [SENT]),
+    "namespace": (after(PLANNED, lambda each: SimpleNamespace(**each)), {"a": SENT}),
+    "extra": (after(PLANNED, lambda each: Open(**each)), {"held": None, "a": SENT}),
+    "cyclic": (after(PLANNED, owned), {"held": SENT}),
+    "root": (after(PLANNED, RootModel[dict]), {"a": SENT}),
+    "dataclass in a model": (after(PLANNED, lambda each: Open(held=Parcel(each["a"]))), {"held": {"order": SENT}}),
+    "masked": (after(PLANNED, lambda each: Masked(held=each)), {"held": "****"}),
+    "item": (after(giving(list[Order], [COSTED]), lambda each: each[0]), SENT),
+    "field": (after(giving(Basket, Basket(first=COSTED)), lambda each: each.first), SENT),
+    "iterator": (after(after(PLANNED, lambda _: iter([COSTED.model_copy()]), Iterator[Order]), lambda x: x), [SENT]),
+    "step": (stepping, SENT),
+    "validator": (after(ParsedAgent(ENRICHED, ScriptedModel(lambda _: json.dumps(SENT))), lambda x: [x]), [SENT]),
+    "beside a result": (giving(Pair, Pair(both=(COSTED, READ))), {"both": [SENT, 3]}),
+    "a colleague's class": (Team([giving(Order, COSTED), giving(CostedOrder, COSTED)]), SENT),
+    "narrowed later": (
+        Plan(giving(list, [Task("a", after(giving(CostedOrder, COSTED), lambda x: x, Order))])),
+        {"a": SENT},
+    ),
+    "named later": (
+        after(Plan([Task("a", order), Task("b", giving(CostedOrder, COSTED), ["a"])]), lambda x: x["a"]),
+        SENT,
+    ),
+    "read by the workflow": (after(PLANNED, lambda each: each["a"].cost), 77),
+    "named by the workflow": (after(PLANNED, lambda each: each["a"], CostedOrder), ALL),
+    "named by a task": (Plan([Task("a", order), Task("b", whole_order)]), {"a": SENT, "b": ALL}),
+    "named by a model": (
+        after(PLANNED, lambda each: Whole(named=each["a"], opened=each["a"], read=each["a"])),
+        {"named": ALL, "opened": ALL, "read": SENT, "cost": 77},
+    ),
+}
+
+
+@pytest.mark.parametrize(("agent", "output"), PASSED_ON.values(), ids=PASSED_ON.keys())
+def test_a_record_keeps_its_declaration_wherever_it_is_put(agent, output):
+    with mounted(agent) as client:
+        assert client.post("/run", json={"input": "a"}).json()["output"] == output
+
+
+def test_a_resumed_or_replayed_run_sends_the_same_and_python_gets_the_whole_record():
+    @workflow(store=Store(":memory:"))
+    def approved(text, run):
+        results = yield from Plan([Task("a", giving(Order, COSTED))]).subflow(text, run)
+        yield from AskApproval("send")
+        return results["a"]
+
+    with mounted(approved, callers_approve=True) as client:
+        paused = client.post("/run", json={"input": "a"}).json()
+        approvals = {each["step"]: True for each in paused["pending"]}
+        assert client.post(f"/runs/{paused['run_id']}/resume", json={"approvals": approvals}).json()["output"] == SENT
+        paused = client.post("/run", json={"input": "a"}).json()
+        assert approved.resume(paused["run_id"], scope="anonymous", approver=lambda _: True).unwrap() is COSTED
+        assert client.get(f"/runs/{paused['run_id']}").json()["output"] == SENT
