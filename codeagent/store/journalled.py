@@ -36,7 +36,7 @@ from codeagent.typed.context import as_in_format
 I = TypeVar("I")  # noqa: E741
 R = TypeVar("R")
 
-JOURNAL_FORMAT = 4  # Raised when a flow's steps change. A run keeps the steps of the format that it began under.
+JOURNAL_FORMAT = 5  # Raised when a flow's steps change. A run keeps the steps of the format that it began under.
 LONGEST_TITLE = 200
 POLLS_PER_LEASE = 40
 

@@ -23,6 +23,7 @@ from codeagent.teams.values import Declared
 from codeagent.tools.calls import vetted_use
 from codeagent.tools.signature import FunctionParameters, Parameters, resolved_signature, result_type
 from codeagent.tools.tool import Tool, ToolOptions
+from codeagent.typed.context import as_in_format
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -114,7 +115,8 @@ class _Call(Effect[T]):
             raise ToolError(outcome.error_message, code=code) from attempts.cause
         declared = self._step.result
         read = declared.check if run.session.journal_format is None else declared.restored
-        on_result.get()(self._step, result := read(outcome.value))
+        result = as_in_format(run.session.journal_format, read, outcome.value)
+        on_result.get()(self._step, result)
         return cast("T", result)
 
 

@@ -10,11 +10,10 @@ import re
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
-from functools import partial
 from typing import Any
 
-from codeagent.typed.context import STRICT_FORMAT, has_rules_of
-from codeagent.typed.keys import merged_key
+from codeagent.typed.context import KEYS_FORMAT, STRICT_FORMAT, has_rules_of
+from codeagent.typed.keys import merged_key_among
 from codeagent.typed.lenient import MAX_DEPTH, Number
 from codeagent.typed.mistakes import call_in_place_of_data, field_misspelt
 from codeagent.typed.problems import Path, Problem, brief, located
@@ -109,7 +108,14 @@ class Aligner:
         if shape.objects:
             self._chose_member |= len(shape.objects) > 1
             option = max(shape.objects, key=lambda option: _likeness(value, option))
-            return self._fields(self._respell_keys(value, option, path), option, path)
+            if option.fields:
+                return self._fields(self._respell_keys(value, option, path), option, path)
+            aligned = self._fields(value, option, path)
+            if option.read_keys or option.read_union:
+                options = shape.objects if has_rules_of(KEYS_FORMAT) else [option]
+                if problem := merged_key_among(aligned, options, as_json=True):
+                    self._refuse(path, problem)
+            return aligned
         if is_item and value:
             self._note(path, "put a single item in a list")
             return self._from_list([value], shape, path)
@@ -128,10 +134,6 @@ class Aligner:
         return aligned
 
     def _respell_keys(self, value: dict[str, Any], option: ObjectShape, path: Path) -> dict[str, Any]:
-        if not option.fields:
-            if option.read_keys and (problem := merged_key(value, partial(option.read_keys, as_json=True))):
-                self._refuse(path, problem)
-            return value
         if not shares_keys(value, option) and not (option.preprocessed and option.required):
             self._refuse(path, f"None of the keys {brief(list(value))} is a field: use {', '.join(option.fields)}")
             return {}

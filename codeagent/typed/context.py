@@ -12,6 +12,7 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 STRICT_FORMAT = 4  # The journal format from which the readings that earlier ones guessed at are refused.
+KEYS_FORMAT = 5  # The one from which the check of a dict's keys heeds configs, unions and defaultdicts.
 
 # A context variable, since types are shared between runs, and validation lies many calls below a flow.
 validation_context: ContextVar[Any] = ContextVar("validation_context", default=None)

@@ -29,8 +29,8 @@ from codeagent.core.jsonable import has_labels, is_array, is_missing, is_pandas_
 from codeagent.core.polars_tables import is_polars_table, without_polars
 from codeagent.core.records import field_types, input_types
 from codeagent.core.text import nearest_names
-from codeagent.typed.context import STRICT_FORMAT, has_rules_of
-from codeagent.typed.keys import merged_key
+from codeagent.typed.context import KEYS_FORMAT, STRICT_FORMAT, has_rules_of
+from codeagent.typed.keys import merged_key, merged_keys_in
 from codeagent.typed.mistakes import holds_mistake
 from codeagent.typed.output import OutputType, SchemaType, output_type
 from codeagent.typed.parser import fit
@@ -80,7 +80,10 @@ class _RebuiltType(SchemaType):
 def convert(value: Any, output: OutputType[T]) -> T:
     """The value as the output type, or a `ParseError` that says what does not fit."""
     if output.annotation is not None:
-        return output.validate(_shape(value, output.annotation, "result"))
+        shaped = _shape(value, output.annotation, "result")
+        for problem in merged_keys_in(shaped, output.key_shapes, ("result",)) if has_rules_of(KEYS_FORMAT) else ():
+            raise ParseError(f"{problem}.")
+        return output.validate(shaped)
     shaped = _shape(value, PYTHON_TYPES.get(str(output.json_schema.get("type")), Any), "result")
     try:
         data = output.validate(jsonable(shaped))

@@ -1,16 +1,16 @@
 """Two keys of a dict that its type reads as one, of which validation would silently keep the last."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from codeagent.typed.context import STRICT_FORMAT, has_rules_of
+from codeagent.typed.context import KEYS_FORMAT, STRICT_FORMAT, has_rules_of
 from codeagent.typed.lenient import MAX_DEPTH
 from codeagent.typed.problems import Path, Problem, brief
 from codeagent.typed.python_schema import RepairSchema, has_typed_keys
-from codeagent.typed.shape import Shape, Shapes
+from codeagent.typed.shape import ObjectShape, Shape, Shapes
 
 
 def merged_key(keys: Collection[Any], validate: Callable[[dict[Any, Any]], dict[Any, Any]]) -> str | None:
@@ -23,6 +23,24 @@ def merged_key(keys: Collection[Any], validate: Callable[[dict[Any, Any]], dict[
                 [same] = validate({lost: lost})
                 return f"The keys {brief(lost)} and {brief(kept[same])} mean the same; give that key once"
     return None
+
+
+def merged_key_among(value: Mapping[Any, Any], options: Iterable[ObjectShape], *, as_json: bool) -> str | None:
+    """The same for a dict that validation may read as any of these options."""
+    for option in options:
+        problem = option.read_keys and merged_key(value, partial(option.read_keys, as_json=as_json))
+        if problem and not _union_keeps_all(value, option, as_json):
+            return problem
+    return None
+
+
+def _union_keeps_all(value: Mapping[Any, Any], option: ObjectShape, as_json: bool) -> bool:
+    """Which member a union takes depends on the values too, and on whether validation is strict."""
+    if option.read_union and has_rules_of(KEYS_FORMAT):
+        with suppress(Exception):
+            readings = (option.read_union(value, as_json=as_json, strict=each) for each in (None, True))
+            return all(isinstance(each, Mapping) and len(each) == len(value) for each in readings)
+    return False
 
 
 def key_shapes(core: Any) -> list[Shape]:
@@ -42,9 +60,10 @@ def merged_keys_in(
     if isinstance(value, Mapping):
         options = dict.fromkeys(option for shape in shapes for option in shape.objects)
         # A validator of the user's that sees the dict first may merge keys on purpose.
-        for read in (each.read_keys for each in options if each.read_keys and not each.preprocessed):
-            if problem := merged_key(value, partial(read, as_json=as_json)):
-                yield Problem(path, problem)
+        is_latest = has_rules_of(KEYS_FORMAT)
+        checked = (each for each in options if not (each.preprocessed_by_user if is_latest else each.preprocessed))
+        if problem := merged_key_among(value, checked, as_json=as_json):
+            yield Problem(path, problem)
         others = [each.others for each in options if each.describes_other_keys and not each.fields]
         for key, item in value.items():
             fields = [each.fields[name] for each in options if isinstance(key, str) and (name := each.field_for(key))]

@@ -14,6 +14,7 @@ from pydantic_core import SchemaError, from_json
 from codeagent.core.errors import ConfigurationError
 from codeagent.typed.context import validation_context
 from codeagent.typed.describe import describe_schema
+from codeagent.typed.keys import key_shapes
 from codeagent.typed.problems import Problem, mismatch, problems_in
 from codeagent.typed.python_schema import ModelSchema, RepairSchema, has_alias_paths, may_read_context
 from codeagent.typed.shape import Shape, Shapes
@@ -56,6 +57,10 @@ class OutputType(ABC, Generic[T]):
     @cached_property
     def shape(self) -> Shape:
         return Shapes(self.normal_schema).root
+
+    @cached_property
+    def key_shapes(self) -> list[Shape]:
+        return []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return output_type, (self.json_schema if self.annotation is None else self.annotation,)
@@ -156,6 +161,10 @@ class _PythonType(OutputType[T]):
     @cached_property
     def shape(self) -> Shape:
         return Shapes(self._adapter.json_schema(schema_generator=RepairSchema)).root
+
+    @cached_property
+    def key_shapes(self) -> list[Shape]:
+        return key_shapes(self._adapter.core_schema)
 
 
 def _name(annotation: Any) -> str:

@@ -1,15 +1,17 @@
 """The JSON Schemas of a Python type: one for the model, and one with hints for repairs."""
 
 import json
-from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator, core_schema
 
-from codeagent.typed.context import validation_context
-from codeagent.typed.shape import PREPROCESSED, READ_KEYS, SYNONYMS, Schema
+from codeagent.typed.context import KEYS_FORMAT, has_rules_of, validation_context
+from codeagent.typed.shape import PREPROCESSED, READ_KEYS, READ_UNION, SYNONYMS, Schema
+
+_TEXT_CHANGES = ("str_to_lower", "str_to_upper", "str_strip_whitespace", "coerce_numbers_to_str")
 
 
 class UntitledSchema(GenerateJsonSchema):
@@ -36,25 +38,47 @@ class RepairSchema(ModelSchema):
     """Marks what the user's own validators see first, the other names of fields, decimals, and typed keys."""
 
     _core_definitions: Any = ()
+    _core_config: Any = None
 
-    def definitions_schema(self, schema: core_schema.DefinitionsSchema) -> Schema:
+    def generate_inner(self, schema: Any) -> Schema:
+        outer, self._core_config = self._core_config, schema.get("config", self._core_config)
+        try:
+            return super().generate_inner(schema)
+        finally:
+            self._core_config = outer
+
+    def definitions_schema(self, schema: Any) -> Schema:
         self._core_definitions = schema["definitions"]
-        return super().definitions_schema(schema)
+        # An alias has the config of whichever model uses it.
+        shared = {name: True for part in _parts(schema) for name in _text_changes(part.get("config"))}
+        definitions = [{"config": shared, **each} for each in schema["definitions"]]
+        return super().definitions_schema(schema | {"definitions": definitions})
 
     def dict_schema(self, schema: Any) -> Schema:
-        if not _types_its_keys(schema):
+        if not (_types_its_keys(schema) or _text_changes(self._core_config)):
             return super().dict_schema(schema)
-        alone = core_schema.definitions_schema(
-            core_schema.dict_schema(schema["keys_schema"]), [*self._core_definitions]
-        )
-        validator = cache(partial(SchemaValidator, alone))  # Not yet, since it can fail without its model's config.
+        return {
+            **super().dict_schema(schema),
+            READ_KEYS: self._reader(core_schema.dict_schema(schema.get("keys_schema"))),
+        }
 
-        def read(data: dict[Any, Any], *, as_json: bool) -> Any:
+    def union_schema(self, schema: core_schema.UnionSchema) -> Schema:
+        return {**super().union_schema(schema), READ_UNION: self._reader(schema)}
+
+    def _reader(self, part: Any) -> Callable[..., Any]:
+        alone, config = core_schema.definitions_schema(part, [*self._core_definitions]), self._core_config
+
+        @cache
+        def validator(has_config: bool) -> SchemaValidator:  # Not yet, since it can fail without its model's config.
+            return SchemaValidator(alone, config if has_config else None)
+
+        def read(data: dict[Any, Any], *, as_json: bool, strict: bool | None = None) -> Any:
+            own, context = validator(has_rules_of(KEYS_FORMAT)), validation_context.get()
             if as_json:
-                return validator().validate_json(json.dumps(data), context=validation_context.get())
-            return validator().validate_python(data, context=validation_context.get())
+                return own.validate_json(json.dumps(data), strict=strict, context=context)
+            return own.validate_python(data, strict=strict, context=context)
 
-        return {**super().dict_schema(schema), READ_KEYS: read}
+        return read
 
     counter_schema = frozendict_schema = ordered_dict_schema = dict_schema
 
@@ -65,7 +89,9 @@ class RepairSchema(ModelSchema):
         return {**super().function_before_schema(schema), PREPROCESSED: True}
 
     def function_wrap_schema(self, schema: core_schema.WrapValidatorFunctionSchema) -> Schema:
-        return {**super().function_wrap_schema(schema), PREPROCESSED: True}
+        function = schema["function"]["function"]  # pydantic has one of its own around a defaultdict.
+        is_users = not _is_pydantics_own(getattr(function, "func", function))
+        return {**super().function_wrap_schema(schema), PREPROCESSED: is_users}
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> Schema:
         return {"type": "number", "format": "decimal"}
@@ -106,7 +132,11 @@ def has_alias_paths(core: Any) -> bool:
 
 
 def has_typed_keys(core: Any) -> bool:
-    return any(map(_types_its_keys, _parts(core)))
+    return any(_types_its_keys(part) or _text_changes(part.get("config")) for part in _parts(core))
+
+
+def _text_changes(config: Mapping[str, Any] | None) -> list[str]:
+    return [name for name in _TEXT_CHANGES if config and config.get(name)]
 
 
 def _types_its_keys(part: Mapping[str, Any]) -> bool:

@@ -16,11 +16,12 @@ from codeagent.typed.lenient import CutOff, Malformed, lenient_json
 
 Schema = dict[str, Any]
 
-# Keywords that `RepairSchema` adds: a field's other names, a mark on what a user's validator sees first, and the
-# function that validates the keys of a dict if they are not plain text.
+# Keywords that `RepairSchema` adds: a field's other names, a mark on what a user's validator sees first, the
+# function that validates the keys of a dict if they are not plain text, and that of a union with such a dict in it.
 SYNONYMS = "x-synonyms"
 PREPROCESSED = "x-preprocessed"
 READ_KEYS = "x-read-keys"
+READ_UNION = "x-read-union"
 
 _DATA_TYPES = ("object", "array", "string", "number", "integer", "boolean")
 _DATE_FORMATS = ("date", "date-time")
@@ -156,8 +157,8 @@ class ObjectShape:
         self.required = frozenset(schema.get("required", ()))
         self.title = str(schema.get("title", ""))
         self.describes_other_keys = "patternProperties" in schema or schema.get("additionalProperties") not in _UNSAID
-        self.preprocessed = PREPROCESSED in schema
-        self.read_keys = schema.get(READ_KEYS)
+        self.preprocessed, self.preprocessed_by_user = PREPROCESSED in schema, schema.get(PREPROCESSED, False)
+        self.read_keys, self.read_union = schema.get(READ_KEYS), schema.get(READ_UNION)
         self.is_closed = schema.get("additionalProperties") is False
         self.is_open = not self.is_closed and (
             "additionalProperties" in schema or "patternProperties" in schema or "properties" not in schema

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from codeagent.store import Store
+from tests.support import stored_keys
 from tests.support.stored_plans import calling, judging, passing_on, voting
 from tests.support.stored_readings import runs
 
@@ -38,3 +39,16 @@ def test_a_plan_of_format_3_passes_on_what_it_did_then(driver, tmp_path):
         assert driver.call(calling(store), "replay", "call").unwrap().value == [None, {"code": None}]
         assert driver.call(judging(store), "replay", "judge").unwrap().value == 1
     assert (results["last"], results["count"]) == ("Done.", 1)
+
+
+def test_a_run_of_format_4_reads_keys_as_it_did_then(driver, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as file:
+        file.executescript((Path(__file__).with_name("fixtures") / "format_4_keys.sql").read_text())
+    with Store(tmp_path / "runs.db") as store:
+        runs = stored_keys.runs(store)
+        answers = {
+            name: agent.plain_value(driver.call(agent, "replay", name).unwrap()) for name, (agent, _) in runs.items()
+        }
+        tally = stored_keys.Tally(counts={"a": 6})
+        assert answers == {"parsed": tally, "either": {"1": 11}, "computed": tally, "saved": "Done.", "passed": 6}
+        assert "mean the same" in str(driver.run(*runs["passed"]).error)
