@@ -5,7 +5,7 @@ from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from contextvars import ContextVar
 from inspect import Parameter, isabstract
 from types import NoneType, SimpleNamespace
-from typing import Any, TypedDict, get_origin
+from typing import Any, TypedDict, get_args, get_origin
 
 from pydantic import BaseModel, RootModel
 
@@ -37,7 +37,7 @@ def note_declarations() -> None:
 
 
 def for_a_client(annotation: Any, value: Any) -> Any:
-    return _answers_only(_as_declared(value, [annotation]))
+    return _answers_only(_as_declared(value, [annotation]) if _noted.get({}) or _may_hide(annotation) else value)
 
 
 def declared_by(worker: object) -> Any:
@@ -88,10 +88,25 @@ def _field_of(model: BaseModel, name: str) -> Any:
     return for_a_client(field_types(type(model)).get(name, Any), field_values(model)[name])
 
 
+def _may_hide(annotation: Any) -> bool:
+    """Whether it names a record class that has a subclass. If not, a large value need not be walked."""
+    kinds = alternatives(annotation)
+    for kind in kinds:
+        fields = field_types(origin := get_origin(kind) or kind)
+        if fields and type.__subclasses__(origin):
+            return True
+        kinds += [
+            each for part in (*get_args(kind), *fields.values()) for each in alternatives(part) if each not in kinds
+        ]
+    return False
+
+
 def _note(worker: object, result: Any) -> None:
     """Of two declarations of one record, the narrower holds, whichever comes first."""
+    if not _may_hide(declared := declared_by(worker)):
+        return
     is_wrapped = isinstance(result, ParsedResponse | CodeResult) and not _has_failed(result)
-    waiting = [(answer_in(result) if is_wrapped else result, [declared_by(worker)])]
+    waiting = [(answer_in(result) if is_wrapped else result, [declared])]
     noted, seen = _noted.get(), dict[int, list[Any]]()
     while waiting:
         value, annotations = waiting.pop()
