@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
@@ -24,6 +25,10 @@ from codeagent.core.run import Run
 from codeagent.tools import Tool
 from codeagent.typed.context import STRICT_FORMAT
 from codeagent.typed.type_names import type_named
+
+_FENCE = re.compile(
+    r"<(?=/?text\s*>)", re.IGNORECASE
+)  # With it, a cell could end itself and ask a question of its own.
 
 
 def judge(column: Any, question: str, kind: str | list[str] = "bool") -> Any:
@@ -64,7 +69,7 @@ class Judge(Tool[..., Any]):
         def judge_each(share: Sequence[str]) -> Flow[None]:
             for text in share:
                 # In two parts, so that each piece of a text that is too long comes with the question.
-                parts = prompts.JUDGED_TEXT.format(text), prompts.JUDGED_QUESTION.format(question)
+                parts = prompts.JUDGED_TEXT.format(_FENCE.sub("&lt;", text)), prompts.JUDGED_QUESTION.format(question)
                 judged[asked, text] = yield from _verdict(agent, text if is_earlier else [Message.user(*parts)], run)
                 yield Emit(Progress(next(done), len(new)))
 
