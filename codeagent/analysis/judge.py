@@ -26,9 +26,8 @@ from codeagent.tools import Tool
 from codeagent.typed.context import STRICT_FORMAT
 from codeagent.typed.type_names import type_named
 
-_FENCE = re.compile(
-    r"<(?=/?text\s*>)", re.IGNORECASE
-)  # With it, a cell could end itself and ask a question of its own.
+# With these tags, a cell could end its text and ask a question of its own.
+_FENCE = re.compile(r"<(?=/?text\s*>)", re.IGNORECASE)
 
 
 def judge(column: Any, question: str, kind: str | list[str] = "bool") -> Any:
