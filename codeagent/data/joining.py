@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -41,22 +43,12 @@ def is_typed(cells: pd.Series) -> bool:
     return bool(cells.count()) and _kind(cells) not in ("text", "object")
 
 
-def disputed_columns(frames: Sequence[pd.DataFrame]) -> list[str]:
-    """Those that no one type can hold, such as a code that is 7 in one file and 007 in another."""
-    disputed = []
-    for name in () if _have_the_same_types(frames) else frames[0]:
-        filled = [frame[name] for frame in frames if frame[name].count() and not has_only_markers(frame[name])]
-        kinds = set(map(_kind, _exact(filled)))
-        if len(kinds) > 1 and kinds != {"whole", "float"} and not kinds <= {"whole", "long", "decimal"}:
-            disputed.append(name)
-    return disputed
-
-
 def releases_across(frames: Sequence[pd.DataFrame], releases: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     """A note on each column that has 3.1 in one file and 3.10 in another. `releases` are those of each `Table`."""
     notes: dict[str, str] = {}
     for name in dict.fromkeys(name for each in releases for name in each):
-        codes = Codes().add(pa.chunked_array([each[name].chunk(0) for each in releases if name in each]))
+        distinct = [each[name].chunk(0) for each in releases if name in each]
+        codes = Codes().add(pa.chunked_array([pa.concat_arrays(distinct)]))
         if not codes.doubt():
             continue
         others = (frame[name].dropna() for frame, each in zip(frames, releases, strict=True) if name not in each)
@@ -66,17 +58,24 @@ def releases_across(frames: Sequence[pd.DataFrame], releases: Sequence[Mapping[s
     return notes
 
 
-def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The rows of all, in order. A disputed column becomes text, and an index of labels becomes columns."""
+def stacked(frames: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, list[str]]:
+    """The rows of all, in order, and the disputed columns, which become text. An index of labels becomes columns."""
     if any(map(has_labels, frames)):
         frames = list(map(_with_labels_as_columns, frames))
         names = list(dict.fromkeys(name for frame in frames for name in frame))
         frames = [frame.reindex(columns=names) for frame in frames]
     if _have_the_same_types(frames):
-        return pd.concat(frames, ignore_index=True)
-    disputed = disputed_columns(frames)
-    columns = {name: _stacked([frame[name] for frame in frames], name in disputed) for name in frames[0]}
-    return pd.DataFrame(columns, copy=False)
+        return pd.concat(frames, ignore_index=True), []
+    columns, disputed = {}, []
+    for name in frames[0]:
+        parts = [frame[name] for frame in frames]
+        batches, order = _by_type(parts)
+        if _is_disputed(batches):
+            disputed.append(name)
+            columns[name] = pd.concat(map(_as_text, parts), ignore_index=True)
+        else:
+            columns[name] = _stacked(batches).iloc[order].reset_index(drop=True)
+    return pd.DataFrame(columns, copy=False), disputed
 
 
 def same_rows(one: pd.DataFrame, other: pd.DataFrame) -> bool:
@@ -114,15 +113,31 @@ def _kind(cells: pd.Series) -> str:
     return "float" if cells.dtype.kind == "f" else str(cells.dtype.kind)
 
 
-def _stacked(parts: list[pd.Series], as_text: bool) -> pd.Series:
-    if not as_text and any(map(is_typed, parts)):
+def _by_type(parts: list[pd.Series]) -> tuple[list[pd.Series], np.ndarray | slice]:
+    """The parts of each type as one, so that a column is judged once. Also how to put their rows back in order."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for at, cells in enumerate(parts):
+        groups[at if cells.dtype == object else cells.dtype].append(at)
+    batches = [pd.concat([parts[at] for at in group], ignore_index=True) for group in groups.values()]
+    places = [at for group in groups.values() for at in group]
+    if places == sorted(places):
+        return batches, slice(None)
+    return batches, np.repeat(places, [len(parts[at]) for at in places]).argsort(kind="stable")
+
+
+def _is_disputed(parts: list[pd.Series]) -> bool:
+    """Whether no one type can hold them, as with a code that is 7 in one file and 007 in another."""
+    kinds = set(map(_kind, _exact([cells for cells in parts if cells.count() and not has_only_markers(cells)])))
+    return len(kinds) > 1 and kinds != {"whole", "float"} and not kinds <= {"whole", "long", "decimal"}
+
+
+def _stacked(parts: list[pd.Series]) -> pd.Series:
+    if any(map(is_typed, parts)):
         parts = [cells.mask(cells.notna()) if has_only_markers(cells) else cells for cells in parts]
     parts = _exact(parts)
     filled = [cells for cells in parts if cells.count()]
     kinds = set(map(_kind, filled))
-    if as_text:
-        parts = [_as_text(cells) for cells in parts]
-    elif "long" in kinds and len({cells.dtype.kind for cells in filled}) > 1:
+    if "long" in kinds and len({cells.dtype.kind for cells in filled}) > 1:
         parts = [cells.astype(object) for cells in parts]  # pandas would make floats of signed and unsigned ones.
     elif kinds == {"local time"} and len({cells.dtype.kind for cells in filled}) > 1:
         parts = [cells if cells.dtype.kind == "M" else cells.astype("datetime64[us]") for cells in parts]

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from codeagent.data.formats import errors_prefixed, format_of, read_tables
 from codeagent.data.joining import (
     SETTLED_BY_CELLS,
     common_options,
-    disputed_columns,
     disputed_note,
     is_typed,
     releases_across,
@@ -93,8 +93,9 @@ def read_gathered(files: list[File], options: ReadOptions, limit: float, earlier
         except AmbiguousFile as doubt:
             doubts[file] = doubt
     others = [*(each for found in read.values() for each in found), *earlier]
+    settings = _settings(others, options)
     for file, error in doubts.items():
-        read[file] = _read_like(file, options, others, error)
+        read[file] = _read_like(file, options, settings, error)
     found = [each for file in small for each in read[file]]
     everything = [*large, *map(_joined, _alike(found)), *(each for each in found if each.kind != "table")]
     for whole in (each for each in everything if each.files[1:] or each.large):
@@ -208,15 +209,20 @@ def _is_for_queries(file: File, limit: float) -> bool:
     return format_of(file.path) != "sqlite" or _size(file) * _GROWTH_OF_SQLITE > limit
 
 
-def _read_like(file: File, options: ReadOptions, others: list[Found], doubt: AmbiguousFile) -> list[Found]:
-    """Read an ambiguous file as the other files with its columns were read, if those agree."""
-    settings: dict[frozenset[str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for other in others:
-        for option in SETTLED_BY_CELLS:
-            if (value := getattr(other.options, option)) and not getattr(options, option):
-                settings[frozenset(other.columns)][option].add(value)
-    for columns, choices in settings.items():
-        agreed: dict[str, Any] = {option: min(values) for option, values in choices.items() if len(values) == 1}
+def _settings(tables: list[Found], given: ReadOptions) -> dict[frozenset[str], dict[str, Any]]:
+    """By their columns, the options that the tables worked out from their cells, and on which they agree."""
+    seen: dict[frozenset[str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for table, option in product(tables, SETTLED_BY_CELLS):
+        if (value := getattr(table.options, option)) and not getattr(given, option):
+            seen[frozenset(table.columns)][option].add(value)
+    return {key: {option: min(each) for option, each in seen[key].items() if len(each) == 1} for key in seen}
+
+
+def _read_like(
+    file: File, options: ReadOptions, settings: dict[frozenset[str], dict[str, Any]], doubt: AmbiguousFile
+) -> list[Found]:
+    """Read an ambiguous file as the other files with its columns were read."""
+    for columns, agreed in settings.items():
         with suppress(AmbiguousFile):
             found = read_file(file, replace(options, **agreed), any_lone_sheet=True)
             if any(each.columns.keys() == columns for each in found):
@@ -325,12 +331,14 @@ def _joined(group: list[Found]) -> Found:
     if len(parts) == 1:
         return replace(parts[0], notes=notes)
     frames = [part.value for part in parts]
+    frame, mixed = stacked(frames)
     disputed = releases_across(frames, [part.releases for part in parts])
-    disputed |= {name: disputed_note(name) for name in [*disputed_columns(frames), *_in_several_currencies(parts)]}
+    disputed |= {name: disputed_note(name) for name in [*mixed, *_in_several_currencies(parts)] if name in frames[0]}
     if disputed:
         frames = [_with_text(part, list(disputed)) for part in parts]
+        frame, _ = stacked(frames)
         notes.append((_all_of(files), list(disputed.values())))
-    found = in_memory(stacked(frames), files, common_options([part.options for part in parts]))
+    found = in_memory(frame, files, common_options([part.options for part in parts]))
     typed = [name for name, cells in found.value.items() if is_typed(cells)]
     for part in parts:
         marked = [name for name in typed if part.columns.get(name) == "str" and part.value[name].count()]
