@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,7 +28,7 @@ ESCAPED_FORMULA = rf"'('{{0,9}}\s*{FORMULA_SIGN})"
 UNCOMPOSED = "\u00a0\u0300-\u036f\u1160-\u11ff\u3099\u309a"  # The no-break space, and accents that stand apart.
 FULL_YEAR = r"(?:[12]\d{3}|9999|0001)"  # Databases write the last two for "no end" and "not set".
 LAST_ASCII = 127
-_ROWS_WORTH_THREADS, _SHORT_COLUMN, _FIRST_CELLS = 20_000, 1000, 8
+_ROWS_WORTH_THREADS, _SHORT_COLUMN, _FIRST_CELLS = 20_000, 1000, 200
 NO_TEXT = pa.scalar(None, pa.large_string())
 NUMBER_LIKE = r"[-+−($€£¥₹ ]*[.,]?\d[\d.,．，'’ " "\u00a0\u202f" r"]*(?:[eE][-+]?\d+)?[-)$€£¥₹ ]*"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE.replace("]*", "]*+"))  # Python would try every split of a run of spaces.
@@ -106,7 +107,8 @@ def byte_range(cells: pa.ChunkedArray) -> tuple[int, int]:
 
 def shortest(cells: pa.ChunkedArray) -> int:
     """The number of bytes in the shortest cell, a missing one included."""
-    return min((int(np.diff(_layout(chunk)[1]).min()) for chunk in cells.chunks if len(chunk)), default=0)
+    offsets = (_layout(chunk)[1] for chunk in cells.chunks if len(chunk))
+    return min((int((ends[1:] - ends[:-1]).min()) for ends in offsets), default=0)
 
 
 def _bytes_of(chunk: pa.LargeStringArray) -> np.ndarray:
@@ -134,15 +136,25 @@ def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells if shortest(cells) else pc.if_else(pc.cast(pc.binary_length(cells), pa.bool_()), cells, NO_TEXT)
 
 
-def without(cells: pa.ChunkedArray, markers: Sequence[str]) -> pa.ChunkedArray:
-    marked = pc.is_in(cells, pa.array(markers, pa.large_string()))
+def among(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
+    return pc.is_in(cells, options=_lookup(markers))
+
+
+@cache
+def _lookup(markers: tuple[str, ...]) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(markers, pa.large_string()))
+
+
+def without(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
+    marked = among(cells, markers)
     return pc.if_else(marked, NO_TEXT, cells) if anywhere(marked) else cells
 
 
 def first_values(cells: pa.ChunkedArray, count: int) -> list[str]:
-    head = cells.slice(0, count)
-    values: list[str] = (cells.drop_null().slice(0, count) if head.null_count else head).to_pylist()
-    return values
+    values: list[str] = cells.slice(0, count).to_pylist()
+    if None in values:
+        values = [value for value in cells.slice(0, _FIRST_CELLS).to_pylist() if value is not None][:count]
+    return values if len(values) == count or len(cells) <= _FIRST_CELLS else cells.drop_null()[:count].to_pylist()
 
 
 def matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
@@ -170,7 +182,7 @@ def everywhere(mask: pa.ChunkedArray) -> bool:
 def all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
     """Python tries the first cells, since Arrow compiles the pattern for each call and does not stop at a failure."""
     fits = re.compile(pattern, re.ASCII).fullmatch
-    if not all(cell is None or fits(cell) for cell in cells.slice(0, _FIRST_CELLS).to_pylist()):
+    if not all(map(fits, filter(None, cells.slice(0, _FIRST_CELLS).to_pylist()))):
         return False
     parts = (cells.slice(_FIRST_CELLS, _SHORT_COLUMN), cells.slice(_FIRST_CELLS + _SHORT_COLUMN))
     return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in parts if len(part))
@@ -202,8 +214,10 @@ def looks_numeric(text: str) -> bool:
 
 def _plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The column as numbers, if all are in the plain form that programs write. Codes such as 007 are not numbers."""
-    may_be_whole = "." not in "".join(first_values(cells, 1))  # A cast that fails is slow.
-    if may_be_whole and (integers := cast(cells, pa.int64())) is not None:
+    first = "".join(first_values(cells, 1))  # A cast that fails is slow.
+    if "," in first:
+        return None
+    if "." not in first and (integers := cast(cells, pa.int64())) is not None:
         hexadecimal = byte_range(cells)[1] > ord("9") and not all_match(cells, r"-?\d+")  # Arrow accepts 0x1F.
         return None if hexadecimal or _holds_codes(cells) else integers
     floats = cast(cells, pa.float64())
@@ -238,10 +252,10 @@ def _holds_codes(cells: pa.ChunkedArray) -> bool:
     for chunk in filter(len, cells.chunks):  # By their first bytes, which is several times quicker than a pattern.
         data, ends = _layout(chunk)
         firsts = data.take(ends[:-1], mode="clip") if data.size else data
-        starts = np.flatnonzero(firsts == ord("0"))
-        seconds = data.take(ends[starts] + 1, mode="clip") if starts.size else starts
-        could_be = ((seconds >= ord("0")) & (seconds <= ord("9")) & (ends[starts + 1] - ends[starts] > 1)).any()
-        if (could_be or (firsts == ord("+")).any()) and anywhere(matches(chunk, r"0\d.*|\+\d{8,}")):
+        starts = (firsts == ord("0")).nonzero()[0]
+        seconds = data.take(ends[starts] + 1, mode="clip")[ends[starts + 1] - ends[starts] > 1] if starts.size else b""
+        could_be = b"+" in bytes(firsts) or re.search(rb"\d", bytes(seconds))
+        if could_be and anywhere(matches(chunk, r"0\d.*|\+\d{8,}")):
             return True
     return False
 
@@ -269,12 +283,26 @@ def _plain_signs(cells: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
 def _numbers_with_mark(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | None:
     if not all_match(cells, _NUMBER_PATTERNS[mark]):
         return None
-    cells = pc.replace_substring(cells, "," if mark == "." else ".", "")
+    cells = _replaced(cells, "," if mark == "." else ".", "")
     if not _has_no_decoration(cells) and anywhere(pc.match_substring_regex(cells, f"[{_GROUP_MARKS}]")):
         if anywhere(pc.starts_with(cells, "+")):
             return None
         cells = pc.replace_substring_regex(cells, f"[{_GROUP_MARKS}]", "")
-    return _plain_numbers(pc.replace_substring(cells, ",", ".") if mark == "," else cells)
+    return _plain_numbers(_replaced(cells, ",", ".") if mark == "," else cells)
+
+
+def _replaced(cells: pa.ChunkedArray, mark: str, new: str) -> pa.ChunkedArray:
+    """Arrow goes cell by cell, which is needed only where a cell's length changes."""
+    chunks = []
+    for chunk in cells.chunks:
+        valid, offsets, data = chunk.buffers()
+        text = bytes(data or b"")
+        if new:
+            buffers = [valid, offsets, pa.py_buffer(text.replace(mark.encode(), new.encode()))]
+            chunks.append(pa.Array.from_buffers(chunk.type, len(chunk), buffers, offset=chunk.offset))
+        else:
+            chunks.append(pc.replace_substring(chunk, mark, "") if mark.encode() in text else chunk)
+    return pa.chunked_array(chunks, cells.type)
 
 
 def looks_like_date(text: str) -> bool:
@@ -291,7 +319,7 @@ def date_readings(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
     first = first_values(cells, 1)[0]
     if not looks_like_date(first):
         return {}
-    if (stamps := _iso_timestamps(cells, first)) is not None:
+    if first[:4].isdigit() and (stamps := _iso_timestamps(cells, first)) is not None:
         return {"": stamps}
     distinct = pc.unique(cells).drop_null()
     parts = [_date_parts(text) for text in distinct.to_pylist()]

@@ -21,6 +21,7 @@ from codeagent.data.notes import about_column, quoted
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
 _LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+_DIGIT = re.compile(r"\d")
 _TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
 _DATE_NAME = re.compile(r"Date|(?i:datum|fecha|birth|(\b|_)(date|dob|day|time|timestamp|created|updated|due)(\b|_))")
@@ -235,16 +236,17 @@ def _choices(readings: _Readings) -> str:
 
 def _without_marker(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """N/A and its like are missing values, unless the column has empty cells too or several such words."""
-    words = pa.array(text.MISSING_IN_TEXT, pa.large_string())
-    if not cells.null_count and anywhere(marked := pc.is_in(cells, words)) and len(cells.filter(marked).unique()) == 1:
-        return pc.if_else(marked, text.NO_TEXT, cells)
-    return cells
+    if cells.null_count or not anywhere(marked := text.among(cells, text.MISSING_IN_TEXT)):
+        return cells
+    return pc.if_else(marked, text.NO_TEXT, cells) if len(cells.filter(marked).unique()) == 1 else cells
 
 
 def _why_text(column: Column) -> str | None:
     """Why a column that looks like numbers or dates is text."""
     sample = [value for value in first_values(column.cells, 20) if value not in text.MISSING]
-    if sample and all(map(looks_like_date, sample)):
+    if not _DIGIT.search("".join(sample)):
+        return None
+    if all(map(looks_like_date, sample)):
         return f"stays text: not all of its values, such as {quoted(sample[0])}, are real dates in one order"
     if sum(map(looks_like_date, sample)) * 2 > len(sample):
         return f"stays text: {quoted(next(value for value in sample if not looks_like_date(value)))} is not a date"
@@ -267,7 +269,7 @@ def _missing_note(column: Column, values: pa.ChunkedArray) -> str | None:
     if values.null_count == column.cells.null_count:
         return None
     cells = column.cells.filter(pc.is_null(values))
-    signs = cells.filter(pc.is_in(cells, pa.array(text.MISSING_SIGNS, pa.large_string())))
+    signs = cells.filter(text.among(cells, text.MISSING_SIGNS))
     listed = ", ".join(map(quoted, signs.unique().to_pylist()))
     return f"has {len(signs):,} cell(s) with {listed}, which were read as missing" if listed else None
 

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice, zip_longest
 
@@ -28,7 +28,7 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([!#-~\t])"?[,;\t]*(?=[\r\n])', re.IGNOREC
 _TEXT_AFTER_QUOTE = r'(?m)(?:^|\t)"[^"\t\n]*"[^"\t\r\n]'
 QUOTED_EMPTY_LINE = re.compile(rb'\n""\r?\n')  # How programs write a missing value in a table of one column.
 _POSSIBLE_GAP = re.compile(r"\S(  +|[,;|]| (?=-?\d[\d.]*\s))\S.*")
-_HEAD = 32_000
+_HEAD, _SHORT_TEXT = 32_000, 2**14
 _MAX_CELLS_PER_CHARACTER = 20
 _LONGEST_FIELD = 2**31 - 1
 
@@ -68,8 +68,8 @@ def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(unique_names(re.sub(f"^{ESCAPED_FORMULA}", r"\1", name) for name in frame), axis=1)
 
 
-def _first_rows(head: str, separator: str) -> list[list[str]]:
-    return list(islice(csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True), 60))
+def _first_rows(head: str, separator: str) -> Iterator[list[str]]:
+    return islice(csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True), 60)
 
 
 def _widths(head: str, separator: str) -> list[int]:
@@ -92,7 +92,7 @@ def _find_separator(head: str) -> str:
 
 def _is_one_column(head: str, separator: str) -> bool:
     """Whether a first line of one word names a column of lists, and is no title above a header."""
-    fields = _first_rows(head, separator)
+    fields = list(_first_rows(head, separator))
     rows: list[Row] = [list(row) for row in zip(*zip_longest(*fields), strict=True)]
     is_word = re.match(r"\w+[\r\n]", head) is not None
     return is_word and all(fields[:-1]) and not any(is_names(rows, at) for at in range(1, min(len(rows), 10)))
@@ -100,9 +100,12 @@ def _is_one_column(head: str, separator: str) -> bool:
 
 def _regular_grid(text: memoryview, head: str, separator: str) -> Grid | None:
     """Read with Arrow, which is fast. None unless every line is one row, and all rows have the same width."""
-    if f'{separator} "' in head or not (widths := _widths(head, separator)):
+    has_quotes = found_in(text, '"')
+    if len(text) < _SHORT_TEXT and not has_quotes:  # Python has read it by the time that Arrow has started a thread.
         return None
-    names = [str(index) for index in range(widths[0])]
+    if f'{separator} "' in head or not (first := next(filter(None, _first_rows(head, separator)), None)):
+        return None
+    names = [str(index) for index in range(len(first))]
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(text),
@@ -112,7 +115,7 @@ def _regular_grid(text: memoryview, head: str, separator: str) -> Grid | None:
         )
     except pa.ArrowInvalid:
         return None
-    if not found_in(text, '"'):
+    if not has_quotes:
         return Grid(table.columns)
     if separator == "\t" and found_in(text, _TEXT_AFTER_QUOTE):
         return None

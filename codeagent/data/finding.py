@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ class File:
     database: Database | None = field(default=None, compare=False)
     """If it was given by its address. `given` then holds no credentials."""
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return Path(self.given).expanduser()
 
@@ -45,7 +46,7 @@ class File:
     def place(self) -> str:
         return "standard input" if self.given == STDIN else self.given
 
-    @property
+    @cached_property
     def stem(self) -> str:
         return "stdin" if self.given == STDIN else plain_name(self.given).stem
 

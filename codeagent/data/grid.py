@@ -157,22 +157,20 @@ def _footnotes(grid: Grid, top: int, present: np.ndarray, width: int, notes: lis
 
     A record may lack all but its name, so any other cell needs two signs: an empty row above, the wrong type, or prose.
     """
-    if width < 2:
-        return []
     tail = present[-_TAIL_ROWS:]
-    rows = [list(row) for row in zip(*(_taken(column, tail).to_pylist() for column in grid.columns), strict=True)]
-    sparse, gaps = len(rows), _after_gaps(np.append(top, present))
-    while sparse > 1 and _may_be_footnote(
-        rows[sparse - 1], width, grid.lengths[tail[sparse - 1]] if grid.lengths else 0
-    ):
+    sparse = len(tail)
+    while width > 1 and sparse > 1 and _may_be_footnote(grid, tail[sparse - 1], width):
         sparse -= 1
-    typed = header.typed_columns(rows[:sparse]) if sparse < len(rows) else {}
+    if sparse == len(tail):
+        return []
+    rows = [grid.rows(at, 1)[0] for at in tail]
+    typed, gaps = header.typed_columns(rows[:sparse]), _after_gaps(np.append(top, present))
     for index in range(sparse, len(rows)):
         column, cell = next((column, cell) for column, cell in enumerate(rows[index]) if cell)
         signs = (tail[index] in gaps) + (column in typed) + _is_prose(cell) if cell_type(cell) == "text" else 0
         if signs > 1 or _FOOTNOTE.match(cell) or (tail[index] in gaps and tail[index] - tail[index - 1] > _TAIL_ROWS):
             return rows[index:]
-    if sparse < len(rows) and (_is_prose(line_of(rows[-1])) or np.isin(tail[sparse:], gaps).any()):
+    if _is_prose(line_of(rows[-1])) or np.isin(tail[sparse:], gaps).any():
         notes.append(f"Kept the last row, {quoted_row(rows[-1])}, though it may be a footnote.")
     return []
 
@@ -187,14 +185,14 @@ def _is_prose(text: str) -> bool:
     return len(text.split()) > 2 or ": " in text
 
 
-def _may_be_footnote(row: Row, width: int, length: int) -> bool:
-    cells = filled(row)
+def _may_be_footnote(grid: Grid, at: int, width: int) -> bool:
+    cells, length = filled(grid.rows(at, 1)[0]), grid.lengths[at] if grid.lengths else 0
     # A separator within a line of prose splits it into a few fields.
     return len(cells) == 1 or (width > length == len(cells) and bool(_FOOTNOTE.match(cells[0])))
 
 
 def _taken(cells: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
-    first, span = (rows[0], rows[-1] - rows[0] + 1) if len(rows) else (0, 0)
+    first, span = (rows.item(0), rows.item(-1) - rows.item(0) + 1) if len(rows) else (0, 0)
     return cells.slice(first, span) if span == len(rows) else cells.slice(first, span).take(rows - first)
 
 

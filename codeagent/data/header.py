@@ -20,7 +20,7 @@ YEAR = re.compile(r"(18|19|20|21)\d\d")
 
 
 def filled(row: Row) -> list[str]:
-    return [cell for cell in row if cell]
+    return list(filter(None, row))
 
 
 def quoted_row(row: Row) -> str:
@@ -48,7 +48,8 @@ def typed_columns(rows: list[Row]) -> dict[int, str]:
 def find_header(rows: list[Row], lengths: list[int]) -> int:
     """The index of the header. `lengths` has the number of fields in each row, where that varies."""
     present = [index for index, row in enumerate(rows) if any(row)]
-    used = sorted({column for index in present[len(present) // 2 :] for column, cell in enumerate(rows[index]) if cell})
+    lower_half = zip(*(rows[index] for index in present[len(present) // 2 :]), strict=True)
+    used = [column for column, cells in enumerate(lower_half) if any(cells)]
 
     def spans(row: Row) -> bool:  # An index column often has no name.
         return sum(bool(row[column]) for column in used) * 2 > len(used) or all(row[column] for column in used[1:])
@@ -127,7 +128,7 @@ def _are_clear_names(rows: list[Row], at: int) -> bool:
 def _is_data(rows: list[Row], at: int) -> bool:
     """Whether the row has, over each column of numbers or dates, a value of that type or nothing."""
     below = _rows_below(rows, at)
-    typed = typed_columns(below)
+    typed = typed_columns(below) if {"number", "date"} & set(map(cell_type, rows[at])) else {}
     values = _values_in(rows[at], below, typed)
     return bool(values) and not any(cell_type(rows[at][index]) for index in typed.keys() - values)
 
@@ -202,9 +203,9 @@ def may_be_header(rows: list[Row], at: int, names: Row) -> bool:
 def is_units_row(rows: list[Row], at: int) -> bool:
     """Whether the row has words over the numbers, and two of these signs: no label, brackets, and a known unit."""
     row, below = rows[at], _rows_below(rows, at)
-    typed = typed_columns(below)
+    typed = {} if _has_values(row) else typed_columns(below)
     cells = {index: cell for index, cell in enumerate(row) if cell}
-    if _has_values(row) or not cells.keys() & typed.keys():
+    if not cells.keys() & typed.keys():
         return False
     words = set(cells.values()) - {"-"}
     is_nameless = not row[0] and all(each[0] for each in below) and cells.keys() <= typed.keys()

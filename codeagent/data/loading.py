@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ from codeagent.databases import Database, is_database
 # Where DuckDB cannot read a large file, it is read whole if it is at most this many times the limit.
 _READ_ANYWAY = 3
 _GROWTH_OF_SQLITE = 4
+_name_of_type = lru_cache(32, typed=True)(str)  # NumPy is slow to spell a type.
 _MAY_BE_TABLES = (".txt", ".pdf")
 _MARK_OF_A_COPY = re.compile(r"^copy of |( ?\(\d+\)|[ _-]+copy( \d+)?)+$", re.IGNORECASE)
 
@@ -137,7 +139,7 @@ def queried_if_large(file: File, options: ReadOptions, limit: float) -> Found | 
 
 
 def in_memory(frame: Any, files: list[File], options: ReadOptions) -> Found:
-    columns = {str(name): str(kind) for name, kind in zip(frame.columns, frame.dtypes, strict=True)}
+    columns = {str(name): _name_of_type(kind) for name, kind in zip(frame.columns, frame.dtypes, strict=True)}
     return Found("table", files, frame, options, columns, row_counts=[len(frame)])
 
 
