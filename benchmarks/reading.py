@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measure import compare, median_ms
-from codeagent.data import read_table
+from codeagent.data import load_inputs, read_table
 
 
 def write_orders(path, size, separator=",", decimal="."):
@@ -33,6 +33,28 @@ def write_orders(path, size, separator=",", decimal="."):
     return path
 
 
+def write_mixed(path, rows, columns):
+    """Text, dates, integers and floats. Rare gaps make a column's type differ from file to file."""
+    chance = random.Random(path.name)
+    kinds = [
+        lambda: chance.choice(["North", "South", "East", "West"]),
+        lambda: f"2025-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
+        lambda: str(chance.randint(1, 4000)) if chance.random() > 0.01 else "",
+        lambda: f"{chance.uniform(1, 900):.2f}",
+    ]
+    lines = [",".join(kinds[at % len(kinds)]() for at in range(columns)) for _ in range(rows)]
+    path.write_text("\n".join([",".join(f"c{at}" for at in range(columns)), *lines, ""]))
+    return path
+
+
+def in_one_table(folder):
+    folder.mkdir()
+    files = [write_mixed(folder / f"day_{day:03}.csv", 100, 8) for day in range(365)]
+    ours = median_ms(partial(load_inputs, [folder]), 3)
+    pandas = median_ms(lambda: pd.concat(map(pd.read_csv, files)), 3)
+    compare("Read a folder of 365 small CSV files", "ms", ours, {"pandas": pandas})
+
+
 def in_process(work, path, repeats, **pandas_options):
     ours = median_ms(partial(read_table, path), repeats)
     read = partial(pd.read_csv, path, **pandas_options)
@@ -51,6 +73,8 @@ def main():
         ours = in_new_process(f"from codeagent.data import read_table; read_table({str(small)!r})")
         pandas = in_new_process(f"import pandas; pandas.read_csv({str(small)!r})")
         compare("Start Python and read a 60 kB CSV", "ms", ours, {"pandas": pandas})
+        in_one_table(Path(folder, "days"))
+        in_process("Read a CSV with 2,000 columns", write_mixed(Path(folder, "wide.csv"), 200, 2000), 3)
         german = write_orders(Path(folder, "german.csv"), 20_000_000, ";", ",")
         in_process("Read a 20 MB CSV with decimal commas", german, 2, sep=";", decimal=",")
         large = write_orders(Path(folder, "large.csv"), 100_000_000)
