@@ -44,6 +44,10 @@ class Table:
     """
     releases: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The distinct cells of each column of numbers that other files may yet show to be releases."""
+    guess: AmbiguousFile | None = None
+    """The doubt that only the custom of comma-separated files settled. Other files may yet show a decimal comma."""
+    totals: np.ndarray | None = None
+    """Which rows were left out as totals."""
 
 
 # By a table's name (None where it has none), the function that reads it, given the columns to leave as text.
@@ -68,14 +72,15 @@ def build_table(columns: list[Column], options: ReadOptions, as_text: Collection
     cells = [column.cells for column in columns]
     found = text.for_each_column(_readings, columns, cells)
     resolved = _resolve(found, options)
-    found = [replace(each, values={"": each.column.cells}) if each.column.name in as_text else each for each in found]
-    finished = text.for_each_column(partial(_finish, given=options, resolved=resolved), found, cells)
+    finished = text.for_each_column(partial(_finish, given=options, resolved=resolved, as_text=as_text), found, cells)
     arrays = {column.name: values for column, (values, _) in zip(columns, finished, strict=True)}
     table = Table(pd.DataFrame(arrays, copy=False), resolved)
     table.releases = {each.column.name: each.releases for each in found if each.releases}
+    marked = [each for each in found if each.option == "decimal" and "" not in each.values]
+    if marked and not options.decimal and all(len(each.values) > 1 for each in marked):
+        table.guess = _ambiguity(marked[0])
     for column, (values, notes) in zip(columns, finished, strict=True):
-        if column.name not in as_text:
-            table.notes += [about_column(column.name, f"{note}.") for note in notes if note]
+        table.notes += [about_column(column.name, f"{note}.") for note in notes if note]
         if values.dtype.kind in "if" and (sign := text.CURRENCY.search("".join(first_values(column.cells, 3)))):
             table.context.append(about_column(column.name, f"is in {sign[0]}."))
     return table
@@ -182,9 +187,13 @@ def _rests_on_codes(concerned: list[_Readings], marks: set[str], separator: str 
     )
 
 
-def _finish(readings: _Readings, given: ReadOptions, resolved: ReadOptions) -> tuple[Any, list[str | None]]:
+def _finish(
+    readings: _Readings, given: ReadOptions, resolved: ReadOptions, as_text: Collection[str]
+) -> tuple[Any, list[str | None]]:
     """A column's values for pandas, and the notes on it."""
     column, doubt = readings.column, readings.doubt
+    if column.name in as_text:
+        return to_pandas(column.cells), []
     values = _choose(readings, given, resolved)
     if values is None:
         notes = [f"stays text: {doubt}" if doubt else _why_text(column)]

@@ -52,6 +52,7 @@ def read_delimited(text: memoryview, options: ReadOptions, as_text: Collection[s
         notes.append(f"It was read as one column. If it has more, give {spell_option('separator', gaps[0][0])}.")
     if len(grid.columns) == 1 and QUOTED_EMPTY_LINE.search(text):
         grid = replace(grid, empty_rows_are_data=True)
+    as_text = {*as_text, *(f"'{name}" for name in as_text)}  # The file may have escaped the name.
     table = read_grid(grid, replace(options, separator=separator), as_text)
     table.notes += notes
     return replace(table, frame=_unescaped(table.frame)) if found_in(text, ESCAPED_FORMULA) else table

@@ -95,6 +95,8 @@ class Scan:
 
     def __init__(self, heads: Sequence[Head]) -> None:
         self._options = common_options([head.options for head in heads])
+        if not self._options.decimal and any(head.options.decimal == "," for head in heads):
+            self._options = replace(self._options, separator=None)  # Its custom must not outweigh a decimal comma.
         typed = spellings(self._options)
         self._choices = {
             name: TEXT if any(head.columns[name] == "str" for head in heads) else typed for name in heads[0].columns

@@ -64,6 +64,8 @@ class Found:
     context: list[str] = field(default_factory=list)
     """For the model. Like the notes and the reason, it quotes the files."""
     releases: dict[str, Any] = field(default_factory=dict)
+    guess: AmbiguousFile | None = None
+    totals: Any = None
     large: LargeTable | None = None
     sample: dict[str, list[str | None]] = field(default_factory=dict)
     size: int = 0
@@ -78,6 +80,7 @@ def read_named(files: list[File], options: ReadOptions, limit: float, least_join
     found = [each for file in small for each in _read_or_offer(file, options, limit, small[file], is_named=True)]
     if len(files) == 1 and found and found[0].kind == "path" and not found[0].size:
         raise InputError(f"{files[0].place}: It is empty.")
+    _refuse_bad_guesses(found)
     joined = [replace(_joined(group), parts=group) for group in _alike(found) if len(group) >= least_joined]
     joined = [whole for whole in joined if whole.files[1:]]  # Its files may all have been copies of one.
     order = {file: number for number, file in enumerate(files)}
@@ -95,10 +98,12 @@ def read_gathered(files: list[File], options: ReadOptions, limit: float, earlier
         except AmbiguousFile as doubt:
             doubts[file] = doubt
     others = [*(each for found in read.values() for each in found), *earlier]
-    settings = _settings(others, options)
+    doubts |= _bad_guesses(others)
+    settings = _settings([each for each in others if doubts.keys().isdisjoint(each.files)], options)
     for file, error in doubts.items():
         read[file] = _read_like(file, options, settings, error)
     found = [each for file in small for each in read[file]]
+    _refuse_bad_guesses([*found, *earlier])
     everything = [*large, *map(_joined, _alike(found)), *(each for each in found if each.kind != "table")]
     for whole in (each for each in everything if each.files[1:] or each.large):
         if apart := list(dict.fromkeys(each.files[0].label for each in left_out_of(whole, everything))):
@@ -129,7 +134,7 @@ def read_file(file: File, options: ReadOptions, source: Path | bytes | None = No
         each = in_memory(table.frame, [file], table.options)
         each.sheet = table.options.sheet if tables[1:] else None
         each.notes, each.context = [(file.label, about_file), (place, table.notes)], table.context
-        each.releases = table.releases
+        each.releases, each.guess, each.totals = table.releases, table.guess, table.totals
         found.append(each)
     return found
 
@@ -209,6 +214,21 @@ def _is_surely_a_table(file: File, found: Found) -> bool:
 def _is_for_queries(file: File, limit: float) -> bool:
     """A small SQLite file gives its tables as DataFrames."""
     return format_of(file.path) != "sqlite" or _size(file) * _GROWTH_OF_SQLITE > limit
+
+
+def _bad_guesses(tables: list[Found]) -> dict[File, AmbiguousFile]:
+    """Where 1.250 was read as is usual between commas, though such a file with its columns has decimal commas."""
+    unusual = {frozenset(each.columns) for each in tables if each.options.separator == each.options.decimal == ","}
+    return {
+        each.files[0]: AmbiguousFile(f"{each.files[0].place}: {each.guess.message}")
+        for each in tables
+        if each.guess and frozenset(each.columns) in unusual
+    }
+
+
+def _refuse_bad_guesses(tables: list[Found]) -> None:
+    if doubt := next(iter(_bad_guesses(tables).values()), None):
+        raise doubt
 
 
 def _settings(tables: list[Found], given: ReadOptions) -> dict[frozenset[str], dict[str, Any]]:
@@ -363,7 +383,10 @@ def _with_text(part: Found, columns: list[str]) -> Any:
     [file] = part.files
     if all(part.columns[str(name)] == "str" for name in columns) or not file.path.is_file():
         return part.value
-    spelt = read_file(file, part.options, as_text=columns)[0].value
+    # Without numbers no row is taken for a total, so the rows to leave out are those of the first reading.
+    texts = read_file(file, part.options, as_text=part.columns)[0].value
+    texts = texts if part.totals is None else texts[~part.totals].reset_index(drop=True)
+    spelt = part.value.copy(deep=False)
     for name in columns:
-        spelt[name] = spelt[name].mask(spelt[name].isin(MISSING_IN_TEXT) & part.value[name].isna())
+        spelt[name] = texts[name].mask(texts[name].isin(MISSING_IN_TEXT) & part.value[name].isna())
     return spelt

@@ -56,7 +56,7 @@ def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]
         parts = _figures_summed(table.frame, columns, marked, labels)
         if _are_totals(table.frame, columns, marked, labels, parts):
             table.notes.append(f"Left out {marked.sum():,} row(s) of totals, from {_row(columns, first)}.")
-            return table
+            return replace(table, totals=marked)
     table = build(columns)
     last = range(max(count - _LAST_ROWS, 1), count)
     for index in [*np.flatnonzero(marked)[:_GROUPS_IN_A_GROUP].tolist(), *last]:

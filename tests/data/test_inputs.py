@@ -240,6 +240,57 @@ def test_a_stored_decimal_shows_that_there_are_no_releases(save, tmp_path):
     assert load_inputs([tmp_path]).symbols["df"].v.tolist() == [3.1] * 3
 
 
+def folder_of(save, *texts):
+    paths = [save(text, f"folder/{number}.csv") for number, text in enumerate(texts)]
+    return paths[0].parent
+
+
+def test_each_file_keeps_its_own_ways_and_its_place(save):
+    folder = folder_of(
+        save,
+        "zip,day,n,price\n10115,31/01/2025,1,1.5\n",
+        "Sales\n\nzip;day;n;price\n01067;01/30/2025;;2,5\n01069;01/29/2025;3;1.003,5\n",
+        "zip\tday\tn\tprice\n80331\t2025-01-28\t4\t4\n",
+        "zip,day,n,price\n20095,27.01.2025,NA,5.5\n",
+        "price,zip,day,n\n6.5,50667,2025-01-26,6\n",
+    )
+    table = load_inputs([folder]).symbols["df"]
+    assert table.zip.tolist() == ["10115", "01067", "01069", "80331", "20095", "50667"]
+    assert table.day.dt.day.tolist() == [31, 30, 29, 28, 27, 26]
+    assert table.n.fillna(0).tolist() == [1, 0, 3, 4, 0, 6]
+    assert table.price.tolist() == [1.5, 2.5, 1003.5, 4, 5.5, 6.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"), [("due date", "45000"), ("day", "01/31/24"), ("day", "31/01/2024"), ("'+/-", "1.50")]
+)
+def test_a_disputed_column_is_spelt_as_in_its_file(save, name, cell):
+    folder = folder_of(save, f"k,{name}\na,{cell}\n", f"k,{name}\nb,soon\n")
+    assert load_inputs([folder]).symbols["df"].iloc[:, 1].tolist() == [cell, "soon"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys"),
+    [("a,1,\nb,2,\nTotal,3,\n", ["a", "b", "z"]), ("a,1,1\nb,2,2\nTotal,9,3\n", ["a", "b", "Total", "z"])],
+)
+def test_a_disputed_column_does_not_change_which_rows_are_totals(save, rows, keys):
+    folder = folder_of(save, f"k,v,w\n{rows}", "k,v,w\nz,007,1\n")
+    assert load_inputs([folder]).symbols["df"].k.tolist() == keys
+
+
+@pytest.mark.parametrize(("cell", "usual", "value"), [("1.250", 1.25, 1250), ('"1,250"', 1250, 1.25)])
+def test_decimal_commas_in_other_files_outweigh_the_custom_of_the_separator(save, cell, usual, value):
+    commas, unsure = 'k,v\na,"1.212,75"\n', f"k,v\nb,{cell}\n"
+    assert load_inputs([folder_of(save, "k;v\na;1.212,75\n", unsure)]).symbols["df"].v[1] == usual
+    inputs = load_inputs([folder := folder_of(save, commas, unsure)])
+    assert inputs.symbols["df"].v.tolist() == [1212.75, value] and "1.csv: It has two readings" in inputs.notes[0]
+    assert reload_inputs(inputs.origins, [save(unsure, "next/2.csv").parent]).symbols["df"].v[0] == value
+    with pytest.raises(AmbiguousFile, match=r"1\.csv: Column 'v' is ambiguous"):
+        load_inputs(sorted(folder.iterdir()))
+    with pytest.raises(AmbiguousFile, match=r"1\.csv: Column 'v' is ambiguous"):
+        load_inputs([folder_of(save, commas, unsure, "k,v\nc,1.5\n")])
+
+
 def test_a_file_of_dashes_is_pointed_out(save, tmp_path):
     save("key,v\nk,7\n", "1.csv")
     save("key,v\nk,-\n", "2.csv")

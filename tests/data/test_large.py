@@ -195,6 +195,13 @@ def test_a_file_with_a_bad_row_is_kept_out_of_its_table_and_named(save, tmp_path
     assert "lacks 1.csv" in scope["inputs"].notes[0] and scope["table_1_path"].name == "1.csv"
 
 
+def test_decimal_commas_in_one_file_outweigh_the_custom_of_the_separator(save, tmp_path):
+    save("k,v,w\n" + 'a,"1.212,75",1.250\n' * 50, "t/1.csv")
+    save("k,v,w\n" + "b,1.250,1.250\n" * 50, "t/2.csv")
+    table = variables(tmp_path / "t")["db"].sql("SELECT DISTINCT v, w FROM t ORDER BY v")
+    assert table.values.tolist() == [[1212.75, 1250], [1250, 1250]]
+
+
 def test_named_files_with_one_name_all_count(save):
     files = [save("key,v\n" + "k,1\n" * 100, f"{year}/t.csv") for year in range(3)]
     assert len(variables(*files)["db"].sql("FROM t")) == 300
