@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -136,16 +135,11 @@ def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells if shortest(cells) else pc.if_else(pc.cast(pc.binary_length(cells), pa.bool_()), cells, NO_TEXT)
 
 
-def among(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
-    return pc.is_in(cells, options=_lookup(markers))
+def among(cells: pa.ChunkedArray, markers: Sequence[str]) -> pa.ChunkedArray:
+    return pc.is_in(cells, pa.array(markers, pa.large_string()))
 
 
-@cache
-def _lookup(markers: tuple[str, ...]) -> pc.SetLookupOptions:
-    return pc.SetLookupOptions(pa.array(markers, pa.large_string()))
-
-
-def without(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
+def without(cells: pa.ChunkedArray, markers: Sequence[str]) -> pa.ChunkedArray:
     marked = among(cells, markers)
     return pc.if_else(marked, NO_TEXT, cells) if anywhere(marked) else cells
 

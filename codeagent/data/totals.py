@@ -23,17 +23,16 @@ from codeagent.data.cells import (
     without,
 )
 from codeagent.data.columns import Table
-from codeagent.data.header import filled, quoted_row
+from codeagent.data.header import quoted_row
 
 _PLAIN_TOTAL = re.compile(r"(?i)((grand )?totals?|totale|totaal|sum|(gesamt)?summe|(ins)?gesamt|合计|合計):?")
 _SUBTOTAL = r"(?i)(.* )?(sub[- ]?totals?|zwischensumme)( .*)?:?"
 _TOTAL = rf"{_PLAIN_TOTAL.pattern}|{_SUBTOTAL}|(.* )?totals?( .*)?:?|(gesamt)?summe .*|.* ergebnis"
-_STEMS = ("tota", "sum", "gesamt", "ergebnis", "合")  # Each label above has one.
 _OWN_TEXT = re.compile(r"(?!all\b)[^\W\d]", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub[- ]?)?totals?:?|total (for|of) .*|sum(me)?|gesamt|average|mean", re.IGNORECASE)
 KEPT_TOTALS = "Kept the row {}. If such rows sum up others, leave them out."
 _ROUNDING, _PARTS_BEYOND_CHANCE, _DIGITS_BEYOND_CHANCE = 1e-3, 5, 3
-_LABEL_COLUMNS, _ROWS_OF_A_REPORT, _LAST_ROWS, _GROUPS_IN_A_GROUP, _FEW_ROWS = 3, 100_000, 4, 200, 2000
+_LABEL_COLUMNS, _ROWS_OF_A_REPORT, _LAST_ROWS, _GROUPS_IN_A_GROUP = 3, 100_000, 4, 200
 
 
 def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]) -> Table:
@@ -41,7 +40,7 @@ def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]
     if count < 2 or len(columns) < 2:
         return build(columns)
     marked, labels = np.zeros(count, bool), []
-    for column in filter(_may_hold_labels, columns[:_LABEL_COLUMNS]):
+    for column in (each for each in columns[:_LABEL_COLUMNS] if byte_range(each.cells)[1] >= ord("A")):
         texts = (chunk.buffers()[2] for chunk in column.cells.chunks)
         start = 0 if count <= _ROWS_OF_A_REPORT or any(map(mentions_totals, texts)) else count - _LAST_ROWS
         found = matches(column.cells.slice(start), _TOTAL).fill_null(False).to_numpy()
@@ -65,14 +64,6 @@ def without_totals(columns: list[Column], build: Callable[[list[Column]], Table]
             table.notes.append(KEPT_TOTALS.format(_row(columns, index)))
             break
     return table
-
-
-def _may_hold_labels(column: Column) -> bool:
-    """Compiling `_TOTAL` takes longer than looking through a short column."""
-    if len(column.cells) > _FEW_ROWS:
-        return byte_range(column.cells)[1] >= ord("A")
-    text = "".join(filled(column.cells.to_pylist())).casefold()
-    return any(stem in text for stem in _STEMS)
 
 
 def mentions_totals(text: bytes | pa.Buffer | None) -> bool:
