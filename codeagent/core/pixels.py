@@ -211,6 +211,8 @@ def _explained(source: object) -> Iterator[None]:
         raise InputError(f"{name} is damaged, or is none of {', '.join(FORMATS)}. Save it as one of those.") from None
     except Exception as error:  # Pillow's decoders report damage with exceptions of many types.
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, AssertionError) and getattr(source, "fp", True) is None:
+            reason = "its file was closed before its pixels were read. Pass the file's Path, or call load() first"
         raise InputError(f"{name} cannot be read: {printable(clip(reason, 300)).rstrip('.')}.") from None
 
 

@@ -164,6 +164,14 @@ def test_what_cannot_be_shown_whole_is_refused(source, why):
         encode_image(source)
 
 
+def test_an_image_whose_file_was_closed_says_so(tmp_path):
+    halves().save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        pass
+    with pytest.raises(InputError, match="its file was closed"):
+        encode_image(image)
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"gone\.png cannot be read: No such file"):
         encode_image(tmp_path / "gone.png")
