@@ -210,6 +210,17 @@ def is_pandas_table(value: Any, ndim: int | None = None) -> bool:
     return library_of(value) == "pandas" and hasattr(value, "iloc") and ndim in (None, value.ndim)
 
 
+def leaves(value: Any) -> Iterator[Any]:
+    """What its containers hold. pandas gives the axes of several plots as an array or a Series."""
+    if is_array(value) and value.ndim and str(getattr(value, "dtype", "")) == "object":
+        value = value.tolist()
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from leaves(part)
+    else:
+        yield value
+
+
 def has_labels(table: Any) -> bool:
     """Whether the index of a DataFrame or a Series holds labels, as opposed to row numbers."""
     index = table.index

@@ -15,6 +15,7 @@ from codeagent.core import async_driver, sync_driver
 from codeagent.core.actions import Io, Steps
 from codeagent.core.errors import ConfigurationError, ErrorCode, ToolError
 from codeagent.core.execution import Execution, Opaque, SandboxSource
+from codeagent.core.jsonable import leaves
 from codeagent.tools.signature import FunctionParameters
 from codeagent_guest.symbols import host_failure
 
@@ -50,8 +51,8 @@ def _value_of(done: Execution, name: str) -> Any:
         raise error
     if done.error:
         raise ToolError(f"{name} was stopped. {done.error.message}")
-    if isinstance(done.value, Opaque):
-        raise ToolError(f"{name} returned a {done.value.type}, and only data can leave a sandbox.")
+    if opaque := next((each for each in leaves(done.value) if isinstance(each, Opaque)), None):
+        raise ToolError(f"{name} returned a {opaque.type}, and only data can leave a sandbox.")
     return done.value
 
 

@@ -65,6 +65,18 @@ def test_a_path_among_the_arguments_is_not_shared(confined, tmp_path):
         read(canary)
 
 
+def test_only_data_comes_back(confined):
+    @tool(sandbox=confined)
+    def find(text: str) -> dict:
+        import re
+
+        return {"found": [re.search("a", text)]}
+
+    assert find("b") == {"found": [None]}
+    with pytest.raises(ToolError, match="find returned a Match"):
+        find("a")
+
+
 def test_limits_hold(confined):
     @tool(sandbox=confined)
     def spin() -> None:

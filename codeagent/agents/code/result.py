@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -11,7 +11,7 @@ from codeagent.agents.code.findings import Findings
 from codeagent.core.errors import AgentError, ConfigurationError, ErrorCode
 from codeagent.core.execution import Opaque
 from codeagent.core.history import Turn
-from codeagent.core.jsonable import is_array, is_for_a_model, jsonable
+from codeagent.core.jsonable import is_for_a_model, jsonable, leaves
 from codeagent.core.messages import Text
 from codeagent.core.text import clip, paragraphs
 from codeagent.typed.context import STRICT_FORMAT, has_rules_of
@@ -58,7 +58,7 @@ class CodeResult(Account, Generic[T]):
             return value
         if findings := Findings.of(value):
             return findings
-        if self.artifacts and True in (opaque := set(_are_opaque(value))):
+        if self.artifacts and True in (opaque := {isinstance(each, Opaque) for each in leaves(value)}):
             # The charts themselves, or what a last `plt.hist` happens to give.
             value = value if False in opaque and self.program.reads_result else None
         if not isinstance(value, Opaque | None):
@@ -175,14 +175,3 @@ def _as_a_rival(result: CodeResult[Any]) -> str:
     if result.status is not CodeStatus.SUCCESS:
         return "(no answer)"
     return "(a chart)" if result.answer is None and result.artifacts else clip(str(result.answer), MOST_OF_A_RIVAL)
-
-
-def _are_opaque(value: Any) -> Iterator[bool]:
-    """For each part of the value. pandas gives the axes of several plots as an array or a Series."""
-    if is_array(value) and value.ndim and str(getattr(value, "dtype", "")) == "object":
-        value = value.tolist()
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _are_opaque(part)
-    else:
-        yield isinstance(value, Opaque)
