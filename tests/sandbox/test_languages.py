@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
+from uuid import UUID
 
 import pandas as pd
 import polars as pl
@@ -345,6 +346,37 @@ def test_days_and_hours_are_those_of_the_datas_time_zone(each, zone):
     assert "several time zones" in run(each, code, t=table, other=other).error.message
 
 
+def test_times_that_pandas_keeps_as_objects_have_their_zone_too(each):
+    times = [datetime.fromisoformat(f"2025-01-31T23:00+0{hours}:00") for hours in (1, 2)]
+    table, code = pd.DataFrame({"t": times}), pick(each, "new Date(x[0].t).getHours()", "SELECT hour(t) FROM x")
+    assert cell(run(each, code, x=table[:1])) == 23
+    assert "several time zones" in run(each, code, x=table).error.message
+
+
+def test_columns_with_two_levels_keep_their_cells(each):
+    table = pd.DataFrame({"k": ["a", "a"], "v": [1, 2]}).groupby("k").agg({"v": ["sum", "max"]})
+    name = json.dumps(str(("v", "sum")))
+    assert cell(run(each, pick(each, f"t[0][{name}]", f"SELECT {name} FROM t"), t=table)) == 3
+
+
+def test_an_index_may_repeat_a_column_but_not_differ_from_it(each):
+    table = pd.DataFrame({"k": ["a"], "v": [1]}).set_index("k", drop=False)
+    code = pick(each, "Object.values(t[0]).join('')", "SELECT concat(*COLUMNS(*)) FROM t")
+    assert cell(run(each, code, t=table)) == "a1"
+    assert "Rename one" in run(each, code, t=table.assign(k="b")).error.message
+
+
+def test_a_series_keeps_the_integer_labels_that_it_was_built_from(each):
+    code = pick(each, "s.find((row) => row.index === 2024).value", "SELECT value FROM s WHERE index = 2024")
+    assert cell(run(each, code, s=pd.Series({2023: 10, 2024: 20}))) == 20
+    picked = pd.Series([10, 20], name="amount")[1:]
+    assert cell(run(each, pick(each, "s[0]", "FROM s"), s=picked)) == 20
+
+
+def test_a_uuid_in_a_record_is_a_text(each):
+    assert cell(run(each, pick(each, "t[0].id", "FROM t"), t=[{"id": UUID(int=5)}])) == str(UUID(int=5))
+
+
 def test_periods_and_intervals_are_texts(each):
     table = pd.DataFrame({"bin": pd.cut([1], [0, 2])}, pd.period_range("2025-01", periods=1, freq="M", name="month"))
     assert (
@@ -365,6 +397,8 @@ def test_periods_and_intervals_are_texts(each):
         ("t.map((row) => new Date(row.n))", "count as 0"),
         ("const sums = {a: 0}; for (const row of t) sums['A'.toLowerCase()] += row.n", "count as 0"),
         ("t.filter((row) => row.N === 5)", "No column is named N. There are: n."),
+        ("'2025-02-01T00:00:00' - '2025-01-01T00:00:00' > 0", "new Date first"),
+        ("'2025-02-01' > Date.now()", "new Date first"),
         ("t.n.length", '.map((row) => row["n"])'),
     ],
 )
@@ -461,6 +495,35 @@ def test_a_day_compares_as_its_midnight(each, sign, count):
     assert cell(run(each, code, t=table)) == count
 
 
+@pytest.mark.parametrize(
+    ("zone", "time"),
+    [
+        (None, "2025-01-31 15:00:00"),
+        (None, "2025-01-31T15:00"),
+        (None, "2025-01-31T15:00:00.000Z"),
+        ("America/Lima", "2025-01-31"),
+        ("America/Lima", "2025-01-31T15:00:00"),
+        ("America/Lima", "2025-01-31T20:00:00+00:00"),
+        ("America/Lima", "2025-01-31T20:00:00.000Z"),
+        ("America/Lima", "2025-01-31T20:00:00.000001Z"),
+    ],
+)
+def test_javascript_compares_times_whatever_their_form(js, zone, time):
+    times = pd.date_range("2025-01-30", periods=72, freq="h", tz=zone)
+    limit = pd.Timestamp(time)
+    limit = limit.tz_convert(zone) if limit.tz else limit.tz_localize(zone)
+    code = ", ".join(f"t.filter((row) => row.at {sign} '{time}').length" for sign in ("<", "===", ">"))
+    expected = [sum(times < limit), sum(times == limit), sum(times > limit)]
+    assert cell(run(js, f"[{code}]", t=pd.DataFrame({"at": times}))) == expected
+
+
+@pytest.mark.parametrize("test", ["n !== null", "!isNaN(n)", "!Number.isNaN(n)", "isFinite(n)"])
+def test_each_test_for_a_missing_number_finds_it(js, test):
+    table = pd.DataFrame({"n": [2.0, None]})
+    for given in (table, table.to_dict("records")):
+        assert cell(run(js, f"t.filter(({{n}}) => {test}).length", t=given)) == 1
+
+
 def test_locale_compare_sorts_as_a_dictionary_does(js):
     assert cell(run(js, "[...'zéBbeAa'].sort((a, b) => a.localeCompare(b)).join('')")) == "aAbBeéz"
 
@@ -489,6 +552,14 @@ def test_sql_takes_nan_in_records_for_a_missing_value(sql):
 )
 def test_sql_refuses_a_value_that_it_would_change(sql, value):
     assert run(sql, "SELECT 1", x=value).error.type == "Unusable"
+
+
+def test_sql_refuses_a_column_that_mixes_types(sql):
+    message = run(sql, "SELECT 1", t=pd.DataFrame({"n": [1, 2], "code": [1, SECRET]})).error.message
+    assert "its column 'code' mixes types" in message and SECRET not in message
+    days = pd.DataFrame({"day": [date(2025, 1, 1), None, datetime(2025, 1, 1, 5)]})
+    assert "mixes types" in run(sql, "SELECT 1", t=days).error.message
+    assert cell(run(sql, "SELECT count(day) FROM t", t=days[:2])) == 1
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from datetime import datetime
+from datetime import date, datetime
 from enum import Enum
 from typing import Any
 
@@ -74,11 +74,18 @@ class Engine(ABC):
 
 def _zones_in(value: Any) -> set[str]:
     if type(value).__name__ in ("DataFrame", "Series"):
-        kinds = tidied(value if is_table(value) else value.to_frame()).dtypes
-        return {str(zone) for kind in kinds if (zone := getattr(kind, "tz", None) or getattr(kind, "time_zone", None))}
+        table = tidied(value)
+        zones = {getattr(kind, "tz", None) or getattr(kind, "time_zone", None) for kind in table.dtypes}
+        return {str(zone) for zone in zones if zone}.union(*map(_zones_in, loose_times(table)))
     rows = map(simplified, value) if isinstance(value, list | tuple) else ()
     cells = (cell for row in rows for cell in (row.values() if isinstance(row, dict) else [row]))
     return {str(cell.tzinfo) for cell in cells if isinstance(cell, datetime) and cell.tzinfo}
+
+
+def loose_times(table: Any) -> list[list[Any]]:
+    """The cells of each column in which pandas keeps times as objects, as it does if their offsets differ."""
+    columns = (each.dropna() for _, each in table.items() if each.dtype == object) if hasattr(table, "iloc") else ()
+    return [column.tolist() for column in columns if len(column) and isinstance(column.iat[0], date)]
 
 
 def is_table(value: Any) -> bool:
@@ -86,14 +93,21 @@ def is_table(value: Any) -> bool:
 
 
 def tidied(table: Any) -> Any:
-    """Its index as columns, unless that is row numbers, and its periods and intervals as texts."""
-    if hasattr(table, "iloc") and (table.index.dtype.kind != "i" or table.index.name is not None):
-        table = table.reset_index()
-    if len(set(map(str, table.columns))) < len(table.columns):
-        raise ValueError("two of its columns have the same name")
+    """A table or a Series, with its labels as columns, and its column names, periods and intervals as texts."""
     if not hasattr(table, "iloc"):
-        return table
+        return table if is_table(table) else table.rename("value").to_frame()
+    index = table.index
+    # As the host describes it: a Series without a name was built from labels, such as years.
+    is_built = table.ndim == 1 and table.name is None and index.tolist() != list(range(len(index)))
+    table = table if is_table(table) else table.to_frame("value")
+    if is_built or index.dtype.kind not in "iu" or index.name is not None:
+        table = table.reset_index(allow_duplicates=True)
     table = table.rename(columns=str).reset_index(drop=True)
+    table.columns = list(map(str, table.columns))  # With several levels, each name is a tuple.
+    is_repeated = table.columns.duplicated()
+    table, repeats = table.loc[:, ~is_repeated], table.loc[:, is_repeated]
+    if not all(column.equals(table[name]) for name, column in repeats.items()):  # An index may copy a column.
+        raise ValueError("two of its columns, or a column and the index, have the same name. Rename one")
     for name, column in table.items():  # Arrow would give a period as its ordinal.
         if getattr(column.dtype, "categories", column).dtype.name.startswith(("period", "interval")):
             table[name] = column.map(str, na_action="ignore")
@@ -123,7 +137,7 @@ def simplified(value: Any) -> Any:
         names, cells = list(table.columns), table.astype(object).where(table.notna(), None)
         return [dict(zip(names, row, strict=True)) for row in cells.itertuples(index=False, name=None)]
     if type(value).__name__ == "Series":
-        rows = simplified(value.rename("value").to_frame())
+        rows = simplified(tidied(value))
         return rows if rows and len(rows[0]) > 1 else [row["value"] for row in rows]
     if library == "numpy":
         if value.dtype.kind in "mM":  # `tolist` would give nanoseconds as bare integers.

@@ -124,6 +124,8 @@ def _tagged(value: Any) -> Any:
             return value
         case int():
             return value if abs(value) < 2**53 else {"$": ["int", str(value)]}
+        case float() if math.isnan(value):
+            return None
         case float():
             return value if math.isfinite(value) else {"$": ["float", json.dumps(value)]}
         case Decimal() if value.is_finite() and value == int(value):

@@ -10,20 +10,29 @@
   const present = (x) => (x === null ? fail("TypeError", nullAsNumber) : x);
   // What is about to be taken for a Number.
   const operand = (x) => (typeof x !== "number" && isWhole(present(x)) && typeof x === "string" && exact(+x), x);
+  const TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|[-+]\d\d:\d\d)?)?$/;
+  const timeIn = (x) => typeof x === "string" && x[7] === "-" && TIME.exec(x);
+  const quantity = (x) => (timeIn(x) ? fail("TypeError", "A time is a text. Pass it to new Date first.") : operand(x));
   // Only whole numbers are held to being exact. A Number that is past 2**53 already came as a float.
   function checked(x, ...operands) {
-    operands.forEach(operand);
+    operands.forEach(quantity);
     return isInexact(x) && operands.every((each) => +each && isSafeInteger(+each)) ? fail("RangeError", tooLarge) : x;
   }
-  // A day in the data is a text that ends in midnight, and the code's own often does not.
-  const isMidnightOf = (time, day) => day.length === 10 && time === `${day}T00:00:00`;
-  const isSameDay = (a, b) => typeof a === "string" && typeof b === "string"
-    && (isMidnightOf(a, b) || isMidnightOf(b, a));
+  // Negative if `a` is the earlier time. NaN unless they are times in two forms, which cannot be compared as texts.
+  function timeOrder(a, b) {
+    if (typeof a !== "string" || typeof b !== "string") return NaN;
+    const areAlike = a.length === b.length && a[10] === b[10] && (a.length < 20 || a.endsWith(b.slice(-6)));
+    if (areAlike || !(a = timeIn(a)) || !(b = timeIn(b))) return NaN;
+    const areZoned = a[5] && b[5] && a[5] !== b[5];
+    let x = `${a[1]}T${a[2] ?? "00:00"}${a[3] ?? ":00"}`, y = `${b[1]}T${b[2] ?? "00:00"}${b[3] ?? ":00"}`;
+    if (areZoned) [x, y] = [Date.parse(x + a[5]), Date.parse(y + b[5])];
+    return x === y ? (a[4] ?? 0) - (b[4] ?? 0) : x < y ? -1 : 1;
+  }
   function comparable(a, b) {
     if (typeof a === "string" ? b instanceof Date : a instanceof Date && typeof b === "string") {
       fail("TypeError", "A text is neither before nor after a Date. Pass it to new Date first.");
     }
-    if (typeof a !== "string" || typeof b !== "string") return [a, b].map(operand);
+    if (typeof a !== "string" || typeof b !== "string") return [a, b].map(quantity);
     for (const order of orders) {
       if (order.has(a) && order.has(b) && order.get(a) < order.get(b) !== a < b) fail("TypeError", categoryAsText);
     }
@@ -101,6 +110,8 @@
   guard(Math, "sumPrecise", (f, _, [[...terms]]) => (terms.every(isSafeInteger) ? exact(f(terms)) : f(terms)));
   checkArguments(globalThis, "Number", ([x]) => isWhole(present(x)) && exact(+String(x)));
   checkArguments(globalThis, "BigInt", ([x]) => exact(x));
+  for (const owner of [globalThis, Number]) guard(owner, "isNaN", (f, _, [x]) => x === null || f(x));
+  guard(globalThis, "isFinite", (f, _, [x]) => x !== null && f(x));
   checkArguments(globalThis, "Date", (args) => args.forEach(present));
   Number.parseInt = guard(globalThis, "parseInt", (f, _, args) => exact(f(...args)));
   Number.parseFloat = guard(globalThis, "parseFloat", (f, _, [x]) => (isWhole(x) ? exact(f(x)) : f(x)));
@@ -140,7 +151,7 @@
     NoAnswer: class extends Error { name = "NoAnswer"; },
     NeedsClarification: class extends Error { name = "NeedsClarification"; },
     $exact: exact, $operand: operand,
-    $is: (a, b) => a === b || isSameDay(a, b), $equals: (a, b) => a == b || isSameDay(a, b),
+    $is: (a, b) => a === b || timeOrder(a, b) === 0, $equals: (a, b) => a == b || timeOrder(a, b) === 0,
     $remainder(a, b) {  // That of an inexact number would be only rounding error.
       const isPlain = typeof a === "number" && typeof b === "number" && a <= 9007199254740991 && a >= -9007199254740991;
       return isPlain ? a % b : exact(operand(a)) % operand(b);
@@ -149,8 +160,9 @@
   });
   for (const [name, sign] of Object.entries({ $below: "<", $atMost: "<=", $above: ">", $atLeast: ">=" })) {
     globalThis[name] = eval(`(a, b) => {
-      if (typeof a !== "number" || typeof b !== "number") isSameDay(a, b) ? (b = a) : comparable(a, b);
-      return a ${sign} b; }`);
+      if (typeof a === "number" && typeof b === "number") return a ${sign} b;
+      const order = timeOrder(a, b);
+      return order === order ? order ${sign} 0 : (comparable(a, b), a ${sign} b); }`);
   }
   const arithmetic = { $add: "+", $subtract: "-", $multiply: "*", $divide: "/", $power: "**" };
   for (const [name, sign] of Object.entries(arithmetic)) {

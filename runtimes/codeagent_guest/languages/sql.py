@@ -16,13 +16,14 @@ from numbers import Integral
 from pathlib import Path
 from string import Template
 from typing import Any
+from uuid import UUID
 
 import duckdb
 import pyarrow as pa
 
 from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_CAST, LARGE_POWER, LARGE_REMAINDER
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
-from codeagent_guest.languages.engine import Engine, is_table, ordered_labels, simplified, tidied
+from codeagent_guest.languages.engine import Engine, is_table, loose_times, ordered_labels, simplified, tidied
 from codeagent_guest.languages.plans import casts_a_float, orders_a_category_as_text, remainders, traced
 from codeagent_guest.queries import rows_of, sql_text
 from codeagent_guest.symbols import CallHost, HostIterator
@@ -34,6 +35,7 @@ _LOOK = re.compile(r"(?im)^[ \t]*--[ \t]*look[ \t]*$")
 _ABOUT_THE_DATA = re.compile(r"(?i)(--.*\s+)*+(describe|show|summarize|explain)\b")
 _LINE = re.compile(r"\n\nLINE (\d+):.*\n *\^+\s*\Z")
 _VARIABLE = re.compile(r"(?i)\bgetvariable\(\s*'(\w+)'")
+_FAILED_COLUMN = re.compile(r"Conversion failed for column (.*) with type \w+")
 _COMPARED = r"""(?i)\b{0}"?\s*([<>]=?|(not\s+)?between)\s*'|'\s*[<>]=?\s*(\w+\.)?"?{0}\b"""
 # DuckDB ignores the minutes of an offset. These zones keep theirs all year.
 _ZONES = {"UTC+05:30": "Asia/Kolkata", "UTC+05:45": "Asia/Kathmandu", "UTC+09:30": "Australia/Darwin"}
@@ -65,11 +67,13 @@ class Interpreter(Engine):
             raise ValueError("its name differs from another only in letter case")
         self._origins.pop(name, None)
         if type(value).__name__ == "Series":
-            value = value.rename("value").to_frame()
+            value = tidied(value)
         try:
             making = f'CREATE OR REPLACE TABLE "{name}" AS FROM "(given)"'
             if is_table(value):
-                rows = pa.table(tidied(value))
+                rows = pa.table(value := tidied(value))
+                for times in loose_times(value):
+                    _array(times)
             elif isinstance(value := _plain(value), list):
                 items = _array(value)
                 rows = pa.table(items if pa.types.is_struct(items.type) else {"value": items})
@@ -87,8 +91,11 @@ class Interpreter(Engine):
                 self._categories.add(re.escape(quoted))
         except duckdb.OutOfMemoryException:
             raise MemoryError from None
-        except (duckdb.Error, pa.ArrowException, OverflowError):  # Their messages quote the data.
-            raise ValueError("it mixes types, holds an integer past 64 bits, or has a type that SQL lacks") from None
+        except (duckdb.Error, pa.ArrowException, OverflowError) as error:  # Their messages quote the data.
+            named = _FAILED_COLUMN.fullmatch(str(error.args[-1])) if error.args else None
+            part = f"its column {named[1]!r}" if named else "it"
+            message = f"{part} mixes types, holds an integer past 64 bits, or has a type that SQL lacks"
+            raise ValueError(message) from None
 
     def offer(self, function: str, result_type: str) -> None:
         kind = next((each for each in _TYPES if each.__name__ == result_type), None)
@@ -245,7 +252,7 @@ def _plain(value: Any) -> Any:
             return [_plain(each) for each in value]
         case int() if not -(2**127) <= value < 2**127:
             raise ValueError("SQL has no integer of that size")
-    return str(value) if isinstance(value, Path) else value
+    return str(value) if isinstance(value, Path | UUID) else value
 
 
 def _array(items: list[Any]) -> Any:
