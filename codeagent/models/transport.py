@@ -40,7 +40,6 @@ IDLE_SECONDS = 30.0
 LARGEST_HEAD = 100 * 1024
 _READ_BYTES, _WRITE_BYTES = 2**16, 2**18
 _HEADERS = {"user-agent": "codeagent", "accept-encoding": "identity"}
-_ANY_REQUEST = h11.Request(method="GET", target="/", headers=[("host", "any")])
 _NETWORK_ERRORS = (OSError, h11.ProtocolError, httpcore2.NetworkError, httpcore2.TimeoutException)
 
 
@@ -131,24 +130,19 @@ class _Connection(ABC):
     is_reusable = False
     _http: h11.Connection
     _route: Route
-    _last_asked: object = None
-    _last_head = b""
+    _asked: object = None
 
     def start(self, request: HttpRequest) -> None:
-        self.send(b"%bcontent-length: %d\r\n\r\n%b" % (self._head(request), len(request.body), request.body))
-        # The parser is made while the server works. It needs to know only that a reply is due.
-        self._http = h11.Connection(h11.CLIENT, LARGEST_HEAD)
-        self._http.send(_ANY_REQUEST)
-        self.awaits_reply = True
-
-    def _head(self, request: HttpRequest) -> bytes:
-        """All lines but the body's length. h11 is slow to check them, and they seldom differ from the last ones."""
-        if (asked := (request.method, request.target, request.headers)) != self._last_asked:
+        # h11 is slow to check a head, and only the body's length changes from one request to the next.
+        if (asked := (request.method, request.target, request.headers)) != self._asked:
             headers = {"host": request.address.authority, **_HEADERS, **self._route.headers, **request.headers}
             lines = [(name, value) for name, value in headers.items() if name != "content-length"]
-            event = h11.Request(method=request.method, target=self._route.prefix + request.target, headers=lines)
-            self._last_asked, self._last_head = asked, h11.Connection(h11.CLIENT).send(event).removesuffix(b"\r\n")
-        return self._last_head
+            self._event = h11.Request(method=request.method, target=self._route.prefix + request.target, headers=lines)
+            self._asked, self._head = asked, h11.Connection(h11.CLIENT).send(self._event).removesuffix(b"\r\n")
+        self.send(b"%bcontent-length: %d\r\n\r\n%b" % (self._head, len(request.body), request.body))
+        self._http = h11.Connection(h11.CLIENT, LARGEST_HEAD)  # The parser is made while the server works.
+        self._http.send(self._event)
+        self.awaits_reply = True
 
     def feed(self, data: bytes, receiver: Receiver[T_co]) -> Iterator[T_co]:
         http = self._http

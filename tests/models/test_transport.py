@@ -167,6 +167,12 @@ def test_each_request_on_a_connection_has_its_own_key_path_and_length():
     ]
 
 
+def test_a_connection_that_the_request_asked_to_close_is_not_kept():
+    with ModelServer() as server:
+        complete(server.model(headers={"Connection": "close"}))
+        assert not transport._blocking_connections._idle.get(server.url)
+
+
 def test_a_connection_that_has_been_idle_too_long_is_not_reused(monkeypatch):
     monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
     with ModelServer() as server:
