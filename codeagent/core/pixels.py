@@ -14,7 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
-from PIL import ExifTags, Image, ImageChops, ImageFile, ImageOps, ImageStat, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageFile, ImageFilter, ImageOps, PngImagePlugin, UnidentifiedImageError
 from typing_extensions import Buffer
 
 from codeagent.core import messages
@@ -27,6 +27,7 @@ FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF", "AVIF")  # Not all of Pi
 
 _DEEP_GREYS = (255, 4095, 65535)  # Cameras and scanners often fill only 8 or 12 of the 16 bits.
 _NEARLY_WHITE = 230
+_STRAY_WHITE = 0.05  # Of an outline. Up to this share is taken for glints on a cut-out photo.
 _LEAST_QUALITY, _BEST_QUALITY = 40, 90
 _UNSEEN_SHIFT = 3  # Of 255.
 _MOST_METADATA_BYTES = 4_000_000  # A file with more ahead of its pixels is encoded again.
@@ -240,12 +241,19 @@ def _scaled_grey(image: Image.Image) -> Image.Image:
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """Models drop the alpha channel. Lay the image on white, or on black if it would vanish on white."""
+    """Models drop the alpha channel."""
     alpha = image.getchannel("A")
-    vanishes = ImageStat.Stat(image.convert("L"), alpha).extrema[0][0] >= _NEARLY_WHITE and alpha.getbbox()
-    flat = Image.new("RGB", image.size, "black" if vanishes else "white")
+    flat = Image.new("RGB", image.size, _background(image.convert("L"), alpha))
     flat.paste(image, mask=alpha)
     return flat
+
+
+def _background(grey: Image.Image, alpha: Image.Image) -> str:
+    """White, unless shapes would vanish on it, as white text beside a dark logo does."""
+    if alpha.getbbox() and not any(grey.histogram(alpha)[:_NEARLY_WHITE]):
+        return "black"
+    outline = grey.histogram(alpha.point(lambda each: 255 * (each > 127)).filter(ImageFilter.FIND_EDGES))
+    return "darkgrey" if sum(outline[_NEARLY_WHITE:]) > sum(outline) * _STRAY_WHITE else "white"
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps, PngImagePlugin
 
 from codeagent import InputError, get_model
 from codeagent.agents.images import encoding
@@ -296,3 +296,14 @@ def test_keeping_a_file_refuses_all_the_damage_that_decoding_it_does(format):
             whole[:at] + chance.choice([b"", b"\xff", chance.randbytes(2)]) + whole[at + chance.choice([1, 2, 9999]) :]
         )
         assert pixels(file, ANY_FORMAT) == pixels(file, ImageLimits(10**6, 2000, 1, ()))
+
+
+@pytest.mark.parametrize(("place", "background"), [((70, 24), (169,) * 3), ((12, 24), WHITE)], ids=["beside", "on"])
+def test_white_text_by_a_dark_logo_stays_visible(place, background):
+    logo = solid((0, 0, 0, 0), (128, 64), "RGBA")
+    draw = ImageDraw.Draw(logo)
+    draw.rectangle((4, 4, 60, 60), BLACK)
+    draw.text(place, "ACME", WHITE, font_size=14)
+    sent = opened(encode_image(saved(logo), ANY_FORMAT)).convert("RGB")
+    assert sent.getpixel((127, 0)) == background
+    assert sent.crop((*place, place[0] + 40, 40)).convert("L").entropy() > 1
