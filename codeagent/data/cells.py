@@ -176,7 +176,7 @@ def everywhere(mask: pa.ChunkedArray) -> bool:
 def all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
     """Python tries the first cells, since Arrow compiles the pattern for each call and does not stop at a failure."""
     fits = re.compile(pattern, re.ASCII).fullmatch
-    if not all(map(fits, filter(None, cells.slice(0, _FIRST_CELLS).to_pylist()))):
+    if not all(cell is None or fits(cell) for cell in cells.slice(0, _FIRST_CELLS).to_pylist()):
         return False
     parts = (cells.slice(_FIRST_CELLS, _SHORT_COLUMN), cells.slice(_FIRST_CELLS + _SHORT_COLUMN))
     return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in parts if len(part))

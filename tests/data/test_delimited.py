@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from codeagent.core.errors import InputError
-from codeagent.data import ReadWarning, read_table
+from codeagent.data import ReadWarning, delimited, read_table
 from codeagent.data.options import AmbiguousFile
 from tests.support.cases import CASES, needs_cases
 from tests.support.reading import table_in
@@ -26,6 +26,12 @@ EXPECTED = pd.DataFrame(
         "amount": [1234.5, -20.25, None],
     }
 )
+
+
+@pytest.fixture(autouse=True, params=["as a short file", "as a long file"])
+def _either_parser(request, monkeypatch):
+    if request.param == "as a long file":
+        monkeypatch.setattr(delimited, "_SHORT_TEXT", 0)
 
 
 def separated(separator):
