@@ -17,8 +17,8 @@ from codeagent.core.usage import NO_USAGE, Usage
 DEFAULTS = {"seconds": 1800.0, "model_calls": 50, "tool_calls": 10_000, "tokens": 2_000_000, "dollars": float("inf")}
 _CODES = {"seconds": ErrorCode.AGENT_TIMEOUT, "model_calls": ErrorCode.AGENT_MAX_ITERATIONS}
 _DEADLINE: Callable[[Budget], float] = attrgetter("_deadline")
-# On Windows the clock ticks every 16 ms, so a wait for the deadline can end while it still shows some time left.
-_CLOCK_ERROR = 2 * time.get_clock_info("monotonic").resolution
+# Windows' clock ticks every 16 ms and uvloop's every 1 ms, so a wait for the deadline can end with some time left.
+_CLOCK_ERROR = 2 * max(time.get_clock_info("monotonic").resolution, 0.001)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

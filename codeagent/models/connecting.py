@@ -1,7 +1,8 @@
-"""Happy eyeballs (RFC 8305) for blocking calls, which the standard library has only in asyncio."""
+"""Happy eyeballs (RFC 8305). The standard library has none for blocking calls, and uvloop has none at all."""
 
 from __future__ import annotations
 
+import asyncio
 import socket
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -35,6 +36,13 @@ def connect(host: str, port: int, seconds: float) -> httpcore2.NetworkStream:
     finally:
         for loser in running:
             loser.add_done_callback(_close)
+
+
+async def connect_async(host: str, port: int) -> socket.socket:
+    from aiohappyeyeballs import start_connection
+
+    addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return await start_connection(addresses, happy_eyeballs_delay=HEAD_START_SECONDS)
 
 
 def _addresses(host: str, port: int) -> list[str]:

@@ -29,7 +29,7 @@ import httpcore2
 from codeagent.core.cancel import interruptibly
 from codeagent.core.errors import ErrorCode, ModelError
 from codeagent.core.model import CallOptions
-from codeagent.models.connecting import HEAD_START_SECONDS, connect
+from codeagent.models.connecting import connect, connect_async
 from codeagent.models.endpoint import Address, HttpRequest, safe_excerpt
 from codeagent.models.route import Route, StartTls, next_step
 
@@ -224,9 +224,8 @@ class _AsyncConnection(_Connection):
     async def open(self, route: Route) -> None:
         self._route = route
         async with asyncio.timeout(self._time_to_connect()):
-            self._reader, self._writer = await asyncio.open_connection(
-                route.first_stop.host, route.first_stop.port, happy_eyeballs_delay=HEAD_START_SECONDS
-            )
+            connected = await connect_async(route.first_stop.host, route.first_stop.port)
+            self._reader, self._writer = await asyncio.open_connection(sock=connected)
         _keep_alive(self._writer.get_extra_info("socket"))
         handshake, reply = route.handshake(), None
         while (step := next_step(handshake, reply)) is not None:

@@ -173,6 +173,18 @@ def test_a_connection_that_the_request_asked_to_close_is_not_kept():
         assert not transport._blocking_connections._idle.get(server.url)
 
 
+@windows_lacks("uvloop")
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_model_is_called_on_uvloop(host):
+    async def two_calls(model):
+        return [(await model.complete_async(saying(text), options())).text for text in "ab"]
+
+    with ModelServer(echo) as server:
+        model = server.model(base_url=f"http://{host}:{server.port}/v1")
+        assert pytest.importorskip("uvloop").run(two_calls(model)) == ["a", "b"]
+    assert len({request.client_port for request in server.requests}) == 1
+
+
 def test_a_connection_that_has_been_idle_too_long_is_not_reused(monkeypatch):
     monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
     with ModelServer() as server:

@@ -3,6 +3,11 @@
 import asyncio
 from dataclasses import dataclass
 
+try:  # uvicorn runs a service on this loop wherever it is installed.
+    from uvloop import run as run_on_uvloop
+except ImportError:
+    run_on_uvloop = asyncio.run
+
 
 @dataclass(frozen=True)
 class Driver:
@@ -16,7 +21,7 @@ class Driver:
         async def collect():
             return [event async for event in agent.stream_async(input, **options)]
 
-        return asyncio.run(collect())
+        return run_on_uvloop(collect()) if self.streams else asyncio.run(collect())
 
     def run(self, agent, input, **options):
         if self.streams:

@@ -78,7 +78,9 @@ def refunder(made, **options):
 def running(app):
     """Gives a client of the app."""
     server = uvicorn.Server(
-        uvicorn.Config(app, http=Connection, log_config=None, lifespan="off", timeout_graceful_shutdown=5)
+        uvicorn.Config(
+            app, http=Connection, loop="asyncio", log_config=None, lifespan="off", timeout_graceful_shutdown=5
+        )
     )
     with listen("127.0.0.1", 0, Access()) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
