@@ -39,7 +39,7 @@ class SqliteSession(Session):
     def connect(self) -> Any:
         file, contents = self.location.file, self.location.contents
         address = f"{file.as_uri()}?mode=ro" if file else ":memory:"
-        connection = sqlite3.connect(address, min(self.rules.seconds, 5), uri=True, isolation_level=None)
+        connection = sqlite3.connect(address, timeout=min(self.rules.seconds, 5), uri=True, isolation_level=None)
         if contents:
             connection.deserialize(contents)
         return connection

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import pickle
+import sys
 import threading
 import time
 
@@ -50,7 +51,8 @@ def test_variables_last_within_a_sandbox_only(runtime):
     [
         ("", None),
         ("'a docstring'", "a docstring"),
-        ("'doc'\nfor i in range(3): n: int = i\n[n, __doc__, list(__annotations__)]", [2, "doc", ["n"]]),
+        ("'doc'\nfor i in range(3): n: int = i\n[n, __doc__]", [2, "doc"]),
+        *([("for i in range(3): n: int = i\nlist(__annotations__)", ["n"])] if sys.version_info < (3, 14) else []),
         ("from __future__ import annotations\nfor i in range(3): pass\ni", 2),
         ("x = 1\nfor i in range(2):\n    class C:\n        x = 5\n        y = x\n[C.y, x]", [5, 1]),
         ("for i in range(2): sum = i\ndel sum\nsum([1, 2])", 3),

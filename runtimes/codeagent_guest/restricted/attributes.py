@@ -15,6 +15,7 @@ from types import (
     BuiltinMethodType,
     FunctionType,
     GenericAlias,
+    MappingProxyType,
     MethodType,
     MethodWrapperType,
     SimpleNamespace,
@@ -56,6 +57,7 @@ _ESCAPE_ROUTES = {
 _ACCESSORS = frozenset({"__getattribute__", "__setattr__", "__delattr__"})
 _ALWAYS_WRITABLE = frozenset({"__cause__", "__context__", "__suppress_context__", "__doc__", "__name__"})
 _NEVER_WRITABLE = frozenset({"__class__", "__bases__", "__code__"})
+_SHARES_DICT_READER = sys.version_info >= (3, 15)  # Each class then holds a descriptor that reads any object's dict.
 _MISSING: Any = object()
 
 ancestors: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
@@ -134,6 +136,8 @@ def _exact(name: str) -> str:
 def _vetted(target: Any, name: str, value: Any) -> Any:
     if name in _FORMATTING:
         return _checked_formatter(value)
+    if _SHARES_DICT_READER and name == "__dict__" and is_class(target) and is_own(target) and name in members(target):
+        return MappingProxyType({**members(target), name: property(lambda owner: read(owner, "__dict__"))})
     if is_free_to_read(name) or owns_attribute(target, name) or (name == "__dict__" and is_own(target)):
         return value
     if type(value) is View:  # An allowed module, such as `dateutil.parser`.

@@ -83,6 +83,9 @@ def _rebound(function: Any, scope: dict[str, Any]) -> Any:
 
 
 def _read_for_dataclasses(target: Any, name: str, *default: Any) -> Any:
+    # With slots, Python 3.14 looks for this only to let go of the first class.
+    if type(name) is str and name == "__annotate__" and default:
+        return default[0]
     is_layout = type(name) is str and name in ("__weakrefoffset__", "__dictoffset__")
     return (getattr if is_layout else read)(target, name, *default)
 
@@ -148,7 +151,7 @@ def update_wrapper(
     updated: tuple[str, ...] = functools.WRAPPER_UPDATES,
 ) -> Any:
     for name in assigned:
-        if hasattr(wrapped, name):
+        if hasattr(wrapped, name) and (name != "__annotate__" or (type(wrapped) is FunctionType and is_own(wrapped))):
             write(wrapper, name, read(wrapped, name))
     for name in updated:
         if name == "__dict__" and not is_own(wrapped):

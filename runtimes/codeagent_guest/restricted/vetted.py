@@ -1,5 +1,7 @@
 """The modules and built-in functions that code may use, and the exception that refuses anything else."""
 
+import sys
+
 # Each module's vetted names. A star is its whole documented interface, for modules that only compute.
 VETTED = {
     **dict.fromkeys(
@@ -10,6 +12,7 @@ VETTED = {
         """.split(),  # noqa: SIM905
         "*",
     ),
+    **({"math.integer": "*"} if sys.version_info >= (3, 15) else {}),
     "abc": "ABC ABCMeta abstractmethod",
     "ast": "literal_eval",
     "calendar": """

@@ -115,8 +115,10 @@ class Record:
         return PartialRecord.of(fields, self._withheld) if self._withheld else fields
 
 
-# Unlike `vars`, this takes only a record. Restricted code could call the methods above on any object.
-_values_of = vars(Record)["__dict__"].__get__
+def _values_of(record: Record) -> dict[str, Any]:
+    if not issubclass(type(record), Record):  # Restricted code could call the methods above on any object.
+        raise TypeError(f"a record is needed, not a {type(record).__name__}")
+    return vars(record)
 
 
 def _why_withheld(name: str) -> str:

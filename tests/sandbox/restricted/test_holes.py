@@ -149,6 +149,12 @@ def test_a_records_methods_take_only_records(unconfined):
         assert run(unconfined, code, record=Item("pen")).error.type == "TypeError"
 
 
+def test_a_class_lends_no_reader_of_dicts(unconfined):
+    code = "import math\nclass A: pass\nreader = vars(A)['__dict__']\n"
+    assert value_of(unconfined, code + "a = A()\na.x = 1\nreader.__get__(a)") == {"x": 1}
+    assert run(unconfined, code + "list(reader.__get__(math))").error.type in ("TypeError", "Refused")
+
+
 def test_an_enum_holds_no_reducer_of_its_own(unconfined):
     code = "import copy, enum\nclass E(int, enum.Enum): A = 1\n['__reduce_ex__' in vars(E), copy.copy(E.A) is E.A]"
     assert value_of(unconfined, code) == [False, True]

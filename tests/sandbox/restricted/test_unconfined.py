@@ -14,6 +14,7 @@ import pytest
 from codeagent.core.errors import ConfigurationError, ErrorCode, SandboxError
 from codeagent.sandbox import LandlockRuntime, RestrictedPythonRuntime
 from codeagent.sandbox.restricted import runtime as restricted_runtime
+from codeagent_guest.restricted.vetted import VETTED
 from tests.support.runtimes import has_ended, run, value_of, wait_until
 from tests.support.windows import windows_lacks
 
@@ -191,3 +192,15 @@ def test_a_linux_without_landlock_gets_a_warning(monkeypatch):
     monkeypatch.setattr(restricted_runtime, "_kernel_has_landlock", lambda: False)
     with pytest.warns(UserWarning, match="only the language policy"), RestrictedPythonRuntime() as runtime:
         assert (runtime.is_confined, value_of(runtime, "1")) == (False, 1)
+
+
+def test_every_vetted_module_can_be_imported_with_a_star(unconfined):
+    code = "".join(f"from {name} import *\n" for name in VETTED if name != "__future__")
+    assert value_of(unconfined, code + "isqrt(17)") == 4
+
+
+def test_wraps_takes_a_class_and_a_librarys_function(unconfined):
+    code = (
+        "import functools, json\nclass A: pass\n[functools.wraps(each)(lambda: 1).__name__ for each in (A, json.dumps)]"
+    )
+    assert value_of(unconfined, code) == ["A", "dumps"]
