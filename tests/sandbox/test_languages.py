@@ -9,6 +9,7 @@ from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -522,6 +523,24 @@ def test_each_test_for_a_missing_number_finds_it(js, test):
     table = pd.DataFrame({"n": [2.0, None]})
     for given in (table, table.to_dict("records")):
         assert cell(run(js, f"t.filter(({{n}}) => {test}).length", t=given)) == 1
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        *(
+            pd.DataFrame({"n": pd.Series([0.1, None, 2048], dtype=kind)})
+            for kind in ("float16", "float32", "Float32", "float32[pyarrow]")
+        ),
+        pl.DataFrame({"n": pl.Series([0.1, None, 2048], dtype=pl.Float32)}),
+    ],
+)
+def test_a_short_float_is_the_number_that_it_prints_as(js, given):
+    assert cell(run(js, "t.map(({n}) => n === null ? 'none' : n === 0.1 || n)", t=given)) == [True, "none", 2048]
+
+
+def test_a_whole_short_float_keeps_its_digits(js):
+    assert cell(run(js, "a", a=np.array([123456792, 0.7], "float32"))) == [123456792, 0.7]
 
 
 def test_locale_compare_sorts_as_a_dictionary_does(js):
