@@ -93,17 +93,17 @@ async def while_connected(
     watchers = [asyncio.create_task(disconnect())]
     if keep_alive:
         watchers.append(asyncio.create_task(failed_sign_of_life(keep_alive)))
-    for each in watchers:
-        each.add_done_callback(lambda _: working.cancel())
     try:
-        return await working
-    except asyncio.CancelledError:
-        if (task := asyncio.current_task()) and not task.cancelling():
-            raise ClientDisconnect from None
-        raise
+        # Awaiting the task itself would pass on each cancellation, and anyio repeats its own until the block is left.
+        await asyncio.wait([working, *watchers], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
     finally:
         for each in watchers:
             each.cancel()
+        if working.cancel():
+            await asyncio.wait([working])
 
 
 def body_schema(model: type[BaseModel]) -> dict[str, Any]:
