@@ -41,7 +41,8 @@ def connect(host: str, port: int, seconds: float) -> httpcore2.NetworkStream:
 async def connect_async(host: str, port: int) -> socket.socket:
     from aiohappyeyeballs import start_connection
 
-    addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    # The loop's own lookup would queue behind whatever the program runs with `asyncio.to_thread`.
+    addresses = await asyncio.wrap_future(in_thread(partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)))
     return await start_connection(addresses, happy_eyeballs_delay=HEAD_START_SECONDS)
 
 

@@ -185,6 +185,20 @@ def test_a_model_is_called_on_uvloop(host):
     assert len({request.client_port for request in server.requests}) == 1
 
 
+def test_connecting_does_not_wait_for_the_loops_own_threads():
+    async def call(model):
+        loop, done = asyncio.get_running_loop(), threading.Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, done.wait)
+        try:
+            return await model.complete_async(saying("a"), options())
+        finally:
+            done.set()
+
+    with ModelServer(echo) as server:
+        assert asyncio.run(call(server.model())).text == "a"
+
+
 def test_a_connection_that_has_been_idle_too_long_is_not_reused(monkeypatch):
     monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
     with ModelServer() as server:
