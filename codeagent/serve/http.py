@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
@@ -83,25 +82,18 @@ async def while_connected(
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    async def failed_sign_of_life(send: Callable[[], Awaitable[None]]) -> None:
-        with suppress(OSError):
-            while True:
-                await asyncio.sleep(KEEP_ALIVE_SECONDS)
-                await send()
-
-    working = asyncio.create_task(work)  # So that its context variables reach no later request.
-    watchers = [asyncio.create_task(disconnect())]
-    if keep_alive:
-        watchers.append(asyncio.create_task(failed_sign_of_life(keep_alive)))
+    working, watching = asyncio.create_task(work), asyncio.create_task(disconnect())
     try:
-        # Awaiting the task itself would pass on each cancellation, and anyio repeats its own until the block is left.
-        await asyncio.wait([working, *watchers], return_when=asyncio.FIRST_COMPLETED)
+        while not (working.done() or watching.done()):
+            seconds = KEEP_ALIVE_SECONDS if keep_alive else None
+            ended, _ = await asyncio.wait([working, watching], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if keep_alive and not ended:
+                await keep_alive()
         if not working.done():
             raise ClientDisconnect
         return working.result()
     finally:
-        for each in watchers:
-            each.cancel()
+        watching.cancel()
         if working.cancel():
             await asyncio.wait([working])
 
