@@ -62,6 +62,7 @@ def follow(events: Generator[Event, None, Any], console: Console) -> Response[Co
     """
     reply = printed = ""
     running: dict[str, CodeStarted] = {}
+    latest: dict[str, Event] = {}
     with closing(events), ExitStack() as spinner:
         show_status = spinner.enter_context(console.working("Writing code"))
         for event in events:
@@ -82,7 +83,9 @@ def follow(events: Generator[Event, None, Any], console: Console) -> Response[Co
                         console.print(event.agent, "dim")
                         _show(running[event.agent], console, "")
                         printed = event.execution.stdout and _show(SandboxOutput(event.execution.stdout), console, "")
-                    printed = _show(event, console, printed)
+                    if isinstance(event, Retry) and not (event.reset or isinstance(latest.get(event.agent), CodeEnded)):
+                        console.print("The model's reply could not be run. ", "yellow", end="")
+                    printed, latest[event.agent] = _show(event, console, printed), event
                     if activity := _ACTIVITY_AFTER.get(type(event)):
                         reply, show_status = "", spinner.enter_context(console.working(activity))
     raise AssertionError("every run ends with Finished")

@@ -29,6 +29,15 @@ def test_code_output_and_answer_come_in_order(rides):
     assert "tokens" in ended.err
 
 
+def test_an_error_with_no_code_above_it_is_said_to_be_the_models(rides):
+    ended = codeagent("ask", "Mean?", rides, replies=["df.prize", "result = (1", MEAN])
+    assert (
+        ended.out.count("The model's reply")
+        == ended.out.count("\nThe model's reply could not be run. SyntaxError")
+        == 1
+    )
+
+
 @pytest.mark.parametrize(
     ("code", "options", "expected"),
     [
