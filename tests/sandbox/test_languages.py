@@ -1,6 +1,7 @@
 """JavaScript and SQL in a sandbox. Every attempt aims at a file or a listener that the test made."""
 
 import json
+import operator
 import random
 import socket
 from dataclasses import dataclass
@@ -525,22 +526,25 @@ def test_each_test_for_a_missing_number_finds_it(js, test):
         assert cell(run(js, f"t.filter(({{n}}) => {test}).length", t=given)) == 1
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        *(
-            pd.DataFrame({"n": pd.Series([0.1, None, 2048], dtype=kind)})
-            for kind in ("float16", "float32", "Float32", "float32[pyarrow]")
-        ),
-        pl.DataFrame({"n": pl.Series([0.1, None, 2048], dtype=pl.Float32)}),
-    ],
-)
-def test_a_short_float_is_the_number_that_it_prints_as(js, given):
-    assert cell(run(js, "t.map(({n}) => n === null ? 'none' : n === 0.1 || n)", t=given)) == [True, "none", 2048]
+@pytest.mark.parametrize("kind", ["float32", "Float32", "float32[pyarrow]", "category", "float64"])
+def test_javascript_compares_short_floats_as_pandas_does(js, kind):
+    numbers = np.array([0.1, 0.7, 0.5, -1234.56, 1e-9, 2**24], "float64" if kind == "float64" else "float32")
+    signs = {"<": operator.lt, "<=": operator.le, "===": operator.eq, "!=": operator.ne, ">": operator.gt}
+    limits = [0.1, 0.7, 0.10001, 0.5, -1234.56, 1e-9, *([0.50000001, 2**24 + 1] if kind == "float64" else [])]
+    code = ", ".join(f"t.filter(({{n}}) => n {sign} {limit}).length" for sign in signs for limit in [*limits, "first"])
+    expected = [sum(compare(numbers, limit)) for compare in signs.values() for limit in [*limits, numbers[0]]]
+    table = pd.DataFrame({"n": pd.Series(numbers).astype(kind)})
+    assert cell(run(js, f"[{code}]", t=table, first=numbers[0])) == expected
 
 
-def test_a_whole_short_float_keeps_its_digits(js):
-    assert cell(run(js, "a", a=np.array([123456792, 0.7], "float32"))) == [123456792, 0.7]
+def test_an_array_of_short_floats_compares_as_a_column_does(each):
+    given = np.ma.masked_equal(np.array([0.1, 0.2, np.nan, -9999], "float32"), -9999)
+    code = pick(
+        each,
+        "a.filter((n) => n === t[0].n && n === 0.1 || n === -9999).length",
+        "SELECT count(*) FROM a WHERE value IN (FROM t) AND value = 0.1 OR value = -9999",
+    )
+    assert cell(run(each, code, a=given, t=pd.DataFrame({"n": given.data}))) == 1
 
 
 def test_locale_compare_sorts_as_a_dictionary_does(js):

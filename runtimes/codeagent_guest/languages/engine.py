@@ -14,7 +14,6 @@ from codeagent_guest.wire.types import UNUSABLE, PartialRecord, Record
 
 # Where steps were joined into one script. Each then runs as it did alone. It is a comment in both languages.
 NEXT_STEP = "\n\n/* The next step. */\n"
-_SHORT_FLOATS = ("float16", "float32")
 
 
 class Engine(ABC):
@@ -128,36 +127,22 @@ def ordered_labels(table: Any) -> dict[str, list[str]]:
     return orders
 
 
-def _widened(numbers: Any) -> Any:
-    """Short floats as the decimals that they print as. Widened bit for bit, 0.1 would be above the code's 0.1."""
-    import numpy as np
-
-    return np.where(numbers == numbers.round(), numbers, numbers.astype(str).astype(float))
-
-
-def _cells(column: Any) -> Any:
-    kind = str(getattr(column.dtype, "numpy_dtype", column.dtype)).lower()
-    if kind in _SHORT_FLOATS:
-        return [each if each == each else None for each in _widened(column.to_numpy()).tolist()]
-    return column.astype(object).where(column.notna(), None).tolist() if hasattr(column, "iloc") else column.to_list()
-
-
 def simplified(value: Any) -> Any:
     """A record as a dict, a table as a list of dicts, and any other sequence as a list. Its parts stay as they are."""
     library = type(value).__module__.partition(".")[0]
     if is_table(value):
         table = tidied(value)
-        names = list(table.columns)
-        return [
-            dict(zip(names, row, strict=True)) for row in zip(*(_cells(table[each]) for each in names), strict=True)
-        ]
+        if library == "polars":
+            return table.to_dicts()
+        names, cells = list(table.columns), table.astype(object).where(table.notna(), None)
+        return [dict(zip(names, row, strict=True)) for row in cells.itertuples(index=False, name=None)]
     if type(value).__name__ == "Series":
         rows = simplified(tidied(value))
         return rows if rows and len(rows[0]) > 1 else [row["value"] for row in rows]
     if library == "numpy":
         if value.dtype.kind in "mM":  # `tolist` would give nanoseconds as bare integers.
             raise ValueError("NumPy's times have no counterpart. Put them in a DataFrame")
-        return (_widened(value) if value.dtype.name in _SHORT_FLOATS else value).tolist()
+        return value.tolist()
     match value:
         case Enum():
             return simplified(value.value)

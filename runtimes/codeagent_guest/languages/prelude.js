@@ -28,6 +28,12 @@
     if (areZoned) [x, y] = [Date.parse(x + a[5]), Date.parse(y + b[5])];
     return x === y ? (a[4] ?? 0) - (b[4] ?? 0) : x < y ? -1 : 1;
   }
+  // 0.1 from a 32-bit column is 0.10000000149 here. pandas and SQL take it to equal a written 0.1, and so does this.
+  const { fround } = Math, isBrief = (x) => +x.toPrecision(9) === x;
+  const isWidened = (x, written) => fround(written) === x && x % 1 !== 0 && isBrief(written) && !isBrief(x);
+  const areOneFloat = (a, b) => isWidened(a, b) || isWidened(b, a);
+  const areSame = (a, b) => (typeof a !== "number" ? timeOrder(a, b) === 0
+    : typeof b === "number" && a / b < 1.000001 && a / b > 0.999999 && areOneFloat(a, b));
   function comparable(a, b) {
     if (typeof a === "string" ? b instanceof Date : a instanceof Date && typeof b === "string") {
       fail("TypeError", "A text is neither before nor after a Date. Pass it to new Date first.");
@@ -151,7 +157,7 @@
     NoAnswer: class extends Error { name = "NoAnswer"; },
     NeedsClarification: class extends Error { name = "NeedsClarification"; },
     $exact: exact, $operand: operand,
-    $is: (a, b) => a === b || timeOrder(a, b) === 0, $equals: (a, b) => a == b || timeOrder(a, b) === 0,
+    $is: (a, b) => a === b || areSame(a, b), $equals: (a, b) => a == b || areSame(a, b),
     $remainder(a, b) {  // That of an inexact number would be only rounding error.
       const isPlain = typeof a === "number" && typeof b === "number" && a <= 9007199254740991 && a >= -9007199254740991;
       return isPlain ? a % b : exact(operand(a)) % operand(b);
@@ -160,7 +166,9 @@
   });
   for (const [name, sign] of Object.entries({ $below: "<", $atMost: "<=", $above: ">", $atLeast: ">=" })) {
     globalThis[name] = eval(`(a, b) => {
-      if (typeof a === "number" && typeof b === "number") return a ${sign} b;
+      if (typeof a === "number" && typeof b === "number") {
+        return a / b < 1.000001 && a / b > 0.999999 && areOneFloat(a, b) ? 0 ${sign} 0 : a ${sign} b;
+      }
       const order = timeOrder(a, b);
       return order === order ? order ${sign} 0 : (comparable(a, b), a ${sign} b); }`);
   }

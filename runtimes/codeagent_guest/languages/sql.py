@@ -74,6 +74,8 @@ class Interpreter(Engine):
                 rows = pa.table(value := tidied(value))
                 for times in loose_times(value):
                     _array(times)
+            elif type(value).__module__.startswith("numpy") and value.dtype == "float32" and value.ndim == 1:
+                rows = pa.table({"value": pa.array(value, from_pandas=True)})  # As a table has them, to compare equal.
             elif isinstance(value := _plain(value), list):
                 items = _array(value)
                 rows = pa.table(items if pa.types.is_struct(items.type) else {"value": items})
