@@ -17,6 +17,7 @@ from pydantic import AliasChoices, BaseModel, Field, JsonValue, ValidationError
 from pydantic_core import from_json
 
 from codeagent.agents.chat import ChatAgent
+from codeagent.core.annotations import alternatives
 from codeagent.core.errors import AgentError, InputError, ParseError, needs_extra
 from codeagent.core.jsonable import is_array, jsonable
 from codeagent.core.records import field_values, is_record
@@ -224,7 +225,7 @@ def _case(line: str, number: int, folder: Path, form: type[_Row]) -> Case:
 
 
 def _expected(expect: Any, kind: str, output: OutputType[Any]) -> Any:
-    if getattr(output.annotation, "__module__", "").startswith("pandas"):
+    if all(getattr(each, "__module__", "").startswith("pandas") for each in alternatives(output.annotation)):
         if not (isinstance(expect, list | dict) or is_array(expect)):
             raise InputError(f'`expect` is no {kind}. Write a list of rows, such as [{{"city": "Porto"}}].')
         return expect
