@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import sys
+import traceback
 from contextlib import suppress
 
 from codeagent_guest.executor import PythonDialect
@@ -43,6 +44,7 @@ plt.close("all")
 def warm(groups: list[str]) -> None:
     for name in _COMMON:
         importlib.import_module(name)
+    traceback.format_exception(ValueError())  # From Python 3.15 this imports, which fails in a worker at its limits.
     for group in groups:
         with suppress(Exception):  # Code that needs a missing or broken library gets the error itself.
             exec(_EXERCISES[group], {})
