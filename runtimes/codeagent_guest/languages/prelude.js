@@ -31,6 +31,7 @@
   // 0.1 from a 32-bit column is 0.10000000149 here. pandas and SQL take it to equal a written 0.1, and so does this.
   const { fround } = Math, isBrief = (x) => +x.toPrecision(9) === x;
   const isWidened = (x, written) => fround(written) === x && x % 1 !== 0 && isBrief(written) && !isBrief(x);
+  // Callers first test that the ratio is near 1. A call for each comparison would slow down tight loops.
   const areOneFloat = (a, b) => isWidened(a, b) || isWidened(b, a);
   const areSame = (a, b) => (typeof a !== "number" ? timeOrder(a, b) === 0
     : typeof b === "number" && a / b < 1.000001 && a / b > 0.999999 && areOneFloat(a, b));

@@ -66,14 +66,12 @@ class Interpreter(Engine):
         if self._names.setdefault(name.lower(), name) != name:
             raise ValueError("its name differs from another only in letter case")
         self._origins.pop(name, None)
-        if type(value).__name__ == "Series":
-            value = tidied(value)
         try:
             making = f'CREATE OR REPLACE TABLE "{name}" AS FROM "(given)"'
-            if is_table(value):
+            if type(value).__name__ in ("DataFrame", "Series"):
                 rows = pa.table(value := tidied(value))
                 for times in loose_times(value):
-                    _array(times)
+                    _array(times)  # Raises if Arrow changed one of them.
             elif type(value).__module__.startswith("numpy") and value.dtype == "float32" and value.ndim == 1:
                 rows = pa.table({"value": pa.array(value, from_pandas=True)})  # As a table has them, to compare equal.
             elif isinstance(value := _plain(value), list):
