@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -18,6 +19,17 @@ _CODE_SHAPES = (
     r"\+\d+|\(\d+\)|\d+-",  # Dialling codes, references and grades.
 )
 _RELEASE, _FEW = r"\d{1,4}(?:[.,](?:0|[1-9]\d{0,2}))?", 30
+_NUMBER_OR_CODE = r"\d+(?:,(?:0|[1-9]\d*))*|\d+(?:\.\d+)*"
+
+
+def usual_mark(separator: str | None) -> str:
+    """Semicolons are what a spreadsheet writes where the comma is the decimal mark."""
+    return "," if separator == ";" else "."
+
+
+def is_unproven(mark: str, separator: str | None, witnesses: Iterable[pa.ChunkedArray]) -> bool:
+    """Whether a decimal mark is unusual, and the cells that show it may be lists or releases, as 101,20 and 3.1 may."""
+    return mark != usual_mark(separator) and all(all_match(cells, _NUMBER_OR_CODE) for cells in witnesses)
 
 
 @dataclass

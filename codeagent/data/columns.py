@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from codeagent.data import cells as text
 from codeagent.data.cells import Column, all_match, anywhere, first_values, looks_like_date
-from codeagent.data.codes import Codes
+from codeagent.data.codes import Codes, is_unproven, usual_mark
 from codeagent.data.notes import about_column, quoted
 from codeagent.data.options import AmbiguousFile, ReadOptions, spell_option
 
@@ -26,8 +26,8 @@ _TYPED_WORD = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
 _DATE_NAME = re.compile(r"Date|(?i:datum|fecha|birth|(\b|_)(date|dob|day|time|timestamp|created|updated|due)(\b|_))")
 _DATE_OR_CODE = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d")
-_NUMBER_OR_CODE = r"\d+(?:,(?:0|[1-9]\d*))*|\d+(?:\.\d+)*"
 _NUMBER_OR_LIST = r"[1-9]\d?(?:,[1-9]\d?)?"
+_ROWS_THAT_PROVE = 1000  # For other files' sake, which is too seldom needed to match every row.
 
 
 @dataclass
@@ -46,6 +46,10 @@ class Table:
     """The distinct cells of each column of numbers that other files may yet show to be releases."""
     guess: AmbiguousFile | None = None
     """The doubt that only the custom of comma-separated files settled. Other files may yet show a decimal comma."""
+    has_unproven_mark: bool = False
+    """Only cells that may be lists or releases show its unusual decimal mark."""
+    needs_proven_mark: bool = False
+    """An unusual decimal mark would make thousands of its numbers, as a comma makes 1250 of 1.250."""
     totals: np.ndarray | None = None
     """Which rows were left out as totals."""
 
@@ -76,9 +80,11 @@ def build_table(columns: list[Column], options: ReadOptions, as_text: Collection
     arrays = {column.name: values for column, (values, _) in zip(columns, finished, strict=True)}
     table = Table(pd.DataFrame(arrays, copy=False), resolved)
     table.releases = {each.column.name: each.releases for each in found if each.releases}
-    marked = [each for each in found if each.option == "decimal" and "" not in each.values]
-    if marked and not options.decimal and all(len(each.values) > 1 for each in marked):
-        table.guess = _ambiguity(marked[0])
+    marked = _concerned(found, "decimal")
+    table.needs_proven_mark = _would_make_thousands(marked, options.separator)
+    if marked and not options.decimal:
+        table.guess = _ambiguity(marked[0]) if all(len(each.values) > 1 for each in marked) else None
+        table.has_unproven_mark = _is_unproven(marked, options.separator, _ROWS_THAT_PROVE)
     for column, (values, notes) in zip(columns, finished, strict=True):
         table.notes += [about_column(column.name, f"{note}.") for note in notes if note]
         if values.dtype.kind in "if" and (sign := text.CURRENCY.search("".join(first_values(column.cells, 3)))):
@@ -159,32 +165,41 @@ def _resolve(found: list[_Readings], options: ReadOptions) -> ReadOptions:
     """Set `decimal` and `date_order` from the columns that have only one reading, if those agree."""
     settled: dict[str, Any] = {}
     for option in ("decimal", "date_order"):
-        concerned = [each for each in found if each.option == option and "" not in each.values]
+        concerned = _concerned(found, option)
         single = [each for each in concerned if len(each.values) == 1]
         evidence = {key for each in single for key in each.values}
         if getattr(options, option) is not None or not concerned:
             continue
         if option == "decimal" and options.separator == "," and evidence != {","}:
             settled[option] = "."
-        elif option == "decimal" and _rests_on_codes(concerned, evidence, options.separator):
+        elif option == "decimal" and _rests_on_codes(concerned, options.separator):
             continue
         elif len(evidence) == 1 and not all(each.may_be_lists for each in single):
             settled[option] = evidence.pop()
-        elif evidence == {","} and options.separator == ";" and single == concerned:
-            settled[option] = ","  # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+        elif evidence == {","} == {usual_mark(options.separator)} and single == concerned:
+            settled[option] = ","
     return replace(options, **settled)
 
 
-def _rests_on_codes(concerned: list[_Readings], marks: set[str], separator: str | None) -> bool:
+def _concerned(found: list[_Readings], option: str) -> list[_Readings]:
+    return [each for each in found if each.option == option and "" not in each.values]
+
+
+def _rests_on_codes(marked: list[_Readings], separator: str | None) -> bool:
     """Whether 1.250 would become 1250, against the separator's custom, for cells that may be lists or releases."""
-    usual = "," if separator == ";" else "."
-    if usual in marks:
-        return False
-    open_cells = (each.column.cells for each in concerned if len(each.values) > 1)
-    witnesses = (text.without(each.column.cells, text.MISSING) for each in concerned if len(each.values) == 1)
-    return any(anywhere(pc.match_substring(cells, usual)) for cells in open_cells) and all(
-        all_match(cells, _NUMBER_OR_CODE) for cells in witnesses
-    )
+    return _would_make_thousands(marked, separator) and _is_unproven(marked, separator)
+
+
+def _would_make_thousands(marked: list[_Readings], separator: str | None) -> bool:
+    open_cells = (each.column.cells for each in marked if len(each.values) > 1)
+    return any(anywhere(pc.match_substring(cells, usual_mark(separator))) for cells in open_cells)
+
+
+def _is_unproven(marked: list[_Readings], separator: str | None, rows: int | None = None) -> bool:
+    witnesses = [each for each in marked if len(each.values) == 1]
+    marks = {mark for each in witnesses for mark in each.values}
+    cells = (text.without(each.column.cells[:rows], text.MISSING) for each in witnesses)
+    return len(marks) == 1 and is_unproven(marks.pop(), separator, cells)
 
 
 def _finish(

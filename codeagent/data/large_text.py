@@ -29,7 +29,7 @@ from codeagent.data.cells import (
     trimmed,
     without,
 )
-from codeagent.data.codes import Codes
+from codeagent.data.codes import Codes, is_unproven, usual_mark
 from codeagent.data.delimited import QUOTED_EMPTY_LINE
 from codeagent.data.formats import errors_prefixed, read_tables
 from codeagent.data.grid import may_be_note
@@ -151,17 +151,19 @@ class Scan:
     def _keep_codes_as_text(self) -> None:
         """This reads the files again, but the first block rules out most columns of numbers."""
         columns = {name: Codes() for name, each in self._spellings.items() if each.may_be_codes}
-        for head in self._checked if columns else ():
-            for block in blocks_of(head.path, head.offset, _BLOCK_BYTES):
-                parsed = dict(zip(head.columns, _parsed(block, head), strict=True))
-                cells = {name: without(trimmed(parsed[name].cast(pa.large_string())), MISSING) for name in columns}
-                columns = {name: codes for name, codes in columns.items() if codes.add(cells[name]).shapes}
-                if not columns:
-                    return
+        for block in self._blocks_again() if columns else ():
+            columns = {name: codes for name, codes in columns.items() if codes.add(_values(block[name])).shapes}
+            if not columns:
+                return
         for name, codes in columns.items():
             if doubt := codes.doubt():
                 self._spellings[name] = TEXT[1]
                 self._table.notes.append(about_column(name, f"stays text: {doubt}."))
+
+    def _blocks_again(self) -> Iterator[dict[str, pa.ChunkedArray]]:
+        for head in self._checked:
+            for block in blocks_of(head.path, head.offset, _BLOCK_BYTES):
+                yield dict(zip(head.columns, _parsed(block, head), strict=True))
 
     def _last_row(self, head: Head) -> tuple[str, str]:
         """It is known by its text and its gaps."""
@@ -248,19 +250,29 @@ class Scan:
         """A column that leaves an option open takes it from the others, if they agree."""
         settled: dict[str, Any] = {}
         for option in ("decimal", "date_order"):
-            settings = {spelling.setting for spelling in self._spellings.values() if spelling.option == option}
-            if len(settings - {None}) == 1:
-                [settled[option]] = settings - {None}
-            elif None in settings:
-                name = next(
-                    name for name, each in self._spellings.items() if each.option == option and not each.setting
-                )
+            settings = {name: each.setting for name, each in self._spellings.items() if each.option == option}
+            shown = {name: setting for name, setting in settings.items() if setting}
+            left_open = [name for name in settings if name not in shown]
+            if len(set(shown.values())) == 1 and not (option == "decimal" and self._rests_on_codes(left_open, shown)):
+                [settled[option]] = set(shown.values())
+            elif left_open:
+                name = left_open[0]
                 choices = (spell_option(option, each) for each in (".," if option == "decimal" else ("dmy", "mdy")))
                 raise AmbiguousFile(
                     f"Column {name!r} is ambiguous: {self._examples[name][-1]!r} has two readings, "
                     f"and nothing else in the file tells which. Give {' or '.join(choices)}."
                 )
         return replace(self._options, **settled)
+
+    def _rests_on_codes(self, left_open: list[str], marks: dict[str, str]) -> bool:
+        separator = self._options.separator
+        would_change = any(usual_mark(separator) in cell for name in left_open for cell in self._examples[name])
+        witnesses = (_values(block[name]) for block in self._blocks_again() for name in marks)
+        return would_change and is_unproven(min(marks.values()), separator, witnesses)
+
+
+def _values(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return without(trimmed(cells.cast(pa.large_string())), MISSING)
 
 
 def _parsed(block: bytes, head: Head) -> list[pa.ChunkedArray]:

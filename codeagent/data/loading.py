@@ -65,6 +65,8 @@ class Found:
     """For the model. Like the notes and the reason, it quotes the files."""
     releases: dict[str, Any] = field(default_factory=dict)
     guess: AmbiguousFile | None = None
+    has_unproven_mark: bool = False
+    needs_proven_mark: bool = False
     totals: Any = None
     large: LargeTable | None = None
     sample: dict[str, list[str | None]] = field(default_factory=dict)
@@ -99,9 +101,11 @@ def read_gathered(files: list[File], options: ReadOptions, limit: float, earlier
             doubts[file] = doubt
     others = [*(each for found in read.values() for each in found), *earlier]
     doubts |= _bad_guesses(others)
-    settings = _settings([each for each in others if doubts.keys().isdisjoint(each.files)], options)
+    clear = [each for each in others if doubts.keys().isdisjoint(each.files)]
+    settings = _settings(clear, options)
+    proven = {frozenset(each.columns) for each in clear if each.options.decimal and not each.has_unproven_mark}
     for file, error in doubts.items():
-        read[file] = _read_like(file, options, settings, error)
+        read[file] = _read_like(file, options, settings, proven, error)
     found = [each for file in small for each in read[file]]
     _refuse_bad_guesses([*found, *earlier])
     everything = [*large, *map(_joined, _alike(found)), *(each for each in found if each.kind != "table")]
@@ -135,6 +139,7 @@ def read_file(file: File, options: ReadOptions, source: Path | bytes | None = No
         each.sheet = table.options.sheet if tables[1:] else None
         each.notes, each.context = [(file.label, about_file), (place, table.notes)], table.context
         each.releases, each.guess, each.totals = table.releases, table.guess, table.totals
+        each.has_unproven_mark, each.needs_proven_mark = table.has_unproven_mark, table.needs_proven_mark
         found.append(each)
     return found
 
@@ -241,13 +246,18 @@ def _settings(tables: list[Found], given: ReadOptions) -> dict[frozenset[str], d
 
 
 def _read_like(
-    file: File, options: ReadOptions, settings: dict[frozenset[str], dict[str, Any]], doubt: AmbiguousFile
+    file: File,
+    options: ReadOptions,
+    settings: dict[frozenset[str], dict[str, Any]],
+    proven: set[frozenset[str]],
+    doubt: AmbiguousFile,
 ) -> list[Found]:
-    """Read an ambiguous file as the other files with its columns were read."""
+    """Read an ambiguous file as the other files with its columns were read. `proven` columns have a sure mark."""
     for columns, agreed in settings.items():
         with suppress(AmbiguousFile):
             found = read_file(file, replace(options, **agreed), any_lone_sheet=True)
-            if any(each.columns.keys() == columns for each in found):
+            is_guess = "decimal" in agreed and columns not in proven and any(each.needs_proven_mark for each in found)
+            if not is_guess and any(each.columns.keys() == columns for each in found):
                 spelled = ", ".join(f"{option}={value!r}" for option, value in agreed.items())
                 found[0].notes.append((file.label, [f"It has two readings, and was read like the others: {spelled}."]))
                 return found

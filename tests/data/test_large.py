@@ -202,6 +202,32 @@ def test_decimal_commas_in_one_file_outweigh_the_custom_of_the_separator(save, t
     assert table.values.tolist() == [[1212.75, 1250], [1250, 1250]]
 
 
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize(
+    ("separator", "code", "proof", "unsure"),
+    [(",", '"101,20"', '"101,05"', "1.250"), ("\t", "101,20", "-3,5", "1.250"), (";", "3.1", "-3.1", "1,250")],
+)
+def test_cells_that_may_be_codes_do_not_make_thousands_of_another_files_numbers(
+    save, monkeypatch, is_large, separator, code, proof, unsure
+):
+    def folder(last):
+        save(f"k{separator}v\n" + f"{code}{separator}7\n" * 10 + f"{last}{separator}7\n", "t/1.csv")
+        return save(f"k{separator}v\n" + f"5{separator}{unsure}\n" * 50, "t/2.csv").parent
+
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", 100 if is_large else 10**6)
+    with pytest.raises(AmbiguousFile, match=r"Column 'v' is ambiguous.*--decimal"):
+        load_inputs([folder(code)])
+    scope = variables(folder(proof))
+    assert (scope["db"].sql("FROM t") if is_large else scope["df"]).v.max() == 1250
+
+
+def test_only_a_cell_that_is_no_code_settles_an_unusual_mark_however_late(save):
+    rows = "chapter;v\n" + "3.1;1,250\n" * 600
+    with pytest.raises(AmbiguousFile, match="'1,250' has two readings"):
+        load_inputs([save(rows, "t.csv")])
+    assert set(queried(save(f"{rows}-3.1;7\n", "t.csv")).v) == {1250, 7}
+
+
 def test_named_files_with_one_name_all_count(save):
     files = [save("key,v\n" + "k,1\n" * 100, f"{year}/t.csv") for year in range(3)]
     assert len(variables(*files)["db"].sql("FROM t")) == 300
