@@ -528,13 +528,23 @@ def test_each_test_for_a_missing_number_finds_it(js, test):
 
 @pytest.mark.parametrize("kind", ["float32", "Float32", "float32[pyarrow]", "category", "float64"])
 def test_javascript_compares_short_floats_as_pandas_does(js, kind):
-    numbers = np.array([0.1, 0.7, 0.5, -1234.56, 1e-9, 2**24], "float64" if kind == "float64" else "float32")
+    numbers = [0.1, 0.7, 0.5, -1234.56, 1e-9, 2**24, 1000000.125, 1500000.2]
+    numbers = np.array(numbers, "float64" if kind == "float64" else "float32")
     signs = {"<": operator.lt, "<=": operator.le, "===": operator.eq, "!=": operator.ne, ">": operator.gt}
-    limits = [0.1, 0.7, 0.10001, 0.5, -1234.56, 1e-9, *([0.50000001, 2**24 + 1] if kind == "float64" else [])]
+    limits = [0.1, 0.7, 0.10001, 0.5, -1234.56, 1e-9, 0.50000001, 1000000.1, 1500000.2]
+    limits += [2**24 + 1] if kind == "float64" else []
     code = ", ".join(f"t.filter(({{n}}) => n {sign} {limit}).length" for sign in signs for limit in [*limits, "first"])
     expected = [sum(compare(numbers, limit)) for compare in signs.values() for limit in [*limits, numbers[0]]]
     table = pd.DataFrame({"n": pd.Series(numbers).astype(kind)})
     assert cell(run(js, f"[{code}]", t=table, first=numbers[0])) == expected
+
+
+@pytest.mark.parametrize(
+    "given",
+    [pl.DataFrame({"n": pl.Series([0.1, None], dtype=pl.Float32)}), pd.DataFrame({"n": [0.1]}, dtype="Float32")],
+)
+def test_short_floats_are_known_within_a_list_and_in_polars(js, given):
+    assert cell(run(js, "tables[0][0].n === 0.1", tables=[given])) is True
 
 
 def test_an_array_of_short_floats_compares_as_a_column_does(each):

@@ -20,7 +20,7 @@ import _quickjs
 
 from codeagent_guest.advice import CATEGORY_AS_TEXT, LARGE_INTEGER, NULL_AS_NUMBER, SORTED_AS_TEXT
 from codeagent_guest.descriptions import CodeError, ResultTooLarge, step_filename
-from codeagent_guest.languages.engine import Engine, is_table, ordered_labels, simplified
+from codeagent_guest.languages.engine import Engine, is_table, ordered_labels, simplified, tidied
 from codeagent_guest.languages.rewriting import rewritten
 from codeagent_guest.symbols import CallHost, read_value
 from codeagent_guest.wire.types import PULL, UNUSABLE, Handle, PartialRecord
@@ -28,6 +28,8 @@ from codeagent_guest.wire.types import PULL, UNUSABLE, Handle, PartialRecord
 _PRELUDE = Path(__file__).with_name("prelude.js").read_text("utf-8")
 _FRAME = re.compile(r"(<step \d+>):(\d+)")
 _STACK_BYTES = 2**22
+_ARRAYS = frozenset({"DataFrame", "Series", "ndarray", "MaskedArray"})
+_SHORT_FLOAT = re.compile(r"[Ff]loat32|float\[pyarrow")
 
 
 class Interpreter(Engine):
@@ -117,6 +119,20 @@ class Interpreter(Engine):
 def _tagged(value: Any) -> Any:
     if value is None or type(value) in (str, bool):
         return value
+    if type(value).__name__ in _ARRAYS and (numbers := _short_floats(value)):
+        return {"$": ["short", numbers, _tagged_data(value)]}
+    return _tagged_data(value)
+
+
+def _short_floats(value: Any) -> list[float]:
+    """The distinct 32-bit fractions in a table or an array, which JavaScript cannot tell from 64-bit ones."""
+    columns = [value.ravel()] if hasattr(value, "flat") else map((table := tidied(value)).__getitem__, table.columns)
+    short = (each for each in columns if _SHORT_FLOAT.match(str(getattr(each.dtype, "categories", each).dtype)))
+    cells = (cell for each in short for cell in (each.tolist() if hasattr(each, "tolist") else each.to_list()))
+    return list({cell for cell in cells if type(cell) is float and cell % 1 > 0})
+
+
+def _tagged_data(value: Any) -> Any:
     if is_table(value) and (rows := simplified(value)):
         return {"$": ["table", list(rows[0]), _tagged(rows), list(ordered_labels(value).values())]}
     match value := value if type(value) in (int, float, list, dict) else simplified(value):

@@ -29,12 +29,11 @@
     return x === y ? (a[4] ?? 0) - (b[4] ?? 0) : x < y ? -1 : 1;
   }
   // 0.1 from a 32-bit column is 0.10000000149 here. pandas and SQL take it to equal a written 0.1, and so does this.
-  const { fround } = Math, isBrief = (x) => +x.toPrecision(9) === x;
-  const isWidened = (x, written) => fround(written) === x && x % 1 !== 0 && isBrief(written) && !isBrief(x);
-  // Callers first test that the ratio is near 1. A call for each comparison would slow down tight loops.
-  const areOneFloat = (a, b) => isWidened(a, b) || isWidened(b, a);
+  const { fround } = Math, shortFloats = new Set();
+  let hasShortFloats = false;  // Callers test it first, since a call for each comparison would slow down tight loops.
+  const areOneFloat = (a, b) => (fround(b) === a && shortFloats.has(a)) || (fround(a) === b && shortFloats.has(b));
   const areSame = (a, b) => (typeof a !== "number" ? timeOrder(a, b) === 0
-    : typeof b === "number" && a / b < 1.000001 && a / b > 0.999999 && areOneFloat(a, b));
+    : hasShortFloats && typeof b === "number" && areOneFloat(a, b));
   function comparable(a, b) {
     if (typeof a === "string" ? b instanceof Date : a instanceof Date && typeof b === "string") {
       fail("TypeError", "A text is neither before nor after a Date. Pass it to new Date first.");
@@ -48,6 +47,7 @@
   const builders = {
     int: BigInt, float: Number, bytes: (items) => Uint8Array.from(items), set: (items) => new Set(items),
     map: (pairs) => new Map(pairs),
+    short(numbers, value) { numbers.forEach((each) => shortFloats.add(each)); hasShortFloats = true; return value; },
     table(names, rows, categories) {
       orders.push(...categories.map((labels) => new Map(labels.map((label, at) => [label, at]))));
       // A misspelt column would be undefined, and so match no row.
@@ -168,7 +168,7 @@
   for (const [name, sign] of Object.entries({ $below: "<", $atMost: "<=", $above: ">", $atLeast: ">=" })) {
     globalThis[name] = eval(`(a, b) => {
       if (typeof a === "number" && typeof b === "number") {
-        return a / b < 1.000001 && a / b > 0.999999 && areOneFloat(a, b) ? 0 ${sign} 0 : a ${sign} b;
+        return hasShortFloats && areOneFloat(a, b) ? 0 ${sign} 0 : a ${sign} b;
       }
       const order = timeOrder(a, b);
       return order === order ? order ${sign} 0 : (comparable(a, b), a ${sign} b); }`);
