@@ -19,7 +19,8 @@ _CODE_SHAPES = (
     r"\+\d+|\(\d+\)|\d+-",  # Dialling codes, references and grades.
 )
 _RELEASE, _FEW = r"\d{1,4}(?:[.,](?:0|[1-9]\d{0,2}))?", 30
-_NUMBER_OR_CODE = r"\d+(?:,(?:0|[1-9]\d*))*|\d+(?:\.\d+)*"
+# A list, a release, or a number such as 1.050 that has two readings itself.
+_PROVES_NO_MARK = r"\d+(?:,(?:0|[1-9]\d*))*|\d+(?:\.(?:0|[1-9]\d{0,2}))*|-?[1-9]\d?\d?[.,]\d{3}"
 
 
 def usual_mark(separator: str | None) -> str:
@@ -29,7 +30,7 @@ def usual_mark(separator: str | None) -> str:
 
 def is_unproven(mark: str, separator: str | None, witnesses: Iterable[pa.ChunkedArray]) -> bool:
     """Whether a decimal mark is unusual, and the cells that show it may be lists or releases, as 101,20 and 3.1 may."""
-    return mark != usual_mark(separator) and all(all_match(cells, _NUMBER_OR_CODE) for cells in witnesses)
+    return mark != usual_mark(separator) and all(all_match(cells, _PROVES_NO_MARK) for cells in witnesses)
 
 
 @dataclass

@@ -27,7 +27,6 @@ _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?(%|[^\W\d]{1,5}|°[CF])")
 _DATE_NAME = re.compile(r"Date|(?i:datum|fecha|birth|(\b|_)(date|dob|day|time|timestamp|created|updated|due)(\b|_))")
 _DATE_OR_CODE = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d")
 _NUMBER_OR_LIST = r"[1-9]\d?(?:,[1-9]\d?)?"
-_ROWS_THAT_PROVE = 1000  # For other files' sake, which is too seldom needed to match every row.
 
 
 @dataclass
@@ -47,9 +46,9 @@ class Table:
     guess: AmbiguousFile | None = None
     """The doubt that only the custom of comma-separated files settled. Other files may yet show a decimal comma."""
     has_unproven_mark: bool = False
-    """Only cells that may be lists or releases show its unusual decimal mark."""
+    """Its decimal mark is unusual, and no cell shows it but those that may be lists or releases."""
     needs_proven_mark: bool = False
-    """An unusual decimal mark would make thousands of its numbers, as a comma makes 1250 of 1.250."""
+    """That mark has made thousands of its numbers, as a decimal comma makes 1250 of 1.250."""
     totals: np.ndarray | None = None
     """Which rows were left out as totals."""
 
@@ -81,10 +80,10 @@ def build_table(columns: list[Column], options: ReadOptions, as_text: Collection
     table = Table(pd.DataFrame(arrays, copy=False), resolved)
     table.releases = {each.column.name: each.releases for each in found if each.releases}
     marked = _concerned(found, "decimal")
-    table.needs_proven_mark = _would_make_thousands(marked, options.separator)
-    if marked and not options.decimal:
-        table.guess = _ambiguity(marked[0]) if all(len(each.values) > 1 for each in marked) else None
-        table.has_unproven_mark = _is_unproven(marked, options.separator, _ROWS_THAT_PROVE)
+    table.has_unproven_mark = bool(resolved.decimal and _is_unproven(resolved.decimal, marked, options.separator))
+    table.needs_proven_mark = table.has_unproven_mark and _would_make_thousands(marked, options.separator)
+    if marked and not options.decimal and all(len(each.values) > 1 for each in marked):
+        table.guess = _ambiguity(marked[0])
     for column, (values, notes) in zip(columns, finished, strict=True):
         table.notes += [about_column(column.name, f"{note}.") for note in notes if note]
         if values.dtype.kind in "if" and (sign := text.CURRENCY.search("".join(first_values(column.cells, 3)))):
@@ -172,7 +171,7 @@ def _resolve(found: list[_Readings], options: ReadOptions) -> ReadOptions:
             continue
         if option == "decimal" and options.separator == "," and evidence != {","}:
             settled[option] = "."
-        elif option == "decimal" and _rests_on_codes(concerned, options.separator):
+        elif option == "decimal" and _rests_on_codes(concerned, evidence, options.separator):
             continue
         elif len(evidence) == 1 and not all(each.may_be_lists for each in single):
             settled[option] = evidence.pop()
@@ -185,9 +184,9 @@ def _concerned(found: list[_Readings], option: str) -> list[_Readings]:
     return [each for each in found if each.option == option and "" not in each.values]
 
 
-def _rests_on_codes(marked: list[_Readings], separator: str | None) -> bool:
+def _rests_on_codes(marked: list[_Readings], marks: set[str], separator: str | None) -> bool:
     """Whether 1.250 would become 1250, against the separator's custom, for cells that may be lists or releases."""
-    return _would_make_thousands(marked, separator) and _is_unproven(marked, separator)
+    return _would_make_thousands(marked, separator) and all(_is_unproven(mark, marked, separator) for mark in marks)
 
 
 def _would_make_thousands(marked: list[_Readings], separator: str | None) -> bool:
@@ -195,11 +194,9 @@ def _would_make_thousands(marked: list[_Readings], separator: str | None) -> boo
     return any(anywhere(pc.match_substring(cells, usual_mark(separator))) for cells in open_cells)
 
 
-def _is_unproven(marked: list[_Readings], separator: str | None, rows: int | None = None) -> bool:
-    witnesses = [each for each in marked if len(each.values) == 1]
-    marks = {mark for each in witnesses for mark in each.values}
-    cells = (text.without(each.column.cells[:rows], text.MISSING) for each in witnesses)
-    return len(marks) == 1 and is_unproven(marks.pop(), separator, cells)
+def _is_unproven(mark: str, marked: list[_Readings], separator: str | None) -> bool:
+    witnesses = (text.without(each.column.cells, text.MISSING) for each in marked if each.values.keys() == {mark})
+    return is_unproven(mark, separator, witnesses)
 
 
 def _finish(

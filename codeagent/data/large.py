@@ -88,7 +88,7 @@ def plan(heads: Sequence[Head], given: ReadOptions) -> LargeTable:
         return LargeTable({}, {}, given, refusals={head.path: why for head in heads})
     if is_parquet(first.path):
         return _parquet_table(heads, given)
-    scan = Scan(heads)
+    scan = Scan(heads, given)
     for head in heads:
         scan.check(head)
     return scan.table()

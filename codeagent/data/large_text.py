@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -52,6 +52,7 @@ _BLOCK_BYTES, _BLOCKS_AHEAD = 2**22, 8
 _MOST_LINES_IN_A_ROW = 1000
 _MARKER = "|".join(map(re.escape, MISSING_IN_TEXT))
 _MOST_COLUMNS_IN_A_PATTERN = 100  # Beyond this, matching is slower than parsing.
+_Cell = tuple[str, str]  # A column's name, and a text in it.
 
 
 def text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
@@ -65,7 +66,9 @@ def text_head(path: Path, start: bytes, options: ReadOptions) -> Head:
     else:
         raise InputError("Its first rows have several readings.")
     found = replace(table.options, date_order=options.date_order, decimal=mark and options.decimal)
-    if found.separator == "," and mark is None:
+    if found.separator == "," and mark != options.decimal:  # Only decimal commas make such a file ambiguous.
+        [table] = read_tables(start, replace(options, date_order=order, decimal=","), [])
+    if found.separator == ",":
         found = replace(found, decimal=table.options.decimal)
     lines = start.splitlines(keepends=True)
     header = b"".join(lines[: found.header_row or 0])
@@ -93,11 +96,13 @@ def rows_in(block: bytes, separator: str) -> list[list[str]]:
 class Scan:
     """Each column's spelling is the first that fits its examples. A cell that does not fit joins the examples."""
 
-    def __init__(self, heads: Sequence[Head]) -> None:
+    def __init__(self, heads: Sequence[Head], given: ReadOptions) -> None:
         self._options = common_options([head.options for head in heads])
-        if not self._options.decimal and any(head.options.decimal == "," for head in heads):
-            self._options = replace(self._options, separator=None)  # Its custom must not outweigh a decimal comma.
         typed = spellings(self._options)
+        if not given.decimal and any(head.options.decimal == "," for head in heads):
+            # Neither the first rows nor the custom of comma-separated files can settle this.
+            self._options = replace(self._options, decimal=None)
+            typed = spellings(replace(self._options, separator=None))
         self._choices = {
             name: TEXT if any(head.columns[name] == "str" for head in heads) else typed for name in heads[0].columns
         }
@@ -252,23 +257,25 @@ class Scan:
         for option in ("decimal", "date_order"):
             settings = {name: each.setting for name, each in self._spellings.items() if each.option == option}
             shown = {name: setting for name, setting in settings.items() if setting}
-            left_open = [name for name in settings if name not in shown]
-            if len(set(shown.values())) == 1 and not (option == "decimal" and self._rests_on_codes(left_open, shown)):
+            doubts = [(name, self._examples[name][-1]) for name in settings if name not in shown]
+            if len(set(shown.values())) == 1:
                 [settled[option]] = set(shown.values())
-            elif left_open:
-                name = left_open[0]
+                doubts = self._against_custom(settled[option], settings, doubts) if option == "decimal" else []
+            for name, cell in doubts:
                 choices = (spell_option(option, each) for each in (".," if option == "decimal" else ("dmy", "mdy")))
                 raise AmbiguousFile(
-                    f"Column {name!r} is ambiguous: {self._examples[name][-1]!r} has two readings, "
+                    f"Column {name!r} is ambiguous: {cell!r} has two readings, "
                     f"and nothing else in the file tells which. Give {' or '.join(choices)}."
                 )
         return replace(self._options, **settled)
 
-    def _rests_on_codes(self, left_open: list[str], marks: dict[str, str]) -> bool:
+    def _against_custom(self, mark: str, names: Collection[str], doubts: list[_Cell]) -> list[_Cell]:
+        """The cells, such as 1.250, to which only lists or releases would give their unusual reading."""
         separator = self._options.separator
-        would_change = any(usual_mark(separator) in cell for name in left_open for cell in self._examples[name])
-        witnesses = (_values(block[name]) for block in self._blocks_again() for name in marks)
-        return would_change and is_unproven(min(marks.values()), separator, witnesses)
+        cells = [(name, cell) for name in names for cell in self._examples[name] if usual_mark(separator) in cell]
+        cells += doubts if separator == "," else []  # There, 1,250 usually means thousands.
+        witnesses = (_values(block[name]) for block in self._blocks_again() for name in names)
+        return cells if cells and not self._options.decimal and is_unproven(mark, separator, witnesses) else []
 
 
 def _values(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -221,6 +221,32 @@ def test_cells_that_may_be_codes_do_not_make_thousands_of_another_files_numbers(
     assert (scope["db"].sql("FROM t") if is_large else scope["df"]).v.max() == 1250
 
 
+@pytest.mark.parametrize("limit", [100, 10**6])
+@pytest.mark.parametrize(
+    ("files", "most"),
+    [
+        (["k,v\n" + 'a,"101,20"\n' * 50, "k,v\n" + "b,1.050\n" * 50], None),
+        (["k,v\n" + '"112,5",7\n' * 50 + "5,1.250\n"], None),
+        (["k,v\n" + '"112,5",1.250\n' * 50], None),
+        (["k,v\n" + '"1,2","1,250"\n' * 50], None),
+        (["k,v\n" + '"112,5",1.250\n' * 50 + '"1.012,05",7\n'], 1250),
+        (["d,k,v\n" + '31/01/2025,"112,50",7\n' * 50, "d,k,v\n" + '03/02/2025,"1.012,05",1.250\n' * 50], 1250),
+        (["k\tv\n" + "\t7\n" * 2000 + "-3,05\t7\n", "k\tv\n" + "5\t1.250\n" * 50], 1250),
+        (["k;v\n" + "0.05;7\n" * 50, "k;v\n" + "5;1,250\n" * 50], 1250),
+    ],
+    ids=["one column", "late doubt", "early doubt", "lists", "late proof", "own proof", "after gaps", "no release"],
+)
+def test_small_and_large_tables_need_the_same_proof_of_an_unusual_mark(save, monkeypatch, limit, files, most):
+    monkeypatch.setattr("codeagent.data.inputs.LARGE_FILE_BYTES", limit)
+    [folder] = {save(text, f"t/t{number}.csv").parent for number, text in enumerate(files)}
+    if most is None:
+        with pytest.raises(AmbiguousFile, match="Column 'v' is ambiguous"):
+            load_inputs([folder])
+    else:
+        scope = variables(folder)
+        assert (scope["db"].sql(f"FROM {'t' if files[1:] else 't0'}") if limit == 100 else scope["df"]).v.max() == most
+
+
 def test_only_a_cell_that_is_no_code_settles_an_unusual_mark_however_late(save):
     rows = "chapter;v\n" + "3.1;1,250\n" * 600
     with pytest.raises(AmbiguousFile, match="'1,250' has two readings"):
