@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from sqlalchemy import Engine
 
-    from codeagent.data.loading import Found
+    from codeagent.data.contents import Found
 
 Given: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Mapping[str, pd.DataFrame] | Engine | Database"
 
@@ -138,7 +138,8 @@ def load_inputs(sources: Iterable[Given], options: ReadOptions | None = None, *,
     if not (files.named or files.gathered or frames):
         return Inputs(definitions=files.definitions)
     with needs_extra("data", "Reading a table"):
-        from codeagent.data.loading import in_memory, read_gathered, read_named
+        from codeagent.data.contents import in_memory
+        from codeagent.data.loading import read_gathered, read_named
 
         options, limit = options or ReadOptions(), large_above(memory_mb)
         named = read_named(files.named, options, limit, inf if files.gathered else _LEAST_NAMED_TO_JOIN)

@@ -1,4 +1,4 @@
-"""What files turn out to hold: tables, tables too large for memory, and documents."""
+"""Many files as tables: which are read, which are too large and so queried, and which are joined."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from itertools import product
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from codeagent.core.errors import InputError
 from codeagent.data.cells import MISSING_IN_TEXT
-from codeagent.data.documents import excerpt, first_look
-from codeagent.data.finding import DOCUMENTS, STDIN, File, as_source
-from codeagent.data.formats import errors_prefixed, format_of, read_tables
+from codeagent.data.contents import Found, as_database, as_pages, as_path, in_memory, read_file
+from codeagent.data.finding import DOCUMENTS, STDIN, File
+from codeagent.data.formats import errors_prefixed, format_of
 from codeagent.data.joining import (
-    SETTLED_BY_CELLS,
     common_options,
     disputed_note,
     is_typed,
@@ -31,49 +28,15 @@ from codeagent.data.large import head_of, is_delimited, is_parquet, plan, sample
 from codeagent.data.large_table import Head, LargeTable
 from codeagent.data.notes import about_column, column_of, listed, merged_lines
 from codeagent.data.options import AmbiguousFile, ReadOptions, is_table_file
-from codeagent.data.origins import Kind
 from codeagent.data.pairing import are_akin
-from codeagent.data.pdf import pdf_pages
-from codeagent.databases import Database, is_database
+from codeagent.data.siblings import read_like_others, refuse_bad_guesses
+from codeagent.databases import is_database
 
 # Where DuckDB cannot read a large file, it is read whole if it is at most this many times the limit.
 _READ_ANYWAY = 3
 _GROWTH_OF_SQLITE = 4
-_name_of_type = lru_cache(32, typed=True)(str)  # NumPy is slow to spell a type.
 _MAY_BE_TABLES = (".txt", ".pdf")
 _MARK_OF_A_COPY = re.compile(r"^copy of |( ?\(\d+\)|[ _-]+copy( \d+)?)+$", re.IGNORECASE)
-
-
-@dataclass
-class Found:
-    """One symbol to be."""
-
-    kind: Kind
-    files: list[File]
-    value: Any
-    options: ReadOptions
-    columns: dict[str, str] = field(default_factory=dict)
-    sheet: str | None = None
-    """Only if the file holds several tables."""
-    row_counts: list[int] = field(default_factory=list)
-    """Of each file, where they are known."""
-    reason: str = ""
-    """Why the reader refused it."""
-    notes: list[tuple[str, list[str]]] = field(default_factory=list)
-    """For the user and the model, by place."""
-    context: list[str] = field(default_factory=list)
-    """For the model. Like the notes and the reason, it quotes the files."""
-    releases: dict[str, Any] = field(default_factory=dict)
-    guess: AmbiguousFile | None = None
-    has_unproven_mark: bool = False
-    needs_proven_mark: bool = False
-    totals: Any = None
-    large: LargeTable | None = None
-    sample: dict[str, list[str | None]] = field(default_factory=dict)
-    size: int = 0
-    """Not of a table in memory, which is measured only once it is joined."""
-    parts: list[Found] = field(default_factory=list)
-    """Of files that were named one by one, the tables that were joined."""
 
 
 def read_named(files: list[File], options: ReadOptions, limit: float, least_joined: float) -> list[Found]:
@@ -82,7 +45,7 @@ def read_named(files: list[File], options: ReadOptions, limit: float, least_join
     found = [each for file in small for each in _read_or_offer(file, options, limit, small[file], is_named=True)]
     if len(files) == 1 and found and found[0].kind == "path" and not found[0].size:
         raise InputError(f"{files[0].place}: It is empty.")
-    _refuse_bad_guesses(found)
+    refuse_bad_guesses(found)
     joined = [replace(_joined(group), parts=group) for group in _alike(found) if len(group) >= least_joined]
     joined = [whole for whole in joined if whole.files[1:]]  # Its files may all have been copies of one.
     order = {file: number for number, file in enumerate(files)}
@@ -99,15 +62,9 @@ def read_gathered(files: list[File], options: ReadOptions, limit: float, earlier
             read[file] = _read_or_offer(file, options, limit, small[file], is_named=False)
         except AmbiguousFile as doubt:
             doubts[file] = doubt
-    others = [*(each for found in read.values() for each in found), *earlier]
-    doubts |= _bad_guesses(others)
-    clear = [each for each in others if doubts.keys().isdisjoint(each.files)]
-    settings = _settings(clear, options)
-    proven = {frozenset(each.columns) for each in clear if each.options.decimal and not each.has_unproven_mark}
-    for file, error in doubts.items():
-        read[file] = _read_like(file, options, settings, proven, error)
+    read |= read_like_others(doubts, [*(each for found in read.values() for each in found), *earlier], options)
     found = [each for file in small for each in read[file]]
-    _refuse_bad_guesses([*found, *earlier])
+    refuse_bad_guesses([*found, *earlier])
     everything = [*large, *map(_joined, _alike(found)), *(each for each in found if each.kind != "table")]
     for whole in (each for each in everything if each.files[1:] or each.large):
         if apart := list(dict.fromkeys(each.files[0].label for each in left_out_of(whole, everything))):
@@ -127,54 +84,8 @@ def left_out_of(table: Found, others: Iterable[Found]) -> list[Found]:
     ]
 
 
-def read_file(file: File, options: ReadOptions, source: Path | bytes | None = None, **how: Any) -> list[Found]:
-    """Its tables, in memory. `how` is for `read_tables`."""
-    about_file: list[str] = []
-    with errors_prefixed(file.place):
-        tables = list(read_tables(source or as_source(file.given), options, about_file, **how))
-    found = []
-    for table in tables:
-        place = file.label + (f" ({table.options.sheet})" if table.options.sheet else "")
-        each = in_memory(table.frame, [file], table.options)
-        each.sheet = table.options.sheet if tables[1:] else None
-        each.notes, each.context = [(file.label, about_file), (place, table.notes)], table.context
-        each.releases, each.guess, each.totals = table.releases, table.guess, table.totals
-        each.has_unproven_mark, each.needs_proven_mark = table.has_unproven_mark, table.needs_proven_mark
-        found.append(each)
-    return found
-
-
 def queried_if_large(file: File, options: ReadOptions, limit: float) -> Found | None:
     return next(iter(_split_by_size([file], options, limit, 1)[0]), None)
-
-
-def in_memory(frame: Any, files: list[File], options: ReadOptions) -> Found:
-    columns = {str(name): _name_of_type(kind) for name, kind in zip(frame.columns, frame.dtypes, strict=True)}
-    return Found("table", files, frame, options, columns, row_counts=[len(frame)])
-
-
-def as_path(file: File, reason: str = "") -> Found:
-    with errors_prefixed(file.place):
-        context = first_look(file.path)
-    told = f"{reason or 'It is no table.'} The model gets the file as it is, to read with its own code."
-    found = Found("path", [file], file.path.resolve(), ReadOptions(), reason=reason, context=context)
-    return replace(found, notes=[(file.label, [told])], size=file.path.stat().st_size)
-
-
-def as_database(file: File) -> Found:
-    database = Database.of(file.database or file.given)
-    types = database.column_types
-    columns = {f"{table}.{column}": kind for table in types for column, kind in types[table].items()}
-    return Found("database", [file], database, ReadOptions(), columns)
-
-
-def as_pages(file: File) -> Found:
-    with errors_prefixed(file.place):
-        pages = pdf_pages(file.path)
-        if not "".join(pages).strip():
-            raise InputError("It holds no text. It may be a scan.")
-    context = [f"It has {len(pages):,} page(s).", *excerpt("\n".join(pages))]
-    return Found("pages", [file], pages, ReadOptions(), context=context, size=sum(map(len, pages)))
 
 
 def _read_or_offer(
@@ -219,49 +130,6 @@ def _is_surely_a_table(file: File, found: Found) -> bool:
 def _is_for_queries(file: File, limit: float) -> bool:
     """A small SQLite file gives its tables as DataFrames."""
     return format_of(file.path) != "sqlite" or _size(file) * _GROWTH_OF_SQLITE > limit
-
-
-def _bad_guesses(tables: list[Found]) -> dict[File, AmbiguousFile]:
-    """Where 1.250 was read as is usual between commas, though such a file with its columns has decimal commas."""
-    unusual = {frozenset(each.columns) for each in tables if each.options.separator == each.options.decimal == ","}
-    return {
-        each.files[0]: AmbiguousFile(f"{each.files[0].place}: {each.guess.message}")
-        for each in tables
-        if each.guess and frozenset(each.columns) in unusual
-    }
-
-
-def _refuse_bad_guesses(tables: list[Found]) -> None:
-    if doubt := next(iter(_bad_guesses(tables).values()), None):
-        raise doubt
-
-
-def _settings(tables: list[Found], given: ReadOptions) -> dict[frozenset[str], dict[str, Any]]:
-    """By their columns, the options that the tables worked out from their cells, and on which they agree."""
-    seen: dict[frozenset[str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for table, option in product(tables, SETTLED_BY_CELLS):
-        if (value := getattr(table.options, option)) and not getattr(given, option):
-            seen[frozenset(table.columns)][option].add(value)
-    return {key: {option: min(each) for option, each in seen[key].items() if len(each) == 1} for key in seen}
-
-
-def _read_like(
-    file: File,
-    options: ReadOptions,
-    settings: dict[frozenset[str], dict[str, Any]],
-    proven: set[frozenset[str]],
-    doubt: AmbiguousFile,
-) -> list[Found]:
-    """Read an ambiguous file as the other files with its columns were read. `proven` columns have a sure mark."""
-    for columns, agreed in settings.items():
-        with suppress(AmbiguousFile):
-            found = read_file(file, replace(options, **agreed), any_lone_sheet=True)
-            is_guess = "decimal" in agreed and columns not in proven and any(each.needs_proven_mark for each in found)
-            if not is_guess and any(each.columns.keys() == columns for each in found):
-                spelled = ", ".join(f"{option}={value!r}" for option, value in agreed.items())
-                found[0].notes.append((file.label, [f"It has two readings, and was read like the others: {spelled}."]))
-                return found
-    raise doubt
 
 
 def _all_of(files: list[File]) -> str:

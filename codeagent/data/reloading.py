@@ -22,7 +22,7 @@ from codeagent.data.pairing import Place, are_akin, pair, stated_pairs
 from codeagent.databases import is_database
 
 if TYPE_CHECKING:
-    from codeagent.data.loading import Found
+    from codeagent.data.contents import Found
 
 _Entries = dict[str, tuple["Origin | None", "Found"]]
 _WAY_OUT = "Mend the file, or move it away."
@@ -157,7 +157,8 @@ class _Reloading:
         return set(origins)
 
     def _successor(self, origin: Origin, file: File, is_alone: bool) -> Found:
-        from codeagent.data.loading import as_database, as_pages, as_path, queried_if_large, read_file
+        from codeagent.data.contents import as_database, as_pages, as_path, read_file
+        from codeagent.data.loading import queried_if_large
 
         if origin.kind == "database":
             return as_database(file)
@@ -183,7 +184,7 @@ class _Reloading:
         self, origins: Mapping[str, Origin], files: list[File], within: tuple[str, ...], notes: list[str]
     ) -> None:
         """The files are read as if for a new question, and each symbol then finds its like among what they hold."""
-        from codeagent.data.loading import as_path
+        from codeagent.data.contents import as_path
 
         # The script reads these itself, even if the reader now could. Their rows must not be in a table as well.
         own = {Path(each.file).name for name, each in origins.items() if each.kind == "path" and name in self._used}
@@ -212,8 +213,9 @@ class _Reloading:
 
     def _read_like(self, tables: list[Origin], files: list[File]) -> list[Found]:
         """With the recorded options, unless more files have the recorded columns without them."""
+        from codeagent.data.contents import Found
         from codeagent.data.joining import common_options
-        from codeagent.data.loading import Found, read_gathered
+        from codeagent.data.loading import read_gathered
 
         # These two were worked out from cells, so they settle only what a new file leaves open.
         shared = replace(common_options([origin.options for origin in tables]), date_order=None, decimal=None)
