@@ -540,10 +540,9 @@ def test_javascript_compares_short_floats_as_pandas_does(js, kind):
 
 
 @pytest.mark.parametrize(
-    "given",
-    [pl.DataFrame({"n": pl.Series([0.1, None], dtype=pl.Float32)}), pd.DataFrame({"n": [0.1]}, dtype="Float32")],
+    "given", [pl.DataFrame({"n": [0.1, None]}, {"n": pl.Float32}), pd.DataFrame({"n": np.float16([0.1])})]
 )
-def test_short_floats_are_known_within_a_list_and_in_polars(js, given):
+def test_other_short_floats_are_known_too_even_within_a_list(js, given):
     assert cell(run(js, "tables[0][0].n === 0.1", tables=[given])) is True
 
 

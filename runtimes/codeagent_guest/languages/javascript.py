@@ -29,7 +29,7 @@ _PRELUDE = Path(__file__).with_name("prelude.js").read_text("utf-8")
 _FRAME = re.compile(r"(<step \d+>):(\d+)")
 _STACK_BYTES = 2**22
 _ARRAYS = frozenset({"DataFrame", "Series", "ndarray", "MaskedArray"})
-_SHORT_FLOAT = re.compile(r"[Ff]loat32|float\[pyarrow")
+_SHORT_BITS = {"float16": 16, "halffloat[pyarrow]": 16, "float32": 32, "float[pyarrow]": 32}
 
 
 class Interpreter(Engine):
@@ -124,12 +124,15 @@ def _tagged(value: Any) -> Any:
     return _tagged_data(value)
 
 
-def _short_floats(value: Any) -> list[float]:
-    """The distinct 32-bit fractions in a table or an array, which JavaScript cannot tell from 64-bit ones."""
+def _short_floats(value: Any) -> list[tuple[float, int]]:
+    """The 16-bit and 32-bit fractions in a table or an array, with their bits. To JavaScript, all have 64."""
     columns = [value.ravel()] if hasattr(value, "flat") else map((table := tidied(value)).__getitem__, table.columns)
-    short = (each for each in columns if _SHORT_FLOAT.match(str(getattr(each.dtype, "categories", each).dtype)))
-    cells = (cell for each in short for cell in (each.tolist() if hasattr(each, "tolist") else each.to_list()))
-    return list({cell for cell in cells if type(cell) is float and cell % 1 > 0})
+    found: dict[float, int] = {}
+    for column in columns:
+        if bits := _SHORT_BITS.get(str(getattr(column.dtype, "categories", column).dtype).lower()):
+            cells = column.tolist() if hasattr(column, "tolist") else column.to_list()
+            found |= {cell: bits for cell in cells if type(cell) is float and cell % 1 > 0}
+    return list(found.items())
 
 
 def _tagged_data(value: Any) -> Any:

@@ -29,9 +29,9 @@
     return x === y ? (a[4] ?? 0) - (b[4] ?? 0) : x < y ? -1 : 1;
   }
   // 0.1 from a 32-bit column is 0.10000000149 here. pandas and SQL take it to equal a written 0.1, and so does this.
-  const { fround } = Math, shortFloats = new Set();
+  const rounding = { 16: Math.f16round, 32: Math.fround }, shortFloats = new Map();
   let hasShortFloats = false;  // Callers test it first, since a call for each comparison would slow down tight loops.
-  const areOneFloat = (a, b) => (fround(b) === a && shortFloats.has(a)) || (fround(a) === b && shortFloats.has(b));
+  const areOneFloat = (a, b) => shortFloats.get(a)?.(b) === a || shortFloats.get(b)?.(a) === b;
   const areSame = (a, b) => (typeof a !== "number" ? timeOrder(a, b) === 0
     : hasShortFloats && typeof b === "number" && areOneFloat(a, b));
   function comparable(a, b) {
@@ -47,7 +47,11 @@
   const builders = {
     int: BigInt, float: Number, bytes: (items) => Uint8Array.from(items), set: (items) => new Set(items),
     map: (pairs) => new Map(pairs),
-    short(numbers, value) { numbers.forEach((each) => shortFloats.add(each)); hasShortFloats = true; return value; },
+    short(numbers, value) {
+      for (const [number, bits] of numbers) shortFloats.set(number, rounding[bits]);
+      hasShortFloats = true;
+      return value;
+    },
     table(names, rows, categories) {
       orders.push(...categories.map((labels) => new Map(labels.map((label, at) => [label, at]))));
       // A misspelt column would be undefined, and so match no row.
