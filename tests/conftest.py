@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -37,6 +38,10 @@ def _no_default_model(monkeypatch):
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests wait for a timeout or a server."""
     return os.cpu_count() + 1
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full garbage collection would spend a second on the tests and the libraries they import.
 
 
 @pytest.hookimpl(wrapper=True)
