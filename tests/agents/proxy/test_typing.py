@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 SAMPLE = Path(__file__).parent / "fixtures/typed_use.py"
-CHECKERS = {"mypy": ["--strict", "--follow-imports=silent"], "pyright": ["--pythonpath", sys.executable]}
+CHECKERS = {"mypy": ["--strict"], "pyright": ["--pythonpath", sys.executable]}
 
 
 @pytest.mark.parametrize("checker", CHECKERS)
